@@ -1,0 +1,1 @@
+"""Call density from classifier scores and a little listening."""
