@@ -1,0 +1,137 @@
+"""Decoding any part of a recording, at any sample rate, with memory for that part alone."""
+
+import math
+import os
+from typing import Self, TypeAlias
+
+import numpy as np
+import soundfile
+import soxr
+from numpy.typing import NDArray
+
+from calldensity.audio.header import Record, read_header
+
+Samples: TypeAlias = NDArray[np.float32]
+
+BLOCK_FRAMES = 2**20
+# After a seek, an MP3 decoder needs several frames of history before its output is right.
+MP3_LEAD_IN = 2**14
+# The resampling filter reaches about 100 samples, at the lower of the two rates, each way.
+FILTER_REACH = 256
+
+
+class Recording:
+    """One channel of an open recording, to be used in a ``with`` block.
+
+    Parameters
+    ----------
+    path
+        A WAV, FLAC, OGG or MP3 file.
+    channel
+        Counted from 1, as in Raven. None averages the channels.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, channel: int | None = 1) -> None:
+        self.path = path
+        self.header = read_header(path)
+        if channel is not None and not 1 <= channel <= self.header.channels:
+            raise ValueError(
+                f"{path} has no channel {channel}: it has {self.header.channels}, counted from 1."
+            )
+        self.channel = channel
+        self._sound = soundfile.SoundFile(path)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._sound.close()
+
+    def read(self, stretch: Record, first: int, last: int, rate: int) -> Samples:
+        """Return samples ``first`` up to ``last`` of a stretch, counted at ``rate``.
+
+        They are the samples that resampling the whole stretch would give, so parts fit together with
+        no seam, and no audio from across a duty-cycle gap leaks in.
+        """
+        native = self.header.rate
+        origin, length = round(stretch.offset * native), round(stretch.duration * native)
+        if rate == native:
+            return self._decode(origin + first, origin + min(last, length))
+        reach = math.ceil(FILTER_REACH * rate / min(rate, native))
+        # Start on a sample that both rates share, or the output would be shifted by a fraction.
+        period = rate // math.gcd(rate, native)
+        begin = max(0, first - reach) // period * period
+        end = min(length, math.ceil((last + reach) * native / rate))
+        decoded = self._decode(origin + begin * native // rate, origin + end)
+        samples: Samples = soxr.resample(decoded, native, rate)
+        return samples[first - begin : last - begin]
+
+    def _decode(self, first: int, last: int) -> Samples:
+        samples = np.empty(last - first, np.float32)
+        for start in range(first, last, BLOCK_FRAMES):
+            part = samples[start - first : start - first + BLOCK_FRAMES]
+            block = self._block(start, len(part))
+            part[:] = block.mean(axis=1) if self.channel is None else block[:, self.channel - 1]
+        if self._sound.subtype == "PCM_16":
+            samples *= 2.0**-15
+        elif not np.isfinite(samples).all():
+            raise ValueError(f"Cannot read {self.path}: it is corrupt, with samples that are not numbers.")
+        return samples
+
+    def _block(self, start: int, frames: int) -> NDArray[np.float32 | np.int16]:
+        lead_in = min(start, MP3_LEAD_IN) if self._sound.format == "MP3" else 0
+        # NumPy scales integers several times faster than libsndfile does.
+        dtype = "int16" if self._sound.subtype == "PCM_16" else "float32"
+        try:
+            self._sound.seek(start - lead_in)
+            block: Samples = self._sound.read(lead_in + frames, dtype, always_2d=True)[lead_in:]
+            if len(block) == frames:
+                return block
+        except soundfile.LibsndfileError:
+            pass
+        raise ValueError(
+            f"Cannot read {self.path}: it is corrupt or truncated between "
+            f"{start / self.header.rate:.0f} s and {(start + frames) / self.header.rate:.0f} s."
+        )
+
+
+def read_clip(
+    path: str | os.PathLike[str],
+    start: float,
+    end: float,
+    *,
+    channel: int | None = 1,
+    rate: int | None = None,
+) -> tuple[Samples, int]:
+    """Cut a clip from a recording.
+
+    The clip stops early at either end of the file, and at a duty-cycle gap: it stays within the unbroken
+    stretch that holds most of it.
+
+    Parameters
+    ----------
+    path
+        The recording.
+    start, end
+        Seconds into the file's audio, in which HARP records follow each other without gaps.
+    channel
+        Counted from 1, as in Raven. None averages the channels.
+    rate
+        The sample rate wanted; by default the file's own.
+
+    Returns
+    -------
+    samples, rate
+        Mono float32 samples with a full scale of 1, and their sample rate.
+    """
+    with Recording(path, channel=channel) as recording:
+        header = recording.header
+        rate = rate or header.rate
+        stretch = max(header.stretches, key=lambda s: min(end, s.offset + s.duration) - max(start, s.offset))
+        first = round(max(0.0, start - stretch.offset) * rate)
+        last = round(min(stretch.duration, end - stretch.offset) * rate)
+        if last <= first:
+            raise ValueError(
+                f"{path} is {header.duration:g} s long: it has no audio from {start} to {end} s."
+            )
+        return recording.read(stretch, first, last, rate), rate
