@@ -1,0 +1,83 @@
+"""Write a table that a spreadsheet opens safely."""
+
+import uuid
+from os import PathLike
+from pathlib import Path
+from typing import Any, TextIO
+
+import pandas as pd
+
+from calldensity.tables.formulas import guard
+
+MAX_WORKSHEET_ROWS = 2**20 - 1
+
+
+def write_table(frame: pd.DataFrame, target: str | PathLike[str] | TextIO) -> None:
+    """Write a table without its index, so that text such as ``=cmd`` stays text in a spreadsheet.
+
+    Parameters
+    ----------
+    frame
+        The table. `read_table` gives its text back as it was.
+    target
+        A text stream (CSV), or a path, which is replaced in one step: .xlsx, .tsv, or else CSV.
+        Text files start with a byte-order mark, which Excel needs to show accents.
+    """
+    if not isinstance(target, str | PathLike):
+        _guarded(frame).to_csv(target, index=False, lineterminator="\n")
+        return
+    path = Path(target)
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+    partial = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    try:
+        if path.suffix.lower() == ".xlsx":
+            _write_workbook(frame, partial)
+        else:
+            separator = "\t" if path.suffix.lower() == ".tsv" else ","
+            _guarded(frame).to_csv(partial, index=False, sep=separator, encoding="utf-8-sig")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _as_text(column: "pd.Series[Any]") -> "pd.Series[str]":
+    return column.astype(str).mask(column.isna(), "")
+
+
+def _is_number(column: "pd.Series[Any]") -> bool:
+    return pd.api.types.is_numeric_dtype(column)
+
+
+def _guarded(frame: pd.DataFrame) -> pd.DataFrame:
+    columns = {
+        name: column if _is_number(column) else guard(_as_text(column)) for name, column in frame.items()
+    }
+    names = guard(pd.Series([str(name) for name in frame.columns], dtype=str))
+    return pd.DataFrame(columns).set_axis(list(names), axis="columns")
+
+
+def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
+    import openpyxl
+    from openpyxl.utils.exceptions import IllegalCharacterError
+
+    if len(frame) > MAX_WORKSHEET_ROWS:
+        raise ValueError(f"{len(frame):,} rows do not fit in a worksheet. Write a CSV file.")
+    book = openpyxl.Workbook()
+    sheet = book.worksheets[0]
+    sheet.freeze_panes = "A2"
+    for position, (name, column) in enumerate(frame.items(), 1):
+        if not _is_number(column):
+            # A typed cell needs no guard, unless reading would take its own apostrophe for one.
+            column = _as_text(column)
+            column = column.mask(column.str.startswith("'"), guard(column))
+        for row, value in enumerate([str(name), *column.tolist()], 1):
+            if pd.isna(value) or value == "":
+                continue
+            try:
+                cell = sheet.cell(row, position, value)
+            except IllegalCharacterError:
+                raise ValueError(f"{value!r} cannot be stored in a worksheet. Write a CSV file.") from None
+            if isinstance(value, str):
+                cell.data_type, cell.number_format = "s", "@"
+    book.save(path)
