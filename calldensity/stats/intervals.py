@@ -1,0 +1,37 @@
+"""Intervals from posterior draws, which lie along the first axis."""
+
+import numpy as np
+
+from calldensity.arrays import Floats
+
+
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.9 for a 90% interval; got {level!r}.")
+
+
+def equal_tailed(draws: Floats, estimate: Floats, level: float) -> tuple[Floats, Floats]:
+    """The central interval, stretched where a skewed posterior leaves the estimate outside it.
+
+    >>> low, high = equal_tailed(np.arange(101.0), np.array(99.0), 0.9)
+    >>> round(float(low)), round(float(high))
+    (5, 99)
+    """
+    low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
+    return np.minimum(low, estimate), np.maximum(high, estimate)
+
+
+def ratio_quantiles(top: Floats, bottom: Floats, level: float) -> tuple[Floats, Floats, Floats]:
+    """The median, low and high end of top / bottom, where either may be zero.
+
+    A draw of 0 / 0 allows any ratio, so it counts as 0 for the low end and as infinity for the high end.
+    The median is NaN when most draws are of that kind.
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratio = top / bottom
+    undefined = np.isnan(ratio)
+    low = np.quantile(np.where(undefined, 0, ratio), (1 - level) / 2, axis=0, method="lower")
+    high = np.quantile(np.where(undefined, np.inf, ratio), (1 + level) / 2, axis=0, method="higher")
+    defined = (~undefined).sum(axis=0)
+    middle = np.take_along_axis(np.sort(ratio, axis=0), (defined // 2)[None], axis=0)[0]
+    return np.where(2 * defined > len(ratio), middle, np.nan), low, high
