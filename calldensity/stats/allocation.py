@@ -1,0 +1,134 @@
+"""How many clips to draw from each group and score cell."""
+
+import numpy as np
+from scipy import special
+
+from calldensity.arrays import Bools, Floats, Ints
+from calldensity.stats.curve import cells, fit_curve
+from calldensity.stats.evidence import Evidence
+
+_LEAN = 0.6  # the median clip of the main part lies here on the rank scale
+_TOP = 1.9  # the top 3% of scores
+_TOP_SHARE = 0.15
+_PLANNED_SHARE = 0.3
+
+
+def first_round(windows: Ints, n: int) -> Floats:
+    """The expected clips in each group and cell, before anything is heard.
+
+    Every window can be drawn, and higher scores more often. Part of the clips is kept for the very top,
+    where a rare species shows. Groups get clips by the square root of their size.
+
+    Parameters
+    ----------
+    windows
+        (groups, cells)
+    n
+        The clips to draw. With fewer windows than that, all are drawn.
+
+    Examples
+    --------
+    >>> first_round(np.array([[0, 9000, 900, 100]]), 200).round()
+    array([[  0., 128.,  45.,  27.]])
+    """
+    return _fill(_planned(windows), windows, n)
+
+
+def _planned(windows: Ints) -> Floats:
+    """Each group and cell's share of a first round."""
+    total = windows.sum(axis=0)
+    low, high = cells.bounds(total)
+    main = special.ndtr(high - _LEAN) - special.ndtr(low - _LEAN)
+    top = np.maximum(high, _TOP) - np.maximum(low, _TOP)
+    share = (1 - _TOP_SHARE) * main + _TOP_SHARE * _shares(top)
+    planned = windows * (share / np.maximum(total, 1))
+    size = planned.sum(axis=1, keepdims=True)
+    return _shares(planned / np.sqrt(np.where(size > 0, size, 1)))
+
+
+def next_round(evidence: Evidence, n: int, wanted: Bools | None, rng: np.random.Generator) -> Floats:
+    """The expected clips in each group and cell for a further round, among the unheard windows.
+
+    Most go where the answers so far leave the most doubt. The rest follow the first round's plan, so that
+    a stretch of scores which happened to yield nothing is still sampled.
+
+    Parameters
+    ----------
+    evidence
+        The windows and the answers so far.
+    n
+        The clips to draw. With fewer unheard windows in the wanted groups, all of those are drawn.
+    wanted
+        (groups,): the groups whose own densities matter; no other gets a clip. None for the study total.
+    rng
+        The source of randomness.
+    """
+    heard = evidence.yes + evidence.no + evidence.unsure
+    room = evidence.windows - heard
+    chance = fit_curve(evidence, draws=400, rng=rng).probability.clip(1e-6, 1 - 1e-6)
+    doubt = evidence.windows * np.sqrt(chance * (1 - chance))
+    planned = _planned(evidence.windows)
+    if wanted is not None:
+        room = room * wanted[:, None]
+        doubt = doubt * wanted[:, None] / np.maximum(evidence.windows.sum(axis=1, keepdims=True), 1)
+    planned = _fill(planned, room, n)
+    n = min(n, int(room.sum()))
+    return _PLANNED_SHARE * planned + (1 - _PLANNED_SHARE) * _fill(doubt, room, n, heard)
+
+
+def round_randomly(expected: Floats, rng: np.random.Generator) -> Ints:
+    """Round each entry up or down at random, keeping its expectation and the total.
+
+    Each group's total is also rounded only up or down, and the groups take turns over the cells.
+
+    >>> int(round_randomly(np.full((4, 5), 0.35), np.random.default_rng(0)).sum())
+    7
+    """
+    whole = np.floor(expected + 1e-9)
+    part = (expected - whole).clip(min=0)
+    running = part.cumsum(axis=1)
+    spare = running[:, -1] % 1
+    extra = _pivotal(spare, rng)
+    # Each group steps through its cells from a start in [0, 1), and gets the extra clip if that is under
+    # its spare. Spacing the starts evenly keeps like groups from all landing in the same cells.
+    start = np.empty(len(spare))
+    for members in (extra, ~extra):
+        start[members] = (rng.permutation(members.sum()) + rng.random()) / max(members.sum(), 1)
+    start = np.where(extra, spare * start, spare + (1 - spare) * start)
+    return (whole + np.diff(np.ceil(running - start[:, None]), axis=1, prepend=0)).astype(np.int64)
+
+
+def _pivotal(chances: Floats, rng: np.random.Generator) -> Bools:
+    """Pick each item with its chance. Neighbours compete, so picks spread along the list without a rhythm."""
+    picked = np.zeros(len(chances), dtype=np.bool_)
+    holder, held = 0, 0.0
+    for item, (chance, luck) in enumerate(
+        zip(chances.tolist(), rng.random(len(chances)).tolist(), strict=True)
+    ):
+        held += chance
+        if held < 1:
+            holder = item if luck * held < chance else holder
+        else:
+            winner, holder = (holder, item) if luck * (2 - held) < 1 - chance else (item, holder)
+            picked[winner] = True
+            held -= 1
+    picked[holder] |= rng.random() < round(held, 6)
+    return picked
+
+
+def _shares(weights: Floats) -> Floats:
+    return np.asarray(weights / (weights.sum() or 1))
+
+
+def _fill(weights: Floats, room: Ints, n: int, held: Ints | int = 0) -> Floats:
+    """Add n clips, within the room, so that with those held they come nearest to the weights' proportions."""
+    if n >= room.sum():
+        return room.astype(np.float64)
+    low, high = -50.0, 100.0
+    for _ in range(60):
+        middle = (low + high) / 2
+        if (np.exp(middle) * weights - held).clip(0, room).sum() < n:
+            low = middle
+        else:
+            high = middle
+    return np.asarray((np.exp(high) * weights - held).clip(0, room))

@@ -1,0 +1,61 @@
+"""The model's score cells, and where each lies on the rank scale.
+
+The rank scale is the normal score of a window's rank: 0 at the median, 2.3 at the top 1%, 3.7 at the top
+0.01%. It is the same for logits and probabilities, and it stretches the top, where rare calls are.
+"""
+
+import numpy as np
+from scipy import special
+
+from calldensity.arrays import Bools, Floats, Ints
+from calldensity.stats.bins import edges_at
+
+STEP = 0.2
+BOTTOM = -1.8
+_FEWEST_ON_TOP = 4
+_WIDE = 4 * STEP
+
+
+def cell_edges(values: Floats, counts: Ints, unlisted: int) -> Floats:
+    """The upper edges of cells that are evenly spaced on the rank scale and never split a tie.
+
+    Parameters
+    ----------
+    values, counts
+        The distinct listed scores, ascending, and the windows that have each.
+    unlisted
+        The windows without a score. They rank lowest and form cell 0, which needs no edge.
+
+    Examples
+    --------
+    >>> len(cell_edges(np.arange(100_000.0), np.ones(100_000, dtype=int), 0))
+    29
+    """
+    listed = counts.sum()
+    if not listed:
+        return np.empty(0)
+    above = (listed + unlisted) * special.ndtr(-np.arange(BOTTOM + STEP / 2, 7, STEP))
+    above = above[(above >= _FEWEST_ON_TOP) & (above < listed)]
+    return edges_at(values, counts, 1 - above / listed)
+
+
+def bounds(windows: Ints) -> tuple[Floats, Floats]:
+    """Where each cell starts and ends on the rank scale, from the windows in each cell."""
+    total = max(windows.sum(), 1)
+    under = np.concatenate([[0], np.cumsum(windows)]).clip(0.25, total - 0.25)
+    edges = special.ndtri(under / total)
+    return edges[:-1], edges[1:]
+
+
+def positions(windows: Ints) -> Floats:
+    """The position of each cell's middle window on the rank scale."""
+    low, high = bounds(windows)
+    return np.maximum(special.ndtri((special.ndtr(low) + special.ndtr(high)) / 2), BOTTOM)
+
+
+def are_wide(windows: Ints) -> Bools:
+    """The cells that lump many ranks together: the unlisted windows and large ties."""
+    low, high = bounds(windows)
+    wide = np.maximum(high, BOTTOM) - np.maximum(low, BOTTOM) > _WIDE
+    wide[0] = True
+    return wide

@@ -1,0 +1,63 @@
+"""The fit's checks on itself."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from calldensity.arrays import Floats
+from calldensity.stats.evidence import Evidence
+
+_TOLERATED_ERRORS = 3.0
+
+
+@dataclass(frozen=True)
+class Checks:
+    """Whether the fit can be trusted.
+
+    Attributes
+    ----------
+    effective_draws
+        How many independent draws the study total's draws are worth.
+    weighted_mean, weighted_mean_error
+        The mean of the random labels, each weighted by the inverse of its chance of being drawn, and its
+        standard error. It needs no model. An unsure answer counts as half; both are NaN without labels.
+    agrees
+        Whether the model's weighted mean for the same clips lies within three standard errors of it.
+    action
+        What was done about a failed check; empty if none failed.
+    """
+
+    effective_draws: float
+    weighted_mean: float
+    weighted_mean_error: float
+    agrees: bool
+    action: str = ""
+
+
+def effective_draws(values: Floats, chains: int) -> float:
+    """From the disagreement between paired chains. Draw i is from chain ``i % chains``."""
+    length = len(values) // chains
+    if length < 2:
+        return float(len(values))
+    ranks = stats.rankdata(values[: length * chains])
+    means = ranks.reshape(length, -1, 2).mean(axis=0)
+    noise = np.mean(np.diff(means) ** 2) / 2 / chains
+    return float(min(len(values), ranks.var() / noise)) if noise else float(len(values))
+
+
+def check_against_labels(evidence: Evidence, probability: Floats, draws: float) -> Checks:
+    """Compare the fitted chances with the labels, both weighted by the design."""
+    heard = evidence.yes + evidence.no + evidence.unsure
+    rows = (heard > 0) & (evidence.inclusion > 0)
+    if not rows.any():
+        return Checks(draws, np.nan, np.nan, agrees=True)
+    count, chance, yes = heard[rows], probability[rows], (evidence.yes + evidence.unsure / 2)[rows]
+    weight = 1 / evidence.inclusion[rows]
+    weight /= weight @ count
+    seen = weight**2 @ (yes * (1 - chance) ** 2 + (count - yes) * chance**2)
+    expected = weight**2 @ (count * chance * (1 - chance))
+    # The error is the larger of what the labels show and what the model expects: either alone can be zero.
+    error = np.sqrt(max(seen, expected))
+    gap = abs(weight @ (yes - count * chance))
+    return Checks(draws, float(weight @ yes), float(error), bool(gap <= _TOLERATED_ERRORS * error + 1e-12))

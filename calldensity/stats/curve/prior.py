@@ -1,0 +1,46 @@
+"""What the model believes before any clip is heard. Levels and spreads are in log-odds of a call."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Prior:
+    """The prior of the curve and of the groups' departures from it.
+
+    Attributes
+    ----------
+    absent
+        The chance that the species is absent from the whole study.
+    floor
+        The chance of a call at the lowest scores is Beta(floor, 1).
+    slopes, first_slope, later_slope
+        The slopes that a stretch of the curve can have, per unit of the rank scale, and their weights at the
+        lowest scores and after a bend.
+    bends, drifts
+        How often, per unit of the rank scale, the slope is drawn afresh or moves to a neighbouring one.
+    cell_spread, wide_spread
+        The scale of an ordinary and of a wide cell's departure from the curve.
+    level_spread, tilt_spread, band_spread
+        The typical scale of a group's departure: at all scores, growing with the score, and in one band of
+        scores. The labels refine each.
+    most_occupied
+        The largest share of groups that is assumed occupied before their own clips are heard.
+    """
+
+    absent: float = 0.05
+    floor: float = 0.2
+    slopes: tuple[float, ...] = (-4, -1.5, -0.6, 0, 0.5, 1, 1.7, 2.7, 4.2, 7, 16)
+    first_slope: tuple[float, ...] = (1, 4, 4, 45, 16, 14, 9, 4, 2, 1, 0)
+    later_slope: tuple[float, ...] = (3, 4, 4, 12, 10, 14, 17, 16, 10, 6, 4)
+    bends: float = 0.35
+    drifts: float = 0.6
+    cell_spread: float = 0.2
+    wide_spread: float = 0.8
+    level_spread: float = 0.7
+    tilt_spread: float = 0.3
+    band_spread: float = 0.35
+    most_occupied: float = 0.9
+
+
+DEFAULT = Prior()
+LOOSE = Prior(floor=0.5, bends=1.5, cell_spread=1, wide_spread=2, level_spread=2, band_spread=1.5)
