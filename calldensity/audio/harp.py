@@ -1,8 +1,14 @@
 """The ``harp`` chunk of x.wav and x.flac files, which says when each record began."""
 
+import os
 import struct
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 PREAMBLE = 56
 COUNT_AT = 36
@@ -58,3 +64,21 @@ def _time(clock: list[int], number: int) -> datetime:
     except ValueError as error:
         raise ValueError(f"HARP record {number} has an impossible time ({error})") from None
     return whole + timedelta(milliseconds=milliseconds)
+
+
+def write_xwav(path: str | os.PathLike[str], records: Mapping[datetime, ArrayLike], rate: int) -> None:
+    """Write mono records, keyed by their start times, as a 16-bit x.wav. It is meant for generated audio."""
+    audio = [np.rint(np.clip(part, -1, 1) * 32767).astype("<i2").tobytes() for part in records.values()]
+    chunk = bytearray(struct.pack(f"<B{COUNT_AT - 1}xH", 1, len(audio)).ljust(PREAMBLE, b"\0"))
+    location = 52 + PREAMBLE + RECORD_SIZE * len(audio)
+    for start, data in zip(records, audio, strict=True):
+        year, *clock = start.utctimetuple()[:6]
+        fields = RECORD.pack(year - 2000, *clock, start.microsecond // 1000, location, len(data), 0, rate)
+        chunk += (fields + b"\1").ljust(RECORD_SIZE, b"\0")  # a gain of 1
+        location += len(data)
+    with Path(path).open("wb") as file:
+        file.write(struct.pack("<4sI4s", b"RIFF", location - 8, b"WAVE"))
+        file.write(struct.pack("<4sIHHIIHH", b"fmt ", 16, 1, 1, rate, 2 * rate, 2, 16))
+        file.write(struct.pack("<4sI", b"harp", len(chunk)) + chunk)
+        file.write(struct.pack("<4sI", b"data", sum(map(len, audio))))
+        file.writelines(audio)

@@ -1,0 +1,87 @@
+"""A plain function over audio windows, as a detector."""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from types import CodeType
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from calldensity.arrays import Floats, Ints
+from calldensity.audio.decode import Samples
+from calldensity.detectors.protocol import Detector, Spec
+
+
+@dataclass(frozen=True)
+class _FunctionDetector:
+    spec: Spec
+    function: Callable[[Samples], ArrayLike]
+
+    def score(self, samples: Samples, windows: Ints) -> Floats:
+        # Copies, because a function that scales its input in place would spoil overlapping windows.
+        return np.array([self.function(samples[start:end].copy()) for start, end in windows], dtype=float)
+
+
+def from_function(
+    function: Callable[..., ArrayLike],
+    *,
+    rate: int,
+    window: float,
+    hop: float | None = None,
+    species: str | Sequence[str] = "call",
+    band: tuple[float, float] | None = None,
+    shortest: float | None = None,
+    name: str | None = None,
+    **settings: Any,
+) -> Detector:
+    """Make a detector from a function that scores one window.
+
+    Parameters
+    ----------
+    function
+        Takes a window's samples and returns a score, or one for each species.
+    rate, window, hop, species, band, shortest, name
+        As in `Spec`. The hop defaults to the window, and the name to the function's.
+    **settings
+        Passed on to the function, and recorded with the scores.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> peak = from_function(lambda samples: np.abs(samples).max(), rate=4, window=0.5)
+    >>> peak.score(np.array([0.0, 0.25, -0.5, 0.0]), np.array([[0, 2], [2, 4]]))
+    array([0.25, 0.5 ])
+    """
+    spec = Spec(
+        name=name or str(getattr(function, "__name__", type(function).__name__)),
+        rate=rate,
+        window=window,
+        hop=window if hop is None else hop,
+        species=(species,) if isinstance(species, str) else tuple(species),
+        band=band,
+        shortest=shortest,
+        settings={**settings, "code": hashlib.sha256(_describe(function).encode()).hexdigest()[:16]},
+    )
+    return _FunctionDetector(spec, partial(function, **settings))
+
+
+def _describe(value: object) -> str:
+    """A function's code and the constants that it uses, so that an edited one cannot resume an old run."""
+    if isinstance(value, partial):
+        return _describe((value.func, value.args, *value.keywords.items()))
+    if inspect.isfunction(value):
+        outer = inspect.getclosurevars(value)
+        used = {**outer.globals, **outer.nonlocals, **(value.__kwdefaults__ or {})}
+        constants = [(name, used[name]) for name in sorted(used) if not callable(used[name])]
+        return _describe((value.__code__, value.__defaults__, *constants))
+    if isinstance(value, CodeType):
+        return _describe((value.co_code, value.co_names, value.co_consts))
+    if isinstance(value, tuple):
+        return ",".join(map(_describe, value))
+    if isinstance(value, np.ndarray):
+        return hashlib.sha256(value.tobytes()).hexdigest()
+    return repr(value) if isinstance(value, bytes | str | int | float) else type(value).__name__

@@ -1,0 +1,151 @@
+"""The generalized power-law (GPL) detector, as Allen et al. 2021 ran it on humpback song."""
+
+import math
+from dataclasses import asdict, replace
+from typing import Literal
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.fft import rfft
+
+from calldensity.arrays import Ints
+from calldensity.audio.decode import Samples
+from calldensity.detectors.pooling import Pooling, check_pooling, pool_frames
+from calldensity.detectors.powerlaw import Constants, Spectrogram, join_events, mark_calls
+from calldensity.detectors.protocol import EVENT_COLUMNS, SEGMENT_S, Scored, Spec
+
+RATE = 10_000
+FRAME = 2048
+HOP = 512
+SNAPSHOTS = 1461
+FRAMES_AT_ONCE = 64
+# On noise the statistic grows as bins ** (1 - nu1). With fewer bins than this, white noise would pass
+# Allen's thresholds, so they rise in step, up to the point where calls could no longer reach them.
+SAFE_BINS = 150
+LARGEST_RISE = 4
+TAPER = np.hamming(FRAME).astype(np.float32)
+PRESETS = {
+    "allen": Constants(gamma=2.0, nu1=2.0, nu2=0.5, eta_noise=0.00501, eta_thresh=0.0794),
+    "helble": Constants(gamma=1.0, nu1=1.0, nu2=2.0, eta_noise=2.07e-5, eta_thresh=2.62e-4),
+}
+
+
+class GPL:
+    """Finds tonal sounds that come and go. It needs no training, and ignores the recorder's gain.
+
+    A window's score pools the statistic of its snapshots, with zero for those outside any event.
+
+    Parameters
+    ----------
+    preset
+        The powers and thresholds of Allen et al. 2021 or of Helble et al. 2012.
+    band
+        The frequencies to search, in Hz.
+    pooling
+        How the snapshots of a window are combined.
+    passes
+        The most rounds of re-thresholding. 1 is a fixed threshold.
+    min_duration, max_duration
+        Events outside these lengths, in seconds, are dropped.
+    gamma, nu1, nu2, eta_noise, eta_thresh
+        Replace the preset's values. Other powers need other thresholds.
+    seed
+        Fixes the quiet snapshots that stand in for calls, so a segment always gets the same score.
+    window, hop
+        Seconds, at most 75. The statistic always comes from 75 s of audio where there is that much.
+    species
+        The name that the scores carry.
+    """
+
+    def __init__(
+        self,
+        *,
+        preset: Literal["allen", "helble"] = "allen",
+        band: tuple[float, float] = (150, 1800),
+        pooling: Pooling = "mean",
+        passes: int = 10,
+        min_duration: float = 0.35,
+        max_duration: float = SEGMENT_S,
+        gamma: float | None = None,
+        nu1: float | None = None,
+        nu2: float | None = None,
+        eta_noise: float | None = None,
+        eta_thresh: float | None = None,
+        seed: int = 0,
+        window: float = SEGMENT_S,
+        hop: float | None = None,
+        species: str = "humpback",
+    ) -> None:
+        check_pooling(pooling)
+        if passes not in range(1, 101):
+            raise ValueError(f"passes must be a whole number from 1 to 100, not {passes!r}.")
+        if not 0 <= min_duration <= max_duration:
+            raise ValueError(f"min_duration must be 0 to max_duration ({max_duration}), not {min_duration}.")
+        if window > SEGMENT_S:
+            raise ValueError(f"GPL's thresholds are for 75 s, so window cannot be {window}. Pool afterwards.")
+        if np.shape(band) != (2,) or not 0 <= band[0] < band[1] <= RATE / 2:
+            raise ValueError(f"band must be (low, high) within 0 to {RATE // 2} Hz, not {band!r}.")
+        self.bins = slice(round(band[0] * FRAME / RATE), round(band[1] * FRAME / RATE) + 1)
+        given = {"gamma": gamma, "nu1": nu1, "nu2": nu2, "eta_noise": eta_noise, "eta_thresh": eta_thresh}
+        changes = {name: float(value) for name, value in given.items() if value is not None}
+        self.constants = _constants(preset, changes, bins=self.bins.stop - self.bins.start)
+        self.band = (float(band[0]), float(band[1]))
+        self.pooling, self.passes, self.seed = pooling, int(passes), seed
+        self.shortest, self.longest = min_duration * RATE / HOP, max_duration * RATE / HOP
+        self.spec = Spec(
+            name="gpl",
+            rate=RATE,
+            window=window,
+            hop=window if hop is None else hop,
+            species=(species,),
+            band=self.band,
+            shortest=1.0,
+            settings=asdict(self.constants)
+            | {"pooling": pooling, "passes": self.passes, "seed": seed}
+            | {"min_duration": min_duration, "max_duration": max_duration},
+        )
+
+    def spectrogram(self, samples: Samples) -> Spectrogram:
+        """Magnitudes to the power gamma, in arbitrary units: a row a frequency, a column a snapshot."""
+        peak = max(samples.max(), -samples.min())
+        taper = TAPER / np.float32(peak) if peak > 1e-30 else TAPER
+        frames = sliding_window_view(samples, FRAME)[::HOP]
+        result = np.empty((self.bins.stop - self.bins.start, len(frames)), np.float32)
+        for first in range(0, len(frames), FRAMES_AT_ONCE):
+            part = slice(first, first + FRAMES_AT_ONCE)
+            result[:, part] = np.abs(rfft(frames[part] * taper)[:, self.bins]).T
+        result **= self.constants.gamma
+        return result
+
+    def score(self, samples: Samples, windows: Ints) -> Scored:
+        spectrogram = self.spectrogram(samples)
+        missing = max(0, SNAPSHOTS - spectrogram.shape[1])
+        rng = np.random.default_rng(self.seed)
+        marked = mark_calls(spectrogram, self.constants, passes=self.passes, missing=missing, rng=rng)
+        kept = np.zeros_like(marked)
+        events = []
+        for first, last in join_events(marked > 0, shortest=self.shortest, longest=self.longest):
+            kept[first:last] = marked[first:last]
+            start, end = (np.array([first, last]) * HOP + (FRAME - HOP) / 2) / RATE
+            events.append((start, end, *self.band, marked[first:last].max()))
+        scores = pool_frames(kept, windows, frame=FRAME, hop=HOP, pooling=self.pooling)
+        return Scored(scores, np.array(events).reshape(-1, len(EVENT_COLUMNS)))
+
+
+def _constants(preset: str, changes: dict[str, float], *, bins: int) -> Constants:
+    if preset not in PRESETS:
+        raise ValueError(f"preset must be 'allen' or 'helble', not {preset!r}.")
+    for name, value in changes.items():
+        limit = {"gamma": 2, "nu1": 4, "nu2": 4}.get(name, math.inf)
+        if not 0 < value <= limit:
+            raise ValueError(f"{name} must be above 0 and at most {limit}, not {value}.")
+    constants = PRESETS[preset]
+    rise = max(1.0, SAFE_BINS / bins) ** (constants.nu1 - 1)
+    if rise > LARGEST_RISE and "eta_thresh" not in changes:
+        width = SAFE_BINS / LARGEST_RISE * RATE / FRAME
+        raise ValueError(f"The {preset} preset needs a band {width:.0f} Hz wide. Use preset='helble'.")
+    raised = {"eta_noise": constants.eta_noise * rise, "eta_thresh": constants.eta_thresh * rise}
+    constants = replace(constants, **raised | changes)
+    if constants.eta_noise > constants.eta_thresh:
+        raise ValueError(f"eta_noise ({constants.eta_noise}) must not exceed eta_thresh.")
+    return constants

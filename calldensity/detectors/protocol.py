@@ -1,0 +1,107 @@
+"""What the runner asks of a detector."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+from numpy.typing import ArrayLike
+
+from calldensity.arrays import Floats, Ints
+from calldensity.audio.decode import Samples
+
+SEGMENT_S = 75.0
+LONGEST_WINDOW_S = 3600.0
+EVENT_COLUMNS = ("start", "end", "low", "high", "score")
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The audio that a detector wants, and everything that decides its scores.
+
+    Attributes
+    ----------
+    name
+        The detector's name, recorded with its scores.
+    rate
+        The sample rate in Hz. Recordings are resampled to it.
+    window, hop
+        The seconds that one score describes, and from one window to the next.
+    species
+        One name for each score of a window.
+    band
+        The frequencies that the detector needs, in Hz. Audio that does not reach them is refused.
+    shortest
+        The shortest remainder, in seconds, that it can score. By default it gets whole windows only.
+    settings
+        Whatever else changes the scores, as JSON values. A run resumes only with the same settings.
+    """
+
+    name: str
+    rate: int
+    window: float
+    hop: float
+    species: tuple[str, ...]
+    band: tuple[float, float] | None = None
+    shortest: float | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rate, int) or self.rate < 1:
+            raise ValueError(f"rate must be a whole number of Hz, not {self.rate!r}.")
+        least = max(self.shortest or 0, 1 / self.rate)
+        if not least <= self.window <= LONGEST_WINDOW_S:
+            raise ValueError(f"window must be {least:g} to {LONGEST_WINDOW_S:g} s, not {self.window!r}.")
+        if not 1 / self.rate <= self.hop <= self.window:
+            raise ValueError(f"hop must be above 0 and at most the window, {self.window} s, not {self.hop}.")
+        if isinstance(self.species, str) or not 0 < len(set(self.species)) == len(self.species):
+            raise ValueError(f"species must be a tuple of distinct names, not {self.species!r}.")
+        if self.band is not None and not (
+            len(self.band) == 2 and 0 <= self.band[0] < self.band[1] <= self.rate / 2
+        ):
+            raise ValueError(f"band must be (low, high) within 0 to {self.rate / 2:g} Hz, not {self.band!r}.")
+        try:
+            json.dumps(dict(self.settings), allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"settings must be numbers, text or lists of them: {error}.") from None
+
+    def samples(self, seconds: float) -> int:
+        """A length of time as the nearest number of samples."""
+        return math.floor(seconds * self.rate + 0.5)
+
+    def grid(self, longest: float) -> dict[str, float]:
+        """The window and hop as they turned out: whole samples, and shorter if every recording was."""
+        window = min(round(longest, 8), self.samples(self.window) / self.rate)
+        return {"window": window, "hop": min(window, self.samples(self.hop) / self.rate)}
+
+
+class Scored(NamedTuple):
+    """Scores, with the events behind them.
+
+    ``events`` has a row for each event: its start and end in seconds into the samples, its low and high
+    frequency in Hz, and its score. Events belong to the first species.
+    """
+
+    scores: ArrayLike
+    events: Floats
+
+
+@runtime_checkable
+class Detector(Protocol):
+    """Anything that gives each window of a segment of audio a score.
+
+    A detector is pickled and unpickled once for each worker, so it should load a model on first use.
+    """
+
+    @property
+    def spec(self) -> Spec: ...
+
+    def score(self, samples: Samples, windows: Ints) -> ArrayLike | Scored:
+        """Return a row for each window, with a column for each species. Higher means more likely a call.
+
+        ``samples`` is 75 s of unbroken mono audio (less if the recorder ran for less, more if a window is
+        longer), so there is context for estimating the background. Each row of ``windows`` is a window's
+        first sample and the one after its last.
+        """
+        ...
