@@ -15,7 +15,7 @@ from calldensity.arrays import Bools, Floats, Ints
 Spectrogram: TypeAlias = NDArray[np.floating]
 
 # Rows are handled a few at a time, so that every step finds them in the processor's cache.
-ROWS_AT_ONCE = 16
+ROWS_AT_ONCE = 32
 # A deviation of so many times its row's median is beyond noise, even in power.
 NOISE_CEILING = 20.0
 
@@ -75,11 +75,11 @@ def _power(distance: Floats, squares: Floats, exponent: float) -> Floats:
     """``squares ** exponent``, by multiplication for the published powers. It overwrites ``distance``."""
     if exponent == 2.5:
         np.abs(distance, out=distance)
+        distance *= squares
     elif exponent == 3:
-        distance = squares.copy()
+        np.square(squares, out=distance)
     else:
         return squares**exponent
-    distance *= squares
     distance *= squares
     return distance
 
