@@ -114,7 +114,7 @@ def _workbook(path: Path, expect: Collection[str]) -> tuple[tuple[str, ...], Row
             closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,
         ):
             for sheet in book.worksheets:
-                sheet.reset_dimensions()  # type: ignore[attr-defined]
+                sheet.reset_dimensions()
                 rows = enumerate(([_cell(value) for value in row] for row in sheet.values), 1)
                 for number, cells in rows:
                     if matches(cells, spelling):

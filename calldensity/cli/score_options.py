@@ -1,0 +1,125 @@
+"""The argument and options of every command that reads scores."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from calldensity.scores import Scores, read_scores
+
+_SECONDS = {"type": float, "metavar": "SECONDS"}
+_READING: dict[str, dict[str, Any]] = {
+    "recordings": {
+        "metavar": "PATH",
+        "help": "The audio folder, or a table of file, duration (seconds) and covariates. Needed when low "
+        "scores were left out.",
+    },
+    "site": {
+        "help": "Where the site comes from: 'folder', a folder level (2 is the one above), a pattern such as "
+        "'([A-Z]+)_', a column, or a table of file and site."
+    },
+    "timezone": {
+        "metavar": "ZONE",
+        "help": "The local zone, such as America/Vancouver or UTC-7. Reads times from the file names.",
+    },
+    "clock": {
+        "metavar": "ZONE",
+        "help": "The zone of the recorders' clocks.  [default: UTC for AudioMoth names, else --timezone]",
+    },
+    "window": {**_SECONDS, "help": "The length of a window, if the rows do not show it."},
+    "hop": {**_SECONDS, "help": "From one window's start to the next, if the rows do not show it."},
+    "format": {"metavar": "NAME", "help": "The format to read, if the folder holds several."},
+    "column": {
+        "multiple": True,
+        "metavar": "OURS=YOURS",
+        "help": "Your name for file, start, end, species, score, time or site, as in score=p. Repeatable; "
+        "several for score name the species columns of a wide table.",
+    },
+    "covariate": {"multiple": True, "metavar": "NAME", "help": "Keep only this covariate. Repeatable."},
+    "declare": {
+        "multiple": True,
+        "metavar": "SPECIES",
+        "help": "A species that the classifier looked for and that may have no row. Repeatable.",
+    },
+    "complete": {"is_flag": True, "help": "Every analysed window has a row, although there are gaps."},
+    "without_results": {
+        "type": click.Choice(["silent", "skipped"]),
+        "help": "What became of recordings with no result.  [default: follows from the format]",
+    },
+    "hours": {"metavar": "LIST", "help": "Keep these local hours, as in 4-8 (up to 8:59) or 22-2,12."},
+    "dates": {"nargs": 2, "metavar": "FIRST LAST", "help": "Keep these local dates, as YYYY-MM-DD."},
+    "only": {
+        "multiple": True,
+        "metavar": "COLUMN=VALUE",
+        "help": "Keep this value, as in site=A. Repeatable.",
+    },
+    "matched": {
+        "metavar": "COLUMN",
+        "help": "Keep the dates and hours in which all its groups were recorded.",
+    },
+    "pool": {**_SECONDS, "help": "Pool windows into segments of this length."},
+    "pool_by": {
+        "type": click.Choice(["mean", "max"]),
+        "default": "mean",
+        "help": "How to pool.  [default: mean]",
+    },
+}
+
+
+def score_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add SOURCE and the options for reading it. The command receives ``scores`` in their place."""
+
+    @functools.wraps(command)
+    def reading(source: str, **values: Any) -> Any:
+        options = {name: values.pop(f"scores_{name}") for name in _READING}
+        return command(scores=_read(source, options), **values)
+
+    for name, settings in reversed(_READING.items()):
+        click.option(f"--{name.replace('_', '-')}", f"scores_{name}", **settings)(reading)
+    return click.argument("source")(reading)
+
+
+def _read(source: str, options: dict[str, Any]) -> Scores:
+    site, hours = options["site"], options["hours"]
+    columns = _pairs(options["column"], "--column")
+    wanted = {name: options[name] for name in ("dates", "matched")} | _pairs(options["only"], "--only")
+    wanted["hours"] = hours and _hours(hours)
+    same = ("recordings", "window", "hop", "timezone", "clock", "format", "without_results")
+    scores = read_scores(
+        source,
+        site=int(site) if site and site.isdecimal() else site,
+        columns={
+            ours: theirs if ours == "score" and theirs[1:] else theirs[-1] for ours, theirs in columns.items()
+        },
+        species=options["declare"],
+        covariates=list(options["covariate"]) or None,
+        complete=options["complete"] or None,
+        **{name: options[name] for name in same},
+    )
+    if wanted := {name: value for name, value in wanted.items() if value}:
+        scores = scores.filter(**wanted)
+    return scores if options["pool"] is None else scores.pool(options["pool"], options["pool_by"])
+
+
+def _pairs(given: tuple[str, ...], option: str) -> dict[str, list[str]]:
+    pairs: dict[str, list[str]] = {}
+    for text in given:
+        name, _, value = text.partition("=")
+        if not name or not value:
+            raise click.BadParameter(f"{text!r} is not of the form NAME=VALUE.", param_hint=option)
+        pairs.setdefault(name, []).append(value)
+    return pairs
+
+
+def _hours(text: str) -> list[int]:
+    hours: list[int] = []
+    for span in text.split(","):
+        ends = [end.strip() for end in span.split("-")]
+        if len(ends) > 2 or not all(end.isdecimal() and int(end) < 24 for end in ends):
+            raise click.BadParameter(
+                f"{span!r} is no hour from 0 to 23 or range of them.", param_hint="--hours"
+            )
+        first, last = int(ends[0]), int(ends[-1])
+        hours += [(first + step) % 24 for step in range((last - first) % 24 + 1)]
+    return hours

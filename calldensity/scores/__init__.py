@@ -1,0 +1,19 @@
+"""Classifier scores with their recording effort: reading them, and counting by block and cell."""
+
+from calldensity.scores.covariates import join_covariates
+from calldensity.scores.formats import register as register_format
+from calldensity.scores.formats.base import Format
+from calldensity.scores.groups import Groups, group_blocks
+from calldensity.scores.read import read_scores, reopen
+from calldensity.scores.scores import Scores
+
+__all__ = [
+    "Format",
+    "Groups",
+    "Scores",
+    "group_blocks",
+    "join_covariates",
+    "read_scores",
+    "register_format",
+    "reopen",
+]

@@ -1,0 +1,28 @@
+"""Turn arrays of scores into plain tables."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from calldensity.scores.runs import Array
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def from_array(scores: Array, file: str) -> pd.DataFrame:
+    """One recording's scores in order, such as a model's output of shape (1, windows, 1)."""
+    if np.squeeze(scores).ndim > 1 or scores.dtype.kind not in "fiu":
+        raise ValueError(
+            f"{file}: an array of shape {scores.shape} and type {scores.dtype} is not one run of scores. "
+            "For several recordings or species, pass a DataArray with dimensions file, start and species."
+        )
+    files = pd.Categorical.from_codes(np.zeros(scores.size, np.int8), pd.Index([file]))
+    return pd.DataFrame({"file": files, "score": scores.ravel()})
+
+
+def from_data_array(scores: "xr.DataArray", name: str) -> pd.DataFrame:
+    """Coordinates become columns. A dimension with no coordinate only orders the windows."""
+    bare = [dim for dim in scores.dims if dim not in scores.coords and dim not in ("file", "species")]
+    return scores.to_dataframe(name).reset_index().drop(columns=bare)

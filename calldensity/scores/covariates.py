@@ -1,0 +1,143 @@
+"""Type covariates, and join them on from another table."""
+
+from collections.abc import Collection, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from calldensity.arrays import Ints
+from calldensity.scores.paths import match_files
+from calldensity.tables import name_rows, parse_numbers, read_table, refuse_repeats
+
+
+def typed(text: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Numbers if that loses nothing (`007`, or `1.1` beside `1.10`, stay text), with blanks missing."""
+    text = text.astype(str).mask(text.isna(), "").str.strip()
+    numbers, bad = parse_numbers(text)
+    present = ~np.isnan(numbers)
+    codes = text.str.contains(r"^[+-]?0\d|^\d+[eE]\d+$|^\d{16}").any()
+    if bad.any() or codes or not present.any():
+        return text.mask(text == "")
+    if text.name == "site" and text[present].nunique() != len(np.unique(numbers[present])):
+        return text.mask(text == "")
+    whole = present.all() and text.str.fullmatch(r"[+-]?\d+").all()
+    return pd.Series(numbers.astype(np.int64) if whole else numbers, text.index, name=text.name)
+
+
+def compact(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Text as a categorical with sorted levels, unless the user has ordered them."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        if column.cat.ordered:
+            return column
+        column = pd.Series(np.asarray(column), column.index, name=column.name)
+    column = column.infer_objects()
+    if column.dtype == object and pd.api.types.infer_dtype(column).startswith("mixed"):
+        column = column.astype(str).mask(column.isna())
+    return column.astype("category") if pd.api.types.is_string_dtype(column.dtype) else column
+
+
+def load_table(
+    table: pd.DataFrame | str | PathLike[str], expect: Collection[str], *, text: Collection[str] = ()
+) -> tuple[pd.DataFrame, str]:
+    """A user's table with its `expect` columns in our spelling, and its name for messages.
+
+    Columns read from a file are typed, except those in `text`.
+    """
+    if not isinstance(table, pd.DataFrame):
+        frame = read_table(Path(table).expanduser(), expect=expect)
+        columns = {name: frame[name] if name in text else typed(frame[name]) for name in frame}
+        return pd.DataFrame(columns), str(table)
+    spelling = {name.casefold(): name for name in expect}
+    keyed = [name for name in table.index.names if str(name).casefold() in spelling and name not in table]
+    frame = table.reset_index(keyed) if keyed else table
+    frame = frame.rename(columns=lambda name: spelling.get(str(name).strip().casefold(), str(name)))
+    refuse_repeats(list(frame.columns), "The table")
+    return frame.reset_index(drop=True), "the table"
+
+
+def join_covariates(
+    blocks: pd.DataFrame, table: pd.DataFrame | str | PathLike[str], on: str | Sequence[str] | None = None
+) -> pd.DataFrame:
+    """Add a table's columns to blocks of windows.
+
+    Parameters
+    ----------
+    blocks
+        `Scores.blocks`, or any table with a ``file`` column.
+    table
+        One row for each file, or for each value of covariates that the blocks already have.
+    on
+        The key. By default ``file`` if the table has it, else the columns that the two share.
+
+    Raises
+    ------
+    ValueError
+        If a key is repeated or has no row, or a shared column disagrees.
+
+    Examples
+    --------
+    >>> blocks = pd.DataFrame({"file": ["a.wav", "b.wav"], "site": ["bog", "hill"]})
+    >>> join_covariates(blocks, pd.DataFrame({"site": ["hill", "bog"], "elevation": [900, 20]}))
+        file  site  elevation
+    0  a.wav   bog         20
+    1  b.wav  hill        900
+    """
+    keys = [on] if isinstance(on, str) else list(on or ())
+    textual = [name for name in blocks if name != "time" and not pd.api.types.is_numeric_dtype(blocks[name])]
+    frame, title = load_table(table, [str(name) for name in blocks], text=list(map(str, textual)))
+    frame = frame.drop(columns=["time", "duration"], errors="ignore")
+    keys = keys or (["file"] if "file" in frame else [name for name in frame if name in blocks])
+    if not keys or any(key not in frame or key not in blocks for key in keys):
+        raise ValueError(
+            f"Cannot join {title}{f' on {keys}' if keys else ''}: its columns are {', '.join(frame)}, "
+            f"and the key must also be among {', '.join(map(str, blocks))}."
+        )
+    frame = frame.drop_duplicates()
+    if (repeated := frame.duplicated(keys, keep=False)).any():
+        raise ValueError(
+            f"In {title}, {name_rows(frame.index[repeated])} repeat a {keys[0]}. Keep one for each."
+        )
+    rows = _rows(blocks, frame, keys)
+    if (rows < 0).any():
+        absent = blocks.loc[rows < 0, keys].drop_duplicates()
+        raise ValueError(
+            f"In {title}, there is no row for {absent.head(3).to_dict('records')}"
+            f"{f' and {len(absent) - 3:,} more' if len(absent) > 3 else ''}. Add one for each."
+        )
+    return add_columns(blocks, frame.drop(columns=keys), rows, title)
+
+
+def add_columns(blocks: pd.DataFrame, frame: pd.DataFrame, rows: Ints, title: str) -> pd.DataFrame:
+    """Give each block its row of the frame. A column that both have must agree where both have a value."""
+    joined = blocks.copy(deep=False)
+    for name in frame:
+        new = compact(frame[name]).iloc[rows].set_axis(blocks.index)
+        if name in blocks:
+            old = blocks[name]
+            if (differs := (spelled(old) != spelled(new)) & old.notna() & new.notna()).any():
+                raise ValueError(
+                    f"{name} of {blocks['file'][differs].iloc[0]!r} is {spelled(old)[differs].iloc[0]!r}, but "
+                    f"{spelled(new)[differs].iloc[0]!r} in {title}. Correct one, or rename the column."
+                )
+            new = compact(new.astype(object).fillna(old.astype(object))) if new.isna().any() else new
+        joined[name] = new
+    return joined
+
+
+def spelled(column: "pd.Series[Any]") -> "pd.Series[str]":
+    """Values as text, so that 7, 7.0 and "7" are one key."""
+    text = column.astype(str).mask(column.isna(), "").str.strip()
+    return text.str.removesuffix(".0") if pd.api.types.is_float_dtype(column) else text
+
+
+def _rows(blocks: pd.DataFrame, frame: pd.DataFrame, keys: list[str]) -> Ints:
+    if keys == ["file"]:
+        codes, files = pd.factorize(blocks["file"])
+        return match_files(list(map(str, files)), spelled(frame["file"]).tolist())[codes]
+    ours, theirs = (
+        pd.MultiIndex.from_arrays([spelled(side[key]) for key in keys]) for side in (blocks, frame)
+    )
+    return np.asarray(theirs.get_indexer(ours), np.int64)

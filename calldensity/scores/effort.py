@@ -1,0 +1,135 @@
+"""Match the scores to the recordings, and tell silent ones from those never analysed."""
+
+import numpy as np
+
+from calldensity.arrays import Bools, Floats, Ints
+from calldensity.scores.grid import EPSILON, Grid, infer_hop, on_grid, slack
+from calldensity.scores.ingest import Ingest
+from calldensity.scores.options import Options, SharedNameError
+from calldensity.scores.paths import match_files
+from calldensity.scores.recordings import Recordings
+from calldensity.scores.source import Source
+from calldensity.scores.store import Page
+from calldensity.scores.survey import Survey
+from calldensity.scores.windows import refuse_rows
+
+FEWEST_FOR_OVERLAP = 10
+
+
+def match_recordings(files: list[str], recordings: Recordings) -> Ints:
+    """The recording of each file that the scores name."""
+    found = match_files(files, recordings.files)
+    if (found < 0).any():
+        absent = [files[at] for at in np.flatnonzero(found < 0)]
+        raise ValueError(
+            f"{len(absent):,} of the {len(files):,} files in the scores are not among the recordings, such as "
+            f"{min(absent)!r}. The recordings have names like {recordings.files[0]!r}. Pass the folder or "
+            "table that holds them all."
+        )
+    if len(np.unique(found)) < len(found):
+        shared = int(np.flatnonzero(np.bincount(found) > 1)[0])
+        first, second = (files[at] for at in np.flatnonzero(found == shared)[:2])
+        raise SharedNameError(
+            f"{first!r} and {second!r} in the scores both match the recording {recordings.files[shared]!r}. "
+            "Give the recordings with their folders, or spell each file one way."
+        )
+    return found
+
+
+def analysed(source: Source, ingest: Ingest, recordings: Recordings, listed: Ints, options: Options) -> Bools:
+    """Which recordings the classifier heard. `listed` are those with a row."""
+    named = [*ingest.silent, *source.sidecars.analysed]
+    heard = np.zeros(len(recordings.files), bool)
+    heard[listed] = True
+    with_rows = heard.copy()
+    if source.results is not None and len(source.results) > len(listed) + len(ingest.silent):
+        named += source.results
+    found = match_files(named, recordings.files)
+    heard[found[found >= 0]] = True
+    readable = recordings.duration is None or recordings.duration > 0
+    without = ~heard & readable
+    choice = options.without_results
+    if choice is None and without.any():
+        writes_silent = source.format.writes_silent(source.columns)
+        if source.sidecars.analysed:
+            choice = "skipped"
+        elif source.results is None or writes_silent is False or source.sidecars.omits_silent:
+            choice = "silent"
+        elif writes_silent or (heard & ~with_rows).any():
+            choice = "skipped"
+        else:
+            raise ValueError(
+                f"{without.sum():,} of {len(heard):,} recordings have no result file, such as "
+                f"{recordings.files[without.argmax()]!r}, and no result file is empty. If they were analysed "
+                "and nothing passed the cut-off, pass without_results='silent'. If they were never "
+                "analysed, pass without_results='skipped'."
+            )
+    return heard if choice == "skipped" else np.ones_like(heard)
+
+
+def settle_hop(survey: Survey, window: float, given: float | None) -> float:
+    if given:
+        return float(given)
+    offsets = survey.leads + survey.steps
+    hop = infer_hop(offsets, window)
+    if hop is None or (hop != window and offsets.total() < FEWEST_FOR_OVERLAP):
+        raise ValueError(
+            f"The starts are not multiples of the window ({window:g} s) and do not show what the hop is. "
+            "Pass hop=, the seconds from one window to the next. If every analysed window has a row, pass "
+            "complete=True."
+        )
+    return hop
+
+
+def settle_grid(
+    pages: list[Page],
+    ingest: Ingest,
+    duration: Floats,
+    window: float,
+    hop: float,
+    shortest_last: float | None,
+) -> Grid:
+    """The grid that the rows lie on. `duration` is of each file that the scores name."""
+    files = ingest.files
+
+    def left(page: Page) -> Floats:
+        """Seconds of audio from each row's start; infinite in a recording that is left out."""
+        seconds = duration[page.read("file")]
+        return np.where(seconds > 0, seconds - np.rint(page.read("start") / hop) * hop, np.inf)
+
+    def misfit(page: Page) -> Bools:
+        seconds, length = left(page), page.read("length")
+        clipped_early = (length < window - slack(window)) & (seconds > length + max(1.0, slack(window)))
+        too_late = (seconds < max((shortest_last or 0) - slack(window), EPSILON)) & (page.read("start") > 0)
+        wrong: Bools = too_late | (clipped_early & np.isfinite(seconds))
+        return wrong
+
+    refuse_rows(
+        pages,
+        ingest.origins,
+        lambda page: ~on_grid(page.read("start"), hop),
+        lambda page, row: (
+            f"a window starts at {page.read('start')[row]:g} s, which is no multiple of the hop ({hop:g} s). "
+            "Pass the right hop=. If every analysed window has a row, pass complete=True."
+        ),
+    )
+    refuse_rows(
+        pages,
+        ingest.origins,
+        misfit,
+        lambda page, row: (
+            f"a row of {page.read('length')[row]:g} s at {page.read('start')[row]:g} s does not fit windows "
+            f"of {window:g} s in {files[page.read('file')[row]]!r}, which lasts "
+            f"{duration[page.read('file')[row]]:g} s. Check that the durations are in seconds, that these are "
+            "the recordings that were analysed, and that no rows were merged."
+        ),
+    )
+    # A tool that pads stops at the first window that reaches the end; the rows may show that it went on.
+    seen = min((float(left(page).min()) for page in pages), default=np.inf)
+    pads = shortest_last is not None or seen < window - slack(window)
+    shortest = max(shortest_last or 0, window - hop + 1e-3, 1e-3) if pads else window - 1e-3
+    if shortest_last is None and pads:
+        shortest = max(shortest, seen)
+    if seen < shortest:
+        shortest = min(seen, shortest_last) if shortest_last and seen < shortest - slack(window) else seen
+    return Grid(window, hop, shortest)

@@ -1,0 +1,62 @@
+"""What a user can say about a source of scores, checked once."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import pandas as pd
+
+PLAIN_COLUMNS = ("file", "start", "end", "species", "score", "time", "site")
+MAX_SECONDS = 400 * 86400
+MIN_SECONDS = 0.01
+MAX_BLOCKS = 5_000_000
+
+Table = pd.DataFrame | Path
+Columns = Mapping[str, str | Sequence[str]]
+
+
+class SharedNameError(ValueError):
+    """One file name seems to stand for more than one recording."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of `read_scores`."""
+
+    recordings: Table | None = None
+    window: float | None = None
+    hop: float | None = None
+    site: str | int | Table | None = None
+    timezone: str | None = None
+    clock: str | None = None
+    columns: Columns = field(default_factory=dict)
+    format: str | None = None
+    species: Sequence[str] = ()
+    covariates: Sequence[str] | None = None
+    complete: bool | None = None
+    without_results: Literal["silent", "skipped"] | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in (("window", self.window), ("hop", self.hop)):
+            if value is not None:
+                check_seconds(name, value)
+        if unknown := [name for name in self.columns if name not in PLAIN_COLUMNS]:
+            raise ValueError(
+                f"columns= maps our names to yours, as in {{'score': 'my_column'}}, and {unknown[0]!r} is "
+                f"not one of ours: {', '.join(PLAIN_COLUMNS)}."
+            )
+        if self.without_results not in (None, "silent", "skipped"):
+            raise ValueError(f"without_results={self.without_results!r}: choose 'silent' or 'skipped'.")
+        if self.clock is not None and self.timezone is None:
+            raise ValueError("clock= needs timezone=, the zone in which hours and dates are reported.")
+
+
+def check_seconds(name: str, value: object) -> None:
+    try:
+        seconds = math.nan if isinstance(value, str | bool) else float(value)  # type: ignore[arg-type]
+    except TypeError:
+        seconds = math.nan
+    if not MIN_SECONDS <= seconds <= MAX_SECONDS:
+        raise ValueError(f"{name}={value!r}: give a number of seconds from {MIN_SECONDS} to {MAX_SECONDS:,}.")

@@ -1,0 +1,195 @@
+"""The `Scores` class."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from calldensity.arrays import Bools, Floats, Ints
+from calldensity.scores import counting, display, filters, lookup, pooling
+from calldensity.scores.build import Contents
+from calldensity.scores.listing import Listing
+from calldensity.scores.memo import Memo
+
+Result = TypeVar("Result")
+
+
+class Scores:
+    """A classifier's scores, with the recording effort behind them. Made by `read_scores`.
+
+    Windows are grouped into *blocks*: those of one recording that share a local hour and every covariate.
+    A *cell* is a range of scores; cell 0 holds the unlisted windows, which were analysed but have no row.
+
+    Attributes
+    ----------
+    species
+        The names, sorted; ``("target",)`` if the table has no species column.
+    window, hop
+        Seconds, or NaN if unknown.
+    blocks
+        One row for each block: ``file``, the local ``time`` of its first window if known, and covariates.
+    left_out
+        The ``file`` and ``status`` of recordings that count as no effort.
+    audio_root
+        The folder that ``file`` is relative to, if known.
+    top_k
+        If the classifier kept only the k best species of each window, k. An unlisted window may then
+        have scored higher than a listed one.
+    source
+        A recipe from which `reopen` reads the same scores, or None if any input was in memory.
+    """
+
+    def __init__(self, contents: Contents, source: dict[str, Any] | None) -> None:
+        self._contents, self.source = contents, source
+        self._memory = {
+            "listing": Memo(lambda listing: listing.weight),
+            "listed": Memo(len),
+            "tally": Memo(lambda tally: 2 * len(tally[0])),
+            "count": Memo(lambda counts: 2 * counts.nnz),
+            "fingerprint": Memo(len),
+        }
+        self.species: tuple[str, ...] = contents.names.all
+        self.window: float = contents.window
+        self.hop: float = contents.hop
+        self.blocks: pd.DataFrame = contents.layout.blocks.copy()
+        self.left_out: pd.DataFrame = contents.left_out
+        self.audio_root: Path | None = contents.audio_root
+        self.top_k: int | None = contents.top_k
+
+    def __repr__(self) -> str:
+        return display.as_text(self._contents, self.summary())
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self._contents, self.summary())
+
+    def summary(self) -> pd.DataFrame:
+        """One row for each species: `windows` (NA if effort is unknown), `listed`, `lowest`, `highest`."""
+        return display.summarise(self._contents)
+
+    def filter(
+        self,
+        *,
+        hours: int | Iterable[int] | None = None,
+        dates: object = None,
+        matched: str | None = None,
+        **covariates: object,
+    ) -> "Scores":
+        """Keep some of the windows, so that groups are compared over like effort.
+
+        Parameters
+        ----------
+        hours
+            Local hours to keep, such as ``range(4, 9)``.
+        dates
+            A local date, or the first and last, as ``("2023-05-01", "2023-06-15")``.
+        matched
+            A column such as ``"site"``: keep the hours of the dates in which all its groups were recorded.
+        **covariates
+            A value, or a list of values, to keep.
+        """
+        recipe = filters.as_recipe(hours, dates, matched, covariates)
+        layout = self._contents.layout
+        kept = layout.take(np.flatnonzero(filters.choose(layout.blocks, recipe)))
+        notes = (*self._contents.notes, f"Filtered by {display.describe_filter(recipe)}.")
+        return self._then(replace(self._contents, layout=kept, notes=notes), {"filter": recipe})
+
+    def pool(self, seconds: float, how: Literal["mean", "max"] = "mean") -> "Scores":
+        """Pool windows into segments of so many seconds, by the mean or maximum of their scores.
+
+        A window goes to the segment that it starts in. Segments less than half full are left out.
+        """
+        contents = pooling.pool(self._contents, seconds, how)
+        return self._then(contents, {"pool": {"seconds": float(seconds), "how": how}})
+
+    def resolve_species(self, name: str) -> str:
+        """The species meant by a common name, scientific name or code, in any letter case."""
+        return self._contents.names.resolve(name)
+
+    def require_effort(self, species: str) -> None:
+        """Raise ValueError, with the remedy, unless the number of analysed windows is known."""
+        contents = self._contents
+        reason = contents.no_effort
+        if contents.names.codes[self.resolve_species(species)] < 0 and not contents.layout.slots:
+            reason = reason or f"{species} has no row"
+        if reason:
+            raise ValueError(display.no_effort(reason))
+
+    def tally(self, species: str, blocks: Bools | None = None) -> tuple[Floats, Ints]:
+        """The distinct listed scores, ascending, and their counts, in all blocks or the marked ones.
+
+        Above two million rows, all but the highest 131,072 or so are estimated from a fixed sample.
+        """
+        mask = None if blocks is None else np.asarray(blocks, bool)
+
+        def work() -> tuple[Floats, Ints]:
+            rows = self._listed(species)[slice(None) if mask is None else mask].sum()
+            values, counts = counting.tally(self._listing(species), mask, int(rows))
+            values.flags.writeable = counts.flags.writeable = False
+            return values, counts
+
+        key = None if mask is None else np.packbits(mask).tobytes()
+        return self._remember("tally", species, key, work)
+
+    def count(self, species: str, edges: ArrayLike) -> sparse.csr_array:
+        """Windows by block and cell. Cell 1 + k holds the scores in (edges[k - 1], edges[k]]."""
+        bounds = np.asarray(edges, np.float64)
+
+        def work() -> sparse.csr_array:
+            unlisted = self._windows(species) - self._listed(species)
+            return counting.count(self._listing(species), bounds, unlisted)
+
+        return self._remember("count", species, bounds.tobytes(), work)
+
+    def locate(self, species: str, edges: ArrayLike, block: Ints, cell: Ints, rank: Ints) -> pd.DataFrame:
+        """The file, start, end and score of each rank-th window (from 0, by start) of a block and cell."""
+        wanted = (np.asarray(values, np.int64) for values in (block, cell, rank))
+        return lookup.locate(self._listing(species), np.asarray(edges, np.float64), *wanted)
+
+    def top(self, species: str, groups: Ints, k: int) -> pd.DataFrame:
+        """The k highest windows of each group of blocks, by group and then from the highest."""
+        return lookup.top(self._listing(species), np.asarray(groups, np.int64), k)
+
+    def find(self, species: str, file: Iterable[str], start: ArrayLike) -> pd.DataFrame:
+        """The windows at these files and starts (within 0.06 s), with block -1 where there is none."""
+        return lookup.find(self._listing(species), list(map(str, file)), np.asarray(start, np.float64))
+
+    def rows(self, species: str) -> Iterator[pd.DataFrame]:
+        """The listed windows in chunks of whole recordings: block, file, start, end and score."""
+        listing = self._listing(species)
+        frames = listing.map(lambda listed: listing.frame(**listed.columns(slice(None))))
+        return (frame for frame in frames if len(frame))
+
+    def fingerprint(self, species: str) -> str:
+        """A digest of the windows, scores and effort, which covariates and row order do not change."""
+
+        def work() -> str:
+            return counting.fingerprint(self._listing(species), self._windows(species), self.window)
+
+        return self._remember("fingerprint", species, None, work)
+
+    def _then(self, contents: Contents, step: dict[str, Any]) -> "Scores":
+        return Scores(contents, self.source and {**self.source, "steps": [*self.source["steps"], step]})
+
+    def _listing(self, species: str) -> Listing:
+        contents = self._contents
+        code = contents.names.codes[self.resolve_species(species)]
+        return self._remember(
+            "listing", species, None, lambda: Listing(contents.pages, code, contents.layout)
+        )
+
+    def _listed(self, species: str) -> Ints:
+        return self._remember(
+            "listed", species, None, lambda: counting.listed_by_block(self._listing(species))
+        )
+
+    def _windows(self, species: str) -> Ints:
+        slots = self._contents.layout.slots
+        return slots.size if slots else self._listed(species)
+
+    def _remember(self, kind: str, species: str, key: Hashable, work: Callable[[], Result]) -> Result:
+        return self._memory[kind].get((self.resolve_species(species), key), work)

@@ -1,0 +1,126 @@
+"""Settle the length of the windows, and judge whether the rows are all the windows there are."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from calldensity.arrays import Bools, Floats
+from calldensity.scores.chunks import Origins
+from calldensity.scores.formats.base import Format
+from calldensity.scores.grid import slack
+from calldensity.scores.runs import run_heads, run_lengths
+from calldensity.scores.store import Page
+from calldensity.scores.survey import Survey, most_common
+
+ENOUGH_STEPS = 30
+FEWEST_FOR_CLIFF = 40
+MOST_SHORT_FILES = 0.1
+
+
+def refuse_rows(
+    pages: list[Page], origins: Origins, bad: Callable[[Page], Bools], problem: Callable[[Page, int], str]
+) -> None:
+    """Raise for the first page with bad rows. `problem` describes the earliest of them."""
+    for page in pages:
+        if (marked := bad(page)).any():
+            lines = page.read("line")[marked]
+            first = int(np.flatnonzero(marked)[lines.argmin()])
+            raise ValueError(f"{origins.name(lines)}: {problem(page, first)}")
+
+
+def settle_window(
+    survey: Survey, pages: list[Page], origins: Origins, given: float | None, format: Format
+) -> float:
+    """The one length of the windows. Only those that reach the end of a recording may be shorter."""
+    lengths = survey.inner_lengths + survey.last_lengths
+    if not lengths:
+        return given or format.window or math.nan
+    window = most_common(survey.inner_lengths) if survey.inner_lengths else max(lengths)
+    if format.window and (format.window in lengths or (max(lengths) < format.window and not survey.steps)):
+        window = format.window
+    elif max(lengths) > window and not any(_cut_short(page, max(lengths)).any() for page in pages):
+        window = max(lengths)  # short recordings with overlap: most windows are clipped
+    window = given or window
+    allowed = slack(window)
+
+    def refuse(bad: Callable[[Page], Bools]) -> None:
+        refuse_rows(
+            pages,
+            origins,
+            bad,
+            lambda page, row: (
+                f"a row of {page.read('length')[row]:g} s, where windows are {window:g} s. Merged rows and "
+                f"mixed window lengths give no density. {format.rerun}"
+            ),
+        )
+
+    if max(lengths) > window + allowed:
+        refuse(lambda page: page.read("length") > window + allowed)
+    if min(survey.inner_lengths, default=window) < window - allowed:
+        refuse(lambda page: _cut_short(page, window))
+    short_files = sum(count for length, count in survey.only_lengths.items() if length < window - allowed)
+    if short_files > max(1, MOST_SHORT_FILES * lengths.total()):
+        refuse(lambda page: (page.read("length") < window - allowed) & (page.read("start") == 0))
+    return float(window)
+
+
+def _cut_short(page: Page, window: float) -> Bools:
+    """Rows shorter than the window that end before another row of their recording does."""
+    length = page.read("length")
+    end = page.read("start") + length
+    heads = run_heads(page.read("species"), page.read("file"))
+    last = np.repeat(np.maximum.reduceat(end, heads), run_lengths(heads, page.size))
+    short: Bools = (length < window - slack(window)) & (end < last - slack(window))
+    return short
+
+
+def usual_hop(survey: Survey, window: float) -> float:
+    """The hop of a table without gaps. One longer than the window cannot be told from gaps."""
+    if not survey.steps:
+        return window
+    step = most_common(survey.steps)
+    return window if step > window - min(0.011, window / 20) else step
+
+
+def missing_rows(survey: Survey, hop: float) -> str | None:
+    """Why the rows do not seem to be all the windows, if they do not."""
+    if not survey.listed.any():
+        return "there are no rows"
+    if max(survey.steps, default=0) > 1.5 * hop:
+        return "there are gaps between the windows"
+    if max(survey.leads) > (0 if math.isnan(hop) else slack(hop)):
+        return "some recordings have no row for their first window"
+    return None
+
+
+def uneven_species(survey: Survey) -> str | None:
+    if len(set(survey.listed.tolist())) > 1 or len(set(survey.signature.tolist())) > 1:
+        return "the species do not all list the same windows"
+    return None
+
+
+def hidden_cut(survey: Survey, pages: list[Page], *, positional: bool) -> str | None:
+    """Where starts cannot show gaps, whether the scores stop dead at a round number."""
+    if not positional and survey.steps.total() >= max(ENOUGH_STEPS, survey.leads.total()):
+        return None
+    stride = max(1, sum(page.size for page in pages) // 1_000_000)
+    scores = np.concatenate([page.read("score")[::stride] for page in pages])
+    floor = cliff(scores[~np.isnan(scores)])
+    return None if floor is None else f"the scores stop dead at {floor:g}, as if cut there"
+
+
+def cliff(scores: Floats) -> float | None:
+    """A round number just under the lowest score, if scores crowd up against it instead of thinning out.
+
+    >>> cliff(np.linspace(0.251, 1, 500)), cliff(np.linspace(0, 1, 500))
+    (0.25, None)
+    """
+    if len(scores) < FEWEST_FOR_CLIFF or np.mean(scores == scores.min()) > 0.25:
+        return None
+    least, low, higher = np.quantile(scores, [0, 0.1, 0.2])
+    unit = 0.5 if least < 0 or scores.max() > 1 else 0.05 if least >= 0.05 else 0.01
+    floor = round(math.floor(least / unit + 1e-6) * unit, 2)
+    spacing = (higher - least) / (0.2 * len(scores))
+    touches = least - floor <= 5 * spacing + 1e-6
+    return floor if floor != 0 and touches and low - least <= 1.5 * (higher - low) else None
