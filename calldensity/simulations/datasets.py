@@ -1,0 +1,199 @@
+"""Worlds from fully annotated recordings, with real scores or with synthetic ones laid over the real calls."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Literal, TypeAlias, get_args
+
+import numpy as np
+import pandas as pd
+
+from calldensity.arrays import Seed
+from calldensity.review.options import Names, as_names, check_choice
+from calldensity.scores import Scores
+from calldensity.simulations.annotations import Annotations, read_annotations
+from calldensity.simulations.checks import check_size
+from calldensity.simulations.classifier import Classifier
+from calldensity.simulations.overlap import calls_of, match_recordings, overlaps
+from calldensity.simulations.world import WINDOW, World
+from calldensity.stats.strata import unrank
+
+Unannotated: TypeAlias = Literal["refuse", "silent", "skip"]
+STAND_IN = Classifier(auc=0.9, background_sd=0.3, loudness_sd=0.4)
+_POWDERMILL_S = 300
+
+
+def annotated(
+    scores: Scores,
+    annotations: Annotations,
+    species: str | None = None,
+    *,
+    labels: Names = None,
+    unannotated: Unannotated = "refuse",
+) -> World:
+    """Your scores, with each window labelled by whether an annotation overlaps it.
+
+    Parameters
+    ----------
+    scores, annotations
+        From `read_scores` and `read_annotations`. Recordings are matched by name, whatever the ending.
+    species
+        The scores' species. It can be left out if there is one.
+    labels
+        What the annotations call it, if something else: one name, several, or "all".
+    unannotated
+        Scored recordings that the annotations never mention were heard and are "silent", or nobody went
+        through them and they are to be left out ("skip"). By default they are an error.
+    """
+    check_choice("unannotated", unannotated, get_args(Unannotated))
+    if species is None and len(scores.species) > 1:
+        raise ValueError(f"These scores hold several species. Name one, such as {scores.species[0]!r}.")
+    name = scores.resolve_species(species or scores.species[0])
+    scores.require_effort(name)
+    spellings = {name.casefold(), (species or name).casefold()}
+    alike = [label for label in annotations.species if label.casefold() in spellings]
+    only = annotations.species if name == "target" and len(annotations.species) == 1 else None
+    calls = calls_of(annotations, as_names(labels) or alike or only or name)
+
+    files = [str(file) for file in scores.blocks["file"].unique()]
+    scored = match_recordings(annotations.recordings, files)
+    if not scored:
+        raise ValueError(
+            f"No annotated recording is among the scored ones: the first are {annotations.recordings[0]!r} and "
+            f"{files[0]!r}. Name each table after its audio file, or give it a file column."
+        )
+    if (others := sorted(set(files) - set(scored.values()))) and unannotated != "silent":
+        if unannotated == "refuse":
+            raise ValueError(
+                f"{len(others):,} scored recordings have no annotations, such as {others[0]!r}. If they were "
+                "heard and hold no call, pass unannotated='silent'; if nobody went through them, 'skip'."
+            )
+        scores = scores.filter(file=list(scored.values()))
+    windows = _windows(scores, name)
+    calls = calls.assign(file=calls["file"].map(scored)).dropna(subset="file")
+    _refuse_late(calls, windows, scores.window)
+    return World(windows.assign(label=overlaps(windows, calls)), name, "annotated calls and real scores")
+
+
+def _windows(scores: Scores, species: str) -> pd.DataFrame:
+    """Every analysed window with its covariates, the unlisted ones too."""
+    if np.isnan(scores.window):
+        raise ValueError("These scores have no start and end, so annotations cannot be matched to windows.")
+    counts = scores.count(species, [])
+    check_size(int(counts.sum()))
+    unlisted = counts[:, [0]].toarray()[:, 0].astype(np.int64)
+    parts = list(scores.rows(species))
+    if unlisted.any():
+        block, rank = unrank(unlisted, np.arange(unlisted.sum()))
+        parts.append(scores.locate(species, [], block, np.zeros_like(block), rank).assign(block=block))
+    rows = pd.concat(parts).sort_values(["block", "start"], ignore_index=True)
+    windows = scores.blocks.take(rows["block"]).reset_index(drop=True).join(rows[["start", "end", "score"]])
+    if "time" in windows:
+        windows["time"] += pd.to_timedelta(
+            rows["start"] - rows.groupby("block")["start"].transform("min"), "s"
+        )
+    return windows
+
+
+def _refuse_late(calls: pd.DataFrame, windows: pd.DataFrame, window: float) -> None:
+    """Calls after a recording's end betray times that run on across files, or are not in seconds."""
+    ends = windows["end"].groupby(windows["file"].astype(str)).max()
+    late = calls[calls["start"] > calls["file"].map(ends).astype(float) + window]
+    if len(late):
+        file, start = late["file"].iloc[0], late["start"].iloc[0]
+        raise ValueError(
+            f"{len(late):,} annotations start after the last scored window of their recording, as at {start:g} s "
+            f"in {file}, whose scores end at {ends[file]:g} s. Give seconds from each file's own beginning, "
+            "and score whole recordings."
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """A published set of fully annotated recordings.
+
+    Attributes
+    ----------
+    windows
+        Its five-second windows: `file`, `start`, `end` and `site`.
+    """
+
+    title: str
+    annotations: Annotations
+    windows: pd.DataFrame
+
+    @property
+    def species(self) -> tuple[str, ...]:
+        return self.annotations.species
+
+    def __repr__(self) -> str:
+        return f"{self.title}: {self.annotations}, {len(self.windows):,} five-second windows"
+
+    def world(
+        self,
+        species: str,
+        scores: Scores | None = None,
+        *,
+        scored_as: str | None = None,
+        classifier: Classifier = STAND_IN,
+        rng: Seed = None,
+    ) -> World:
+        """One species' real calls, under your scores or else under synthetic ones.
+
+        Parameters
+        ----------
+        species
+            As the annotations name it.
+        scores, scored_as
+            Real scores of these recordings, and their name for the species if it is another.
+        classifier, rng
+            What makes the synthetic scores.
+        """
+        if scores is not None:
+            name = scored_as or (None if scores.species == ("target",) else species)
+            windows = annotated(scores, self.annotations, name, labels=species).windows
+            return World(windows, species, f"real calls of {self.title} and real scores")
+        windows = self.windows.assign(label=overlaps(self.windows, calls_of(self.annotations, species)))
+        return World(
+            classifier.score(windows, rng=rng), species, f"SYNTHETIC scores over real calls of {self.title}"
+        )
+
+
+def powdermill(folder: str | PathLike[str]) -> Dataset:
+    """The Powdermill dawn choruses (Chronister et al. 2021), from the folder of their Raven tables.
+
+    Each table covers 300 s. The four recordings that they were cut from stand for sites.
+    """
+    annotations = read_annotations(folder)
+    files = pd.Series(annotations.recordings)
+    site = _site(files, r"(Recording_\d+)_Segment", "Recording_1_Segment_01")
+    windows = _windows_of(files, site, np.full(len(files), _POWDERMILL_S))
+    return Dataset("Powdermill (Chronister et al. 2021)", annotations, windows)
+
+
+def hawaii(source: str | PathLike[str]) -> Dataset:
+    """The Hawaiian soundscapes (Navine et al. 2022), from their table of annotations or its folder.
+
+    The table gives no durations, so a file is assumed to end with the minute of its last annotation.
+    """
+    annotations = read_annotations(next(Path(source).glob("annotations.csv*"), source))
+    ends = annotations.calls.groupby("file", as_index=False)["end"].max()
+    site = _site(ends["file"], r"_(S\d+)_", "UHH_001_S01_20161121_150000.flac")
+    windows = _windows_of(ends["file"], site, 60 * np.ceil(ends["end"].to_numpy() / 60))
+    return Dataset("Hawaii (Navine et al. 2022; durations assumed)", annotations, windows)
+
+
+def _site(files: "pd.Series[str]", pattern: str, example: str) -> "pd.Series[str]":
+    site = files.str.extract(pattern, expand=False)
+    if site.isna().any():
+        raise ValueError(
+            f"{files[site.isna()].iloc[0]!r} is not of this data set, whose names are like {example}."
+        )
+    return site
+
+
+def _windows_of(files: "pd.Series[str]", site: "pd.Series[str]", durations: "np.ndarray") -> pd.DataFrame:
+    sizes = (durations // WINDOW).astype(np.int64)
+    file, position = unrank(sizes, np.arange(sizes.sum()))
+    table = pd.DataFrame({"file": files, "site": site}).take(file).reset_index(drop=True)
+    return table.assign(start=position * WINDOW, end=(position + 1) * WINDOW)

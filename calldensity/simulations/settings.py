@@ -1,0 +1,163 @@
+"""How a simulated study is reviewed and analysed, and grids of such choices."""
+
+import itertools
+from dataclasses import dataclass, fields
+from typing import Any, get_args
+
+from calldensity.estimates.methods import Method
+from calldensity.review.drawing import MAX_BINS, PAPER_BINS
+from calldensity.review.options import Names, as_names, check_choice
+from calldensity.review.review import Design
+from calldensity.simulations.checks import check_counts, check_shares, check_spreads
+from calldensity.simulations.listener import Listener
+from calldensity.stats.beta import PRIOR
+from calldensity.stats.intervals import check_level
+
+PERFECT = Listener()
+_STRATEGIES = ("bin_rate", "mixture", "ensemble")
+_ALWAYS_SHOWN = ("clips", "design", "method")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The choices of one simulated user.
+
+    Attributes
+    ----------
+    clips, design, bins
+        As for `draw`. The design is "auto" for method="curve" and "log" for the paper's, unless told.
+    by, method, prior, level
+        As for `estimate`.
+    draw_by
+        The columns that clips are spread over; `()` for none. Unless told it is `by`, except for the
+        paper's strategies 1 to 3, which use clips from the whole study.
+    listener
+        Who answers the sheet.
+    answered, sort_by
+        The share of each sheet that is answered, from the top, after sorting it by a column if one is named.
+    rounds, more
+        The most rounds of listening, and the clips that `draw_more` adds in each (`clips` unless told).
+    stop_width, stop_relative
+        Stop early once every interval is at most this wide, or at most this multiple of its estimate.
+    compare
+        Also measure `compare`'s difference and ratio for every pair of groups.
+    precision
+        Also measure `thresholds`, with this wanted precision.
+    """
+
+    clips: int = 200
+    design: Design | None = None
+    bins: int | None = None
+    by: Names = None
+    draw_by: Names = None
+    method: Method = "curve"
+    prior: float | None = None
+    level: float = 0.9
+    listener: Listener = PERFECT
+    answered: float = 1.0
+    sort_by: str | None = None
+    rounds: int = 1
+    more: int | None = None
+    stop_width: float = 0.0
+    stop_relative: float = 0.0
+    compare: bool = False
+    precision: float | None = None
+
+    def __post_init__(self) -> None:
+        """Check every choice and fill in those left open, so that a result shows what was run."""
+        check_choice("method", self.method, get_args(Method))
+        design = self.design or ("auto" if self.method == "curve" else "log")
+        check_choice("design", design, get_args(Design))
+        draw_by = self.by if self.draw_by is None and self.method not in _STRATEGIES else self.draw_by
+        filled = {
+            "design": design,
+            "bins": PAPER_BINS if self.bins is None and design != "auto" else self.bins,
+            "prior": PRIOR if self.prior is None and self.method != "curve" else self.prior,
+            "by": as_names(self.by),
+            "draw_by": as_names(draw_by),
+            "more": self.clips if self.more is None and self.rounds > 1 else self.more,
+        }
+        for name, value in filled.items():
+            object.__setattr__(self, name, value)
+        self._check()
+
+    def _check(self) -> None:
+        check_counts(clips=self.clips, rounds=self.rounds, more=1 if self.more is None else self.more)
+        check_level(self.level)
+        check_shares(answered=self.answered)
+        check_spreads(stop_width=self.stop_width, stop_relative=self.stop_relative)
+        faults = {
+            "bins belongs to the designs 'log' and 'uniform'.": self.design == "auto"
+            and self.bins is not None,
+            f"bins must be a whole number from 1 to {MAX_BINS}.": self.bins
+            not in (None, *range(1, MAX_BINS + 1)),
+            "prior belongs to the paper's methods.": self.method == "curve" and self.prior is not None,
+            "prior must be a positive number.": self.prior is not None and not 0 < self.prior < float("inf"),
+            "answered must be above 0.": self.answered == 0,
+            "more and a stopping rule need rounds of 2 or more.": self.rounds == 1
+            and bool(self.more or self.stop_width or self.stop_relative),
+            "compare needs by to name one column.": self.compare and len(self.groups) != 1,
+            "precision needs method='curve'.": self.precision is not None and self.method != "curve",
+            "precision must lie between 0 and 1.": self.precision is not None and not 0 < self.precision <= 1,
+        }
+        for message, found in faults.items():
+            if found:
+                raise ValueError(f"{message} These settings are: {self.shown()}.")
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        return as_names(self.by)
+
+    def shown(self) -> dict[str, object]:
+        """The choices as plain values for a table, leaving out those at their defaults."""
+        shown: dict[str, object] = {}
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.name in _ALWAYS_SHOWN or value not in (field.default, ()):
+                shown[field.name] = plain(value)
+        return shown
+
+
+def plain(value: object) -> object:
+    if isinstance(value, tuple):
+        return ", ".join(value)
+    return str(value) if isinstance(value, Listener) else value
+
+
+def grid(**choices: Any) -> list[Settings]:
+    """Settings for every combination of the values given as lists. Give several `by` columns as a tuple.
+
+    `bins`, `prior` and `precision` apply wherever the design or method takes them.
+
+    Examples
+    --------
+    >>> [(s.method, s.prior) for s in grid(method=["curve", "beta"], prior=[0.1, 0.5], clips=400)]
+    [('curve', None), ('beta', 0.1), ('beta', 0.5)]
+    """
+    known = [field.name for field in fields(Settings)]
+    if unknown := [name for name in choices if name not in known]:
+        raise ValueError(f"There is no setting {unknown[0]!r}. Choose from: {', '.join(known)}.")
+    axes = {name: _axis(name, value) for name, value in choices.items()}
+    combinations = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    idle = [_not_taken(combination) for combination in combinations]
+    # A choice that no combination takes stays in, and is refused.
+    never = set.intersection(*idle)
+    kept = (
+        {k: v for k, v in c.items() if k not in unused - never}
+        for c, unused in zip(combinations, idle, strict=True)
+    )
+    return list(dict.fromkeys(Settings(**combination) for combination in kept))
+
+
+def _axis(name: str, value: Any) -> list[Any]:
+    several = isinstance(value, list | range) or (isinstance(value, tuple) and name not in ("by", "draw_by"))
+    values = list(value) if several else value.tolist() if getattr(value, "ndim", 0) else [value]
+    if not values:
+        raise ValueError(f"{name} is an empty list. Give it at least one value.")
+    return values
+
+
+def _not_taken(choices: dict[str, Any]) -> set[str]:
+    curve = choices.get("method", "curve") == "curve"
+    auto = (choices.get("design") or ("auto" if curve else "log")) == "auto"
+    return {"prior" if curve else "precision", *["bins"] * auto}
