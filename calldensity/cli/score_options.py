@@ -83,7 +83,9 @@ def score_options(command: Callable[..., Any]) -> Callable[..., Any]:
 def _read(source: str, options: dict[str, Any]) -> Scores:
     site, hours = options["site"], options["hours"]
     columns = _pairs(options["column"], "--column")
-    wanted = {name: options[name] for name in ("dates", "matched")} | _pairs(options["only"], "--only")
+    wanted: dict[str, Any] = {name: options[name] for name in ("dates", "matched")} | _pairs(
+        options["only"], "--only"
+    )
     wanted["hours"] = hours and _hours(hours)
     same = ("recordings", "window", "hop", "timezone", "clock", "format", "without_results")
     scores = read_scores(

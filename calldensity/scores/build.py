@@ -2,55 +2,36 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from calldensity.scores import effort, windows
-from calldensity.scores.arrange import Arranger
-from calldensity.scores.grid import infer_hop
-from calldensity.scores.ingest import TARGET, Ingest
-from calldensity.scores.layout import Layout
+from calldensity.arrays import Floats
+from calldensity.scores.contents import Contents
+from calldensity.scores.effort import matching, windows
+from calldensity.scores.effort.arrange import Arranger
+from calldensity.scores.effort.grid import infer_hop
+from calldensity.scores.effort.layout import Layout
+from calldensity.scores.effort.recordings import Recordings, read_recordings
+from calldensity.scores.inputs.source import Source
 from calldensity.scores.names import Names
-from calldensity.scores.options import Options, SharedNameError
-from calldensity.scores.recordings import Recordings, read_recordings
-from calldensity.scores.source import Source
-from calldensity.scores.store import Page, Rows, paginate
-from calldensity.scores.survey import Survey, survey
+from calldensity.scores.options import MIN_SECONDS, Options, SharedNameError
+from calldensity.scores.rows.ingest import TARGET, Ingest
+from calldensity.scores.rows.store import Rows, paginate
+from calldensity.scores.rows.survey import survey
 from calldensity.scores.times import zone
-
-
-@dataclass(frozen=True)
-class Contents:
-    """All that a `Scores` is made of."""
-
-    pages: list[Page]
-    layout: Layout
-    names: Names
-    format: str
-    window: float
-    hop: float
-    no_effort: str | None
-    """Why the number of windows is unknown, if it is."""
-    left_out: pd.DataFrame
-    """The file and status of recordings that are no effort."""
-    audio_root: Path | None
-    top_k: int | None
-    notes: tuple[str, ...]
 
 
 def build(source: Source, options: Options) -> Contents:
     clock = zone(options.clock or options.timezone or "UTC")
     recordings = None if options.recordings is None else read_recordings(options.recordings, clock)
     try:
-        return _build(source, options, recordings, by_site=False)
+        return _Builder(source, options, recordings, by_site=False).contents()
     except SharedNameError:
         if not {"file", "site"} <= source.columns:
             raise
-    return _build(source, options, recordings, by_site=True)
+    return _Builder(source, options, recordings, by_site=True).contents()
 
 
 def _stream(source: Source, ingest: Ingest) -> Iterator[Rows]:
@@ -62,118 +43,122 @@ def _stream(source: Source, ingest: Ingest) -> Iterator[Rows]:
             bar.update(len(chunk.table))
 
 
-def _build(source: Source, options: Options, given: Recordings | None, *, by_site: bool) -> Contents:
-    ingest = Ingest(source, options, by_site=by_site)
-    pages = paginate(_stream(source, ingest))
-    files = ingest.files
-    if (ingest.settings.number("merge_consecutive") or 1) > 1:
-        raise ValueError(
-            f"This run merged consecutive windows, whose own scores are lost. {source.format.rerun}"
-        )
-    part_file, covariates, began = ingest.parts.finish(len(files))
-    seen = survey(pages, ingest.origins, len(part_file), len(ingest.species))
-    anonymous = not pages and source.format.name == "long" and "species" not in source.columns
-    names = Names(ingest.species.values, ingest.aliases, options.species or [TARGET] * anonymous)
-    window = source.window or windows.settle_window(
-        seen, pages, ingest.origins, options.window, source.format
-    )
-    overlap, speed = ingest.settings.number("overlap"), ingest.settings.number("audio_speed") or 1
-    told_hop = options.hop or source.hop or (None if overlap is None else round(window - overlap * speed, 6))
-    hop = told_hop or windows.usual_hop(seen, window)
-    claimed = source.run if options.complete is None else options.complete
-    no_effort = _no_effort(source, options, ingest, seen, pages, hop)
+class _Builder:
+    """Reads the rows, then works out the effort behind them."""
 
-    recordings = given or Recordings(files, None, pd.DataFrame(index=range(len(files))))
-    recording = effort.match_recordings(files, given) if given else np.arange(len(files))
-    local = ingest.parts.zone or (zone("UTC") if recordings.stretches else None)
-    notes = [*source.notes, *_left_out_rows(ingest, len(ingest.species))]
-    arranger = Arranger(recording[part_file], covariates, began, recordings, seen, options, local, notes)
-    status = np.full(len(recordings.files), "never analysed", object)
-    layout, duration = None, recordings.duration
-    if duration is not None and not claimed and (no_effort or source.format.listing != "all"):
-        if math.isnan(window):
-            raise ValueError("The scores do not show how long a window is. Pass window=, in seconds.")
-        hop = effort.settle_hop(seen, window, told_hop)
-        grid = effort.settle_grid(
-            pages, ingest, duration[recording], window, hop, source.format.shortest_last
+    def __init__(self, source: Source, options: Options, given: Recordings | None, *, by_site: bool) -> None:
+        self.source, self.options = source, options
+        self.ingest = ingest = Ingest(source, options, by_site=by_site)
+        self.pages = paginate(_stream(source, ingest))
+        if (ingest.settings.number("merge_consecutive") or 1) > 1:
+            raise ValueError(
+                f"This run merged neighbouring windows, losing their scores. {source.format.rerun}"
+            )
+        files = ingest.files
+        part_file, covariates, began = ingest.parts.finish(len(files))
+        self.survey = survey(self.pages, ingest.origins, len(part_file), len(ingest.species))
+        nameless = not self.pages and source.format.name == "long" and "species" not in source.columns
+        self.names = Names(ingest.species.values, ingest.aliases, options.species or [TARGET] * nameless)
+        self.window = source.window or windows.settle_window(
+            self.survey, self.pages, ingest.origins, options.window, source.format
         )
-        kept = effort.analysed(source, ingest, recordings, recording, options) & (duration > 0)
-        status[kept] = "shorter than a window"
+        self.recordings = given or Recordings(files, None, pd.DataFrame(index=range(len(files))))
+        self.recording = matching.match_recordings(files, given) if given else np.arange(len(files))
+        self.status = np.full(len(self.recordings.files), "never analysed", object)
+        """Of each recording, should it turn out to have no block."""
+        local = ingest.parts.zone or (zone("UTC") if self.recordings.stretches else None)
+        self.notes = [*source.notes, *_left_out_rows(ingest)]
+        self.arranger = Arranger(
+            self.recording[part_file],
+            covariates,
+            began,
+            self.recordings,
+            self.survey,
+            options,
+            local,
+            self.notes,
+        )
+
+    def contents(self) -> Contents:
+        source, told, duration = self.source, self._told_hop(), self.recordings.duration
+        claimed = source.run if self.options.complete is None else self.options.complete
+        hop = told or windows.usual_hop(self.survey, self.window)
+        no_effort = windows.uneven_species(self.survey) if claimed else self._missing_rows(hop)
+        if duration is not None and not claimed and (no_effort or source.format.listing != "all"):
+            hop = matching.settle_hop(self.survey, self.window, told)
+            layout, no_effort = self._on_grid(duration, hop, whole=not no_effort), None
+        elif not self.pages:
+            raise ValueError("There are no rows of scores. If nothing passed the cut-off, pass recordings=.")
+        else:
+            self.status[self.recording] = "shorter than a window" if source.run else "unreadable"
+            layout = self.arranger.from_rows(self.pages)
+            if math.isnan(self.window):
+                hop = math.nan if self.ingest.positional and not told else hop
+            elif no_effort and not told:
+                hop = infer_hop(self.survey.leads + self.survey.steps, self.window) or math.nan
+        top_k = self.ingest.settings.number("top_n") or windows.top_k(self.survey, self.pages)
+        return Contents(
+            pages=self.pages,
+            layout=layout,
+            names=self.names,
+            format=source.format.name,
+            window=float(self.window),
+            hop=float(hop),
+            no_effort=no_effort,
+            left_out=self._left_out(layout),
+            audio_root=self.recordings.root or source.audio_root,
+            top_k=int(top_k) if top_k else None,
+            notes=tuple(self.notes),
+        )
+
+    def _told_hop(self) -> float | None:
+        overlap, speed = (self.ingest.settings.number(name) for name in ("overlap", "audio_speed"))
+        from_settings = None if overlap is None else round(self.window - overlap * (speed or 1), 6)
+        usable = (
+            from_settings and from_settings >= MIN_SECONDS and self.source.format.name.startswith("birdnet")
+        )
+        return self.options.hop or self.source.hop or (from_settings if usable else None)
+
+    def _missing_rows(self, hop: float) -> str | None:
+        """Why the rows cannot stand for all the windows, if they cannot."""
+        format = self.source.format
+        if self.options.complete is False:
+            return "the rows were declared incomplete"
+        if format.listing == "cut":
+            return f"{format.name} files leave out the scores under a cut-off"
+        reason = windows.missing_rows(self.survey, hop) or windows.uneven_species(self.survey)
+        if reason or format.listing == "all":
+            return reason
+        return windows.hidden_cut(self.survey, self.pages, positional=self.ingest.positional)
+
+    def _on_grid(self, duration: Floats, hop: float, *, whole: bool) -> Layout:
+        pages, ingest, recording = self.pages, self.ingest, self.recording
+        last = self.source.format.shortest_last
+        grid = matching.settle_grid(pages, ingest, duration[recording], self.window, hop, last)
+        kept = matching.analysed(self.source, ingest, self.recordings, recording, self.options) & (
+            duration > 0
+        )
+        self.status[kept] = "shorter than a window"
         # A grid cannot have holes, so a recording with unreadable windows goes as a whole.
         for page in pages if ingest.unreadable_rows else ():
             broken = recording[page.read("file")[np.isnan(page.read("score"))]]
-            kept[broken], status[broken] = False, "unreadable"
-        full = not no_effort and len(names.all) == len(seen.listed) and kept[recording].all()
-        if not (full and grid.count(duration[kept]).sum() == seen.listed[0]):
-            layout = arranger.from_grid(grid, duration, kept)
-        no_effort = None
-    elif not pages:
-        raise ValueError("There are no rows of scores. If nothing passed the cut-off, pass recordings=.")
-    else:
-        status[recording] = "shorter than a window" if source.run else "unreadable"
-        if no_effort and not told_hop and not math.isnan(window):
-            hop = infer_hop(seen.leads + seen.steps, window) or math.nan
-    layout = layout or arranger.from_rows(pages)
-    if duration is not None:
-        status[duration == 0] = "unreadable"
-    outside = ~pd.Index(recordings.files).isin(layout.blocks["file"].cat.categories)
-    left_out = pd.DataFrame({"file": recordings.files, "status": status})[outside]
-    failed = pd.DataFrame({"file": source.unreadable, "status": "unreadable"})
-    left_out = (
-        pd.concat([failed, left_out])
-        .astype(str)
-        .drop_duplicates("file")
-        .sort_values("file", ignore_index=True)
-    )
-    if ingest.positional and options.window is None and options.hop is None:
-        hop = math.nan
-    top_k = ingest.settings.number("top_n") or _top_k(pages, seen)
-    root = recordings.root or source.audio_root
-    return Contents(
-        pages,
-        layout,
-        names,
-        source.format.name,
-        window,
-        hop,
-        no_effort,
-        left_out,
-        root,
-        top_k and int(top_k) or None,
-        tuple(notes),
-    )
+            kept[broken], self.status[broken] = False, "unreadable"
+        whole = whole and bool(kept[recording].all()) and len(self.names.all) == len(self.survey.listed)
+        if whole and grid.count(duration[kept]).sum() == self.survey.listed[0]:
+            return self.arranger.from_rows(pages)  # which keeps covariates that vary within a file
+        return self.arranger.from_grid(grid, duration, kept)
+
+    def _left_out(self, layout: Layout) -> pd.DataFrame:
+        if self.recordings.duration is not None:
+            self.status[self.recordings.duration == 0] = "unreadable"
+        table = pd.DataFrame({"file": self.recordings.files, "status": self.status}, dtype=str)
+        table = table[layout.blocks["file"].cat.categories.get_indexer(pd.Index(table["file"])) < 0]
+        failed = pd.DataFrame({"file": self.source.unreadable, "status": "unreadable"}, dtype=str)
+        return pd.concat([failed, table]).drop_duplicates("file").sort_values("file", ignore_index=True)
 
 
-def _no_effort(
-    source: Source, options: Options, ingest: Ingest, seen: Survey, pages: list[Page], hop: float
-) -> str | None:
-    """Why the rows cannot stand for all the windows, if they cannot."""
-    if source.run if options.complete is None else options.complete:
-        return windows.uneven_species(seen)
-    if options.complete is False:
-        return "they were declared incomplete"
-    if source.format.listing == "cut":
-        return f"{source.format.name} files leave out the scores under a cut-off"
-    reason = windows.missing_rows(seen, hop) or windows.uneven_species(seen)
-    if reason or source.format.listing == "all":
-        return reason
-    return windows.hidden_cut(seen, pages, positional=ingest.positional)
-
-
-def _left_out_rows(ingest: Ingest, species: int) -> Iterator[str]:
+def _left_out_rows(ingest: Ingest) -> Iterator[str]:
     if ingest.unreadable_rows:
-        yield f"Left out {ingest.unreadable_rows // species:,} windows of unreadable audio."
+        yield f"Left out {ingest.unreadable_rows // len(ingest.species):,} windows of unreadable audio."
     if ingest.remainders:
-        yield f"Left out {ingest.remainders // species:,} remainders shorter than half a window."
-
-
-def _top_k(pages: list[Page], seen: Survey) -> int | None:
-    """k, if windows pile up at k species each although there are more."""
-    if len(seen.listed) < 3 or not windows.uneven_species(seen):
-        return None
-    tally = np.zeros(len(seen.listed) + 1, np.int64)
-    for page in pages:
-        key = page.read("file").astype(np.int64) << 36 | np.rint(page.read("start") * 1000).astype(np.int64)
-        tally += np.bincount(np.unique(key, return_counts=True)[1], minlength=len(tally))
-    k = int(np.flatnonzero(tally)[-1])
-    return k if 1 < k < len(seen.listed) and tally[k] >= max(10, tally[k - 1]) else None
+        yield f"Left out {ingest.remainders // len(ingest.species):,} remainders shorter than half a window."

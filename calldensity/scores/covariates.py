@@ -89,11 +89,11 @@ def join_covariates(
     textual = [name for name in blocks if name != "time" and not pd.api.types.is_numeric_dtype(blocks[name])]
     frame, title = load_table(table, [str(name) for name in blocks], text=list(map(str, textual)))
     frame = frame.drop(columns=["time", "duration"], errors="ignore")
-    keys = keys or (["file"] if "file" in frame else [name for name in frame if name in blocks])
+    keys = keys or (["file"] if "file" in frame else [name for name in frame.columns if name in blocks])
     if not keys or any(key not in frame or key not in blocks for key in keys):
         raise ValueError(
-            f"Cannot join {title}{f' on {keys}' if keys else ''}: its columns are {', '.join(frame)}, "
-            f"and the key must also be among {', '.join(map(str, blocks))}."
+            f"Cannot join {title}{f' on {keys}' if keys else ''}: its columns are "
+            f"{', '.join(frame.columns)}, and the key must also be among {', '.join(map(str, blocks))}."
         )
     frame = frame.drop_duplicates()
     if (repeated := frame.duplicated(keys, keep=False)).any():
@@ -119,8 +119,8 @@ def add_columns(blocks: pd.DataFrame, frame: pd.DataFrame, rows: Ints, title: st
             old = blocks[name]
             if (differs := (spelled(old) != spelled(new)) & old.notna() & new.notna()).any():
                 raise ValueError(
-                    f"{name} of {blocks['file'][differs].iloc[0]!r} is {spelled(old)[differs].iloc[0]!r}, but "
-                    f"{spelled(new)[differs].iloc[0]!r} in {title}. Correct one, or rename the column."
+                    f"{name} of {blocks['file'][differs].iloc[0]!r} is {spelled(old)[differs].iloc[0]!r}, "
+                    f"but {spelled(new)[differs].iloc[0]!r} in {title}. Correct one, or rename the column."
                 )
             new = compact(new.astype(object).fillna(old.astype(object))) if new.isna().any() else new
         joined[name] = new

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Floats, Ints
-from calldensity.scores.build import Contents
+from calldensity.scores.contents import Contents
+from calldensity.scores.rows.store import Page
 from calldensity.scores.runs import run_heads, run_lengths, side_by_side
-from calldensity.scores.store import Page
 
 SHOWN_SPECIES = 15
 

@@ -57,7 +57,7 @@ def column_of(blocks: pd.DataFrame, name: str) -> "pd.Series[Any]":
     if name in PERIODS and "time" in blocks:
         if name in blocks:
             raise ValueError(
-                f"{name!r} could mean your own column or the local {name} of each recording. Rename your column."
+                f"{name!r} could mean your own column or the local {name} of each recording. Rename yours."
             )
         _refuse_missing(blocks, "time")
         return _period(blocks["time"].dt.tz_localize(None), name)
@@ -78,19 +78,19 @@ def _refuse_missing(blocks: pd.DataFrame, name: str) -> None:
     if (missing := blocks[name].isna()).any():
         files = blocks["file"][missing].unique()
         raise ValueError(
-            f"{name} is missing for {len(files):,} of the recordings, such as {files[0]!r}. Give it for every "
-            "recording, the silent ones too, in the recordings table."
+            f"{name} is missing for {len(files):,} of the recordings, such as {files[0]!r}. Give it for "
+            "every recording, the silent ones too, in the recordings table."
         )
 
 
 def _period(wall: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
     if name in ("hour", "year"):
-        return (wall.dt.hour if name == "hour" else wall.dt.year).astype(np.int64)
+        return pd.Series(wall.dt.hour if name == "hour" else wall.dt.year, dtype=np.int64)
     if name == "month":
         months, codes = np.unique(wall.to_numpy().astype("datetime64[M]"), return_inverse=True)
         return pd.Series(pd.Categorical.from_codes(codes, pd.Index(months.astype(str))), wall.index)
     date = wall.dt.normalize()
-    return date if name == "date" else date - pd.to_timedelta(date.dt.weekday, unit="D")
+    return pd.Series(date if name == "date" else date - pd.to_timedelta(date.dt.weekday, unit="D"))
 
 
 def _levels(column: "pd.Series[Any]") -> tuple[Ints, "pd.Index[Any]"]:
@@ -99,7 +99,7 @@ def _levels(column: "pd.Series[Any]") -> tuple[Ints, "pd.Index[Any]"]:
         return codes.astype(np.int64), values
     if not (column.cat.ordered or column.cat.categories.is_monotonic_increasing):
         column = column.cat.reorder_categories(column.cat.categories.sort_values())
-    codes, used = _compress(column.cat.codes.to_numpy(np.int64))
+    codes, used = _compress(np.asarray(column.cat.codes, np.int64))
     return codes, column.cat.categories.take(used)
 
 

@@ -6,12 +6,12 @@ from typing import Literal
 import numpy as np
 
 from calldensity.arrays import Floats, Ints
-from calldensity.scores.build import Contents
-from calldensity.scores.grid import EPSILON, Grid
-from calldensity.scores.layout import Layout, Locator, Slots, Spans
+from calldensity.scores.contents import Contents
+from calldensity.scores.effort.grid import EPSILON, Grid
+from calldensity.scores.effort.layout import Layout, Locator, Slots, Spans
 from calldensity.scores.options import check_seconds
+from calldensity.scores.rows.store import Page, Rows, paginate
 from calldensity.scores.runs import run_heads, run_lengths
-from calldensity.scores.store import Page, Rows, paginate
 
 
 def pool(contents: Contents, seconds: float, how: Literal["mean", "max"]) -> Contents:
@@ -21,8 +21,8 @@ def pool(contents: Contents, seconds: float, how: Literal["mean", "max"]) -> Con
         raise ValueError(f"how={how!r}: choose 'mean' or 'max'.")
     if not (seconds >= contents.window and not seconds < contents.hop):
         raise ValueError(
-            f"Cannot pool windows of {contents.window:g} s into segments of {seconds:g} s. The window must be "
-            "known (window=), and a segment at least as long as the window and the hop."
+            f"Cannot pool windows of {contents.window:g} s into segments of {seconds:g} s. The window must "
+            "be known (window=), and a segment at least as long as the window and the hop."
         )
     layout = contents.layout
     if how == "mean" and (layout.slots or contents.no_effort):
@@ -79,7 +79,7 @@ def _segments(page: Page, contents: Contents, seconds: float, how: str) -> Rows:
     heads = run_heads(rows["species"], rows["file"], segment)
     count = run_lengths(heads, len(segment))
     pooled = {name: values[heads] for name, values in rows.items()}
-    begin = (segment[heads] * float(seconds)).round(6)
+    begin = np.asarray(segment[heads] * seconds, np.float64).round(6)
     if slots:
         block = locator(pooled["part"], slots.grid.start(slots.grid.first_from(begin)))
         length = np.minimum(slots.duration[block] - begin, seconds)

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from calldensity.scores import arrays
 from calldensity.scores.build import build
-from calldensity.scores.files import TABLES
+from calldensity.scores.inputs import arrays
+from calldensity.scores.inputs.files import TABLES
+from calldensity.scores.inputs.source import UNNAMED, open_frame, open_path
 from calldensity.scores.options import PLAIN_COLUMNS, Columns, Options
 from calldensity.scores.runs import Array
 from calldensity.scores.scores import Scores
-from calldensity.scores.source import UNNAMED, open_frame, open_path
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -146,9 +146,16 @@ def _recipe(path: Path, options: Options) -> dict[str, Any] | None:
     return {"paths": paths, "options": rest, "steps": []}
 
 
-def reopen(source: Mapping[str, Any], moved: Callable[[Path], Path]) -> Scores:
-    """Read scores again from their `Scores.source`. `moved` says where each recorded path is now."""
-    paths: dict[str, Any] = {name: moved(Path(path)) for name, path in source["paths"].items()}
+def reopen(
+    source: Mapping[str, Any], moved: Callable[[Path], Path], *, path: str | PathLike[str] | None = None
+) -> Scores:
+    """Read scores again from their `Scores.source`.
+
+    `moved` says where each recorded path is now. `path`, if given, is where the scores themselves are.
+    """
+    paths: dict[str, Any] = {
+        name: path if path and name == "source" else moved(Path(old)) for name, old in source["paths"].items()
+    }
     scores = read_scores(**paths, **source["options"])
     for step in source["steps"]:
         scores = scores.filter(**step["filter"]) if "filter" in step else scores.pool(**step["pool"])

@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from calldensity.arrays import Bools, Floats, Ints
-from calldensity.scores import counting, display, filters, lookup, pooling
-from calldensity.scores.build import Contents
-from calldensity.scores.listing import Listing
-from calldensity.scores.memo import Memo
+from calldensity.scores import display, filters, pooling
+from calldensity.scores.contents import Contents
+from calldensity.scores.queries import counting, lookup
+from calldensity.scores.queries.listing import Listing
+from calldensity.scores.queries.memo import Memo
 
 Result = TypeVar("Result")
 

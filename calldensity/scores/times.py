@@ -52,7 +52,7 @@ def to_seconds(times: "pd.Series[Any]") -> Floats:
 def from_seconds(seconds: Floats, local: datetime.tzinfo) -> "pd.Series[Any]":
     micro = np.rint(np.nan_to_num(seconds) * 1e3).astype(np.int64) * 1000
     utc = np.where(np.isnan(seconds), np.datetime64("NaT", "us"), micro.astype("datetime64[us]"))
-    return pd.Series(utc).dt.tz_localize("UTC").dt.tz_convert(local)
+    return pd.Series(pd.DatetimeIndex(utc).tz_localize("UTC").tz_convert(local))
 
 
 def past_the_hour(seconds: Floats, local: datetime.tzinfo) -> Floats:
@@ -62,7 +62,7 @@ def past_the_hour(seconds: Floats, local: datetime.tzinfo) -> Floats:
 
 
 def localise(wall: "pd.Series[Any]", clock: datetime.tzinfo) -> "pd.Series[Any]":
-    times = wall.dt.tz_localize(clock, ambiguous="NaT", nonexistent="NaT")
+    times: pd.Series[Any] = wall.dt.tz_localize(clock, ambiguous="NaT", nonexistent="NaT")
     if (lost := times.isna() & wall.notna()).any():
         raise ValueError(
             f"The time {wall[lost].iloc[0]} is skipped or repeated when the clocks change in {clock}. "

@@ -12,7 +12,7 @@ from calldensity.tables.formulas import guard
 MAX_WORKSHEET_ROWS = 2**20 - 1
 
 
-def write_table(frame: pd.DataFrame, target: str | PathLike[str] | TextIO) -> None:
+def write_table(frame: pd.DataFrame, target: str | PathLike[str] | TextIO, *, header: bool = True) -> None:
     """Write a table without its index, so that text such as ``=cmd`` stays text in a spreadsheet.
 
     Parameters
@@ -22,9 +22,11 @@ def write_table(frame: pd.DataFrame, target: str | PathLike[str] | TextIO) -> No
     target
         A text stream (CSV), or a path, which is replaced in one step: .xlsx, .tsv, or else CSV.
         Text files start with a byte-order mark, which Excel needs to show accents.
+    header
+        False to go on with a table that a stream has begun.
     """
     if not isinstance(target, str | PathLike):
-        _guarded(frame).to_csv(target, index=False, lineterminator="\n")
+        _guarded(frame).to_csv(target, header=header, index=False, lineterminator="\n")
         return
     path = Path(target)
     if not path.parent.is_dir():

@@ -1,13 +1,13 @@
 """What a reader says about one layout of score file."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import pandas as pd
 
-from calldensity.scores.chunks import Chunk
+from calldensity.scores.inputs.chunks import Chunk
 
 SILENT = "_silent"
 UNREADABLE = "_unreadable"
@@ -40,6 +40,8 @@ class Format:
         "cut" if the tool leaves low scores out, "all" if it never does, "either" to judge by the rows.
     endings
         How the names of files that each hold one recording's results end.
+    side_folder
+        A subfolder in which the tool puts further results of the same recordings.
     writes_silent
         Given the columns: does a recording with no detection still get its own file? None if unknown.
     window
@@ -57,6 +59,7 @@ class Format:
     first_line: re.Pattern[str] | None = None
     listing: Literal["cut", "all", "either"] = "either"
     endings: tuple[str, ...] = ()
+    side_folder: str | None = None
     writes_silent: Callable[[Collection[str]], bool | None] = lambda _: None
     window: float | None = None
     shortest_last: float | None = None
@@ -67,14 +70,14 @@ class Format:
 
     def recording_of(self, result: str) -> str | None:
         """The recording, without its extension, that a result file is named after."""
-        name = result.removesuffix(".gz")
+        name = "/".join(part for part in result.removesuffix(".gz").split("/") if part != self.side_folder)
         for ending in self.endings:
             if name.lower().endswith(ending):
                 return name[: -len(ending)]
         return None
 
 
-def pick(chunk: Chunk, **ours: str | tuple[str, ...]) -> pd.DataFrame:
+def pick(chunk: Chunk, **ours: Sequence[str]) -> pd.DataFrame:
     """Our columns, each from the first of its candidates that the table has, and any settings."""
     table = chunk.table
     picked = {name: table[name] for name in (*SETTINGS, *LOCATION) if name in table}

@@ -5,14 +5,14 @@ from typing import Any
 
 import pandas as pd
 
-from calldensity.scores.chunks import Chunk
 from calldensity.scores.formats.base import SCIENTIFIC, SILENT, Format, pick, split_names
+from calldensity.scores.inputs.chunks import Chunk
 
 BIRDNET: dict[str, Any] = {
     "listing": "cut",
     "window": 3.0,
     "shortest_last": 1.0,
-    "rerun": "Run BirdNET again with --merge_consecutive 1 and one model, overlap and audio speed throughout.",
+    "rerun": "Run BirdNET again with --merge_consecutive 1 and one model and audio speed throughout.",
 }
 COMMON = ("common name", ";common name")  # the semicolon is a slip in the header of March 2022
 

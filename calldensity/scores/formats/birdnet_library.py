@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Floats
-from calldensity.scores.chunks import Chunk
 from calldensity.scores.formats.base import Format, pick, split_names
+from calldensity.scores.inputs.chunks import Chunk
 
 
 def _seconds(chunk: Chunk, name: str) -> Floats:

@@ -5,13 +5,14 @@ from typing import Any
 
 import pandas as pd
 
-from calldensity.scores.chunks import Chunk
 from calldensity.scores.formats import raven
 from calldensity.scores.formats.base import CODE, Format, pick
+from calldensity.scores.inputs.chunks import Chunk
 
 HAWKEARS: dict[str, Any] = {
     "listing": "cut",
     "window": 3.0,
+    "side_folder": "rarities",
     "rerun": "HawkEars writes labels of any length unless told otherwise: run it again with --seg 3 "
     "(version 2) or --merge 0 (version 1).",
 }

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from calldensity.scores.chunks import Chunk
 from calldensity.scores.formats.base import Format, pick
+from calldensity.scores.inputs.chunks import Chunk
 
 
 def _convert(chunk: Chunk) -> pd.DataFrame:

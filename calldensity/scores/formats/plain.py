@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from calldensity.scores.chunks import Chunk
 from calldensity.scores.formats.base import LOCATION, SETTINGS, UNREADABLE, Format
+from calldensity.scores.inputs.chunks import Chunk
 from calldensity.scores.options import PLAIN_COLUMNS
 from calldensity.tables import parse_numbers
 
@@ -76,7 +76,7 @@ def convert_wide(chunk: Chunk, *, least: int = 2, blank_is_unreadable: bool = Fa
     chunk = chunk.holding(standardise(chunk.table))
     species = score_columns(chunk)
     if len(species) < least or "species" in chunk.table:
-        raise no_score_column(chunk.origins.name(chunk.table.index[:1].to_numpy()), list(chunk.table))
+        raise no_score_column(chunk.origins.name(chunk.table.index[:1].to_numpy()), list(chunk.table.columns))
     return melt(chunk, species, blank_is_unreadable=blank_is_unreadable)
 
 

@@ -4,9 +4,9 @@ from collections.abc import Collection
 
 import pandas as pd
 
-from calldensity.scores.chunks import ROW_BITS, Chunk
 from calldensity.scores.formats.base import CODE, SCIENTIFIC, SILENT, Format, pick
 from calldensity.scores.formats.birdnet import BIRDNET
+from calldensity.scores.inputs.chunks import ROW_BITS, Chunk
 
 BEGIN, END = "begin time (s)", "end time (s)"
 OFFSETS = ("file offset (s)", "file offset")

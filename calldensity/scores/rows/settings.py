@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from calldensity.scores.chunks import Chunk
-from calldensity.scores.codes import distinct
+from calldensity.scores.inputs.chunks import Chunk
+from calldensity.scores.rows.codes import distinct
 
 
 class Settings:
@@ -26,7 +26,7 @@ class Settings:
             for code, value in enumerate(values[:100]):
                 # A file of settings and a column spell the model differently.
                 key = f"{name} column" if name == "model" else name
-                line = chunk.table.index[np.argmax(codes == code)]
+                line = chunk.table.index[int(np.argmax(codes == code))]
                 self._add(key, "" if value is None else str(value), chunk.origins.name(np.array([line])))
 
     def _add(self, name: str, text: str, place: str) -> None:

@@ -28,17 +28,18 @@ class Grid:
     window: float
     hop: float
     shortest: float
+    pads_short: bool = False
+    """Whether a recording too short for any window still gets one."""
 
     def count(self, duration: Floats) -> Ints:
         count = np.floor((duration - self.shortest + EPSILON) / self.hop).astype(np.int64) + 1
-        # A tool that pads scores a recording shorter than a window once, however short it is.
-        return np.maximum(count, (duration > 0) & (self.shortest < self.window - slack(self.window)))
+        return np.maximum(count, (duration > 0) & self.pads_short)
 
     def index(self, start: Floats) -> Ints:
         return np.rint(start / self.hop).astype(np.int64)
 
     def start(self, index: Ints) -> Floats:
-        return (index * self.hop).round(6)
+        return np.asarray(index * self.hop, np.float64).round(6)
 
     def first_from(self, seconds: Floats) -> Ints:
         """The first window that starts at or after this time."""

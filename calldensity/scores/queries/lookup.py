@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Floats, Ints
-from calldensity.scores.grid import START_SLACK, nth_missing
-from calldensity.scores.layout import Slots
-from calldensity.scores.listing import Listed, Listing
+from calldensity.scores.effort.grid import START_SLACK, nth_missing
+from calldensity.scores.effort.layout import Slots
 from calldensity.scores.paths import match_files
+from calldensity.scores.queries.listing import Listed, Listing
 from calldensity.scores.runs import Array, places, run_heads, run_lengths
 from calldensity.stats.bins import cell_of
 
@@ -83,7 +83,7 @@ def find(listing: Listing, file: list[str], start: Floats) -> pd.DataFrame:
             right_on="start",
             by="code",
             direction="nearest",
-            tolerance=START_SLACK,
+            tolerance=START_SLACK,  # type: ignore[arg-type]
         )
         .set_axis(asked.index)
         .dropna(subset="block")

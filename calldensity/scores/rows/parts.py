@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Floats
-from calldensity.scores.chunks import Chunk
-from calldensity.scores.codes import Codebook
 from calldensity.scores.covariates import compact, typed
+from calldensity.scores.inputs.chunks import Chunk
 from calldensity.scores.options import MAX_BLOCKS, Options
+from calldensity.scores.rows.codes import Codebook
 from calldensity.scores.runs import Array, run_heads, run_lengths
 from calldensity.scores.times import parse_times, past_the_hour, to_seconds, zone
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from calldensity.arrays import Floats
 from calldensity.scores.covariates import load_table, spelled
-from calldensity.scores.files import TABLES, progress
+from calldensity.scores.inputs.files import TABLES, progress
 from calldensity.scores.options import MAX_BLOCKS, MAX_SECONDS, Table
 from calldensity.scores.runs import side_by_side
 from calldensity.scores.times import parse_times, to_seconds, zone

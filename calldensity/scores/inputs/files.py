@@ -14,13 +14,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from tqdm.auto import tqdm
 
-from calldensity.scores import arrays, delimited, formats
-from calldensity.scores.chunks import Chunk, Origins
+from calldensity.scores import formats
 from calldensity.scores.formats.base import Format
+from calldensity.scores.inputs import arrays, delimited
+from calldensity.scores.inputs.chunks import Chunk, Origins
+from calldensity.scores.inputs.shapes import Recogniser, Shape
+from calldensity.scores.inputs.sidecars import is_sidecar
 from calldensity.scores.options import Options
-from calldensity.scores.shapes import Recogniser, Shape
-from calldensity.scores.sidecars import is_sidecar
-from calldensity.scores.store import PAGE_ROWS
+from calldensity.scores.rows.store import PAGE_ROWS
 from calldensity.tables import read_table
 
 TABLES = (".csv", ".tsv", ".txt", ".tab", ".gz", ".parquet", ".xlsx")

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from calldensity.arrays import Floats, Ints
-from calldensity.scores.chunks import Origins
+from calldensity.scores.inputs.chunks import Origins
 from calldensity.scores.options import SharedNameError
+from calldensity.scores.rows.store import Page
 from calldensity.scores.runs import Array, run_heads, run_lengths, side_by_side
-from calldensity.scores.store import Page
 
 SAME_START = 5e-4
 MOST_VALUES = 10_000
@@ -64,9 +64,9 @@ def _page(
         raise SharedNameError(
             f"{origins.name(page.read('line')[[repeats[0], repeats[0] + 1]])}: the window at "
             f"{start[repeats[0]]:g} s is listed twice for one species and file"
-            f"{f', like {len(repeats) - 1:,} others' if len(repeats) > 1 else ''}. Remove the copies, or leave "
-            "out a combined table that repeats the others. If they are different recordings or species, give "
-            "each its folder in the file column or its name in a species column."
+            f"{f', like {len(repeats) - 1:,} others' if len(repeats) > 1 else ''}. Remove the copies, or "
+            "leave out a combined table that repeats the others. If they are different recordings or "
+            "species, give each its folder in the file column or its name in a species column."
         )
     sums = np.zeros((2, species), np.int64)
     np.add.at(sums[0], code[heads], run_lengths(heads, page.size))

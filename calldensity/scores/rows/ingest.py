@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Bools, Floats
-from calldensity.scores.chunks import Chunk, Origins
-from calldensity.scores.codes import Codebook, distinct
 from calldensity.scores.formats.base import CODE, LOCATION, SCIENTIFIC, SETTINGS, SILENT, UNREADABLE
+from calldensity.scores.inputs.chunks import Chunk, Origins
+from calldensity.scores.inputs.source import UNNAMED, Source
 from calldensity.scores.options import MAX_BLOCKS, MAX_SECONDS, PLAIN_COLUMNS, Options
-from calldensity.scores.parts import Parts
+from calldensity.scores.rows.codes import Codebook, distinct
+from calldensity.scores.rows.parts import Parts
+from calldensity.scores.rows.settings import Settings
+from calldensity.scores.rows.store import Rows
 from calldensity.scores.runs import Array, places_among
-from calldensity.scores.settings import Settings
-from calldensity.scores.source import UNNAMED, Source
-from calldensity.scores.store import Rows
 
 TARGET = "target"
 _HIDDEN = (SILENT, UNREADABLE, SCIENTIFIC, CODE)

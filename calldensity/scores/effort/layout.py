@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Bools, Floats, Ints
-from calldensity.scores.grid import Grid
+from calldensity.scores.effort.grid import Grid
 from calldensity.scores.options import MAX_BLOCKS
 from calldensity.scores.runs import Array, places, run_heads, run_lengths
 from calldensity.scores.times import HOUR, past_the_hour
@@ -46,8 +46,10 @@ def split_by_hour(stretches: Spans, end: Floats, local: datetime.tzinfo | None) 
     return Spans(owner[row][heads], (offset[row] + into)[heads], (time[row] + into)[heads])
 
 
-def _keys(owner: Array, seconds: Floats) -> Ints:
-    return owner.astype(np.int64) << _MILLISECOND_BITS | np.rint(seconds * 1000).astype(np.int64)
+def window_keys(owner: Array, seconds: Floats) -> Ints:
+    """One integer for a file or part and a time in it, which sorts by the first and then the second."""
+    keys: Ints = owner.astype(np.int64) << _MILLISECOND_BITS | np.rint(seconds * 1000).astype(np.int64)
+    return keys
 
 
 @dataclass(frozen=True)
@@ -69,13 +71,15 @@ class Locator:
         offset[heads] = 0
         first = np.where(part_owner < 0, -1, np.searchsorted(spans.owner, part_owner))
         target = np.append(np.arange(len(offset)), -1)
-        return cls(part_owner, _keys(spans.owner, offset), target, first, len(heads) < len(offset))
+        return cls(part_owner, window_keys(spans.owner, offset), target, first, len(heads) < len(offset))
 
     def __call__(self, part: Array, start: Floats) -> Ints:
         if not self.split:
             heads = run_heads(part)
             return np.repeat(self.target[self.first_span[part[heads]]], run_lengths(heads, len(part)))
-        return self.target[np.searchsorted(self.keys, _keys(self.part_owner[part], start), side="right") - 1]
+        return self.target[
+            np.searchsorted(self.keys, window_keys(self.part_owner[part], start), side="right") - 1
+        ]
 
     def onto(self, mapping: Ints) -> "Locator":
         """Send each present target on to another, or to -1."""
@@ -121,4 +125,4 @@ class Layout:
     @property
     def file_codes(self) -> Ints:
         """Each block's file, as its place in sorted order."""
-        return self.blocks["file"].cat.codes.to_numpy(np.int64)
+        return np.asarray(self.blocks["file"].cat.codes, np.int64)

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Floats, Ints
-from calldensity.scores.layout import Layout
+from calldensity.scores.effort.layout import Layout, window_keys
+from calldensity.scores.rows.store import MEMORY_ROWS, Page
 from calldensity.scores.runs import Array, side_by_side
-from calldensity.scores.store import MEMORY_ROWS, Page
 
 Result = TypeVar("Result")
 
@@ -80,9 +80,7 @@ class Listing:
 
     def window_hash(self, block: Ints, start: Floats) -> Array:
         """A well-mixed number for each window, which depends only on its file's rank and its start."""
-        key = self.file_codes[block] << 36
-        key += (start * 1000 + 0.5).astype(np.int64)
-        return mix(key.view(np.uint64))
+        return mix(window_keys(self.file_codes[block], start).view(np.uint64))
 
 
 def mix(bits: Array) -> Array:

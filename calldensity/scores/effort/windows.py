@@ -6,12 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from calldensity.arrays import Bools, Floats
-from calldensity.scores.chunks import Origins
+from calldensity.scores.effort.grid import slack
+from calldensity.scores.effort.layout import window_keys
 from calldensity.scores.formats.base import Format
-from calldensity.scores.grid import slack
+from calldensity.scores.inputs.chunks import Origins
+from calldensity.scores.rows.store import Page
+from calldensity.scores.rows.survey import Survey, most_common
 from calldensity.scores.runs import run_heads, run_lengths
-from calldensity.scores.store import Page
-from calldensity.scores.survey import Survey, most_common
 
 ENOUGH_STEPS = 30
 FEWEST_FOR_CLIFF = 40
@@ -124,3 +125,15 @@ def cliff(scores: Floats) -> float | None:
     spacing = (higher - least) / (0.2 * len(scores))
     touches = least - floor <= 5 * spacing + 1e-6
     return floor if floor != 0 and touches and low - least <= 1.5 * (higher - low) else None
+
+
+def top_k(survey: Survey, pages: list[Page]) -> int | None:
+    """k, if windows pile up at k species each although there are more."""
+    if len(survey.listed) < 3 or not uneven_species(survey):
+        return None
+    tally = np.zeros(len(survey.listed) + 1, np.int64)
+    for page in pages:
+        _, species = np.unique(window_keys(page.read("file"), page.read("start")), return_counts=True)
+        tally += np.bincount(species, minlength=len(tally))
+    k = int(np.flatnonzero(tally)[-1])
+    return k if 1 < k < len(survey.listed) and tally[k] >= max(10, tally[k - 1]) else None

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from calldensity.arrays import Ints
-from calldensity.scores.chunks import Origins
+from calldensity.scores.inputs.chunks import Origins
+from calldensity.scores.inputs.shapes import Shape
 from calldensity.scores.runs import places
-from calldensity.scores.shapes import Shape
 from calldensity.tables import open_bytes
 
 BATCH_BYTES = 16 * 2**20
@@ -82,6 +82,7 @@ def _parse(batch: list[Piece], shape: Shape, origins: Origins) -> pd.DataFrame:
         regular = parsed.num_rows == len(lines) and shape.separator.encode() + b' "' not in content
     except pa.ArrowInvalid:
         regular = False
+    table: pd.DataFrame
     if regular:
         table = parsed.to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow")).set_axis(lines)
     else:

@@ -8,14 +8,14 @@ import pandas as pd
 
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.scores.covariates import add_columns, compact
-from calldensity.scores.grid import Grid
-from calldensity.scores.layout import Layout, Locator, Slots, Spans, split_by_hour
+from calldensity.scores.effort.grid import Grid
+from calldensity.scores.effort.layout import Layout, Locator, Slots, Spans, split_by_hour
+from calldensity.scores.effort.recordings import Recordings
+from calldensity.scores.effort.sites import with_site
 from calldensity.scores.options import Options
-from calldensity.scores.recordings import Recordings
+from calldensity.scores.rows.store import Page
+from calldensity.scores.rows.survey import Survey
 from calldensity.scores.runs import places, run_heads, side_by_side
-from calldensity.scores.sites import with_site
-from calldensity.scores.store import Page
-from calldensity.scores.survey import Survey
 from calldensity.scores.times import from_seconds, name_times, zone
 
 
@@ -80,7 +80,7 @@ class Arranger:
     def _by_recording(self) -> pd.DataFrame:
         """The scores' own covariates. An unlisted window has no value for one that varies in its file."""
         grouped = self.covariates.groupby(self.recording)
-        varying = [name for name in self.covariates if grouped[name].nunique(dropna=False).max() > 1]
+        varying = [name for name in self.covariates.columns if grouped[name].nunique(dropna=False).max() > 1]
         if varying:
             self.notes.append(f"Left out, as unlisted windows have no value: {', '.join(map(str, varying))}.")
         known = self.covariates.drop(columns=varying).set_axis(self.recording)

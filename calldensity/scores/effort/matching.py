@@ -1,19 +1,22 @@
 """Match the scores to the recordings, and tell silent ones from those never analysed."""
 
+import math
+
 import numpy as np
 
 from calldensity.arrays import Bools, Floats, Ints
-from calldensity.scores.grid import EPSILON, Grid, infer_hop, on_grid, slack
-from calldensity.scores.ingest import Ingest
+from calldensity.scores.effort.grid import EPSILON, Grid, infer_hop, on_grid, slack
+from calldensity.scores.effort.recordings import Recordings
+from calldensity.scores.effort.windows import refuse_rows
+from calldensity.scores.inputs.source import Source
 from calldensity.scores.options import Options, SharedNameError
 from calldensity.scores.paths import match_files
-from calldensity.scores.recordings import Recordings
-from calldensity.scores.source import Source
-from calldensity.scores.store import Page
-from calldensity.scores.survey import Survey
-from calldensity.scores.windows import refuse_rows
+from calldensity.scores.rows.ingest import Ingest
+from calldensity.scores.rows.store import Page
+from calldensity.scores.rows.survey import Survey
 
 FEWEST_FOR_OVERLAP = 10
+MILLISECOND = 1e-3
 
 
 def match_recordings(files: list[str], recordings: Recordings) -> Ints:
@@ -22,8 +25,8 @@ def match_recordings(files: list[str], recordings: Recordings) -> Ints:
     if (found < 0).any():
         absent = [files[at] for at in np.flatnonzero(found < 0)]
         raise ValueError(
-            f"{len(absent):,} of the {len(files):,} files in the scores are not among the recordings, such as "
-            f"{min(absent)!r}. The recordings have names like {recordings.files[0]!r}. Pass the folder or "
+            f"{len(absent):,} of the {len(files):,} files in the scores are not among the recordings, such "
+            f"as {min(absent)!r}. The recordings have names like {recordings.files[0]!r}. Pass the folder or "
             "table that holds them all."
         )
     if len(np.unique(found)) < len(found):
@@ -68,6 +71,8 @@ def analysed(source: Source, ingest: Ingest, recordings: Recordings, listed: Int
 
 
 def settle_hop(survey: Survey, window: float, given: float | None) -> float:
+    if math.isnan(window):
+        raise ValueError("The scores do not show how long a window is. Pass window=, in seconds.")
     if given:
         return float(given)
     offsets = survey.leads + survey.steps
@@ -120,16 +125,20 @@ def settle_grid(
         lambda page, row: (
             f"a row of {page.read('length')[row]:g} s at {page.read('start')[row]:g} s does not fit windows "
             f"of {window:g} s in {files[page.read('file')[row]]!r}, which lasts "
-            f"{duration[page.read('file')[row]]:g} s. Check that the durations are in seconds, that these are "
-            "the recordings that were analysed, and that no rows were merged."
+            f"{duration[page.read('file')[row]]:g} s. Check that the durations are in seconds, that these "
+            "are the recordings that were analysed, and that no rows were merged."
         ),
     )
-    # A tool that pads stops at the first window that reaches the end; the rows may show that it went on.
-    seen = min((float(left(page).min()) for page in pages), default=np.inf)
-    pads = shortest_last is not None or seen < window - slack(window)
-    shortest = max(shortest_last or 0, window - hop + 1e-3, 1e-3) if pads else window - 1e-3
-    if shortest_last is None and pads:
-        shortest = max(shortest, seen)
-    if seen < shortest:
-        shortest = min(seen, shortest_last) if shortest_last and seen < shortest - slack(window) else seen
-    return Grid(window, hop, shortest)
+    later = min((left(page)[page.read("start") > 0].min(initial=np.inf) for page in pages), default=np.inf)
+    shortest = _shortest(float(later), window, hop, shortest_last)
+    too_short = bool(((duration > 0) & (duration < shortest)).any())
+    return Grid(window, hop, shortest, shortest_last is not None or too_short)
+
+
+def _shortest(seen: float, window: float, hop: float, shortest_last: float | None) -> float:
+    """The least audio that makes a window: the tool's rule, unless a row with less has been `seen`."""
+    if shortest_last is None:
+        return min(seen, window - MILLISECOND)
+    # A tool that pads stops at the first window that reaches the end, though older ones went on.
+    usual = max(shortest_last, window - hop + MILLISECOND, MILLISECOND)
+    return min(seen, usual if seen > usual - slack(hop) else max(shortest_last, MILLISECOND))

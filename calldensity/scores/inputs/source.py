@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from calldensity.scores.chunks import ROW_BITS, Chunk, Origins
-from calldensity.scores.codes import distinct
-from calldensity.scores.files import list_files, read_files, recognise_files
 from calldensity.scores.formats.base import Format
 from calldensity.scores.formats.plain import melt, standardise
+from calldensity.scores.inputs.chunks import ROW_BITS, Chunk, Origins
+from calldensity.scores.inputs.files import list_files, read_files, recognise_files
+from calldensity.scores.inputs.shapes import Recogniser
+from calldensity.scores.inputs.sidecars import Sidecars, read_sidecars
 from calldensity.scores.options import Options
-from calldensity.scores.shapes import Recogniser
-from calldensity.scores.sidecars import Sidecars, read_sidecars
-from calldensity.scores.store import PAGE_ROWS
+from calldensity.scores.rows.codes import distinct
+from calldensity.scores.rows.store import PAGE_ROWS
 
 RUN_FILE = "calldensity-run.json"
 UNNAMED = "scores"

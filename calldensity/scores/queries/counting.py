@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from calldensity.arrays import Bools, Floats, Ints
-from calldensity.scores.listing import Listed, Listing, mix
+from calldensity.scores.queries.listing import Listed, Listing, mix
 from calldensity.scores.runs import Array, run_heads, run_lengths
 
 EXACT_ROWS = 2**21

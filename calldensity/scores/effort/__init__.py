@@ -1,0 +1,1 @@
+"""Which windows were analysed, where and when, arranged in blocks."""

@@ -1,0 +1,1 @@
+"""Sources of scores, opened as chunks of plain tables."""

@@ -1,0 +1,1 @@
+"""Counting and finding the windows of one species."""

@@ -1,0 +1,1 @@
+"""Rows of scores: checked, coded, sorted into pages and surveyed."""
