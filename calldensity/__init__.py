@@ -1,1 +1,12 @@
-"""Call density from classifier scores and a little listening."""
+"""Call density from classifier scores and a little listening.
+
+`read_scores` gives `Scores`, `draw` a `Review` to listen to, and `estimate` an `Estimate`.
+"""
+
+from importlib.metadata import version
+
+import lazy_loader
+
+# The names are listed in __init__.pyi and load on first use, so worker processes start quickly.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__version__ = version("calldensity")

@@ -54,7 +54,9 @@ def test_binned_auc_is_the_mann_whitney_statistic_under_ties():
     rng = np.random.default_rng(0)
     calls, others = rng.integers(1, 5, 60), rng.integers(0, 4, 90)
     expected = stats.mannwhitneyu(calls, others).statistic / (60 * 90)
-    assert binned_auc(np.bincount(calls, minlength=5), np.bincount(others, minlength=5)) == pytest.approx(expected)
+    assert binned_auc(np.bincount(calls, minlength=5), np.bincount(others, minlength=5)) == pytest.approx(
+        expected
+    )
 
 
 def test_equal_weights_give_the_plain_counts():

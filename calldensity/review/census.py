@@ -1,0 +1,86 @@
+"""What a review keeps of one species' scores: windows counted by block and score cell."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from calldensity.arrays import Floats, Ints
+from calldensity.scores import Groups, Scores
+from calldensity.stats import curve
+from calldensity.stats.bins import cell_of, edges_at
+from calldensity.stats.strata import unrank
+
+
+@dataclass(frozen=True, eq=False)
+class Census:
+    """Counts in cells fine enough that every binning the review needs is a union of them.
+
+    Attributes
+    ----------
+    counts
+        (blocks, cells). Cell 0 holds the unlisted windows.
+    curve_edges, study_edges
+        The cells of the default model, and the paper's bins for the whole study.
+    own_edges
+        Each group's own bins, where the first round used one of the paper's designs.
+    """
+
+    edges: Floats
+    counts: "sparse.csc_array[np.int64]"
+    curve_edges: Floats
+    study_edges: Floats
+    own_edges: tuple[Floats, ...]
+    fingerprint: str
+
+    @classmethod
+    def take(cls, scores: Scores, species: str, shares: Floats, binned: Groups | None) -> "Census":
+        """Count a species, with bins at `shares` for the study and for each group of `binned`."""
+        values, counts = scores.tally(species)
+        study_edges = edges_at(values, counts, shares)
+        unlisted = int(scores.count(species, np.empty(0))[:, [0]].sum())
+        curve_edges = curve.cell_edges(values, counts, unlisted)
+        own_edges: tuple[Floats, ...] = ()
+        if binned is not None:
+            members = (binned.codes == group for group in range(len(binned.keys)))
+            own_edges = tuple(edges_at(*scores.tally(species, blocks), shares) for blocks in members)
+        edges = np.unique(np.concatenate([curve_edges, study_edges, *own_edges]))
+        by_block = sparse.csc_array(scores.count(species, edges))
+        return cls(edges, by_block, curve_edges, study_edges, own_edges, scores.fingerprint(species))
+
+    @property
+    def cells(self) -> int:
+        return len(self.edges) + 2
+
+    def by_group(self, groups: Groups) -> Ints:
+        """Windows in each group and cell."""
+        columns = (self._column(cell) for cell in range(self.cells))
+        totals = [np.bincount(groups.codes[blocks], sizes, len(groups.keys)) for blocks, sizes in columns]
+        return np.stack(totals, axis=1).astype(np.int64)
+
+    def bin_of_cell(self, edges: Floats) -> Ints:
+        """The bin that each cell lies in, for coarser edges."""
+        return cell_of(np.concatenate([[np.nan], self.edges, [np.inf]]), edges)
+
+    def merge(self, by_cell: Floats | Ints, edges: Floats) -> Floats:
+        """Add up the last axis, from cells to the bins of coarser edges."""
+        merged: Floats = by_cell @ np.eye(len(edges) + 2)[self.bin_of_cell(edges)]
+        return merged
+
+    def find_blocks(self, groups: Groups, group: Ints, cell: Ints, rank: Ints) -> tuple[Ints, Ints]:
+        """Turn ranks within a group and cell into blocks, and ranks within a block and cell."""
+        block, block_rank = np.empty_like(rank), np.empty_like(rank)
+        for wanted in np.unique(cell):
+            here = cell == wanted
+            blocks, sizes = self._column(wanted)
+            codes = groups.codes[blocks]
+            order = np.argsort(codes, kind="stable")
+            totals = np.bincount(codes, sizes, len(groups.keys)).astype(np.int64)
+            starts = np.cumsum(totals) - totals
+            part, block_rank[here] = unrank(sizes[order], starts[group[here]] + rank[here])
+            block[here] = blocks[order[part]]
+        return block, block_rank
+
+    def _column(self, cell: int) -> tuple[Ints, Ints]:
+        span = slice(self.counts.indptr[cell], self.counts.indptr[cell + 1])
+        return self.counts.indices[span].astype(np.int64), self.counts.data[span]

@@ -1,0 +1,58 @@
+"""The table of clips, and their ids."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from calldensity.arrays import Ints
+
+MAX_CLIPS = 500_000
+# No digits or vowels: a spreadsheet can read no number, date or word into an id.
+_LETTERS = "bcdfghjklmnpqrstvwxz"
+
+
+def clip_id(species: str, file: str, start: float) -> str:
+    """An id that depends on the window alone, so it says nothing of the score or the order of drawing."""
+    number = int.from_bytes(hashlib.blake2b(f"{species}\0{file}\0{start:.4f}".encode()).digest()[:8])
+    letters = "".join(_LETTERS[number // 20**place % 20] for place in range(12))
+    return f"{letters[:4]}-{letters[4:8]}-{letters[8:]}"
+
+
+def clip_table(species: str, block: Ints, windows: pd.DataFrame, *, round: int, random: bool) -> pd.DataFrame:
+    """Clips from windows with `file`, `start`, `end` and `score`. Rounds count from 1."""
+    files, starts = windows["file"].tolist(), windows["start"].to_numpy(np.float64)
+    return pd.DataFrame(
+        {
+            "clip": [clip_id(species, file, start) for file, start in zip(files, starts, strict=True)],
+            "species": species,
+            "file": files,
+            "start": starts,
+            "end": windows["end"].to_numpy(np.float64),
+            "score": windows["score"].to_numpy(np.float64),
+            "block": block,
+            "round": round,
+            "random": random,
+        }
+    )
+
+
+def stack_clips(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Join rounds, species by species. A picked clip that a later draw lands on joins the random sample."""
+    if len(parts) == 1:
+        return parts[0].reset_index(drop=True)
+    clips = pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
+    drawn = clips.loc[clips["random"], "clip"]
+    clips = clips[clips["random"] | ~(clips["clip"].isin(drawn) | clips["clip"].duplicated())]
+    return clips.sort_values("species", kind="stable", ignore_index=True)
+
+
+def check_budget(n: int, species: int, name: str = "n") -> None:
+    if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 1:
+        raise ValueError(f"{name} must be a whole number of clips, at least 1; got {n!r}.")
+    if n * species > MAX_CLIPS:
+        raise ValueError(
+            f"{n * species:,} clips are more than the {MAX_CLIPS:,} that one draw can hold. "
+            f"Lower {name}, or name fewer species."
+        )

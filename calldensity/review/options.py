@@ -1,0 +1,82 @@
+"""Checks on the options that several verbs share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+from calldensity.review.review import Review
+from calldensity.scores import Scores, reopen
+
+Names: TypeAlias = str | Sequence[str] | None
+_MOST_SPECIES_UNASKED = 10
+
+
+def as_names(names: Names) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([names] if isinstance(names, str) else [] if names is None else names))
+
+
+def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+def species_to_draw(scores: Scores, species: Names) -> list[str]:
+    """The species asked for, once each is known to have its recording effort."""
+    names = as_names(species)
+    if not names and len(scores.species) > _MOST_SPECIES_UNASKED:
+        raise ValueError(
+            f"These scores hold {len(scores.species)} species, and each needs its own clips. "
+            f"Name them, as in species={scores.species[0]!r}, or pass species='all'."
+        )
+    wanted = scores.species if names in ((), ("all",)) else map(scores.resolve_species, names)
+    chosen = sorted(set(wanted))
+    for name in chosen:
+        scores.require_effort(name)
+    return chosen
+
+
+def species_in(review: Review, species: Names) -> list[str]:
+    names = as_names(species)
+    if names in ((), ("all",)):
+        return list(review.species)
+    spelled = {name.casefold(): name for name in review.species} | {name: name for name in review.species}
+    for name in names:
+        if name.casefold() not in spelled:
+            raise ValueError(f"This review has no clips of {name!r}. It holds {list(review.species)}.")
+    return sorted({spelled.get(name) or spelled[name.casefold()] for name in names})
+
+
+def scores_of(review: Review, scores: Scores | None = None) -> Scores:
+    """The scores that a review was drawn from, found again if need be, and proved unchanged."""
+    if review.scores is not None and (scores is None or scores is review.scores):
+        return review.scores
+    scores = find_scores(review) if scores is None else scores
+    for species, census in review.censuses.items():
+        if species not in scores.species or scores.fingerprint(species) != census.fingerprint:
+            raise ValueError(
+                f"The scores of {species!r} have changed since this review was drawn: other windows, scores "
+                "or recordings. Its labels still give estimates for the scores as they were. To draw more, "
+                "restore those scores; for the new ones, draw a new review."
+            )
+        counts = scores.count(species, census.edges)
+        if counts.shape != census.counts.shape or (counts - census.counts).count_nonzero():
+            raise ValueError(
+                "These scores have changed since this review was drawn: their times or covariates split "
+                "the recordings differently. Read them with the same options as before."
+            )
+    return scores
+
+
+def find_scores(review: Review, path: Path | None = None) -> Scores:
+    """Read a review's scores with their first options, from where they were or from a new path."""
+    if review.origin.recipe is None:
+        raise ValueError(
+            "This review's scores came from memory, not a file. Read them as before, and pass scores=."
+        )
+    try:
+        return reopen(review.origin.recipe, review.origin.now, path=path)
+    except OSError as error:
+        raise ValueError(
+            f"This review's scores are no longer where they were ({error}). "
+            "Read them from their new place and pass scores=, or give that place to --scores."
+        ) from error

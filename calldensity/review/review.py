@@ -1,0 +1,170 @@
+"""A review: the clips that were drawn, the answers so far, and the counts that give them their weight."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from html import escape
+from os import PathLike
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from calldensity.arrays import Floats, Ints
+from calldensity.review.census import Census
+from calldensity.review.labels import ADOPTED, Answer, Label, agreement, verdicts
+from calldensity.review.origin import Origin
+from calldensity.review.sheets import COLUMNS, YES_MEANS, add_sheet, open_sheet, parse_sheet
+from calldensity.scores import Groups, Scores, group_blocks, join_covariates
+from calldensity.stats.bins import cell_of
+
+Design: TypeAlias = Literal["auto", "log", "uniform"]
+_with = replace  # `replace` is also an option of Review.with_labels
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    """One act of drawing.
+
+    `chance` holds, for each species drawn at random, the chance by group and cell that a window not yet
+    in the sample was drawn. Rounds of picked clips ("top", "adopted") have none.
+    """
+
+    design: Design | Literal["top", "adopted"]
+    by: tuple[str, ...]
+    chance: Mapping[str, Floats]
+
+    def __str__(self) -> str:
+        return f"{self.design} design" + (f" by {' and '.join(self.by)}" if self.by else "")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Review:
+    """Clips to listen to, and the answers so far. Make one with `draw` or `load_review`.
+
+    A review never changes: its methods return a new one.
+    """
+
+    blocks: pd.DataFrame
+    censuses: Mapping[str, Census]
+    rounds: tuple[Round, ...]
+    drawn: pd.DataFrame
+    answers: tuple[Answer, ...]
+    window: float
+    origin: Origin
+    scores: Scores | None = None
+    _groups: dict[tuple[str, ...], Groups] = field(default_factory=dict)
+
+    @property
+    def species(self) -> tuple[str, ...]:
+        return tuple(self.censuses)
+
+    @cached_property
+    def labels(self) -> dict[str, Label]:
+        """The label of each answered clip, by id."""
+        # Which windows have an adopted label may depend on the answer, so those cannot stand in a sample.
+        sample = set(self.drawn["clip"][self.drawn["random"]].tolist())
+        return verdicts(a for a in self.answers if not (a.listener.startswith(ADOPTED) and a.clip in sample))
+
+    def sheet(self) -> pd.DataFrame:
+        """The clips not yet answered, shuffled within each species, with an empty `label` to fill in.
+
+        Write yes if some part of a call lies inside the window, no if none does, or unsure.
+        """
+        waiting = [clip not in self.labels for clip in self.drawn["clip"].tolist()]
+        sheet = self.drawn.loc[waiting, COLUMNS[:-1]].reset_index(drop=True)
+        # Untyped, so that words, booleans and numbers can all be assigned to it.
+        sheet["label"] = pd.Series("", index=sheet.index, dtype=object)
+        return sheet
+
+    def with_labels(
+        self, sheet: pd.DataFrame | str | PathLike[str], *, listener: str = "", replace: bool = False
+    ) -> "Review":
+        """This review with the answers of a filled-in sheet.
+
+        Parameters
+        ----------
+        sheet
+            A table, CSV file or workbook with `clip` and `label`, in any order of rows. Blank labels
+            are clips not yet heard. Or a folder of exported clips, sorted into Positive and Negative.
+        listener
+            Who answered, unless the sheet has a `listener` column. Where listeners disagree, both
+            answers are kept and the clip counts as unsure.
+        replace
+            Take changed answers as corrections. The earlier ones stay in the saved history.
+        """
+        table = sheet if isinstance(sheet, pd.DataFrame) else open_sheet(sheet)
+        source = "The sheet" if isinstance(sheet, pd.DataFrame) else str(sheet)
+        parsed = parse_sheet(table, source, self.drawn, listener.strip())
+        return _with(self, answers=add_sheet(self.answers, parsed, replace=replace))
+
+    def with_covariates(
+        self, table: pd.DataFrame | str | PathLike[str], *, on: str | Sequence[str] | None = None
+    ) -> "Review":
+        """This review with more columns to estimate by, from a table keyed by file, site or the like."""
+        return _with(self, blocks=join_covariates(self.blocks, table, on=on), _groups={})
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write the review to a folder, with a sheet to fill in. Answers already there are kept."""
+        from calldensity.review.folder import save_review
+
+        save_review(self, Path(folder))
+
+    def clips(self) -> pd.DataFrame:
+        """Every clip with its score, round, label and chance of being drawn. Not for the listener's eyes."""
+        clips = self.drawn.assign(inclusion=np.nan)
+        for species, census in self.censuses.items():
+            sample = (clips["species"] == species) & clips["random"]
+            cell = cell_of(clips.loc[sample, "score"].to_numpy(), census.edges)
+            clips.loc[sample, "inclusion"] = self.inclusion(
+                species, clips.loc[sample, "block"].to_numpy(), cell
+            )
+        return clips.assign(label=[self.labels.get(clip, "") for clip in clips["clip"]])
+
+    def groups(self, by: Sequence[str]) -> Groups:
+        """The blocks, grouped."""
+        key = tuple(by)
+        if key not in self._groups:
+            self._groups[key] = group_blocks(self.blocks, key)
+        return self._groups[key]
+
+    def inclusion(self, species: str, block: Ints, cell: Ints) -> Floats:
+        """The chance, over all rounds, that a window of a block and cell is in the random sample."""
+        chance = np.zeros(np.broadcast_shapes(block.shape, cell.shape))
+        for round in self.rounds_of(species):
+            chance += (1 - chance) * round.chance[species][self.groups(round.by).codes[block], cell]
+        return chance
+
+    def rounds_of(self, species: str) -> list[Round]:
+        """The rounds that drew this species at random."""
+        return [round for round in self.rounds if species in round.chance]
+
+    def summary(self) -> pd.DataFrame:
+        """One row a species: its windows, its clips, and how they were answered."""
+        labels = [self.labels.get(clip, "waiting") for clip in self.drawn["clip"]]
+        tally = pd.crosstab(self.drawn["species"].to_numpy(), np.array(labels))
+        tally = tally.reindex(index=self.species, columns=["yes", "no", "unsure", "waiting"], fill_value=0)
+        tally.insert(0, "clips", tally.sum(axis=1))
+        tally.insert(0, "windows", [int(census.counts.sum()) for census in self.censuses.values()])
+        return tally.rename_axis(index="species", columns=None).reset_index()
+
+    def _lines(self) -> tuple[str, list[str]]:
+        rounds = "; ".join(map(str, self.rounds))
+        title = f"Review of {len(self.drawn):,} clips, {len(self.labels):,} answered ({rounds})"
+        notes = []
+        shared, agreed = agreement(self.answers)
+        if shared:
+            notes.append(f"Listeners agree on {agreed} of the {shared} clips that more than one has heard.")
+        if len(self.labels) < len(self.drawn):
+            notes += ["Next: fill in the sheet's labels with yes, no or unsure.", YES_MEANS]
+        return title, notes
+
+    def __repr__(self) -> str:
+        title, notes = self._lines()
+        return "\n".join([title, self.summary().to_string(index=False), *notes])
+
+    def _repr_html_(self) -> str:
+        title, notes = self._lines()
+        table = self.summary().to_html(index=False)
+        return f"<p><b>{escape(title)}</b></p>{table}<p>{escape(' '.join(notes))}</p>"

@@ -1,0 +1,176 @@
+"""The stored form of a review's draw: `review.json` and the Parquet tables that it names.
+
+Tables are named after their content and `review.json` is replaced last, so a crash leaves the old draw or
+the new one, never a mixture. Groups are stored by one of their blocks, so that no sort order is relied on.
+"""
+
+import hashlib
+import io
+import json
+import os
+import uuid
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from calldensity.review.census import Census
+from calldensity.review.origin import Origin
+from calldensity.review.review import Review, Round
+from calldensity.review.sample import member_of
+from calldensity.scores import group_blocks
+
+FORMAT = 1
+MANIFEST = "review.json"
+_TABLES = "tables"
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    """Replace a file in one step, once its new content is on the disk."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_draw(review: Review, folder: Path, first_folder: str) -> None:
+    (folder / _TABLES).mkdir(exist_ok=True)
+    tables = {
+        "clips": review.clips().drop(columns="label"),
+        "recordings": review.blocks,
+        "counts": _counts_table(review),
+        "chances": _chances_table(review),
+    }
+    files = {}
+    for name, table in tables.items():
+        content = table.to_parquet(index=False, compression="zstd")
+        files[name] = f"{name}-{_digest(content)}.parquet"
+        write_durably(folder / _TABLES / files[name], content)
+    binned = member_of(review.groups(review.rounds[0].by)).tolist()
+    manifest = {
+        "format": FORMAT,
+        "calldensity": version("calldensity"),
+        "window": None if np.isnan(review.window) else review.window,
+        "rounds": [{"design": round.design, "by": round.by} for round in review.rounds],
+        "tables": files,
+        "scores": review.origin.recipe,
+        "audio": review.origin.audio,
+        "first_folder": review.origin.first_folder or first_folder,
+        "species": {
+            name: {
+                "fingerprint": census.fingerprint,
+                "edges": census.edges.tolist(),
+                "curve_edges": census.curve_edges.tolist(),
+                "study_edges": census.study_edges.tolist(),
+                "own_edges": {b: e.tolist() for b, e in zip(binned, census.own_edges, strict=False)},
+            }
+            for name, census in review.censuses.items()
+        },
+    }
+    write_durably(folder / MANIFEST, json.dumps(manifest, indent=1, allow_nan=False).encode())
+    for name, current in files.items():
+        for path in (folder / _TABLES).glob(f"{name}-{'[0-9a-f]' * 16}.parquet"):
+            if path.name != current:
+                path.unlink()
+
+
+def read_draw(folder: Path) -> Review:
+    """The stored review, without its answers."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        if manifest["format"] != FORMAT:
+            raise ValueError(
+                f"{folder} is a review in format {manifest['format']}, and this version of calldensity "
+                f"reads format {FORMAT}. Upgrade calldensity."
+            )
+        return _assemble(folder, manifest)
+    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+        raise _damaged(folder / MANIFEST) from error
+
+
+def _assemble(folder: Path, manifest: dict[str, Any]) -> Review:
+    tables = {name: _read(folder / _TABLES / Path(file).name) for name, file in manifest["tables"].items()}
+    blocks = tables["recordings"]
+    designs = [(round["design"], tuple(round["by"])) for round in manifest["rounds"]]
+    groups = {by: group_blocks(blocks, by) for _, by in designs}
+    binned = groups[designs[0][1]].codes
+    counts = dict(list(tables["counts"].groupby("species", observed=True)))
+    censuses = {}
+    for name, stored in manifest["species"].items():
+        rows, edges = counts[name], np.array(stored["edges"])
+        own = sorted(stored["own_edges"].items(), key=lambda item: binned[int(item[0])])
+        censuses[name] = Census(
+            edges=edges,
+            counts=sparse.csc_array(
+                (rows["windows"].to_numpy(), (rows["block"].to_numpy(), rows["cell"].to_numpy())),
+                shape=(len(blocks), len(edges) + 2),
+            ),
+            curve_edges=np.array(stored["curve_edges"]),
+            study_edges=np.array(stored["study_edges"]),
+            own_edges=tuple(np.array(group_edges) for _, group_edges in own),
+            fingerprint=stored["fingerprint"],
+        )
+    rounds = []
+    for number, (design, by) in enumerate(designs, 1):
+        chance = {}
+        for name, rows in tables["chances"][tables["chances"]["round"] == number].groupby("species"):
+            table = chance[str(name)] = np.zeros((len(groups[by].keys), censuses[str(name)].cells))
+            table[groups[by].codes[rows["block"]], rows["cell"]] = rows["chance"]
+        rounds.append(Round(design, by, chance))
+    return Review(
+        blocks=blocks,
+        censuses=censuses,
+        rounds=tuple(rounds),
+        drawn=tables["clips"].drop(columns="inclusion"),
+        answers=(),
+        window=np.nan if manifest["window"] is None else manifest["window"],
+        origin=Origin(manifest["scores"], manifest["audio"], manifest["first_folder"], folder.resolve()),
+        _groups=groups,
+    )
+
+
+def _counts_table(review: Review) -> pd.DataFrame:
+    parts = []
+    for code, census in enumerate(review.censuses.values()):
+        counts = census.counts.tocoo()
+        species = pd.Categorical.from_codes(np.full(counts.nnz, code, np.int32), pd.Index(review.species))
+        columns = {"species": species, "block": counts.row, "cell": counts.col, "windows": counts.data}
+        parts.append(pd.DataFrame(columns))
+    return pd.concat(parts)
+
+
+def _chances_table(review: Review) -> pd.DataFrame:
+    parts = []
+    for number, round in enumerate(review.rounds, 1):
+        for species, chance in round.chance.items():
+            group, cell = np.nonzero(chance)
+            block = member_of(review.groups(round.by))[group]
+            columns = {"block": block, "cell": cell, "chance": chance[group, cell]}
+            parts.append(pd.DataFrame({"round": number, "species": species, **columns}))
+    return pd.concat(parts)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _read(path: Path) -> pd.DataFrame:
+    content = path.read_bytes() if path.is_file() else b""
+    if not path.stem.endswith(_digest(content)):
+        raise _damaged(path)
+    return pd.read_parquet(io.BytesIO(content))
+
+
+def _damaged(path: Path) -> ValueError:
+    return ValueError(
+        f"{path} is missing, damaged or edited. Copy the review's folder again, or draw it again with the "
+        "same scores and seed and give that review the old labels.csv through with_labels."
+    )

@@ -1,0 +1,83 @@
+import io
+import shlex
+
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import calldensity as cd
+from calldensity.cli.main import VERBS, main
+
+
+def run(line, status=0):
+    result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def table(line):
+    return pd.read_csv(io.StringIO(run(f"{line} --out -").stdout))
+
+
+@pytest.fixture
+def answered(study, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    study.table.to_csv("scores.csv", index=False)
+    assert "sheet.csv" in run("draw scores.csv -n 90 --by site --seed 1 --out owl").output
+    study.fill(pd.read_csv("owl/sheet.csv")).to_excel("answers.xlsx", index=False)
+    run("label owl answers.xlsx")
+    return tmp_path
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_every_verb_has_help(verb):
+    assert f"{verb} [OPTIONS]" in run(f"{verb} --help").output
+
+
+def test_the_shell_and_python_give_the_same_numbers(study, answered):
+    expected = cd.estimate(study.review(90, by="site", rng=1), by="site", rng=2).tidy()
+    pd.testing.assert_frame_equal(table("estimate owl --by site --seed 2"), expected, check_dtype=False)
+    assert "90% interval" in run("estimate owl --by site --seed 2 --out density.csv").output
+    assert pd.read_csv("density.csv")["estimate"].tolist() == pytest.approx(expected["estimate"].tolist())
+
+
+def test_the_other_verbs(study, answered):
+    assert table("estimate owl --by site --table presence")["probability"][0] == 1
+    assert len(table("compare owl --by site --reference s0")) == 4
+    assert table("thresholds owl")["recall"].is_monotonic_decreasing
+    assert table("plan scores.csv -n 50 -n 200 --density 0.1 --width 0.1 --seed 0")["clips"][0] > 20
+    run("probabilities owl --out windows.parquet")
+    run("probabilities owl --out windows.csv")
+    assert len(pd.read_parquet("windows.parquet")) == len(pd.read_csv("windows.csv")) == len(study.table)
+    (answered / "scores.csv").rename("moved.csv")
+    assert "--scores" in run("more owl -n 10", status=1).output
+    run("more owl -n 10 --group s2 --scores moved.csv")
+    assert pd.read_csv("owl/sheet.csv")["file"].str.startswith("s2").tolist() == [True] * 10
+    run("top owl -k 5 --scores moved.csv")
+    assert 10 < len(pd.read_csv("owl/sheet.csv")) <= 25
+
+
+def test_a_corrected_sheet_in_the_folder_can_be_taken_in(answered):
+    sheet = pd.read_excel("answers.xlsx")
+    sheet.loc[0, "label"] = "unsure"
+    sheet.to_csv("owl/sheet.csv", index=False)
+    assert "--replace" in run("estimate owl", status=1).output
+    run("label owl owl/sheet.csv --replace")
+    assert table("estimate owl")["unsure"][0] == 1
+
+
+@pytest.mark.parametrize("out", ["answers.xlsx", "owl/labels.csv", "owl/sheet-9.csv"])
+def test_results_never_overwrite_answers(answered, out):
+    assert "must not be overwritten" in run(f"estimate owl --out {out}", status=1).output
+
+
+def test_faults_come_without_a_traceback(answered):
+    for line in ("estimate owl --by plot", "estimate .", "draw answers.xlsx --out new", "demo --out owl"):
+        assert run(line, status=1).stderr.startswith("Error: ")
+
+
+def test_the_demo_runs_twice_and_finds_its_truth(tmp_path):
+    for _ in range(2):
+        assert "The truth" in run(f"demo --out '{tmp_path}'").output
+    found = pd.read_csv(tmp_path / "estimates.csv")["estimate"]
+    assert found.tolist() == pytest.approx([0.25, 0.10, 0.03, 0], abs=0.06)
