@@ -27,17 +27,18 @@ class Ranking:
     def of(cls, scores: Floats, is_call: Bools, weights: Floats | None = None) -> "Ranking":
         weights = np.ones(len(scores)) if weights is None else weights
         negated, level = np.unique(-scores, return_inverse=True)
-        return cls(-negated, np.bincount(level, weights * is_call), np.bincount(level, weights * ~is_call))
+        calls, others = (np.bincount(level, weights * kind).astype(float) for kind in (is_call, ~is_call))
+        return cls(-negated, calls, others)
 
     @property
     def precision(self) -> Floats:
         """The share of calls among all that score at least each score."""
-        return self.calls.cumsum() / (self.calls + self.others).cumsum()
+        return np.cumsum(self.calls) / np.cumsum(self.calls + self.others)
 
     @property
     def recall(self) -> Floats:
         """The share of all calls that score at least each score. NaN if there are no calls."""
-        return self.calls.cumsum() / (self.calls.sum() or np.nan)
+        return np.cumsum(self.calls) / (float(self.calls.sum()) or np.nan)
 
     @property
     def average_precision(self) -> float:

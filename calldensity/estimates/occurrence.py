@@ -1,0 +1,160 @@
+"""Weekly occurrence and seasons: from call density, and from thresholds as in Allen et al. 2021."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from calldensity.arrays import Floats, Ints, Seed
+from calldensity.estimates.estimating import estimate
+from calldensity.estimates.evaluation import evaluate
+from calldensity.estimates.occurrence_result import Occurrence
+from calldensity.estimates.seasons import SEASON_COLUMNS, season_rows, season_table
+from calldensity.review.options import Names, as_names, scores_of, species_in, species_to_draw
+from calldensity.review.review import Review
+from calldensity.scores import Groups, Scores, group_blocks
+from calldensity.stats.bins import cell_of
+from calldensity.stats.intervals import check_level, equal_tailed
+
+Threshold: TypeAlias = float | Mapping[Any, float] | pd.DataFrame
+WEEKLY_COLUMNS = ("week", "method", "estimate", "conf_low", "conf_high", "windows", "threshold")
+
+
+def occurrence(
+    source: Review | Scores,
+    *,
+    by: Names = None,
+    threshold: Threshold | None = None,
+    precision: float = 0.9,
+    crossing: float = 0.01,
+    year_starts: int | None = None,
+    species: Names = None,
+    level: float = 0.9,
+    scores: Scores | None = None,
+    rng: Seed = None,
+) -> Occurrence:
+    """The share of recorded time with calls in each week, and each season's start, end, length and peak.
+
+    Parameters
+    ----------
+    source
+        An answered review gives call density with intervals, beside the thresholded series. Scores alone
+        give only the thresholded series, and need `threshold`.
+    by
+        Usually "site".
+    threshold
+        Windows that score above it are detections: one number, a dictionary by group, or a table such as
+        ``evaluate(...).thresholds()``. By default each group's comes from the review.
+    precision
+        The precision that thresholds from the review aim at.
+    crossing
+        The weekly share at which a season starts and ends.
+    year_starts
+        The month, 1 to 12, at which one season's year gives way to the next. By default it is half a year
+        from the middle of each group's calling, so that neither hemisphere's season is split.
+    species
+        Only some of the species.
+    level, rng
+        As in `estimate`.
+    scores
+        The review's scores, if they cannot be found again where it last saw them.
+    """
+    names = as_names(by)
+    _check(source, names, threshold, crossing, year_starts)
+    check_level(level)
+    if isinstance(source, Review):
+        chosen, scores = species_in(source, species), scores_of(source, scores)
+        threshold = _from_labels(source, names, precision) if threshold is None else threshold
+        fits = estimate(source, by=[*names, "week"], species=chosen, level=level, rng=rng).fits
+    else:
+        chosen, scores, fits = species_to_draw(source, species), source, {}
+    assert threshold is not None
+    groups = group_blocks(source.blocks, [*names, "week"])
+    members = groups.keys.groupby(list(names), observed=True) if names else [((), groups.keys)]
+
+    weekly, seasons = [], []
+    for name in chosen:
+        cuts = _thresholds(threshold, groups.keys[list(names)].assign(species=name))
+        windows, above = _count(scores, name, groups, cuts)
+        for values, keys in members:
+            key = {"species": name, **dict(zip(names, values, strict=True))}
+            weeks = pd.date_range(keys["week"].min(), keys["week"].max(), freq="7D")
+            # The group of each calendar week, or -1 if nothing was recorded.
+            place = keys[windows[keys.index] > 0].reset_index().set_index("week")["index"]
+            group = place.reindex(weeks, fill_value=-1).to_numpy()
+            common = {**key, "week": weeks, "windows": np.where(group < 0, 0, windows[group])}
+            series = {}
+            if fit := fits.get(name):
+                low, high = equal_tailed(fit.draws[:, group], fit.density[group], level)
+                numbers = np.where(group < 0, np.nan, [fit.density[group], low, high])
+                columns = dict(zip(("estimate", "conf_low", "conf_high"), numbers, strict=True))
+                weekly.append(pd.DataFrame({**common, "method": "density", **columns}))
+                series["density"] = np.where(group < 0, np.nan, fit.draws[:, group])
+            share = np.where(group < 0, np.nan, above[group] / windows[group].clip(min=1))
+            columns = {"estimate": share, "threshold": cuts[keys.index[0]]}
+            weekly.append(pd.DataFrame({**common, "method": "threshold", **columns}))
+            series["threshold"] = share[None]
+            rows = season_rows(weeks, series, crossing=crossing, year_starts=year_starts, level=level)
+            seasons += [key | row for row in rows]
+    by_week = pd.concat(weekly, ignore_index=True).reindex(columns=["species", *names, *WEEKLY_COLUMNS])
+    return Occurrence(names, crossing, level, by_week, season_table(seasons, ["species", *names]))
+
+
+def _check(
+    source: object, by: tuple[str, ...], threshold: Threshold | None, crossing: float, year_starts: int | None
+) -> None:
+    if not isinstance(source, Review | Scores):
+        raise TypeError(
+            f"occurrence takes a Review or Scores, not a {type(source).__name__}: see read_scores."
+        )
+    if isinstance(source, Scores) and threshold is None:
+        raise ValueError(
+            "Scores alone need threshold=. An answered review gives thresholds and call density."
+        )
+    if not 0 < crossing < 1:
+        raise ValueError(f"crossing is a share, such as 0.01 for 1%; got {crossing!r}.")
+    if year_starts is not None and year_starts not in range(1, 13):
+        raise ValueError(f"year_starts is a month from 1 to 12; got {year_starts!r}.")
+    if clash := set(by) & {"species", "date", "month", "year", *WEEKLY_COLUMNS, *SEASON_COLUMNS}:
+        raise ValueError(f"Cannot use by={clash.pop()!r}: the result is already by species, week and season.")
+
+
+def _from_labels(review: Review, by: tuple[str, ...], precision: float) -> pd.DataFrame:
+    """Every group's threshold, which is NaN where it has no answers."""
+    every = review.groups(by).keys.merge(pd.DataFrame({"species": review.species}), how="cross")
+    return every.merge(evaluate(review, by=by).thresholds(precision), how="left")
+
+
+def _thresholds(threshold: Threshold, keys: pd.DataFrame) -> Floats:
+    """The threshold for each row of keys."""
+    by = list(keys.columns.drop("species"))
+    if isinstance(threshold, Mapping):
+        rows = [(*(key if isinstance(key, tuple) else [key]), cut) for key, cut in threshold.items()]
+        threshold = pd.DataFrame(rows, columns=[*(by or ["species"]), "threshold"])
+    if not isinstance(threshold, pd.DataFrame):
+        return np.full(len(keys), float(threshold))
+    on = [name for name in keys if name in threshold]
+    if "threshold" not in threshold or (threshold.duplicated(on).any() if on else len(threshold) != 1):
+        raise ValueError(
+            f"threshold needs a 'threshold' column, and one row for each {' and '.join(keys.columns)}."
+        )
+    # As text, because a site read from a file may be "7" in one table and 7 in another.
+    cuts = dict(zip(map(tuple, threshold[on].to_numpy(str)), threshold["threshold"], strict=True))
+    wanted = list(map(tuple, keys[on].to_numpy(str)))
+    if absent := [key for key in wanted if key not in cuts]:
+        raise ValueError(
+            f"There is no threshold for {', '.join(absent[0])}. Give one, or NaN to leave it out."
+        )
+    return np.array([cuts[key] for key in wanted], dtype=float)
+
+
+def _count(scores: Scores, species: str, groups: Groups, cuts: Floats) -> tuple[Ints, Floats]:
+    """Each group's windows, and how many of them score above its threshold."""
+    edges = np.unique(cuts[np.isfinite(cuts)])
+    counts = scores.count(species, edges).tocoo()
+    group = groups.codes[counts.row]
+    last_cell_below = np.where(cuts == -np.inf, 0, cell_of(cuts, edges))
+    above = np.bincount(group, counts.data * (counts.col > last_cell_below[group]), len(cuts))
+    windows = np.bincount(group, counts.data, len(cuts)).astype(np.int64)
+    return windows, np.where(np.isnan(cuts), np.nan, above)

@@ -1,0 +1,99 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import mannwhitneyu
+
+import calldensity as cd
+from calldensity.stats.ranking import Ranking
+
+TIED = st.lists(st.tuples(st.integers(0, 4), st.booleans(), st.integers(1, 3)), max_size=30)
+
+
+@given(TIED)
+def test_tied_and_weighted_scores_match_the_definitions(rows):
+    scores, calls, weights = map(np.array, zip(*rows, (1, True, 1), (1, False, 1), strict=True))
+    ranking = Ranking.of(scores.astype(float), calls, weights)
+    scores, calls = np.repeat(scores, weights), np.repeat(calls, weights)
+    wins = mannwhitneyu(scores[calls], scores[~calls], method="exact").statistic
+    assert ranking.roc_auc == pytest.approx(wins / calls.sum() / (~calls).sum())
+    assert ranking.average_precision == pytest.approx(
+        np.mean([calls[scores >= s].mean() for s in scores[calls]])
+    )
+
+    threshold, precision, recall = ranking.cut(0.7)
+    recalls = [calls[scores >= s].sum() / calls.sum() for s in scores if calls[scores >= s].mean() >= 0.7]
+    if recalls:
+        assert (precision, recall) == pytest.approx((calls[scores > threshold].mean(), max(recalls)))
+    else:
+        assert np.isnan(threshold)
+
+
+def sites():
+    north = pd.DataFrame(
+        {"site": "north", "score": [*range(10, 0, -1), 0, 0], "label": [*"yyyyynyyyy", *"yn"]}
+    )
+    return pd.concat(
+        [north, pd.DataFrame({"site": "south", "score": [0, 5, 9], "label": ["n", "n", "unsure"]})]
+    )
+
+
+def test_figures_overall_and_by_site():
+    by_site = cd.evaluate(sites(), by="site")
+    assert by_site.tidy()[["yes", "no"]].to_numpy().tolist() == [[10, 2], [0, 2]]
+    assert by_site.tidy()["roc_auc"].tolist() == pytest.approx([14.5 / 20, np.nan], nan_ok=True)
+    assert by_site.thresholds()["threshold"].tolist() == pytest.approx([0.5, np.nan], nan_ok=True)
+    assert by_site.thresholds(0.95)["threshold"][0] == 5.5
+    assert "unsure: 1 window" in repr(by_site)
+    curve = cd.evaluate(sites()).curve()
+    assert curve.iloc[-1].tolist() == pytest.approx([0, 10 / 14, 1])
+
+
+def test_a_table_from_a_spreadsheet(tmp_path):
+    (tmp_path / "a.csv").write_text("Audit 2024\nScore;Label;Site\n0,5;YES;a\n\n0,25;No;a\n0,75;;a\n")
+    assert cd.evaluate(tmp_path / "a.csv", by="site").thresholds()["threshold"].tolist() == [0.375]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"label": "whale"}, "label must"),
+        ({"score": np.nan}, "score is"),
+        ({"site": None}, "site is"),
+        ({"weight": 0}, "weight must"),
+        ({"label": ""}, "No window"),
+    ],
+)
+def test_bad_tables(change, message):
+    with pytest.raises(ValueError, match=message):
+        cd.evaluate(sites().assign(**change), by="site")
+
+
+def test_a_review_is_weighted_back_to_all_windows():
+    rng = np.random.default_rng(0)
+    call = rng.random(50_000) < 0.1
+    table = pd.DataFrame({"file": "a", "start": 5.0 * np.arange(len(call)), "score": rng.normal(2.0 * call)})
+    review = cd.draw(cd.read_scores(table, window=5), 3000, design="log", rng=1)
+    sheet = review.sheet()
+    sheet["label"] = call[(sheet["start"] // 5).astype(int)]
+    truth, found = cd.evaluate(table.assign(label=call)).tidy(), cd.evaluate(review.with_labels(sheet)).tidy()
+    assert sheet["label"].mean() > 0.15
+    assert found["prevalence"][0] == pytest.approx(0.1, abs=0.015)
+    assert found["average_precision"][0] == pytest.approx(truth["average_precision"][0], abs=0.05)
+
+
+def test_pooling_restarts_after_a_gap_and_can_be_read():
+    start = np.array([0, 4, 8, 12, 15, 19, 23])
+    time = pd.Timestamp("2020-01-01", tz="UTC") + pd.to_timedelta(start + 600 * (start >= 15), unit="s")
+    windows = pd.DataFrame({"file": "a", "start": start, "end": [4, 8, 12, 15, 19, 23, 27], "time": time})
+    windows["score"] = np.arange(7.0)
+    windows.attrs = {"complete": True, "rows": 7, "window": 4, "hop": 4}
+    segments = cd.pool_segments(windows.iloc[::-1], 8)
+    expected = [[0, 8, 0.5], [8, 15, 2.5], [15, 23, 4.5], [23, 27, 6]]
+    assert segments[["start", "end", "score"]].to_numpy().tolist() == expected
+    assert (segments["time"] - time[0]).dt.total_seconds().tolist() == [0, 8, 615, 623]
+    assert cd.pool_segments(windows, 8, pooling="max")["score"].tolist() == [1, 3, 5, 6]
+    assert cd.read_scores(segments).summary()["windows"].tolist() == [4]
+    with pytest.raises(ValueError, match="missing from a before 8 s"):
+        cd.pool_segments(windows.drop(index=1), 8)
