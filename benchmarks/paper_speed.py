@@ -29,6 +29,5 @@ if __name__ == "__main__":
     whole = seconds(lambda: cd.estimate_from_counts(YES, NO, WEIGHTS, rng=0).tidy(), 10)
     print(f"estimate_from_counts with 20,000 draws, ROC-AUC and tidy(): {1000 * whole:.1f} ms")
     rates, shares = beta.draw_rates(YES, NO, draws=2000, rng=RNG), RNG.dirichlet(40 * WEIGHTS, 1000)
-    print(
-        f"strategy 2, 1,000 sites x 2,000 draws: {seconds(lambda: mixture.mixture(rates, WEIGHTS, shares), 3):.2f} s"
-    )
+    sites = seconds(lambda: mixture.mixture(rates, WEIGHTS, shares), 3)
+    print(f"strategy 2, 1,000 sites x 2,000 draws: {sites:.2f} s")

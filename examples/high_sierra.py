@@ -54,9 +54,7 @@ def main(folder: Path) -> None:
                 "estimate"
             ]
         print(f"{species}, by group\n{groups.round(3).to_string(index=False)}\n")
-    print(
-        f"Study-wide, 200 clips a species, 90% intervals\n{pd.DataFrame(study).round(4).to_string(index=False)}"
-    )
+    print(f"Study-wide, 200 clips, 90% intervals\n{pd.DataFrame(study).round(4).to_string(index=False)}")
 
 
 if __name__ == "__main__":

@@ -31,9 +31,7 @@ def demo(out: Path, seed: int) -> None:
     sheet = review.sheet().drop(columns="label").merge(study[["file", "start", "label"]])
     write_table(sheet, out / "answers.csv")
     review.with_labels(out / "answers.csv").save(out / "review")
-    click.echo(
-        f"3. Answered the sheet from the generated truth, in place of listening: {out / 'answers.csv'}\n"
-    )
+    click.echo(f"3. Answered the sheet from the generated truth: {out / 'answers.csv'}\n")
 
     fit = cd.estimate(cd.load_review(out / "review"), by="site", rng=rng)
     write_table(fit.tidy(), out / "estimates.csv")

@@ -72,7 +72,7 @@ class Comparison(Printed):
         notes = ["Each interval is for one pair, and compares these recordings only."]
         if self._spans_sites():
             notes.append(
-                f"Some {self.column} groups span several sites. To claim an effect of {self.column} in general, "
+                f"Some groups span several sites. To claim an effect of {self.column} in general, "
                 f'treat sites as replicates: calldensity.bayes.fit(review, "~ {self.column} + (1 | site)").'
             )
         if estimate.question.method not in ("curve", "beta"):

@@ -68,8 +68,8 @@ def estimate_from_counts(
         )
     if (silent := (table["weights"] > 0) & (table["yes"] + table["no"] == 0)).any():
         raise ValueError(
-            f"There is no yes or no answer in bin {', '.join(map(str, np.flatnonzero(silent) + 1))}, and a bin "
-            "cannot be dropped or read as zero. Listen to some of its windows."
+            f"There is no yes or no answer in bin {', '.join(map(str, np.flatnonzero(silent) + 1))}, "
+            "and a bin cannot be dropped or read as zero. Listen to some of its windows."
         )
     question = Question("beta", (), (), prior)
     fit = partial(_fit, table, prior, int(np.random.default_rng(rng).integers(2**63)))

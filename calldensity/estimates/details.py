@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from calldensity.estimates.fits import keyed
 from calldensity.estimates.result import Estimate
 from calldensity.stats import beta
 from calldensity.stats.intervals import equal_tailed
@@ -34,10 +35,9 @@ def bin_table(estimate: Estimate) -> pd.DataFrame:
             "p_bin_given_call": given_call,
             "p_bin_given_no_call": given_no_call,
         }
-        labels = dict(keys.take(row).reset_index(drop=True).items())
         values = {name: column[row, bin] for name, column in columns.items()}
         # A published table has no bin 0 for unlisted windows.
-        parts.append(pd.DataFrame({"species": species, **labels, "bin": bin + (review is None), **values}))
+        parts.append(keyed(species, keys.take(row), {"bin": bin + (review is None), **values}))
     return pd.concat(parts, ignore_index=True)
 
 

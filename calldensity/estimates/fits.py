@@ -1,8 +1,11 @@
 """What every method hands to the result: one species' draws."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from calldensity.arrays import Floats, Ints
 from calldensity.scores import Groups
@@ -66,6 +69,12 @@ class Tally:
     @property
     def reviewed(self) -> Ints:
         return self.yes + self.no + self.unsure
+
+
+def keyed(species: str, keys: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
+    """A table that starts with the species and the groups' keys. A single key serves every row."""
+    labels = {str(name): key.iloc[0] if len(keys) == 1 else key.array for name, key in keys.items()}
+    return pd.DataFrame({"species": species, **labels, **columns})
 
 
 def bin_bounds(edges: Floats, bins: int) -> tuple[Floats, Floats]:

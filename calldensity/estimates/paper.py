@@ -26,8 +26,8 @@ def fit_by_paper(
         sample, sample.review.groups(())
     ):
         raise ValueError(
-            f"The answered clips of {sample.species!r} bunch by {' and '.join(uneven)}, as on a sheet that was "
-            f"sorted and not finished, so method={method!r} cannot take them for a random sample. "
+            f"The answered clips of {sample.species!r} bunch by {' and '.join(uneven)}, as on a sheet that "
+            f"was sorted and not finished, so method={method!r} cannot take them for a random sample. "
             "Finish the sheet, or use method='curve'."
         )
     groups = sample.review.groups(by)
@@ -40,8 +40,8 @@ def fit_by_paper(
     census, held = sample.census, bins.weight[0] > 0
     if held.sum() < 2 and method != "bin_rate":
         raise ValueError(
-            f"All windows of {sample.species!r} fall in one bin, so their scores cannot tell method={method!r} "
-            "anything about a group. Use method='curve'."
+            f"All windows of {sample.species!r} fall in one bin, so method={method!r} "
+            "cannot tell groups apart by their scores. Use method='curve'."
         )
     windows = census.merge(census.by_group(groups), census.study_edges)[:, held]
     totals = windows.sum(axis=1, keepdims=True)
@@ -72,13 +72,13 @@ def _count_bins(
     shape = len(edges), max(map(len, edges)) + 2
     stratum = np.arange(shape[0])[:, None] * shape[1] + bin_of
     size = shape[0] * shape[1]
-    windows = np.bincount(stratum.ravel(), census.by_group(groups).ravel(), size).reshape(shape)
+    totals = np.bincount(stratum.ravel(), census.by_group(groups).ravel(), size)
+    windows = totals.reshape(shape).astype(np.float64)
     of_clip = stratum[groups.codes[sample.block], sample.cell]
 
     def count(label: str) -> Floats:
-        return (
-            np.bincount(of_clip[sample.random & (sample.label == label)], minlength=size).reshape(shape) * 1.0
-        )
+        answered = of_clip[sample.random & (sample.label == label)]
+        return np.bincount(answered, minlength=size).reshape(shape).astype(np.float64)
 
     yes, no, held = count("yes"), count("no"), windows > 0
     if (silent := held & (yes + no == 0)).any():

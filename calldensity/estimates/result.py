@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from calldensity.estimates.display import Printed, Printout
-from calldensity.estimates.fits import Calibration, Fit, Tally
+from calldensity.estimates.fits import Calibration, Fit, Tally, keyed
 from calldensity.estimates.methods import Question
 from calldensity.review.labels import Label
 from calldensity.review.review import Review
@@ -65,7 +65,7 @@ class Estimate(Printed):
             columns = dict(
                 zip(TIDY_COLUMNS, [*values, tally.reviewed[group], tally.unsure[group]], strict=True)
             )
-            parts.append(pd.DataFrame({"species": species, **dict(self.keys.items()), **columns}))
+            parts.append(keyed(species, self.keys, columns))
         return parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
 
     @cached_property
@@ -167,7 +167,5 @@ class Estimate(Printed):
         """A table of each species' columns, one row a group."""
         if needs_curve:
             self.calibration(next(iter(self.fits)), needs_curve)
-        parts = [
-            pd.DataFrame({"species": name, **dict(self.keys.items()), **columns(name)}) for name in self.fits
-        ]
+        parts = [keyed(name, self.keys, columns(name)) for name in self.fits]
         return pd.concat(parts, ignore_index=True)

@@ -1,13 +1,14 @@
 """Precision and recall against score, from the same draws as the density."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Floats
 from calldensity.estimates.display import Printed, Printout, figure, percent, spans
-from calldensity.estimates.fits import Calibration
+from calldensity.estimates.fits import Calibration, keyed
 from calldensity.estimates.result import Estimate
 
 
@@ -49,7 +50,7 @@ class Thresholds(Printed):
             "none" if np.isnan(t) else f"{t:.6g}" for t in self.choose(assured=True)["threshold"]
         ]
         notes = [
-            f"Brackets are {percent(estimate.level)} intervals. At the assured threshold, the interval's low end "
+            f"Brackets are {percent(estimate.level)} intervals. At the assured threshold, the low end "
             f"reaches {self.precision:g} too. Recall counts the calls in unlisted windows as missed.",
             "A count of detections is not a call density: its errors differ between sites and seasons.",
         ]
@@ -75,16 +76,18 @@ def thresholds(estimate: Estimate, *, precision: float = 0.9) -> Thresholds:
     parts = []
     for species in estimate.fits:
         calibration = estimate.calibration(species, "Choosing thresholds")
-        for group, key in enumerate(estimate.keys.to_dict("index").values()):
+        for group in range(len(estimate.keys)):
             columns = _curve(calibration, group, precision, estimate.level)
-            parts.append(pd.DataFrame({"species": species, **key, **columns, "conf_level": estimate.level}))
+            parts.append(
+                keyed(species, estimate.keys.take([group]), {**columns, "conf_level": estimate.level})
+            )
     return Thresholds(estimate, precision, pd.concat(parts, ignore_index=True))
 
 
 def _curve(calibration: Calibration, group: int, wanted: float, level: float) -> dict[str, Floats]:
     model, parts = calibration.model, np.flatnonzero(calibration.part_of == group)
     whole = len(parts) == len(calibration.part_of)
-    calls = model.cell_calls if whole else np.asarray(sum(model.group_cell_calls(part) for part in parts))
+    calls = model.cell_calls if whole else reduce(np.add, map(model.group_cell_calls, parts.tolist()))
     detections = calibration.windows[parts].sum(axis=0)[:0:-1].cumsum()[::-1]
     found, kept = calls[:, :0:-1].cumsum(axis=1)[:, ::-1], detections > 0
     precision = found[:, kept] / detections[kept]

@@ -12,11 +12,12 @@ from calldensity.review.review import Review, Round
 _PAPER = "Navine et al. (2024)"
 _BINS = "a Beta({prior:g}, {prior:g}) prior on each score bin's call rate"
 _METHODS = {
-    "curve": "a Bayesian curve from score rank to the chance of a call, which lets each score range and group "
-    "depart from it and the species be absent; heard windows counted as they were labelled",
+    "curve": "a Bayesian curve from score rank to the chance of a call, which lets each score range and "
+    "group depart from it and the species be absent; heard windows counted as they were labelled",
     "beta": f"the method of {_PAPER}, with {_BINS}",
-    "bin_rate": f"strategy 1 of {_PAPER}, with {_BINS}, assuming that a bin's call rate is the same in all groups",
-    "mixture": f"strategy 2 of {_PAPER}, with {_BINS}, assuming that calls and non-calls score alike in all groups",
+    "bin_rate": f"strategy 1 of {_PAPER}, with {_BINS}, assuming that this rate is the same in all groups",
+    "mixture": f"strategy 2 of {_PAPER}, with {_BINS}, "
+    "assuming that calls and non-calls score alike in all groups",
     "ensemble": f"strategy 3 of {_PAPER}, the geometric mean of strategies 1 and 2, with {_BINS}",
 }
 _FEW_CLIPS = 5

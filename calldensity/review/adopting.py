@@ -54,7 +54,7 @@ def adopt_labels(
         if (lost := windows["block"].to_numpy() < 0).any():
             first = own[lost].iloc[0]
             raise ValueError(
-                f"{path}, {name_rows(own.index[lost])}: the scores have no single window of {first['file']!r} "
+                f"{path}, {name_rows(own.index[lost])}: there is no single window of {first['file']!r} "
                 f"that starts at {first['start']:g} s. Labels must be on the classifier's own windows."
             )
         block = windows["block"].to_numpy()
@@ -101,7 +101,7 @@ def _with_species(
 def _find(scores: Scores, species: str, rows: pd.DataFrame) -> pd.DataFrame:
     if rows["score"].isna().all():
         return scores.find(species, rows["file"].tolist(), rows["start"].to_numpy())
-    # A segment's name has lost its folder, and recorders at different sites share file names: the score decides.
+    # A segment's name has lost its folder, and recorders share file names, so the score decides.
     files = pd.DataFrame({"path": scores.blocks["file"].astype(str).unique()})
     files["file"] = [PureWindowsPath(path).stem for path in files["path"]]
     candidates = rows.assign(row=np.arange(len(rows))).merge(files, on="file")
@@ -109,5 +109,5 @@ def _find(scores: Scores, species: str, rows: pd.DataFrame) -> pd.DataFrame:
     matching = np.abs(found["score"].to_numpy() - candidates["score"].to_numpy()) <= _SCORE_ROUNDING
     keep = matching | ~candidates["row"].duplicated(keep=False).to_numpy()
     found = found[keep].set_axis(candidates["row"][keep])
-    found = found[~found.index.duplicated(keep=False)].reindex(range(len(rows)))
-    return found.assign(block=found["block"].fillna(-1).astype(np.int64))
+    single: pd.DataFrame = found[~found.index.duplicated(keep=False)].reindex(range(len(rows)))
+    return single.assign(block=single["block"].fillna(-1).astype(np.int64))

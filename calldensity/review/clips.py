@@ -11,13 +11,15 @@ from calldensity.arrays import Ints
 MAX_CLIPS = 500_000
 # No digits or vowels: a spreadsheet can read no number, date or word into an id.
 _LETTERS = "bcdfghjklmnpqrstvwxz"
+_PAIRS = [first + second for first in _LETTERS for second in _LETTERS]
+_PLACES = [400**place for place in range(6)]
 
 
 def clip_id(species: str, file: str, start: float) -> str:
     """An id that depends on the window alone, so it says nothing of the score or the order of drawing."""
     number = int.from_bytes(hashlib.blake2b(f"{species}\0{file}\0{start:.4f}".encode()).digest()[:8])
-    letters = "".join(_LETTERS[number // 20**place % 20] for place in range(12))
-    return f"{letters[:4]}-{letters[4:8]}-{letters[8:]}"
+    a, b, c, d, e, f = (_PAIRS[number // place % 400] for place in _PLACES)
+    return f"{a}{b}-{c}{d}-{e}{f}"
 
 
 def clip_table(species: str, block: Ints, windows: pd.DataFrame, *, round: int, random: bool) -> pd.DataFrame:

@@ -48,7 +48,7 @@ def curve_allotment(census: Census, room: Ints, expected: Floats, rng: np.random
     expected = _within(expected, sizes)
     stratum = np.arange(len(sizes))[:, None] * sizes.shape[1] + census.bin_of_cell(census.curve_edges)
     # A stratum that earlier rounds used up would otherwise have had its cell's usual chance in this one.
-    aimed = (expected.any(axis=1) | ~sizes.any(axis=1))[:, None]
+    aimed = expected.any(axis=1, keepdims=True) | ~sizes.any(axis=1, keepdims=True)
     open_room = (sizes * aimed).sum(axis=0)
     usual = np.where(
         open_room > 0, expected.sum(axis=0) / open_room.clip(min=1), expected.sum() / sizes.sum()

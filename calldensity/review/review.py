@@ -63,6 +63,8 @@ class Review:
     @cached_property
     def labels(self) -> dict[str, Label]:
         """The label of each answered clip, by id."""
+        if not any(answer.listener.startswith(ADOPTED) for answer in self.answers):
+            return verdicts(self.answers)
         # Which windows have an adopted label may depend on the answer, so those cannot stand in a sample.
         sample = set(self.drawn["clip"][self.drawn["random"]].tolist())
         return verdicts(a for a in self.answers if not (a.listener.startswith(ADOPTED) and a.clip in sample))

@@ -26,7 +26,7 @@ class Sheet:
 
 
 def open_sheet(path: str | PathLike[str]) -> pd.DataFrame:
-    """A sheet's rows, or those of a folder whose clips, named by id, were sorted into Positive and Negative."""
+    """A sheet's rows, or those of a folder of exported clips sorted into Positive and Negative."""
     if Path(path).is_dir():
         clips = sorted_clips(Path(path))
         rows = [(file.stem, label) for file, label in clips]

@@ -58,4 +58,4 @@ def effective_counts(stratum: Ints, is_yes: Floats, weight: Floats, strata: int)
     yes = np.bincount(stratum, weight * is_yes, strata) * scale
     no = np.bincount(stratum, weight * (1 - is_yes), strata) * scale
     # Rounding makes equal weights give whole numbers exactly, and so the same draws as plain counts.
-    return yes.round(9), no.round(9)
+    return np.asarray(yes.round(9), np.float64), np.asarray(no.round(9), np.float64)

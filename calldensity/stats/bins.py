@@ -37,7 +37,7 @@ def edges_at(values: Floats, counts: Ints, shares: Floats) -> Floats:
     above = np.searchsorted(reachable, shares).clip(max=len(reachable) - 1)
     below = (above - 1).clip(min=0)
     nearest = np.where(shares - reachable[below] < reachable[above] - shares, below, above)
-    return values[np.unique(nearest)]
+    return np.asarray(values[np.unique(nearest)])
 
 
 def cell_of(scores: Floats, edges: Floats) -> Ints:

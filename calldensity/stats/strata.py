@@ -19,7 +19,7 @@ def equal_shares(room: Ints, total: int) -> Ints:
     take = np.minimum(room, levels[np.argmax(levels < ascending)])
     open_strata = np.flatnonzero(take < room)
     take[open_strata[len(open_strata) - (total - take.sum()) :]] += 1
-    return take.astype(np.int64)
+    return np.asarray(take, dtype=np.int64)
 
 
 def sample_strata(sizes: Ints, stratum: Ints, take: Ints, rng: np.random.Generator) -> tuple[Ints, Ints]:

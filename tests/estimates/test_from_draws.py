@@ -107,8 +107,14 @@ def test_a_plan_foretells_real_widths_and_inverts(make_study):
 
 
 def test_the_smallest_density_is_heard_as_often_as_promised(make_study):
-    scores = make_study(densities=(0.0,), size=40_000).scores
+    size, rng = 4000, np.random.default_rng(0)
+    scores = make_study(densities=(0.0,), size=size).scores
     smallest = cd.plan(scores, 50, density=0.1, trials=2, rng=0).tidy()["smallest_density"][0]
-    study = make_study(densities=(smallest,), size=40_000, gap=1.81)
-    heard = [("yes" in study.review(50, rng=seed).labels.values()) for seed in range(60)]
-    assert np.mean(heard) == pytest.approx(0.8, abs=0.15)
+    # The design sees ranks alone, so one set of draws serves every simulated study.
+    drawn = [cd.draw(scores, 50, rng=seed).clips()["score"] for seed in range(20)]
+    ranks = np.searchsorted(scores.tally("target")[0], drawn)
+    heard = []
+    for _ in range(300):
+        label = rng.random(size) < smallest
+        heard.append(label[np.argsort(rng.normal(1.81 * label))][ranks].any(axis=1))
+    assert np.mean(heard) == pytest.approx(0.8, abs=0.05)

@@ -150,10 +150,10 @@ def test_damage_and_newer_formats_are_named(folder):
 
 
 def test_names_stay_text_in_sheets_and_pages(study, tmp_path):
-    name = "=HYPERLINK('<b>ʻŌmaʻo')"
+    name = "=HYPERLINK('<b>Ōma'o')"
     review = cd.draw(cd.read_scores(study.table.assign(species=name)), 20, rng=0)
     review.save(tmp_path / "owl")
     assert (pd.read_csv(tmp_path / "owl/sheet.csv")["species"] == "'" + name).all()
     review = study.answer(cd.load_review(tmp_path / "owl"))
     assert review.species == (name,)
-    assert "<b>ʻ" not in review._repr_html_() + cd.estimate(review, rng=0)._repr_html_()
+    assert "<b>Ō" not in review._repr_html_() + cd.estimate(review, rng=0)._repr_html_()
