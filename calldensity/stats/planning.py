@@ -9,7 +9,7 @@ from calldensity.stats.curve import fit_curve
 from calldensity.stats.evidence import Evidence
 
 _GROUP_SPREAD = 0.7  # of the log odds of a call, between groups at the same score
-_DENSITIES = np.geomspace(1e-8, 0.99, 160)
+_DENSITIES = np.geomspace(1e-8, 0.99, 240)
 
 
 def cell_rates(windows: Ints, density: float, auc: float) -> Floats:
@@ -46,10 +46,8 @@ def simulated_width(
 
 def smallest_heard(windows: Ints, clips: Floats, auc: float, power: float) -> float:
     """The least density at which one group's clips hold a call with probability `power`; NaN if none does."""
-    densities = _DENSITIES[windows.sum() * _DENSITIES >= 1]
-    rates = np.array([cell_rates(windows, density, auc) for density in densities]).reshape(-1, len(windows))
-    # Either is an upper bound on missing every call without replacement; the second is tight in a census.
-    by_clip = special.xlog1py(clips, -rates).sum(axis=1)
-    by_call = special.xlog1py(rates * windows, -(clips / windows.clip(min=1)).clip(max=1)).sum(axis=1)
-    enough = densities[np.minimum(by_clip, by_call) <= np.log1p(-power)]
+    rates = np.array([cell_rates(windows, density, auc) for density in _DENSITIES])
+    whole, part = np.divmod(clips, 1)
+    missed = ((1 - rates) ** whole * (1 - part * rates)).prod(axis=1)
+    enough = _DENSITIES[missed <= 1 - power]
     return float(enough[0]) if len(enough) else np.nan
