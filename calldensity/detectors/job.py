@@ -54,7 +54,7 @@ class Job:
             try:
                 header = read_header(path)
             except (ValueError, OSError) as error:
-                self.left_out.append(Outcome(file, "failed", str(error)))
+                self.left_out.append(Outcome(_printable(file), "failed", _printable(str(error))))
                 continue
             rates[file], channels[file] = header.rate, header.channels
             if count := sum(1 for _ in plan_segments(header, spec)):
@@ -128,6 +128,11 @@ def _require_band(spec: Spec, rates: dict[str, int]) -> None:
         f"{_some(narrow, rates)}. Use band=({bottom:g}, {top}), "
         f"or --band {bottom:g} {top} on the command line."
     )
+
+
+def _printable(text: str) -> str:
+    """A file name that is not UTF-8 cannot be opened by the decoder, nor stored as it is."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _some(files: list[str], among: Collection[str]) -> str:

@@ -40,7 +40,7 @@ class Run:
             f"Scored {len(scored):,} of {len(recordings):,} recordings ({hours:,.2f} h) in {self.folder}"
         ]
         if earlier := len(scored) - self.newly_scored:
-            lines.append(f"{earlier:,} of them were already done.")
+            lines.append(f"Already done before this run: {earlier:,}.")
         if unscored := scored["unscored"].sum():
             lines.append(f"{unscored:,.1f} s, in remainders too short to score, is left out of the effort.")
         if errors:

@@ -44,7 +44,7 @@ class Store:
     def __init__(self, folder: Path, spec: Spec, *, channel: int, root: Path, files: dict[str, Path]) -> None:
         self.folder, self.spec, self.channel, self.root, self.files = folder, spec, channel, root, files
         fields = {key: value for key, value in asdict(spec).items() if key not in ("name", "settings")}
-        self.settings = json.loads(json.dumps({**spec.settings, **fields, "channel": channel}))
+        self.settings = json.loads(json.dumps({**spec.settings, **fields, "channel": channel}, default=float))
         parts = sorted(folder.glob("scores/*.parquet"))
         self._require_same_run(resuming=bool(parts))
         self.done = {row["file"]: row for part in parts for row in _listed_in(part)}

@@ -134,6 +134,10 @@ def _from_table(table: pd.DataFrame | str | PathLike[str], by: tuple[str, ...]) 
         table = read_table(table, expect=["score", "label", "species", "weight", *by])
     if missing := [name for name in ("score", "label", *by) if name not in table]:
         raise ValueError(f"{source} has no column {missing[0]!r}. It has {', '.join(map(str, table))}.")
+    if "inclusion" in table and "weight" not in table:
+        raise ValueError(
+            f"{source} holds a review's clips, which favour high scores. Pass the review itself."
+        )
     words = table["label"].astype("string").fillna("").str.casefold().str.replace(r"\s", "", regex=True)
     _refuse(source, ~words.isin(MEANINGS), "label must be yes, no, unsure or blank")
     labels = words.map(MEANINGS)
@@ -141,6 +145,9 @@ def _from_table(table: pd.DataFrame | str | PathLike[str], by: tuple[str, ...]) 
     rows = table[[name for name in ("species", *by) if name in table]]
     for name, column in rows.items():
         _refuse(source, column.isna() | (column.astype(str) == ""), f"{name} is missing")
+        spellings = column.astype(str).drop_duplicates()
+        plain = spellings.str.normalize("NFKC").str.casefold().str.strip(". ")
+        _refuse(source, plain.duplicated(keep=False), f"one {name} has several spellings; make them the same")
     weight = to_numbers(table["weight"], source=source) if "weight" in table else 1.0
     rows = rows.assign(label=table["label"], score=to_numbers(table["score"], source=source), weight=weight)
     _refuse(source, rows["score"].isna(), "score is missing")

@@ -63,6 +63,8 @@ def test_a_table_from_a_spreadsheet(tmp_path):
         ({"site": None}, "site is"),
         ({"weight": 0}, "weight must"),
         ({"label": ""}, "No window"),
+        ({"site": ["Kona"] * 13 + ["KONA"] * 2}, "several spellings"),
+        ({"inclusion": 0.1}, "review itself"),
     ],
 )
 def test_bad_tables(change, message):
