@@ -8,11 +8,15 @@ from .estimates.result import Estimate
 from .estimates.thresholding import Thresholds, thresholds
 from .review import Review, adopt_labels, draw, draw_more, draw_top, load_review
 from .scores import Scores, read_scores
+from .views.exporting import export_clips
+from .views.listening.server import ListeningPage, listen
+from .views.reporting.report import report
 
 __version__: str
 __all__ = [
     "Comparison",
     "Estimate",
+    "ListeningPage",
     "Plan",
     "Review",
     "Scores",
@@ -25,11 +29,14 @@ __all__ = [
     "draw_top",
     "estimate",
     "estimate_from_counts",
+    "export_clips",
+    "listen",
     "load_review",
     "plan",
     "probabilities",
     "probability_chunks",
     "read_scores",
+    "report",
     "simulations",
     "thresholds",
 ]

@@ -38,6 +38,7 @@ def demo(out: Path, seed: int) -> None:
     click.echo(f"4. Estimated: {out / 'estimates.csv'}\n\n{fit}\n")
     truth = (study["label"] == "yes").groupby(study["site"]).mean()
     click.echo("The truth: " + ", ".join(f"{site} {figure(share)}" for site, share in truth.items()))
+    click.echo(f"\n5. Wrote a report with plots, checks and methods: {cd.report(fit, out / 'report.html')}")
 
 
 def _claim(out: Path, seed: int) -> None:

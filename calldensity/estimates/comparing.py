@@ -1,6 +1,7 @@
 """Differences and ratios between groups, draw by draw, so that their shared calibration cancels."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
@@ -8,8 +9,12 @@ import pandas as pd
 from calldensity.arrays import Ints
 from calldensity.estimates.display import Printed, Printout, figure, percent, spans
 from calldensity.estimates.result import Estimate
+from calldensity.review.options import Names
 from calldensity.review.sample import member_of
 from calldensity.stats.intervals import check_level, equal_tailed, ratio_quantiles
+
+if TYPE_CHECKING:
+    from calldensity.views.plots.canvas import Drawn, Target
 
 MAX_PAIRS = 25_000
 
@@ -58,6 +63,18 @@ class Comparison(Printed):
             parts.append(pd.concat(rows).sort_index(kind="stable"))
             parts[-1].insert(0, "species", species)
         return pd.concat(parts, ignore_index=True)
+
+    def plot(
+        self,
+        term: Literal["difference", "ratio"] = "difference",
+        *,
+        species: Names = None,
+        ax: "Target" = None,
+    ) -> "Drawn":
+        """Draw each pair's interval. The options and the result are those of `Estimate.plot`."""
+        from calldensity.views.plots.comparisons import plot_comparison
+
+        return plot_comparison(self, term, species, ax)
 
     def printout(self) -> Printout:
         tidy, estimate = self.tidy(), self.estimate

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,9 @@ from calldensity.scores import Scores, group_blocks
 from calldensity.stats.allocation import first_round
 from calldensity.stats.intervals import check_level
 from calldensity.stats.planning import simulated_width, smallest_heard
+
+if TYPE_CHECKING:
+    from calldensity.views.plots.canvas import Drawn, Target
 
 BUDGETS = (50, 100, 200, 400, 800)
 DENSITIES = (0.001, 0.01, 0.1)
@@ -60,6 +64,12 @@ class Plan(Printed):
             needed = min(np.ceil(round(needed, 6)), part["windows"].iloc[0])
             rows.append((species, density, width, int(needed), bool(nearest != width)))
         return pd.DataFrame(rows, columns=["species", "density", "width", "clips", "extrapolated"])
+
+    def plot(self, *, species: Names = None, ax: "Target" = None) -> "Drawn":
+        """Draw the width against the budget. The options and the result are those of `Estimate.plot`."""
+        from calldensity.views.plots.budget import plot_budget
+
+        return plot_budget(self, species, ax)
 
     def printout(self) -> Printout:
         wide = self._table.pivot(

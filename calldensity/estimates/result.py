@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,16 @@ from calldensity.estimates.display import Printed, Printout
 from calldensity.estimates.fits import Calibration, Fit, Tally, keyed
 from calldensity.estimates.methods import Question
 from calldensity.review.labels import Label
+from calldensity.review.options import Names
 from calldensity.review.review import Review
 from calldensity.stats.intervals import check_level, equal_tailed
 
 if TYPE_CHECKING:
     import xarray as xr
 
+    from calldensity.views.plots.canvas import Drawn, Target
+
+Kind: TypeAlias = Literal["intervals", "posterior", "time", "calibration", "scores", "shift"]
 # Every estimator's tidy() has these, with the `by` columns after `species`.
 TIDY_COLUMNS = (
     *("species", "term", "method", "estimate", "std_error", "conf_low", "conf_high", "conf_level"),
@@ -151,6 +155,23 @@ class Estimate(Printed):
         from calldensity.estimates.wording import methods_paragraph
 
         return methods_paragraph(self)
+
+    def plot(self, kind: Kind | None = None, *, species: Names = None, ax: "Target" = None) -> "Drawn":
+        """Draw the estimate. Returns Matplotlib axes, or an array of them if there are several panels.
+
+        Parameters
+        ----------
+        kind
+            By default "time" for an estimate by a period, "intervals" for other groups, and otherwise
+            "posterior". "calibration", "scores" and "shift" show `bins()` and `shift()`.
+        species
+            Only some of the species.
+        ax
+            Your own axes, one for each panel, or an empty figure to fill.
+        """
+        from calldensity.views.plots.estimates import plot_estimate
+
+        return plot_estimate(self, kind, species, ax)
 
     def printout(self) -> Printout:
         from calldensity.estimates.wording import estimate_printout

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import reduce
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,10 @@ from calldensity.arrays import Floats
 from calldensity.estimates.display import Printed, Printout, figure, percent, spans
 from calldensity.estimates.fits import Calibration, keyed
 from calldensity.estimates.result import Estimate
+from calldensity.review.options import Names
+
+if TYPE_CHECKING:
+    from calldensity.views.plots.canvas import Drawn, Target
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +41,17 @@ class Thresholds(Printed):
         keys = ["species", *self.estimate.by]
         reached = self._curve[self._curve["precision_low" if assured else "precision"] >= self.precision]
         return self._curve[keys].drop_duplicates().merge(reached.drop_duplicates(keys), how="left", on=keys)
+
+    def plot(
+        self, against: Literal["score", "recall"] | None = None, *, species: Names = None, ax: "Target" = None
+    ) -> "Drawn":
+        """Draw both against the score, a panel a group, or all groups' precision against their recall.
+
+        By default the first, up to 24 groups. The options and the result are those of `Estimate.plot`.
+        """
+        from calldensity.views.plots.thresholds import plot_thresholds
+
+        return plot_thresholds(self, against, species, ax)
 
     def printout(self) -> Printout:
         chosen, estimate = self.choose(), self.estimate

@@ -1,0 +1,1 @@
+"""What people see and hear: the listening page, exported clips, plots and the report."""

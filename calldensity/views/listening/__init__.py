@@ -1,0 +1,1 @@
+"""The listening page: a local web server, and the page that it serves."""

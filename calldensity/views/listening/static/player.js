@@ -1,0 +1,42 @@
+// Playback with gain, and the cursor that follows it.
+
+const context = new AudioContext();
+const gain = new GainNode(context);
+// A limiter, so that a loud call after a faint one spares the ears.
+const limiter = new DynamicsCompressorNode(context, { threshold: -6, knee: 3, ratio: 20, attack: 0.001 });
+gain.connect(limiter).connect(context.destination);
+let playing = null;
+
+export function decode(base64) {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  return context.decodeAudioData(bytes.buffer);
+}
+
+export function setGain(decibels) {
+  gain.gain.value = 10 ** (decibels / 20);
+}
+
+export function stop() {
+  playing?.stop();
+  playing = null;
+}
+
+// `from` and `to` are shares of the sound's length.
+export function play(sound, cursor, from = 0, to = 1) {
+  stop();
+  context.resume();
+  const source = new AudioBufferSourceNode(context, { buffer: sound });
+  const began = context.currentTime;
+  source.connect(gain);
+  source.start(0, from * sound.duration, (to - from) * sound.duration);
+  playing = source;
+  (function follow() {
+    if (playing && playing !== source) return;
+    const share = from + (context.currentTime - began) / sound.duration;
+    cursor.hidden = !playing || share >= to;
+    cursor.style.left = `${100 * share}%`;
+    if (!cursor.hidden) requestAnimationFrame(follow);
+  })();
+}

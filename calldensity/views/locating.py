@@ -1,0 +1,85 @@
+"""Finding a review's recordings after they have moved, without ever taking one for another."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from itertools import takewhile
+from os import PathLike, path
+from pathlib import Path, PureWindowsPath
+from unicodedata import normalize
+
+from calldensity.audio import find_audio
+from calldensity.review.review import Review
+from calldensity.scores.paths import match_files
+
+# In a review's folder: where the audio was last said to be.
+AUDIO_NOTE = "audio-folder.txt"
+
+
+def locate_recordings(review: Review, audio: str | PathLike[str] | None = None) -> dict[str, Path]:
+    """The recording of each clip's `file`, leaving out those that cannot be found.
+
+    `audio` is searched first, then the folder last given, then wherever the scores said the audio was.
+    """
+    origin, wanted = review.origin, set(review.drawn["file"].tolist())
+    roots = []
+    if audio is not None:
+        roots.append(Path(audio).expanduser().absolute())
+        if not roots[0].is_dir():
+            raise FileNotFoundError(f"There is no audio folder at {audio}.")
+    if origin.folder is not None and (note := origin.folder / AUDIO_NOTE).is_file():
+        roots.append(origin.now(note.read_text("utf-8").strip("\r\n")))
+    found: dict[str, Path] = {}
+    for root in filter(Path.is_dir, roots):
+        found |= _search(root, wanted - found.keys(), review)
+    found |= _existing({file: origin.now(file) for file in wanted - found.keys() if _is_absolute(file)})
+    if origin.audio is not None and (root := origin.now(origin.audio)).is_dir():
+        found |= _search(root, wanted - found.keys(), review)
+    elif origin.recipe is not None:
+        scores = origin.now(origin.recipe["paths"]["source"])
+        found |= _directly_in(scores if scores.is_dir() else scores.parent, wanted - found.keys())
+    return found
+
+
+def remember_audio(folder: Path, audio: str | PathLike[str]) -> None:
+    (folder / AUDIO_NOTE).write_text(f"{Path(audio).expanduser().absolute()}\n", "utf-8")
+
+
+def _search(root: Path, wanted: Collection[str], review: Review) -> dict[str, Path]:
+    found = _directly_in(root, wanted)
+    if len(found) == len(wanted):
+        return found
+    # Recordings with no clip take part too, so that none of them is played in place of its namesake.
+    stems = {_stem(file) for file in wanted}
+    names = [file for file in review.blocks["file"].unique().tolist() if _stem(file) in stems]
+    known = [str(file) for file in find_audio(root) if _stem(file.name) in stems]
+    claims = defaultdict(list)
+    for name, at in zip(names, match_files(names, known), strict=True):
+        if at >= 0:
+            claims[known[at]].append((_shared_folders(name, known[at]), name))
+    for file, rivals in claims.items():
+        (depth, name), *others = sorted(rivals, reverse=True)
+        if name in wanted and not (others and others[0][0] == depth):
+            found.setdefault(name, Path(file))
+    return found
+
+
+def _directly_in(root: Path, wanted: Collection[str]) -> dict[str, Path]:
+    return _existing({file: root / file.replace("\\", "/") for file in wanted if not _is_absolute(file)})
+
+
+def _existing(paths: dict[str, Path]) -> dict[str, Path]:
+    return {file: place for file, place in paths.items() if path.isfile(place)}  # noqa: PTH113 (never raises)
+
+
+def _is_absolute(file: str) -> bool:
+    return bool(PureWindowsPath(file).anchor)
+
+
+def _stem(file: str) -> str:
+    """A name without folders or extensions, in letters that every system spells alike."""
+    return normalize("NFC", PureWindowsPath(file.strip()).name.split(".")[0]).casefold()
+
+
+def _shared_folders(first: str, second: str) -> int:
+    folders = [PureWindowsPath(normalize("NFC", name).casefold()).parts[-2::-1] for name in (first, second)]
+    return sum(takewhile(bool, map(str.__eq__, *folders)))

@@ -1,0 +1,1 @@
+"""The figures behind each result's `plot()`."""

@@ -1,0 +1,116 @@
+"""Panels, colours and names: what every plot shares."""
+
+import math
+import textwrap
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+# Where to draw: the axes, one for each panel; an empty figure to fill; or None for a new figure.
+Target: TypeAlias = Axes | Sequence[Axes] | NDArray[np.object_] | Figure | None
+Drawn: TypeAlias = Axes | NDArray[np.object_]
+
+# Okabe and Ito's colours. No plot relies on them: line style, marker or hatching always differs too.
+BLUE, ORANGE, GREEN, PALE, GREY = "#0072b2", "#d55e00", "#009e73", "#b9d9ec", "#6b6b6b"
+COLOURS = (BLUE, ORANGE, GREEN, "#cc79a7", "black", "#e69f00")
+MARKERS = "os^Dvx"
+LINES = ("-", "--", "-.", ":")
+
+WIDTH = 7.0  # inches: the text width of a page
+MAX_PANELS = 24
+
+
+def panels(
+    target: Target, count: int, height: float, *, columns: int | None = None, sharey: bool = False
+) -> list[Axes]:
+    """Axes for some panels, each row of them `height` inches tall."""
+    if count > MAX_PANELS:
+        raise ValueError(
+            f"This plot would have {count} panels, and the most is {MAX_PANELS}. "
+            "Choose some with species=, or estimate by fewer groups."
+        )
+    if target is None:
+        import matplotlib.pyplot as plt
+
+        target = plt.figure()
+    if isinstance(target, Figure):
+        columns = columns or (1 if count <= 3 else 2 if count <= 8 else 3)
+        rows = math.ceil(count / columns)
+        target.set_size_inches(WIDTH, 0.7 + rows * height)
+        target.set_layout_engine("constrained")
+        axes = [target.add_subplot(rows, columns, 1)]
+        shared = axes[0] if sharey else None
+        axes += [target.add_subplot(rows, columns, k, sharey=shared) for k in range(2, count + 1)]
+    else:
+        axes = [target] if isinstance(target, Axes) else list(np.ravel(np.array(target, dtype=object)))
+        if len(axes) != count:
+            raise ValueError(f"This plot has {count} panels, so ax= needs {count} axes; got {len(axes)}.")
+    for ax in axes:
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.set_axisbelow(True)
+        ax.tick_params(labelsize=9 if count <= 3 else 7.5)
+    return axes
+
+
+def finish(axes: Sequence[Axes], target: Target, xlabel: str, ylabel: str = "") -> Drawn:
+    """Name the axes, once for a whole figure of panels. Returns the axes, or an array of several."""
+    if len(axes) > 1 and _is_ours(target):
+        axes[0].figure.supxlabel(xlabel, fontsize=10)
+        axes[0].figure.supylabel(ylabel, fontsize=10)
+    else:
+        for ax in axes:
+            ax.set(xlabel=xlabel, ylabel=ylabel)
+    return axes[0] if len(axes) == 1 else np.array(axes, dtype=object)
+
+
+def legend(axes: Sequence[Axes], target: Target, entries: dict[str, Artist | tuple[Artist, ...]]) -> None:
+    """Above a figure of ours, where it hides nothing; inside the first panel of someone else's."""
+    handles, labels = list(entries.values()), list(entries)
+    if _is_ours(target):
+        across = 4 if sum(map(len, labels)) < 85 else 2
+        axes[0].figure.legend(
+            handles, labels, loc="outside upper center", ncols=across, frameon=False, fontsize=9
+        )
+    else:
+        axes[0].legend(handles, labels, fontsize=8)
+
+
+def title_panels(axes: Sequence[Axes], titles: Sequence[str], **style: Any) -> None:
+    longest = 70 if len(axes) <= 3 else 40 if len(axes) <= 8 else 28
+    for ax, title in zip(axes, fitted(titles, longest, lines=2), strict=True):
+        ax.set_title(title, loc="left", fontsize=10 if len(axes) <= 3 else 8, **style)
+
+
+def names_of(table: pd.DataFrame, columns: Iterable[str]) -> list[str]:
+    """A name for each row. A bare number says nothing, so it gets the name of its column."""
+    parts = []
+    for name in columns:
+        column = table[name]
+        text = [f"{value:g}" for value in column] if column.dtype.kind == "f" else column.astype(str).tolist()
+        parts.append([f"{name} {value}" for value in text] if column.dtype.kind in "iufb" else text)
+    return [", ".join(row) for row in zip(*parts, strict=True)]
+
+
+def fitted(names: Sequence[str], width: int, *, lines: int = 1) -> list[str]:
+    """Names cut in the middle and wrapped to fit, unless that would make two alike."""
+    most = width * lines - 4 * (lines - 1)
+    whole = [" ".join(name.split()) for name in names]
+    cut = {n: n if len(n) <= most else f"{n[: most // 2]}…{n[1 - most // 2 :]}" for n in whole}
+    uses = Counter(cut.values())
+    return [literal(textwrap.fill(cut[name] if uses[cut[name]] == 1 else name, width)) for name in whole]
+
+
+def literal(text: str) -> str:
+    """Matplotlib would read what lies between two dollar signs as a formula."""
+    return text.replace("$", r"\$")
+
+
+def _is_ours(target: Target) -> bool:
+    return target is None or isinstance(target, Figure)

@@ -1,0 +1,75 @@
+"""Precision and recall."""
+
+import numpy as np
+import pandas as pd
+
+from calldensity.estimates.display import percent
+from calldensity.estimates.thresholding import Thresholds
+from calldensity.review.options import Names, check_choice
+from calldensity.views.plots.canvas import (
+    BLUE,
+    COLOURS,
+    GREY,
+    LINES,
+    MARKERS,
+    MAX_PANELS,
+    ORANGE,
+    Drawn,
+    Target,
+    finish,
+    fitted,
+    legend,
+    names_of,
+    panels,
+    title_panels,
+)
+from calldensity.views.plots.estimates import choose_species
+from calldensity.views.plots.scores import score_ticks
+
+
+def plot_thresholds(thresholds: Thresholds, against: str | None, species: Names, target: Target) -> Drawn:
+    estimate, table = thresholds.estimate, thresholds.tidy()
+    chosen = choose_species(list(estimate.fits), species)
+    keys = ["species"] * (len(chosen) > 1 or not estimate.by) + [*estimate.by]
+    curves = [curve for _, curve in table[table["species"].isin(chosen)].groupby(keys, observed=True)]
+    names = [names_of(curve.head(1), keys)[0] for curve in curves]
+    against = against or ("score" if len(curves) <= MAX_PANELS else "recall")
+    check_choice("against", against, ["score", "recall"])
+    return (_by_score if against == "score" else _by_recall)(thresholds, curves, names, target)
+
+
+def _by_score(thresholds: Thresholds, curves: list[pd.DataFrame], names: list[str], target: Target) -> Drawn:
+    axes = panels(target, len(curves), 3.2 if len(curves) == 1 else 1.9, sharey=True)
+    title_panels(axes, names)
+    level, entries = percent(thresholds.estimate.level), {}
+    for ax, curve in zip(axes, curves, strict=True):
+        x, cuts = np.arange(len(curve), dtype=np.float64), curve["threshold"].to_numpy()
+        for name, colour, style in (("precision", BLUE, "-"), ("recall", ORANGE, "--")):
+            band = ax.fill_between(
+                x, curve[f"{name}_low"], curve[f"{name}_high"], color=colour, alpha=0.2, lw=0
+            )
+            [line] = ax.plot(x, curve[name], style, color=colour, marker="." if len(x) == 1 else "")
+            entries[f"{name.capitalize()}, {level} interval"] = band, line
+        ax.axhline(thresholds.precision, color=GREY, linewidth=0.7, linestyle=":")
+        if (reached := (curve["precision"] >= thresholds.precision).to_numpy()).any():
+            mark = ax.axvline(x[reached][0], color="black", linewidth=0.9)
+            entries[f"Precision reaches {thresholds.precision:g}"] = mark, mark
+        score_ticks(ax, x[np.isfinite(cuts)], cuts[np.isfinite(cuts)], 8 if len(axes) <= 3 else 4)
+        ax.set_ylim(-0.02, 1.02)
+    legend(axes, target, {**entries})
+    return finish(axes, target, "Threshold (each step is one score bin)", "Precision or recall")
+
+
+def _by_recall(thresholds: Thresholds, curves: list[pd.DataFrame], names: list[str], target: Target) -> Drawn:
+    [ax] = panels(target, 1, 4.2)
+    entries = {}
+    for k, (name, curve) in enumerate(zip(fitted(names, 40, lines=2), curves, strict=True)):
+        if len(curves) <= len(COLOURS):
+            style = {"color": COLOURS[k], "linestyle": LINES[k % len(LINES)], "marker": MARKERS[k], "ms": 3}
+        else:
+            name, style = f"Each of {len(curves):,} groups", {"color": BLUE, "alpha": 0.35, "linewidth": 0.7}
+        [entries[name]] = ax.plot(curve["recall"], curve["precision"], **style)
+    ax.axhline(thresholds.precision, color=GREY, linewidth=0.7, linestyle=":")
+    ax.set(xlim=(0, 1.02), ylim=(0, 1.02))
+    legend([ax], target, {**entries})
+    return finish([ax], target, "Recall", "Precision")
