@@ -84,6 +84,9 @@ class _Builder:
         claimed = source.run if self.options.complete is None else self.options.complete
         hop = told or windows.usual_hop(self.survey, self.window)
         no_effort = windows.uneven_species(self.survey) if claimed else self._missing_rows(hop)
+        unlisted = no_effort or len(self.recording) < len(self.recordings.files)
+        if self.options.recordings is not None and duration is None and unlisted and not claimed:
+            raise ValueError("The recordings table has no duration column. Add one, in seconds.")
         if duration is not None and not claimed and (no_effort or source.format.listing != "all"):
             hop = matching.settle_hop(self.survey, self.window, told)
             layout, no_effort = self._on_grid(duration, hop, whole=not no_effort), None

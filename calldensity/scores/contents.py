@@ -7,7 +7,7 @@ import pandas as pd
 
 from calldensity.scores.effort.layout import Layout
 from calldensity.scores.names import Names
-from calldensity.scores.rows.store import Page
+from calldensity.scores.rows.page import Page
 
 
 @dataclass(frozen=True)

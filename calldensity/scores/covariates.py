@@ -87,7 +87,7 @@ def join_covariates(
     """
     keys = [on] if isinstance(on, str) else list(on or ())
     textual = [name for name in blocks if name != "time" and not pd.api.types.is_numeric_dtype(blocks[name])]
-    frame, title = load_table(table, [str(name) for name in blocks], text=list(map(str, textual)))
+    frame, title = load_table(table, ["site", *map(str, blocks)], text=list(map(str, textual)))
     frame = frame.drop(columns=["time", "duration"], errors="ignore")
     keys = keys or (["file"] if "file" in frame else [name for name in frame.columns if name in blocks])
     if not keys or any(key not in frame or key not in blocks for key in keys):

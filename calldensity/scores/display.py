@@ -11,7 +11,7 @@ import pandas as pd
 
 from calldensity.arrays import Floats, Ints
 from calldensity.scores.contents import Contents
-from calldensity.scores.rows.store import Page
+from calldensity.scores.rows.page import Page
 from calldensity.scores.runs import run_heads, run_lengths, side_by_side
 
 SHOWN_SPECIES = 15
@@ -36,9 +36,9 @@ def describe_filter(recipe: Mapping[str, Any]) -> str:
 
 def summarise(contents: Contents) -> pd.DataFrame:
     def extremes(page: Page) -> tuple[Ints, Ints, Floats, Floats]:
-        score = page.read("score")
-        kept = (contents.layout.locator(page.read("part"), page.read("start")) >= 0) & ~np.isnan(score)
-        code, score = page.read("species")[kept], score[kept]
+        block, lengths = contents.layout.locator.runs(page)
+        kept = slice(None) if block.min() >= 0 else np.repeat(block >= 0, lengths)
+        code, score = page.read("species")[kept], page.read("score")[kept]
         heads = run_heads(code)
         lowest, highest = np.minimum.reduceat(score, heads), np.maximum.reduceat(score, heads)
         return code[heads], run_lengths(heads, len(code)), lowest, highest
@@ -103,7 +103,7 @@ def _recordings(contents: Contents) -> str:
     if layout.slots:
         listed = np.zeros(len(layout.blocks) + 1, bool)
         for page in contents.pages:
-            listed[layout.locator(page.read("part"), page.read("start"))] = True
+            listed[layout.locator.runs(page)[0]] = True
         text += f", of which {total - len(np.unique(layout.file_codes[listed[:-1]])):,} silent (no row)"
     for status, files in contents.left_out.groupby("status")["file"]:
         text += f"; {len(files):,} {status}, left out (such as {files.iloc[0]})"

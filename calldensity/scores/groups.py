@@ -90,7 +90,7 @@ def _period(wall: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
         months, codes = np.unique(wall.to_numpy().astype("datetime64[M]"), return_inverse=True)
         return pd.Series(pd.Categorical.from_codes(codes, pd.Index(months.astype(str))), wall.index)
     date = wall.dt.normalize()
-    return pd.Series(date if name == "date" else date - pd.to_timedelta(date.dt.weekday, unit="D"))
+    return pd.Series(date if name == "date" else date - pd.to_timedelta(date.dt.day_of_week, unit="D"))
 
 
 def _levels(column: "pd.Series[Any]") -> tuple[Ints, "pd.Index[Any]"]:

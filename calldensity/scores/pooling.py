@@ -10,7 +10,8 @@ from calldensity.scores.contents import Contents
 from calldensity.scores.effort.grid import EPSILON, Grid
 from calldensity.scores.effort.layout import Layout, Locator, Slots, Spans
 from calldensity.scores.options import check_seconds
-from calldensity.scores.rows.store import Page, Rows, paginate
+from calldensity.scores.rows.page import Page
+from calldensity.scores.rows.store import Rows, paginate
 from calldensity.scores.runs import run_heads, run_lengths
 
 

@@ -23,9 +23,11 @@ def run_heads(*columns: Array) -> Ints:
     >>> run_heads(np.array([4, 4, 7, 4]))
     array([0, 2, 3])
     """
-    change = np.zeros(len(columns[0]), bool)
+    first, *others = columns
+    change = np.empty(len(first), bool)
     change[:1] = True
-    for column in columns:
+    np.not_equal(first[1:], first[:-1], out=change[1:])
+    for column in others:
         change[1:] |= column[1:] != column[:-1]
     return np.flatnonzero(change)
 
@@ -64,3 +66,12 @@ def side_by_side(work: Callable[[Item], Result], items: Iterable[Item]) -> Itera
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Fetch the next item on another thread while the caller works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item

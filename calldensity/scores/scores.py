@@ -62,6 +62,9 @@ class Scores:
         self.audio_root: Path | None = contents.audio_root
         self.top_k: int | None = contents.top_k
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Scores, (self._contents, self.source)
+
     def __repr__(self) -> str:
         return display.as_text(self._contents, self.summary())
 
@@ -142,6 +145,8 @@ class Scores:
 
         def work() -> sparse.csr_array:
             unlisted = self._windows(species) - self._listed(species)
+            if not len(bounds):
+                return sparse.csr_array(np.column_stack([unlisted, self._listed(species)]))
             return counting.count(self._listing(species), bounds, unlisted)
 
         return self._remember("count", species, bounds.tobytes(), work)
@@ -162,8 +167,7 @@ class Scores:
     def rows(self, species: str) -> Iterator[pd.DataFrame]:
         """The listed windows in chunks of whole recordings: block, file, start, end and score."""
         listing = self._listing(species)
-        frames = listing.map(lambda listed: listing.frame(**listed.columns(slice(None))))
-        return (frame for frame in frames if len(frame))
+        return listing.map(lambda listed: listing.frame(**listed.columns()))
 
     def fingerprint(self, species: str) -> str:
         """A digest of the windows, scores and effort, which covariates and row order do not change."""

@@ -13,9 +13,9 @@ from calldensity.scores.effort.layout import Layout, Locator, Slots, Spans, spli
 from calldensity.scores.effort.recordings import Recordings
 from calldensity.scores.effort.sites import with_site
 from calldensity.scores.options import Options
-from calldensity.scores.rows.store import Page
+from calldensity.scores.rows.page import Page
 from calldensity.scores.rows.survey import Survey
-from calldensity.scores.runs import places, run_heads, side_by_side
+from calldensity.scores.runs import places, side_by_side
 from calldensity.scores.times import from_seconds, name_times, zone
 
 
@@ -49,10 +49,8 @@ class Arranger:
         locator = Locator.of(spans, np.arange(len(count)))
 
         def starts(page: Page) -> tuple[Ints, Floats]:
-            start = page.read("start")
-            span = np.where(np.isnan(page.read("score")), -1, locator(page.read("part"), start))
-            heads = run_heads(span)
-            return span[heads], np.minimum.reduceat(start, heads)
+            span, lengths = locator.runs(page)
+            return span, page.read("start")[np.cumsum(lengths) - lengths]
 
         earliest = np.full(len(spans.owner) + 1, np.inf)
         for span, start in side_by_side(starts, pages):

@@ -9,10 +9,11 @@ import pandas as pd
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.scores.effort.grid import Grid
 from calldensity.scores.options import MAX_BLOCKS
+from calldensity.scores.rows.page import Page
 from calldensity.scores.runs import Array, places, run_heads, run_lengths
 from calldensity.scores.times import HOUR, past_the_hour
 
-_MILLISECOND_BITS = 36
+MILLISECOND_BITS = 36
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def split_by_hour(stretches: Spans, end: Floats, local: datetime.tzinfo | None) 
 
 def window_keys(owner: Array, seconds: Floats) -> Ints:
     """One integer for a file or part and a time in it, which sorts by the first and then the second."""
-    keys: Ints = owner.astype(np.int64) << _MILLISECOND_BITS | np.rint(seconds * 1000).astype(np.int64)
+    keys: Ints = owner.astype(np.int64) << MILLISECOND_BITS | np.rint(seconds * 1000).astype(np.int64)
     return keys
 
 
@@ -75,11 +76,24 @@ class Locator:
 
     def __call__(self, part: Array, start: Floats) -> Ints:
         if not self.split:
-            heads = run_heads(part)
-            return np.repeat(self.target[self.first_span[part[heads]]], run_lengths(heads, len(part)))
+            return self.target[self.first_span[part]]
         return self.target[
             np.searchsorted(self.keys, window_keys(self.part_owner[part], start), side="right") - 1
         ]
+
+    def runs(self, page: Page, rows: slice | None = None) -> tuple[Ints, Ints]:
+        """The target and length of each run of a page's rows. Rows without a score get -1."""
+        rows = rows or slice(0, page.size)
+        if self.split or page.has_unscored:
+            target = self(page.read("part", rows), page.read("start", rows))
+            if page.has_unscored:
+                target[np.isnan(page.read("score", rows))] = -1
+            heads = run_heads(target, page.read("species", rows))
+            target = target[heads]
+        else:
+            heads, (part, _) = page.runs("part", "species", rows=rows)
+            target = self.target[self.first_span[part]]
+        return target, run_lengths(heads, rows.stop - rows.start)
 
     def onto(self, mapping: Ints) -> "Locator":
         """Send each present target on to another, or to -1."""

@@ -12,7 +12,7 @@ from calldensity.scores.inputs.source import Source
 from calldensity.scores.options import Options, SharedNameError
 from calldensity.scores.paths import match_files
 from calldensity.scores.rows.ingest import Ingest
-from calldensity.scores.rows.store import Page
+from calldensity.scores.rows.page import Page
 from calldensity.scores.rows.survey import Survey
 
 FEWEST_FOR_OVERLAP = 10
@@ -105,8 +105,7 @@ def settle_grid(
     def misfit(page: Page) -> Bools:
         seconds, length = left(page), page.read("length")
         clipped_early = (length < window - slack(window)) & (seconds > length + max(1.0, slack(window)))
-        too_late = (seconds < max((shortest_last or 0) - slack(window), EPSILON)) & (page.read("start") > 0)
-        wrong: Bools = too_late | (clipped_early & np.isfinite(seconds))
+        wrong: Bools = (seconds <= EPSILON) | (clipped_early & np.isfinite(seconds))
         return wrong
 
     refuse_rows(
@@ -139,6 +138,8 @@ def _shortest(seen: float, window: float, hop: float, shortest_last: float | Non
     """The least audio that makes a window: the tool's rule, unless a row with less has been `seen`."""
     if shortest_last is None:
         return min(seen, window - MILLISECOND)
-    # A tool that pads stops at the first window that reaches the end, though older ones went on.
-    usual = max(shortest_last, window - hop + MILLISECOND, MILLISECOND)
-    return min(seen, usual if seen > usual - slack(hop) else max(shortest_last, MILLISECOND))
+    if shortest_last == 0 or seen < shortest_last - slack(hop):
+        return min(seen, MILLISECOND)
+    # BirdNET stops at the first window that reaches the end, though early versions went on.
+    usual = max(shortest_last, window - hop + MILLISECOND)
+    return min(seen, usual if seen > usual - slack(hop) else shortest_last)

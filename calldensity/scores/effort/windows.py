@@ -10,13 +10,15 @@ from calldensity.scores.effort.grid import slack
 from calldensity.scores.effort.layout import window_keys
 from calldensity.scores.formats.base import Format
 from calldensity.scores.inputs.chunks import Origins
-from calldensity.scores.rows.store import Page
+from calldensity.scores.rows.page import Page
 from calldensity.scores.rows.survey import Survey, most_common
 from calldensity.scores.runs import run_heads, run_lengths
 
 ENOUGH_STEPS = 30
 FEWEST_FOR_CLIFF = 40
 MOST_SHORT_FILES = 0.1
+USUAL_WINDOWS = (3.0, 5.0)
+ENOUGH_ODD_ROWS = 10
 
 
 def refuse_rows(
@@ -38,10 +40,12 @@ def settle_window(
     if not lengths:
         return given or format.window or math.nan
     window = most_common(survey.inner_lengths) if survey.inner_lengths else max(lengths)
-    if format.window and (format.window in lengths or (max(lengths) < format.window and not survey.steps)):
-        window = format.window
-    elif max(lengths) > window and not any(_cut_short(page, max(lengths)).any() for page in pages):
+    if max(lengths) > window and not any(_cut_short(page, max(lengths)).any() for page in pages):
         window = max(lengths)  # short recordings with overlap: most windows are clipped
+    # A few rows of an odd length are likelier merged or clipped than the work of another model.
+    odd = window not in USUAL_WINDOWS and lengths[window] < max(ENOUGH_ODD_ROWS, lengths.total() / 2)
+    if format.window and (format.window in lengths or odd):
+        window = format.window
     window = given or window
     allowed = slack(window)
 
@@ -52,7 +56,7 @@ def settle_window(
             bad,
             lambda page, row: (
                 f"a row of {page.read('length')[row]:g} s, where windows are {window:g} s. Merged rows and "
-                f"mixed window lengths give no density. {format.rerun}"
+                f"mixed lengths give no density. {format.rerun} If the window is another, pass window=."
             ),
         )
 
@@ -61,7 +65,7 @@ def settle_window(
     if min(survey.inner_lengths, default=window) < window - allowed:
         refuse(lambda page: _cut_short(page, window))
     short_files = sum(count for length, count in survey.only_lengths.items() if length < window - allowed)
-    if short_files > max(1, MOST_SHORT_FILES * lengths.total()):
+    if format.listing != "cut" and short_files > max(1, MOST_SHORT_FILES * lengths.total()):
         refuse(lambda page: (page.read("length") < window - allowed) & (page.read("start") == 0))
     return float(window)
 
@@ -122,9 +126,10 @@ def cliff(scores: Floats) -> float | None:
     least, low, higher = np.quantile(scores, [0, 0.1, 0.2])
     unit = 0.5 if least < 0 or scores.max() > 1 else 0.05 if least >= 0.05 else 0.01
     floor = round(math.floor(least / unit + 1e-6) * unit, 2)
-    spacing = (higher - least) / (0.2 * len(scores))
-    touches = least - floor <= 5 * spacing + 1e-6
-    return floor if floor != 0 and touches and low - least <= 1.5 * (higher - low) else None
+    reach = 7 * (higher - least) / (0.2 * len(scores))  # seven times the usual step between low scores
+    touches = least - floor <= reach + 1e-6 and reach <= unit / 3
+    crowded = low - least <= (1.2 + 3 * math.sqrt(20 / len(scores))) * (higher - low)
+    return floor if floor != 0 and touches and crowded else None
 
 
 def top_k(survey: Survey, pages: list[Page]) -> int | None:

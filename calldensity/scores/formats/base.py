@@ -47,7 +47,8 @@ class Format:
     window
         The usual window in seconds, for rows that do not show it.
     shortest_last
-        If the tool pads a last partial window, the least audio that it needs, in seconds.
+        If the tool pads a last partial window, the least audio that it needs, in seconds. With 0, it scores
+        a window at every hop until the audio ends.
     rerun
         How to run the tool so that it writes one row for each window.
     """

@@ -1,5 +1,6 @@
 """Turn arrays of scores into plain tables."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,6 +21,14 @@ def from_array(scores: Array, file: str) -> pd.DataFrame:
         )
     files = pd.Categorical.from_codes(np.zeros(scores.size, np.int8), pd.Index([file]))
     return pd.DataFrame({"file": files, "score": scores.ravel()})
+
+
+def from_file(path: Path) -> pd.DataFrame:
+    try:
+        scores = np.load(path, mmap_mode="r", allow_pickle=False)
+    except (ValueError, EOFError):
+        raise ValueError(f"{path} is cut off or is not a NumPy array of numbers.") from None
+    return from_array(np.array(scores), path.stem)
 
 
 def from_data_array(scores: "xr.DataArray", name: str) -> pd.DataFrame:

@@ -8,7 +8,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -22,6 +21,7 @@ from calldensity.scores.inputs.shapes import Recogniser, Shape
 from calldensity.scores.inputs.sidecars import is_sidecar
 from calldensity.scores.options import Options
 from calldensity.scores.rows.store import PAGE_ROWS
+from calldensity.scores.runs import ahead
 from calldensity.tables import read_table
 
 TABLES = (".csv", ".tsv", ".txt", ".tab", ".gz", ".parquet", ".xlsx")
@@ -137,6 +137,11 @@ def progress(paths: list[Path], verb: str) -> Iterator[Path]:
     yield from tqdm(paths, desc=verb, unit=" files", delay=2, leave=False, disable=None)
 
 
+def rows_at_once(shape: Shape) -> int:
+    """Fewer of a wide table, whose every cell becomes a row."""
+    return max(PAGE_ROWS // max(len(shape.names) // 8, 1), 1)
+
+
 def read_files(files: list[Found], origins: Origins) -> Iterator[Chunk]:
     by_shape: dict[Shape, list[Found]] = defaultdict(list)
     for file in files:
@@ -158,13 +163,13 @@ def _binary(path: Path, shape: Shape) -> Iterator[pd.DataFrame]:
     if path.suffix.lower() == ".xlsx":
         yield read_table(path, expect=shape.names)
     elif path.suffix.lower() == ".npy":
-        yield arrays.from_array(np.load(path, allow_pickle=False), path.stem)
+        yield arrays.from_file(path)
     else:
         with _parquet(path) as file:
             text = [f.name for f in file.schema_arrow if f.type in (pa.string(), pa.large_string())]
         with _parquet(path, text) as file:
             row = 1
-            for batch in file.iter_batches(max(PAGE_ROWS // max(len(shape.names) // 8, 1), 1)):
+            for batch in ahead(file.iter_batches(rows_at_once(shape))):
                 table = batch.replace_schema_metadata().to_pandas(split_blocks=True)
                 yield table.set_axis(pd.RangeIndex(row, row + len(table)))
                 row += len(table)

@@ -12,12 +12,11 @@ import pandas as pd
 from calldensity.scores.formats.base import Format
 from calldensity.scores.formats.plain import melt, standardise
 from calldensity.scores.inputs.chunks import ROW_BITS, Chunk, Origins
-from calldensity.scores.inputs.files import list_files, read_files, recognise_files
+from calldensity.scores.inputs.files import list_files, read_files, recognise_files, rows_at_once
 from calldensity.scores.inputs.shapes import Recogniser
 from calldensity.scores.inputs.sidecars import Sidecars, read_sidecars
 from calldensity.scores.options import Options
 from calldensity.scores.rows.codes import distinct
-from calldensity.scores.rows.store import PAGE_ROWS
 
 RUN_FILE = "calldensity-run.json"
 UNNAMED = "scores"
@@ -54,7 +53,7 @@ def open_frame(frame: pd.DataFrame, options: Options) -> Source:
     def chunks() -> Iterator[Chunk]:
         origins = Origins()
         origins.add("The table (rows count from 0)", Path(UNNAMED))
-        step = max(PAGE_ROWS // max(len(shape.names) // 8, 1), 1)
+        step = rows_at_once(shape)
         for first in range(0, len(table), step):
             yield _plain(Chunk(table.iloc[first : first + step], origins, False), format, recogniser)
 
@@ -62,6 +61,7 @@ def open_frame(frame: pd.DataFrame, options: Options) -> Source:
     # Attributes outlive a filter on rows, so the claim holds only while every row is there.
     if frame.attrs.get("complete") is True and frame.attrs.get("rows") == len(frame):
         _mark_run(source, frame.attrs)
+        source.unreadable = list(frame.attrs.get("left_out", ()))
     return source
 
 
@@ -140,5 +140,9 @@ def _with_files(chunk: Chunk, format: Format, spread: bool) -> Chunk:
             f"{paths[names.index(None)]} combines several recordings without naming them. "
             "Read the result files of the single recordings, or write CSV output."
         )
-    named = [name or path.as_posix() for name, path in zip(names, paths, strict=True)]
+    named = [name or _without_suffix(path) for name, path in zip(names, paths, strict=True)]
     return chunk.holding(table.assign(file=pd.Categorical(named).take(codes)))
+
+
+def _without_suffix(path: Path) -> str:
+    return Path(path.as_posix().removesuffix(".gz")).with_suffix("").as_posix()

@@ -1,27 +1,31 @@
 """Whole-table sums over one species: a tally of its scores, counts by block and cell, a fingerprint."""
 
 import hashlib
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.scores.queries.listing import Listed, Listing, mix
-from calldensity.scores.runs import Array, run_heads, run_lengths
+from calldensity.scores.runs import Array
 
 EXACT_ROWS = 2**21
 SAMPLE_ROWS = 2**19
 EXACT_TAIL = 2**17
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+TABLE_SHIFT = 14
 
 
 def tally(listing: Listing, blocks: Bools | None, rows: int) -> tuple[Floats, Ints]:
     """Distinct scores and their counts. `rows` is how many lie in the blocks."""
 
     def chosen(listed: Listed) -> slice | Array:
-        return slice(None) if blocks is None else blocks[listed.block]
+        return slice(None) if blocks is None else listed.spread(blocks[listed.run_block])
 
     if rows <= EXACT_ROWS:
-        scores = listing.map(lambda listed: listed.score[chosen(listed)])
+        scores = listing.map(lambda listed: listed.score[chosen(listed)], blocks)
         return np.unique(np.concatenate([np.empty(0), *scores]), return_counts=True)
 
     # Windows are sampled by their hash, so that the order of the rows does not matter.
@@ -29,13 +33,13 @@ def tally(listing: Listing, blocks: Bools | None, rows: int) -> tuple[Floats, In
 
     def sift(listed: Listed) -> tuple[Floats, Floats]:
         which = chosen(listed)
-        score = listed.score[which]
-        return score[listing.window_hash(listed.block[which], listed.start[which]) < limit], score[
-            score > floor
-        ]
+        score, luck = listed.score[which], listing.keys(listed)[which] * GOLDEN
+        luck ^= luck >> np.uint64(32)
+        luck *= GOLDEN
+        return score[np.flatnonzero(luck < limit)], score[np.flatnonzero(score > floor)]
 
     samples, tail = [], np.empty(0)
-    for sample, high in listing.map(sift):
+    for sample, high in listing.map(sift, blocks):
         samples.append(sample)
         tail = np.concatenate([tail, high])
         if len(tail) > EXACT_TAIL:
@@ -49,24 +53,41 @@ def tally(listing: Listing, blocks: Bools | None, rows: int) -> tuple[Floats, In
 
 
 def listed_by_block(listing: Listing) -> Ints:
-    def runs(listed: Listed) -> tuple[Ints, Ints]:
-        heads = run_heads(listed.block)
-        return listed.block[heads], run_lengths(heads, len(listed.block))
-
     total = np.zeros(len(listing.file_codes), np.int64)
-    for block, count in listing.map(runs):
+    for block, count in listing.map(lambda listed: (listed.run_block, listed.run_size)):
         np.add.at(total, block, count)
     return total
 
 
+def _table_search(edges: Floats) -> Callable[[Floats], Array]:
+    """`np.searchsorted`, but quicker: a score's leading bits settle it, unless an edge shares them."""
+
+    def bucket(values: Floats) -> Array:
+        with np.errstate(over="ignore"):
+            return values.astype(np.float32).view(np.uint32) >> TABLE_SHIFT
+
+    with np.errstate(invalid="ignore"):
+        members = (np.arange(2 ** (32 - TABLE_SHIFT), dtype=np.uint32) << TABLE_SHIFT).view(np.float32)
+        table = np.searchsorted(edges, members.astype(np.float64)).astype(np.int32)
+    table[bucket(np.append(edges, [0.0, -0.0]))] = -1
+
+    def search(scores: Floats) -> Array:
+        below = table.take(bucket(scores))
+        unsettled = np.flatnonzero(below < 0)
+        below[unsettled] = np.searchsorted(edges, scores[unsettled])
+        return below
+
+    return search
+
+
 def count(listing: Listing, edges: Floats, unlisted: Ints) -> sparse.csr_array:
     cells = len(edges) + 2
+    edges_below = partial(np.searchsorted, edges) if listing.size <= SAMPLE_ROWS else _table_search(edges)
 
     def entries(listed: Listed) -> tuple[Array, Array, Array]:
-        heads = run_heads(listed.block)
-        blocks, local = np.unique(listed.block[heads], return_inverse=True)
-        key = np.repeat(local * cells + 1, run_lengths(heads, len(listed.block)))
-        key += np.searchsorted(edges, listed.score)
+        blocks, local = np.unique(listed.run_block, return_inverse=True)
+        key = listed.spread(local * cells + 1)
+        key += edges_below(listed.score)
         if len(blocks) * cells <= 8 * len(key):
             dense = np.bincount(key)
             key = np.flatnonzero(dense)
@@ -86,7 +107,8 @@ def fingerprint(listing: Listing, windows: Ints, window: float) -> str:
     """SHA-256 over the files, each one's number of windows, and a sum over rows that ignores their order."""
 
     def row_sum(listed: Listed) -> int:
-        bits = listing.window_hash(listed.block, listed.start)
+        bits = listing.keys(listed)
+        bits *= GOLDEN
         bits ^= (listed.score + 0.0).view(np.uint64)  # adding 0 turns -0 into 0
         return int(mix(bits).sum())
 

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
-from calldensity.arrays import Floats, Ints
-from calldensity.scores.effort.layout import Layout, window_keys
-from calldensity.scores.rows.store import MEMORY_ROWS, Page
-from calldensity.scores.runs import Array, side_by_side
+from calldensity.arrays import Bools, Floats, Ints
+from calldensity.scores.effort.layout import MILLISECOND_BITS, Layout, window_keys
+from calldensity.scores.rows.page import Page
+from calldensity.scores.rows.store import MEMORY_ROWS
+from calldensity.scores.runs import Array, places, side_by_side
 
 Result = TypeVar("Result")
 
@@ -20,12 +22,23 @@ class Listed:
 
     def __init__(self, page: Page, rows: slice, layout: Layout) -> None:
         self._page, self._rows = page, rows
-        start = page.read("start", rows) if layout.locator.split else np.empty(0)
-        block, score = layout.locator(page.read("part", rows), start), page.read("score", rows)
-        whole = block.min() >= 0 and not np.isnan(score.min())
-        self._kept = slice(None) if whole else np.flatnonzero((block >= 0) & ~np.isnan(score))
-        self.block: Ints = block[self._kept]
-        self.score: Floats = score[self._kept]
+        block, size = layout.locator.runs(page, rows)
+        kept = block >= 0
+        self._kept = slice(None) if kept.all() else np.repeat(kept, size)
+        self.run_block: Ints = block[kept]
+        self.run_size: Ints = size[kept]
+        self.heads: Ints = np.cumsum(self.run_size) - self.run_size
+
+    def spread(self, by_run: Array) -> Array:
+        """From a value for each run of one block to a value for each row."""
+        return np.repeat(by_run, self.run_size)
+
+    def blocks_at(self, rows: Ints) -> Ints:
+        return self.run_block[np.searchsorted(self.heads, rows, side="right") - 1]
+
+    @cached_property
+    def score(self) -> Floats:
+        return self._page.read("score", self._rows)[self._kept]
 
     @cached_property
     def start(self) -> Floats:
@@ -35,8 +48,10 @@ class Listed:
     def length(self) -> Array:
         return self._page.read("length", self._rows)[self._kept]
 
-    def columns(self, which: Array | slice) -> dict[str, Array]:
-        return {name: getattr(self, name)[which] for name in ("block", "start", "length", "score")}
+    def columns(self, rows: Ints | None = None) -> dict[str, Array]:
+        block = self.spread(self.run_block) if rows is None else self.blocks_at(rows)
+        which = slice(None) if rows is None else rows
+        return {"block": block, **{name: getattr(self, name)[which] for name in ("start", "length", "score")}}
 
 
 class Listing:
@@ -46,14 +61,20 @@ class Listing:
         self.layout = layout
         self.file_codes = layout.file_codes
         self._slices = [(page, page.species[code]) for page in pages if code in page.species]
-        size = sum(rows.stop - rows.start for _, rows in self._slices)
+        self.size = size = sum(rows.stop - rows.start for _, rows in self._slices)
         self._loaded = [Listed(*one, layout) for one in self._slices] if size <= MEMORY_ROWS else None
-        self.weight = len(self.file_codes) + (4 * size if self._loaded else 0)
+        self.weight = len(self.file_codes) + (3 * size if self._loaded else 0)
 
-    def map(self, work: Callable[[Listed], Result]) -> Iterator[Result]:
+    def map(self, work: Callable[[Listed], Result], blocks: Bools | None = None) -> Iterator[Result]:
+        """Work on each page, or on each that has rows in the marked blocks."""
+
+        def attempt(listed: Listed) -> list[Result]:
+            wanted = len(listed.run_block) if blocks is None else blocks[listed.run_block].any()
+            return [work(listed)] if wanted else []
+
         if self._loaded is not None:
-            return map(work, self._loaded)
-        return side_by_side(lambda one: work(Listed(*one, self.layout)), self._slices)
+            return chain.from_iterable(map(attempt, self._loaded))
+        return chain.from_iterable(side_by_side(lambda one: attempt(Listed(*one, self.layout)), self._slices))
 
     def gather(self, which: Callable[[Listed], Array]) -> dict[str, Array]:
         """The chosen rows of every page."""
@@ -71,15 +92,28 @@ class Listing:
     def in_blocks(self, blocks: Ints) -> dict[str, Array]:
         wanted = np.zeros(len(self.file_codes), bool)
         wanted[blocks] = True
-        return self.gather(lambda listed: np.flatnonzero(wanted[listed.block]))
+
+        def rows(listed: Listed) -> Ints:
+            runs = wanted[listed.run_block]
+            return np.repeat(listed.heads[runs], listed.run_size[runs]) + places(listed.run_size[runs])
+
+        return self.gather(rows)
 
     def frame(self, block: Ints, start: Floats, length: Array, score: Floats) -> pd.DataFrame:
         files = self.layout.blocks["file"].cat.categories.take(self.file_codes[block])
         end = (start + length.astype(np.float64).round(4)).round(6)
         return pd.DataFrame({"block": block, "file": files, "start": start, "end": end, "score": score})
 
+    def keys(self, listed: Listed) -> Array:
+        """A number for each window, which depends only on its file's rank and its start."""
+        keys = listed.spread(self.file_codes[listed.run_block] << MILLISECOND_BITS)
+        milliseconds = listed.start * 1000
+        milliseconds += 0.5
+        keys += milliseconds.astype(np.int64)
+        return keys.view(np.uint64)
+
     def window_hash(self, block: Ints, start: Floats) -> Array:
-        """A well-mixed number for each window, which depends only on its file's rank and its start."""
+        """The keys of some windows, scrambled."""
         return mix(window_keys(self.file_codes[block], start).view(np.uint64))
 
 

@@ -48,14 +48,14 @@ def top(listing: Listing, groups: Ints, k: int) -> pd.DataFrame:
 
     def candidates(listed: Listed) -> Ints:
         # The k-th highest of a group's maxima over short stretches is a floor for its k highest rows.
-        heads = np.union1d(run_heads(listed.block), np.arange(0, len(listed.block), 256))
-        group, highest = groups[listed.block[heads]], np.maximum.reduceat(listed.score, heads)
+        heads = np.union1d(listed.heads, np.arange(0, len(listed.score), 256))
+        group, highest = groups[listed.blocks_at(heads)], np.maximum.reduceat(listed.score, heads)
         leading = best(group, highest, heads)
         floor = np.full(groups.max() + 1, np.inf)
         np.minimum.at(floor, group[leading], highest[leading])
         floor[np.bincount(group, minlength=len(floor)) < k] = -np.inf
-        rows = np.flatnonzero(listed.score >= np.repeat(floor[group], run_lengths(heads, len(listed.block))))
-        block = listed.block[rows]
+        rows = np.flatnonzero(listed.score >= np.repeat(floor[group], run_lengths(heads, len(listed.score))))
+        block = listed.blocks_at(rows)
         return rows[best(groups[block], listed.score[rows], listing.window_hash(block, listed.start[rows]))]
 
     rows = listing.gather(candidates)

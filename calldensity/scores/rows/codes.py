@@ -6,21 +6,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from calldensity.arrays import Ints
 from calldensity.scores.runs import Array, run_heads, run_lengths
 
 
 def distinct(column: "pd.Series[Any] | Array") -> tuple[Array, list[Any]]:
     """A code for each row and the values in order of first appearance, with None for a missing one."""
-    if isinstance(column, pd.Series) and isinstance(column.dtype, pd.CategoricalDtype):
-        codes, used = distinct(column.cat.codes.to_numpy())
-        values = column.cat.categories.take(used, allow_fill=False) if len(column.cat.categories) else used
-        return codes, [None if code < 0 else value for code, value in zip(used, list(values), strict=True)]
+    codes, lengths, values = _distinct_runs(column)
+    return codes if lengths is None else np.repeat(codes, lengths), values
+
+
+def _distinct_runs(column: "pd.Series[Any] | Array") -> tuple[Array, Ints | None, list[Any]]:
+    """As `distinct`, but for integers and categories with a code and a length for each run."""
     if isinstance(column, np.ndarray):
         heads = run_heads(column)
         codes, numbers = pd.factorize(column[heads])
-        return np.repeat(codes.astype(np.int32), run_lengths(heads, len(column))), numbers.tolist()
+        return codes, run_lengths(heads, len(column)), numbers.tolist()
+    if isinstance(column.array, pd.Categorical):
+        codes, lengths, used = _distinct_runs(column.array.codes)
+        names = iter(column.array.categories.take([code for code in used if code >= 0]).to_numpy(object))
+        return codes, lengths, [None if code < 0 else next(names) for code in used]
     codes, found = pd.factorize(column, use_na_sentinel=False)
-    return codes, found.astype(object).where(found.notna(), None).tolist()
+    return codes, None, found.astype(object).where(found.notna(), None).tolist()
 
 
 class Codebook:
@@ -43,7 +50,8 @@ class Codebook:
         self, column: "pd.Series[Any] | Array", clean: Callable[[Any], Hashable] | None = None
     ) -> Array:
         """The code of each row. Values that `clean` makes equal share one."""
-        local, values = distinct(column)
+        local, lengths, values = _distinct_runs(column)
         known = self._codes
         codes = [known.setdefault(value, len(known)) for value in (map(clean, values) if clean else values)]
-        return np.array(codes, np.int32).take(local)
+        coded = np.array(codes, np.int32).take(local)
+        return coded if lengths is None else np.repeat(coded, lengths)

@@ -2,15 +2,12 @@
 
 import itertools
 import tempfile
-import threading
-import weakref
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from calldensity.arrays import Ints
+from calldensity.scores.rows.page import Packed, Page, Spool
 from calldensity.scores.runs import THREADS, Array, run_heads, run_lengths, side_by_side
 
 PAGE_ROWS = 2**19
@@ -20,69 +17,6 @@ SORT_MEMORY = "900MB"
 
 Rows = dict[str, Array]
 """Equal-length arrays: species, file and part codes, start, length, score and line."""
-
-
-class Spool:
-    """An unnamed temporary file of arrays, which the system removes however the process ends."""
-
-    def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile(prefix="calldensity-")  # noqa: SIM115
-        self._lock = threading.Lock()
-        weakref.finalize(self, self._file.close)
-
-    def write(self, values: Array) -> int:
-        with self._lock:
-            offset = self._file.seek(0, 2)
-            self._file.write(np.ascontiguousarray(values).data)
-        return offset
-
-    def read(self, offset: int, into: Array) -> Array:
-        with self._lock:
-            self._file.seek(offset)
-            self._file.readinto(into.data)
-        return into
-
-
-class Packed:
-    """A column put away without loss: as runs if it has few, else on disk in its narrowest type."""
-
-    def __init__(self, values: Array, spool: Spool, *, counting: bool) -> None:
-        self._dtype, self._spool, self._counting = values.dtype, spool, counting
-        if counting:  # consecutive numbers become one run
-            values = values - np.arange(len(values))
-        self._heads: Ints | None = None
-        if np.count_nonzero(values[1:] != values[:-1]) < len(values) // 32:
-            self._heads = run_heads(values)
-            self._values = values[self._heads]
-            return
-        if values.dtype == np.float64:
-            with np.errstate(over="ignore"):
-                narrow = values.astype(np.float32)
-            values = narrow if np.array_equal(narrow, values) else values
-        self._stored, self._offset = values.dtype, spool.write(values)
-
-    def __getitem__(self, rows: slice) -> Array:
-        if self._heads is None:
-            into = np.empty(rows.stop - rows.start, self._stored)
-            values = self._spool.read(self._offset + rows.start * into.itemsize, into)
-        else:
-            lengths = run_lengths(self._heads.clip(rows.start, rows.stop), rows.stop)
-            values = np.repeat(self._values, lengths)
-        values = values.astype(self._dtype, copy=False)
-        return values + np.arange(rows.start, rows.stop) if self._counting else values
-
-
-@dataclass
-class Page:
-    """Every row of some recordings, sorted by species, file and start."""
-
-    columns: dict[str, Array | Packed]
-    species: dict[int, slice]
-    files: Array
-    size: int
-
-    def read(self, name: str, rows: slice | None = None) -> Array:
-        return self.columns[name][rows or slice(0, self.size)]
 
 
 def paginate(pieces: Iterable[Rows]) -> list[Page]:
@@ -138,19 +72,28 @@ def _take(rows: Rows, which: slice | Array) -> Rows:
 
 def _page(batch: list[Rows], spool: Spool | None) -> Page:
     rows = {name: np.concatenate([piece[name] for piece in batch]) for name in batch[0]}
-    key = rows["species"].astype(np.int64) << 32 | rows["file"]
-    if (key[1:] < key[:-1]).any():
-        order = np.argsort(key, kind="stable")
-        rows, key = _take(rows, order), key[order]
-    if ((rows["start"][1:] < rows["start"][:-1]) & (key[1:] == key[:-1])).any():
-        rows = _take(rows, np.lexsort((rows["start"], key)))
-    bounds = [*run_heads(rows["species"]).tolist(), len(key)]
+    heads = run_heads(rows["species"], rows["file"])
+    key = rows["species"][heads].astype(np.int64) << 32 | rows["file"][heads]
+    backward = rows["start"][1:] < rows["start"][:-1]
+    backward[heads[1:] - 1] = False
+    if backward.any() or (key[1:] < key[:-1]).any():
+        rows = _take(rows, _order(np.repeat(key, run_lengths(heads, len(rows["file"]))), rows["start"]))
+        heads = run_heads(rows["species"], rows["file"])
+    size = len(rows["file"])
+    bounds = [*heads[run_heads(rows["species"][heads])].tolist(), size]
     species = {int(rows["species"][first]): slice(first, stop) for first, stop in itertools.pairwise(bounds)}
     columns: dict[str, Array | Packed] = {
         name: values if spool is None else Packed(values, spool, counting=name == "line")
         for name, values in rows.items()
     }
-    return Page(columns, species, np.unique(rows["file"][run_heads(key)]), len(key))
+    return Page(columns, species, np.unique(rows["file"][heads]), size, bool(np.isnan(rows["score"].min())))
+
+
+def _order(key: Array, start: Array) -> Array:
+    """By key, then start. Tools mostly write in time order, which leaves only the key to sort."""
+    order = np.argsort(key, kind="stable")
+    in_order = (np.diff(start[order]) >= 0) | (np.diff(key[order]) > 0)
+    return order if in_order.all() else np.lexsort((start, key))
 
 
 def _by_recording(pages: list[Page]) -> Iterator[Rows]:

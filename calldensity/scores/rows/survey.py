@@ -8,8 +8,8 @@ import numpy as np
 from calldensity.arrays import Floats, Ints
 from calldensity.scores.inputs.chunks import Origins
 from calldensity.scores.options import SharedNameError
-from calldensity.scores.rows.store import Page
-from calldensity.scores.runs import Array, run_heads, run_lengths, side_by_side
+from calldensity.scores.rows.page import Page
+from calldensity.scores.runs import Array, run_lengths, side_by_side
 
 SAME_START = 5e-4
 MOST_VALUES = 10_000
@@ -53,8 +53,8 @@ def survey(pages: list[Page], origins: Origins, parts: int, species: int) -> Sur
 def _page(
     page: Page, origins: Origins, species: int
 ) -> tuple[Array, Floats, Floats, Ints, dict[str, dict[float, int]]]:
-    code, file, part, start, length = (page.read(n) for n in ("species", "file", "part", "start", "length"))
-    heads = run_heads(code, file)
+    start, length = page.read("start"), page.read("length")
+    heads, (code, file) = page.runs("species", "file")
     tails = np.append(heads[1:], page.size) - 1
     inner = np.ones(page.size, bool)
     inner[tails] = False
@@ -69,10 +69,10 @@ def _page(
             "species, give each its folder in the file column or its name in a species column."
         )
     sums = np.zeros((2, species), np.int64)
-    np.add.at(sums[0], code[heads], run_lengths(heads, page.size))
+    np.add.at(sums[0], code, run_lengths(heads, page.size))
     if species > 1:
         starts = np.add.reduceat(np.rint(start * 100).astype(np.int64) + 1, heads)
-        np.add.at(sums[1], code[heads], starts * (file[heads].astype(np.int64) * 2654435761 + 1) ** 2)
+        np.add.at(sums[1], code, starts * (file.astype(np.int64) * 2654435761 + 1) ** 2)
     tallies = {
         "leads": _tally(start[heads], 6),
         "steps": _tally(steps, 6),
@@ -80,8 +80,8 @@ def _page(
         "last_lengths": _tally(length[tails], 4),
         "only_lengths": _tally(length[tails][start[tails] == 0], 4),
     }
-    runs = run_heads(code, part)
-    return part[runs], start[runs], start[np.append(runs[1:], page.size) - 1], sums, tallies
+    runs, (_, part) = page.runs("species", "part")
+    return part, start[runs], start[np.append(runs[1:], page.size) - 1], sums, tallies
 
 
 def _tally(values: Array, decimals: int) -> dict[float, int]:

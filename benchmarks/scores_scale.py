@@ -1,0 +1,98 @@
+"""From a Parquet file of millions of windows to an estimate by 100 sites, against one DuckDB scan of it.
+
+    python benchmarks/scores_scale.py [MILLIONS ...] [--minutes 60] [--shuffled]
+
+Each measurement runs in a fresh process, whose peak resident memory is reported.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+SITES = 100
+WINDOW = 3.0
+ROWS_AT_ONCE = 1_200_000
+
+
+def has_call(file, window):
+    """The truth, as a function of the window, so that any clip can be answered. Density grows by site."""
+    luck = (file * 7919 + window * 104729) % 1009 / 1009
+    return luck < 0.001 * (file % SITES)
+
+
+def write(path, windows, per_file, shuffled):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    rng = np.random.default_rng(0)
+    sites = pa.array([f"site{site:02}" for site in range(SITES)])
+    files = pa.array([f"site{file % SITES:02}/{file:07}.wav" for file in range(windows // per_file + 1)])
+    writer = None
+    for first in range(0, windows, ROWS_AT_ONCE):
+        row = np.arange(first, min(first + ROWS_AT_ONCE, windows))
+        file, window = np.divmod(row * 48_271_003 % windows if shuffled else row, per_file)
+        score = (rng.standard_normal(len(row)) + 3 * has_call(file, window)).astype(np.float32)
+        start = window * WINDOW
+        columns = {"file": files.take(file), "site": sites.take(file % SITES), "score": score}
+        table = pa.table({**columns, "start": start, "end": start + WINDOW})
+        writer = writer or pq.ParquetWriter(path, table.schema)
+        writer.write_table(table)
+    writer.close()
+
+
+def scan(path):
+    import duckdb
+
+    def once():
+        began = time.perf_counter()
+        duckdb.read_parquet(str(path)).aggregate("site, count(*), avg(score)").fetchall()
+        return time.perf_counter() - began
+
+    return float(np.median([once() for _ in range(3)]))
+
+
+def estimate(path):
+    from calldensity import draw, estimate, read_scores
+
+    times = [time.perf_counter()]
+    scores = read_scores(path)
+    times.append(time.perf_counter())
+    review = draw(scores, 1000, by="site", rng=0)
+    times.append(time.perf_counter())
+    sheet = review.sheet()
+    file = sheet["file"].str.slice(7, 14).astype(int)
+    sheet["label"] = np.where(has_call(file, (sheet["start"] / WINDOW).astype(int)), "yes", "no")
+    table = estimate(review.with_labels(sheet), by="site", rng=0).tidy()
+    times.append(time.perf_counter())
+    assert len(table) == SITES
+    return np.diff(times), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def alone(call, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(call, *arguments).result()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("millions", nargs="*", type=float, default=[10, 100])
+    parser.add_argument("--minutes", type=float, default=60, help="the length of a recording")
+    parser.add_argument("--shuffled", action="store_true", help="scatter each recording's rows")
+    args = parser.parse_args()
+    for millions in args.millions:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "scores.parquet")
+            alone(write, path, int(millions * 1e6), int(args.minutes * 60 / WINDOW), args.shuffled)
+            baseline = alone(scan, path)
+            steps, gigabytes = alone(estimate, path)
+        print(
+            f"{millions:g} million windows: scan {baseline:.2f} s; read {steps[0]:.1f} s + draw "
+            f"{steps[1]:.1f} s + estimate {steps[2]:.1f} s = {steps.sum() / baseline:.1f} scans; "
+            f"peak {gigabytes:.2f} GB"
+        )
