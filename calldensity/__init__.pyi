@@ -3,8 +3,12 @@ from .estimates.calibrating import probabilities, probability_chunks
 from .estimates.comparing import Comparison, compare
 from .estimates.counts import estimate_from_counts
 from .estimates.estimating import estimate
+from .estimates.evaluation import Evaluation, evaluate
+from .estimates.occurrence import occurrence
+from .estimates.occurrence_result import Occurrence
 from .estimates.planning import Plan, plan
 from .estimates.result import Estimate
+from .estimates.segments import pool_segments
 from .estimates.thresholding import Thresholds, thresholds
 from .review import Review, adopt_labels, draw, draw_more, draw_top, load_review
 from .scores import Scores, read_scores
@@ -16,7 +20,9 @@ __version__: str
 __all__ = [
     "Comparison",
     "Estimate",
+    "Evaluation",
     "ListeningPage",
+    "Occurrence",
     "Plan",
     "Review",
     "Scores",
@@ -29,10 +35,13 @@ __all__ = [
     "draw_top",
     "estimate",
     "estimate_from_counts",
+    "evaluate",
     "export_clips",
     "listen",
     "load_review",
+    "occurrence",
     "plan",
+    "pool_segments",
     "probabilities",
     "probability_chunks",
     "read_scores",

@@ -81,7 +81,7 @@ class Plan(Printed):
         whose = f"a typical {' and '.join(self.by)}" if self.by else "the whole study"
         notes = [
             f"Widths are of the {percent(self.level)} interval for {whose}, at each assumed density. "
-            f"Told from zero is the least density at which a call is heard {percent(self.power)} of the time.",
+            f"Told from zero is the least density that yields a call {percent(self.power)} of the time.",
             f"Both assume a ROC-AUC of {self.auc:g} and no unsure answers. A worse one needs more clips.",
         ]
         return Printout("Listening plan", table, notes)
