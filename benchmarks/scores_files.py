@@ -45,7 +45,7 @@ def many_files(rows):
         loop = seconds(lambda: [pd.read_csv(path, sep="\t") for path in folder.rglob("*.txt")])
         ours = seconds(lambda: read_scores(folder, recordings=recordings, site="folder"))
     print(
-        f"{FILES:,} files of {rows} rows: loop {loop:.1f} s, ours {ours:.1f} s, {loop / ours:.1f} times faster"
+        f"{FILES:,} files, {rows} rows: loop {loop:.1f} s, ours {ours:.1f} s, {loop / ours:.1f} times faster"
     )
 
 

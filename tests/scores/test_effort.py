@@ -8,7 +8,8 @@ from calldensity.scores import read_scores
 from calldensity.scores.paths import match_files
 
 CSV = "Start (s),End (s),Scientific name,Common name,Confidence,File\n"
-RAVEN = "Selection\tBegin Time (s)\tEnd Time (s)\tCommon Name\tSpecies Code\tConfidence\tBegin Path\tFile Offset (s)\n"
+RAVEN = "Selection\tBegin Time (s)\tEnd Time (s)\tCommon Name\tSpecies Code\tConfidence\t"
+RAVEN += "Begin Path\tFile Offset (s)\n"
 
 
 def owl(file, start=3, length=3):

@@ -106,7 +106,7 @@ def test_the_fingerprint_sees_scores_and_effort_but_not_covariates(whole_table, 
         return read_scores(table, recordings=recordings).fingerprint("target")
 
     assert (
-        fingerprint() == "96bba94c0d20672b8b9d637fc633ddf724ba2df5b8ece58809c6a4e353c31ef5"
+        fingerprint() == "ceb0b52729f8a0ddbf2a478e6af80702215d10c7a435b53e422d2251cb001c01"
     )  # saved reviews hold it
     assert fingerprint(table.assign(wind=3), recordings.assign(habitat="bog")) == fingerprint()
     changed = [

@@ -78,7 +78,7 @@ def test_a_time_column_places_each_window(whole_table, tmp_path):
         scores = read_scores(source, timezone="Pacific/Honolulu")
         assert local_times(scores) == ["2014-03-01 23:40:00", "2014-03-02 00:10:00"]
         assert scores.count("target", []).sum(axis=1).tolist() == [2, 4]
-    with pytest.raises(ValueError, match="row 0.*time is '01/02/2014'|rows 0.*time is '01/02/2014'"):
+    with pytest.raises(ValueError, match=r"rows 0.*time is '01/02/2014'"):
         read_scores(table.assign(time="01/02/2014"))
 
 

@@ -108,6 +108,7 @@ def fingerprint(listing: Listing, windows: Ints, window: float) -> str:
 
     def row_sum(listed: Listed) -> int:
         bits = listing.keys(listed)
+        bits += np.uint64(1)  # or a score of 0 in the very first window would add nothing
         bits *= GOLDEN
         bits ^= (listed.score + 0.0).view(np.uint64)  # adding 0 turns -0 into 0
         return int(mix(bits).sum())
