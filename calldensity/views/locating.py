@@ -1,15 +1,13 @@
 """Finding a review's recordings after they have moved, without ever taking one for another."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
-from itertools import takewhile
 from os import PathLike, path
 from pathlib import Path, PureWindowsPath
 from unicodedata import normalize
 
-from calldensity.audio import find_audio
+from calldensity.audio.files import SUFFIXES, find_audio
 from calldensity.review.review import Review
-from calldensity.scores.paths import match_files
 
 # In a review's folder: where the audio was last said to be.
 AUDIO_NOTE = "audio-folder.txt"
@@ -48,19 +46,42 @@ def _search(root: Path, wanted: Collection[str], review: Review) -> dict[str, Pa
     found = _directly_in(root, wanted)
     if len(found) == len(wanted):
         return found
+    files, stems = find_audio(root), {_parts(name, False)[-1:] for name in wanted}
     # Recordings with no clip take part too, so that none of them is played in place of its namesake.
-    stems = {_stem(file) for file in wanted}
-    names = [file for file in review.blocks["file"].unique().tolist() if _stem(file) in stems]
-    known = [str(file) for file in find_audio(root) if _stem(file.name) in stems]
-    claims = defaultdict(list)
-    for name, at in zip(names, match_files(names, known), strict=True):
-        if at >= 0:
-            claims[known[at]].append((_shared_folders(name, known[at]), name))
-    for file, rivals in claims.items():
-        (depth, name), *others = sorted(rivals, reverse=True)
-        if name in wanted and not (others and others[0][0] == depth):
-            found.setdefault(name, Path(file))
+    names = [name for name in review.blocks["file"].unique().tolist() if _parts(name, False)[-1:] in stems]
+    files = [file for file in files if _parts(file.name, False) in stems]
+    for extension in (True, False):
+        found = _match(names, files, root, extension) | found
+    return {name: found[name] for name in wanted if name in found}
+
+
+def _match(names: list[str], files: list[Path], root: Path, extension: bool) -> dict[str, Path]:
+    """Pair a name and a file if one's path ends with all of the other's, and no rival comes as close."""
+    by_ending = defaultdict(list)
+    for file in files:
+        for ending in _endings(_parts(str(file), extension)):
+            by_ending[ending].append(file)
+    rivals = Counter(ending for name in names for ending in _endings(_parts(name, extension)))
+    found = {}
+    for name in names:
+        parts = _parts(name, extension)
+        longest = next((ending for ending in _endings(parts) if ending in by_ending), ())
+        if rivals[longest] == len(by_ending.get(longest, ())) == 1:
+            [file] = by_ending[longest]
+            if longest == parts or len(longest) >= len(file.relative_to(root).parts):
+                found[name] = file
     return found
+
+
+def _parts(name: str, extension: bool) -> tuple[str, ...]:
+    """A path's parts, in letters and slashes that every system spells alike."""
+    place = PureWindowsPath(normalize("NFC", name.strip()).casefold())
+    return (place if extension or place.suffix not in SUFFIXES else place.with_suffix("")).parts
+
+
+def _endings(parts: tuple[str, ...]) -> list[tuple[str, ...]]:
+    """Longest first."""
+    return [parts[first:] for first in range(len(parts))]
 
 
 def _directly_in(root: Path, wanted: Collection[str]) -> dict[str, Path]:
@@ -73,13 +94,3 @@ def _existing(paths: dict[str, Path]) -> dict[str, Path]:
 
 def _is_absolute(file: str) -> bool:
     return bool(PureWindowsPath(file).anchor)
-
-
-def _stem(file: str) -> str:
-    """A name without folders or extensions, in letters that every system spells alike."""
-    return normalize("NFC", PureWindowsPath(file.strip()).name.split(".")[0]).casefold()
-
-
-def _shared_folders(first: str, second: str) -> int:
-    folders = [PureWindowsPath(normalize("NFC", name).casefold()).parts[-2::-1] for name in (first, second)]
-    return sum(takewhile(bool, map(str.__eq__, *folders)))

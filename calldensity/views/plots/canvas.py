@@ -84,7 +84,7 @@ def legend(axes: Sequence[Axes], target: Target, entries: dict[str, Artist | tup
 
 def title_panels(axes: Sequence[Axes], titles: Sequence[str], **style: Any) -> None:
     longest = 70 if len(axes) <= 3 else 40 if len(axes) <= 8 else 28
-    for ax, title in zip(axes, fitted(titles, longest, lines=2), strict=True):
+    for ax, title in zip(axes, fitted(titles, longest, wrap=True), strict=True):
         ax.set_title(title, loc="left", fontsize=10 if len(axes) <= 3 else 8, **style)
 
 
@@ -98,13 +98,22 @@ def names_of(table: pd.DataFrame, columns: Iterable[str]) -> list[str]:
     return [", ".join(row) for row in zip(*parts, strict=True)]
 
 
-def fitted(names: Sequence[str], width: int, *, lines: int = 1) -> list[str]:
-    """Names cut in the middle and wrapped to fit, unless that would make two alike."""
-    most = width * lines - 4 * (lines - 1)
+def fitted(names: Sequence[str], width: int, *, wrap: bool) -> list[str]:
+    """Names cut in the middle to fit one line, or two with `wrap`, unless that would make two alike."""
     whole = [" ".join(name.split()) for name in names]
-    cut = {n: n if len(n) <= most else f"{n[: most // 2]}…{n[1 - most // 2 :]}" for n in whole}
+    cut = {name: _cut(name, width, wrap) for name in whole}
     uses = Counter(cut.values())
-    return [literal(textwrap.fill(cut[name] if uses[cut[name]] == 1 else name, width)) for name in whole]
+    return [literal(cut[name] if uses[cut[name]] == 1 else textwrap.fill(name, 2 * width)) for name in whole]
+
+
+def _cut(name: str, width: int, wrap: bool) -> str:
+    if len(name) <= width:
+        return name
+    if not wrap:
+        return f"{name[: width // 2]}…{name[1 - width // 2 :]}"
+    first = textwrap.wrap(name, width)[0]
+    rest = name[len(first) :].strip()
+    return f"{first}\n{rest if len(rest) <= width else '…' + rest[1 - width :]}"
 
 
 def literal(text: str) -> str:

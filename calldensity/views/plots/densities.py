@@ -96,7 +96,7 @@ def _outline(draws: Floats) -> tuple[Floats, Floats]:
     low, high = np.quantile(above, [0.002, 0.998]) if len(above) else (0.0, 0.0)
     if low == high:
         return np.array([low, high]), np.zeros(2)
-    counts, edges = np.histogram(above, _STEPS, (low, high))
     spread = 0.8 * np.ptp(np.quantile(above, [0.25, 0.75])) * len(above) ** -0.2
+    counts, edges = np.histogram(above, _STEPS, (max(0, low - 2 * spread), min(1, high + 2 * spread)))
     smooth = ndimage.gaussian_filter1d(counts * 1.0, max(0.5, spread / (edges[1] - edges[0])))
     return (edges[:-1] + edges[1:]) / 2, smooth / smooth.max()

@@ -14,7 +14,7 @@ from calldensity.views.plots.canvas import BLUE, GREY, fitted
 
 MOST_NAMED = 60
 _ROOMY = 25
-_NAME_WIDTH = 38
+_NAME_WIDTH = 36
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Rows:
 
     def label(self, ax: Axes) -> None:
         roomy, shown = len(self.names) <= _ROOMY, np.flatnonzero(self.named)
-        names = fitted(self.names, _NAME_WIDTH if roomy else _NAME_WIDTH + 10, lines=2 if roomy else 1)
+        names = fitted(self.names, _NAME_WIDTH, wrap=roomy)
         ax.set_yticks(self.y[shown], [names[row] for row in shown], fontsize=9 if roomy else 7)
         ax.set_ylim(len(self.names) - 1 + 0.7 * self.step, -0.7 * self.step)
         ax.grid(axis="x", color="0.9")

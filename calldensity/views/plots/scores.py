@@ -88,7 +88,8 @@ def _start(
     keys = ["species"] * (len(species) > 1 or not groups) + groups
     tables = [table for _, table in bins.groupby(keys, observed=True)]
     axes = panels(target, len(tables), 3.2 if len(tables) == 1 else 2.1)
-    title_panels(axes, [names_of(table.head(1), keys)[0] for table in tables])
+    if estimate.review is not None:
+        title_panels(axes, [names_of(table.head(1), keys)[0] for table in tables])
     for ax, table in zip(axes, tables, strict=True):
         left, edge = _lefts(table), np.isfinite(table["score_low"].to_numpy())
         if estimate.review is None:
@@ -97,10 +98,9 @@ def _start(
             score_ticks(ax, left[edge], table["score_low"].to_numpy()[edge], 8 if len(axes) <= 3 else 4)
         if table["bin"].iloc[0] == 0:
             ax.axvline(left[0] + 1.25, color=GREY, linewidth=0.6, linestyle=":")
-            place = ax.get_xaxis_transform()
-            ax.text(
-                left[0] + 0.5, 0.5, "unlisted", transform=place, rotation=90, ha="center", va="center", size=7
-            )
+            upright: dict[str, Any] = {"rotation": 90, "ha": "center", "va": "center", "size": 7}
+            text = ax.text(left[0] + 0.5, 0.5, "unlisted", transform=ax.get_xaxis_transform(), **upright)
+            text.set_bbox({"color": "white", "pad": 1})
         ax.set_xlim(left[0] - 0.2, left[-1] + 1.2)
     return axes, tables
 

@@ -37,6 +37,7 @@ def plot_shift(estimate: Estimate, species: Sequence[str], target: Target) -> Dr
     distances.tick_params(left=False, labelleft=False)
     distances.locator_params(axis="x", nbins=4)
     distances.axvline(0, color="0.6", linewidth=0.8)
+    distances.set_xlim(np.array([-0.05, 1.08]) * np.nanmax(table["divergence"].to_numpy(), initial=0.05))
     distances.spines["left"].set_visible(False)
     distances.grid(axis="x", color="0.9")
     lowest = "Unlisted" if _number(bins[0]) == 0 else "Lowest scores"

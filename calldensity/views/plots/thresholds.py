@@ -63,7 +63,7 @@ def _by_score(thresholds: Thresholds, curves: list[pd.DataFrame], names: list[st
 def _by_recall(thresholds: Thresholds, curves: list[pd.DataFrame], names: list[str], target: Target) -> Drawn:
     [ax] = panels(target, 1, 4.2)
     entries = {}
-    for k, (name, curve) in enumerate(zip(fitted(names, 40, lines=2), curves, strict=True)):
+    for k, (name, curve) in enumerate(zip(fitted(names, 40, wrap=True), curves, strict=True)):
         if len(curves) <= len(COLOURS):
             style = {"color": COLOURS[k], "linestyle": LINES[k % len(LINES)], "marker": MARKERS[k], "ms": 3}
         else:

@@ -23,7 +23,7 @@ _PACKAGES = ("calldensity", "numpy", "scipy", "pandas", "xarray", "matplotlib")
 def report(estimate: Estimate, out: str | PathLike[str]) -> Path:
     """Write an estimate as one HTML file, with its plots, checks, effort, methods and versions.
 
-    The file needs no network and holds no script, audio, path or listener's name, so it can be sent on.
+    The file needs no network and holds no script, audio or listener's name, so it can be sent on.
 
     Parameters
     ----------

@@ -203,6 +203,8 @@ $("skip").onclick = () =>
     state = await ask("skip", { clip: $("clip").dataset.clip });
     await step(1);
   });
+// A clicked button that kept the focus would answer the next clip at a stray Enter.
+$("actions").onclick = ({ detail }) => detail && document.activeElement.blur();
 $("gain").oninput = applyGain;
 $("tuning").onchange = retune;
 onSubmit("welcome", () => begin($("name").value.trim(), $("welcome").elements.hearing.value));
@@ -214,7 +216,8 @@ onSubmit("trouble", async () => {
 
 document.onkeydown = (event) => {
   const button = $(KEYS[event.key.toLowerCase()]);
-  const typing = event.target.matches("input, select") || (event.key === " " && event.target.matches("form button, section button"));
+  // Letters are commands unless they are being typed. Other keys belong to the form that has the focus.
+  const typing = event.target.matches(/^\w$/.test(event.key) ? "#name, #folder, [type=number]" : "form *, section *");
   if (!button || typing || event.ctrlKey || event.metaKey || event.altKey || !$("welcome").hidden) return;
   event.preventDefault();
   // A key that is held down must not answer clips that nobody has heard.

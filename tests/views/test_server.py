@@ -1,0 +1,160 @@
+import base64
+import io
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
+from urllib.request import ProxyHandler, build_opener
+
+import pandas as pd
+import pytest
+import soundfile
+
+import calldensity as cd
+from calldensity.views.listening.app import make_app
+from calldensity.views.listening.session import Listener, Session
+
+
+def session_of(field):
+    return Session(field.folder, audio=None, species=None, channel=None)
+
+
+@pytest.fixture
+def client(field):
+    return make_app(session_of(field), "key", "", None).test_client()
+
+
+def answer(client, clip, label="yes", listener="Ana", **options):
+    return client.post("/key/answer", json={"clip": clip, "label": label, "listener": listener}, **options)
+
+
+def test_each_clip_is_its_own_window_and_tells_no_score(field, client):
+    for clip, label in field.labels.items():
+        shown = client.get(f"/key/clips/{clip}").json
+        assert set(shown) == {
+            "clip",
+            "species",
+            "file",
+            "start",
+            "end",
+            "window",
+            "duration",
+            "band",
+            "png",
+            "wav",
+        }
+        samples, rate = soundfile.read(io.BytesIO(base64.b64decode(shown["wav"])))
+        first, last = (round(seconds * rate) for seconds in shown["window"])
+        assert last - first == 1.5 * rate < len(samples)
+        assert field.has_tone(samples[first:last], rate) == (label == "yes")
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Origin": "https://other.example"},
+        {"Origin": "http://localhost:8888"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Mode": "navigate"},
+        {"Sec-Fetch-Site": "same-site"},
+        {"Host": "other.example"},
+    ],
+)
+def test_other_sites_are_refused(field, client, headers):
+    clip = next(iter(field.labels))
+    assert answer(client, clip, headers=headers).status_code in (400, 403)
+    assert client.get(f"/key/clips/{clip}", headers=headers).status_code in (400, 403)
+    assert not field.saved().labels
+    assert answer(client, clip, headers={"Origin": "http://localhost"}).status_code == 200
+
+
+def test_only_the_page_and_the_reviews_clips_are_served(field, client):
+    clip = next(iter(field.labels))
+    for path in ("/", "/review", f"/wrong/clips/{clip}", "/k\N{GREEK SMALL LETTER EPSILON}y/"):
+        assert client.get(path).status_code == 403
+    for path in ("clips/bbbb-bbbb-bbbb", "clips/north%2Fa.wav", "labels.csv", "../app.py", "..%2Fapp.py"):
+        assert client.get(f"/key/{path}").status_code == 404
+    assert client.post("/key/answer", data={"clip": clip, "label": "yes", "listener": "A"}).status_code == 415
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [{"label": "maybe"}, {"label": 1}, {"listener": " "}, {"listener": "adopted from x"}, {"clip": "x"}],
+)
+def test_a_bad_answer_is_refused_with_a_reason(field, client, fault):
+    reply = answer(client, **{"clip": next(iter(field.labels))} | fault)
+    assert reply.status_code >= 400
+    assert reply.json["problem"]
+    assert not field.saved().labels
+
+
+@pytest.mark.parametrize(
+    ("query", "problem"),
+    [
+        ("low=5000&high=9000", "stops at 4000 Hz"),
+        ("low=9&high=3", "must rise"),
+        ("speed=0", "speed"),
+        ("low=nan", "rise"),
+    ],
+)
+def test_an_impossible_range_is_explained(field, client, query, problem):
+    assert problem in client.get(f"/key/clips/{next(iter(field.labels))}?{query}").json["problem"]
+
+
+def test_a_damaged_recording_is_explained(field, client):
+    clip, file = field.review.drawn.loc[0, ["clip", "file"]]
+    (field.audio / file).write_bytes(b"not audio")
+    assert "corrupt or not audio" in client.get(f"/key/clips/{clip}").json["problem"]
+
+
+def test_two_listeners_at_once_get_different_clips_until_few_are_left(field):
+    session, ana, bo = session_of(field), Listener("Ana"), Listener("Bo")
+    hands = [session.state(listener)["queue"] for listener in (ana, bo)]
+    assert not set(hands[0]) & set(hands[1])
+    while queue := session.state(bo)["queue"]:
+        session.answer(bo, queue[0], "no", was=None)
+    assert len(field.saved().labels) == 12
+
+
+def test_two_servers_on_one_folder_keep_every_answer(field):
+    def hear(name):
+        session = session_of(field)
+        for clip, label in field.labels.items():
+            session.answer(Listener(name), clip, label, was=None)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(hear, ["Ana", "Bo"]))
+    assert len(field.saved().answers) == 24
+    assert session_of(field).progress()["agreed"] == 12
+
+
+def test_clips_and_sheets_added_while_listening_are_taken_in(field):
+    session, ana = session_of(field), Listener("Ana")
+    first, second = session.state(ana)["queue"][:2]
+    pd.DataFrame({"clip": [second], "label": ["no"]}).to_csv(field.folder / "sheet-bo.csv", index=False)
+    cd.draw_more(field.saved(), 5, scores=field.scores, rng=1).save(field.folder)
+    session.answer(ana, first, "yes", was=None)
+    state = session.state(ana)
+    assert (state["total"], state["answered"], state["missing"]) == (17, 2, 0)
+    assert field.saved().labels == {first: "yes", second: "no"}
+
+
+def test_it_binds_to_loopback_and_frees_its_port(field):
+    with cd.listen(field.folder, port=0) as page:
+        port = urlsplit(page.url).port
+        assert page._server.socket.getsockname() == ("127.0.0.1", port)
+        with build_opener(ProxyHandler({})).open(f"{page.url}review") as reply:
+            assert json.load(reply)["total"] == 12
+        with pytest.raises(OSError, match=f"Cannot use port {port}"):
+            cd.listen(field.folder, port=port)
+    socket.create_server(("127.0.0.1", port)).close()
+
+
+def test_what_cannot_be_listened_to_is_refused_at_the_start(field, tmp_path):
+    with pytest.raises(TypeError, match="folder of a saved review"):
+        cd.listen(field.review)
+    with pytest.raises(FileNotFoundError, match="no audio folder"):
+        cd.listen(field.folder, audio=tmp_path / "nowhere")
+    cd.draw(cd.read_scores(field.table[["score"]]), 5, rng=0).save(tmp_path / "bare")
+    with pytest.raises(ValueError, match="how long a window is"):
+        cd.listen(tmp_path / "bare")
