@@ -3,6 +3,7 @@
 from calldensity.simulations.annotations import Annotations, read_annotations
 from calldensity.simulations.classifier import Classifier, synthetic
 from calldensity.simulations.datasets import Dataset, annotated, hawaii, powdermill
+from calldensity.simulations.labelled import read_world
 from calldensity.simulations.listener import Listener
 from calldensity.simulations.settings import Settings, grid
 from calldensity.simulations.simulation import Simulation, simulate
@@ -25,6 +26,7 @@ __all__ = [
     "hawaii",
     "powdermill",
     "read_annotations",
+    "read_world",
     "simulate",
     "study",
     "summarise",

@@ -26,6 +26,7 @@ _NAMES = {
     "view": ("view",),
 }
 _OURS = ("file", "start", "end", "species")
+_ROUNDING_S = 0.01  # Raven rounds offsets more coarsely than times
 _TABLES = (".txt", ".csv", ".tsv", ".xlsx", ".gz")
 _TABLE_ENDING = re.compile(
     r"(\.table\.\d+)?(\.selections?(\.table)?)?\.(txt|csv|tsv|xlsx)(\.gz)?$", re.IGNORECASE
@@ -149,7 +150,13 @@ def _calls(table: pd.DataFrame, title: str) -> pd.DataFrame:
     refuse((calls["file"] == "").to_numpy(), "the file is blank. Name the recording in every row.")
     refuse((calls["end"] < calls["start"]).to_numpy(), "the end is before the start. Correct or remove it.")
     if "file offset" in table:
-        return _within_files(calls, seconds("file offset"))
+        offset = seconds("file offset")
+        origin = calls["start"] - offset
+        refuse(
+            (origin - origin.groupby(calls["file"]).transform("min") > _ROUNDING_S).to_numpy(),
+            "the offset is into another recording. Add Raven's Begin Path measurement and save it again.",
+        )
+        return _within_files(calls, offset)
     if "selection" in table and "view" in table and calls["file"].nunique() > 1:
         raise ValueError(
             f"{title} covers several recordings, so its times run on from one to the next. "
@@ -163,8 +170,7 @@ def _within_files(calls: pd.DataFrame, offset: Floats) -> pd.DataFrame:
     origin = calls["start"] - offset
     placed = calls.assign(start=offset, end=(calls["end"] - origin).round(6))
     origins = origin.groupby(calls["file"]).median().sort_values()
-    # The offset is rounded more coarsely than the times, so origins agree only roughly.
-    following = np.searchsorted(origins, origin + 0.01)
+    following = np.searchsorted(origins, origin + _ROUNDING_S)
     begins = np.append(origins, np.inf)[following]
     spills = (calls["end"] > begins + 0.001).to_numpy()
     rest = calls[spills].assign(

@@ -1,4 +1,4 @@
-"""Worlds from fully annotated recordings, with real scores or with synthetic ones laid over the real calls."""
+"""Worlds from fully annotated recordings, with real scores or with synthetic ones over the real calls."""
 
 from dataclasses import dataclass
 from os import PathLike
@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 import pandas as pd
 
-from calldensity.arrays import Seed
+from calldensity.arrays import Floats, Seed
 from calldensity.review.options import Names, as_names, check_choice
 from calldensity.scores import Scores
 from calldensity.simulations.annotations import Annotations, read_annotations
@@ -20,7 +20,7 @@ from calldensity.stats.strata import unrank
 
 Unannotated: TypeAlias = Literal["refuse", "silent", "skip"]
 STAND_IN = Classifier(auc=0.9, background_sd=0.3, loudness_sd=0.4)
-_POWDERMILL_S = 300
+_POWDERMILL_S = 300.0
 
 
 def annotated(
@@ -59,8 +59,8 @@ def annotated(
     scored = match_recordings(annotations.recordings, files)
     if not scored:
         raise ValueError(
-            f"No annotated recording is among the scored ones: the first are {annotations.recordings[0]!r} and "
-            f"{files[0]!r}. Name each table after its audio file, or give it a file column."
+            f"No annotated recording is among the scored ones: the first are {annotations.recordings[0]!r} "
+            f"and {files[0]!r}. Name each table after its audio file, or give it a file column."
         )
     if (others := sorted(set(files) - set(scored.values()))) and unannotated != "silent":
         if unannotated == "refuse":
@@ -87,7 +87,11 @@ def _windows(scores: Scores, species: str) -> pd.DataFrame:
         block, rank = unrank(unlisted, np.arange(unlisted.sum()))
         parts.append(scores.locate(species, [], block, np.zeros_like(block), rank).assign(block=block))
     rows = pd.concat(parts).sort_values(["block", "start"], ignore_index=True)
-    windows = scores.blocks.take(rows["block"]).reset_index(drop=True).join(rows[["start", "end", "score"]])
+    windows = (
+        scores.blocks.take(rows["block"].to_numpy())
+        .reset_index(drop=True)
+        .join(rows[["start", "end", "score"]])
+    )
     if "time" in windows:
         windows["time"] += pd.to_timedelta(
             rows["start"] - rows.groupby("block")["start"].transform("min"), "s"
@@ -102,9 +106,9 @@ def _refuse_late(calls: pd.DataFrame, windows: pd.DataFrame, window: float) -> N
     if len(late):
         file, start = late["file"].iloc[0], late["start"].iloc[0]
         raise ValueError(
-            f"{len(late):,} annotations start after the last scored window of their recording, as at {start:g} s "
-            f"in {file}, whose scores end at {ends[file]:g} s. Give seconds from each file's own beginning, "
-            "and score whole recordings."
+            f"{len(late):,} annotations start after the last scored window of their recording, as at "
+            f"{start:g} s in {file}, whose scores end at {ends[file]:g} s. Give seconds from each file's own "
+            "beginning, and score whole recordings."
         )
 
 
@@ -192,7 +196,7 @@ def _site(files: "pd.Series[str]", pattern: str, example: str) -> "pd.Series[str
     return site
 
 
-def _windows_of(files: "pd.Series[str]", site: "pd.Series[str]", durations: "np.ndarray") -> pd.DataFrame:
+def _windows_of(files: "pd.Series[str]", site: "pd.Series[str]", durations: Floats) -> pd.DataFrame:
     sizes = (durations // WINDOW).astype(np.int64)
     file, position = unrank(sizes, np.arange(sizes.sum()))
     table = pd.DataFrame({"file": files, "site": site}).take(file).reset_index(drop=True)

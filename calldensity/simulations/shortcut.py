@@ -4,9 +4,11 @@ A perfect listener's yes count in a bin is hypergeometric, so no window need be 
 of the clips, the Beta draws and the intervals come from the functions that `draw` and `estimate` call.
 """
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
-from calldensity.arrays import Floats, Ints
+from calldensity.arrays import Bools, Floats, Ints
 from calldensity.simulations.outcomes import Intervals, Outcome, group_names
 from calldensity.simulations.settings import PERFECT, Settings
 from calldensity.simulations.world import World
@@ -17,6 +19,7 @@ from calldensity.stats.mixture import STRATEGIES
 from calldensity.stats.strata import equal_shares
 
 DRAWS = 2000
+_INTERVALS_AT_ONCE = 16  # few enough to stay in the processor's cache
 
 
 def has_shortcut(settings: Settings) -> bool:
@@ -30,7 +33,8 @@ class PaperTrials:
     """Trials of the paper's methods on its own designs. Arrays are (groups drawn by, bins)."""
 
     def __init__(self, world: World, settings: Settings) -> None:
-        assert settings.bins is not None and settings.prior is not None
+        assert settings.bins is not None
+        assert settings.prior is not None
         self.method, self.prior, self.level = settings.method, settings.prior, settings.level
         groups, drawn_by = world.groups(settings.groups), world.groups(settings.draw_by or ()).codes
         self.names = np.array(group_names(groups.keys))
@@ -54,23 +58,33 @@ class PaperTrials:
         told_apart = self.method in ("beta", "bin_rate") or self.windows.shape[1] > 1
         return told_apart and bool((self.take[self.windows > 0] > 0).all())
 
-    def run(self, trial: int, rng: np.random.Generator) -> Outcome:
-        return self.from_answers(
-            trial, rng.hypergeometric(self.calls, self.windows - self.calls, self.take), rng
-        )
+    def run(self, trials: Sequence[int], rngs: Sequence[np.random.Generator]) -> Iterator[Outcome]:
+        step = max(1, _INTERVALS_AT_ONCE // len(self.truth))
+        for at in range(0, len(trials), step):
+            some = rngs[at : at + step]
+            yes = [rng.hypergeometric(self.calls, self.windows - self.calls, self.take) for rng in some]
+            yield from self.from_answers(trials[at : at + step], np.array(yes), some)
 
-    def from_answers(self, trial: int, yes: Ints, rng: np.random.Generator) -> Outcome:
-        rates = beta.mean_rates(yes, self.take - yes, self.prior)
+    def from_answers(
+        self, trials: Sequence[int], yes: Ints, rngs: Sequence[np.random.Generator]
+    ) -> Iterator[Outcome]:
+        """Outcomes from each trial's yes counts. Each trial draws from its own generator."""
+        no = self.take - yes
+        rates = beta.mean_rates(yes, no, self.prior)
         # With draws contiguous in memory, sums over the few bins are several times as quick.
-        draws = np.asfortranarray(beta.draw_rates(yes, self.take - yes, self.prior, draws=DRAWS, rng=rng))
-        density = self._density(rates)
-        ends = equal_tailed(self._density(draws), density, self.level)
-        intervals = [Intervals("density", self.names, self.truth, density, *ends)]
+        draws = np.empty((DRAWS, *yes.shape), order="F")
+        for at, rng in enumerate(rngs):
+            draws[:, at] = beta.draw_rates(yes[at], no[at], self.prior, draws=DRAWS, rng=rng)
+        terms = [("density", self.truth, self._interval(self._density(rates), self._density(draws)))]
         if np.isfinite(self.auc):
-            auc = beta.roc_auc(rates[0], self.weights[0])
-            ends = equal_tailed(beta.roc_auc(draws[:, 0], self.weights[0]), auc, self.level)
-            intervals.append(Intervals("roc_auc", "", self.auc, auc, *ends))
-        return Outcome(trial, int(self.take.sum()), intervals)
+            auc = self._interval(beta.roc_auc(rates, self.weights), beta.roc_auc(draws, self.weights))
+            terms.append(("roc_auc", np.array([self.auc]), auc))
+        for at, trial in enumerate(trials):
+            intervals = [Intervals(term, self.names, truth, *numbers[at]) for term, truth, numbers in terms]
+            yield Outcome(trial, int(self.take.sum()), intervals)
+
+    def _interval(self, estimate: Floats, draws: Floats) -> Floats:
+        return np.stack([estimate, *equal_tailed(draws, estimate, self.level)], axis=1)
 
     def _density(self, rates: Floats) -> Floats:
         if self.method == "beta":
@@ -89,6 +103,6 @@ def _bins(score: Floats, group: Ints, shares: Floats) -> Ints:
     return bins
 
 
-def _count(group: Ints, bin_of: Ints, width: int, weights: "np.ndarray | None" = None) -> Ints:
+def _count(group: Ints, bin_of: Ints, width: int, weights: Bools | None = None) -> Ints:
     counts = np.bincount(group * width + bin_of, weights, (group.max() + 1) * width)
     return counts.reshape(-1, width).astype(np.int64)

@@ -157,10 +157,10 @@ def before_after(
     check_size(days * hours * windows)
     generator = np.random.default_rng(rng)
     day, hour = np.divmod(np.arange(days * hours).repeat(windows), hours)
-    later = (day >= days // 2).astype(np.int64)
+    later = (day >= days // 2).astype(np.float64)
     logit = generator.normal(0, day_sd, days)[day] + generator.normal(0, hour_sd, hours)[hour]
     chance = special.expit(special.logit(density) + np.log(after.odds_ratio) * later + logit)
-    period = pd.Categorical.from_codes(later, pd.Index(["before", "after"]))
+    period = pd.Categorical.from_codes(later.astype(np.int64), pd.Index(["before", "after"]))
     columns = {
         "site": _numbered("day", days)[day],
         "period": period,
@@ -174,7 +174,7 @@ def before_after(
     return World(table.rename(columns={"site": "day"}), name, GENERATED)
 
 
-def _numbered(word: str, count: int) -> pd.Categorical:
+def _numbered(word: str, count: int) -> "pd.Categorical[str]":
     return pd.Categorical([f"{word}{number:0{len(str(count))}}" for number in range(1, count + 1)])
 
 

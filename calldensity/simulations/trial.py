@@ -1,12 +1,12 @@
 """One trial through the public calls: draw, listen, estimate, perhaps draw more."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from calldensity.arrays import Ints
+from calldensity.arrays import Floats, Ints
 from calldensity.estimates.comparing import compare
 from calldensity.estimates.estimating import estimate
 from calldensity.estimates.result import Estimate
@@ -27,7 +27,10 @@ class PublicTrials:
         self.density = world.truth(settings.groups)["density"].to_numpy()
         self.order = None if settings.sort_by is None else world.groups(settings.sort_by).codes
 
-    def run(self, trial: int, rng: np.random.Generator) -> Outcome:
+    def run(self, trials: Sequence[int], rngs: Sequence[np.random.Generator]) -> Iterator[Outcome]:
+        return map(self._one, trials, rngs)
+
+    def _one(self, trial: int, rng: np.random.Generator) -> Outcome:
         world, s = self.world, self.settings
         assert s.design is not None
         review = draw(world.scores, s.clips, by=s.draw_by, design=s.design, bins=s.bins, rng=rng)
@@ -106,7 +109,7 @@ class PublicTrials:
         return {"precision": float(found / detections), "recall": float(found / calls) if calls else np.nan}
 
     @cached_property
-    def _ranked(self) -> list[tuple["np.ndarray", "np.ndarray", int]]:
+    def _ranked(self) -> list[tuple[Floats, Floats, int]]:
         """Each group's listed scores and listed calls' scores, ascending, and its number of calls."""
         table = pd.DataFrame({"score": self.world.score, "label": self.world.label}).groupby(
             self.groups.codes
@@ -121,5 +124,5 @@ class PublicTrials:
         ]
 
 
-def _numbers(rows: pd.DataFrame) -> "np.ndarray":
+def _numbers(rows: pd.DataFrame) -> Floats:
     return np.array([rows[name].to_numpy(np.float64) for name in ("estimate", "conf_low", "conf_high")])

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import as_completed
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -61,11 +61,10 @@ class Runner:
     def run(self, batch: Batch) -> pd.DataFrame:
         """A trial's seed is made of the run's, the world's name and its number, so no split can change it."""
         trials = self._trials(batch.settings, batch.shortcut)
+        rngs = [np.random.default_rng([batch.seed, self._name, number]) for number in batch.trials]
         # Threads would add up a matrix product in another order.
         with _thread_pools().limit(limits=1):
-            return as_table(
-                [trials.run(n, np.random.default_rng([batch.seed, self._name, n])) for n in batch.trials]
-            )
+            return as_table(list(trials.run(batch.trials, rngs)))
 
 
 @lru_cache(2)
@@ -110,14 +109,14 @@ def _on_cores(worlds: Sequence[World], work: list[Batch], cores: int) -> Iterato
 
 
 def _on_cluster(
-    worlds: Sequence[World], work: list[Batch], client: "Client"
+    worlds: Sequence[World], work: list[Batch], client: Any
 ) -> Iterator[tuple[Batch, pd.DataFrame]]:
     import distributed
 
     sent = client.scatter([pickle.dumps(world) for world in worlds], hash=False)
     futures = {client.submit(_run_pickled, sent[batch.world], batch, pure=False): batch for batch in work}
     try:
-        for future in distributed.as_completed(futures, loop=client.loop):
+        for future in distributed.as_completed(futures, loop=client.loop):  # type: ignore[no-untyped-call]
             yield futures[future], future.result()
     finally:
         client.cancel(list(futures))

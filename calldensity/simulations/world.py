@@ -49,9 +49,18 @@ class World:
             raise ValueError(f"A world needs a {missing[0]} column; these windows have {list(windows)}.")
         if windows.empty or not windows["label"].isin([0, 1, True, False]).all():
             raise ValueError("A world needs some windows, each with a label of true or false (1 or 0).")
+        if "species" in windows:
+            if windows["species"].nunique() > 1:
+                raise ValueError("A world holds one species. Make one from each species' rows.")
+            windows = windows.drop(columns="species")
+        if "time" in windows:
+            windows = windows.assign(time=pd.to_datetime(windows["time"], format="ISO8601"))
         if placed := [name for name in _PLACE if name in windows]:
             if len(placed) < len(_PLACE):
                 raise ValueError(f"Give a world's windows all of file, start and end, or none; got {placed}.")
+            if (again := windows.duplicated(["file", "start"])).any():
+                file, start = windows.loc[again, ["file", "start"]].iloc[0]
+                raise ValueError(f"The window at {start} s of {file} is listed twice. Keep one of its rows.")
         else:
             windows = in_files(windows)
         object.__setattr__(self, "windows", windows.astype({"label": bool}).reset_index(drop=True))
@@ -82,7 +91,8 @@ class World:
     def auc(self) -> float:
         """The exact ROC-AUC. Ties count half, and unlisted windows tie at the bottom."""
         rank = np.unique(np.where(np.isnan(self.score), -np.inf, self.score), return_inverse=True)[1]
-        return float(binned_auc(np.bincount(rank, self.label) * 1.0, np.bincount(rank, ~self.label) * 1.0))
+        calls, others = (np.bincount(rank, kind).astype(np.float64) for kind in (self.label, ~self.label))
+        return float(binned_auc(calls, others))
 
     @cached_property
     def faint(self) -> Bools:

@@ -1,0 +1,198 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import calldensity as cd
+from calldensity.simulations import Listener, Settings, World, grid, simulate, study, summarise, synthetic
+from calldensity.simulations.shortcut import PaperTrials, has_shortcut
+
+WORLD = World(synthetic(6000, 0.1, rng=0), "plain")
+SITES = study(3, 1200, 0.2, rng=0)
+
+
+def run(world=WORLD, **options):
+    return simulate(world, **{"workers": 1, "rng": 0, **options})
+
+
+def density(result):
+    return result.tidy().query("term == 'density'")
+
+
+def assert_covers(method, trials):
+    coverage = density(run(method=method, trials=trials))["coverage"].item()
+    assert coverage > 0.9 - 3 * (0.9 * 0.1 / trials) ** 0.5
+
+
+@pytest.mark.parametrize(("method", "trials"), [("beta", 500), ("curve", 60)])
+def test_the_interval_covers(method, trials):
+    assert_covers(method, trials)
+
+
+@pytest.mark.parametrize(
+    ("method", "trials", "user"), [("beta", 500, "simulations.shortcut"), ("curve", 60, "estimates.result")]
+)
+def test_that_test_fails_when_the_interval_is_narrowed(monkeypatch, method, trials, user):
+    from calldensity.stats.intervals import equal_tailed
+
+    def halved(draws, estimate, level):
+        return tuple((end + estimate) / 2 for end in equal_tailed(draws, estimate, level))
+
+    monkeypatch.setattr(f"calldensity.{user}.equal_tailed", halved)
+    with pytest.raises(AssertionError):
+        assert_covers(method, trials)
+
+
+@pytest.mark.parametrize(
+    ("world", "choices"),
+    [
+        (WORLD, {"method": "beta"}),
+        (WORLD, {"method": "beta", "design": "uniform", "bins": 7, "prior": 0.5, "level": 0.8}),
+        (World(synthetic(3000, 0.1, rng=0).round(0)), {"method": "beta"}),
+        (WORLD.cut(keep=0.01), {"method": "beta"}),
+        (SITES, {"method": "beta", "by": "site"}),
+        *((SITES.cut(0), {"method": method, "by": "site"}) for method in ("bin_rate", "mixture", "ensemble")),
+    ],
+)
+def test_the_shortcut_gives_the_public_estimate_from_the_same_answers(world, choices):
+    s = Settings(**choices)
+    assert has_shortcut(s)
+    review = Listener().answer(
+        world, cd.draw(world.scores, by=s.draw_by, design=s.design, bins=s.bins, rng=1)
+    )
+    fit = cd.estimate(review, by=s.by, method=s.method, prior=s.prior, level=s.level, rng=1)
+    paper, bins = PaperTrials(world, s), fit.bins()
+    assert paper.take.ravel().tolist() == (bins["yes"] + bins["no"]).tolist()
+
+    yes = bins["yes"].to_numpy(np.int64).reshape(1, *paper.take.shape)
+    (outcome,) = paper.from_answers([0], yes, [np.random.default_rng(0)])
+    estimate, low, high = np.hstack([part[3:] for part in outcome.intervals])
+    tidy = fit.tidy()
+    np.testing.assert_allclose(estimate, tidy["estimate"], atol=1e-9)
+    for ours, theirs in ((low, tidy["conf_low"]), (high, tidy["conf_high"])):
+        assert (abs(ours - theirs) <= 0.25 * tidy["std_error"] + 1e-9).all()
+
+
+def test_the_shortcut_samples_as_draw_does():
+    # With a large share of each bin heard, sampling with replacement would show.
+    world = World(synthetic(320, 0.3, rng=0))
+    quick, public = (
+        run(world, method="beta", trials=n, shortcut=s).tidy() for n, s in ((1000, True), (80, False))
+    )
+    for name in ("bias", "rmse", "width"):
+        assert (
+            abs(quick[name] - public[name]) < 3.5 * np.hypot(quick[f"{name}_se"], public[f"{name}_se"])
+        ).all()
+
+
+def test_numbers_do_not_depend_on_how_the_work_is_split():
+    distributed = pytest.importorskip("distributed")
+    settings = [Settings(clips=40), Settings(method="beta")]
+    worlds = [WORLD, SITES]
+    alone = run(worlds, settings=settings, trials=6).trials
+    pd.testing.assert_frame_equal(
+        run(worlds, settings=settings, trials=6, workers=2).trials, alone, check_exact=True
+    )
+    with distributed.Client(
+        processes=False, n_workers=1, threads_per_worker=2, dashboard_address=None
+    ) as client:
+        on_dask = run(worlds, settings=settings, trials=6, client=client).trials
+    pd.testing.assert_frame_equal(on_dask, alone, check_exact=True)
+    part = run(SITES, settings=settings[0], trials=3).trials
+    assert (
+        part["estimate"].tolist()
+        == alone.query("world == 'study' and clips == 40 and trial < 3")["estimate"].tolist()
+    )
+    assert (
+        run(SITES, settings=settings[0], trials=3, rng=1).trials["estimate"].tolist()
+        != part["estimate"].tolist()
+    )
+
+
+def test_a_full_review_meets_every_truth():
+    world = study(3, 60, 0.3, rng=1)
+    trials = run(world, clips=180, by="site", compare=True, precision=0.6, trials=1).trials
+    assert set(trials["term"]) == {
+        *("density", "difference", "ratio", "precision", "recall", "chosen_precision", "assured_precision")
+    }
+    np.testing.assert_allclose(trials["estimate"], trials["truth"])
+
+
+def test_a_careless_listener_costs_coverage():
+    row = density(run(method="beta", listener=Listener(false_yes=0.2), trials=8)).iloc[0]
+    assert (row["coverage"], row["listener"]) == (0, "false_yes 0.2")
+    assert row["bias"] == pytest.approx(0.2 * 0.9, abs=0.04)
+
+
+def test_rounds_go_on_until_the_interval_is_narrow():
+    trials = run(clips=60, rounds=3, more=100, stop_width=[0.5, 0.001], trials=2).trials
+    assert trials.groupby("stop_width")["reviewed"].unique().map(list).to_dict() == {0.5: [60], 0.001: [260]}
+
+
+def test_a_sorted_half_sheet_is_refused_by_the_paper_and_counted():
+    result = run(SITES, method=["beta", "curve"], answered=0.5, sort_by="site", trials=2)
+    assert density(result)[["trials", "refused", "reviewed"]].to_numpy().tolist() == [
+        [0, 2, 100],
+        [2, 0, 100],
+    ]
+    assert "In 2 trials the method gave no estimate" in repr(result)
+
+
+def test_empty_sites_are_counted_apart():
+    world = study(4, 600, 0.3, empty=0.5, rng=0)
+    result = run(world, method="beta", by="site", trials=20)
+    row = density(result).iloc[0]
+    assert row["false_presence"] == 1
+    assert row["coverage"] == pytest.approx(row["occupied_coverage"] / 2)
+    assert result.tidy(by_group=True)["truth"].tolist() == pytest.approx(
+        world.truth("site")["density"].tolist()
+    )
+
+
+def test_summary_matches_the_textbook_and_counts_a_trial_once():
+    error = np.array([0.01, -0.02, 0.05, 0.0])
+    trials = pd.DataFrame(
+        {"world": "w", "trial": range(4), "term": "density", "truth": 0.2, "estimate": 0.2 + error}
+    )
+    trials = trials.assign(conf_low=0.17 + error, conf_high=0.23 + error, reviewed=10, refusal="")
+    row = summarise(trials, ["term"]).iloc[0]
+    rmse = np.mean(error**2) ** 0.5
+    assert row[["coverage", "bias", "rmse", "width"]].tolist() == pytest.approx([0.75, 0.01, rmse, 0.06])
+    errors = [0.25, error.std(ddof=1) / 2, (error**2).std(ddof=1) / 2 / (2 * rmse)]
+    assert row[["coverage_se", "bias_se", "rmse_se"]].tolist() == pytest.approx(errors)
+    assert summarise(pd.concat([trials] * 5, ignore_index=True), ["term"])["bias_se"].item() == pytest.approx(
+        errors[1]
+    )
+
+
+def test_progress_is_shown_on_request(capsys):
+    run(method="beta", trials=3, progress=True)
+    assert "3/3" in capsys.readouterr().err
+
+
+def test_grid_crosses_lists_and_keeps_columns_together():
+    settings = grid(clips=np.array([50, 100]), by=[None, ("site", "visit")], method=("curve", "mixture"))
+    assert len(settings) == 8
+    assert {(s.method, s.draw_by) for s in settings if s.by} == {
+        ("curve", ("site", "visit")),
+        ("mixture", ()),
+    }
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"clip": 10}, "no setting 'clip'"),
+        ({"prior": 0.5}, "prior belongs to the paper's methods"),
+        ({"stop_width": 0.1}, "need rounds of 2 or more"),
+        ({"compare": True}, "compare needs by"),
+        ({"by": "habitat"}, "no column 'habitat'"),
+        ({"method": "beta", "clips": 3}, "leaves some bins without a clip"),
+        ({"trials": 0}, "trials must be a whole number"),
+        ({"trials": 10**8}, "that one run can hold"),
+        ({"settings": Settings(), "clips": 5}, "not both"),
+        ({"world": [WORLD, WORLD]}, "2 worlds are named 'plain'"),
+    ],
+)
+def test_bad_settings_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        run(**options)
