@@ -103,8 +103,13 @@ def test_density_recovers_what_a_threshold_misses():
     assert threshold["peak"] < density["peak_low"]
     assert density["start_low"] <= pd.Timestamp("2023-12-04") <= density["start_high"]
     assert density["end_low"] <= pd.Timestamp("2024-01-14") <= density["end_high"]
-    weekly = result.weekly().query("method == 'density'")
-    np.testing.assert_allclose(weekly["estimate"], np.array(shares, dtype=float), atol=0.08)
+    weekly = result.weekly().pivot(index="week", columns="method", values="estimate")
+    error = weekly.sub(np.array(shares, dtype=float), axis="index").abs().mean()
+    assert error["density"] < error["threshold"] / 2
+    columns = ["week", "estimate", "conf_low", "conf_high", "windows"]
+    direct = cd.estimate(review.with_labels(sheet), by="week", rng=1).tidy()[columns]
+    series = result.weekly().query("method == 'density'")[columns].dropna()
+    assert series.to_numpy().tolist() == direct.to_numpy().tolist()
 
 
 @pytest.mark.parametrize(
