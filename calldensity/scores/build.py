@@ -57,6 +57,11 @@ class _Builder:
         files = ingest.files
         part_file, covariates, began = ingest.parts.finish(len(files))
         self.survey = survey(self.pages, ingest.origins, len(part_file), len(ingest.species))
+        if ingest.positional and self.survey.steps and "file" in source.columns and not options.window:
+            raise ValueError(
+                "The scores have several rows for a file but no start. Name it with columns={'start': ...}. "
+                "If the rows are each file's windows in order, pass window= (and hop=)."
+            )
         nameless = not self.pages and source.format.name == "long" and "species" not in source.columns
         self.names = Names(ingest.species.values, ingest.aliases, options.species or [TARGET] * nameless)
         self.window = source.window or windows.settle_window(
@@ -149,6 +154,10 @@ class _Builder:
         whole = whole and bool(kept[recording].all()) and len(self.names.all) == len(self.survey.listed)
         if whole and grid.count(duration[kept]).sum() == self.survey.listed[0]:
             return self.arranger.from_rows(pages)  # which keeps covariates that vary within a file
+        if ingest.positional and self.survey.steps:
+            raise ValueError(
+                "The rows do not fill the recordings, and have no start column to place them by."
+            )
         return self.arranger.from_grid(grid, duration, kept)
 
     def _left_out(self, layout: Layout) -> pd.DataFrame:

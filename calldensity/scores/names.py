@@ -8,7 +8,10 @@ from collections.abc import Mapping, Sequence
 
 def _fold(name: str) -> str:
     return (
-        unicodedata.normalize("NFC", name).strip().casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+        unicodedata.normalize("NFKC", name)
+        .strip(" .")
+        .casefold()
+        .replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
     )
 
 
@@ -21,7 +24,13 @@ class Names:
         self.codes = {name: code for code, name in enumerate(listed)}
         self.aliases = aliases
         self._meanings: dict[str, set[str]] = defaultdict(set)
+        spellings: dict[str, str] = {}
         for name in listed:
+            if (first := spellings.setdefault(_fold(name), name)) != name:
+                raise ValueError(
+                    f"The scores have both {first!r} and {name!r}, which would split one species' rows in two. "
+                    "Spell them alike or, if they differ, rename one."
+                )
             for other in (name, *aliases.get(name, ()), *(f"{one}_{name}" for one in aliases.get(name, ()))):
                 self._meanings[_fold(other)].add(name)
         for name in declared:

@@ -14,7 +14,7 @@ import pandas as pd
 from calldensity.scores.build import build
 from calldensity.scores.inputs import arrays
 from calldensity.scores.inputs.files import TABLES
-from calldensity.scores.inputs.source import UNNAMED, open_frame, open_path
+from calldensity.scores.inputs.source import open_frame, open_path
 from calldensity.scores.options import PLAIN_COLUMNS, Columns, Options
 from calldensity.scores.runs import Array
 from calldensity.scores.scores import Scores
@@ -128,7 +128,7 @@ def _as_frame(source: object, options: Options) -> pd.DataFrame:
     if isinstance(source, pd.Series):
         return source.to_frame("score")
     if isinstance(source, np.ndarray):
-        return arrays.from_array(source, UNNAMED)
+        return arrays.from_array(source, "The scores")
     if "xarray" in sys.modules and isinstance(source, sys.modules["xarray"].DataArray):
         return arrays.from_data_array(source, str(options.columns.get("score", "score")))
     raise ValueError(

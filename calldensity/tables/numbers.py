@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from calldensity.arrays import Bools, Floats
 
-_NUMBER = r"(?i)[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)"
+_NUMBER = r"(?i)[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)"
 _MISSING = ["", "na", "nan", "n/a", "#n/a", "null", "none"]
-_THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
+_THOUSANDS = r"[+-]?[1-9]\d{0,2}[,.]\d{3}"
 _NAMED_ROWS = 5
 
 
@@ -47,6 +47,8 @@ def parse_numbers(column: "pd.Series[Any]") -> tuple[Floats, Bools]:
     settled = (text.str.contains(",", regex=False) & ~doubtful).any()
     pointed = text.str.replace(",", ".") if settled else text
     valid = pointed.str.fullmatch(_NUMBER)
+    if settled:  # beside decimal commas, the point of 3.600 may well mark thousands
+        valid &= ~(doubtful & text.str.contains(".", regex=False))
     numbers = pa.array(pointed.where(valid)).cast(pa.float64()).to_numpy(zero_copy_only=False)
     return numbers, (~valid & ~text.str.lower().isin(_MISSING)).to_numpy(bool)
 

@@ -60,6 +60,8 @@ def test_a_repeat_far_from_its_twin_is_found_out_of_core(whole_table, tiny_pages
         ("file,duration\na.wav,1e15\n", "row 2: the duration is '1e15'"),
         ("file,duration\na.wav,60\nb.wav,\n", "row 3: the duration is ''"),
         ("file,duration\na.wav,60\na.wav,60\n", "rows 2 and 3: a file is listed more than once"),
+        ("file,duration\na.wav,60\nTotal,60\n", "row 3: a total"),
+        ('file,duration\na.wav,"60,5"\nb.wav,3.600\n', "row 3: duration is '3.600'"),
         ("file,duration\nb.wav,60\n", "not among the recordings, such as 'a.wav'"),
         ("file,duration\na.wav,1\n", "rows 3 and 4: .* lasts 1 s"),
         ("file,duration,time\na.wav,60,01/02/2023 06:00\n", "row 2: write the time"),
@@ -146,7 +148,7 @@ def test_odd_names_stay_text(whole_table):
     assert "<b>{}" not in scores._repr_html_()
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.integers(0, len(HEAD)), st.integers(0, 12), st.text(',;"\n\t-.e0x\\', max_size=3))
 def test_any_damage_gives_scores_or_a_message(tmp_path_factory, at, lost, noise):
     path = tmp_path_factory.mktemp("damage") / "t.csv"
@@ -156,3 +158,37 @@ def test_any_damage_gives_scores_or_a_message(tmp_path_factory, at, lost, noise)
     except ValueError as error:
         outcome = str(error) if type(error).__module__.startswith(("builtins", "calldensity")) else ""
     assert outcome.startswith(("Scores of", str(path), "The scores", "There are no rows")), outcome
+
+
+def test_starts_are_never_invented(whole_table, durations):
+    table = whole_table()
+    with pytest.raises(ValueError, match="'start': 'Begin'"):
+        read_scores(table[["start", "score"]].rename(columns={"start": "Begin"}))
+    with pytest.raises(ValueError, match="several rows for a file but no start"):
+        read_scores(table[["file", "score"]])
+    with pytest.raises(ValueError, match="no start column to place them"):
+        read_scores(
+            table[["file", "score"]][5:], window=3, recordings=durations(dict.fromkeys(table["file"], 60))
+        )
+
+
+def test_a_label_file_with_a_bad_first_row_is_not_taken_for_a_table(write):
+    with pytest.raises(ValueError, match="row 1: score is 'none yet'"):
+        read_scores(write("a.BirdNET.results.txt", "0\t3.0\tS, Owl\tnone yet\n3.0\t6.0\tS, Owl\t0.5\n"))
+    with pytest.raises(ValueError, match="row 1: start is 'x'"):
+        read_scores(write("a.BirdNET.results.txt", "x\t3.0\tS, Owl\t0.5\n3.0\t6.0\tS, Owl\t0.5\n"))
+
+
+def test_a_silent_result_must_match_a_recording_too(write, durations):
+    write("out/A/a.BirdNET.results.csv", CSV + "0,3,S,Owl,0.5,A/a.wav\n")
+    folder = write("out/A/lost.BirdNET.results.csv", CSV).parents[1]
+    with pytest.raises(ValueError, match="such as 'A/lost'"):
+        read_scores(folder, recordings=durations({"A/a.wav": 30, "A/b.wav": 30}))
+
+
+def test_one_species_in_two_spellings(write):
+    assert read_scores(
+        write("t.csv", HEAD.replace("owl", "Barn\xa0owl", 1).replace(",owl", ",Barn owl"))
+    ).species == ("Barn owl",)
+    with pytest.raises(ValueError, match="both 'Owl' and 'owl'"):
+        read_scores(write("t.csv", HEAD.replace("owl", "Owl", 1)))

@@ -68,7 +68,8 @@ def resavings(text, has_header):
     commas = [[re.sub(r"^([\d:]+)\.([\de+-]+)$", r"\1,\2", cell) for cell in row] for row in rows]
     yield "\ufeff" + saved(rows).rstrip()
     yield saved([rows[0], [], *rows[:0:-1], [""] * len(rows[0])])
-    yield saved(commas, delimiter=";" if has_header else "\t")
+    yield saved(commas, delimiter=";")
+    yield saved([["Owl survey"], [], *rows], quoting=csv.QUOTE_ALL)
     if has_header:
         yield saved(
             [["Owl survey"], [], [name.upper() for name in rows[0]], *rows[1:]], quoting=csv.QUOTE_ALL

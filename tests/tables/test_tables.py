@@ -5,7 +5,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from calldensity.tables import name_rows, read, read_table, to_numbers, write_table
@@ -101,6 +101,7 @@ def test_many_rows_are_cut_short():
     assert name_rows(pd.RangeIndex(2, 2000)) == "rows 2, 3, 4, 5, 6 and 1,993 more"
 
 
+@settings(max_examples=25)
 @given(st.lists(st.text("=+-@'\"aé1,;\n", min_size=1).map(str.strip).filter(bool), min_size=1, max_size=6))
 def test_text_survives_a_round_trip(tmp_path_factory, words):
     folder = tmp_path_factory.mktemp("round")

@@ -19,16 +19,21 @@ FEWEST_FOR_OVERLAP = 10
 MILLISECOND = 1e-3
 
 
-def match_recordings(files: list[str], recordings: Recordings) -> Ints:
-    """The recording of each file that the scores name."""
+def _found(files: list[str], recordings: Recordings) -> Ints:
     found = match_files(files, recordings.files)
     if (found < 0).any():
         absent = [files[at] for at in np.flatnonzero(found < 0)]
         raise ValueError(
-            f"{len(absent):,} of the {len(files):,} files in the scores are not among the recordings, such "
+            f"{len(absent):,} of the files that the results name are not among the recordings, such "
             f"as {min(absent)!r}. The recordings have names like {recordings.files[0]!r}. Pass the folder or "
             "table that holds them all."
         )
+    return found
+
+
+def match_recordings(files: list[str], recordings: Recordings) -> Ints:
+    """The recording of each file that the scores name."""
+    found = _found(files, recordings)
     if len(np.unique(found)) < len(found):
         shared = int(np.flatnonzero(np.bincount(found) > 1)[0])
         first, second = (files[at] for at in np.flatnonzero(found == shared)[:2])
@@ -41,14 +46,11 @@ def match_recordings(files: list[str], recordings: Recordings) -> Ints:
 
 def analysed(source: Source, ingest: Ingest, recordings: Recordings, listed: Ints, options: Options) -> Bools:
     """Which recordings the classifier heard. `listed` are those with a row."""
-    named = [*ingest.silent, *source.sidecars.analysed]
     heard = np.zeros(len(recordings.files), bool)
     heard[listed] = True
     with_rows = heard.copy()
-    if source.results is not None and len(source.results) > len(listed) + len(ingest.silent):
-        named += source.results
-    found = match_files(named, recordings.files)
-    heard[found[found >= 0]] = True
+    for names in (sorted(ingest.silent), source.sidecars.analysed, source.empty_results or []):
+        heard[_found(names, recordings)] = True
     readable = recordings.duration is None or recordings.duration > 0
     without = ~heard & readable
     choice = options.without_results
@@ -56,7 +58,7 @@ def analysed(source: Source, ingest: Ingest, recordings: Recordings, listed: Int
         writes_silent = source.format.writes_silent(source.columns)
         if source.sidecars.analysed:
             choice = "skipped"
-        elif source.results is None or writes_silent is False or source.sidecars.omits_silent:
+        elif source.empty_results is None or writes_silent is False or source.sidecars.omits_silent:
             choice = "silent"
         elif writes_silent or (heard & ~with_rows).any():
             choice = "skipped"

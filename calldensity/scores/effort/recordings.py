@@ -57,6 +57,7 @@ def _from_table(source: Table, clock: datetime.tzinfo) -> Recordings:
 
     files = spelled(table["file"])
     refuse(files == "", "the file is blank.")
+    refuse(files.str.fullmatch(r"(?i)(grand )?(totals?|sum):?"), "a total is no recording. Remove the row.")
     if "site" in table and files.duplicated().any():
         files = spelled(table["site"]) + "/" + files
     refuse(

@@ -91,6 +91,7 @@ def pick(chunk: Chunk, **ours: Sequence[str]) -> pd.DataFrame:
 
 def split_names(names: "pd.Series[str]") -> dict[str, "pd.Series[str]"]:
     """Species and scientific name from `Scientific_Common` or `Scientific, Common`."""
+    names = names.str.replace("\N{NO-BREAK SPACE}", " ")
     return {
         "species": names.str.replace(r"^[^_,]*(?:_|, )", "", regex=True),
         SCIENTIFIC: names.str.replace(r"(?:_|, ).*$", "", regex=True),

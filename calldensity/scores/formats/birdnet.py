@@ -81,7 +81,7 @@ AUDACITY = Format(
     "birdnet-audacity",
     (("start", "end", "names", "score"),),
     _audacity,
-    first_line=re.compile(r"[\d.,]+\t[\d.,]+\t[^\t]*[^\t\d.,eE+-][^\t]*\t[\d.,eE+-]+\s*"),
+    first_line=re.compile(r"([\d.,eE+-]+\t){2}[^\t]*[^\t\d.,eE+-][^\t]*\t[\d.,eE+-]+\s*"),
     endings=(".birdnet.results.txt",),
     **BIRDNET,
 )

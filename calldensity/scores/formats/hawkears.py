@@ -42,7 +42,7 @@ LABELS = Format(
     "hawkears-audacity",
     (("start", "end", "code;score"),),
     _labels,
-    first_line=re.compile(r"[\d.,]+\t[\d.,]+\t[^\t]+;[\d.,]+\"?\s*"),
+    first_line=re.compile(r"([\d.,eE+-]+\t){2}[^\t]+;[\d.,]+\s*"),
     endings=("_hawkears.txt", "_scores.txt"),
     **HAWKEARS,
 )

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+import numpy as np
 import pandas as pd
 
 from calldensity.scores.formats.base import CODE, SCIENTIFIC, SILENT, Format, pick
@@ -25,6 +26,7 @@ def convert(chunk: Chunk) -> pd.DataFrame:
         **{SCIENTIFIC: "scientific name", CODE: ("species code", "species", "ebird code")},
     )
     begin = chunk.numbers(BEGIN)
+    chunk.refuse(~np.isfinite(begin), "Begin Time is {}, which is not a number of seconds.", BEGIN)
     # Begin Time runs on from file to file in a combined table.
     start = next((chunk.numbers(name) for name in OFFSETS if name in chunk.table), begin)
     table = table.assign(start=start, end=start + (chunk.numbers(END) - begin).round(4))

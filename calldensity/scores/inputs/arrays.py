@@ -12,15 +12,14 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-def from_array(scores: Array, file: str) -> pd.DataFrame:
+def from_array(scores: Array, title: str) -> pd.DataFrame:
     """One recording's scores in order, such as a model's output of shape (1, windows, 1)."""
     if np.squeeze(scores).ndim > 1 or scores.dtype.kind not in "fiu":
         raise ValueError(
-            f"{file}: an array of shape {scores.shape} and type {scores.dtype} is not one run of scores. "
+            f"{title}: an array of shape {scores.shape} and type {scores.dtype} is not one run of scores. "
             "For several recordings or species, pass a DataArray with dimensions file, start and species."
         )
-    files = pd.Categorical.from_codes(np.zeros(scores.size, np.int8), pd.Index([file]))
-    return pd.DataFrame({"file": files, "score": scores.ravel()})
+    return pd.DataFrame({"score": scores.ravel()})
 
 
 def from_file(path: Path) -> pd.DataFrame:
@@ -28,7 +27,7 @@ def from_file(path: Path) -> pd.DataFrame:
         scores = np.load(path, mmap_mode="r", allow_pickle=False)
     except (ValueError, EOFError):
         raise ValueError(f"{path} is cut off or is not a NumPy array of numbers.") from None
-    return from_array(np.array(scores), path.stem)
+    return from_array(np.array(scores), str(path))
 
 
 def from_data_array(scores: "xr.DataArray", name: str) -> pd.DataFrame:

@@ -82,14 +82,12 @@ def recognise_files(
     for file in found:
         ours = (file.shape.format or formats.plain.WIDE) is format
         named_so = format.recording_of(file.path.name) is not None
-        if ours and (file.shape.names or format.first_line):
+        if ours and file.shape.names:
             recogniser.check(file.shape, str(file.path))
             kept.append(file)
-        elif not file.shape.names and format.first_line and named_so:
-            kept.append(Found(file.path, file.relative, Shape(format, format.headers[0], "\t")))
         elif file.shape.format is None and (named_so or _like(file, found, format)):
             raise ValueError(
-                f"{file.path} is empty, cut off or not in the format of the other files ({format.name}). "
+                f"{file.path} is empty, cut off, or lacks the header of a score file. "
                 "Write it again, or move it out of the folder."
             )
         else:
@@ -106,7 +104,7 @@ def _like(file: Found, found: list[Found], format: Format) -> bool:
 def _shape(path: Path, recogniser: Recogniser, headers: dict[str, Shape]) -> Shape:
     suffix = path.suffix.lower()
     if suffix == ".npy":
-        return recogniser.of_names(["file", "score"])
+        return recogniser.of_names(["score"])
     if suffix == ".parquet":
         with _parquet(path) as file:
             return recogniser.of_names(file.schema_arrow.names)
@@ -117,7 +115,7 @@ def _shape(path: Path, recogniser: Recogniser, headers: dict[str, Shape]) -> Sha
         if first in headers:
             return headers[first]
         shape = recogniser.of_lines([first, *lines])
-    if shape is None:
+    if shape is None or not shape.names:
         by_name = (f for f in formats.registry().values() if f.first_line and f.recording_of(path.name))
         format = next(by_name, None)
         return Shape(format, format.headers[0], "\t") if format else Shape(None, ())

@@ -1,7 +1,9 @@
 """Work out a table's format and columns from its header."""
 
+import csv
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from calldensity.scores import formats
@@ -9,6 +11,8 @@ from calldensity.scores.formats.base import Format
 from calldensity.scores.formats.plain import WIDE
 from calldensity.scores.options import Options
 from calldensity.tables import find_header, refuse_repeats
+
+_STARTS_WITH_NUMBER = re.compile(r'\s*"?\d[\d.,eE+-]*"?(?:[\t;,]|\s*$)')
 
 
 @dataclass(frozen=True)
@@ -48,9 +52,7 @@ class Recogniser:
         first = next((number for number, line in enumerate(lines) if line.strip()), None)
         if first is None:
             return None
-        for format in formats.registry().values():
-            if format.first_line and format.first_line.fullmatch(lines[first]):
-                return Shape(format, format.headers[0], "\t", first)
+        data = next((number for number, line in enumerate(lines) if _STARTS_WITH_NUMBER.match(line)), None)
         candidates, skipped = [], 0
         while header := find_header(lines[skipped:], self.expected):
             skipped += header.line
@@ -58,8 +60,12 @@ class Recogniser:
             candidates.append(Shape(shape.format, shape.names, header.separator, skipped))
             if shape.format:
                 return candidates[-1]
+        if data is not None and (headerless := _headerless(lines[: data + 1])):
+            return headerless
         if candidates:
             return max(candidates, key=lambda shape: sum(map(bool, shape.names)))
+        if data == first:
+            return Shape(None, ())
         header = find_header(
             lines, {word.strip('" \r\n') for word in re.split("[\t;,|]", lines[first])} - {""}
         )
@@ -92,3 +98,15 @@ class Recogniser:
         if folded in self._ours.values():  # the user has put another column in its place
             return ""
         return folded if folded in self._known and name not in self.species_columns else name
+
+
+def _headerless(lines: Sequence[str]) -> Shape | None:
+    """The format of the last line. Lines above it as wide as it are faulty rows, not titles."""
+    for separator in "\t;,":
+        with suppress(csv.Error):
+            cells = "\t".join(next(csv.reader(lines[-1:], delimiter=separator)))
+            for format in formats.registry().values():
+                if format.first_line and format.first_line.fullmatch(cells):
+                    wide = (line.count(separator) >= len(format.headers[0]) - 1 for line in lines)
+                    return Shape(format, format.headers[0], separator, list(wide).index(True))
+    return None

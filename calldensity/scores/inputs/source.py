@@ -33,8 +33,8 @@ class Source:
     """Whether one of our detectors wrote it: every window is listed, short remainders too."""
     window: float | None = None
     hop: float | None = None
-    results: list[str] | None = None
-    """The recordings that have a result file of their own; None for combined tables."""
+    empty_results: list[str] | None = None
+    """Once the chunks are read, if each recording has its own result file: those with no row in it."""
     sidecars: Sidecars = field(default_factory=Sidecars)
     audio_root: Path | None = None
     unreadable: list[str] = field(default_factory=list)
@@ -73,15 +73,20 @@ def open_path(path: Path, options: Options) -> Source:
     format, files, passed = recognise_files(root, paths, options, recogniser)
     spread = len({file.relative.parent for file in files}) > 1
 
+    single = all(format.recording_of(file.relative.as_posix()) for file in files)
+
     def chunks() -> Iterator[Chunk]:
-        for chunk in read_files(files, Origins()):
+        origins, with_rows = Origins(), set[int]()
+        for chunk in read_files(files, origins):
             if len(chunk.table):
+                if single:
+                    with_rows.update(distinct(chunk.table.index.to_numpy() >> ROW_BITS)[1])
                 yield _with_files(_plain(chunk, format, recogniser), format, spread)
+        if single:
+            empty = (path for number, path in enumerate(origins.paths) if number not in with_rows)
+            source.empty_results = [format.recording_of(path.as_posix()) or "" for path in empty]
 
     source = Source(format, chunks, {name for file in files for name in file.shape.names})
-    recordings = [format.recording_of(file.relative.as_posix()) for file in files]
-    if None not in recordings:
-        source.results = [name for name in recordings if name is not None]
     if format.name.startswith("birdnet"):
         source.sidecars = read_sidecars(root, [file.path for file in files])
     if passed:

@@ -1,6 +1,7 @@
 """Whole-table sums over one species: a tally of its scores, counts by block and cell, a fingerprint."""
 
 import hashlib
+import unicodedata
 from collections.abc import Callable
 from functools import partial
 
@@ -115,6 +116,6 @@ def fingerprint(listing: Listing, windows: Ints, window: float) -> str:
 
     digest = hashlib.sha256(f"{window:.4f} {sum(listing.map(row_sum)) % 2**64}".encode())
     files = listing.layout.blocks["file"].cat.categories.tolist()
-    digest.update("\n".join(files).replace("\\", "/").encode())
+    digest.update(unicodedata.normalize("NFC", "\n".join(files).replace("\\", "/")).encode())
     digest.update(np.bincount(listing.file_codes, windows).astype("<i8").tobytes())
     return digest.hexdigest()

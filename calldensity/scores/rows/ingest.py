@@ -1,5 +1,7 @@
 """The one way in: check each plain chunk and turn it into coded rows."""
 
+import re
+import unicodedata
 from collections import defaultdict
 from typing import Any
 
@@ -18,6 +20,7 @@ from calldensity.scores.rows.store import Rows
 from calldensity.scores.runs import Array, places_among
 
 TARGET = "target"
+_LIKE_START = re.compile(r"(?i)start|begin|offset|onset")
 _HIDDEN = (SILENT, UNREADABLE, SCIENTIFIC, CODE)
 
 
@@ -101,7 +104,7 @@ class Ingest:
         table = chunk.table
         if "species" not in table:
             return np.repeat(self.species.encode(pd.Series([TARGET])), len(table))
-        species = self.species.encode(table["species"], _text)
+        species = self.species.encode(table["species"], _species_name)
         names = self.species.values
         if "" in self.species:
             chunk.refuse(species == names.index(""), "the species is blank. Name it, or remove the row.")
@@ -116,6 +119,11 @@ class Ingest:
         if "start" not in chunk.table:
             if "end" in chunk.table:
                 raise ValueError("The scores have an end but no start. Name it with columns={'start': ...}.")
+            if alike := [name for name in chunk.table.columns if _LIKE_START.search(name)]:
+                raise ValueError(
+                    f"The scores have no start column. If {alike[0]!r} holds seconds into the recording, "
+                    f"pass columns={{'start': {alike[0]!r}}}; if not, rename it."
+                )
             self.positional = True
             start = self._positions(file, species) * float(options.hop or options.window or 1)
             return start.round(6), np.full(len(start), options.window or np.nan)
@@ -160,6 +168,11 @@ class Ingest:
 
 def _text(value: Any) -> str:
     return "" if value is None else str(value).strip()
+
+
+def _species_name(value: Any) -> str:
+    """Spaces and accents are typed in several ways, which must not split a species in two."""
+    return unicodedata.normalize("NFC", " ".join(_text(value).split()))
 
 
 def _within(values: Floats, low: float, high: float) -> bool:

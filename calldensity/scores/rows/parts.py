@@ -1,6 +1,7 @@
 """Parts: the rows of one recording that share every covariate and, where rows carry times, an hour."""
 
 import datetime
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -95,4 +96,4 @@ class Parts:
 
 
 def _strip(value: Any) -> Any:
-    return value.strip() if isinstance(value, str) else value
+    return unicodedata.normalize("NFC", value.strip()) if isinstance(value, str) else value
