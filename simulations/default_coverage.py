@@ -13,6 +13,13 @@ from calldensity.simulations.shortcut import has_shortcut
 NAME = "default_coverage"
 
 
+def occupied_only(table):
+    """An interval that reaches zero always covers an empty site, which would flatter the densities."""
+    return table.assign(
+        **{name: table[f"occupied_{name}"].fillna(table[name]) for name in ("coverage", "coverage_se")}
+    )
+
+
 def measure(section, case, args):
     """A case's terms, pooled over its worlds, with the coverage in the worst of them."""
     trials = max(1, round(args.trials * case.share / len(case.worlds)))
@@ -24,8 +31,10 @@ def measure(section, case, args):
     results = [simulate(case.worlds, settings, trials=n, workers=args.workers, rng=0) for settings, n in runs]
     outcomes = pd.concat([result.trials for result in results], ignore_index=True)
     table = summarise(outcomes, ["method", "term"])
-    by_world = summarise(outcomes, ["method", "term", "world"]).groupby(["method", "term"], as_index=False)
-    table = table.merge(by_world.agg(worst_world=("coverage", "min")))
+    by_world = occupied_only(summarise(outcomes, ["method", "term", "world"]))
+    table = table.merge(
+        by_world.groupby(["method", "term"], as_index=False).agg(worst_world=("coverage", "min"))
+    )
     print(f"{case.name}: {table['coverage'][0]:.0%} ({time.perf_counter() - began:.0f} s)", flush=True)
     labels = {"section": section, "case": case.name, "source": case.worlds[0].source}
     return pd.DataFrame({**labels, **table})
@@ -36,7 +45,7 @@ def plot(table):
     cases = {case: row for row, case in enumerate(density["case"].unique())}
     default = table["method"] == "curve"
     panels = {
-        "Density": {
+        "Density, where there are calls": {
             "default": (table["term"] == "density") & default,
             "paper": (table["term"] == "density") & ~default,
         },
@@ -79,7 +88,7 @@ def main():
     for section in args.only or SECTIONS:
         parts[section] = pd.concat(measure(section, case, args) for case in SECTIONS[section]())
         table = pd.concat([parts[name] for name in SECTIONS if name in parts], ignore_index=True)
-        save(args, NAME, table, plot(table))
+        save(args, NAME, table, plot(occupied_only(table)))
 
 
 if __name__ == "__main__":

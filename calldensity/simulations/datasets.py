@@ -14,7 +14,7 @@ from calldensity.scores import Scores
 from calldensity.simulations.annotations import Annotations, read_annotations
 from calldensity.simulations.checks import check_size
 from calldensity.simulations.classifier import Classifier
-from calldensity.simulations.overlap import calls_of, match_recordings, overlaps
+from calldensity.simulations.overlap import calls_of, folded, match_recordings, overlaps
 from calldensity.simulations.world import WINDOW, World
 from calldensity.stats.strata import unrank
 
@@ -50,8 +50,8 @@ def annotated(
         raise ValueError(f"These scores hold several species. Name one, such as {scores.species[0]!r}.")
     name = scores.resolve_species(species or scores.species[0])
     scores.require_effort(name)
-    spellings = {name.casefold(), (species or name).casefold()}
-    alike = [label for label in annotations.species if label.casefold() in spellings]
+    spellings = {folded(name), folded(species or name)}
+    alike = [label for label in annotations.species if folded(label) in spellings]
     only = annotations.species if name == "target" and len(annotations.species) == 1 else None
     calls = calls_of(annotations, as_names(labels) or alike or only or name)
 

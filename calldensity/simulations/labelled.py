@@ -3,6 +3,7 @@
 from os import PathLike
 
 from calldensity.review.labels import MEANINGS
+from calldensity.simulations.overlap import folded
 from calldensity.simulations.world import World
 from calldensity.tables import name_rows, read_table, to_numbers
 
@@ -19,8 +20,8 @@ def read_world(path: str | PathLike[str], species: str | None = None) -> World:
         raise ValueError(f"{path} has no {missing[0]} column; it has {list(table.columns)}.")
     if "species" in table:
         names = sorted(set(table["species"]))
-        chosen = [name for name in names if species is None or name.casefold() == species.casefold()]
-        if len({name.casefold() for name in chosen}) != 1:
+        chosen = [name for name in names if species is None or folded(name) == folded(species)]
+        if len({folded(name) for name in chosen}) != 1:
             raise ValueError(f"Name one of the species in {path}: {', '.join(names[:60])}.")
         species, table = chosen[0], table[table["species"].isin(chosen)].drop(columns="species")
     labels = table["label"].str.lower().map(MEANINGS)

@@ -1,6 +1,7 @@
 """Turn annotations into window labels."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
@@ -41,6 +42,11 @@ def _ticks(file: Ints, seconds: "pd.Series[float]") -> Ints:
     )
 
 
+def folded(name: str) -> str:
+    """One spelling for names that differ only in case, in how accents are stored, or by a full stop."""
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+
+
 def calls_of(annotations: Annotations, labels: Names) -> pd.DataFrame:
     """The annotations of some species, in any letter case, or "all" of them."""
     calls, wanted = annotations.calls, as_names(labels)
@@ -52,14 +58,14 @@ def calls_of(annotations: Annotations, labels: Names) -> pd.DataFrame:
             "them in, name their column with columns={'species': 'its name'}, or count every annotation as a "
             "call with labels='all'."
         )
-    species = calls["species"].str.casefold()
+    species = calls["species"].map(folded)
     for name in wanted:
-        if not (species == name.casefold()).any():
+        if not (species == folded(name)).any():
             raise ValueError(
                 f"No annotation is of {name!r}. Say which of these stand for it, with labels=: "
                 f"{', '.join(annotations.species[:60])}."
             )
-    return calls[species.isin([name.casefold() for name in wanted])]
+    return calls[species.isin([folded(name) for name in wanted])]
 
 
 def match_recordings(annotated: Sequence[str], scored: Sequence[str]) -> dict[str, str]:
@@ -95,7 +101,7 @@ def match_recordings(annotated: Sequence[str], scored: Sequence[str]) -> dict[st
 
 def _parts(path: str) -> tuple[str, ...]:
     """The name without its audio ending, then the folders from the innermost."""
-    return tuple(reversed(re.split(r"[/\\]+", _AUDIO_ENDING.sub("", path.casefold()))))
+    return tuple(reversed(re.split(r"[/\\]+", _AUDIO_ENDING.sub("", folded(path)))))
 
 
 def _folders(paths: Iterable[tuple[str, ...]]) -> set[str]:

@@ -11,8 +11,8 @@ _ROUNDING = 1e-9
 def summarise(trials: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     """One row for each value of the `by` columns of a table of trials, such as `Simulation.trials`.
 
-    Intervals of one trial share its clips, so the errors treat each trial as one observation, and each
-    world's trials as their own. Groups and pairs whose truth is undefined are left out.
+    Intervals of one trial share its clips, so the errors treat each trial as one observation. Where a row
+    pools worlds, their differences add to its error. Intervals whose truth is undefined are left out.
     """
     truth, low, high = trials["truth"], trials["conf_low"], trials["conf_high"]
     given = truth.notna() & low.notna()

@@ -114,6 +114,12 @@ def test_species_must_be_named_as_the_annotations_do():
     assert annotated(scores, calls(("a", 6, 7, "")), labels="all").density == 0.25
 
 
+def test_spellings_of_one_name_count_together():
+    scores = cd.read_scores(table_of("for\u00eat.wav", species="\u00c9meu"))
+    rows = [("fore\u0302t", 1, 2, "E\u0301meu"), ("fore\u0302t", 6, 7, "\u00c9MEU.")]
+    assert annotated(scores, calls(*rows)).density == 0.5
+
+
 def test_times_past_the_recording_are_refused():
     with pytest.raises(ValueError, match="at 301 s in a"):
         annotated(cd.read_scores(table_of("a.wav")), calls(("a", 301, 302, "owl")))
