@@ -1,4 +1,4 @@
-from . import detectors, simulations
+from . import bayes, detectors, simulations
 from .estimates.calibrating import probabilities, probability_chunks
 from .estimates.comparing import Comparison, compare
 from .estimates.counts import estimate_from_counts
@@ -28,6 +28,7 @@ __all__ = [
     "Scores",
     "Thresholds",
     "adopt_labels",
+    "bayes",
     "compare",
     "detectors",
     "draw",

@@ -8,7 +8,7 @@ import click
 # In the order of the work. Each is a command of the same name in the module of the same name.
 VERBS = (
     *("demo", "detect", "scores", "plan", "draw", "listen", "clips", "label", "estimate", "report"),
-    *("more", "top", "adopt", "compare", "thresholds", "probabilities", "simulate"),
+    *("more", "top", "adopt", "compare", "fit", "thresholds", "probabilities", "simulate"),
 )
 
 

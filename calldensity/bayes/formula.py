@@ -1,0 +1,171 @@
+"""R-style formulas, parsed by formulae, and the columns that they make."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import formulae
+import numpy as np
+import pandas as pd
+from formulae.environment import Environment
+from formulae.scanner import Scanner
+
+from calldensity.arrays import Floats
+
+_MATHS = {name: getattr(np, name) for name in ("abs", "cos", "exp", "log", "log10", "log1p", "sin", "sqrt")}
+# A formula can come from a saved file, so it may call these and nothing else.
+FUNCTIONS = ("C", "I", "T", "bs", "cc", "center", "cr", "poly", "scale", *_MATHS)
+INTERCEPT = "Intercept"
+_EXAMPLE = "'~ treatment + elevation + (1 | site)'"
+_MOST_CHARACTERS, _MOST_COEFFICIENTS = 1000, 200
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A formula's parts: the fixed terms, the columns that they use, and each random intercept's columns."""
+
+    text: str
+    fixed: str
+    covariates: tuple[str, ...]
+    random: tuple[tuple[str, ...], ...]
+
+    @classmethod
+    def parse(cls, text: str) -> "Formula":
+        """
+        >>> formula = Formula.parse("~ treatment * year + (1 | region/site)")
+        >>> formula.covariates, formula.random
+        (('treatment', 'year'), (('region',), ('region', 'site')))
+        """
+        if not isinstance(text, str) or len(text) > _MOST_CHARACTERS:
+            raise ValueError(
+                f"A formula is text of up to {_MOST_CHARACTERS:,} characters, such as {_EXAMPLE}."
+            )
+        response, _, terms = (part.strip() for part in text.rpartition("~"))
+        if response not in ("", "density"):
+            raise ValueError(
+                f"The response is always call density: leave {response!r} out, as in {_EXAMPLE}."
+            )
+        try:
+            tokens = Scanner(terms).scan()
+            model = formulae.model_description(terms)
+            common, grouped = model.common_terms, model.group_terms
+        except Exception as error:  # the parser's errors share no other base
+            raise ValueError(
+                f"Cannot read the formula {text!r} ({error}). Write it like {_EXAMPLE}."
+            ) from error
+        for token, following in zip(tokens, tokens[1:], strict=False):
+            named = token.kind in ("IDENTIFIER", "BQNAME")
+            if named and following.kind == "LEFT_PAREN" and token.lexeme not in FUNCTIONS:
+                raise ValueError(
+                    f"A formula cannot use {token.lexeme}(). It can use: {', '.join(FUNCTIONS)}."
+                )
+        if not common:
+            raise ValueError(f"The formula {text!r} has neither an intercept nor a covariate. Try '~ 1'.")
+        covariates = sorted({name for term in common for name in term.var_names} - {""}, key=terms.find)
+        random = dict.fromkeys(_grouping(term) for term in grouped)
+        return cls(f"~ {terms}", terms, tuple(covariates), tuple(random))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.covariates, *(name for names in self.random for name in names)]))
+
+
+def _grouping(term: Any) -> tuple[str, ...]:
+    if term.expr.name != INTERCEPT:
+        raise ValueError(
+            f"({term.name}) is a random slope, and only random intercepts are supported. For a categorical "
+            f"{term.expr.name}, (1 | {term.factor.name}:{term.expr.name}) lets its effect vary."
+        )
+    if calls := [part.name for part in term.factor.components if part.var_names != {part.name}]:
+        raise ValueError(f"A random intercept takes plain columns, as in (1 | site); got {calls[0]}.")
+    return tuple(part.name for part in term.factor.components)
+
+
+class Design:
+    """The fixed terms, evaluated on the groups. Splines and scalings keep their settings for new values."""
+
+    def __init__(self, formula: Formula, groups: pd.DataFrame) -> None:
+        self._formula, self._table = formula, _plain(groups[list(formula.covariates)])
+        for name, column in self._table.items():
+            if column.nunique() < 2:
+                raise ValueError(
+                    f"{name} is {column.iloc[0]} in every recording: take it out of the formula."
+                )
+        try:
+            model = formulae.model_description(formula.fixed)
+            model.group_terms.clear()
+            with np.errstate(all="ignore"):
+                table = self._table.assign(_row=0)
+                self._common = formulae.matrices.DesignMatrices(model, table, Environment([_MATHS])).common
+            self.terms = tuple(map(str, self._common.as_dataframe().columns))
+        except Exception as error:  # whatever a transform raises about its arguments
+            raise ValueError(f"Cannot evaluate the formula {formula.text!r}: {error}") from error
+        self.matrix = self._finite(self._common.design_matrix)
+
+    def at(self, values: pd.DataFrame) -> Floats:
+        """The design matrix for new covariate values."""
+        if missing := [name for name in self._table if name not in values]:
+            raise ValueError(f"Give a value of {missing[0]!r}. The formula uses: {', '.join(self._table)}.")
+        new = _plain(values[list(self._table)])
+        for name, column in self._table.items():
+            if new[name].isna().any():
+                raise ValueError(f"{name} is missing in some of the new rows. Give it in every one.")
+            if pd.api.types.is_numeric_dtype(column):
+                if not pd.api.types.is_numeric_dtype(new[name]):
+                    raise ValueError(f"{name} must be a number; got {new[name].iloc[0]!r}.")
+            elif unseen := sorted(set(new[name].astype(str)) - set(column)):
+                known = ", ".join(column.unique()[:20])
+                raise ValueError(f"No recording has {name} {unseen[0]!r}. Choose from: {known}.")
+            else:
+                new[name] = new[name].astype(str)
+        with np.errstate(all="ignore"):
+            return self._finite(self._common.evaluate_new_data(new.assign(_row=0)).design_matrix)
+
+    def check_estimable(self) -> None:
+        """Refuse a design whose coefficients only the prior could tell apart."""
+        if len(self.terms) > _MOST_COEFFICIENTS:
+            raise ValueError(
+                f"The formula makes {len(self.terms):,} coefficients, and the limit is {_MOST_COEFFICIENTS}. "
+                "Give a column with many values a random intercept, as in (1 | date), or a spline."
+            )
+        standard = self.matrix @ self.standardiser()
+        for count, term in enumerate(self.terms, 1):
+            if np.linalg.matrix_rank(standard[:, :count], tol=1e-8) < count:
+                raise ValueError(
+                    f"{term} cannot be told apart from the terms before it in {self._formula.text!r}. Drop one, "
+                    "or, if each site has one value of a covariate, write the site as (1 | site)."
+                )
+
+    def standardiser(self) -> Floats:
+        """Takes columns to standard ones, and standard coefficients back to the columns' own units.
+
+        A standard step is from one value to the other of a two-valued column, and two standard deviations
+        of any other. Columns are centred where there is an intercept to take up their means.
+        """
+        steps = [
+            np.ptp(column) if len(np.unique(column)) <= 2 else 2 * column.std() for column in self.matrix.T
+        ]
+        transform = np.diag([1 / (step or 1) for step in steps])
+        if INTERCEPT in self.terms:
+            at = self.terms.index(INTERCEPT)
+            transform[at] = -self.matrix.mean(axis=0) * transform.diagonal()
+            transform[at, at] = 1
+        return transform
+
+    def _finite(self, matrix: Any) -> Floats:
+        values = np.asarray(matrix, dtype=np.float64)
+        if len(broken := np.flatnonzero(~np.isfinite(values).all(axis=0))):
+            raise ValueError(
+                f"{self.terms[broken[0]]} is infinite or undefined for some values. Change the term."
+            )
+        return values
+
+
+def _plain(table: pd.DataFrame) -> pd.DataFrame:
+    """Numbers stay numbers, and all else becomes text."""
+    return pd.DataFrame({name: as_plain(column) for name, column in table.items()}, index=table.index)
+
+
+def as_plain(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    if pd.api.types.is_numeric_dtype(column):
+        return pd.Series(column.to_numpy(), index=column.index)
+    return column.astype(str).where(column.notna())
