@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from calldensity.estimates.display import Printed, Printout, figure, percent
+
+if TYPE_CHECKING:
+    from calldensity.views.plots.canvas import Drawn, Target
 
 _SHOWN: dict[str, Callable[[Any], str]] = {
     "start": "{:%Y-%m-%d}".format,
@@ -42,6 +45,12 @@ class Occurrence(Printed):
         `p_season` is the probability that any week reaches the crossing; under 0.5 no dates are given.
         """
         return self._seasons.copy()
+
+    def plot(self, *, ax: "Target" = None) -> "Drawn":
+        """Draw the weekly series with effort and seasons. `ax` and the result are as in `Estimate.plot`."""
+        from calldensity.views.plots.seasons import plot_seasons
+
+        return plot_seasons(self, ax)
 
     def printout(self) -> Printout:
         seasons = self._seasons

@@ -11,7 +11,10 @@ import calldensity as cd
 SPY = """() => {
     const start = AudioBufferSourceNode.prototype.start;
     window.played = [];
-    AudioBufferSourceNode.prototype.start = function (...args) { played.push(args[2]); start.apply(this, args); };
+    AudioBufferSourceNode.prototype.start = function (...args) {
+        played.push(args[2]);
+        start.apply(this, args);
+    };
 }"""
 
 

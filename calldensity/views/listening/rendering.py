@@ -72,7 +72,8 @@ def spectrogram(excerpt: Excerpt, tuning: Tuning) -> Floats:
     floor = ndimage.median_filter(np.quantile(level, 0.25, axis=1), _HEIGHT // 5, mode="nearest")
     level -= np.maximum(floor, max(np.quantile(floor, 0.75) - 25, level.max() - 90))[:, None]
     black = max(_LEAST_BLACK_DB, float(np.quantile(level, 0.999)))
-    return np.clip((level - _WHITE_DB) / (black - _WHITE_DB), 0, 1)
+    darkness: Floats = np.interp(level, [_WHITE_DB, black], [0, 1])
+    return darkness
 
 
 def as_png(darkness: Floats) -> bytes:
@@ -90,12 +91,12 @@ def as_wav(excerpt: Excerpt, tuning: Tuning) -> bytes:
     samples, nyquist = excerpt.samples - excerpt.samples.mean(), excerpt.rate / 2
     if tuning.filtered:
         low, high = tuning.band(excerpt.rate)
-        for edge, kind in ((low, "highpass"), (high, "lowpass")):
-            if 0 < edge < nyquist:
-                sections = signal.butter(6, edge / nyquist, kind, output="sos")
-                samples = signal.sosfilt(sections, samples).astype(np.float32)
+        if low > 0:
+            samples = signal.sosfilt(signal.butter(6, low / nyquist, "highpass", output="sos"), samples)
+        if high < nyquist:
+            samples = signal.sosfilt(signal.butter(6, high / nyquist, "lowpass", output="sos"), samples)
     rate = int(np.clip(excerpt.rate * tuning.speed, _LOWEST_RATE, _HIGHEST_RATE))
-    samples = _resample(samples, excerpt.rate * tuning.speed, rate)
+    samples = _resample(samples.astype(np.float32), excerpt.rate * tuning.speed, rate)
     stream = io.BytesIO()
     soundfile.write(stream, 0.5 * samples / (abs(samples).max() or 1), rate, "PCM_16", format="WAV")
     return stream.getvalue()

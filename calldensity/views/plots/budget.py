@@ -45,6 +45,6 @@ def plot_budget(plan: Plan, species: Names, target: Target) -> Drawn:
         for axis in (ax.xaxis, ax.yaxis):
             axis.set(major_formatter=ticker.FormatStrFormatter("%g"), minor_locator=ticker.NullLocator())
         ax.grid(color="0.92")
-    legend(axes, target, {**entries})
+    legend(axes, target, entries)
     whose = f"\nfor a typical {literal(' and '.join(plan.by))}" if plan.by else ""
     return finish(axes, target, "Clips heard", f"Width of the {percent(plan.level)} interval{whose}")

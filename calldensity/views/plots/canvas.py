@@ -2,13 +2,13 @@
 
 import math
 import textwrap
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
@@ -70,8 +70,11 @@ def finish(axes: Sequence[Axes], target: Target, xlabel: str, ylabel: str = "") 
     return axes[0] if len(axes) == 1 else np.array(axes, dtype=object)
 
 
-def legend(axes: Sequence[Axes], target: Target, entries: dict[str, Artist | tuple[Artist, ...]]) -> None:
-    """Above a figure of ours, where it hides nothing; inside the first panel of someone else's."""
+def legend(axes: Sequence[Axes], target: Target, entries: dict[str, Any]) -> None:
+    """Above a figure of ours, where it hides nothing; inside the first panel of someone else's.
+
+    Each entry is an artist, or a tuple of them drawn over each other.
+    """
     handles, labels = list(entries.values()), list(entries)
     if _is_ours(target):
         across = 4 if sum(map(len, labels)) < 85 else 2
@@ -82,8 +85,8 @@ def legend(axes: Sequence[Axes], target: Target, entries: dict[str, Artist | tup
         axes[0].legend(handles, labels, fontsize=8)
 
 
-def title_panels(axes: Sequence[Axes], titles: Sequence[str], **style: Any) -> None:
-    longest = 70 if len(axes) <= 3 else 40 if len(axes) <= 8 else 28
+def title_panels(axes: Sequence[Axes], titles: Sequence[str], *, width: int = 70, **style: Any) -> None:
+    longest = width if len(axes) <= 3 else 40 if len(axes) <= 8 else 28
     for ax, title in zip(axes, fitted(titles, longest, wrap=True), strict=True):
         ax.set_title(title, loc="left", fontsize=10 if len(axes) <= 3 else 8, **style)
 
@@ -99,11 +102,29 @@ def names_of(table: pd.DataFrame, columns: Iterable[str]) -> list[str]:
 
 
 def fitted(names: Sequence[str], width: int, *, wrap: bool) -> list[str]:
-    """Names cut in the middle to fit one line, or two with `wrap`, unless that would make two alike."""
-    whole = [" ".join(name.split()) for name in names]
-    cut = {name: _cut(name, width, wrap) for name in whole}
-    uses = Counter(cut.values())
-    return [literal(cut[name] if uses[cut[name]] == 1 else textwrap.fill(name, 2 * width)) for name in whole]
+    """Names ready to draw, on one line or, with `wrap`, two."""
+    return [literal(name) for name in shortened(names, width, wrap=wrap)]
+
+
+def shortened(names: Sequence[str], width: int, *, wrap: bool = False) -> list[str]:
+    """Names cut in the middle. Any that this would make alike lose the words that they share instead."""
+    alike = defaultdict(list)
+    for name in dict.fromkeys(names):
+        alike[_cut(" ".join(name.split()), width, wrap)].append(name)
+    short: dict[str, str] = {}
+    for cut, group in alike.items():
+        choices = [cut], [_cut(name, width, wrap) for name in _differences(group)], _differences(group), group
+        short |= dict(zip(group, next(c for c in choices if len(set(c)) == len(group)), strict=True))
+    return [short[name] for name in names]
+
+
+def _differences(names: list[str]) -> list[str]:
+    shared = set.intersection(*(set(name.split()) for name in names))
+    marked = (
+        [first, *("…" if word in shared else word for word in rest)]
+        for first, *rest in (name.split() or [""] for name in names)
+    )
+    return [" ".join(word for word, _ in groupby(words)) for words in marked]
 
 
 def _cut(name: str, width: int, wrap: bool) -> str:

@@ -19,7 +19,6 @@ from calldensity.views.plots.canvas import (
     legend,
     names_of,
     panels,
-    title_panels,
 )
 from calldensity.views.plots.rows import Rows
 
@@ -44,7 +43,7 @@ def plot_intervals(estimate: Estimate, species: Sequence[str], target: Target) -
     table, rows, ax = _start(estimate, species, target)
     silent = (table["_heard"] == 0).to_numpy()
     line, filled, hollow = rows.intervals(
-        ax, *table[["estimate", "conf_low", "conf_high"]].to_numpy().T, silent
+        ax, table[["estimate", "conf_low", "conf_high"]].to_numpy().T, silent
     )
     ax.set_xlim(left=0)
     entries = {f"Estimate and {percent(estimate.level)} interval": (line, filled)}
@@ -84,9 +83,7 @@ def _start(
         names_of(table, ["species"] * (not one_species) + [*estimate.by]), table["estimate"].to_numpy()
     )
     [ax] = panels(target, 1, max(rows.height, least_height))
-    rows.label(ax)
-    if one_species:
-        title_panels([ax], species)
+    rows.label(ax, species[0] if one_species else "")
     return table, rows, ax
 
 

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from matplotlib import dates, ticker
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.patches import Patch
@@ -90,7 +89,7 @@ def draw_timeline(
 ) -> tuple[list[Axes], dict[str, Any]]:
     """A panel for each series or, past the most that fit, one map of them all. Returns the legend too."""
     point, low, high, windows = map(timeline.grid, ("estimate", "conf_low", "conf_high", "windows"))
-    entries: dict[str, Artist | tuple[Artist, ...]] = {}
+    entries: dict[str, Any] = {}
     if len(point) > MAX_PANELS:
         axes = [_draw_map(timeline, point, np.nansum(windows, axis=0), label, target)]
     else:
@@ -127,6 +126,7 @@ def finish_timeline(
         return finish(axes, target, along, axes[0].get_ylabel())
     for ax in axes:
         ax.set_ylim(bottom=0)
+        ax.locator_params(axis="y", nbins=5 if len(axes) == 1 else 3)
     return finish(axes, target, along, label)
 
 
@@ -162,11 +162,12 @@ def _thousands(count: float) -> str:
 def _date_ticks(ax: Axes, timeline: Timeline, most: int) -> None:
     """Ticks on whole days, months or years, and never finer than the period."""
     days = timeline.edges[-1] - timeline.edges[0]
+    ticks: ticker.Locator
     if timeline.period == "year" or days > 365 * most / 2:
         ticks, form = dates.YearLocator(int(days / 365 / most) + 1), "%Y"
     elif timeline.period == "month" or days > 31 * most / 2:
         every = next(step for step in (1, 2, 3, 4, 6, 12) if days / 30.5 / step <= most)
         ticks, form = dates.MonthLocator(range(1, 13, every)), "%b\n%Y"
     else:
-        ticks, form = ticker.FixedLocator(timeline.edges, nbins=most), "%d %b\n%Y"
+        ticks, form = ticker.FixedLocator(timeline.edges.tolist(), nbins=most), "%d %b\n%Y"
     ax.xaxis.set(major_locator=ticks, major_formatter=dates.DateFormatter(form, tz="UTC"))

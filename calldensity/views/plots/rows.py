@@ -10,11 +10,11 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from calldensity.arrays import Bools, Floats
-from calldensity.views.plots.canvas import BLUE, GREY, fitted
+from calldensity.views.plots.canvas import BLUE, GREY, fitted, title_panels
 
-MOST_NAMED = 60
-_ROOMY = 25
-_NAME_WIDTH = 36
+_MOST_NAMED = 60
+MOST_ROOMY = 25
+NAME_WIDTH = 36
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Rows:
 
     @classmethod
     def of(cls, names: Sequence[str], rank_by: Floats) -> Self:
-        step = math.ceil(len(names) / MOST_NAMED)
+        step = math.ceil(len(names) / _MOST_NAMED)
         order = np.arange(len(names)) if step == 1 else np.argsort(-rank_by, kind="stable")
         return cls(names, np.argsort(order).astype(np.float64), step)
 
@@ -44,19 +44,22 @@ class Rows:
     def note(self) -> str:
         return "" if self.step == 1 else f"{len(self.names):,} in rank order, one in {self.step} named"
 
-    def label(self, ax: Axes) -> None:
-        roomy, shown = len(self.names) <= _ROOMY, np.flatnonzero(self.named)
-        names = fitted(self.names, _NAME_WIDTH, wrap=roomy)
+    def label(self, ax: Axes, title: str = "") -> None:
+        if title:
+            title_panels([ax], [title], width=45)
+        roomy, shown = len(self.names) <= MOST_ROOMY, np.flatnonzero(self.named)
+        names = fitted(self.names, NAME_WIDTH, wrap=roomy)
         ax.set_yticks(self.y[shown], [names[row] for row in shown], fontsize=9 if roomy else 7)
         ax.set_ylim(len(self.names) - 1 + 0.7 * self.step, -0.7 * self.step)
         ax.grid(axis="x", color="0.9")
 
     def intervals(
-        self, ax: Axes, point: Floats, low: Floats, high: Floats, hollow: Bools | None = None
+        self, ax: Axes, numbers: Floats, hollow: Bools | None = None
     ) -> tuple[Artist, Artist, Artist]:
-        """Returns a line, a filled point and a hollow point, for the legend."""
+        """Draw rows of estimates, low ends and high ends. Returns a line and both kinds of point."""
+        point, low, high = numbers
         hollow = np.zeros(len(point), bool) if hollow is None else hollow
-        size, width = (6, 1.8) if len(point) <= _ROOMY else (4, 1.2) if self.step == 1 else (2.5, 0.8)
+        size, width = (6, 1.8) if len(point) <= MOST_ROOMY else (4, 1.2) if self.step == 1 else (2.5, 0.8)
         faint = np.where(self.named, BLUE, "#8fbcd9").tolist()
         ax.hlines(self.y, low, high, colors=faint, linewidth=width)
         filled, empty = (

@@ -53,7 +53,7 @@ def plot_calibration(estimate: Estimate, species: Sequence[str], target: Target)
         f"Fitted, with {percent(estimate.level)} interval": (band[0], rate),
         "Share answered yes": dots,
     }
-    legend(axes, target, {**entries})
+    legend(axes, target, entries)
     return finish(axes, target, _along(estimate), "Share of windows with a call")
 
 

@@ -1,5 +1,7 @@
 """Precision and recall."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -41,7 +43,8 @@ def plot_thresholds(thresholds: Thresholds, against: str | None, species: Names,
 def _by_score(thresholds: Thresholds, curves: list[pd.DataFrame], names: list[str], target: Target) -> Drawn:
     axes = panels(target, len(curves), 3.2 if len(curves) == 1 else 1.9, sharey=True)
     title_panels(axes, names)
-    level, entries = percent(thresholds.estimate.level), {}
+    level = percent(thresholds.estimate.level)
+    entries: dict[str, Any] = {}
     for ax, curve in zip(axes, curves, strict=True):
         x, cuts = np.arange(len(curve), dtype=np.float64), curve["threshold"].to_numpy()
         for name, colour, style in (("precision", BLUE, "-"), ("recall", ORANGE, "--")):
@@ -53,16 +56,17 @@ def _by_score(thresholds: Thresholds, curves: list[pd.DataFrame], names: list[st
         ax.axhline(thresholds.precision, color=GREY, linewidth=0.7, linestyle=":")
         if (reached := (curve["precision"] >= thresholds.precision).to_numpy()).any():
             mark = ax.axvline(x[reached][0], color="black", linewidth=0.9)
-            entries[f"Precision reaches {thresholds.precision:g}"] = mark, mark
+            entries[f"Precision reaches {thresholds.precision:g}"] = mark
         score_ticks(ax, x[np.isfinite(cuts)], cuts[np.isfinite(cuts)], 8 if len(axes) <= 3 else 4)
         ax.set_ylim(-0.02, 1.02)
-    legend(axes, target, {**entries})
+    legend(axes, target, entries)
     return finish(axes, target, "Threshold (each step is one score bin)", "Precision or recall")
 
 
 def _by_recall(thresholds: Thresholds, curves: list[pd.DataFrame], names: list[str], target: Target) -> Drawn:
     [ax] = panels(target, 1, 4.2)
     entries = {}
+    style: dict[str, Any]
     for k, (name, curve) in enumerate(zip(fitted(names, 40, wrap=True), curves, strict=True)):
         if len(curves) <= len(COLOURS):
             style = {"color": COLOURS[k], "linestyle": LINES[k % len(LINES)], "marker": MARKERS[k], "ms": 3}
@@ -71,5 +75,5 @@ def _by_recall(thresholds: Thresholds, curves: list[pd.DataFrame], names: list[s
         [entries[name]] = ax.plot(curve["recall"], curve["precision"], **style)
     ax.axhline(thresholds.precision, color=GREY, linewidth=0.7, linestyle=":")
     ax.set(xlim=(0, 1.02), ylim=(0, 1.02))
-    legend([ax], target, {**entries})
+    legend([ax], target, entries)
     return finish([ax], target, "Recall", "Precision")

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from calldensity.estimates.display import figure, percent, spans
-from calldensity.estimates.fits import Tally
 from calldensity.estimates.result import Estimate
 
 
@@ -23,8 +22,10 @@ def whole_study(estimate: Estimate) -> Estimate | None:
         draws = np.nan_to_num(fit.draws) @ (tally.windows / tally.windows.sum())[:, None]
         calibration = replace(calibration, part_of=np.zeros_like(calibration.part_of))
         fits[name] = replace(fit, density=np.median(draws, axis=0), draws=draws, calibration=calibration)
-        counts = (tally.windows, tally.yes, tally.no, tally.unsure, tally.picked_yes)
-        tallies[name] = Tally(*(np.array([count.sum()]) for count in counts), waiting=tally.waiting)
+        counts = ("windows", "yes", "no", "unsure", "picked_yes")
+        tallies[name] = replace(
+            tally, **{count: getattr(tally, count).sum(keepdims=True) for count in counts}
+        )
     keys = pd.DataFrame(index=[0])
     return replace(estimate, question=replace(question, by=()), keys=keys, fits=fits, tallies=tallies)
 

@@ -1,0 +1,87 @@
+import base64
+import io
+import re
+from html import unescape
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import calldensity as cd
+from calldensity.cli.main import main
+from calldensity.views.reporting.contents import whole_study
+
+
+def embedded(html, kind):
+    return [base64.b64decode(data).decode("utf-8-sig") for data in re.findall(f'{kind};base64,([^"]*)', html)]
+
+
+def methods_of(html):
+    return unescape(re.search('<p id="methods">(.*?)</p>', html)[1])
+
+
+def test_the_report_holds_this_estimate_and_nothing_from_elsewhere(study, tmp_path):
+    hostile = {"s0": "<script>alert(1)</script>", "s1": "=1+1 $\\x$", "s2": "森林"}
+    sites = pd.DataFrame({"site": list(hostile), "place": list(hostile.values())})
+    review = cd.draw(study.scores, 90, rng=0).with_covariates(sites)
+    review = review.with_labels(study.fill(review.sheet()).head(80), listener="Ana Private")
+    fit = cd.estimate(review, by="place", level=0.8, rng=0)
+    html = cd.report(fit, tmp_path / "owl.html").read_text("utf-8")
+
+    assert methods_of(html).startswith(fit.methods())
+    assert "10 clips not yet heard" in html
+    assert "by=['place'], method='curve', level=0.8" in unescape(html)
+    assert f"calldensity {cd.__version__}" in html
+    table = pd.read_csv(io.StringIO(embedded(html, "text/csv")[0]))
+    assert table["conf_high"].tolist() == pytest.approx(fit.tidy()["conf_high"].tolist())
+    assert table["place"][1].startswith("'=")
+    pictures = embedded(html, r"svg\+xml")
+    assert len(pictures) == 5
+    assert "森林" in pictures[0]
+    assert not re.search("<script|Ana Private", html + "".join(pictures))
+    assert all(
+        url.startswith(("data:", "https://doi.org/")) for url in re.findall('(?:src|href)="([^"]*)', html)
+    )
+
+
+def test_the_total_is_the_groups_added_by_effort(make_study):
+    study = make_study((0.4, 0.05), size=200)
+    scores = cd.read_scores(study.table.iloc[:260])
+    fit = cd.estimate(study.answer(cd.draw(scores, 260, by="site", rng=0)), by="site", rng=0)
+    total = whole_study(fit).tidy().iloc[0]
+    assert total["estimate"] == pytest.approx(study.truth["label"][:260].mean())
+    assert (total["windows"], total["reviewed"]) == (260, 260)
+
+
+def test_only_what_was_run_is_cited(study, tmp_path):
+    fit = cd.estimate(study.review(design="log"), by="site", method="mixture", rng=0)
+    html = cd.report(fit, tmp_path / "paper.html").read_text("utf-8")
+    assert "strategy 2 of Navine et al. (2024)" in methods_of(html)
+    assert "10.3389/fbirs.2024.1380636" in html
+    assert "blind to shifts" in html
+    assert "Horvitz" not in html
+
+
+def test_a_published_table_and_a_silent_study_have_reports_too(make_study, tmp_path):
+    counts = cd.estimate_from_counts([0, 2, 6, 27], [49, 43, 41, 22], [0.5, 0.25, 0.125, 0.125], rng=1)
+    assert "0.0976" in cd.report(counts, tmp_path / "a.html").read_text("utf-8")
+    silent = cd.estimate(make_study((0.0,)).review(50), rng=0)
+    html = cd.report(silent, tmp_path / "b.html").read_text("utf-8")
+    assert "No call was heard" in html
+    assert "Precision and recall" not in html
+
+
+def test_the_command_reports_by_the_drawn_groups_and_never_replaces_answers(study, tmp_path):
+    folder, out = tmp_path / "owl", tmp_path / "owl.html"
+    review = study.review(60, by="site")
+    review.save(folder)
+    assert CliRunner().invoke(main, ["report", str(folder), "--out", str(out), "--seed", "3"]).exit_code == 0
+    table = pd.read_csv(io.StringIO(embedded(out.read_text("utf-8"), "text/csv")[0]))
+    assert np.allclose(table["estimate"], cd.estimate(review, by="site", rng=3).tidy()["estimate"])
+
+    refused = CliRunner().invoke(main, ["report", str(folder), "--out", str(folder / "labels.csv")])
+    assert "end its name in .html" in refused.output
+    assert cd.load_review(folder).labels == review.labels
+    with pytest.raises(TypeError, match="takes an Estimate"):
+        cd.report(review, out)
