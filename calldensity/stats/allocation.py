@@ -9,7 +9,7 @@ from calldensity.stats.evidence import Evidence
 
 _LEAN = 0.6  # the median clip of the main part lies here on the rank scale
 _TOP = 1.9  # the top 3% of scores
-_TOP_SHARE = 0.15
+_TOP_SHARE = 0.1
 _PLANNED_SHARE = 0.3
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from calldensity.arrays import Floats
-from calldensity.stats.evidence import Evidence
+from calldensity.stats.curve.labels import Labels
 
 _TOLERATED_ERRORS = 3.0
 
@@ -21,7 +21,7 @@ class Checks:
         How many independent draws the study total's draws are worth.
     weighted_mean, weighted_mean_error
         The mean of the random labels, each weighted by the inverse of its chance of being drawn, and its
-        standard error. It needs no model. An unsure answer counts as half; both are NaN without labels.
+        standard error. It needs no model. Unsure answers count as in the fit; both are NaN without labels.
     agrees
         Whether the model's weighted mean for the same clips lies within three standard errors of it.
     action
@@ -46,14 +46,14 @@ def effective_draws(values: Floats, chains: int) -> float:
     return float(min(len(values), ranks.var() / noise)) if noise else float(len(values))
 
 
-def check_against_labels(evidence: Evidence, probability: Floats, draws: float) -> Checks:
+def check_against_labels(labels: Labels, inclusion: Floats, probability: Floats, draws: float) -> Checks:
     """Compare the fitted chances with the labels, both weighted by the design."""
-    heard = evidence.yes + evidence.no + evidence.unsure
-    rows = (heard > 0) & (evidence.inclusion > 0)
+    rows = inclusion[labels.group, labels.cell] > 0
     if not rows.any():
         return Checks(draws, np.nan, np.nan, agrees=True)
-    count, chance, yes = heard[rows], probability[rows], (evidence.yes + evidence.unsure / 2)[rows]
-    weight = 1 / evidence.inclusion[rows]
+    where = labels.group[rows], labels.cell[rows]
+    count, chance, yes = labels.heard[rows], probability[where], labels.yes[rows].mean(axis=1)
+    weight = 1 / inclusion[where]
     weight /= weight @ count
     seen = weight**2 @ (yes * (1 - chance) ** 2 + (count - yes) * chance**2)
     expected = weight**2 @ (count * chance * (1 - chance))

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy import special
 
 from calldensity.arrays import Floats, Ints
 from calldensity.stats.auc import binned_auc
 from calldensity.stats.curve import prior as priors
+from calldensity.stats.curve.cells import are_wide
 from calldensity.stats.curve.checks import Checks, check_against_labels, effective_draws
 from calldensity.stats.curve.posterior import CHAINS, Posterior, draw_posterior
 from calldensity.stats.evidence import Evidence
@@ -29,7 +31,7 @@ class CurveFit:
     probability
         (groups, cells): the posterior mean chance that an unheard window holds a call.
     auc
-        (draws,): the study's ROC-AUC, with windows of one cell as ties. NaN without calls or non-calls.
+        (draws,): the study's ROC-AUC, with unlisted windows as tied lowest. NaN without calls or non-calls.
     checks
         The fit's checks on itself.
     """
@@ -110,9 +112,24 @@ def _fit(
         calls[:, group] = counts.sum(axis=1)
         cell_calls += counts
     effective = effective_draws(calls.sum(axis=1).astype(np.float64), CHAINS) if groups > 1 else float(draws)
-    checks = check_against_labels(evidence, probability, effective)
-    auc = binned_auc(cell_calls * 1.0, (evidence.windows.sum(axis=0) - cell_calls) * 1.0)
+    checks = check_against_labels(posterior.labels, evidence.inclusion, probability, effective)
+    auc = _auc(cell_calls, evidence.windows.sum(axis=0))
     return CurveFit(calls, cell_calls, probability, auc, checks, evidence, posterior)
+
+
+def _auc(cell_calls: Ints, windows: Ints) -> Floats:
+    """Pairs within one cell are ties if it is wide, and otherwise follow the trend of its neighbours."""
+    calls = cell_calls.astype(np.float64)
+    others = windows - calls
+    auc = binned_auc(calls, others)
+    ordered = (windows > 0) & ~are_wide(windows)
+    if ordered.sum() < 2:
+        return auc
+    pairs = np.maximum(calls.sum(axis=1) * others.sum(axis=1), 1)
+    calls, others = calls[:, ordered], others[:, ordered]
+    rise = np.gradient(np.log((calls + 0.5) / (others + 0.5)), axis=1)
+    # Where log-odds climb evenly by `rise` across a cell, its own ROC-AUC is close to expit(rise / 3).
+    return np.clip(auc + (calls * others * (special.expit(rise / 3) - 0.5)).sum(axis=1) / pairs, 0, 1)
 
 
 def _count_calls(e: Evidence, posterior: Posterior, group: int) -> tuple[Ints, Floats]:

@@ -5,35 +5,47 @@ change to the log-odds of a call in every cell. The labels decide how far each h
 """
 
 import numpy as np
-from scipy import special
 
 from calldensity.arrays import Floats, Ints
 from calldensity.stats.curve import cells
 
-_ABUNDANCE = np.linspace(-5, 4, 19)
-_SHIFTS = np.linspace(-1.5, 1.5, 21)
+# How much groups are expected to differ in abundance, in how high their calls score, and in how high and
+# how widely their background scores.
+_ABUNDANCE_ONLY = np.array([1.5, 0, 0, 0])
+_EVERYTHING = np.array([1.5, 0.3, 0.35, 0.05])
 # Score distributions are never exactly as modelled, so no group's scores count as more windows than this.
-_TRUSTED_WINDOWS = 500
+_TRUSTED_WINDOWS = 1500
+_STEPS = 12
 
 
-def score_hints(windows: Ints, chance: Floats) -> Floats:
-    """(2, groups, cells) hints, from the windows of each group and cell and the study's chance of a call.
+def score_hints(windows: Ints, chance: Floats) -> tuple[Floats, Floats]:
+    """Two (groups, cells) hints, from the windows of each group and cell and the study's chance of a call.
 
-    The first takes calls and background to score alike in every group. The second lets the group's background
-    score higher or lower than the study's.
+    The first takes calls and background to score alike in every group. The second lets both differ.
     """
+    return _hint(windows, chance, _ABUNDANCE_ONLY), _hint(windows, chance, _EVERYTHING)
+
+
+def _hint(windows: Ints, chance: Floats, spreads: Floats) -> Floats:
+    """Fit each group's scores as a mixture of the study's calls and background, by Fisher scoring."""
     total = windows.sum(axis=0) + 1e-3
     chance = chance.clip(1e-6, 1 - 1e-3)
     calls, background = total * chance, total * (1 - chance)
-    position = cells.positions(windows.sum(axis=0))
+    rank, none = cells.positions(windows.sum(axis=0)), np.zeros(len(total))
+    on_calls = np.column_stack([none + 1, rank - np.average(rank, weights=calls), none, none]) * spreads
+    on_background = np.column_stack([none, none, rank, np.minimum(rank**2, 9)])
+    on_background = (on_background - np.average(on_background, axis=0, weights=background)) * spreads
     counts = windows / (1 + windows.sum(axis=1, keepdims=True) / _TRUSTED_WINDOWS)
-    hints = []
-    for shifts in (np.zeros(1), _SHIFTS):
-        abundance, shift = (axis.reshape(-1, 1) for axis in np.meshgrid(_ABUNDANCE, shifts))
-        tilt = np.exp(shift * position)
-        tilt /= (tilt @ background)[:, None] / background.sum()
-        mixture = calls * np.exp(abundance) + background * tilt
-        fit = counts @ np.log(mixture / mixture.sum(axis=1, keepdims=True)).T
-        belief = special.softmax(fit - ((abundance / 1.5) ** 2 + (shift / 0.5) ** 2).T / 2, axis=1)
-        hints.append(belief @ (abundance - np.log(tilt)))
-    return np.array(hints)
+
+    fitted = np.zeros((len(windows), len(spreads)))
+    for _ in range(_STEPS):
+        called = calls * np.exp(fitted @ on_calls.T)
+        mixture = called + background * np.exp(fitted @ on_background.T)
+        slope = on_background + (called / mixture)[:, :, None] * (on_calls - on_background)
+        mixture /= mixture.sum(axis=1, keepdims=True)
+        slope -= mixture[:, None] @ slope
+        # The larger of the seen and the expected counts keeps a step from overshooting.
+        weight = np.maximum(counts, counts.sum(axis=1, keepdims=True) * mixture)
+        curvature = (slope * weight[:, :, None]).mT @ slope + np.eye(len(spreads))
+        fitted += np.linalg.solve(curvature, slope.mT @ counts[:, :, None] - fitted[:, :, None])[..., 0].clip(-1, 1)
+    return (fitted @ (on_calls - on_background).T).clip(-6, 6)

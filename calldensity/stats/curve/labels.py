@@ -1,17 +1,18 @@
 """The randomly drawn answers, as the samplers see them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
-from scipy import interpolate, sparse, special
+from scipy import interpolate, sparse
 
 from calldensity.arrays import Bools, Floats, Ints
-from calldensity.stats.curve.path import GRID, NEVER, draw_curves
+from calldensity.stats.curve.path import GRID, draw_curves
 from calldensity.stats.curve.prior import Prior
 from calldensity.stats.evidence import Evidence
 
-_KNOTS = np.linspace(GRID[0], GRID[-1], 33)
+_KNOTS = np.linspace(GRID[0], GRID[-1], 29)
+_FAINT_PER_SURE = (0.05, 20)
 
 
 @dataclass(frozen=True)
@@ -35,18 +36,33 @@ class Labels:
     proven: Bools
 
 
-def settle_unsure(evidence: Evidence, versions: int, rng: np.random.Generator) -> Labels:
-    """Read the unsure answers as no in a third of the versions, as yes in a third, and as a mix in the rest.
-
-    Nothing in the data tells which reading is right, so the interval has to span them all.
-    """
+def sure_labels(evidence: Evidence) -> Labels:
+    """One version, in which only a sure yes is a call."""
     heard = evidence.yes + evidence.no + evidence.unsure
     group, cell = np.nonzero(heard)
-    share = (3 * (np.arange(versions) + 0.5) / versions - 1).clip(0, 1)
-    yes = evidence.yes[group, cell, None] + rng.binomial(evidence.unsure[group, cell, None], share)
-    proven = np.tile(evidence.chosen_yes.any(axis=1, keepdims=True), versions)
-    np.logical_or.at(proven, group, yes > 0)
-    return Labels(group, cell, heard[group, cell], yes, proven)
+    proven = (evidence.yes + evidence.chosen_yes).any(axis=1)[:, None]
+    return Labels(group, cell, heard[group, cell], evidence.yes[group, cell, None], proven)
+
+
+def settle_unsure(evidence: Evidence, sure: Floats, rng: np.random.Generator) -> Labels:
+    """Decide which unsure answers are calls, once for each column of `sure`, the cells' rates of a sure yes.
+
+    An unsure answer is a faint call, or a clip that was hard to judge whatever it held. Faint calls turn up
+    where sure ones do, and the others anywhere. The labels cannot say how many faint calls go with each sure
+    one, so the versions span every ratio from none to twenty.
+    """
+    labels, versions = sure_labels(evidence), sure.shape[1]
+    unsure, heard = evidence.unsure.sum(axis=0), (evidence.yes + evidence.no + evidence.unsure).sum(axis=0)
+    ratio = np.zeros(versions)
+    ratio[versions // 6 :] = np.geomspace(*_FAINT_PER_SURE, versions - versions // 6)
+    faint, called = ratio * sure, np.zeros_like(sure)
+    for _ in range(50):  # expectation-maximisation of the rate at which other clips are hard to judge
+        hard = (unsure @ (1 - called) + 0.01) / (heard @ (1 - sure) - unsure @ called).clip(min=1)
+        called = faint / (faint + hard * (1 - sure) + 1e-12)
+    yes = labels.yes + rng.binomial(evidence.unsure[labels.group, labels.cell, None], called[labels.cell])
+    proven = labels.proven.repeat(versions, axis=1)
+    np.logical_or.at(proven, labels.group, yes > 0)
+    return replace(labels, yes=yes, proven=proven)
 
 
 def summing(index: Ints, size: int) -> "sparse.csr_array[np.float64]":
@@ -74,12 +90,10 @@ def curves_given(
     """
     by_cell = summing(labels.cell, len(windows))
     # The likelihood is smooth, so it is worked out at a few knots and interpolated.
-    cost = np.log1p(np.exp(offset)[:, :, None] * np.exp(_KNOTS))
-    cost *= (labels.heard[:, None] * counted)[:, :, None]
+    cost = np.exp(offset.clip(-40, 40), dtype=np.float32)[:, :, None] * np.exp(_KNOTS, dtype=np.float32)
+    cost = np.log(1 + cost)
+    cost *= (labels.heard[:, None] * counted).astype(np.float32)[:, :, None]
     versions = offset.shape[1]
     cost = (by_cell @ cost.reshape(len(cost), versions * len(_KNOTS))).reshape(-1, len(_KNOTS)) @ _spline()
     log_likelihood = (by_cell @ labels.yes)[:, :, None] * GRID - cost.reshape(len(windows), versions, -1)
-    curves, log_evidence = draw_curves(log_likelihood, windows, source, prior, rng)
-    absent = special.expit(special.logit(prior.absent) - log_evidence) * ~labels.proven.any(axis=0)
-    curves[:, rng.random(len(source)) < absent[source]] = NEVER
-    return curves
+    return draw_curves(log_likelihood, windows, source, prior, rng)

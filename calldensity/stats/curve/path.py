@@ -9,55 +9,64 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy import special
+from numpy.typing import NDArray
+from scipy import sparse, special
 
 from calldensity.arrays import Floats, Ints
 from calldensity.stats.curve import cells
 from calldensity.stats.curve.prior import Prior
 
+Singles = NDArray[np.float32]  # half the memory traffic, where that is the cost
+
 _GRAIN = 0.1
-GRID = np.arange(-170, 71) * _GRAIN
+GRID = np.arange(-159, 61) * _GRAIN
 _LEVELS = GRID[::3]
-NEVER = -60.0  # the log-odds of a call where the species is absent
 
 
 @dataclass(frozen=True)
 class _Chain:
-    start: Floats  # (slopes, levels)
-    turn: Floats  # (slopes, next slopes)
-    lower: Ints  # (slopes, levels): a step ends between two levels, and takes one at random
+    """A state is a slope and a level, numbered ``slope * levels + level``."""
+
+    start: Floats  # (states,)
+    turn: Singles  # (slopes, next slopes)
+    lower: Ints  # (states,): a step ends between two levels, and takes one at random
     upper: Ints
-    upper_share: Floats  # (slopes,)
-    departure: Floats  # (ordinary or wide, levels, grid)
+    upper_share: Singles  # (slopes,)
+    step: "sparse.csr_array[np.float32]"  # (states, next states)
+    departure: Singles  # (ordinary or wide, levels, grid)
 
 
 @cache
 def _chain(prior: Prior) -> _Chain:
     slopes, spacing = len(prior.slopes), _LEVELS[1] - _LEVELS[0]
-    level = np.diff(special.expit(_LEVELS + spacing / 2) ** prior.floor, prepend=0)
-    level = level / np.sqrt(special.expit(-_LEVELS))
+    level = special.expit(_LEVELS) ** prior.floor * special.expit(-_LEVELS) ** 0.5
+    level *= prior.thin + (1 - prior.thin) * special.expit(2 * (_LEVELS - prior.l0))
     start = np.outer(prior.first_slope, level)
     turn = prior.bends * cells.STEP * np.tile(prior.later_slope, (slopes, 1)) / sum(prior.later_slope)
     turn += prior.drifts * cells.STEP / 2 * (np.eye(slopes, k=1) + np.eye(slopes, k=-1))
     turn += np.diag(1 - turn.sum(axis=1))
     whole, upper_share = np.divmod(np.array(prior.slopes) * cells.STEP / spacing, 1)
-    lower = np.arange(len(_LEVELS)) + whole.astype(np.int64)[:, None]
+    reach = np.arange(len(_LEVELS)) + whole.astype(np.int64)[:, None]
+    first = len(_LEVELS) * np.arange(slopes)[:, None]
+    lower, upper = ((first + (reach + more).clip(0, len(_LEVELS) - 1)).ravel() for more in (0, 1))
+    share, stay = upper_share.repeat(len(_LEVELS))[:, None], np.eye(start.size)
     spread = np.array([prior.cell_spread, prior.wide_spread])[:, None, None]
     departure = (1 + ((GRID - _LEVELS[:, None]) / spread) ** 2 / 4) ** -2.5
     return _Chain(
-        start / start.sum(),
-        turn,
-        lower.clip(0, len(_LEVELS) - 1),
-        (lower + 1).clip(0, len(_LEVELS) - 1),
-        upper_share,
-        departure / departure.sum(axis=2, keepdims=True),
+        start.ravel() / start.sum(),
+        turn.astype(np.float32),
+        lower,
+        upper,
+        upper_share.astype(np.float32),
+        sparse.csr_array((share * stay[upper] + (1 - share) * stay[lower]).astype(np.float32)),
+        (departure / departure.sum(axis=2, keepdims=True)).astype(np.float32),
     )
 
 
 def draw_curves(
     log_likelihood: Floats, windows: Ints, source: Ints, prior: Prior, rng: np.random.Generator
-) -> tuple[Floats, Floats]:
-    """Draw curves from their posterior, given that the species is present.
+) -> Floats:
+    """Draw (cells, draws) curves from their posterior, given that the species is present.
 
     Parameters
     ----------
@@ -68,71 +77,57 @@ def draw_curves(
         (cells,): the windows in each cell.
     source
         (draws,): the version that each draw is for.
-
-    Returns
-    -------
-    curves
-        (cells, draws) log-odds.
-    log_evidence
-        (versions,): the log chance of the labels over all curves.
     """
     chain = _chain(prior)
     node = np.rint((cells.positions(windows) - cells.BOTTOM) / cells.STEP).astype(np.int64)
     node = np.minimum(node, node[windows > 0].max(initial=0))
     kind = cells.are_wide(windows).astype(np.int64)
     peak = log_likelihood.max(axis=2, keepdims=True)
-    likelihood = np.exp(np.maximum(log_likelihood - peak, -80))
+    likelihood = np.exp(np.maximum(log_likelihood - peak, -50, dtype=np.float32))
     support = np.ones((node.max() + 1, len(_LEVELS), likelihood.shape[1]))
     for cell, at in enumerate(node):
         support[at] *= chain.departure[kind[cell]] @ likelihood[cell].T
-    levels, log_evidence = _draw_levels(chain, support, source, rng)
-    curves = _draw_departures(chain, kind, likelihood, levels[node], source, rng)
-    return curves, log_evidence + peak.sum(axis=0)[:, 0]
+    levels = _draw_levels(chain, support, source, rng)
+    return _draw_departures(chain, kind, likelihood, levels[node], source, rng)
 
 
 def _draw_levels(
     chain: _Chain, support: Floats, source: Ints, rng: np.random.Generator
-) -> tuple[Ints, Floats]:
+) -> Ints:
+    """The curve's (nodes, draws) levels, from each node's (levels, versions) support among the labels."""
     nodes, levels, versions = support.shape
     slopes = len(chain.turn)
-    offset = levels * np.arange(slopes)[:, None]
-    lower, upper = (chain.lower + offset).ravel(), (chain.upper + offset).ravel()
-    share = chain.upper_share.repeat(levels)[:, None]
+    # The chance of the labels further up, on leaving a node in each state and on arriving there.
+    leaving = [np.ones((slopes * levels, versions), dtype=np.float32)]
+    arriving = []
+    for here in support[::-1]:
+        ahead = (chain.turn @ leaving[-1].reshape(slopes, -1)).reshape(slopes, levels, versions)
+        scale = (ahead[slopes // 2] * here).max(axis=0)
+        ahead *= (here / scale).astype(np.float32)
+        ahead += 1e-25
+        arriving.append(ahead.reshape(-1, versions))
+        leaving.append(chain.step @ arriving[-1])
+    leaving.pop()
 
-    # onward[k] is the chance of the labels above node k, on leaving it with each slope from each level.
-    onward = np.ones((nodes, slopes * levels, versions))
-    climb = np.empty_like(onward)
-    log_evidence = np.zeros(versions)
-    for k in range(nodes - 1, -1, -1):
-        arriving = (chain.turn @ onward[k].reshape(slopes, -1)).reshape(slopes, levels, versions)
-        scale = (arriving[slopes // 2] * support[k]).max(axis=0)
-        arriving *= support[k] / scale
-        log_evidence += np.log(scale)
-        flat = arriving.reshape(-1, versions)
-        if k:
-            np.multiply(flat[upper], share, out=climb[k - 1])
-            onward[k - 1] = climb[k - 1] + flat[lower] * (1 - share)
-
-    first = (flat * chain.start.reshape(-1, 1)).T
+    first = arriving.pop().T * chain.start
     slope, level = np.divmod(_pick(first, source, rng), levels)
-    drawn = np.empty((nodes, len(source)), dtype=np.int64)
-    drawn[0] = level
-    luck = rng.random((nodes, 2, len(source)))
-    running = np.tri(slopes)
-    for k in range(nodes - 1):
-        column = level * versions + source
-        ahead = onward[k].reshape(slopes, -1)
-        total = running @ (chain.turn.T.take(slope, axis=1) * ahead.take(column, axis=1))
-        slope = (total[:-1] < luck[k, 0] * total[-1]).sum(axis=0)
-        state = slope * levels * versions + column
-        rises = luck[k, 1] * ahead.take(state) < climb[k].take(state)
+    drawn = [level]
+    running = np.tri(slopes, dtype=np.float32)
+    for luck in rng.random((nodes - 1, 2, len(source)), dtype=np.float32):
+        onward = leaving.pop().reshape(slopes, -1)
+        total = running @ (chain.turn.T.take(slope, axis=1) * onward.take(level * versions + source, axis=1))
+        slope = (total[:-1] < luck[0] * total[-1]).sum(axis=0)
         state = slope * levels + level
-        level = drawn[k + 1] = np.where(rises, chain.upper.take(state), chain.lower.take(state))
-    return drawn, log_evidence + np.log(first.sum(axis=1))
+        upper = chain.upper.take(state)
+        rising = chain.upper_share.take(slope) * arriving.pop().take(upper * versions + source)
+        rises = luck[1] * onward.take(state * versions + source) < rising
+        level = np.where(rises, upper, chain.lower.take(state)) - slope * levels
+        drawn.append(level)
+    return np.array(drawn)
 
 
 def _draw_departures(
-    chain: _Chain, kind: Ints, likelihood: Floats, levels: Ints, source: Ints, rng: np.random.Generator
+    chain: _Chain, kind: Ints, likelihood: Singles, levels: Ints, source: Ints, rng: np.random.Generator
 ) -> Floats:
     """Each cell's own log-odds, given the curve's level there. Draws that agree share the arithmetic."""
     shape = (*likelihood.shape[:2], len(_LEVELS))
@@ -145,8 +140,12 @@ def _draw_departures(
     return GRID[picked] + rng.uniform(-_GRAIN / 2, _GRAIN / 2, key.shape)
 
 
-def _pick(weights: Floats, rows: Ints, rng: np.random.Generator) -> Ints:
-    """For each of `rows`, a column drawn in proportion to that row's weights."""
-    running = np.cumsum(weights / weights.sum(axis=1, keepdims=True))
-    found = np.searchsorted(running, rows + rng.random(rows.shape))
-    return (found - rows * weights.shape[1]).clip(0, weights.shape[1] - 1)
+def _pick(weights: Floats | Singles, rows: Ints, rng: np.random.Generator) -> Ints:
+    """For each of `rows`, a column drawn in proportion to that row's weights, by bisection."""
+    columns = weights.shape[1]
+    running = weights.cumsum(axis=1).ravel()
+    found, last = rows * columns, rows * columns + columns - 1
+    target = running.take(last) * rng.random(rows.shape, dtype=np.float32)
+    for stride in 2 ** np.arange(columns.bit_length())[::-1]:
+        found += stride * (running.take(np.minimum(found + (stride - 1), last)) < target)
+    return found - rows * columns

@@ -5,23 +5,25 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy import special
 
-from calldensity.arrays import Floats, Ints
+from calldensity.arrays import Bools, Floats, Ints
 from calldensity.stats.curve import terms
 from calldensity.stats.curve.hints import score_hints
-from calldensity.stats.curve.labels import Labels, curves_given, settle_unsure
+from calldensity.stats.curve.labels import Labels, curves_given, settle_unsure, sure_labels
 from calldensity.stats.curve.prior import Prior
 from calldensity.stats.curve.sampler import Sampler, Shared
 from calldensity.stats.evidence import Evidence
 
-CHAINS = 48
-_WARM_UP = 16
-_SWEEPS_PER_CURVE = 4
+_VERSIONS = 20
+CHAINS = 2 * _VERSIONS  # two chains read the unsure answers alike, so that their agreement can be checked
+_WARM_UP = 14
+_SWEEPS_PER_CURVE = 5
+_STUDENT = special.stdtrit(terms.TAILS, (np.arange(4096) + 0.5) / 4096)  # quicker to look up than to draw
 _PILOT_DRAWS = 200
 
 
 @dataclass(frozen=True)
 class _Draws:
-    """(keys, draws) values for the sorted keys that the labels touch, and the prior's parameter for the rest."""
+    """(keys, draws) values for the sorted keys that labels touch, and the prior's parameter for others."""
 
     keys: Ints
     values: Floats
@@ -40,6 +42,7 @@ class Posterior:
     curve: Floats  # (cells, draws)
     labels: Labels
     version: Ints  # (draws,): which reading of the unsure answers
+    possible: Bools  # (draws,): whether the species is in the study at all
     seed: int
     shared: list[tuple[Floats, Floats]] = field(default_factory=list)
     effects: list[tuple[terms.Term, _Draws]] = field(default_factory=list)
@@ -52,9 +55,10 @@ class Posterior:
             logit += pattern[group, :, None] * weight
         for number, (term, known) in enumerate(self.effects):
             level = int(term.level[group])
-            fresh = _student(self.stream(1, number, level).random((term.bands, draws))) * known.parameter
+            quantile = self.stream(1, number, level).integers(len(_STUDENT), size=(term.bands, draws))
+            fresh = _STUDENT.take(quantile) * known.parameter
             logit += known.fill(level * term.bands, fresh)[term.band] * term.shape[:, None]
-        chance = 1 / (1 + np.exp(-logit.clip(-100, 100)))
+        chance = self.possible / (1 + np.exp(-logit.clip(-100, 100)))
         for number, (levels, known) in enumerate(self.occupancy):
             level = int(levels[group])
             present = self.stream(2, number, level).random((1, draws)) < known.parameter
@@ -65,19 +69,19 @@ class Posterior:
         return np.random.default_rng([self.seed, *key])
 
 
-def _student(uniform: Floats) -> Floats:
-    """The quantile function of Student's t with four degrees of freedom, which has a closed form."""
-    root = np.sqrt(4 * uniform * (1 - uniform)).clip(min=1e-9)
-    return np.copysign(2 * np.sqrt(np.maximum(np.cos(np.arccos(root) / 3) / root - 1, 0)), uniform - 0.5)
-
-
 def draw_posterior(
     evidence: Evidence, draws: int, prior: Prior, effort: int, rng: np.random.Generator
 ) -> Posterior:
     """Exact draws for one group. For several, Markov chains whose length grows with `effort`."""
+    if not (evidence.yes.any() or evidence.chosen_yes.any()):
+        prior = replace(prior, floor=prior.silent_floor)
+    windows, labels = evidence.windows.sum(axis=0), sure_labels(evidence)
+    if evidence.unsure.any():
+        sure = special.expit(_one_curve(labels, windows, _VERSIONS, prior, rng).curve)
+        labels = settle_unsure(evidence, sure, rng)
     if len(evidence.windows) == 1:
-        return _pooled(evidence, draws, CHAINS // 2 if evidence.unsure.any() else 1, prior, rng)
-    sampler = _start(evidence, prior, rng)
+        return _one_curve(labels, windows, draws, prior, rng)
+    sampler = _start(evidence, labels, prior, rng)
     kept: list[list[Floats]] = []
     for sweep in range(-_WARM_UP * effort, -(-draws // CHAINS) * effort):
         sampler.move_groups()
@@ -90,10 +94,12 @@ def draw_posterior(
             kept.append([array.copy() for array in state])
     stacked = (np.concatenate(arrays, axis=-1)[..., :draws] for arrays in zip(*kept, strict=True))
     curve, weights = next(stacked), next(stacked)
+    version = np.arange(draws) % CHAINS
     return Posterior(
         curve,
         sampler.labels,
-        np.arange(draws) % CHAINS,
+        version,
+        _possible(sampler.labels, version, prior, rng),
         int(rng.integers(2**63)),
         [(part.pattern, weight) for part, weight in zip(sampler.shared, weights, strict=True)],
         [(e.term, _Draws(e.keys, next(stacked), next(stacked))) for e in sampler.effects],
@@ -101,23 +107,27 @@ def draw_posterior(
     )
 
 
-def _pooled(
-    evidence: Evidence, draws: int, versions: int, prior: Prior, rng: np.random.Generator
-) -> Posterior:
-    """One curve for all groups."""
-    labels = settle_unsure(evidence, versions, rng)
-    version = np.arange(draws) % versions
+def _one_curve(labels: Labels, windows: Ints, draws: int, prior: Prior, rng: np.random.Generator) -> Posterior:
+    version = np.arange(draws) % labels.yes.shape[1]
     offset, counted = np.zeros(labels.yes.shape), np.ones(labels.yes.shape, dtype=np.bool_)
-    curve = curves_given(labels, evidence.windows.sum(axis=0), offset, counted, version, prior, rng)
-    return Posterior(curve, labels, version, int(rng.integers(2**63)))
+    curve = curves_given(labels, windows, offset, counted, version, prior, rng)
+    return Posterior(curve, labels, version, _possible(labels, version, prior, rng), int(rng.integers(2**63)))
 
 
-def _start(evidence: Evidence, prior: Prior, rng: np.random.Generator) -> Sampler:
+def _possible(labels: Labels, version: Ints, prior: Prior, rng: np.random.Generator) -> Bools:
+    """Without a yes, a fixed share of the draws has no call at all.
+
+    No amount of silence tells an absent species from one too rare to have been met. If this share grew with
+    the listening, the upper bound would fall faster than the listening justifies.
+    """
+    return labels.proven.any(axis=0)[version] | (rng.permutation(len(version)) >= prior.absent * len(version))
+
+
+def _start(evidence: Evidence, labels: Labels, prior: Prior, rng: np.random.Generator) -> Sampler:
     windows = evidence.windows.sum(axis=0)
-    pilot = special.expit(_pooled(evidence, _PILOT_DRAWS, 1, prior, rng).curve).mean(axis=1)
-    # Chains come in pairs that read the unsure answers alike, so that their agreement can be checked.
-    labels = settle_unsure(evidence, CHAINS // 2, rng)
-    labels = replace(labels, yes=labels.yes.repeat(2, axis=1), proven=labels.proven.repeat(2, axis=1))
+    pilot = special.expit(_one_curve(labels, windows, _PILOT_DRAWS, prior, rng).curve).mean(axis=1)
+    copies = CHAINS // labels.yes.shape[1]
+    labels = replace(labels, yes=labels.yes.repeat(copies, axis=1), proven=labels.proven.repeat(copies, axis=1))
     information = 0.7 * labels.heard * (pilot * (1 - pilot))[labels.cell]
     tilt = terms.tilt_shape(windows, np.bincount(labels.cell, information, len(windows)))
     levels = terms.groupings(evidence.factors)
@@ -126,6 +136,7 @@ def _start(evidence: Evidence, prior: Prior, rng: np.random.Generator) -> Sample
         Shared(everywhere, 0, prior.level_spread, 0),
         Shared(everywhere * tilt, 0, prior.tilt_spread, 1),
     ]
-    shared += [Shared(hint, 0.35, 0.35, 0) for hint in score_hints(evidence.windows, pilot)]
+    hints = score_hints(evidence.windows, pilot)
+    shared += [Shared(h, w, prior.hint_spread, 0) for h, w in zip(hints, prior.hint_weights, strict=True)]
     departures = terms.departures(levels, windows, tilt, prior)
     return Sampler(labels, windows, shared, departures, levels, information, prior, rng)

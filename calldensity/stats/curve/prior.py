@@ -27,18 +27,23 @@ class Prior:
         The largest share of groups that is assumed occupied before their own clips are heard.
     """
 
-    absent: float = 0.05
-    floor: float = 0.2
+    absent: float = 0.55
+    floor: float = 0.03
+    silent_floor: float = 0.4
+    thin: float = 0.35
+    l0: float = -7.5
     slopes: tuple[float, ...] = (-4, -1.5, -0.6, 0, 0.5, 1, 1.7, 2.7, 4.2, 7, 16)
     first_slope: tuple[float, ...] = (1, 4, 4, 45, 16, 14, 9, 4, 2, 1, 0)
     later_slope: tuple[float, ...] = (3, 4, 4, 12, 10, 14, 17, 16, 10, 6, 4)
-    bends: float = 0.35
-    drifts: float = 0.6
+    bends: float = 0.4
+    drifts: float = 0.3
     cell_spread: float = 0.2
     wide_spread: float = 0.8
-    level_spread: float = 0.7
-    tilt_spread: float = 0.3
-    band_spread: float = 0.35
+    level_spread: float = 0.9
+    tilt_spread: float = 0.45
+    band_spread: float = 0.6
+    hint_weights: tuple[float, float] = (0.15, 0.4)
+    hint_spread: float = 0.3
     most_occupied: float = 0.9
 
 

@@ -10,7 +10,12 @@ from calldensity.stats.curve.labels import Labels, curves_given, summing
 from calldensity.stats.curve.prior import Prior
 from calldensity.stats.curve.terms import TAILS, Term
 
-_SCALE_DOUBT = 0.6  # the standard deviation of a term's log scale
+_SCALE_DOUBT = 0.4  # the standard deviation of a term's log scale
+
+
+def _softplus(logit: Floats) -> Floats:
+    """Minus the log chance of a no. Single precision is several times quicker, and ample."""
+    return np.maximum(logit, 0) + np.log(1 + np.exp(-np.abs(logit), dtype=np.float32))
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class Effects:
         return values[self.index] * self.shape
 
     def log_prior(self, values: Floats, scale: Floats) -> Floats:
-        return -(TAILS + 1) / 2 * np.log1p(values**2 / (TAILS * scale**2))
+        return -(TAILS + 1) / 2 * np.log(1 + values**2 / (TAILS * scale**2), dtype=np.float32)
 
     def log_scale_prior(self, scale: Floats) -> Floats:
         return -((np.log(scale / self.term.spread) / _SCALE_DOUBT) ** 2) / 2
@@ -111,7 +116,7 @@ class Sampler:
             self._move_occupancy(occupancy)
 
     def _fit(self, logit: Floats) -> Floats:
-        return self.yes * logit - self.heard * np.log1p(np.exp(np.minimum(logit, 500)))
+        return self.yes * logit - self.heard * _softplus(logit)
 
     def _accepted(self, gain: Floats) -> Bools:
         return gain > -self.rng.standard_exponential(gain.shape)
@@ -170,7 +175,7 @@ class Sampler:
             if other is not o:
                 elsewhere &= other.present[other.index]
         heard = self.labels.heard[:, None]
-        silence = o.total @ (heard * elsewhere * np.log1p(np.exp(np.minimum(self.logit, 500))))
+        silence = o.total @ (heard * elsewhere * _softplus(self.logit))
         chance = special.expit(special.logit(o.share) - silence)
         o.present = o.proven | (self.rng.random(chance.shape) < chance)
         # The share occupied has a Beta(2, 1) prior, capped so that an unheard group is never certain.

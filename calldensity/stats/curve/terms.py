@@ -51,7 +51,8 @@ def tilt_shape(windows: Ints, information: Floats) -> Floats:
 
 def departures(levels: list[Ints], windows: Ints, tilt: Floats, prior: Prior) -> list[Term]:
     """A level, a tilt and a set of bands for each grouping. Together they vary as much as one would alone."""
-    whole, flat = np.zeros(len(windows), dtype=np.int64), np.ones(len(windows))
+    whole = np.zeros(len(windows), dtype=np.int64)
+    flat = np.ones(len(windows))
     wide = cells.are_wide(windows)
     band = np.where(
         wide, -2 - np.arange(len(windows)), np.floor(cells.positions(windows) / _BAND).clip(min=-1)
