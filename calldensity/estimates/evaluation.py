@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,9 @@ from calldensity.review.options import Names, as_names, species_in
 from calldensity.review.review import Review
 from calldensity.stats.ranking import Ranking
 from calldensity.tables import name_rows, read_table, to_numbers
+
+if TYPE_CHECKING:
+    from calldensity.views.plots.canvas import Drawn, Target
 
 # Allen et al. gave no figures for a site with fewer.
 _FEW_CALLS = 20
@@ -50,6 +53,12 @@ class Evaluation(Printed):
             raise ValueError(f"precision must lie between 0 and 1, such as 0.9; got {precision!r}.")
         names = ("threshold", "precision", "recall")
         return self._table(lambda r, _: {n: [v] for n, v in zip(names, r.cut(precision), strict=True)})
+
+    def plot(self, *, ax: "Target" = None) -> "Drawn":
+        """Draw each group's precision against its recall. `ax` and the result are as in `Estimate.plot`."""
+        from calldensity.views.plots.thresholds import plot_evaluation
+
+        return plot_evaluation(self, ax)
 
     def printout(self) -> Printout:
         table = self.tidy()

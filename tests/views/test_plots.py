@@ -144,6 +144,12 @@ def test_precision_and_recall(fit):
     assert line.get_xydata().tolist() == curve[["recall", "precision"]].to_numpy().tolist()
 
 
+def test_precision_and_recall_of_labelled_windows():
+    table = pd.DataFrame({"score": [4, 3, 2, 1], "label": ["yes", "no", "yes", "no"]})
+    [line] = readable(cd.evaluate(table).plot(ax=Figure())).lines
+    assert line.get_xydata() == pytest.approx(np.array([[0.5, 1], [0.5, 0.5], [1, 2 / 3], [1, 0.5]]))
+
+
 def test_the_budget(review):
     plan = cd.plan(review.scores, [20, 80], density=0.1, trials=2, rng=0)
     [line] = readable(plan.plot(ax=Figure())).lines

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from calldensity.estimates.display import percent
+from calldensity.estimates.evaluation import Evaluation
 from calldensity.estimates.thresholding import Thresholds
 from calldensity.review.options import Names, check_choice
 from calldensity.views.plots.canvas import (
@@ -37,7 +39,18 @@ def plot_thresholds(thresholds: Thresholds, against: str | None, species: Names,
     names = [names_of(curve.head(1), keys)[0] for curve in curves]
     against = against or ("score" if len(curves) <= MAX_PANELS else "recall")
     check_choice("against", against, ["score", "recall"])
-    return (_by_score if against == "score" else _by_recall)(thresholds, curves, names, target)
+    if against == "score":
+        return _by_score(thresholds, curves, names, target)
+    ax = _by_recall(curves, names, target)
+    ax.axhline(thresholds.precision, color=GREY, linewidth=0.7, linestyle=":")
+    return ax
+
+
+def plot_evaluation(evaluation: Evaluation, target: Target) -> Drawn:
+    table, keys = evaluation.curve(), list(evaluation.keys)
+    curves = [curve for _, curve in table.groupby(keys, observed=True)] if keys else [table]
+    names = [names_of(curve.head(1), keys)[0] if keys else "Labelled windows" for curve in curves]
+    return _by_recall(curves, names, target)
 
 
 def _by_score(thresholds: Thresholds, curves: list[pd.DataFrame], names: list[str], target: Target) -> Drawn:
@@ -63,17 +76,17 @@ def _by_score(thresholds: Thresholds, curves: list[pd.DataFrame], names: list[st
     return finish(axes, target, "Threshold (each step is one score bin)", "Precision or recall")
 
 
-def _by_recall(thresholds: Thresholds, curves: list[pd.DataFrame], names: list[str], target: Target) -> Drawn:
+def _by_recall(curves: list[pd.DataFrame], names: list[str], target: Target) -> Axes:
     [ax] = panels(target, 1, 4.2)
     entries = {}
     style: dict[str, Any]
     for k, (name, curve) in enumerate(zip(fitted(names, 40, wrap=True), curves, strict=True)):
         if len(curves) <= len(COLOURS):
-            style = {"color": COLOURS[k], "linestyle": LINES[k % len(LINES)], "marker": MARKERS[k], "ms": 3}
+            style = {"color": COLOURS[k], "linestyle": LINES[k % len(LINES)], "marker": MARKERS[k]}
+            style |= {"markersize": 4, "markevery": len(curve) // 20 + 1}
         else:
             name, style = f"Each of {len(curves):,} groups", {"color": BLUE, "alpha": 0.35, "linewidth": 0.7}
         [entries[name]] = ax.plot(curve["recall"], curve["precision"], **style)
-    ax.axhline(thresholds.precision, color=GREY, linewidth=0.7, linestyle=":")
-    ax.set(xlim=(0, 1.02), ylim=(0, 1.02))
+    ax.set(xlim=(0, 1.02), ylim=(0, 1.02), xlabel="Recall", ylabel="Precision")
     legend([ax], target, entries)
-    return finish([ax], target, "Recall", "Precision")
+    return ax
