@@ -46,32 +46,36 @@ def write(path, windows, per_file, shuffled):
     writer.close()
 
 
+def clocks():
+    return np.array([time.perf_counter(), time.process_time()])
+
+
 def scan(path):
     import duckdb
 
     def once():
-        began = time.perf_counter()
+        began = clocks()
         duckdb.read_parquet(str(path)).aggregate("site, count(*), avg(score)").fetchall()
-        return time.perf_counter() - began
+        return clocks() - began
 
-    return float(np.median([once() for _ in range(3)]))
+    return np.median([once() for _ in range(3)], axis=0)
 
 
 def estimate(path):
     from calldensity import draw, estimate, read_scores
 
-    times = [time.perf_counter()]
+    times = [clocks()]
     scores = read_scores(path)
-    times.append(time.perf_counter())
+    times.append(clocks())
     review = draw(scores, 1000, by="site", rng=0)
-    times.append(time.perf_counter())
+    times.append(clocks())
     sheet = review.sheet()
     file = sheet["file"].str.slice(7, 14).astype(int)
     sheet["label"] = np.where(has_call(file, (sheet["start"] / WINDOW).astype(int)), "yes", "no")
     table = estimate(review.with_labels(sheet), by="site", rng=0).tidy()
-    times.append(time.perf_counter())
+    times.append(clocks())
     assert len(table) == SITES
-    return np.diff(times), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    return np.diff(times, axis=0), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 def alone(call, *arguments):
@@ -91,8 +95,8 @@ if __name__ == "__main__":
             alone(write, path, int(millions * 1e6), int(args.minutes * 60 / WINDOW), args.shuffled)
             baseline = alone(scan, path)
             steps, gigabytes = alone(estimate, path)
+        (read, drawn, fitted), (wall, processor) = steps[:, 0], steps.sum(axis=0) / baseline
         print(
-            f"{millions:g} million windows: scan {baseline:.2f} s; read {steps[0]:.1f} s + draw "
-            f"{steps[1]:.1f} s + estimate {steps[2]:.1f} s = {steps.sum() / baseline:.1f} scans; "
-            f"peak {gigabytes:.2f} GB"
+            f"{millions:g} million windows: scan {baseline[0]:.2f} s; read {read:.1f} s + draw {drawn:.1f} s "
+            f"+ estimate {fitted:.1f} s = {wall:.1f} scans ({processor:.1f} in CPU time); {gigabytes:.2f} GB"
         )

@@ -28,7 +28,7 @@ class Names:
         for name in listed:
             if (first := spellings.setdefault(_fold(name), name)) != name:
                 raise ValueError(
-                    f"The scores have both {first!r} and {name!r}, which would split one species' rows in two. "
+                    f"The scores have both {first!r} and {name!r}, which would split a species in two. "
                     "Spell them alike or, if they differ, rename one."
                 )
             for other in (name, *aliases.get(name, ()), *(f"{one}_{name}" for one in aliases.get(name, ()))):

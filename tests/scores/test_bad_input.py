@@ -192,3 +192,8 @@ def test_one_species_in_two_spellings(write):
     ).species == ("Barn owl",)
     with pytest.raises(ValueError, match="both 'Owl' and 'owl'"):
         read_scores(write("t.csv", HEAD.replace("owl", "Owl", 1)))
+
+
+def test_a_column_of_embeddings_is_no_covariate(whole_table):
+    with pytest.raises(ValueError, match="'embedding' holds lists"):
+        read_scores(whole_table().assign(embedding=[[0.1, 0.2]] * 60))

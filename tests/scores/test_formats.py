@@ -219,3 +219,12 @@ def test_real_samples_keep_every_row(real_data, pattern):
     rows = pd.concat(chunk for species in scores.species for chunk in scores.rows(species))
     assert sorted(rows["score"]) == pytest.approx(sorted(expected))
     assert (scores.window, scores.hop, rows["file"].nunique()) == (3, 3, 1)
+
+
+def test_a_partitioned_dataset_keeps_its_folder_columns(whole_table, tmp_path):
+    one = whole_table(["1.wav", "2.wav"]).assign(site=["Dry bog"] * 20 + ["Hill"] * 20)
+    table = pd.concat([one.assign(species="owl"), one.assign(species="wren", score=0.5)])
+    table.to_parquet(tmp_path, partition_cols=["species", "site"])
+    scores, plain = read_scores(tmp_path), read_scores(table)
+    pd.testing.assert_frame_equal(scores.blocks, plain.blocks)
+    assert scores.fingerprint("wren") == plain.fingerprint("wren")

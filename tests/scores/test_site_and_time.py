@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from calldensity.audio import Header, Record
 from calldensity.scores import group_blocks, join_covariates, read_scores
 
 
@@ -157,3 +158,14 @@ def test_matched_effort(whole_table):
     ):
         with pytest.raises(ValueError, match=message):
             scores.filter(**options)
+
+
+def test_windows_of_a_harp_file_take_the_times_of_its_records(whole_table, audio, monkeypatch, all_windows):
+    began = pd.Timestamp("2014-03-02 09:40", tz="UTC")
+    records = tuple(Record(75.0 * at, 75.0, began + pd.Timedelta(minutes=15 * at)) for at in range(4))
+    monkeypatch.setattr("calldensity.audio.read_header", lambda _: Header(1000, 1, records))
+    listed = whole_table(["K_140302_094000.x.wav"], 20, 15.0).iloc[[9, 10]]
+    scores = read_scores(listed, recordings=audio("K_140302_094000.x.wav", 1), timezone="UTC")
+    assert local_times(scores) == ["2014-03-02 09:40:00", "2014-03-02 10:10:00"]
+    windows = all_windows(scores)
+    assert (windows["block"].tolist(), windows.dropna()["block"].tolist()) == ([0] * 10 + [1] * 10, [0, 1])

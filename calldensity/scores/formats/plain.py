@@ -18,6 +18,7 @@ SYNONYMS = {
     "end": ("end_time",),
     "species": ("common_name",),
 }
+ROW_NUMBERS = ("Unnamed: ", "__index_level_", "...1")  # as pandas and readr name them
 KNOWN = (*PLAIN_COLUMNS, "label", *(name for names in SYNONYMS.values() for name in names))
 
 
@@ -28,7 +29,7 @@ def standardise(table: pd.DataFrame) -> pd.DataFrame:
         if ours not in table and len(present) == 1:
             table = table.rename(columns={present[0]: ours})
     unused = {"label", "", *(LOCATION if {"sensitivity", "min_conf"} & set(table) else ())}
-    return table[[name for name in table if name not in unused and not str(name).startswith("Unnamed: ")]]
+    return table[[name for name in table if name not in unused and not str(name).startswith(ROW_NUMBERS)]]
 
 
 def melt(chunk: Chunk, species: Sequence[str], *, blank_is_unreadable: bool = False) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 import pandas as pd
 import pyarrow as pa
@@ -65,7 +66,7 @@ def recognise_files(
     paths = [path for path in paths if path not in own] or paths
     headers: dict[str, Shape] = {}
     found = [
-        Found(path, path.relative_to(root), _shape(path, recogniser, headers))
+        Found(path, path.relative_to(root), _shape(path, path.relative_to(root), recogniser, headers))
         for path in progress(paths, "Opening")
     ]
     present = {file.shape.format.name: file.shape.format for file in found if file.shape.format}
@@ -101,13 +102,13 @@ def _like(file: Found, found: list[Found], format: Format) -> bool:
     return not format.endings and file.path.suffix == next(others, file).path.suffix
 
 
-def _shape(path: Path, recogniser: Recogniser, headers: dict[str, Shape]) -> Shape:
+def _shape(path: Path, relative: Path, recogniser: Recogniser, headers: dict[str, Shape]) -> Shape:
     suffix = path.suffix.lower()
     if suffix == ".npy":
         return recogniser.of_names(["score"])
     if suffix == ".parquet":
         with _parquet(path) as file:
-            return recogniser.of_names(file.schema_arrow.names)
+            return recogniser.of_names(dict.fromkeys([*file.schema_arrow.names, *_partitions(relative)]))
     if suffix == ".xlsx":
         return recogniser.of_names(read_table(path, expect=recogniser.expected).columns)
     with closing(delimited.head(path)) as lines:  # type: ignore[type-var]
@@ -122,6 +123,12 @@ def _shape(path: Path, recogniser: Recogniser, headers: dict[str, Shape]) -> Sha
     if shape.header_line == 1 and shape.format:
         headers[first] = shape
     return shape
+
+
+def _partitions(relative: Path) -> dict[str, str]:
+    """The columns that a partitioned dataset keeps in its folder names, as in site=A."""
+    pairs = (folder.partition("=") for folder in relative.parent.parts)
+    return {name: unquote(value) for name, equals, value in pairs if equals}
 
 
 def _parquet(path: Path, text: list[str] | None = None) -> pq.ParquetFile:
@@ -145,19 +152,20 @@ def read_files(files: list[Found], origins: Origins) -> Iterator[Chunk]:
     for file in files:
         by_shape[file.shape].append(file)
     for shape, alike in by_shape.items():
-        lines = ((file.path, origins.add(str(file.path), file.relative)) for file in alike)
+        lines = ((file, origins.add(str(file.path), file.relative)) for file in alike)
         if shape.separator:
-            pieces = (piece for path, line in lines for piece in delimited.pieces(path, shape, line))
+            pieces = (piece for file, line in lines for piece in delimited.pieces(file.path, shape, line))
             yield from (Chunk(table, origins, True) for table in delimited.tables(pieces, shape, origins))
             continue
-        for path, line in lines:
-            text = path.suffix.lower() == ".xlsx"
-            for table in _binary(path, shape):
+        for file, line in lines:
+            text = file.path.suffix.lower() == ".xlsx"
+            for table in _binary(file):
                 table = table.set_axis(list(shape.names), axis="columns").set_axis(table.index + line)
                 yield Chunk(table.loc[:, [bool(name) for name in shape.names]], origins, text)
 
 
-def _binary(path: Path, shape: Shape) -> Iterator[pd.DataFrame]:
+def _binary(found: Found) -> Iterator[pd.DataFrame]:
+    path, shape = found.path, found.shape
     if path.suffix.lower() == ".xlsx":
         yield read_table(path, expect=shape.names)
     elif path.suffix.lower() == ".npy":
@@ -169,5 +177,8 @@ def _binary(path: Path, shape: Shape) -> Iterator[pd.DataFrame]:
             row = 1
             for batch in ahead(file.iter_batches(rows_at_once(shape))):
                 table = batch.replace_schema_metadata().to_pandas(split_blocks=True)
+                for name, value in _partitions(found.relative).items():
+                    if name not in table:
+                        table[name] = pd.Categorical([value]).take(np.zeros(len(table), np.intp))
                 yield table.set_axis(pd.RangeIndex(row, row + len(table)))
                 row += len(table)

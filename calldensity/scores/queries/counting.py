@@ -115,7 +115,7 @@ def fingerprint(listing: Listing, windows: Ints, window: float) -> str:
         return int(mix(bits).sum())
 
     digest = hashlib.sha256(f"{window:.4f} {sum(listing.map(row_sum)) % 2**64}".encode())
-    files = listing.layout.blocks["file"].cat.categories.tolist()
+    files = listing.files.tolist()
     digest.update(unicodedata.normalize("NFC", "\n".join(files).replace("\\", "/")).encode())
     digest.update(np.bincount(listing.file_codes, windows).astype("<i8").tobytes())
     return digest.hexdigest()

@@ -59,7 +59,7 @@ class Listing:
 
     def __init__(self, pages: list[Page], code: int, layout: Layout) -> None:
         self.layout = layout
-        self.file_codes = layout.file_codes
+        self.file_codes, self.files = layout.file_codes, layout.blocks["file"].cat.categories
         self._slices = [(page, page.species[code]) for page in pages if code in page.species]
         self.size = size = sum(rows.stop - rows.start for _, rows in self._slices)
         self._loaded = [Listed(*one, layout) for one in self._slices] if size <= MEMORY_ROWS else None
@@ -100,9 +100,9 @@ class Listing:
         return self.gather(rows)
 
     def frame(self, block: Ints, start: Floats, length: Array, score: Floats) -> pd.DataFrame:
-        files = self.layout.blocks["file"].cat.categories.take(self.file_codes[block])
         end = (start + length.astype(np.float64).round(4)).round(6)
-        return pd.DataFrame({"block": block, "file": files, "start": start, "end": end, "score": score})
+        columns = {"file": self.files.array.take(self.file_codes[block]), "start": start, "end": end}
+        return pd.DataFrame({"block": block, **columns, "score": score})
 
     def keys(self, listed: Listed) -> Array:
         """A number for each window, which depends only on its file's rank and its start."""

@@ -65,7 +65,7 @@ def top(listing: Listing, groups: Ints, k: int) -> pd.DataFrame:
 
 def find(listing: Listing, file: list[str], start: Floats) -> pd.DataFrame:
     codes, names = pd.factorize(pd.Series(file, dtype=object))
-    known = listing.layout.blocks["file"].cat.categories.tolist()
+    known = listing.files.tolist()
     asked = pd.DataFrame({"code": match_files(list(names), known)[codes], "asked": start})
     asked = asked[np.isfinite(start) & (asked["code"] >= 0)].sort_values("asked")
     blocks = np.flatnonzero(np.isin(listing.file_codes, asked["code"]))

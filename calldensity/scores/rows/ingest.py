@@ -103,7 +103,7 @@ class Ingest:
     def _encode_species(self, chunk: Chunk) -> Array:
         table = chunk.table
         if "species" not in table:
-            return np.repeat(self.species.encode(pd.Series([TARGET])), len(table))
+            return np.full(len(table), self.species.encode(pd.Series([TARGET]))[0])
         species = self.species.encode(table["species"], _species_name)
         names = self.species.values
         if "" in self.species:

@@ -75,7 +75,6 @@ class Page:
 
     columns: dict[str, Array | Packed]
     species: dict[int, slice]
-    files: Array
     size: int
     has_unscored: bool
 

@@ -42,7 +42,7 @@ class Parts:
                 f"{chunk.origins.name(chunk.table.index[:1].to_numpy())}: the covariates here are {columns}, "
                 f"but {self._columns} before. Give every file the same, or choose some with covariates=."
             )
-        codes = [self._values[name].encode(chunk.table[name], _strip) for name in sorted(covariates)]
+        codes = [self._encode(chunk, name) for name in sorted(covariates)]
         if timed:
             times, hours = self._times(chunk)
             codes.append(self._hours.encode(np.rint(np.nan_to_num(hours, nan=-1)).astype(np.int64)))
@@ -62,6 +62,15 @@ class Parts:
             self._began = np.pad(self._began, (0, new), constant_values=np.nan)
             np.fmin.at(self._began, part, np.fmin.reduceat(times, heads))
         return np.repeat(part, run_lengths(heads, len(file)))
+
+    def _encode(self, chunk: Chunk, name: str) -> Array:
+        try:
+            return self._values[name].encode(chunk.table[name], _strip)
+        except (TypeError, NotImplementedError):
+            raise ValueError(
+                f"The column {name!r} holds lists or the like, which are no covariate. Drop it, or name the "
+                "ones to keep with covariates=[...]."
+            ) from None
 
     def _times(self, chunk: Chunk) -> tuple[Floats, Floats]:
         """Each row's Unix time, and that of the start of its local hour."""

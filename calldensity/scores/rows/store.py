@@ -13,7 +13,7 @@ from calldensity.scores.runs import THREADS, Array, run_heads, run_lengths, side
 PAGE_ROWS = 2**19
 MEMORY_ROWS = 2**21
 MAX_RECORDING_ROWS = 50_000_000
-SORT_MEMORY = "900MB"
+SORT_MEMORY = "700MB"
 
 Rows = dict[str, Array]
 """Equal-length arrays: species, file and part codes, start, length, score and line."""
@@ -21,24 +21,29 @@ Rows = dict[str, Array]
 
 def paginate(pieces: Iterable[Rows]) -> list[Page]:
     """Sort rows into pages. DuckDB brings each recording's rows together where the source does not."""
-    pages = _pages(pieces)
-    files = np.concatenate([page.files for page in pages]) if pages else np.empty(0)
-    return pages if len(np.unique(files)) == len(files) else _pages(_by_recording(pages))
+    pages, scattered = _pages(pieces)
+    return _pages(_by_recording(pages))[0] if scattered else pages
 
 
-def _pages(pieces: Iterable[Rows]) -> list[Page]:
-    spool: Spool | None = None
+def _pages(pieces: Iterable[Rows]) -> tuple[list[Page], bool]:
+    """The pages, and whether some recording came back in a later one, after which none is sorted."""
+    scattered = False
 
-    def placed() -> Iterator[tuple[list[Rows], Spool | None]]:
-        nonlocal spool
-        total = 0
+    def jobs() -> Iterator[tuple[list[Rows], Spool | None, bool]]:
+        nonlocal scattered
+        spool, total, newest = None, 0, -1
         for batch in _whole_recordings(pieces):
-            total += sum(len(rows["file"]) for rows in batch)
+            files = [rows["file"] for rows in batch if len(rows["file"])]
+            total += sum(map(len, files))
             if total > MEMORY_ROWS and spool is None:
                 spool = Spool()
-            yield batch, spool
+            # Files are numbered as they first appear.
+            scattered = scattered or min(file.min() for file in files) <= newest
+            newest = max(file.max() for file in files)
+            yield batch, spool, not scattered
 
-    return list(side_by_side(lambda job: _page(*job), placed()))
+    pages = list(side_by_side(lambda job: _page(*job), jobs()))
+    return pages, scattered
 
 
 def _whole_recordings(pieces: Iterable[Rows]) -> Iterator[list[Rows]]:
@@ -70,23 +75,28 @@ def _take(rows: Rows, which: slice | Array) -> Rows:
     return {name: values[which] for name, values in rows.items()}
 
 
-def _page(batch: list[Rows], spool: Spool | None) -> Page:
+def _page(batch: list[Rows], spool: Spool | None, sort: bool) -> Page:
     rows = {name: np.concatenate([piece[name] for piece in batch]) for name in batch[0]}
-    heads = run_heads(rows["species"], rows["file"])
-    key = rows["species"][heads].astype(np.int64) << 32 | rows["file"][heads]
-    backward = rows["start"][1:] < rows["start"][:-1]
-    backward[heads[1:] - 1] = False
-    if backward.any() or (key[1:] < key[:-1]).any():
-        rows = _take(rows, _order(np.repeat(key, run_lengths(heads, len(rows["file"]))), rows["start"]))
-        heads = run_heads(rows["species"], rows["file"])
-    size = len(rows["file"])
-    bounds = [*heads[run_heads(rows["species"][heads])].tolist(), size]
-    species = {int(rows["species"][first]): slice(first, stop) for first, stop in itertools.pairwise(bounds)}
+    size, species = len(rows["file"]), {}
+    if sort:
+        rows = _sorted(rows)
+        bounds = itertools.pairwise([*run_heads(rows["species"]).tolist(), size])
+        species = {int(rows["species"][first]): slice(first, stop) for first, stop in bounds}
     columns: dict[str, Array | Packed] = {
         name: values if spool is None else Packed(values, spool, counting=name == "line")
         for name, values in rows.items()
     }
-    return Page(columns, species, np.unique(rows["file"][heads]), size, bool(np.isnan(rows["score"].min())))
+    return Page(columns, species, size, bool(np.isnan(rows["score"].min())))
+
+
+def _sorted(rows: Rows) -> Rows:
+    heads = run_heads(rows["species"], rows["file"])
+    key = rows["species"][heads].astype(np.int64) << 32 | rows["file"][heads]
+    backward = rows["start"][1:] < rows["start"][:-1]
+    backward[heads[1:] - 1] = False
+    if not backward.any() and (key[1:] > key[:-1]).all():
+        return rows
+    return _take(rows, _order(np.repeat(key, run_lengths(heads, len(rows["file"]))), rows["start"]))
 
 
 def _order(key: Array, start: Array) -> Array:
