@@ -8,7 +8,6 @@ from .estimates.occurrence import occurrence
 from .estimates.occurrence_result import Occurrence
 from .estimates.planning import Plan, plan
 from .estimates.result import Estimate
-from .estimates.segments import pool_segments
 from .estimates.thresholding import Thresholds, thresholds
 from .review import Review, adopt_labels, draw, draw_more, draw_top, load_review
 from .scores import Scores, read_scores
@@ -42,7 +41,6 @@ __all__ = [
     "load_review",
     "occurrence",
     "plan",
-    "pool_segments",
     "probabilities",
     "probability_chunks",
     "read_scores",

@@ -42,7 +42,7 @@ class Occurrence(Printed):
 
         `start` is the Monday of the first week that reaches the crossing, and `end` the Sunday of the last.
         `start_cut` or `end_cut` says that the week beyond was not recorded, so the season may be longer.
-        `p_season` is the probability that any week reaches the crossing; under 0.5 no dates are given.
+        `p_season` is the probability that any week reaches the crossing; under `level`, no dates are given.
         """
         return self._seasons.copy()
 

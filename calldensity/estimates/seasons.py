@@ -62,7 +62,8 @@ def _season(weeks: pd.DatetimeIndex, draws: Floats, crossing: float, level: floa
     if len(draws) > 1:
         low, high = equal_tailed(season.peak, np.array(peak), level)
         row |= {"peak_low": float(low), "peak_high": float(high), "p_season": found.mean()}
-    if found.mean() < 0.5:
+    # The highest of many uncertain weeks can reach the crossing by chance, even at an empty site.
+    if found.mean() < level:
         return row
 
     first, last = (int(np.quantile(week[found], 0.5, method="lower")) for week in (season.first, season.last))

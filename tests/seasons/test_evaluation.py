@@ -91,11 +91,11 @@ def test_pooling_restarts_after_a_gap_and_can_be_read():
     windows = pd.DataFrame({"file": "a", "start": start, "end": [4, 8, 12, 15, 19, 23, 27], "time": time})
     windows["score"] = np.arange(7.0)
     windows.attrs = {"complete": True, "rows": 7, "window": 4, "hop": 4}
-    segments = cd.pool_segments(windows.iloc[::-1], 8)
+    segments = cd.detectors.pool_segments(windows.iloc[::-1], 8)
     expected = [[0, 8, 0.5], [8, 15, 2.5], [15, 23, 4.5], [23, 27, 6]]
     assert segments[["start", "end", "score"]].to_numpy().tolist() == expected
     assert (segments["time"] - time[0]).dt.total_seconds().tolist() == [0, 8, 615, 623]
-    assert cd.pool_segments(windows, 8, pooling="max")["score"].tolist() == [1, 3, 5, 6]
+    assert cd.detectors.pool_segments(windows, 8, pooling="max")["score"].tolist() == [1, 3, 5, 6]
     assert cd.read_scores(segments).summary()["windows"].tolist() == [4]
     with pytest.raises(ValueError, match="missing from a before 8 s"):
-        cd.pool_segments(windows.drop(index=1), 8)
+        cd.detectors.pool_segments(windows.drop(index=1), 8)

@@ -1,9 +1,11 @@
 """Scores for long segments, pooled from those of short windows."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-import pandas as pd
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # HARP records closer than this are one stretch of audio.
 _GAP_S = 0.5
@@ -11,8 +13,8 @@ _ROUNDING_S = 1e-3
 
 
 def pool_segments(
-    windows: pd.DataFrame, length: float = 75.0, *, pooling: Literal["mean", "max"] = "mean"
-) -> pd.DataFrame:
+    windows: "pd.DataFrame", length: float = 75.0, *, pooling: Literal["mean", "max"] = "mean"
+) -> "pd.DataFrame":
     """Pool window scores into segment scores, as Allen et al. 2021 did.
 
     A window belongs to the segment that holds its centre. Segments start afresh with each file, and after
@@ -28,10 +30,13 @@ def pool_segments(
 
     Examples
     --------
+    >>> import pandas as pd
     >>> windows = pd.DataFrame({"file": "a", "start": [0, 5, 10], "end": [5, 10, 15], "score": [1, 3, 7]})
     >>> pool_segments(windows, 10).to_numpy().tolist()
     [['a', 0.0, 10.0, 2.0], ['a', 10.0, 15.0, 7.0]]
     """
+    import pandas as pd  # not at the top: worker processes import this package, and never need it
+
     if pooling not in ("mean", "max"):
         raise ValueError(f"pooling must be 'mean' or 'max', not {pooling!r}.")
     needed = ["file", "start", "end", "score"]
