@@ -1,7 +1,11 @@
 import base64
 import io
 import json
+import shutil
+import signal
 import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 from urllib.request import ProxyHandler, build_opener
@@ -148,6 +152,34 @@ def test_it_binds_to_loopback_and_frees_its_port(field):
         with pytest.raises(OSError, match=f"Cannot use port {port}"):
             cd.listen(field.folder, port=port)
     socket.create_server(("127.0.0.1", port)).close()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGINT to send")
+def test_the_command_stops_cleanly_at_ctrl_c(field):
+    code = "import signal; signal.signal(2, signal.default_int_handler)\n"
+    code += "from calldensity.cli.main import main; main()"
+    options = ["--no-browser", "--port", "0", "--band", "0", "2000", "--listener", "Ana"]
+    with subprocess.Popen(
+        [sys.executable, "-c", code, "listen", field.folder, *options], stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            url = server.stdout.readline().split()[-1]
+            with build_opener(ProxyHandler({})).open(f"{url}review") as reply:
+                review = json.load(reply)
+        finally:
+            server.send_signal(signal.SIGINT)
+        assert "Next: calldensity estimate" in server.stdout.read()
+    assert server.returncode == 0
+    assert (review["listener"], review["tuning"]["high"]) == ("Ana", 2000)
+
+
+def test_a_colleagues_copy_merges_back_with_its_corrections(field):
+    copy = shutil.copytree(field.folder, field.root / "copy")
+    session, clip = Session(copy, audio=None, species=None, channel=None), next(iter(field.labels))
+    session.answer(Listener("Bo"), clip, "yes", was=None)
+    session.answer(Listener("Bo"), clip, "no", was="yes")
+    cd.load_review(copy).save(field.folder)
+    assert field.saved().labels == {clip: "no"}
 
 
 def test_what_cannot_be_listened_to_is_refused_at_the_start(field, tmp_path):

@@ -34,7 +34,7 @@ class Rows:
     @property
     def height(self) -> float:
         """In inches."""
-        return 0.6 + min(len(self.names) * 0.34, 8.2)
+        return 0.95 + min(len(self.names) * 0.34, 8.0)
 
     @property
     def named(self) -> Bools:
