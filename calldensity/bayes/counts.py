@@ -52,7 +52,7 @@ class Counts:
         typical = (fine * stands_for) @ merge / windows.clip(min=1)
         heard = sample.random & (sample.label != "")
         group, cell = groups.codes[sample.block[heard]], sample.cell[heard]
-        # Scaled so that a cell's weights add up, on average, to the number of equal clips that they are worth.
+        # Scaled so that a cell's weights add up, on average, to as many equal clips as they are worth.
         weight = stands_for[group, cell] / typical[group, cell_of[cell]]
 
         yes, no = (sample.count(groups, ~sample.random & (sample.label == x)) @ merge for x in ("yes", "no"))
@@ -64,7 +64,7 @@ class Counts:
 
     def tally(self, which: Bools) -> Ints:
         """Some of the clips, counted by group and cell."""
-        return self.add_up(which * 1.0).astype(np.int64)
+        return self.add_up(which.astype(np.float64)).astype(np.int64)
 
     def add_up(self, values: Floats) -> Floats:
         """A value of each clip, summed by group and cell."""

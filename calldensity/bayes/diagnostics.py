@@ -60,6 +60,18 @@ class Diagnostics:
         }
         return [fault for fault, passed in checks.items() if not passed]
 
+    def verdict(self) -> str:
+        """What the checks of the sampler found, in a sentence."""
+        if self.faults:
+            return (
+                f"NOT CONVERGED: {'; '.join(self.faults)}. Do not report these figures. Simplify the "
+                f"formula, or sample for longer: draws={4 * max(self.draws, 500)} and target_accept=0.99."
+            )
+        return (
+            f"NUTS (nutpie) ran {self.chains} chains of {self.draws:,} draws with no divergence; the "
+            f"largest R-hat was {self.r_hat:.3f} and the smallest effective sample size {self.ess:,.0f}."
+        )
+
 
 def convergence(draws: Floats) -> Floats:
     """Rank-normalised split R-hat and bulk effective sample size (Vehtari et al. 2021), in two rows.

@@ -1,6 +1,7 @@
 """R-style formulas, parsed by formulae, and the columns that they make."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import formulae
@@ -52,7 +53,7 @@ class Formula:
             raise ValueError(
                 f"Cannot read the formula {text!r} ({error}). Write it like {_EXAMPLE}."
             ) from error
-        for token, following in zip(tokens, tokens[1:], strict=False):
+        for token, following in pairwise(tokens):
             named = token.kind in ("IDENTIFIER", "BQNAME")
             if named and following.kind == "LEFT_PAREN" and token.lexeme not in FUNCTIONS:
                 raise ValueError(
@@ -104,7 +105,9 @@ class Design:
     def at(self, values: pd.DataFrame) -> Floats:
         """The design matrix for new covariate values."""
         if missing := [name for name in self._table if name not in values]:
-            raise ValueError(f"Give a value of {missing[0]!r}. The formula uses: {', '.join(self._table)}.")
+            raise ValueError(
+                f"Give a value of {missing[0]!r}. The formula uses: {', '.join(self._formula.covariates)}."
+            )
         new = _plain(values[list(self._table)])
         for name, column in self._table.items():
             if new[name].isna().any():
@@ -131,8 +134,8 @@ class Design:
         for count, term in enumerate(self.terms, 1):
             if np.linalg.matrix_rank(standard[:, :count], tol=1e-8) < count:
                 raise ValueError(
-                    f"{term} cannot be told apart from the terms before it in {self._formula.text!r}. Drop one, "
-                    "or, if each site has one value of a covariate, write the site as (1 | site)."
+                    f"{term} cannot be told apart from the terms before it in {self._formula.text!r}. Drop "
+                    "one, or, if each site has one value of a covariate, write the site as (1 | site)."
                 )
 
     def standardiser(self) -> Floats:

@@ -78,7 +78,9 @@ def with_day_of_year(review: Review, formula: Formula) -> Review:
     """A season needs a number for its spline, and `date` is none."""
     if "day_of_year" not in formula.columns or "day_of_year" in review.blocks:
         return review
-    blocks = review.blocks.assign(day_of_year=column_of(review.blocks, "date").dt.day_of_year.astype(np.int64))
+    blocks = review.blocks.assign(
+        day_of_year=column_of(review.blocks, "date").dt.day_of_year.astype(np.int64)
+    )
     return replace(review, blocks=blocks, _groups={})
 
 
@@ -114,9 +116,9 @@ def _check_size(keys: pd.DataFrame) -> None:
     if len(keys) > MOST_GROUPS:
         sizes = ", ".join(f"{name} has {column.nunique():,}" for name, column in keys.items())
         raise ValueError(
-            f"The formula divides the recordings into {len(keys):,} groups, and the limit is {MOST_GROUPS:,}. "
-            f"Each distinct value makes groups of its own ({sizes}). Round a continuous covariate, or use a "
-            "longer period, such as week for date."
+            f"The formula makes {len(keys):,} groups of recordings, and the limit is {MOST_GROUPS:,}. "
+            f"Each distinct value makes groups of its own ({sizes}). Round a continuous covariate, "
+            "or use a longer period, such as week for date."
         )
 
 
@@ -125,6 +127,6 @@ def _check_levels(terms: list[Term]) -> None:
     rest = sorted(terms, key=lambda term: len(term.levels))[:-1]
     if (levels := sum(len(term.levels) for term in rest)) > MOST_CROSSED_LEVELS:
         raise ValueError(
-            f"The random intercepts {', '.join(term.name for term in rest)} have {levels:,} levels, and the limit "
-            f"besides the largest term is {MOST_CROSSED_LEVELS}. Use a coarser one, such as week for date."
+            f"The random intercepts {', '.join(term.name for term in rest)} have {levels:,} levels, and the "
+            f"limit besides the largest term is {MOST_CROSSED_LEVELS}. Use coarser ones, such as weeks."
         )

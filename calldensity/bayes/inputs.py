@@ -67,7 +67,7 @@ def model_inputs(counts: Counts, grouping: Grouping, priors: Priors) -> Inputs:
     per_window = [0.15 * density * (1 - density), 0.3, 0.02, 0.04 * density]
     varying = [term != INTERCEPT for term in design.terms]
     return Inputs(
-        windows=windows * 1.0,
+        windows=windows.astype(np.float64),
         size=size * 1.0,
         saturated=special.xlogy(windows, windows / size.clip(min=1)[:, None]).sum(axis=1),
         design=standard,

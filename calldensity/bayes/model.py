@@ -77,7 +77,7 @@ def _answer_logp(answer: Any, chance: Any, weight: Any) -> Any:
 def _draw_counts(
     shares: Floats, windows: Floats, dispersion: Floats, _: Floats, rng: Any, size: Any
 ) -> Floats:
-    return draw_counts(shares, windows, dispersion, rng) * 1.0
+    return draw_counts(shares, windows, dispersion, rng).astype(np.float64)
 
 
 def _draw_answers(chance: Floats, _: Floats, rng: Any, size: Any) -> Floats:

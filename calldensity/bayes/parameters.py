@@ -65,4 +65,4 @@ def independent_blocks(inputs: Inputs) -> Ints:
     levels = len(inputs.term_of) * len(ASPECTS)
     end = len(places) - bool(inputs.misfit_spread)
     largest = inputs.term_of == np.bincount(inputs.term_of, minlength=1).argmax()
-    return places[end - levels : end].reshape(-1, len(ASPECTS))[largest]
+    return np.asarray(places[end - levels : end].reshape(-1, len(ASPECTS))[largest])

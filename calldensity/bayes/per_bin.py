@@ -37,7 +37,7 @@ class PerBin:
 
     @classmethod
     def of(cls, sample: Sample, prior: float, rng: np.random.Generator) -> "PerBin":
-        # The closed form refuses what this model must too: a bin with no answer, or a sheet half done in order.
+        # The closed form refuses what this must too: a bin with no answer, or a sheet half done in order.
         bins = fit_by_paper(sample, (), "beta", prior, rng).bins
         held = np.flatnonzero(bins.windows[0])
         sure = sample.random & np.isin(sample.label, ["yes", "no"])

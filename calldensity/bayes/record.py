@@ -33,7 +33,7 @@ class About:
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """`datasets` has the posterior and the data. `make_checks` makes the predictive groups when first asked."""
+    """`datasets` has the posterior and the data. `make_checks` makes the predictive groups on demand."""
 
     about: About
     diagnostics: Diagnostics
@@ -106,7 +106,9 @@ def group_columns(groups: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def labelled(variables: Mapping[str, tuple[tuple[str, ...], Any]], coords: Mapping[str, Any]) -> xr.Dataset:
+def labelled(
+    variables: Mapping[str, tuple[str | tuple[str, ...], Any]], coords: Mapping[str, Any]
+) -> xr.Dataset:
     """A dataset with those of the coordinates that its variables use, and numbered chains and draws."""
     dataset = xr.Dataset(variables)
     return dataset.assign_coords(
@@ -115,5 +117,5 @@ def labelled(variables: Mapping[str, tuple[tuple[str, ...], Any]], coords: Mappi
 
 
 def _stored(name: str) -> str:
-    """Prefixed, so that no column can clash with a name of ours, and without the slash that netCDF forbids."""
+    """Prefixed, so that no column clashes with a name of ours, and without the slash that netCDF bars."""
     return "group_" + name.replace("%", "%25").replace("/", "%2F")

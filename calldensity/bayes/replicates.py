@@ -1,4 +1,4 @@
-"""What follows from draws of the parameters: the calls in these recordings, and data as they might have been."""
+"""From draws of the parameters: the calls in these recordings, and data as they might have been."""
 
 from collections.abc import Iterator, Mapping
 

@@ -15,7 +15,7 @@ from calldensity.bayes.diagnostics import Diagnostics, convergence
 from calldensity.bayes.formula import INTERCEPT, Formula
 from calldensity.bayes.prediction import Unnamed, flat, predicted_draws
 from calldensity.bayes.record import Record
-from calldensity.estimates.display import Printed, Printout, figure, percent, spans
+from calldensity.estimates.display import Printed, Printout, percent
 from calldensity.estimates.fits import add_up
 from calldensity.estimates.result import TIDY_COLUMNS
 from calldensity.review.options import Names, as_names, check_choice
@@ -98,11 +98,9 @@ class Regression(Printed):
         groups = self.record.groups
         names = list(groups if by is None else as_names(by))
         if unknown := [name for name in names if name not in groups]:
-            raise ValueError(
-                f"The model is not divided by {unknown[0]!r}, only by: {', '.join(groups) or 'nothing'}."
-            )
-        part = (
-            groups.groupby(names, observed=True).ngroup().to_numpy()
+            raise ValueError(f"The model is not divided by {unknown[0]!r}. Its columns are {list(groups)}.")
+        part: Ints = (
+            groups.groupby(names, observed=True).ngroup().to_numpy(np.int64)
             if names
             else np.zeros(len(groups), np.int64)
         )
@@ -148,42 +146,16 @@ class Regression(Printed):
         """Write a netCDF file that `bayes.load` and ArviZ both read."""
         self.record.save(Path(path))
 
-    def convergence(self) -> str:
-        """What the checks of the sampler found, in a sentence."""
-        checks = self.diagnostics
-        if checks.faults:
-            return (
-                f"NOT CONVERGED: {'; '.join(checks.faults)}. Do not report these figures. Sample for longer, as "
-                f"with Sampling(draws={4 * max(checks.draws, 500)}, target_accept=0.99), or simplify the formula."
-            )
-        return (
-            f"NUTS (nutpie) ran {checks.chains} chains of {checks.draws:,} draws with no divergence; the largest "
-            f"R-hat was {checks.r_hat:.3f} and the smallest effective sample size {checks.ess:,.0f}."
-        )
-
     def methods(self) -> str:
         """A paragraph for a methods section, describing what was run."""
         about = self.record.about
         intervals = f"Estimates are posterior medians, with equal-tailed {percent(about.level)} intervals."
-        return f"{about.model} {intervals} {self.convergence()}"
+        return f"{about.model} {intervals} {self.diagnostics.verdict()}"
 
     def printout(self) -> Printout:
-        about, tidy = self.record.about, self.tidy()
-        interval = f"{percent(about.level)} interval"
-        table = pd.DataFrame({"term": tidy["term"], "estimate": tidy["estimate"].map(figure)})
-        table[interval] = spans(tidy["conf_low"], tidy["conf_high"])
-        notes = [self.methods(), *about.notes]
-        if self.effects:
-            ratios, rows = self.tidy(odds_ratios=True), tidy["term"].isin(self.effects)
-            table["odds ratio"] = table["its interval"] = ""
-            table.loc[rows, "odds ratio"] = [_ratio(value) for value in ratios["estimate"]]
-            ends = zip(ratios["conf_low"], ratios["conf_high"], strict=True)
-            table.loc[rows, "its interval"] = [f"{_ratio(low)} to {_ratio(high)}" for low, high in ends]
-            notes.append(
-                "Estimates are in log odds of a call, per unit of each column. See densities() and predict()."
-            )
-        title = f"Call density of {about.species} {about.formula}"
-        return Printout(title if self.converged else f"NOT CONVERGED, do not report: {title}", table, notes)
+        from calldensity.bayes.printing import regression_printout
+
+        return regression_printout(self)
 
     @property
     def _posterior(self) -> Any:
@@ -223,18 +195,9 @@ class Regression(Printed):
         ]
         values += [level, sizes["windows"], about.window, sizes["reviewed"], sizes["unsure"]]
         columns = dict(zip(TIDY_COLUMNS, values, strict=True)) | {"converged": self.converged}
-        own = {} if keys is None else {name: column.array for name, column in keys.items()}
+        own = {} if keys is None else {str(name): column.array for name, column in keys.items()}
         if clash := set(own) & set(columns):
             raise ValueError(
                 f"{clash.pop()!r} is a column of the result. Rename that covariate, or leave it out."
             )
         return pd.DataFrame({"species": about.species, **own, **columns})
-
-
-def _ratio(value: float) -> str:
-    """With digits enough to show how far it is from 1, as an effect per metre is not far."""
-    return (
-        f"{value:.3g}"
-        if not 0.5 < value < 2
-        else f"{value:.{max(2, 1 - int(np.floor(np.log10(abs(value - 1) or 1))))}f}"
-    )

@@ -36,13 +36,13 @@ def checked_run(sample: Callable[[Sampling], Chains], settings: Sampling) -> tup
     diagnostics = Diagnostics.of(chains)
     if diagnostics.faults and settings.retry and settings.chains > 1:
         del chains
-        chains = sample(settings.more_careful())
+        chains = sample(settings.more_careful(diverged=diagnostics.divergences > 0))
         diagnostics = Diagnostics.of(chains, retried=True)
     return chains, diagnostics
 
 
 def pooled(runs: Sequence[Chains], rng: np.random.Generator) -> tuple[Chains, Ints]:
-    """Chains as long as the shortest run, whose draws come from the runs in equal shares; and each draw's run."""
+    """Chains as long as the shortest run, with an equal share of draws from each; and each draw's run."""
     if len(runs) == 1:
         return runs[0], np.zeros(runs[0].points.shape[:2], dtype=np.int64)
     chains, draws = len(runs[0].points), min(run.points.shape[1] for run in runs)

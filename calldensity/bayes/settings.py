@@ -29,7 +29,7 @@ class Sampling:
     target_accept
         Nearer to 1 takes smaller steps, which is slower and cures divergences.
     retry
-        If the chains do not converge, sample once more with smaller steps and twice the draws.
+        If the chains do not converge, sample once more: twice the draws, and smaller steps if any diverged.
     cores
         Chains to run at once; by default, as many as there are cores.
     progress
@@ -54,11 +54,10 @@ class Sampling:
                 f"target_accept must lie between 0 and 1, such as 0.95; got {self.target_accept!r}."
             )
 
-    def more_careful(self) -> "Sampling":
+    def more_careful(self, *, diverged: bool) -> "Sampling":
         draws, tune = (min(2 * getattr(self, name), _LIMITS[name][1]) for name in ("draws", "tune"))
-        return replace(
-            self, draws=draws, tune=tune, target_accept=1 - (1 - self.target_accept) / 5, retry=False
-        )
+        accept = 1 - (1 - self.target_accept) / 5 if diverged else self.target_accept
+        return replace(self, draws=draws, tune=tune, target_accept=accept, retry=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,11 +14,11 @@ _FEW_CALLS, _FEW_LEVELS = 10, 5
 
 
 def describe_review(sample: Sample) -> str:
-    window = sample.review.window
+    length = f"{sample.review.window:g} s " if np.isfinite(sample.review.window) else ""
     yes, no, unsure = ((sample.label[sample.random] == label).sum() for label in ("yes", "no", "unsure"))
     return (
-        f"Call density is the share of analysed {f'{window:g} s ' if np.isfinite(window) else ''}windows that hold "
-        f"some part of a call. Of {sample.census.counts.sum():,} windows, {yes + no + unsure:,} drawn at random "
+        f"Call density is the share of analysed {length}windows that hold some part of a call. "
+        f"Of {sample.census.counts.sum():,} windows, {yes + no + unsure:,} drawn at random "
         f"were heard: {yes:,} yes, {no:,} no and {unsure:,} unsure."
     )
 
@@ -26,18 +26,18 @@ def describe_review(sample: Sample) -> str:
 def describe_regression(grouping: Grouping, counts: Counts, priors: Priors) -> str:
     groups, cells = counts.windows.shape
     sentences = [
-        f"Logit(density) followed the formula in {plural(groups, 'group')} of recordings. Each group's counts in "
-        f"{cells} score cells were an overdispersed mixture of calls and non-calls, whose scores could each "
-        "shift with the group and the covariates, and each answer followed the chance of a call in its group "
-        f"and cell (calldensity {version('calldensity')})."
+        f"Logit(density) followed the formula in {plural(groups, 'group')} of recordings. Each group's "
+        f"counts in {cells} score cells were an overdispersed mixture of calls and non-calls, whose scores "
+        "could each shift with the group and the covariates, and each answer followed the chance of a call "
+        f"in its group and cell (calldensity {version('calldensity')})."
     ]
     if grouping.terms:
         sentences.append(f"The random intercepts were {', '.join(term.name for term in grouping.terms)}.")
     own = "".join(f", Normal({mean:g}, {sd:g}) for {name}" for name, (mean, sd) in priors.effects.items())
     sentences.append(
-        f"Priors were Normal({priors.intercept[0]:g}, {priors.intercept[1]:g}) at the covariates' means{own}, "
-        f"Normal(0, {priors.effect:g}) for {'other ' * bool(own)}standardised effects, and log-normal with median "
-        f"{priors.spread:g} for standard deviations."
+        f"Priors were Normal({priors.intercept[0]:g}, {priors.intercept[1]:g}) for logit(density) at the "
+        f"covariates' means{own}, Normal(0, {priors.effect:g}) for {'other ' * bool(own)}standardised "
+        f"effects, and log-normal with median {priors.spread:g} for standard deviations."
     )
     if (counts.label == "unsure").any():
         sentences.append(
@@ -77,8 +77,8 @@ def design_cautions(grouping: Grouping, has_covariates: bool) -> list[str]:
         )
     if grouping.uneven:
         notes.append(
-            f"The answered clips bunch by {' and '.join(grouping.uneven)}, as on a sheet that was sorted and not "
-            "finished. The model lets the parts that nobody reached differ from the rest."
+            f"The answered clips bunch by {' and '.join(grouping.uneven)}, as on a sheet that was sorted "
+            "and not finished. The model lets the parts that nobody reached differ from the rest."
         )
     if has_covariates and not grouping.terms:
         notes.append(

@@ -81,4 +81,4 @@ def fit(
     rows = result.densities() if table == "densities" else result.tidy(odds_ratios=table == "odds-ratios")
     emit(result if table == "coefficients" else rows.to_string(index=False), rows, out)
     if not result.converged:
-        raise click.ClickException(result.convergence())
+        raise click.ClickException(result.diagnostics.verdict())
