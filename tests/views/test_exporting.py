@@ -66,9 +66,9 @@ def test_answered_clips_go_out_only_for_a_second_opinion_and_without_their_answe
 
 
 def test_no_species_name_can_leave_the_folder_or_pass_for_a_verdict(field):
-    names = ["../../up", "Positive", "positive", "=CON"]
+    names = ["../../up", "Positive", "Positive?", "=CON"]
     scores = cd.read_scores(pd.concat([field.table.assign(species=name) for name in names]))
     out = field.root / "clips"
     cd.export_clips(cd.draw(scores, 2, rng=0), out, audio=field.audio)
-    assert sorted(path.name for path in out.glob("*/")) == ["01 up", "02 CON", "03 Positive", "04 positive"]
+    assert sorted(path.name for path in out.glob("*/")) == ["01 up", "02 CON", "03 Positive", "04 Positive"]
     assert ",'=CON," in (out / "sheet.csv").read_text("utf-8")
