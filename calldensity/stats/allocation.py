@@ -10,6 +10,7 @@ from calldensity.stats.evidence import Evidence
 _LEAN = 0.6  # the median clip of the main part lies here on the rank scale
 _TOP = 1.9  # the top 3% of scores
 _TOP_SHARE = 0.1
+_EVEN_SHARE = 0.0
 _PLANNED_SHARE = 0.3
 
 
@@ -40,7 +41,7 @@ def _planned(windows: Ints) -> Floats:
     low, high = cells.bounds(total)
     main = special.ndtr(high - _LEAN) - special.ndtr(low - _LEAN)
     top = np.maximum(high, _TOP) - np.maximum(low, _TOP)
-    share = (1 - _TOP_SHARE) * main + _TOP_SHARE * _shares(top)
+    share = (1 - _TOP_SHARE - _EVEN_SHARE) * main + _TOP_SHARE * _shares(top) + _EVEN_SHARE * _shares(total)
     planned = windows * (share / np.maximum(total, 1))
     size = planned.sum(axis=1, keepdims=True)
     return _shares(planned / np.sqrt(np.where(size > 0, size, 1)))

@@ -12,7 +12,7 @@ from calldensity.stats.curve.prior import Prior
 from calldensity.stats.evidence import Evidence
 
 _KNOTS = np.linspace(GRID[0], GRID[-1], 29)
-_FAINT_PER_SURE = (0.05, 20)
+_FAINT_PER_SURE = (0.03, 100)
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,12 @@ def settle_unsure(evidence: Evidence, sure: Floats, rng: np.random.Generator) ->
 
     An unsure answer is a faint call, or a clip that was hard to judge whatever it held. Faint calls turn up
     where sure ones do, and the others anywhere. The labels cannot say how many faint calls go with each sure
-    one, so the versions span every ratio from none to twenty.
+    one, so the versions span every ratio from none to a hundred.
     """
     labels, versions = sure_labels(evidence), sure.shape[1]
     unsure, heard = evidence.unsure.sum(axis=0), (evidence.yes + evidence.no + evidence.unsure).sum(axis=0)
     ratio = np.zeros(versions)
-    ratio[versions // 6 :] = np.geomspace(*_FAINT_PER_SURE, versions - versions // 6)
+    ratio[versions // 4 :] = np.geomspace(*_FAINT_PER_SURE, versions - versions // 4)
     faint, called = ratio * sure, np.zeros_like(sure)
     for _ in range(50):  # expectation-maximisation of the rate at which other clips are hard to judge
         hard = (unsure @ (1 - called) + 0.01) / (heard @ (1 - sure) - unsure @ called).clip(min=1)

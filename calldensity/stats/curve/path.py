@@ -39,8 +39,9 @@ class _Chain:
 @cache
 def _chain(prior: Prior) -> _Chain:
     slopes, spacing = len(prior.slopes), _LEVELS[1] - _LEVELS[0]
-    level = special.expit(_LEVELS) ** prior.floor * special.expit(-_LEVELS) ** 0.5
-    level *= prior.thin + (1 - prior.thin) * special.expit(2 * (_LEVELS - prior.l0))
+    chance = special.expit(_LEVELS)
+    level = chance**prior.lean * np.sqrt((1 + chance / prior.common) * (1 - chance))
+    level *= 1 - (1 - prior.negligible_weight) / (1 + (chance / prior.negligible) ** 2)
     start = np.outer(prior.first_slope, level)
     turn = prior.bends * cells.STEP * np.tile(prior.later_slope, (slopes, 1)) / sum(prior.later_slope)
     turn += prior.drifts * cells.STEP / 2 * (np.eye(slopes, k=1) + np.eye(slopes, k=-1))
@@ -52,6 +53,8 @@ def _chain(prior: Prior) -> _Chain:
     share, stay = upper_share.repeat(len(_LEVELS))[:, None], np.eye(start.size)
     spread = np.array([prior.cell_spread, prior.wide_spread])[:, None, None]
     departure = (1 + ((GRID - _LEVELS[:, None]) / spread) ** 2 / 4) ** -2.5
+    departure /= departure.sum(axis=2, keepdims=True)
+    departure[1] *= special.expit(GRID) ** prior.wide_lean
     return _Chain(
         start.ravel() / start.sum(),
         turn.astype(np.float32),
@@ -59,7 +62,7 @@ def _chain(prior: Prior) -> _Chain:
         upper,
         upper_share.astype(np.float32),
         sparse.csr_array((share * stay[upper] + (1 - share) * stay[lower]).astype(np.float32)),
-        (departure / departure.sum(axis=2, keepdims=True)).astype(np.float32),
+        departure.astype(np.float32),
     )
 
 
@@ -81,7 +84,7 @@ def draw_curves(
     chain = _chain(prior)
     node = np.rint((cells.positions(windows) - cells.BOTTOM) / cells.STEP).astype(np.int64)
     node = np.minimum(node, node[windows > 0].max(initial=0))
-    kind = cells.are_wide(windows).astype(np.int64)
+    kind = (cells.are_wide(windows) & (windows > 0)).astype(np.int64)
     peak = log_likelihood.max(axis=2, keepdims=True)
     likelihood = np.exp(np.maximum(log_likelihood - peak, -50, dtype=np.float32))
     support = np.ones((node.max() + 1, len(_LEVELS), likelihood.shape[1]))

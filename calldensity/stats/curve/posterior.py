@@ -74,7 +74,7 @@ def draw_posterior(
 ) -> Posterior:
     """Exact draws for one group. For several, Markov chains whose length grows with `effort`."""
     if not (evidence.yes.any() or evidence.chosen_yes.any()):
-        prior = replace(prior, floor=prior.silent_floor)
+        prior = replace(prior, lean=prior.silent_lean)
     windows, labels = evidence.windows.sum(axis=0), sure_labels(evidence)
     if evidence.unsure.any():
         sure = special.expit(_one_curve(labels, windows, _VERSIONS, prior, rng).curve)
@@ -95,6 +95,7 @@ def draw_posterior(
     stacked = (np.concatenate(arrays, axis=-1)[..., :draws] for arrays in zip(*kept, strict=True))
     curve, weights = next(stacked), next(stacked)
     version = np.arange(draws) % CHAINS
+    curve += prior.misfit * sampler.level_error() * rng.standard_normal(draws)
     return Posterior(
         curve,
         sampler.labels,

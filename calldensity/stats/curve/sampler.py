@@ -115,6 +115,11 @@ class Sampler:
         for occupancy in self.occupancy:
             self._move_occupancy(occupancy)
 
+    def level_error(self) -> float:
+        """The standard error with which the labels fix the overall log-odds, all else being known."""
+        chance = special.expit(self.logit)
+        return float(1 + (self.heard * chance * (1 - chance)).sum() / self.chains) ** -0.5
+
     def _fit(self, logit: Floats) -> Floats:
         return self.yes * logit - self.heard * _softplus(logit)
 
