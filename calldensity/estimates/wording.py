@@ -117,7 +117,10 @@ def _cautions(estimate: Estimate) -> list[str]:
         if tally.waiting:
             own.append(f"{plural(tally.waiting, 'clip')} not yet heard: left out, not counted as no.")
         if not heard and question.method == "curve":
-            own.append("No call was heard: report the upper bound, from presence().")
+            own.append(
+                "No call was heard: report the upper bound, from presence(). Silence cannot tell absent from "
+                "very rare, so P(present) is then mostly the prior's."
+            )
         elif not heard:
             own.append(
                 "No call was heard, so these figures are the prior's. This method can never reach zero."

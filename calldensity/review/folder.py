@@ -16,10 +16,10 @@ from filelock import FileLock
 from calldensity.review.labels import ADOPTED, Answer, Label, latest, unite
 from calldensity.review.options import scores_of
 from calldensity.review.review import Review
-from calldensity.review.sheets import COLUMNS, Sheet, add_sheet, open_sheet, parse_sheet
+from calldensity.review.sheets import COLUMNS, Sheet, add_sheet, distinct_rows, open_sheet, parse_sheet
 from calldensity.review.storage import MANIFEST, read_draw, write_draw, write_durably
 from calldensity.scores import Scores
-from calldensity.tables import name_rows, to_numbers, write_table
+from calldensity.tables import write_table
 
 LABELS = "labels.csv"
 _SHEET = re.compile(r"sheet.*\.(csv|tsv|xlsx)", re.IGNORECASE)
@@ -155,17 +155,9 @@ def _read_answers(folder: Path, review: Review) -> tuple[Answer, ...]:
     path = folder / LABELS
     if not path.is_file():
         raise FileNotFoundError(f"{path} is missing, and with it the review's answers. Restore it.")
-    table = open_sheet(path)
-    sheet = parse_sheet(table, str(path), review.drawn)
-    revisions = pd.Series(1.0, table.index)
-    if "revision" in table:
-        revisions = pd.Series(to_numbers(table["revision"], source=str(path)), table.index).fillna(1)
-    revision_of = revisions.to_dict()
-    answers, clashes = unite(answer._replace(revision=int(revision_of[row])) for row, answer in sheet.rows)
-    if clashes:
-        rows = [row for row, answer in sheet.rows if answer.clip in {old.clip for old, _ in clashes}]
-        raise ValueError(f"{path} contradicts itself in {name_rows(rows)}. Delete the wrong rows.")
-    return answers
+    return tuple(
+        answer for _, answer in distinct_rows(parse_sheet(open_sheet(path), str(path), review.drawn))
+    )
 
 
 def _write_answers(review: Review, folder: Path) -> None:

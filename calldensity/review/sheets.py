@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from calldensity.review.foreign import sorted_clips
 from calldensity.review.labels import ADOPTED, MEANINGS, Answer, latest
-from calldensity.tables import name_rows, read_table
+from calldensity.tables import name_rows, read_table, to_numbers
 
 COLUMNS = ["clip", "species", "file", "start", "end", "label"]
 YES_MEANS = "Yes means that some part of a call lies inside the window."
@@ -47,6 +48,9 @@ def parse_sheet(table: pd.DataFrame, source: str, clips: pd.DataFrame, listener:
     ids = [text.lower() for text in _text(table[columns["clip"]])]
     words = ["".join(text.lower().split()) for text in _text(table[columns["label"]])]
     names = _text(table[columns["listener"]]) if "listener" in columns else [""] * len(rows)
+    revisions = [1] * len(rows)
+    if "revision" in columns:
+        revisions = np.nan_to_num(to_numbers(table[columns["revision"]], source=source), nan=1).tolist()
     starts = dict(zip(clips["clip"].tolist(), clips["start"].tolist(), strict=True))
 
     if odd := [(row, word) for row, word in zip(rows, words, strict=True) if word not in MEANINGS]:
@@ -67,8 +71,8 @@ def parse_sheet(table: pd.DataFrame, source: str, clips: pd.DataFrame, listener:
     if "start" in columns:
         _check_alignment(source, zip(rows, ids, _text(table[columns["start"]]), strict=True), starts)
     answers = [
-        (row, Answer(clip, label, name or listener))
-        for row, clip, word, name in zip(rows, ids, words, names, strict=True)
+        (row, Answer(clip, label, name or listener, int(revision)))
+        for row, clip, word, name, revision in zip(rows, ids, words, names, revisions, strict=True)
         if (label := MEANINGS[word])
     ]
     return Sheet(source, answers)
@@ -78,7 +82,9 @@ def add_sheet(answers: Sequence[Answer], sheet: Sheet, *, replace: bool) -> tupl
     """The answers with a sheet's added. A changed answer is an error or, with `replace`, a correction."""
     standing = latest(answers)
     added, changed = [], []
-    for row, answer in _distinct(sheet):
+    history = sorted(distinct_rows(sheet), key=lambda item: item[1].revision)
+    # A labels.csv given as a sheet holds earlier revisions too; only the last speaks.
+    for row, answer in {(a.clip, a.listener): (row, a) for row, a in history}.values():
         heard = standing.get(answer.clip, {})
         earlier = heard.get(answer.listener)
         if earlier is None:
@@ -98,10 +104,11 @@ def add_sheet(answers: Sequence[Answer], sheet: Sheet, *, replace: bool) -> tupl
     return (*answers, *added)
 
 
-def _distinct(sheet: Sheet) -> list[tuple[object, Answer]]:
+def distinct_rows(sheet: Sheet) -> list[tuple[object, Answer]]:
+    """The rows without repeats, which must agree."""
     repeats = defaultdict(list)
     for row, answer in sheet.rows:
-        repeats[answer.clip, answer.listener].append((row, answer))
+        repeats[answer.clip, answer.listener, answer.revision].append((row, answer))
     torn = [
         (row, f"{answer.clip} is {answer.label}")
         for rows in repeats.values()

@@ -84,6 +84,7 @@ def test_a_correction_outlives_the_sheet_that_it_corrects(review, folder):
     cd.load_review(folder).with_labels(first, replace=True).save(folder)
     assert cd.load_review(folder).labels[first["clip"][0]] == "yes"
     assert (pd.read_csv(folder / "labels.csv")["clip"] == first["clip"][0]).sum() == 2
+    assert review.with_labels(folder / "labels.csv").labels == cd.load_review(folder).labels
 
 
 @pytest.mark.parametrize("writes", range(7))
