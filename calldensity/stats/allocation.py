@@ -7,11 +7,12 @@ from calldensity.arrays import Bools, Floats, Ints
 from calldensity.stats.curve import cells, fit_curve
 from calldensity.stats.evidence import Evidence
 
-_LEAN = 0.6  # the median clip of the main part lies here on the rank scale
-_TOP = 1.9  # the top 3% of scores
-_TOP_SHARE = 0.1
-_EVEN_SHARE = 0.0
-_PLANNED_SHARE = 0.3
+# A first round has three parts: even over all windows, leaning to high scores, and kept for the very top.
+_EVEN_SHARE = 0.42
+_TOP_SHARE = 0.06
+_LEAN = 0.9  # the rank scale at the median clip of the leaning part
+_TOP = 1.9  # the rank scale where the top 3% of scores start
+_PLANNED_SHARE = 0.3  # of a further round, spread like a first one
 
 
 def first_round(windows: Ints, n: int) -> Floats:
@@ -39,9 +40,11 @@ def _planned(windows: Ints) -> Floats:
     """Each group and cell's share of a first round."""
     total = windows.sum(axis=0)
     low, high = cells.bounds(total)
-    main = special.ndtr(high - _LEAN) - special.ndtr(low - _LEAN)
+    leaning = special.ndtr(high - _LEAN) - special.ndtr(low - _LEAN)
     top = np.maximum(high, _TOP) - np.maximum(low, _TOP)
-    share = (1 - _TOP_SHARE - _EVEN_SHARE) * main + _TOP_SHARE * _shares(top) + _EVEN_SHARE * _shares(total)
+    share = (
+        (1 - _TOP_SHARE - _EVEN_SHARE) * leaning + _TOP_SHARE * _shares(top) + _EVEN_SHARE * _shares(total)
+    )
     planned = windows * (share / np.maximum(total, 1))
     size = planned.sum(axis=1, keepdims=True)
     return _shares(planned / np.sqrt(np.where(size > 0, size, 1)))

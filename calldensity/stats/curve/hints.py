@@ -47,5 +47,7 @@ def _hint(windows: Ints, chance: Floats, spreads: Floats) -> Floats:
         # The larger of the seen and the expected counts keeps a step from overshooting.
         weight = np.maximum(counts, counts.sum(axis=1, keepdims=True) * mixture)
         curvature = (slope * weight[:, :, None]).mT @ slope + np.eye(len(spreads))
-        fitted += np.linalg.solve(curvature, slope.mT @ counts[:, :, None] - fitted[:, :, None])[..., 0].clip(-1, 1)
+        fitted += np.linalg.solve(curvature, slope.mT @ counts[:, :, None] - fitted[:, :, None])[..., 0].clip(
+            -1, 1
+        )
     return (fitted @ (on_calls - on_background).T).clip(-6, 6)

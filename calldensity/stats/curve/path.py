@@ -94,9 +94,7 @@ def draw_curves(
     return _draw_departures(chain, kind, likelihood, levels[node], source, rng)
 
 
-def _draw_levels(
-    chain: _Chain, support: Floats, source: Ints, rng: np.random.Generator
-) -> Ints:
+def _draw_levels(chain: _Chain, support: Floats, source: Ints, rng: np.random.Generator) -> Ints:
     """The curve's (nodes, draws) levels, from each node's (levels, versions) support among the labels."""
     nodes, levels, versions = support.shape
     slopes = len(chain.turn)

@@ -108,7 +108,9 @@ def draw_posterior(
     )
 
 
-def _one_curve(labels: Labels, windows: Ints, draws: int, prior: Prior, rng: np.random.Generator) -> Posterior:
+def _one_curve(
+    labels: Labels, windows: Ints, draws: int, prior: Prior, rng: np.random.Generator
+) -> Posterior:
     version = np.arange(draws) % labels.yes.shape[1]
     offset, counted = np.zeros(labels.yes.shape), np.ones(labels.yes.shape, dtype=np.bool_)
     curve = curves_given(labels, windows, offset, counted, version, prior, rng)
@@ -128,7 +130,9 @@ def _start(evidence: Evidence, labels: Labels, prior: Prior, rng: np.random.Gene
     windows = evidence.windows.sum(axis=0)
     pilot = special.expit(_one_curve(labels, windows, _PILOT_DRAWS, prior, rng).curve).mean(axis=1)
     copies = CHAINS // labels.yes.shape[1]
-    labels = replace(labels, yes=labels.yes.repeat(copies, axis=1), proven=labels.proven.repeat(copies, axis=1))
+    labels = replace(
+        labels, yes=labels.yes.repeat(copies, axis=1), proven=labels.proven.repeat(copies, axis=1)
+    )
     information = 0.7 * labels.heard * (pilot * (1 - pilot))[labels.cell]
     tilt = terms.tilt_shape(windows, np.bincount(labels.cell, information, len(windows)))
     levels = terms.groupings(evidence.factors)

@@ -38,10 +38,10 @@ class Prior:
 
     absent: float = 0.55
     lean: float = 0.0
-    silent_lean: float = 0.35
+    silent_lean: float = 0.4
     wide_lean: float = 0.1
     negligible: float = 5e-4
-    negligible_weight: float = 0.38
+    negligible_weight: float = 0.28
     common: float = 0.05
     slopes: tuple[float, ...] = (-3.5, -1.6, -0.7, 0, 0.5, 1, 1.7, 2.7, 4.2, 7, 16)
     first_slope: tuple[float, ...] = (1, 5, 3, 45, 16, 14, 9, 4, 2, 1, 0)
