@@ -18,8 +18,8 @@ _PLANNED_SHARE = 0.3  # of a further round, spread like a first one
 def first_round(windows: Ints, n: int) -> Floats:
     """The expected clips in each group and cell, before anything is heard.
 
-    Every window can be drawn, and higher scores more often. Part of the clips is kept for the very top,
-    where a rare species shows. Groups get clips by the square root of their size.
+    Every window can be drawn, and higher scores more often. Some clips are kept for the very top, where
+    a rare species shows. Groups get clips by the square root of their size.
 
     Parameters
     ----------
@@ -99,7 +99,7 @@ def round_randomly(expected: Floats, rng: np.random.Generator) -> Ints:
     for members in (extra, ~extra):
         start[members] = (rng.permutation(members.sum()) + rng.random()) / max(members.sum(), 1)
     start = np.where(extra, spare * start, spare + (1 - spare) * start)
-    return (whole + np.diff(np.ceil(running - start[:, None]), axis=1, prepend=0)).astype(np.int64)
+    return np.asarray(whole + np.diff(np.ceil(running - start[:, None]), axis=1, prepend=0), dtype=np.int64)
 
 
 def _pivotal(chances: Floats, rng: np.random.Generator) -> Bools:

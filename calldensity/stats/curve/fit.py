@@ -92,8 +92,8 @@ def fit_curve(evidence: Evidence, *, draws: int = 1000, rng: np.random.Generator
         fit = _fit(evidence, draws, priors.DEFAULT, effort, rng)
     if not fit.checks.agrees:
         actions.append(
-            "The first fit disagreed with the weighted mean of the labels, so it was replaced by one in which "
-            "score cells and groups rest mainly on their own labels."
+            "The first fit disagreed with the weighted mean of the labels, so it was replaced by one in "
+            "which score cells and groups rest mainly on their own labels."
         )
         fit = _fit(evidence, draws, priors.LOOSE, _MORE_EFFORT, rng)
     return replace(fit, checks=replace(fit.checks, action=" ".join(actions)))
@@ -129,7 +129,8 @@ def _auc(cell_calls: Ints, windows: Ints) -> Floats:
     calls, others = calls[:, ordered], others[:, ordered]
     rise = np.gradient(np.log((calls + 0.5) / (others + 0.5)), axis=1)
     # Where log-odds climb evenly by `rise` across a cell, its own ROC-AUC is close to expit(rise / 3).
-    return np.clip(auc + (calls * others * (special.expit(rise / 3) - 0.5)).sum(axis=1) / pairs, 0, 1)
+    auc += (calls * others * (special.expit(rise / 3) - 0.5)).sum(axis=1) / pairs
+    return auc.clip(0, 1)
 
 
 def _count_calls(e: Evidence, posterior: Posterior, group: int) -> tuple[Ints, Floats]:

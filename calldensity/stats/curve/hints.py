@@ -50,4 +50,4 @@ def _hint(windows: Ints, chance: Floats, spreads: Floats) -> Floats:
         fitted += np.linalg.solve(curvature, slope.mT @ counts[:, :, None] - fitted[:, :, None])[..., 0].clip(
             -1, 1
         )
-    return (fitted @ (on_calls - on_background).T).clip(-6, 6)
+    return np.asarray(fitted @ (on_calls - on_background).T).clip(-6, 6)

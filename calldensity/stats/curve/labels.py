@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import interpolate, sparse
 
 from calldensity.arrays import Bools, Floats, Ints
@@ -40,7 +42,7 @@ def sure_labels(evidence: Evidence) -> Labels:
     """One version, in which only a sure yes is a call."""
     heard = evidence.yes + evidence.no + evidence.unsure
     group, cell = np.nonzero(heard)
-    proven = (evidence.yes + evidence.chosen_yes).any(axis=1)[:, None]
+    proven = (evidence.yes + evidence.chosen_yes).sum(axis=1, keepdims=True) > 0
     return Labels(group, cell, heard[group, cell], evidence.yes[group, cell, None], proven)
 
 
@@ -65,9 +67,15 @@ def settle_unsure(evidence: Evidence, sure: Floats, rng: np.random.Generator) ->
     return replace(labels, yes=yes, proven=proven)
 
 
-def summing(index: Ints, size: int) -> "sparse.csr_array[np.float64]":
-    """The matrix that adds up the rows which share an index."""
-    return sparse.csr_array((np.ones(len(index)), (index, np.arange(len(index)))), shape=(size, len(index)))
+class Totals:
+    """Adds up the rows that share an index."""
+
+    def __init__(self, index: Ints, size: int) -> None:
+        rows = len(index)
+        self._matrix = sparse.csr_array((np.ones(rows), (index, np.arange(rows))), shape=(size, rows))
+
+    def __call__(self, rows: NDArray[Any]) -> Floats:
+        return np.asarray(self._matrix @ rows)
 
 
 @cache
@@ -88,12 +96,12 @@ def curves_given(
 
     `offset` and `counted` are (rows, versions); rows of groups without the species are not counted.
     """
-    by_cell = summing(labels.cell, len(windows))
+    by_cell = Totals(labels.cell, len(windows))
     # The likelihood is smooth, so it is worked out at a few knots and interpolated.
     cost = np.exp(offset.clip(-40, 40), dtype=np.float32)[:, :, None] * np.exp(_KNOTS, dtype=np.float32)
     cost = np.log(1 + cost)
     cost *= (labels.heard[:, None] * counted).astype(np.float32)[:, :, None]
     versions = offset.shape[1]
-    cost = (by_cell @ cost.reshape(len(cost), versions * len(_KNOTS))).reshape(-1, len(_KNOTS)) @ _spline()
-    log_likelihood = (by_cell @ labels.yes)[:, :, None] * GRID - cost.reshape(len(windows), versions, -1)
+    cost = by_cell(cost.reshape(len(cost), versions * len(_KNOTS))).reshape(-1, len(_KNOTS)) @ _spline()
+    log_likelihood = by_cell(labels.yes)[:, :, None] * GRID - cost.reshape(len(windows), versions, -1)
     return draw_curves(log_likelihood, windows, source, prior, rng)

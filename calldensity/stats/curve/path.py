@@ -149,4 +149,4 @@ def _pick(weights: Floats | Singles, rows: Ints, rng: np.random.Generator) -> In
     target = running.take(last) * rng.random(rows.shape, dtype=np.float32)
     for stride in 2 ** np.arange(columns.bit_length())[::-1]:
         found += stride * (running.take(np.minimum(found + (stride - 1), last)) < target)
-    return found - rows * columns
+    return np.asarray(found - rows * columns)

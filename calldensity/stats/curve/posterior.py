@@ -8,9 +8,10 @@ from scipy import special
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.stats.curve import terms
 from calldensity.stats.curve.hints import score_hints
-from calldensity.stats.curve.labels import Labels, curves_given, settle_unsure, sure_labels
+from calldensity.stats.curve.labels import Labels, Totals, curves_given, settle_unsure, sure_labels
 from calldensity.stats.curve.prior import Prior
-from calldensity.stats.curve.sampler import Sampler, Shared
+from calldensity.stats.curve.sampler import Sampler
+from calldensity.stats.curve.state import Shared
 from calldensity.stats.evidence import Evidence
 
 _VERSIONS = 20
@@ -58,7 +59,7 @@ class Posterior:
             quantile = self.stream(1, number, level).integers(len(_STUDENT), size=(term.bands, draws))
             fresh = _STUDENT.take(quantile) * known.parameter
             logit += known.fill(level * term.bands, fresh)[term.band] * term.shape[:, None]
-        chance = self.possible / (1 + np.exp(-logit.clip(-100, 100)))
+        chance: Floats = self.possible / (1 + np.exp(-logit.clip(-100, 100)))
         for number, (levels, known) in enumerate(self.occupancy):
             level = int(levels[group])
             present = self.stream(2, number, level).random((1, draws)) < known.parameter
@@ -123,7 +124,8 @@ def _possible(labels: Labels, version: Ints, prior: Prior, rng: np.random.Genera
     No amount of silence tells an absent species from one too rare to have been met. If this share grew with
     the listening, the upper bound would fall faster than the listening justifies.
     """
-    return labels.proven.any(axis=0)[version] | (rng.permutation(len(version)) >= prior.absent * len(version))
+    proven: Bools = labels.proven.sum(axis=0)[version] > 0
+    return proven | (rng.permutation(len(version)) >= prior.absent * len(version))
 
 
 def _start(evidence: Evidence, labels: Labels, prior: Prior, rng: np.random.Generator) -> Sampler:
@@ -134,7 +136,7 @@ def _start(evidence: Evidence, labels: Labels, prior: Prior, rng: np.random.Gene
         labels, yes=labels.yes.repeat(copies, axis=1), proven=labels.proven.repeat(copies, axis=1)
     )
     information = 0.7 * labels.heard * (pilot * (1 - pilot))[labels.cell]
-    tilt = terms.tilt_shape(windows, np.bincount(labels.cell, information, len(windows)))
+    tilt = terms.tilt_shape(windows, Totals(labels.cell, len(windows))(information))
     levels = terms.groupings(evidence.factors)
     everywhere = np.ones(evidence.windows.shape)
     shared = [

@@ -30,8 +30,8 @@ class Prior:
     hint_weights, hint_spread
         How far the two hints from a group's own scores are believed. The labels refine both.
     misfit
-        An error that all groups share, in standard errors of the overall level. A sum over many groups adds up
-        their small common biases, which no group's own interval shows.
+        An error that all groups share, in standard errors of the overall level. A sum over many groups adds
+        up their small common biases, which no group's own interval shows.
     most_occupied
         The largest share of groups that is assumed occupied before their own clips are heard.
     """

@@ -1,72 +1,18 @@
 """Markov chains for a study with several groups. All chains move at once; arrays are (rows, chains)."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import special
 
 from calldensity.arrays import Bools, Floats, Ints
-from calldensity.stats.curve.labels import Labels, curves_given, summing
+from calldensity.stats.curve.labels import Labels, curves_given
 from calldensity.stats.curve.prior import Prior
-from calldensity.stats.curve.terms import TAILS, Term
-
-_SCALE_DOUBT = 0.4  # the standard deviation of a term's log scale
+from calldensity.stats.curve.state import SCALE_DOUBT, Effects, Occupancy, Shared
+from calldensity.stats.curve.terms import Term
 
 
 def _softplus(logit: Floats) -> Floats:
     """Minus the log chance of a no. Single precision is several times quicker, and ample."""
-    return np.maximum(logit, 0) + np.log(1 + np.exp(-np.abs(logit), dtype=np.float32))
-
-
-@dataclass(frozen=True)
-class Shared:
-    """A (groups, cells) pattern of log-odds with one normal coefficient for the whole study."""
-
-    pattern: Floats
-    mean: float
-    spread: float
-    rival: int  # the term that could explain the same labels
-
-
-class Effects:
-    """The effects of one term that touch a label, and their common scale."""
-
-    def __init__(self, term: Term, labels: Labels, information: Floats, rng: np.random.Generator) -> None:
-        chains = labels.yes.shape[1]
-        key = term.level[labels.group] * term.bands + term.band[labels.cell]
-        self.term = term
-        self.keys, self.index = np.unique(key, return_inverse=True)
-        self.total = summing(self.index, len(self.keys))
-        self.shape = term.shape[labels.cell, None]
-        self.information = self.total @ (information * self.shape**2)
-        self.scale = term.spread * np.exp(_SCALE_DOUBT / 2 * rng.standard_normal(chains))
-        self.values = rng.standard_normal((len(self.keys), chains)) / np.sqrt(self.precision())
-
-    def precision(self) -> Floats:
-        return self.information + self.scale**-2
-
-    def on_rows(self, values: Floats) -> Floats:
-        return values[self.index] * self.shape
-
-    def log_prior(self, values: Floats, scale: Floats) -> Floats:
-        return -(TAILS + 1) / 2 * np.log(1 + values**2 / (TAILS * scale**2), dtype=np.float32)
-
-    def log_scale_prior(self, scale: Floats) -> Floats:
-        return -((np.log(scale / self.term.spread) / _SCALE_DOUBT) ** 2) / 2
-
-
-class Occupancy:
-    """Whether the species is present at each level of one grouping that has a label or a proof."""
-
-    def __init__(self, level: Ints, labels: Labels) -> None:
-        proven = summing(level, level.max() + 1) @ labels.proven > 0
-        self.level = level
-        self.keys = np.union1d(level[labels.group], np.flatnonzero(proven.any(axis=1)))
-        self.index = np.searchsorted(self.keys, level[labels.group])
-        self.total = summing(self.index, len(self.keys))
-        self.proven = proven[self.keys]
-        self.present = np.ones_like(self.proven)
-        self.share = np.full(labels.yes.shape[1], 0.7)
+    return np.asarray(np.maximum(logit, 0) + np.log(1 + np.exp(-np.abs(logit), dtype=np.float32)))
 
 
 class Sampler:
@@ -118,7 +64,7 @@ class Sampler:
     def level_error(self) -> float:
         """The standard error with which the labels fix the overall log-odds, all else being known."""
         chance = special.expit(self.logit)
-        return float(1 + (self.heard * chance * (1 - chance)).sum() / self.chains) ** -0.5
+        return float((1 + (self.heard * chance * (1 - chance)).sum() / self.chains) ** -0.5)
 
     def _fit(self, logit: Floats) -> Floats:
         return self.yes * logit - self.heard * _softplus(logit)
@@ -141,14 +87,14 @@ class Sampler:
         change = e.on_rows(step)
         gain = self._fit(self.logit + change) - self.fit
         prior_gain = e.log_prior(e.values + step, e.scale) - e.log_prior(e.values, e.scale)
-        accepted = self._accepted(e.total @ gain + prior_gain)
+        accepted = self._accepted(e.total(gain) + prior_gain)
         e.values += step * accepted
         self.logit += change * accepted[e.index]
         self.fit += gain * accepted[e.index]
 
     def _move_scale(self, e: Effects) -> None:
         """Twice: alone, which suits well-known effects, and with the effects, which suits the others."""
-        factor = np.exp(self._step(np.full(self.chains, len(e.keys) + _SCALE_DOUBT**-2)))
+        factor = np.exp(self._step(np.full(self.chains, len(e.keys) + SCALE_DOUBT**-2)))
         gain = (e.log_prior(e.values, e.scale * factor) - e.log_prior(e.values, e.scale)).sum(axis=0)
         gain += (
             e.log_scale_prior(e.scale * factor) - e.log_scale_prior(e.scale) - len(e.keys) * np.log(factor)
@@ -165,7 +111,7 @@ class Sampler:
         """The rival term gives way as the weight moves, or neither could move far."""
         part, pattern, weight = self.shared[which], self.patterns[:, which, None], self.weights[which]
         e = self.effects[part.rival]
-        give = e.total @ (self.information * pattern * e.shape) / e.precision()
+        give = e.total(self.information * pattern * e.shape) / e.precision()
         net = pattern - e.on_rows(give)
         step = self._step((self.information * net * pattern).sum(axis=0) + part.spread**-2)
         gain = (e.log_prior(e.values - give * step, e.scale) - e.log_prior(e.values, e.scale)).sum(axis=0)
@@ -180,7 +126,7 @@ class Sampler:
             if other is not o:
                 elsewhere &= other.present[other.index]
         heard = self.labels.heard[:, None]
-        silence = o.total @ (heard * elsewhere * _softplus(self.logit))
+        silence = o.total(heard * elsewhere * _softplus(self.logit))
         chance = special.expit(special.logit(o.share) - silence)
         o.present = o.proven | (self.rng.random(chance.shape) < chance)
         # The share occupied has a Beta(2, 1) prior, capped so that an unheard group is never certain.

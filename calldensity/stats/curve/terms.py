@@ -46,7 +46,9 @@ def _same_division(one: Ints, other: Ints) -> bool:
 def tilt_shape(windows: Ints, information: Floats) -> Floats:
     """The rank scale, centred where the labels say most, so that a tilt leaves the level alone."""
     position = cells.positions(windows)
-    return np.asarray(position - np.average(position, weights=information + 1e-9 * windows)).clip(-2.5, 2.5)
+    return np.asarray(position - np.average(position, weights=information + 1e-9 * (windows + 1))).clip(
+        -2.5, 2.5
+    )
 
 
 def departures(levels: list[Ints], windows: Ints, tilt: Floats, prior: Prior) -> list[Term]:
