@@ -1,6 +1,7 @@
 """Give names and covariate values small integer codes as they stream past."""
 
 from collections.abc import Callable, Hashable
+from itertools import compress, repeat
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,10 @@ def _distinct_runs(column: "pd.Series[Any] | Array") -> tuple[Array, Ints | None
         return codes, run_lengths(heads, len(column)), numbers.tolist()
     if isinstance(column.array, pd.Categorical):
         codes, lengths, used = _distinct_runs(column.array.codes)
-        names = iter(column.array.categories.take([code for code in used if code >= 0]).to_numpy(object))
-        return codes, lengths, [None if code < 0 else next(names) for code in used]
+        places = np.array(used, np.int64)
+        names = np.full(len(places), None)
+        names[places >= 0] = column.array.categories.take(places[places >= 0]).to_numpy(object)
+        return codes, lengths, names.tolist()
     codes, found = pd.factorize(column, use_na_sentinel=False)
     return codes, None, found.astype(object).where(found.notna(), None).tolist()
 
@@ -35,6 +38,8 @@ class Codebook:
 
     def __init__(self) -> None:
         self._codes: dict[Hashable, int] = {}
+        # Scattered rows bring the same values in every chunk; these skip the cleaning.
+        self._recurring: dict[Hashable, int] = {}
 
     def __len__(self) -> int:
         return len(self._codes)
@@ -52,6 +57,10 @@ class Codebook:
         """The code of each row. Values that `clean` makes equal share one."""
         local, lengths, values = _distinct_runs(column)
         known = self._codes
-        codes = [known.setdefault(value, len(known)) for value in (map(clean, values) if clean else values)]
-        coded = np.array(codes, np.int32).take(local)
+        codes = np.fromiter(map(self._recurring.get, values, repeat(-1)), np.int32, len(values))
+        new, before = np.flatnonzero(codes < 0), len(known)
+        values = [values[at] for at in new.tolist()]
+        codes[new] = [known.setdefault(key, len(known)) for key in (map(clean, values) if clean else values)]
+        self._recurring.update(compress(zip(values, codes[new].tolist(), strict=True), codes[new] < before))
+        coded = codes.take(local)
         return coded if lengths is None else np.repeat(coded, lengths)
