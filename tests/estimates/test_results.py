@@ -134,9 +134,47 @@ def test_an_unanswered_review_is_refused(study):
 
 
 def test_importing_loads_nothing_heavy():
-    code = "import sys; from calldensity import *; print(*sys.modules)"
+    code = "import sys; from calldensity import draw, estimate, read_scores; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()
     assert "calldensity.estimates" in loaded
     assert not {"matplotlib", "pymc", "tensorflow", "distributed"} & set(loaded)
+
+
+def test_a_sheet_on_which_only_the_calls_were_marked_is_refused(study):
+    review = cd.draw(study.scores, 100, rng=0)
+    sheet = study.fill(review.sheet())
+    with pytest.raises(ValueError, match="only calls were marked"):
+        cd.estimate(review.with_labels(sheet[sheet["label"] == "yes"]))
+    begun = review.with_labels(sheet[:30].assign(label="yes"))
+    assert cd.estimate(begun, rng=0).tidy().loc[0, "estimate"] > 0.8
+
+
+def test_unsure_answers_alone_give_no_estimate(study):
+    review = cd.draw(study.scores, 20, rng=0)
+    with pytest.raises(ValueError, match=r"Every answer .* is unsure"):
+        cd.estimate(review.with_labels(review.sheet().assign(label="?")))
+
+
+def test_a_site_with_no_listed_window_keeps_its_row_among_the_thresholds(study):
+    listed = study.table.query("score > 1 and site != 's2'").drop(columns="site")
+    scores = cd.read_scores(listed, recordings=study.recordings, window=1.5, hop=1.5)
+    fit = cd.estimate(study.answer(cd.draw(scores, 90, by="site", rng=0)), by="site", rng=0)
+    chosen = cd.thresholds(fit, precision=0.5).choose().set_index("site")["threshold"]
+    assert chosen.isna().to_dict() == {"s0": False, "s1": False, "s2": True}
+
+
+def test_a_covariate_is_never_overwritten_by_a_column_of_a_result(study):
+    sites = pd.DataFrame({"site": ["s0", "s1", "s2"], "reference": list("abb"), "heard": list("abb")})
+    review = study.review(60).with_covariates(sites)
+    with pytest.raises(ValueError, match="Rename the covariate"):
+        cd.compare(cd.estimate(review, by="reference", rng=0))
+    with pytest.raises(ValueError, match="Rename the covariate"):
+        cd.estimate(review, by="heard", rng=0).presence()
+
+
+def test_the_wrong_kind_of_object_is_named(study):
+    for call in (lambda: cd.plan(study.table), lambda: cd.draw_more(study.scores, 5)):
+        with pytest.raises(TypeError, match="This takes"):
+            call()

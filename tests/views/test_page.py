@@ -81,11 +81,11 @@ def test_label_by_keyboard_kill_the_server_go_on_and_estimate(field, tabs):
 
 
 def test_names_stay_text_and_the_keys_play_and_go_back(field, tabs):
-    with cd.listen(field.folder, listener="=<b>Ana</b>", port=0) as page:
+    with cd.listen(field.folder, listener="=<b>First</b>", port=0) as page:
         tab = tabs(page.url)
         first = clip_on(tab)
         assert tab.inner_text("#species") == field.species
-        assert tab.inner_text("#who") == "=<b>Ana</b>"
+        assert tab.inner_text("#who") == "=<b>First</b>"
         assert tab.evaluate("window.ran") is None
         assert tab.evaluate("document.getElementById('spectrogram').decode().then(() => true)")
         assert not re.search("score|bin", tab.inner_text("body"), re.IGNORECASE)
@@ -114,11 +114,11 @@ def test_names_stay_text_and_the_keys_play_and_go_back(field, tabs):
         assert clip_on(tab) == second
         assert tab.inner_text("#frequencies span:last-child") == "2000 Hz"
     answers = [answer[1:] for answer in field.saved().answers]
-    assert answers == [("yes", "=<b>Ana</b>", 1), ("unsure", "=<b>Ana</b>", 2)]
+    assert answers == [("yes", "=<b>First</b>", 1), ("unsure", "=<b>First</b>", 2)]
 
 
 def test_a_second_tab_and_a_second_listener_lose_nothing(field, tabs):
-    with cd.listen(field.folder, listener="Ana", port=0) as page:
+    with cd.listen(field.folder, listener="First", port=0) as page:
         one, two = tabs(page.url), tabs(page.url)
         clip = clip_on(one)
         assert clip_on(two) == clip
@@ -129,19 +129,19 @@ def test_a_second_tab_and_a_second_listener_lose_nothing(field, tabs):
 
         two.click("#who")
         two.check("[value=answered]")
-        sign_in(two, "Bo")
+        sign_in(two, "Second")
         assert (clip_on(two), two.inner_text("#earlier")) == (clip, "")
         press(two, "n")
         assert "agree on 0 of the 1" in two.inner_text("#agreement")
         assert "agree on 0 of the 1" in page.progress()
     review = field.saved()
-    assert [(a.listener, a.label) for a in review.answers] == [("Ana", "yes"), ("Bo", "no")]
+    assert [(a.listener, a.label) for a in review.answers] == [("First", "yes"), ("Second", "no")]
     assert review.labels == {clip: "unsure"}
 
 
 def test_a_missing_recording_is_explained_and_can_be_pointed_to(field, tabs):
     moved = field.audio.rename(field.root / "elsewhere")
-    with cd.listen(field.folder, listener="Ana", port=0) as page:
+    with cd.listen(field.folder, listener="First", port=0) as page:
         tab = tabs(page.url)
         skipped = clip_on(tab)
         assert ".wav was not found" in tab.inner_text("#problem")
@@ -162,7 +162,7 @@ def test_a_missing_recording_is_explained_and_can_be_pointed_to(field, tabs):
 
 
 def test_the_page_works_inside_a_notebooks_frame(field, tabs):
-    with cd.listen(field.folder, listener="Ana", port=0) as page:
+    with cd.listen(field.folder, listener="First", port=0) as page:
         (field.root / "notebook.html").write_text(page._repr_html_())
         frame = tabs((field.root / "notebook.html").as_uri()).frame_locator("iframe")
         frame.locator("#yes").click()

@@ -25,7 +25,7 @@ def test_the_report_holds_this_estimate_and_nothing_from_elsewhere(study, tmp_pa
     hostile = {"s0": "<script>alert(1)</script>", "s1": "=1+1 $\\x$", "s2": "森林"}
     sites = pd.DataFrame({"site": list(hostile), "place": list(hostile.values())})
     review = cd.draw(study.scores, 90, rng=0).with_covariates(sites)
-    review = review.with_labels(study.fill(review.sheet()).head(80), listener="Ana Private")
+    review = review.with_labels(study.fill(review.sheet()).head(80), listener="Private Listener")
     fit = cd.estimate(review, by="place", level=0.8, rng=0)
     html = cd.report(fit, tmp_path / "owl.html").read_text("utf-8")
 
@@ -39,7 +39,7 @@ def test_the_report_holds_this_estimate_and_nothing_from_elsewhere(study, tmp_pa
     pictures = embedded(html, r"svg\+xml")
     assert len(pictures) == 5
     assert "森林" in pictures[0]
-    assert not re.search("<script|Ana Private", html + "".join(pictures))
+    assert not re.search("<script|Private Listener", html + "".join(pictures))
     assert all(
         url.startswith(("data:", "https://doi.org/")) for url in re.findall('(?:src|href)="([^"]*)', html)
     )

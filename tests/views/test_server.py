@@ -28,7 +28,7 @@ def client(field):
     return make_app(session_of(field), "key", "", None).test_client()
 
 
-def answer(client, clip, label="yes", listener="Ana", **options):
+def answer(client, clip, label="yes", listener="First", **options):
     return client.post("/key/answer", json={"clip": clip, "label": label, "listener": listener}, **options)
 
 
@@ -112,11 +112,11 @@ def test_a_damaged_recording_is_explained(field, client):
 
 
 def test_two_listeners_at_once_get_different_clips_until_few_are_left(field):
-    session, ana, bo = session_of(field), Listener("Ana"), Listener("Bo")
-    hands = [session.state(listener)["queue"] for listener in (ana, bo)]
+    session, one, two = session_of(field), Listener("First"), Listener("Second")
+    hands = [session.state(listener)["queue"] for listener in (one, two)]
     assert not set(hands[0]) & set(hands[1])
-    while queue := session.state(bo)["queue"]:
-        session.answer(bo, queue[0], "no", was=None)
+    while queue := session.state(two)["queue"]:
+        session.answer(two, queue[0], "no", was=None)
     assert len(field.saved().labels) == 12
 
 
@@ -127,18 +127,18 @@ def test_two_servers_on_one_folder_keep_every_answer(field):
             session.answer(Listener(name), clip, label, was=None)
 
     with ThreadPoolExecutor() as pool:
-        list(pool.map(hear, ["Ana", "Bo"]))
+        list(pool.map(hear, ["First", "Second"]))
     assert len(field.saved().answers) == 24
     assert session_of(field).progress()["agreed"] == 12
 
 
 def test_clips_and_sheets_added_while_listening_are_taken_in(field):
-    session, ana = session_of(field), Listener("Ana")
-    first, second = session.state(ana)["queue"][:2]
-    pd.DataFrame({"clip": [second], "label": ["no"]}).to_csv(field.folder / "sheet-bo.csv", index=False)
+    session, one = session_of(field), Listener("First")
+    first, second = session.state(one)["queue"][:2]
+    pd.DataFrame({"clip": [second], "label": ["no"]}).to_csv(field.folder / "sheet-two.csv", index=False)
     cd.draw_more(field.saved(), 5, scores=field.scores, rng=1).save(field.folder)
-    session.answer(ana, first, "yes", was=None)
-    state = session.state(ana)
+    session.answer(one, first, "yes", was=None)
+    state = session.state(one)
     assert (state["total"], state["answered"], state["missing"]) == (17, 2, 0)
     assert field.saved().labels == {first: "yes", second: "no"}
 
@@ -158,7 +158,7 @@ def test_it_binds_to_loopback_and_frees_its_port(field):
 def test_the_command_stops_cleanly_at_ctrl_c(field):
     code = "import signal; signal.signal(2, signal.default_int_handler)\n"
     code += "from calldensity.cli.main import main; main()"
-    options = ["--no-browser", "--port", "0", "--band", "0", "2000", "--listener", "Ana"]
+    options = ["--no-browser", "--port", "0", "--band", "0", "2000", "--listener", "First"]
     with subprocess.Popen(
         [sys.executable, "-c", code, "listen", field.folder, *options], stdout=subprocess.PIPE, text=True
     ) as server:
@@ -170,14 +170,14 @@ def test_the_command_stops_cleanly_at_ctrl_c(field):
             server.send_signal(signal.SIGINT)
         assert "Next: calldensity estimate" in server.stdout.read()
     assert server.returncode == 0
-    assert (review["listener"], review["tuning"]["high"]) == ("Ana", 2000)
+    assert (review["listener"], review["tuning"]["high"]) == ("First", 2000)
 
 
 def test_a_colleagues_copy_merges_back_with_its_corrections(field):
     copy = shutil.copytree(field.folder, field.root / "copy")
     session, clip = Session(copy, audio=None, species=None, channel=None), next(iter(field.labels))
-    session.answer(Listener("Bo"), clip, "yes", was=None)
-    session.answer(Listener("Bo"), clip, "no", was="yes")
+    session.answer(Listener("Second"), clip, "yes", was=None)
+    session.answer(Listener("Second"), clip, "no", was="yes")
     cd.load_review(copy).save(field.folder)
     assert field.saved().labels == {clip: "no"}
 

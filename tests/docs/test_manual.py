@@ -1,0 +1,65 @@
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+from click.testing import CliRunner
+
+import calldensity as cd
+from calldensity.cli.main import VERBS, main
+from calldensity.scores.formats import registry
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"```(python|sh)\n(.*?)```", re.DOTALL)
+LISTEN = re.compile(r'(?<=\.save\()"(\w+)"\) +# then listen')
+
+
+def run_commands(block):
+    for line in block.replace("\\\n", " ").splitlines():
+        words = shlex.split(line, comments=True)
+        # `listen` serves until it is stopped, and has tests of its own.
+        if words[:1] == ["calldensity"] and words[1] != "listen":
+            result = CliRunner().invoke(main, words[1:], catch_exceptions=False)
+            assert result.exit_code == 0, result.output
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=lambda p: p.name
+)
+def test_the_examples_run(page, project, listen, tmp_path, monkeypatch, request):
+    monkeypatch.chdir(shutil.copytree(project, tmp_path / "project"))
+    request.addfinalizer(registry.cache_clear)
+    plt.switch_backend("agg")
+    if page.name == "seasons.md":
+        cd.detectors.detect("energy", "audio", "scores")
+    if page.name == "listening.md":
+        cd.draw_more(cd.load_review("owl"), 3, rng=0).save("owl")
+    names = {"listen": listen}
+    for language, block in BLOCK.findall(page.read_text("utf-8")):
+        block = re.sub(
+            r"(?<=trials[= ])\d+", "2", block
+        )  # the examples are under test here, not their figures
+        if language == "sh":
+            run_commands(block)
+        else:
+            exec(compile(LISTEN.sub(r'"\1"); listen("\1")', block), page.name, "exec"), names)
+    plt.close("all")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_names_everything():
+    reference = (ROOT / "docs/api.md").read_text("utf-8")
+    assert [name for name in [*cd.__all__, *VERBS] if not re.search(rf"`{name}[`(]", reference)] == []
+
+
+def test_ci_runs_the_readmes_test_command():
+    [command] = re.findall(r"^.*bin/pytest.*$", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
+    assert command in (ROOT / ".ci/run").read_text("utf-8")
