@@ -11,9 +11,15 @@ from calldensity.review import adopt_labels, load_review
 @click.argument("sources", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--species", help="Take only this species, or name the one that the labels are for.")
 @click.option("--column", help="The Raven or Dipper column with the verdicts.  [default: annotation]")
+@click.option("--replace", is_flag=True, help="Take changed verdicts of the same source as corrections.")
 @scores_option
 def adopt(
-    folder: Path, sources: tuple[Path, ...], species: str | None, column: str | None, moved: Path | None
+    folder: Path,
+    sources: tuple[Path, ...],
+    species: str | None,
+    column: str | None,
+    replace: bool,
+    moved: Path | None,
 ) -> None:
     """Add labels made in BirdNET's review tab, Raven, Dipper or Perch.
 
@@ -22,5 +28,5 @@ def adopt(
     review = load_review(folder)
     scores = moved_scores(review, moved)
     for source in sources:
-        review = adopt_labels(review, source, species=species, column=column, scores=scores)
+        review = adopt_labels(review, source, species=species, column=column, replace=replace, scores=scores)
     save_and_tell(review, folder)

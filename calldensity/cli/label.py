@@ -4,6 +4,7 @@ import click
 
 from calldensity.cli.options import folder_argument, save_and_tell
 from calldensity.review.folder import read_saved
+from calldensity.review.folder_sheets import with_sheets
 
 
 @click.command()
@@ -22,6 +23,9 @@ def label(folder: Path, sheets: tuple[Path, ...], listener: str, replace: bool) 
     A sheet can also be a folder of exported clips that were sorted into Positive and Negative.
     """
     review = read_saved(folder)
+    if replace and not listener:
+        # The answer that is being corrected may so far stand only in one of the folder's sheets.
+        review = with_sheets(review, folder, unanswered_only=True)
     for sheet in sheets:
         review = review.with_labels(sheet, listener=listener, replace=replace)
     save_and_tell(review, folder)

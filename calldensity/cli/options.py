@@ -12,7 +12,8 @@ import pandas as pd
 from calldensity.estimates.estimating import estimate
 from calldensity.estimates.methods import Method
 from calldensity.review import Review, load_review
-from calldensity.review.folder import holds_answers, sheets_waiting
+from calldensity.review.folder import holds_answers
+from calldensity.review.folder_sheets import sheets_waiting
 from calldensity.review.options import find_scores
 from calldensity.review.sheets import YES_MEANS
 from calldensity.scores import Scores
@@ -25,7 +26,7 @@ level_option = click.option("--level", default=0.9, help="The probability that e
 out_option = click.option(
     "--out",
     type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
-    help="Write the table to a .csv or .xlsx file; - prints it as CSV.",
+    help="Write the table to a .csv, .xlsx or .parquet file; - prints it as CSV.",
 )
 scores_option = click.option(
     "--scores",

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from calldensity.arrays import Bools, Ints
 from calldensity.review.review import Review
@@ -11,6 +12,7 @@ from calldensity.scores import Groups
 from calldensity.stats.strata import clustered
 
 _STRETCHES = 12
+_STANDARD_ERRORS = 2
 
 
 def answered_part(review: Review, species: str) -> Sample:
@@ -22,8 +24,19 @@ def answered_part(review: Review, species: str) -> Sample:
             f"No clip of {species!r} has been answered yet. Fill in its rows of the sheet"
             + (", or leave it out with species=." if len(review.species) > 1 else " first.")
         )
+    if (sample.label[heard] == "unsure").all():
+        raise ValueError(
+            f"Every answer on {species!r} is unsure, which says nothing of its density. "
+            "Answer some clips yes or no."
+        )
     if (heard == sample.random).all():
         return sample
+    if _only_calls_marked(sample):
+        raise ValueError(
+            f"No clip of {species!r} is answered no, and the blank ones are the low scores, as if only calls "
+            "were marked. A blank means not yet heard. Write no beside each clip heard without a call, "
+            "or answer more of the sheet."
+        )
     rounds = []
     for number, round in enumerate(review.rounds, 1):
         drawn = sample.random & (sample.round == number)
@@ -57,6 +70,16 @@ def split_by_file(sample: Sample, groups: Groups) -> Groups:
     group, stretch = np.divmod(pairs, _STRETCHES)
     factors = np.column_stack([groups.factors[group], stretch])
     return replace(groups, keys=groups.keys.take(group).reset_index(drop=True), codes=codes, factors=factors)
+
+
+def _only_calls_marked(sample: Sample) -> bool:
+    """Whether there is no "no", and the blanks score lower than clips that were merely not reached."""
+    label, cell = sample.label[sample.random], sample.cell[sample.random]
+    if (label == "no").any():
+        return False
+    rank, yes = pd.Series(cell).rank().to_numpy(), label == "yes"
+    spread = rank.std() * np.sqrt(yes.sum() * (~yes).sum() / (len(rank) - 1))
+    return bool((rank[yes] - rank.mean()).sum() > _STANDARD_ERRORS * spread)
 
 
 def _bunched(sample: Sample, position: Ints, among: Bools) -> bool:

@@ -29,6 +29,8 @@ def probabilities(estimate: Estimate, *, scores: Scores | None = None) -> pd.Dat
     scores
         The scores, if they cannot be found again where the review last saw them.
     """
+    if not isinstance(estimate, Estimate):
+        raise TypeError(f"This takes an Estimate, not a {type(estimate).__name__}: call estimate first.")
     windows = sum(tally.windows.sum() for tally in estimate.tallies.values())
     if windows > MAX_WINDOWS_IN_MEMORY:
         raise ValueError(

@@ -122,6 +122,8 @@ def compare(estimate: Estimate, column: str | None = None, *, reference: object 
     if column not in estimate.by:
         raise ValueError(f"Name the column to compare, one of {list(estimate.by)}; got {column!r}.")
     assert column is not None
+    if clash := {"reference", "p_greater"} & set(estimate.by):
+        raise ValueError(f"{clash.pop()!r} is a column of a comparison too. Rename the covariate.")
     others = [name for name in estimate.by if name != column]
     keys = estimate.keys
     within = (

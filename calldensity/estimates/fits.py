@@ -73,6 +73,8 @@ class Tally:
 
 def keyed(species: str, keys: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
     """A table that starts with the species and the groups' keys. A single key serves every row."""
+    if clash := set(keys.columns) & set(columns):
+        raise ValueError(f"{clash.pop()!r} is a column of this table too. Rename the covariate.")
     labels = {str(name): key.iloc[0] if len(keys) == 1 else key.array for name, key in keys.items()}
     return pd.DataFrame({"species": species, **labels, **columns})
 

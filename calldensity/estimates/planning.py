@@ -116,6 +116,7 @@ def plan(
     trials
         Simulated reviews for each budget and density. With many groups, fewer are needed and run.
     """
+    names = species_to_draw(scores, species)
     check_level(level)
     budgets, densities = np.unique(clips).tolist(), np.unique(density).tolist()
     for name, values, least in (("density", densities, 0), ("auc", [auc], 0.4999), ("power", [power], 0)):
@@ -128,7 +129,7 @@ def plan(
     groups, generator = group_blocks(scores.blocks, as_names(by)), np.random.default_rng(rng)
     trials = max(2, round(trials / len(groups.keys) ** 0.5))
     rows = []
-    for name in species_to_draw(scores, species):
+    for name in names:
         census = Census.take(scores, name, np.empty(0), None)
         windows = census.merge(census.by_group(groups), census.curve_edges).astype(np.int64)
         factors, windows = groups.factors[windows.any(axis=1)], windows[windows.any(axis=1)]

@@ -40,7 +40,9 @@ class Thresholds(Printed):
         """
         keys = ["species", *self.estimate.by]
         reached = self._curve[self._curve["precision_low" if assured else "precision"] >= self.precision]
-        return self._curve[keys].drop_duplicates().merge(reached.drop_duplicates(keys), how="left", on=keys)
+        # A group with no listed window has no row in the curve.
+        groups = pd.DataFrame({"species": list(self.estimate.fits)}).merge(self.estimate.keys, how="cross")
+        return groups.merge(reached.drop_duplicates(keys), how="left", on=keys)
 
     def plot(
         self, against: Literal["score", "recall"] | None = None, *, species: Names = None, ax: "Target" = None

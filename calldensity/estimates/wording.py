@@ -101,7 +101,7 @@ def _design(review: Review, round: Round, species: str) -> str:
     if round.design == "top":
         return f"picked as the top scores{f' of each {by}' if by else ''}, to confirm presence only"
     if round.design == "adopted":
-        return "labelled elsewhere, which bound the estimate but were not taken for a sample"
+        return "labelled elsewhere, which were not taken for a random sample"
     if round.design == "auto":
         return f"drawn at random, stratified by score{f' and {by}' if by else ''}"
     bins = max(len(edges) for edges in review.censuses[species].own_edges) + 1

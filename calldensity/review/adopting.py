@@ -1,6 +1,6 @@
 """Take in labels made in other tools, whose sampling is unknown."""
 
-from dataclasses import replace
+import dataclasses
 from os import PathLike
 from pathlib import Path, PureWindowsPath
 
@@ -25,6 +25,7 @@ def adopt_labels(
     *,
     species: str | None = None,
     column: str | None = None,
+    replace: bool = False,
     scores: Scores | None = None,
 ) -> Review:
     """The review with labels from BirdNET's review tab, Raven, Dipper or Perch.
@@ -41,10 +42,12 @@ def adopt_labels(
         Take only this species' labels; or, where the source names none, the species they are for.
     column
         The Raven or Dipper column with the verdicts; "annotation" unless told.
+    replace
+        Take verdicts that have changed since this source was last adopted as corrections.
     scores
         The scores, if they cannot be found again where the review last saw them.
     """
-    path, scores = Path(source), scores_of(review, scores)
+    path, scores = Path(source).expanduser(), scores_of(review, scores)
     rows = _with_species(read_foreign(path, column), review, scores, species, path)
     if rows.empty:
         raise ValueError(f"{path} has no verdicts{f' on {species!r}' if species else ''}.")
@@ -63,11 +66,12 @@ def adopt_labels(
         answers += [
             (row, Answer(clip, label, f"{ADOPTED}{path.resolve().name}")) for row, clip, label in labelled
         ]
-    return replace(
+    sheet = Sheet(str(path), answers, "adopt FOLDER SOURCE", "give it another name")
+    return dataclasses.replace(
         review,
         rounds=(*review.rounds, Round("adopted", (), {})),
         drawn=stack_clips(clips),
-        answers=add_sheet(review.answers, Sheet(str(path), answers), replace=False),
+        answers=add_sheet(review.answers, sheet, replace=replace),
         scores=scores,
     )
 

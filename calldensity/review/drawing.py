@@ -6,6 +6,7 @@ from typing import get_args
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from calldensity.arrays import Bools, Ints, Seed
 from calldensity.review.census import Census
@@ -62,8 +63,6 @@ def draw(
     >>> cd.draw(scores, 20, rng=1).sheet().shape
     (20, 6)
     """
-    if not isinstance(scores, Scores):
-        raise TypeError(f"draw takes Scores, not a {type(scores).__name__}: call read_scores on it first.")
     check_choice("design", design, get_args(Design))
     if bins is not None and design == "auto":
         raise ValueError("bins= belongs to the paper's designs: add design='log' or design='uniform'.")
@@ -139,8 +138,8 @@ def draw_more(
     for sample in samples:
         census = sample.census
         room = census.by_group(strata) - sample.count(strata, sample.random)
-        if not room.any():
-            raise ValueError(f"Every window of {sample.species!r} has been drawn already.")
+        if not (room if design != "auto" else room[wanted]).any():
+            continue
         if design == "auto":
             expected = next_round(sample.evidence(strata), n, wanted if aim else None, generator)
             allotment = curve_allotment(census, room, expected, generator)
@@ -148,6 +147,9 @@ def draw_more(
             allotment = paper_allotment(census, room, n, first=False)
         chance[sample.species] = allotment.chance
         clips.append(_take(scores, sample.species, census, strata, allotment, sample, generator))
+    if not chance:
+        where = "" if groups is None else " in these groups"
+        raise ValueError(f"Every window of {', '.join(map(repr, names))}{where} has been drawn already.")
     rounds = (*review.rounds, Round(design, spread, chance))
     return replace(review, rounds=rounds, drawn=stack_clips(clips), scores=scores)
 
@@ -155,11 +157,12 @@ def draw_more(
 def _wanted(groups: Groups, chosen: Sequence[object] | None) -> Bools:
     if chosen is None:
         return np.ones(len(groups.keys), dtype=bool)
-    if groups.keys.columns.empty or not len(chosen):
+    chosen = list(chosen) if is_list_like(chosen) else [chosen]
+    if groups.keys.columns.empty or not chosen:
         raise ValueError("groups= names one or more groups of `by`, as in by='site', groups=['north'].")
     keys = [tuple(row) for row in groups.keys.astype(str).to_numpy()]
     wanted = np.zeros(len(keys), dtype=bool)
-    for group in [chosen] if isinstance(chosen, str) else chosen:
+    for group in chosen:
         key = tuple(map(str, group if isinstance(group, tuple | list) else [group]))
         if key not in keys:
             raise ValueError(f"There is no group {group!r}. They begin: {[', '.join(k) for k in keys[:8]]}.")

@@ -43,6 +43,11 @@ def read_foreign(path: Path, column: str | None) -> pd.DataFrame:
         species = path.stem.removeprefix("validation_") if path.stem.startswith("validation_") else ""
         words = table["is_pos"].str.replace(r"[.,]0$", "", regex=True)
         return _rows(path, table["filename"], table["timestamp_offset"], species, words, _PERCH)
+    if "Begin Time (s)" not in table and not {"file", "start_time"} <= set(table):
+        raise ValueError(
+            f"{path} is not a Raven table (Begin Time (s)), a Dipper review (file, start_time) or a Perch "
+            f"validation log (filename, timestamp_offset, is_pos). Its columns are {list(table)}."
+        )
     if column not in table:
         raise ValueError(
             f"{path} has no {column!r} column. Name the one with the verdicts, of {list(table)}."
@@ -50,12 +55,10 @@ def read_foreign(path: Path, column: str | None) -> pd.DataFrame:
     words = table[column].str.lower().str.replace(" ", "")
     if "Begin Time (s)" in table:
         return _raven(path, table, words)
-    if {"file", "start_time"} <= set(table):
-        # After Dipper exports clips, `file` names the clip and these two name its source.
-        prefix = "original_" if {"original_file", "original_start_time"} <= set(table) else ""
-        species = path.stem.removesuffix("_selected_clips") if path.stem.endswith("_selected_clips") else ""
-        return _rows(path, table[f"{prefix}file"], table[f"{prefix}start_time"], species, words, MEANINGS)
-    raise ValueError(f"{path} is not a Raven table, a Dipper review or a Perch validation log.")
+    # After Dipper exports clips, `file` names the clip and these two name its source.
+    prefix = "original_" if {"original_file", "original_start_time"} <= set(table) else ""
+    species = path.stem.removesuffix("_selected_clips") if path.stem.endswith("_selected_clips") else ""
+    return _rows(path, table[f"{prefix}file"], table[f"{prefix}start_time"], species, words, MEANINGS)
 
 
 def _birdnet_folders(folder: Path) -> pd.DataFrame:

@@ -44,7 +44,8 @@ def verdicts(answers: Iterable[Answer]) -> dict[str, Label]:
 
 def agreement(answers: Iterable[Answer]) -> tuple[int, int]:
     """How many clips several listeners heard, and on how many of those they all agree."""
-    shared = [heard for heard in latest(answers).values() if len(heard) > 1]
+    own = (answer for answer in answers if not answer.listener.startswith(ADOPTED))
+    shared = [heard for heard in latest(own).values() if len(heard) > 1]
     return len(shared), sum(len({a.label for a in heard.values()}) == 1 for heard in shared)
 
 

@@ -1,6 +1,6 @@
 """Checks on the options that several verbs share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,6 +12,8 @@ _MOST_SPECIES_UNASKED = 10
 
 
 def as_names(names: Names) -> tuple[str, ...]:
+    if names is not None and not isinstance(names, Iterable):
+        raise TypeError(f"Give a name or a list of names, as text; got {names!r}.")
     return tuple(dict.fromkeys([names] if isinstance(names, str) else [] if names is None else names))
 
 
@@ -22,6 +24,8 @@ def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
 
 def species_to_draw(scores: Scores, species: Names) -> list[str]:
     """The species asked for, once each is known to have its recording effort."""
+    if not isinstance(scores, Scores):
+        raise TypeError(f"This takes Scores, not a {type(scores).__name__}: call read_scores on it first.")
     names = as_names(species)
     if not names and len(scores.species) > _MOST_SPECIES_UNASKED:
         raise ValueError(
@@ -36,6 +40,8 @@ def species_to_draw(scores: Scores, species: Names) -> list[str]:
 
 
 def species_in(review: Review, species: Names) -> list[str]:
+    if not isinstance(review, Review):
+        raise TypeError(f"This takes a Review, not a {type(review).__name__}: see draw and load_review.")
     names = as_names(species)
     if names in ((), ("all",)):
         return list(review.species)

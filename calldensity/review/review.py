@@ -111,7 +111,7 @@ class Review:
         """Write the review to a folder, with a sheet to fill in. Answers already there are kept."""
         from calldensity.review.folder import save_review
 
-        save_review(self, Path(folder))
+        save_review(self, Path(folder).expanduser())
 
     def clips(self) -> pd.DataFrame:
         """Every clip with its score, round, label and chance of being drawn. Not for the listener's eyes."""

@@ -11,10 +11,11 @@ import pandas as pd
 
 from calldensity.review.foreign import sorted_clips
 from calldensity.review.labels import ADOPTED, MEANINGS, Answer, latest
-from calldensity.tables import name_rows, read_table, to_numbers
+from calldensity.tables import name_rows, read_table, refuse_repeats, to_numbers
 
 COLUMNS = ["clip", "species", "file", "start", "end", "label"]
 YES_MEANS = "Yes means that some part of a call lies inside the window."
+_READ = ("clip", "label", "start", "listener", "revision")
 _SHOWN = 5
 
 
@@ -24,21 +25,32 @@ class Sheet:
 
     source: str
     rows: list[tuple[object, Answer]]
+    command: str = "label FOLDER SHEET"
+    second_opinion: str = "name the listener (listener=, or `calldensity label FOLDER SHEET --listener NAME`)"
 
 
 def open_sheet(path: str | PathLike[str]) -> pd.DataFrame:
     """A sheet's rows, or those of a folder of exported clips sorted into Positive and Negative."""
-    if Path(path).is_dir():
-        clips = sorted_clips(Path(path))
+    if not isinstance(path, str | PathLike):
+        raise TypeError(
+            f"A sheet is a path or a DataFrame with clip and label columns, not a {type(path).__name__}."
+        )
+    path = Path(path).expanduser()
+    if path.is_dir():
+        clips = sorted_clips(path)
         rows = [(file.stem, label) for file, label in clips]
         return pd.DataFrame(rows, [str(file.relative_to(path)) for file, _ in clips], ["clip", "label"])
     # Ids and labels are ASCII, so a file that Excel saved in a local code page still reads.
-    return read_table(Path(path), expect=[*COLUMNS, "listener", "revision"], errors="replace")
+    return read_table(path, expect=[*COLUMNS, "listener", "revision"], errors="replace")
 
 
 def parse_sheet(table: pd.DataFrame, source: str, clips: pd.DataFrame, listener: str = "") -> Sheet:
     """The answers of a sheet, once every row has been matched to the review's clips."""
-    columns = {str(name).strip().lower(): name for name in table.columns}
+    if "clip" in table.index.names and "clip" not in table:
+        table = table.assign(clip=table.index.get_level_values("clip"))
+    spelled = [str(name).strip().lower() for name in table.columns]
+    refuse_repeats([name for name in spelled if name in _READ], source)
+    columns = dict(zip(spelled, table.columns, strict=True))
     if missing := [name for name in ("clip", "label") if name not in columns]:
         raise ValueError(
             f"{source} has no {' or '.join(missing)} column; it has {list(table.columns)}. "
@@ -87,19 +99,25 @@ def add_sheet(answers: Sequence[Answer], sheet: Sheet, *, replace: bool) -> tupl
     for row, answer in {(a.clip, a.listener): (row, a) for row, a in history}.values():
         heard = standing.get(answer.clip, {})
         earlier = heard.get(answer.listener)
+        signed = [other for name, other in heard.items() if not name.startswith(ADOPTED)]
+        if earlier is None and signed and not answer.listener:
+            # An unsigned answer is a copy or a correction of someone's, never a second opinion.
+            if replace and len(signed) > 1 and any(other.label != answer.label for other in signed):
+                raise ValueError(
+                    f"{sheet.source}, {name_rows([row])}: several listeners answered {answer.clip}. "
+                    "Say whose answer to replace (listener=, or --listener)."
+                )
+            earlier = next((other for other in signed if other.label == answer.label), signed[0])
         if earlier is None:
-            # An unsigned copy of someone's answer is not a second opinion.
-            signed = (other.label for name, other in heard.items() if not name.startswith(ADOPTED))
-            if answer.listener or answer.label not in signed:
-                added.append(answer)
+            added.append(answer)
         elif earlier.label != answer.label:
-            added.append(answer._replace(revision=earlier.revision + 1))
+            added.append(earlier._replace(label=answer.label, revision=earlier.revision + 1))
             changed.append((row, f"{answer.clip} was {earlier.label}, now {answer.label}"))
     if changed and not replace:
         raise ValueError(
             f"{sheet.source} contradicts labels that the review already holds, in {_name(changed)}. "
-            "If these are corrections, pass replace=True (`calldensity label FOLDER SHEET --replace`). "
-            "If they are a second opinion, name the listener (listener=, or --listener)."
+            f"If these are corrections, pass replace=True (`calldensity {sheet.command} --replace`). "
+            f"If they are a second opinion, {sheet.second_opinion}."
         )
     return (*answers, *added)
 

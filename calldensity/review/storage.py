@@ -9,6 +9,8 @@ import io
 import json
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -84,6 +86,18 @@ def write_draw(review: Review, folder: Path, first_folder: str) -> None:
 
 def read_draw(folder: Path) -> Review:
     """The stored review, without its answers."""
+    with _manifest(folder) as manifest:
+        return _assemble(folder, manifest)
+
+
+def read_clips(folder: Path) -> pd.DataFrame:
+    """The stored clips alone, which are few even where the counts are many."""
+    with _manifest(folder) as manifest:
+        return _read(folder / _TABLES / Path(manifest["tables"]["clips"]).name)
+
+
+@contextmanager
+def _manifest(folder: Path) -> Iterator[dict[str, Any]]:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         if manifest["format"] != FORMAT:
@@ -91,7 +105,7 @@ def read_draw(folder: Path) -> Review:
                 f"{folder} is a review in format {manifest['format']}, and this version of calldensity "
                 f"reads format {FORMAT}. Upgrade calldensity."
             )
-        return _assemble(folder, manifest)
+        yield manifest
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
         raise _damaged(folder / MANIFEST) from error
 

@@ -49,6 +49,11 @@ def matches(cells: Sequence[str], spelling: dict[str, str]) -> int:
     return sum(cell.strip().casefold() in spelling for cell in cells)
 
 
+def count_known(names: Collection[str], expect: Collection[str]) -> int:
+    """How many different expected names there are among some that were respelled."""
+    return len(set(names).intersection(expect))
+
+
 def respell(cells: Sequence[str], spelling: dict[str, str]) -> tuple[str, ...]:
     return tuple(spelling.get(cell.strip().casefold(), cell.strip()) for cell in cells)
 

@@ -1,14 +1,13 @@
 """Read a table as people save it, into text."""
 
 import csv
-import datetime
 import gzip
 import io
-import warnings
-import zipfile
 import zlib
 from collections.abc import Collection, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Literal
@@ -17,11 +16,19 @@ import pandas as pd
 import pyarrow as pa
 
 from calldensity.tables.formulas import unguard
-from calldensity.tables.header import SEARCHED_ROWS, find_header, matches, refuse_repeats, respell, spellings
+from calldensity.tables.header import (
+    SEARCHED_ROWS,
+    Header,
+    count_known,
+    find_header,
+    matches,
+    refuse_repeats,
+    respell,
+    spellings,
+)
+from calldensity.tables.workbook import Rows, read_workbook, unpacked_size
 
 MAX_BYTES = 512 * 2**20
-
-Rows = dict[int, list[str]]
 
 
 def read_table(
@@ -34,7 +41,7 @@ def read_table(
     path
         The file, of at most 512 MB once unpacked.
     expect
-        The header is the first row that holds any of these names, in any letter case.
+        The header is the first row that holds two of these names, or else one, in any letter case.
         Such columns come back spelled as here.
     errors
         "replace" lets bytes that are not UTF-8 through, for callers that use ASCII columns only.
@@ -79,12 +86,25 @@ def _refuse_size(path: Path, size: int) -> None:
         raise ValueError(f"{path} holds more than {MAX_BYTES >> 20} MB, the limit for this kind of table.")
 
 
+def _header(lines: io.StringIO, expect: Collection[str]) -> Header | None:
+    """Leaves `lines` just past the header. A title such as "Species, Barred Owl" holds one name too."""
+    header = find_header(lines, expect)
+    if header is None or count_known(header.names, expect) > 1:
+        return header
+    position = lines.tell()
+    for number, line in enumerate(islice(lines, SEARCHED_ROWS), header.line + 1):
+        if (later := find_header([line], expect)) and count_known(later.names, expect) > 1:
+            return replace(later, line=number)
+    lines.seek(position)
+    return header
+
+
 def _text(path: Path, expect: Collection[str], errors: str) -> tuple[tuple[str, ...], Rows]:
     with open_bytes(path) as stream:
         content = stream.read(MAX_BYTES + 1)
         _refuse_size(path, len(content))
         lines = io.StringIO(content.decode("utf-8-sig", errors), newline="")
-    header = find_header(lines, expect)
+    header = _header(lines, expect)
     if header is None:
         if b"\0" in content[:1000]:
             raise ValueError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or .xlsx.")
@@ -102,34 +122,10 @@ def _text(path: Path, expect: Collection[str], errors: str) -> tuple[tuple[str, 
 
 
 def _workbook(path: Path, expect: Collection[str]) -> tuple[tuple[str, ...], Rows]:
-    """The first worksheet that has the header."""
-    import openpyxl
-
-    spelling = spellings(expect)
-    try:
-        with zipfile.ZipFile(path) as archive:
-            _refuse_size(path, sum(member.file_size for member in archive.infolist()))
-        with (
-            warnings.catch_warnings(action="ignore", category=UserWarning),  # about styles that it drops
-            closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,
-        ):
-            for sheet in book.worksheets:
-                sheet.reset_dimensions()
-                rows = enumerate(([_cell(value) for value in row] for row in sheet.values), 1)
-                for number, cells in rows:
-                    if matches(cells, spelling):
-                        return respell(cells, spelling), dict(rows)
-                    if number >= SEARCHED_ROWS:
-                        break
-    except (zipfile.BadZipFile, KeyError, SyntaxError, zlib.error) as error:
-        raise ValueError(f"{path} is not a readable .xlsx workbook ({error}). Save it again.") from None
-    raise _no_header(path, expect)
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        return value.date().isoformat()
-    return "" if value is None else str(value)
+    _refuse_size(path, unpacked_size(path))
+    if (table := read_workbook(path, expect)) is None:
+        raise _no_header(path, expect)
+    return table
 
 
 def _parquet(path: Path, expect: Collection[str]) -> pd.DataFrame:

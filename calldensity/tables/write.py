@@ -20,7 +20,7 @@ def write_table(frame: pd.DataFrame, target: str | PathLike[str] | TextIO, *, he
     frame
         The table. `read_table` gives its text back as it was.
     target
-        A text stream (CSV), or a path, which is replaced in one step: .xlsx, .tsv, or else CSV.
+        A text stream (CSV), or a path, which is replaced in one step: .xlsx, .parquet, .tsv, or else CSV.
         Text files start with a byte-order mark, which Excel needs to show accents.
     header
         False to go on with a table that a stream has begun.
@@ -35,6 +35,8 @@ def write_table(frame: pd.DataFrame, target: str | PathLike[str] | TextIO, *, he
     try:
         if path.suffix.lower() == ".xlsx":
             _write_workbook(frame, partial)
+        elif path.suffix.lower() == ".parquet":
+            frame.to_parquet(partial, index=False)
         else:
             separator = "\t" if path.suffix.lower() == ".tsv" else ","
             _guarded(frame).to_csv(partial, index=False, sep=separator, encoding="utf-8-sig")

@@ -81,3 +81,18 @@ def test_the_demo_runs_twice_and_finds_its_truth(tmp_path):
         assert "The truth" in run(f"demo --out '{tmp_path}'").output
     found = pd.read_csv(tmp_path / "estimates.csv")["estimate"]
     assert found.tolist() == pytest.approx([0.25, 0.10, 0.03, 0], abs=0.06)
+
+
+def test_a_correction_can_replace_an_answer_that_is_only_in_the_folders_sheet(answered):
+    run("more owl -n 10 --seed 1")
+    sheet = pd.read_csv("owl/sheet.csv").assign(label="no")
+    sheet.to_csv("owl/sheet.csv", index=False)
+    sheet[:1].assign(label="yes").to_csv("second look.csv", index=False)
+    run("label owl 'second look.csv'", status=1)
+    run("label owl 'second look.csv' --replace")
+    assert cd.load_review("owl").labels[sheet["clip"][0]] == "yes"
+
+
+def test_a_table_named_parquet_is_parquet(answered):
+    run("estimate owl --by site --out density.parquet")
+    assert pd.read_parquet("density.parquet")["site"].tolist() == ["s0", "s1", "s2"]

@@ -88,3 +88,19 @@ def test_exported_clips_come_back_from_sorted_folders(review, tmp_path):
     first, second, third, _ = review.sheet()["clip"]
     touch(tmp_path, f"Owl/Positive/{first}.wav", f"Owl/Negative/{second}.wav", f"Owl/{third}.wav")
     assert review.with_labels(tmp_path).labels == {first: "yes", second: "no"}
+
+
+def test_a_corrected_table_can_be_adopted_again(review, tmp_path):
+    table = tmp_path / "review.csv"
+    table.write_text("file,start_time,annotation\nnorth/a.wav,3,no\n")
+    first = cd.adopt_labels(review, table)
+    table.write_text("file,start_time,annotation\nnorth/a.wav,3,yes\n")
+    with pytest.raises(ValueError, match="adopt FOLDER SOURCE --replace"):
+        cd.adopt_labels(first, table)
+    assert adopted(cd.adopt_labels(first, table, replace=True)) == EXPECTED[:1]
+
+
+def test_another_tool_is_not_counted_as_a_listener(review, tmp_path):
+    sheet = review.sheet().assign(label="no")
+    sheet.assign(start_time=sheet["start"], annotation="yes").to_csv(tmp_path / "review.csv")
+    assert "agree" not in repr(cd.adopt_labels(review.with_labels(sheet), tmp_path / "review.csv"))

@@ -129,3 +129,13 @@ def test_top_scores_are_picked_by_site_and_carry_no_inclusion_probability(study)
     clips = cd.draw_top(cd.draw(study.scores, 3, rng=0), 4, by="site", rng=0).clips()
     assert set(study.table.groupby("site")["score"].nlargest(4)) <= set(clips["score"])
     assert clips.loc[clips["round"] == 2, "inclusion"].isna().all()
+
+
+def test_drawing_more_passes_over_what_is_used_up(study):
+    table = study.table[study.table["file"].str.endswith("0000.wav")]
+    table = table.assign(site=table["site"].str[1].astype(int))
+    scores = cd.read_scores(pd.concat([table.assign(species=name) for name in ("owl", "wren")]))
+    review = cd.draw_more(cd.draw(scores, 15, by="site", rng=0), 60, species="owl", rng=0)
+    assert cd.draw_more(review, 5, rng=0).summary()["clips"].tolist() == [60, 20]
+    with pytest.raises(ValueError, match="in these groups has been drawn"):
+        cd.draw_more(cd.draw_more(review, 30, groups=1, rng=0), 5, groups=[1], rng=0)

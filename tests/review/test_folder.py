@@ -7,7 +7,7 @@ import pytest
 
 import calldensity as cd
 from calldensity.review import storage
-from calldensity.review.folder import record_answer
+from calldensity.review.folder import read_saved, record_answer
 
 
 @pytest.fixture
@@ -158,3 +158,36 @@ def test_names_stay_text_in_sheets_and_pages(study, tmp_path):
     review = study.answer(cd.load_review(tmp_path / "owl"))
     assert review.species == (name,)
     assert "<b>Ō" not in review._repr_html_() + cd.estimate(review, rng=0)._repr_html_()
+
+
+def test_an_answer_typed_back_to_its_first_word_is_not_passed_over(review, folder):
+    for word in ("yes", "no"):
+        review.sheet().assign(label=word).to_csv(folder / "sheet.csv", index=False)
+        read_saved(folder).with_labels(folder / "sheet.csv", replace=True).save(folder)
+    assert set(cd.load_review(folder).labels.values()) == {"no"}
+    review.sheet().assign(label="yes").to_csv(folder / "sheet.csv", index=False)
+    with pytest.raises(ValueError, match="was no, now yes"):
+        cd.load_review(folder)
+
+
+def test_a_sheet_in_a_spreadsheets_own_format_is_not_passed_over(review, folder):
+    (folder / "sheet.ods").touch()
+    with pytest.raises(ValueError, match=r"sheet\.ods may hold answers"):
+        cd.load_review(folder)
+    review.sheet().assign(label="no").to_csv(folder / "sheet.csv", index=False)
+    assert len(cd.load_review(folder).labels) == 60
+
+
+def test_recording_an_answer_reads_no_counts(review, folder):
+    next(folder.glob("tables/counts-*")).unlink()
+    record_answer(review, folder, review.sheet()["clip"][0], "yes", "first")
+    assert pd.read_csv(folder / "labels.csv")["label"].tolist() == ["yes"]
+
+
+def test_a_tilde_is_the_home_folder(review, tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    review.save("~/owl")
+    assert (tmp_path / "home/owl/sheet.csv").is_file()
+    assert len(cd.load_review("~/owl").with_labels("~/owl/sheet.csv").sheet()) == 60

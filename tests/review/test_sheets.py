@@ -87,3 +87,39 @@ def test_listeners_who_disagree_make_a_clip_unsure(review, sheet):
     both = review.with_labels(sheet, listener="first").with_labels(second, listener="second")
     assert both.labels == labels_of(sheet) | {sheet["clip"][0]: "unsure"}
     assert "agree on 9 of the 10" in repr(both)
+
+
+def test_an_unsigned_answer_is_never_a_second_opinion(review, sheet):
+    signed, changed = review.with_labels(sheet, listener="first"), sheet[:1].assign(label="unsure")
+    assert signed.with_labels(sheet).answers == signed.answers
+    with pytest.raises(ValueError, match="contradicts"):
+        signed.with_labels(changed)
+    assert signed.with_labels(changed, replace=True).answers[-1][1:] == ("unsure", "first", 2)
+    with pytest.raises(ValueError, match="whose answer"):
+        signed.with_labels(changed, listener="second").with_labels(changed, replace=True)
+
+
+def test_a_frame_may_be_indexed_by_clip_but_has_one_label_column(review, sheet):
+    assert review.with_labels(sheet.set_index("clip")).labels == labels_of(sheet)
+    with pytest.raises(ValueError, match="more than one column named 'label'"):
+        review.with_labels(sheet.assign(Label=""))
+    with pytest.raises(TypeError, match="clip and label columns"):
+        review.with_labels(sheet["label"])
+
+
+def test_answers_on_a_second_worksheet_are_not_dropped(review, sheet, tmp_path):
+    with pd.ExcelWriter(tmp_path / "sheet.xlsx") as book:
+        sheet[:20].to_excel(book, sheet_name="Monday")
+        sheet[20:].assign(notes="wind").to_excel(book, sheet_name="Tuesday")
+    with pytest.raises(ValueError, match="'Monday' and 'Tuesday'"):
+        review.with_labels(tmp_path / "sheet.xlsx")
+
+
+def test_a_title_or_a_legend_that_names_a_column_is_not_the_header(review, sheet, tmp_path):
+    (tmp_path / "sheet.csv").write_text("Species,Owl\nListener,A\n" + sheet.to_csv(index=False))
+    with pd.ExcelWriter(tmp_path / "sheet.xlsx") as book:
+        pd.DataFrame({"label": ["yes", "no"]}).to_excel(book, sheet_name="Legend")
+        pd.DataFrame({"Species": []}).to_excel(book, sheet_name="Answers")
+        sheet.to_excel(book, sheet_name="Answers", startrow=2)
+    for name in ("sheet.csv", "sheet.xlsx"):
+        assert review.with_labels(tmp_path / name).labels == labels_of(sheet)
