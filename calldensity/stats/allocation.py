@@ -31,7 +31,7 @@ def first_round(windows: Ints, n: int) -> Floats:
     Examples
     --------
     >>> first_round(np.array([[0, 9000, 900, 100]]), 200).round()
-    array([[  0., 128.,  45.,  27.]])
+    array([[  0., 143.,  38.,  18.]])
     """
     return _fill(_planned(windows), windows, n)
 

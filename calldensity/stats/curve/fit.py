@@ -133,13 +133,25 @@ def _auc(cell_calls: Ints, windows: Ints) -> Floats:
     return auc.clip(0, 1)
 
 
+def _binomial(windows: Ints, chance: Floats, rng: np.random.Generator) -> Ints:
+    """Binomial draws, quick where most are zero: find the first call, and only then count the rest."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        before_first = rng.standard_exponential(chance.shape) / -np.log1p(-chance)
+    after_first = (windows[:, None] - 1 - np.floor(before_first)).ravel()
+    some = np.flatnonzero(after_first >= 0)
+    counts = np.zeros(chance.size, dtype=np.int64)
+    counts[some] = 1 + rng.binomial(after_first[some].astype(np.int64), chance.take(some))
+    return counts.reshape(chance.shape)
+
+
 def _count_calls(e: Evidence, posterior: Posterior, group: int) -> tuple[Ints, Floats]:
     """One group's (draws, cells) calls and its (cells,) mean chance of a call."""
     chance, labels = posterior.chance(group), posterior.labels
     unheard = e.windows[group] - e.yes[group] - e.no[group] - e.unsure[group]
-    counts = posterior.stream(0, group).binomial(unheard[:, None], chance)
+    counts = _binomial(unheard, chance, posterior.stream(0, group))
     # Chosen clips may have been picked for their answer, so they only bound the count.
-    counts = counts.clip(e.chosen_yes[group, :, None], (unheard - e.chosen_no[group])[:, None])
+    np.maximum(counts, e.chosen_yes[group, :, None], out=counts)
+    np.minimum(counts, (unheard - e.chosen_no[group])[:, None], out=counts)
     rows = slice(*np.searchsorted(labels.group, [group, group + 1]))
     counts[labels.cell[rows]] += labels.yes[rows][:, posterior.version]
     return counts.T, chance.mean(axis=1)

@@ -72,7 +72,8 @@ class Totals:
 
     def __init__(self, index: Ints, size: int) -> None:
         rows = len(index)
-        self._matrix = sparse.csr_array((np.ones(rows), (index, np.arange(rows))), shape=(size, rows))
+        ones = np.ones(rows, dtype=np.float32)  # so that sums keep the precision of their rows
+        self._matrix = sparse.csr_array((ones, (index, np.arange(rows))), shape=(size, rows))
 
     def __call__(self, rows: NDArray[Any]) -> Floats:
         return np.asarray(self._matrix @ rows)

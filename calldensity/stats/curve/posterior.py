@@ -51,20 +51,22 @@ class Posterior:
 
     def chance(self, group: int) -> Floats:
         """(cells, draws): the chance that an unheard window of the group holds a call."""
-        logit, draws = self.curve.copy(), len(self.version)
-        for pattern, weight in self.shared:
-            logit += pattern[group, :, None] * weight
+        draws = len(self.version)
+        # Each departure is a pattern over the cells times a row of draws, so one product adds them all.
+        patterns = [pattern[group, :, None] for pattern, _ in self.shared]
+        rows = [weight[None] for _, weight in self.shared]
         for number, (term, known) in enumerate(self.effects):
             level = int(term.level[group])
             quantile = self.stream(1, number, level).integers(len(_STUDENT), size=(term.bands, draws))
-            fresh = _STUDENT.take(quantile) * known.parameter
-            logit += known.fill(level * term.bands, fresh)[term.band] * term.shape[:, None]
-        chance: Floats = self.possible / (1 + np.exp(-logit.clip(-100, 100)))
+            patterns.append(term.patterns)
+            rows.append(known.fill(level * term.bands, _STUDENT.take(quantile) * known.parameter))
+        logit = self.curve + np.hstack(patterns) @ np.vstack(rows) if rows else self.curve
+        present = self.possible.astype(np.float64)
         for number, (levels, known) in enumerate(self.occupancy):
             level = int(levels[group])
-            present = self.stream(2, number, level).random((1, draws)) < known.parameter
-            chance *= known.fill(level, present.astype(np.float64))
-        return chance
+            fresh = self.stream(2, number, level).random((1, draws)) < known.parameter
+            present *= known.fill(level, fresh.astype(np.float64))[0]
+        return np.asarray(present / (1 + np.exp(np.minimum(-logit, 80, dtype=np.float32))))
 
     def stream(self, *key: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, *key])
@@ -146,4 +148,6 @@ def _start(evidence: Evidence, labels: Labels, prior: Prior, rng: np.random.Gene
     hints = score_hints(evidence.windows, pilot)
     shared += [Shared(h, w, prior.hint_spread, 0) for h, w in zip(hints, prior.hint_weights, strict=True)]
     departures = terms.departures(levels, windows, tilt, prior)
-    return Sampler(labels, windows, shared, departures, levels, information, prior, rng)
+    # Under complete silence, absence is a matter for the whole study; see `_possible`.
+    occupied = levels if labels.proven.any() else []
+    return Sampler(labels, windows, shared, departures, occupied, information, prior, rng)

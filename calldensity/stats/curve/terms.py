@@ -1,6 +1,7 @@
 """The ways in which a group's curve can depart from the study's."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -24,9 +25,14 @@ class Term:
     shape: Floats
     spread: float
 
-    @property
+    @cached_property
     def bands(self) -> int:
         return int(self.band.max()) + 1
+
+    @cached_property
+    def patterns(self) -> Floats:
+        """(cells, bands): what each effect of a level adds to the log-odds."""
+        return np.eye(self.bands)[self.band] * self.shape[:, None]
 
 
 def groupings(factors: Ints) -> list[Ints]:
