@@ -26,6 +26,8 @@ def probabilities(fit: Estimate, moved: Path | None, out: Path) -> None:
         raise ValueError(f"{out} must end in .parquet or .csv.")
     if out.exists():
         raise FileExistsError(f"{out} already exists. Choose a new name.")
+    if not out.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {out}: the folder {out.parent} does not exist.")
     assert fit.review is not None
     chunks = probability_chunks(fit, scores=moved_scores(fit.review, moved))
     first, partial = next(chunks), out.with_name(f".{out.name}.partial")

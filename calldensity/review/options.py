@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+from calldensity.review.origin import Origin
 from calldensity.review.review import Review
 from calldensity.scores import Scores, reopen
 
@@ -79,10 +80,20 @@ def find_scores(review: Review, path: Path | None = None) -> Scores:
         raise ValueError(
             "This review's scores came from memory, not a file. Read them as before, and pass scores=."
         )
+    recipe = review.origin.recipe
+
+    def moved(old: Path) -> Path:
+        # The recordings and other tables usually travel with the scores.
+        known = review.origin.now(old)
+        if path is None or known.exists():
+            return known
+        return Origin(recipe, None, recipe["paths"]["source"], path.absolute()).now(old)
+
     try:
-        return reopen(review.origin.recipe, review.origin.now, path=path)
+        return reopen(recipe, moved, path=path)
     except OSError as error:
         raise ValueError(
-            f"This review's scores are no longer where they were ({error}). "
-            "Read them from their new place and pass scores=, or give that place to --scores."
+            f"This review's scores, or a table read with them, are no longer where they were ({error}). "
+            "Read them from their new place and pass scores=. Or give that place to --scores, "
+            "with the recordings placed beside them as before."
         ) from error

@@ -96,3 +96,15 @@ def test_a_correction_can_replace_an_answer_that_is_only_in_the_folders_sheet(an
 def test_a_table_named_parquet_is_parquet(answered):
     run("estimate owl --by site --out density.parquet")
     assert pd.read_parquet("density.parquet")["site"].tolist() == ["s0", "s1", "s2"]
+
+
+def test_the_recordings_table_is_found_beside_moved_scores(study, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").mkdir()
+    study.table.query("score > 1").drop(columns="site").to_csv("data/scores.csv", index=False)
+    study.recordings.to_csv("data/recordings.csv", index=False)
+    run("draw data/scores.csv --recordings data/recordings.csv --window 1.5 --hop 1.5 -n 20 --out owl")
+    (tmp_path / "data").rename("archive")
+    assert "--scores" in run("top owl", status=1).output
+    run("top owl --scores archive/scores.csv")
+    assert len(cd.load_review("owl").rounds) == 2
