@@ -16,14 +16,18 @@ def census(make_study):
     return small, cd.estimate(small.review(600), by="site", rng=0)
 
 
-def test_comparisons_hold_the_truth(study, fit):
+def test_comparisons_come_from_paired_draws_and_lie_near_the_truth(study, fit):
     tidy = cd.compare(fit, reference="s1").tidy()
     assert tidy[["site", "term"]].to_numpy().tolist() == [
         [s, t] for s in ("s0", "s2") for t in ("difference", "ratio")
     ]
     first, second, third = study.by_site
     truth = pd.Series([first - second, first / second, third - second, third / second])
-    assert truth.between(tidy["conf_low"], tidy["conf_high"]).all()
+    # One review's intervals may rightly miss, so coverage is left to the simulations.
+    assert ((truth - tidy["estimate"]).abs() < 3 * tidy["std_error"])[::2].all()
+    top, bottom = fit.draws["density"].to_numpy()[0, :2]
+    expected = np.quantile([top - bottom, top / bottom], [0.5, 0.025, 0.975], axis=1).T
+    np.testing.assert_allclose(tidy[["estimate", "conf_low", "conf_high"]][:2], expected, rtol=0.01)
     assert tidy["p_greater"][0] > 0.95
     assert len(cd.compare(fit).tidy()) == 6
     assert "bayes" not in repr(cd.compare(fit))
