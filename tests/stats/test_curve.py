@@ -66,7 +66,7 @@ def test_the_draws_add_up_and_repeat():
     result = fitted(evidence)
     by_group = np.array([result.group_cell_calls(group) for group in range(3)])
     assert (by_group.sum(axis=0) == result.cell_calls).all()
-    assert (by_group.sum(axis=2).T == result.calls).all()
+    assert (result.calls == by_group.sum(axis=2).T).all()
     assert (evidence.yes[:, None] <= by_group).all()
     assert (by_group <= (evidence.windows - evidence.no)[:, None]).all()
     assert (fitted(evidence).calls == result.calls).all()
