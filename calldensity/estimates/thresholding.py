@@ -70,6 +70,7 @@ class Thresholds(Printed):
         notes = [
             f"Brackets are {percent(estimate.level)} intervals. At the assured threshold, the low end "
             f"reaches {self.precision:g} too. Recall counts the calls in unlisted windows as missed.",
+            "A look-alike that scores as high as the calls can defeat both: hear some detections first.",
             "A count of detections is not a call density: its errors differ between sites and seasons.",
         ]
         return Printout(f"Thresholds for a precision of {self.precision:g}", table, notes)

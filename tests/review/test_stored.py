@@ -1,0 +1,23 @@
+"""`stored/` is a generated survey whose review was saved in format 1. It must open in every later version."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import calldensity as cd
+
+
+def test_format_1_opens_whole_and_finds_its_scores(tmp_path):
+    survey = shutil.copytree(Path(__file__).with_name("stored"), tmp_path / "survey")
+    review = cd.load_review(survey / "owl")
+    assert [round.design for round in review.rounds] == ["log", "auto", "top"]
+    assert review.summary().iloc[0].tolist() == ["Barred Owl", 120, 30, 11, 12, 1, 6]
+    assert len(review.answers) == 25
+    assert review.clips()["inclusion"].sum() == pytest.approx(6.873514)
+    tidy = cd.estimate(review, by="site", method="beta", rng=0).tidy()
+    assert tidy["estimate"].tolist() == pytest.approx([0.3365575, 0.4047619])
+    assert cd.estimate(review, by="hour", rng=0).tidy()["windows"].tolist() == [42, 78]
+    # With other ids or another fingerprint, this would repeat windows or be refused.
+    cd.draw_more(review, 200, by=[], rng=0).save(survey / "owl")
+    assert len(cd.load_review(survey / "owl").clips()) == 120
