@@ -99,11 +99,8 @@ class Regression(Printed):
         names = list(groups if by is None else as_names(by))
         if unknown := [name for name in names if name not in groups]:
             raise ValueError(f"The model is not divided by {unknown[0]!r}. Its columns are {list(groups)}.")
-        part: Ints = (
-            groups.groupby(names, observed=True).ngroup().to_numpy(np.int64)
-            if names
-            else np.zeros(len(groups), np.int64)
-        )
+        numbers = groups.groupby(names, observed=True).ngroup() if names else np.zeros(len(groups))
+        part = np.asarray(numbers, dtype=np.int64)
         keys = groups[names].take(np.unique(part, return_index=True)[1])
         sizes = {name: add_up(counts, part).astype(np.int64) for name, counts in self._sizes.items()}
         return self._table("density", self._density(part), level, sizes, keys)
