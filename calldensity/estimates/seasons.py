@@ -63,25 +63,29 @@ def _season(weeks: pd.DatetimeIndex, draws: Floats, crossing: float, level: floa
         low, high = equal_tailed(season.peak, np.array(peak), level)
         row |= {"peak_low": float(low), "peak_high": float(high), "p_season": found.mean()}
     # The highest of many uncertain weeks can reach the crossing by chance, even at an empty site.
-    if found.mean() < level:
+    # So the dates are those of the weekly estimates: a typical draw's start runs early, and its end late.
+    estimated = crossings(np.median(draws, axis=0, keepdims=True), crossing)
+    if found.mean() < level or not estimated.found[0]:
         return row
 
-    first, last = (int(np.quantile(week[found], 0.5, method="lower")) for week in (season.first, season.last))
+    first, last = int(estimated.first[0]), int(estimated.last[0])
     ends = weeks + pd.Timedelta(days=6)
     row |= {
         "start": weeks[first],
         "end": ends[last],
         "length_days": 7 * (last - first + 1),
         "peak_week": weeks[int(np.bincount(season.peak_week[found]).argmax())],
-        "start_cut": bool(season.start_cut[season.first == first].any()),
-        "end_cut": bool(season.end_cut[season.last == last].any()),
+        "start_cut": bool(estimated.start_cut[0]),
+        "end_cut": bool(estimated.end_cut[0]),
         "weeks_missing": (~recorded[first : last + 1]).sum(),
     }
     if len(draws) > 1:
         days = 7 * (season.last - season.first + 1)
         for side, share in (("low", (1 - level) / 2), ("high", (1 + level) / 2)):
             ordered = np.sort([season.first[found], season.last[found], days[found]], axis=1)
-            start, end, length = ordered[:, round(share * (found.sum() - 1))]
+            bounds = ordered[:, round(share * (found.sum() - 1))]
+            outer = np.minimum if side == "low" else np.maximum
+            start, end, length = outer(bounds, [first, last, row["length_days"]])
             row |= {f"start_{side}": weeks[start], f"end_{side}": ends[end]}
-            row[f"length_days_{side}"] = (min if side == "low" else max)(length, row["length_days"])
+            row[f"length_days_{side}"] = length
     return row

@@ -166,7 +166,7 @@ def test_several_species_and_the_papers_bins_for_each_group():
 
 
 def test_it_draws_on_a_new_figure_or_on_the_axes_given(fit):
-    assert plt.get_fignums() == []
+    plt.close("all")
     assert fit.plot().figure is plt.gcf()
     plt.close()
     axes = Figure((3, 2)).subplots(2)
