@@ -43,7 +43,7 @@ class Posterior:
         return self._run(frame, settings, _CHAIN_START, _DEPTH, rng)
 
     def _gradient(self, point: Floats) -> Floats:
-        return log_density(point, self.inputs, self.yes, self.no)[1]
+        return np.asarray(log_density(point, self.inputs, self.yes, self.no)[1])
 
     def _run(
         self, frame: Whitening, settings: Sampling, start: float, depth: int, rng: np.random.Generator
