@@ -1,6 +1,6 @@
 """Would this interval have held? Worlds with known truth, a simulated listener, and coverage runs."""
 
-from calldensity.simulations.annotations import Annotations, read_annotations
+from calldensity.annotations import Annotations, read_annotations
 from calldensity.simulations.classifier import Classifier, synthetic
 from calldensity.simulations.datasets import Dataset, annotated, hawaii, powdermill
 from calldensity.simulations.labelled import read_world

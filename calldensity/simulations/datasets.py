@@ -8,13 +8,19 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 import pandas as pd
 
+from calldensity.annotations import (
+    Annotations,
+    calls_of,
+    folded,
+    match_recordings,
+    overlaps,
+    read_annotations,
+)
 from calldensity.arrays import Floats, Seed
 from calldensity.review.options import Names, as_names, check_choice
 from calldensity.scores import Scores
-from calldensity.simulations.annotations import Annotations, read_annotations
 from calldensity.simulations.checks import check_size
 from calldensity.simulations.classifier import Classifier
-from calldensity.simulations.overlap import calls_of, folded, match_recordings, overlaps
 from calldensity.simulations.world import WINDOW, World
 from calldensity.stats.strata import unrank
 

@@ -11,12 +11,12 @@ import soundfile
 from tqdm import tqdm
 
 from calldensity.estimates.display import Printed, Printout, plural
+from calldensity.review.locating import locate_recordings
 from calldensity.review.options import Names, species_in
 from calldensity.review.review import Review
 from calldensity.review.sheets import COLUMNS, YES_MEANS
 from calldensity.tables import write_table
 from calldensity.views.excerpts import cut_excerpt, require_times
-from calldensity.views.locating import locate_recordings
 
 _LONGEST_NAME = 50
 _INSTRUCTIONS = """\

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import calldensity as cd
+from calldensity.annotations import match_recordings, overlaps
 from calldensity.simulations import annotated, hawaii, powdermill, read_annotations, read_world, simulate
-from calldensity.simulations.overlap import match_recordings, overlaps
 
 RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)"
 

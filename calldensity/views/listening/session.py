@@ -11,10 +11,10 @@ from typing import Any
 
 from calldensity.review.folder import LABELS, load_review, record_answer
 from calldensity.review.labels import ADOPTED, Label, agreement, latest
+from calldensity.review.locating import locate_recordings, remember_audio
 from calldensity.review.options import Names, species_in
 from calldensity.review.sheets import COLUMNS
 from calldensity.views.excerpts import Excerpt, cut_excerpt, require_times
-from calldensity.views.locating import locate_recordings, remember_audio
 
 # The clip on the screen, and those that the page fetches ahead.
 _IN_HAND = 3

@@ -9,9 +9,9 @@ from itertools import takewhile
 import numpy as np
 import pandas as pd
 
+from calldensity.annotations.reading import Annotations
 from calldensity.arrays import Bools, Ints
 from calldensity.review.options import Names, as_names
-from calldensity.simulations.annotations import Annotations
 
 _AUDIO_ENDING = re.compile(r"(\.x)?\.(wav|flac|mp3|ogg|opus|m4a|aiff?|w4v|w64)$")
 _TICKS_A_SECOND = 10_000
