@@ -1,10 +1,7 @@
 """Turn annotations into window labels."""
 
-import re
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import takewhile
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,8 +9,8 @@ import pandas as pd
 from calldensity.annotations.reading import Annotations
 from calldensity.arrays import Bools, Ints
 from calldensity.review.options import Names, as_names
+from calldensity.scores.paths import match_files
 
-_AUDIO_ENDING = re.compile(r"(\.x)?\.(wav|flac|mp3|ogg|opus|m4a|aiff?|w4v|w64)$")
 _TICKS_A_SECOND = 10_000
 
 
@@ -69,40 +66,6 @@ def calls_of(annotations: Annotations, labels: Names) -> pd.DataFrame:
 
 
 def match_recordings(annotated: Sequence[str], scored: Sequence[str]) -> dict[str, str]:
-    """The scored file of each annotated recording that has one: by name, and by folder where names repeat."""
-    theirs, ours = ({name: _parts(name) for name in names} for names in (annotated, scored))
-    by_name = defaultdict(list)
-    for file, parts in ours.items():
-        by_name[parts[0]].append(file)
-    shared = _folders(theirs.values()) & _folders(ours.values())
-    depths = {
-        (parts, file): len(
-            list(takewhile(lambda pair: pair[0] == pair[1], zip(parts, ours[file], strict=False)))
-        )
-        for parts in set(theirs.values())
-        for file in by_name[parts[0]]
-        # Where both sides know both folders, they are places, and a namesake in the other is no match.
-        if len({*parts[1:2], *ours[file][1:2]} & shared) < 2
-    }
-    best: Counter[object] = Counter()
-    for pair, depth in depths.items():
-        for side in pair:
-            best[side] = max(best[side], depth)
-    pairs = sorted(pair for pair, depth in depths.items() if depth == best[pair[0]] == best[pair[1]])
-    uses = Counter(side for pair in pairs for side in pair)
-    if torn := [file for parts, file in pairs if uses[parts] > 1 or uses[file] > 1]:
-        raise ValueError(
-            f"Several recordings share the name of {torn[0]}, and the folders do not say which annotations "
-            "belong to which. Put the tables in folders named like those of the audio."
-        )
-    matched = dict(pairs)
-    return {name: matched[parts] for name, parts in theirs.items() if parts in matched}
-
-
-def _parts(path: str) -> tuple[str, ...]:
-    """The name without its audio ending, then the folders from the innermost."""
-    return tuple(reversed(re.split(r"[/\\]+", _AUDIO_ENDING.sub("", folded(path)))))
-
-
-def _folders(paths: Iterable[tuple[str, ...]]) -> set[str]:
-    return {folder for parts in paths for folder in parts[1:2]}
+    """The scored file of each annotated recording that has one, by the rules of `match_files`."""
+    places = match_files(annotated, scored).tolist()
+    return {name: scored[at] for name, at in zip(annotated, places, strict=True) if at >= 0}

@@ -68,7 +68,7 @@ class _Builder:
             self.survey, self.pages, ingest.origins, options.window, source.format
         )
         self.recordings = given or Recordings(files, None, pd.DataFrame(index=range(len(files))))
-        self.recording = matching.match_recordings(files, given) if given else np.arange(len(files))
+        self.recording = matching.recording_of(files, given) if given else np.arange(len(files))
         self.status = np.full(len(self.recordings.files), "never analysed", object)
         """Of each recording, should it turn out to have no block."""
         local = ingest.parts.zone or (zone("UTC") if self.recordings.stretches else None)

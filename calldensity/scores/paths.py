@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,74 +13,151 @@ import pandas as pd
 from calldensity.arrays import Ints
 from calldensity.scores.options import SharedNameError
 
-_EXTENSION = re.compile(r"\.(wav|flac|ogg|oga|opus|mp3|aiff?|rf64|m4a|aac|wma|w4v|wac)$")
+_EXTENSION = re.compile(r"(\.x)?(\.(wav|flac|ogg|oga|opus|mp3|aiff?|rf64|w64|m4a|aac|wma|w4v|wac))?$")
+_ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:")
 
 Parts = tuple[str, ...]
 
 
-def _parts(name: str, *, extension: bool = False) -> Parts:
-    folded = unicodedata.normalize("NFC", name.strip()).casefold().replace("\\", "/")
-    parts = (folded if extension else _EXTENSION.sub("", folded)).split("/")
-    return tuple(part for part in parts if part not in ("", "."))
+class _Path(NamedTuple):
+    parts: Parts
+    """The folders and the bare name, in letters that every system spells alike."""
+    given: int
+    """How many of the parts were written, and not taken from a root."""
+    extension: str
+    absolute: bool
 
 
-def match_files(names: Sequence[str], known: Sequence[str]) -> Ints:
+class _Pair(NamedTuple):
+    name: int
+    file: int
+    depth: int
+    """How many trailing parts the two share."""
+
+
+def is_absolute(name: str) -> bool:
+    """On any system, since scores are often made on another."""
+    return bool(_ABSOLUTE.match(name))
+
+
+def match_files(
+    names: Sequence[str], known: Sequence[str], *, root: str = "", skip_shared: bool = False
+) -> Ints:
     """The place in `known` of each name's recording, or -1.
 
     Slashes, letter case and the audio extension may differ, and either path may be the end of the other.
-    Paths that differ in their first folders match only if all the names agree on that one move.
+    Two absolute paths also match if the whole collection has moved, with its folders. A name that fits
+    several recordings equally well is an error, and so is a recording that fits several names.
 
+    Parameters
+    ----------
+    root
+        The folder that `known` is relative to, whose own name may tell two sites apart.
+    skip_shared
+        Give -1 in place of those errors.
+
+    Examples
+    --------
     >>> match_files([r"E:\\audio\\a\\x.WAV", r"E:\\audio/b\\x.WAV"], ["/data/b/x.wav", "/data/a/x.wav"])
     array([1, 0])
     """
-    found = np.array(pd.Index(known).get_indexer(pd.Index(names)), np.int64)
-    missing = np.flatnonzero(found < 0).tolist()
-    if not missing:
-        return found
-    theirs = [_parts(name) for name in known]
-    ours = {at: _parts(names[at]) for at in missing}
-    moves: dict[int, tuple[Parts, Parts]] = {}
-    for at, (depth, candidates) in _longest_endings(ours, theirs).items():
-        if len(candidates) > 1:
-            candidates = _break_tie(names[at], depth, candidates, known, theirs)
-        if len(candidates) > 1 and depth == len(ours[at]):
-            raise SharedNameError(
-                f"{names[at]!r} could be any of {len(candidates):,} recordings, such as "
-                f"{known[candidates[0]]!r} and {known[candidates[1]]!r}. Give it with its folder."
+    exact = np.array(pd.Index(known).get_indexer(pd.Index(names)), np.int64)
+    if (exact >= 0).all():
+        return exact
+    above = _path(f"{root}/name").parts[:-1]
+    ours, theirs = [_path(name) for name in names], [_path(name, above) for name in known]
+    pairs, shared = [], []
+    for at, (depth, files) in _longest_endings(exact, ours, theirs).items():
+        first, *others = _closest_files(ours[at], depth, files, theirs)
+        if not others:
+            pairs.append(_Pair(at, first, depth))
+        elif depth == ours[at].given:
+            shared.append(
+                f"{names[at]!r} could be any of {len(others) + 1:,} recordings, such as "
+                f"{known[first]!r} and {known[others[0]]!r}."
             )
-        if len(candidates) == 1:
-            found[at] = candidates[0]
-            moves[at] = (ours[at][:-depth], theirs[candidates[0]][:-depth])
-    tally = Counter(moves.values())
-    tally[(), ()] += len(names) - len(missing)
-    usual = max(tally, key=lambda move: (tally[move], move))
-    for at, move in moves.items():
-        if all(move) and move != usual:
-            found[at] = -1
+    claims = defaultdict(list)
+    for pair in _without_namesakes(pairs, ours, theirs):
+        claims[pair.file].append(pair)
+    found = np.full(len(names), -1)
+    for file, rivals in claims.items():
+        closest = _closest_names(theirs[file], rivals, ours)
+        one, *more = {ours[at].parts: names[at] for at in closest}.values()
+        if more:
+            shared.append(f"{one!r} and {more[0]!r} both match the recording {known[file]!r}.")
+        else:
+            found[closest] = file
+    if shared and not skip_shared:
+        raise SharedNameError(f"{shared[0]} Where recordings share the name, give each with its folder.")
     return found
 
 
-def _longest_endings(ours: dict[int, Parts], theirs: list[Parts]) -> dict[int, tuple[int, list[int]]]:
+def _path(name: str, above: Parts = ()) -> _Path:
+    folded = unicodedata.normalize("NFC", name.strip()).casefold().replace("\\", "/")
+    *folders, last = [part for part in folded.split("/") if part not in ("", ".")] or [""]
+    stem = _EXTENSION.sub("", last, count=1)
+    return _Path((*above, *folders, stem), len(folders) + 1, last[len(stem) :], is_absolute(folded))
+
+
+def _longest_endings(exact: Ints, ours: list[_Path], theirs: list[_Path]) -> dict[int, tuple[int, list[int]]]:
     """For each of ours, the most trailing parts that it shares with any of theirs, and with which."""
-    best = {}
+    best = {at: (ours[at].given, [file]) for at, file in enumerate(exact.tolist()) if file >= 0}
+    left = {at: ours[at].parts for at in np.flatnonzero(exact < 0).tolist()}
     alive, depth = list(range(len(theirs))), 1
-    while ours:
+    while left:
         endings = defaultdict(list)
-        for at in alive:
-            endings[theirs[at][-depth:]].append(at)
-        ours = {at: parts for at, parts in ours.items() if len(parts) >= depth and parts[-depth:] in endings}
-        best.update({at: (depth, endings[parts[-depth:]]) for at, parts in ours.items()})
-        wanted = {parts[-depth:] for parts in ours.values()}
-        alive = [at for ending in wanted for at in endings[ending] if len(theirs[at]) > depth]
+        for file in alive:
+            endings[theirs[file].parts[-depth:]].append(file)
+        left = {at: parts for at, parts in left.items() if len(parts) >= depth and parts[-depth:] in endings}
+        best |= {at: (depth, endings[parts[-depth:]]) for at, parts in left.items()}
+        wanted = {parts[-depth:] for parts in left.values()}
+        alive = [file for ending in wanted for file in endings[ending] if len(theirs[file].parts) > depth]
         depth += 1
     return best
 
 
-def _break_tie(
-    name: str, depth: int, tied: list[int], known: Sequence[str], theirs: list[Parts]
-) -> list[int]:
+def _closest_files(name: _Path, depth: int, tied: list[int], theirs: list[_Path]) -> list[int]:
     """Prefer the same extension, then a path that the name's own folders account for in full."""
-    last = _parts(name, extension=True)[-1]
-    tied = [at for at in tied if _parts(known[at], extension=True)[-1] == last] or tied
-    whole = [at for at in tied if len(theirs[at]) == depth]
-    return whole if whole and len(_parts(name)) > depth else tied
+    tied = [at for at in tied if theirs[at].extension == name.extension] or tied
+    whole = [at for at in tied if theirs[at].given <= depth]
+    return whole if whole and name.given > depth else tied
+
+
+def _closest_names(file: _Path, rivals: list[_Pair], ours: list[_Path]) -> list[int]:
+    """Prefer the longest shared ending, then the same extension, then a name with nothing left over."""
+    ranks = {
+        at: (depth, ours[at].extension == file.extension, ours[at].given == depth) for at, _, depth in rivals
+    }
+    best = max(ranks.values())
+    return [at for at, rank in ranks.items() if rank == best]
+
+
+def _without_namesakes(pairs: list[_Pair], ours: list[_Path], theirs: list[_Path]) -> Iterator[_Pair]:
+    """Recorders on one schedule write the same names at every site, so folders that differ matter."""
+    folders = {path.parts[-2] for path in ours if path.given > 1}
+    tops = _top(ours), _top(theirs)
+    heads = {
+        pair: (ours[pair.name].parts[: -pair.depth], theirs[pair.file].parts[: -pair.depth]) for pair in pairs
+    }
+    moves = {move for pair, move in heads.items() if pair.depth > 1 and _is_move(*move, *tops)}
+    for pair, (old, new) in heads.items():
+        name, file = ours[pair.name], theirs[pair.file]
+        if pair.depth < min(name.given, file.given):
+            fits = name.absolute and file.absolute and (old, new) in moves
+        else:
+            # The root may itself be the folder of another site.
+            fits = not (pair.depth == 1 and old and new and new[-1] in folders)
+        if fits:
+            yield pair
+
+
+def _top(paths: list[_Path]) -> Parts:
+    """The folder that holds them all."""
+    levels = zip(*{path.parts[:-1] for path in paths}, strict=False)
+    return tuple(level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels))
+
+
+def _is_move(old: Parts, new: Parts, our_top: Parts, their_top: Parts) -> bool:
+    """All of ours lie under `old` and all of theirs under `new`, which are not two folders side by side."""
+    side_by_side = len(old) > 1 and old[:-1] == new[:-1]
+    return our_top[: len(old)] == old and their_top[: len(new)] == new and not side_by_side

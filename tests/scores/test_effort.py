@@ -195,10 +195,32 @@ def test_top_k_output_counts_unlisted_windows_and_says_so(whole_table, durations
         (["/x/C/1.wav"], ["A/1.wav", "B/1.wav"], [-1]),
         (["/x/1.flac", "/x/A/1.wav"], ["1.wav", "1.flac", "A/1.wav"], [1, 2]),
         (["e\u0301.wav"], ["\u00e9.wav"], [0]),
+        (["h.x", "i"], ["i.x.flac", "h.x.wav"], [1, 0]),
+        (["/old/A/1.wav", "/old/2.wav"], ["/new/2.wav", "/new/A/1.wav"], [1, 0]),
+        # Namesakes from a site that is absent.
+        (["A/1.wav"], ["B/1.wav"], [-1]),
+        (["E:/A/1.wav"], ["/d/B/1.wav"], [-1]),
+        (["/d/A/Data/1.wav"], ["/d/B/Data/1.wav"], [-1]),
+        (["E:/A/Data/1.wav"], ["B/Data/1.wav"], [-1]),
+        (["E:/A/Data/1.wav"], ["/d/B/Data/1.wav", "/d/C/Data/2.wav"], [-1]),
+        (["A/1.wav", "A/2.wav", "B/3.wav"], ["B/1.wav", "B/2.wav", "B/3.wav"], [-1, -1, 2]),
+        (["E:/A/x/1.wav", "E:/A/x/2.wav", "E:/B/x/3.wav"], [f"/d/B/x/{k}.wav" for k in "123"], [-1, -1, 2]),
     ],
 )
 def test_paths_match(names, known, expected):
     assert match_files(names, known).tolist() == expected
+
+
+def test_the_folder_that_was_given_may_be_one_site():
+    assert match_files(["A/1.wav", "B/1.wav"], ["1.wav"], root="/d/B").tolist() == [-1, 0]
+    assert match_files(["A/1.wav", "B/2.wav"], ["1.wav", "2.wav"], root="/d/B").tolist() == [-1, 1]
+    assert match_files(["A/1.wav", "B/2.wav"], ["1.wav", "2.wav"], root="/d/all").tolist() == [0, 1]
+
+
+def test_a_site_missing_from_the_recordings_takes_no_other_sites_effort(write, durations):
+    results = write("all.csv", CSV + owl("A/1.wav") + owl("A/2.wav") + owl("B/3.wav"))
+    with pytest.raises(ValueError, match=r"2 of the files .* not among the recordings"):
+        read_scores(results, recordings=durations({f"B/{k}.wav": 60 for k in "123"}))
 
 
 def test_one_name_at_two_sites_never_collides(write, durations, whole_table, all_windows):

@@ -66,7 +66,7 @@ def test_top_and_find(case, scores):
     assert top["score"].tolist() == truth.groupby(truth["file"].str[:2])["score"].nlargest(5).tolist()
     asked = truth.sample(50, random_state=0)
     files = ["D:\\x\\" + file.replace("/", "\\").upper() for file in asked["file"]]
-    found = scores.find("owl", [*files, FILES[0], FILES[0], "other.wav"], [*asked["start"] + 0.05, 4, 120, 0])
+    found = scores.find("owl", [*files, files[0], files[0], "other.wav"], [*asked["start"] + 0.05, 4, 120, 0])
     assert found["block"][50:].tolist() == [-1, -1, -1]
     np.testing.assert_array_equal(found[["start", "score"]][:50], asked[["start", "score"]])
     assert scores.blocks["file"][found["block"][:50]].tolist() == asked["file"].tolist()

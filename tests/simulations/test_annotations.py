@@ -133,6 +133,7 @@ def test_repeated_names_are_told_apart_by_folder():
     }
     with pytest.raises(ValueError, match="share the name"):
         match_recordings(["1"], scored)
+    assert match_recordings(["west/2"], scored) == {}
 
 
 @pytest.mark.parametrize("cut", [0, 0.6])

@@ -20,18 +20,18 @@ MILLISECOND = 1e-3
 
 
 def _found(files: list[str], recordings: Recordings) -> Ints:
-    found = match_files(files, recordings.files)
+    found = match_files(files, recordings.files, root=str(recordings.root or ""))
     if (found < 0).any():
         absent = [files[at] for at in np.flatnonzero(found < 0)]
         raise ValueError(
             f"{len(absent):,} of the files that the results name are not among the recordings, such "
             f"as {min(absent)!r}. The recordings have names like {recordings.files[0]!r}. Pass the folder or "
-            "table that holds them all."
+            "table that holds them all. If they have moved, start the table's paths below the move."
         )
     return found
 
 
-def match_recordings(files: list[str], recordings: Recordings) -> Ints:
+def recording_of(files: list[str], recordings: Recordings) -> Ints:
     """The recording of each file that the scores name."""
     found = _found(files, recordings)
     if len(np.unique(found)) < len(found):
@@ -39,7 +39,7 @@ def match_recordings(files: list[str], recordings: Recordings) -> Ints:
         first, second = (files[at] for at in np.flatnonzero(found == shared)[:2])
         raise SharedNameError(
             f"{first!r} and {second!r} in the scores both match the recording {recordings.files[shared]!r}. "
-            "Give the recordings with their folders, or spell each file one way."
+            "Spell each file one way."
         )
     return found
 
