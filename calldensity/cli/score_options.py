@@ -59,7 +59,7 @@ _READING: dict[str, dict[str, Any]] = {
         "help": "Keep the dates and hours in which all its groups were recorded.",
     },
     "pool": {**_SECONDS, "help": "Pool windows into segments of this length."},
-    "pool_by": {
+    "pooling": {
         "type": click.Choice(["mean", "max"]),
         "default": "mean",
         "help": "How to pool.  [default: mean]",
@@ -101,7 +101,7 @@ def _read(source: str, options: dict[str, Any]) -> Scores:
     )
     if wanted := {name: value for name, value in wanted.items() if value}:
         scores = scores.filter(**wanted)
-    return scores if options["pool"] is None else scores.pool(options["pool"], options["pool_by"])
+    return scores if options["pool"] is None else scores.pool(options["pool"], options["pooling"])
 
 
 def _pairs(given: tuple[str, ...], option: str) -> dict[str, list[str]]:

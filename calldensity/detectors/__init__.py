@@ -1,20 +1,6 @@
-"""From recordings to scores: the built-in detectors, plug-ins, and the runner."""
+"""From recordings to scores: the built-in detectors, plug-ins, the runner, and training."""
 
-from calldensity.detectors.function import from_function
-from calldensity.detectors.protocol import Detector, Scored, Spec
-from calldensity.detectors.registry import get, names, register
-from calldensity.detectors.runner import detect, run
-from calldensity.detectors.segment_scores import pool_segments
+import lazy_loader
 
-__all__ = [
-    "Detector",
-    "Scored",
-    "Spec",
-    "detect",
-    "from_function",
-    "get",
-    "names",
-    "pool_segments",
-    "register",
-    "run",
-]
+# The names are listed in __init__.pyi, so that a worker does not import what training needs.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

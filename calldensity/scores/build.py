@@ -108,6 +108,7 @@ class _Builder:
         return Contents(
             pages=self.pages,
             layout=layout,
+            gaps=self.ingest.gaps.finish(),
             names=self.names,
             format=source.format.name,
             window=float(self.window),

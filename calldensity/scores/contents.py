@@ -7,6 +7,7 @@ import pandas as pd
 
 from calldensity.scores.effort.layout import Layout
 from calldensity.scores.names import Names
+from calldensity.scores.rows.gaps import Gaps
 from calldensity.scores.rows.page import Page
 
 
@@ -14,6 +15,7 @@ from calldensity.scores.rows.page import Page
 class Contents:
     pages: list[Page]
     layout: Layout
+    gaps: Gaps
     names: Names
     format: str
     window: float

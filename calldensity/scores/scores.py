@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from calldensity.arrays import Bools, Floats, Ints
-from calldensity.scores import display, filters, pooling
+from calldensity.scores import display, filters
 from calldensity.scores.contents import Contents
+from calldensity.scores.pooling import Pooling, pool
 from calldensity.scores.queries import counting, lookup
 from calldensity.scores.queries.listing import Listing
 from calldensity.scores.queries.memo import Memo
@@ -102,13 +103,14 @@ class Scores:
         notes = (*self._contents.notes, f"Filtered by {display.describe_filter(recipe)}.")
         return self._then(replace(self._contents, layout=kept, notes=notes), {"filter": recipe})
 
-    def pool(self, seconds: float, how: Literal["mean", "max"] = "mean") -> "Scores":
+    def pool(self, seconds: float, pooling: Pooling = "mean") -> "Scores":
         """Pool windows into segments of so many seconds, by the mean or maximum of their scores.
 
-        A window goes to the segment that it starts in. Segments less than half full are left out.
+        A window goes to the segment that holds its centre. Segments start afresh with each recording and, in
+        the scores of our detectors, after each duty-cycle gap. Those less than half full are left out.
         """
-        contents = pooling.pool(self._contents, seconds, how)
-        return self._then(contents, {"pool": {"seconds": float(seconds), "how": how}})
+        contents = pool(self._contents, seconds, pooling)
+        return self._then(contents, {"pool": {"seconds": float(seconds), "pooling": pooling}})
 
     def resolve_species(self, name: str) -> str:
         """The species meant by a common name, scientific name or code, in any letter case."""

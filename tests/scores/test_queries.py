@@ -84,14 +84,14 @@ def test_filtering_and_pooling(case, scores, all_windows):
     wanted = ~truth["file"].str.startswith("s1") & (truth["file"].str[14:16] == np.where(late, "05", "09"))
     np.testing.assert_array_equal(all_windows(kept, "owl")["score"], truth["score"][wanted])
     assert kept.summary()["windows"].tolist() == [wanted.sum()] * 2
-    for seconds, segments in ((15, 8), (50, 2), (70, 2)):
-        best = truth.groupby(["file", truth["start"] // seconds])["score"].max()
+    for seconds, segments in ((15, 8), (10, 12), (7, 17), (50, 2), (70, 2)):
+        best = truth.groupby(["file", (truth["start"] + 1.5) // seconds])["score"].max()
         pooled = all_windows(scores.pool(seconds, "max"), "owl")
         np.testing.assert_array_equal(pooled["score"], best[best.index.get_level_values(1) < segments])
         assert pooled["end"].max() == min(120, seconds * segments)
     assert kept.pool(30, "max").summary()["windows"].tolist() == [wanted.sum() / 10] * 2
     if truth["score"].isna().any():
-        with pytest.raises(ValueError, match="how='max'"):
+        with pytest.raises(ValueError, match="pooling='max'"):
             scores.pool(15)
     else:
         means = truth["score"].to_numpy().reshape(-1, 5).mean(axis=1)

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
@@ -33,6 +34,20 @@ def test_a_run_folder_opens_with_no_arguments(run_table, tmp_path):
         read_scores(tmp_path)
 
 
+def test_pooling_starts_afresh_after_a_gap():
+    start = np.array([0, 4, 8, 12, 15, 19, 23])
+    time = pd.Timestamp("2020-01-01 00:55", tz="UTC") + pd.to_timedelta(start + 600 * (start >= 15), unit="s")
+    cycled = pd.DataFrame({"file": "a", "start": start, "end": [4, 8, 12, 15, 19, 23, 27], "time": time})
+    steady = pd.DataFrame({"file": "b", "start": [0, 4], "end": [4, 8], "time": time[:2]})
+    windows = pd.concat([cycled, steady]).assign(score=np.arange(9.0)).iloc[::-1]
+    windows.attrs = {"complete": True, "rows": 9, "window": 4, "hop": 4}
+    pooled = read_scores(windows).pool(8)
+    rows = next(pooled.rows("target")).sort_values(["file", "start"])
+    expected = [[0, 8, 0.5], [8, 15, 2.5], [15, 23, 4.5], [23, 27, 6], [0, 8, 7.5]]
+    assert rows[["start", "end", "score"]].to_numpy().tolist() == expected
+    assert pooled.blocks["time"].dt.hour[rows["block"]].tolist() == [0, 0, 1, 1, 0]
+
+
 def test_a_run_is_complete_only_with_all_its_rows(run_table):
     run_table.attrs = {"complete": True, "rows": 4, "window": 75, "hop": 75}
     read_scores(run_table).require_effort("song")
@@ -43,7 +58,7 @@ def test_a_run_is_complete_only_with_all_its_rows(run_table):
 def test_the_command_prints_what_was_understood(whole_table, tmp_path):
     files = [f"{site}/S_20230501_{hour}0000.wav" for site in "ab" for hour in ("23", "01", "12")]
     whole_table(files).rename(columns={"score": "p"}).to_csv(tmp_path / "t.csv", index=False)
-    options = "--column score=p --site 1 --timezone UTC --hours 22-2 --only site=a --pool 30 --pool-by max"
+    options = "--column score=p --site 1 --timezone UTC --hours 22-2 --only site=a --pool 30 --pooling max"
     result = CliRunner().invoke(
         main, ["scores", str(tmp_path), *options.split(), "--out", str(tmp_path / "s.xlsx")]
     )

@@ -83,19 +83,3 @@ def test_a_review_is_weighted_back_to_all_windows():
     assert sheet["label"].mean() > 0.15
     assert found["prevalence"][0] == pytest.approx(0.1, abs=0.015)
     assert found["average_precision"][0] == pytest.approx(truth["average_precision"][0], abs=0.05)
-
-
-def test_pooling_restarts_after_a_gap_and_can_be_read():
-    start = np.array([0, 4, 8, 12, 15, 19, 23])
-    time = pd.Timestamp("2020-01-01", tz="UTC") + pd.to_timedelta(start + 600 * (start >= 15), unit="s")
-    windows = pd.DataFrame({"file": "a", "start": start, "end": [4, 8, 12, 15, 19, 23, 27], "time": time})
-    windows["score"] = np.arange(7.0)
-    windows.attrs = {"complete": True, "rows": 7, "window": 4, "hop": 4}
-    segments = cd.detectors.pool_segments(windows.iloc[::-1], 8)
-    expected = [[0, 8, 0.5], [8, 15, 2.5], [15, 23, 4.5], [23, 27, 6]]
-    assert segments[["start", "end", "score"]].to_numpy().tolist() == expected
-    assert (segments["time"] - time[0]).dt.total_seconds().tolist() == [0, 8, 615, 623]
-    assert cd.detectors.pool_segments(windows, 8, pooling="max")["score"].tolist() == [1, 3, 5, 6]
-    assert cd.read_scores(segments).summary()["windows"].tolist() == [4]
-    with pytest.raises(ValueError, match="missing from a before 8 s"):
-        cd.detectors.pool_segments(windows.drop(index=1), 8)

@@ -14,10 +14,12 @@ from calldensity.scores.inputs.chunks import Chunk, Origins
 from calldensity.scores.inputs.source import UNNAMED, Source
 from calldensity.scores.options import MAX_BLOCKS, MAX_SECONDS, PLAIN_COLUMNS, Options
 from calldensity.scores.rows.codes import Codebook, distinct
+from calldensity.scores.rows.gaps import GapFinder
 from calldensity.scores.rows.parts import Parts
 from calldensity.scores.rows.settings import Settings
 from calldensity.scores.rows.store import Rows
 from calldensity.scores.runs import Array, places_among
+from calldensity.scores.times import parse_times, to_seconds, zone
 
 TARGET = "target"
 _LIKE_START = re.compile(r"(?i)start|begin|offset|onset")
@@ -37,6 +39,7 @@ class Ingest:
         self.species = Codebook()
         self.aliases: dict[str, set[str]] = defaultdict(set)
         self.parts = Parts(options)
+        self.gaps = GapFinder()
         self.settings = Settings(source.sidecars.settings)
         self.origins = Origins()
         self.silent: set[str] = set()
@@ -55,6 +58,8 @@ class Ingest:
         self.settings.take(chunk, [name for name in SETTINGS if name in chunk.table])
         file, species = self._encode_files(chunk), self._encode_species(chunk)
         start, length = self._windows(chunk, file, species)
+        if self._source.run and "time" in chunk.table:
+            self.gaps.take(file, start, to_seconds(parse_times(chunk.table["time"], zone("UTC"))))
         return {
             "species": species,
             "file": file,
