@@ -39,6 +39,7 @@ def test_pooling_starts_afresh_after_a_gap():
     time = pd.Timestamp("2020-01-01 00:55", tz="UTC") + pd.to_timedelta(start + 600 * (start >= 15), unit="s")
     cycled = pd.DataFrame({"file": "a", "start": start, "end": [4, 8, 12, 15, 19, 23, 27], "time": time})
     steady = pd.DataFrame({"file": "b", "start": [0, 4], "end": [4, 8], "time": time[:2]})
+    steady.loc[1, "time"] += pd.Timedelta(seconds=0.2)
     windows = pd.concat([cycled, steady]).assign(score=np.arange(9.0)).iloc[::-1]
     windows.attrs = {"complete": True, "rows": 9, "window": 4, "hop": 4}
     pooled = read_scores(windows).pool(8)

@@ -8,8 +8,8 @@ import pandas as pd
 from calldensity.arrays import Floats, Ints
 from calldensity.scores.runs import Array, run_heads
 
-# A run's times are exact, so this allows only for rounding.
-_SHORTEST_S = 0.01
+# A HARP's clock jumps a little from record to record even when it runs on.
+_SHORTEST_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,6 @@ class GapFinder:
             return Gaps(np.empty(0, np.int64), np.empty(0))
         rows = pd.concat(self._leads).sort_values(["file", "start"])
         file = rows["file"].to_numpy(np.int64)
-        resumes = rows["lead"].diff().abs().to_numpy() > _SHORTEST_S
+        resumes = rows["lead"].diff().abs().to_numpy() >= _SHORTEST_S
         resumes[run_heads(file)] = False
         return Gaps(file[resumes], rows["start"].to_numpy()[resumes])
