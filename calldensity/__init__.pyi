@@ -1,4 +1,5 @@
 from . import bayes, detectors, simulations
+from .estimates.borderline import draw_borderline
 from .estimates.calibrating import probabilities, probability_chunks
 from .estimates.comparing import Comparison, compare
 from .estimates.counts import estimate_from_counts
@@ -31,6 +32,7 @@ __all__ = [
     "compare",
     "detectors",
     "draw",
+    "draw_borderline",
     "draw_more",
     "draw_top",
     "estimate",

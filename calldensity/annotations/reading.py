@@ -15,8 +15,18 @@ from calldensity.tables import name_rows, read_table, to_numbers
 # For each of our columns, the names it goes by, the most trusted first.
 _NAMES = {
     "file": ("file", "filename", "file name", "file_name", "begin path", "begin file", "recording"),
-    "start": ("start", "begin time (s)", "start time (s)", "start (s)", "start_time", "onset"),
-    "end": ("end", "end time (s)", "end (s)", "end_time", "offset"),
+    "start": (
+        "start",
+        "begin time (s)",
+        "start time (s)",
+        "start (s)",
+        "start_time",
+        "start_s",
+        "begin",
+        "begin_s",
+        "onset",
+    ),
+    "end": ("end", "end time (s)", "end (s)", "end_time", "end_s", "offset"),
     "species": (
         *("species", "common name", "common_name", "species code", "species ebird code", "scientific name"),
         *("annotation", "label", "class"),

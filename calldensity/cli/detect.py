@@ -23,9 +23,16 @@ def _parse_options(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]
 
 @click.command()
 @click.argument("audio", type=click.Path(exists=True, path_type=Path))
-@click.option("--detector", "name", required=True, metavar="NAME", help="gpl, energy, or a plug-in's name.")
+@click.option(
+    "--detector", "name", required=True, metavar="NAME", help="gpl, energy, humpback, or a plug-in."
+)
 @click.option(
     "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="Results folder."
+)
+@click.option(
+    "--weights",
+    metavar="FOLDER",
+    help="For humpback: a model from `train`, or Google's.  [default: fetch Google's]",
 )
 @click.option("--band", nargs=2, type=float, metavar="LOW HIGH", help="The frequencies to search, in Hz.")
 @click.option("--window", type=float, help="The seconds that a score describes.  [default: the detector's]")

@@ -9,6 +9,7 @@ import click
 VERBS = (
     *("demo", "detect", "scores", "plan", "draw", "listen", "clips", "label", "estimate", "report"),
     *("more", "top", "adopt", "compare", "fit", "thresholds", "probabilities", "simulate"),
+    *("train", "borderline"),
 )
 
 

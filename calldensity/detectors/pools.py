@@ -22,7 +22,16 @@ TASKS_A_WORKER = 4
 WORTH_A_POOL_S = 2.0
 ATTEMPTS_ALONE = 2
 MOST_CRASHES_IN_A_ROW = 5
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+ONE_THREAD = dict.fromkeys(
+    (
+        "OMP_NUM_THREADS",
+        "OPENBLAS_NUM_THREADS",
+        "MKL_NUM_THREADS",
+        "TF_NUM_INTRAOP_THREADS",
+        "TF_NUM_INTEROP_THREADS",
+    ),
+    "1",
+)
 
 
 class _Pool(Protocol):
@@ -115,7 +124,8 @@ def execute(
         first = [(piece, score_piece(detector, piece)) for piece in next(tasks, [])]
         left = (time.perf_counter() - began) * (1 / share - 1)
         yield from first
-        workers = 1 if left < WORTH_A_POOL_S else min(_cores(), round(1 / share))
+        wanted = getattr(detector, "workers_for", lambda seconds: None)(left)
+        workers = 1 if left < WORTH_A_POOL_S else min(wanted or _cores(), _cores(), round(1 / share))
     if scheduler is None and workers == 1:
         yield from ((piece, score_piece(detector, piece)) for piece in chain.from_iterable(tasks))
         return

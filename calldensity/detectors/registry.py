@@ -12,6 +12,7 @@ GROUP = "calldensity.detectors"
 BUILT_IN = (
     EntryPoint("energy", "calldensity.detectors.energy:Energy", GROUP),
     EntryPoint("gpl", "calldensity.detectors.gpl:GPL", GROUP),
+    EntryPoint("humpback", "calldensity.detectors.humpback.detector:Humpback", GROUP),
 )
 _registered: dict[str, Callable[..., Detector]] = {}
 
@@ -39,7 +40,7 @@ def get(name: str, /, **options: Any) -> Detector:
     Parameters
     ----------
     name
-        ``"energy"``, ``"gpl"``, or the name of a plug-in.
+        ``"energy"``, ``"gpl"``, ``"humpback"``, or the name of a plug-in.
     **options
         The detector's own options.
 

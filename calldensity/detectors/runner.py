@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from calldensity.detectors.job import Job, locate
 from calldensity.detectors.protocol import Detector
 from calldensity.detectors.registry import get
+from calldensity.files import locked
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -103,7 +104,7 @@ def detect(
         As in `run`.
     """
     from calldensity.detectors.report import Run
-    from calldensity.detectors.store import Store, locked
+    from calldensity.detectors.store import Store
 
     detector = _prepare(detector, workers, scheduler)
     root, files = locate(audio)

@@ -16,7 +16,6 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from filelock import FileLock, Timeout
 
 from calldensity.detectors.job import Outcome
 from calldensity.detectors.protocol import Spec
@@ -27,17 +26,6 @@ FORMAT = 1
 CONTENTS = ("scores", "events", "raven", "recordings.parquet")
 MOST_PENDING_SCORES = 1_000_000
 FINGERPRINT_BYTES = 2**16
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise BlockingIOError(f"Another run is writing to {folder}. Let it finish, or stop it.") from None
-    with lock:
-        yield
 
 
 class Store:

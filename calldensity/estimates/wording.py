@@ -100,6 +100,10 @@ def _design(review: Review, round: Round, species: str) -> str:
     by = " and ".join(round.by)
     if round.design == "top":
         return f"picked as the top scores{f' of each {by}' if by else ''}, to confirm presence only"
+    if round.design == "borderline":
+        return (
+            "picked among borderline scores to train a classifier, which were not taken for a random sample"
+        )
     if round.design == "adopted":
         return "labelled elsewhere, which were not taken for a random sample"
     if round.design == "auto":

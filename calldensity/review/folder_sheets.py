@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from calldensity.files import write_durably
 from calldensity.review.labels import ADOPTED
 from calldensity.review.review import Review
 from calldensity.review.sheets import COLUMNS, Sheet, add_sheet, open_sheet, parse_sheet
-from calldensity.review.storage import write_durably
 from calldensity.tables import write_table
 
 SHEET = re.compile(r"sheet.*\.(csv|tsv|xlsx)", re.IGNORECASE)

@@ -28,10 +28,10 @@ class Round:
     """One act of drawing.
 
     `chance` holds, for each species drawn at random, the chance by group and cell that a window not yet
-    in the sample was drawn. Rounds of picked clips ("top", "adopted") have none.
+    in the sample was drawn. Rounds of picked clips ("top", "borderline", "adopted") have none.
     """
 
-    design: Design | Literal["top", "adopted"]
+    design: Design | Literal["top", "borderline", "adopted"]
     by: tuple[str, ...]
     chance: Mapping[str, Floats]
 

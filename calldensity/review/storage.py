@@ -7,8 +7,6 @@ the new one, never a mixture. Groups are stored by one of their blocks, so that 
 import hashlib
 import io
 import json
-import os
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -19,6 +17,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from calldensity.files import write_durably
 from calldensity.review.census import Census
 from calldensity.review.origin import Origin
 from calldensity.review.review import Review, Round
@@ -28,19 +27,6 @@ from calldensity.scores import group_blocks
 FORMAT = 1
 MANIFEST = "review.json"
 _TABLES = "tables"
-
-
-def write_durably(path: Path, content: bytes) -> None:
-    """Replace a file in one step, once its new content is on the disk."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as stream:
-            stream.write(content)
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write_draw(review: Review, folder: Path, first_folder: str) -> None:

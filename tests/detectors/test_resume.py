@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from calldensity.detectors import detect, from_function, run, store
+from calldensity.files import locked
 
 MEAN = from_function(np.mean, rate=100, window=75)
 HANGS_AT_THE_SEVENTH_FILE = """
@@ -128,7 +129,7 @@ def test_changed_audio_is_refused(archive, tmp_path, change):
 
 def test_a_folder_in_other_use_is_refused(archive, tmp_path):
     audio, out = archive([150]), tmp_path / "out"
-    with store.locked(out), pytest.raises(OSError, match="Another run"):
+    with locked(out), pytest.raises(OSError, match="Another run"):
         detect(MEAN, audio, out)
     (out / "scores").mkdir()
     with pytest.raises(FileExistsError, match="another folder"):

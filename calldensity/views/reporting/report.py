@@ -11,7 +11,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from calldensity.estimates.result import Estimate
-from calldensity.review.storage import write_durably
+from calldensity.files import write_durably
 from calldensity.tables import write_table
 from calldensity.views.reporting import contents, figures
 from calldensity.views.reporting.citing import cited_methods

@@ -1,0 +1,137 @@
+"""The network as a detector."""
+
+import math
+import os
+import threading
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from calldensity.arrays import Floats, Ints
+from calldensity.audio.decode import Samples
+from calldensity.detectors.humpback import released
+from calldensity.detectors.humpback.front_end import FRAMES, RATE, FrontEnd
+from calldensity.detectors.humpback.saved import CHECKPOINT, MANIFEST, Saved
+from calldensity.detectors.humpback.trained import Trained
+from calldensity.detectors.pooling import Pooling, check_pooling
+from calldensity.detectors.protocol import SEGMENT_S, Spec
+
+BATCH = 20
+# The paper leaves the last 2.6% of a segment unscored. A larger share gets a context of its own.
+MOST_UNSCORED = 0.05
+# One process already spreads the network over the cores, and each new one must start TensorFlow.
+WORTH_A_POOL_S = 600
+
+_loading = threading.Lock()
+
+
+class Humpback:
+    """The convolutional network of Allen et al. 2021, which hears a *context* of 3.9 s at a time.
+
+    Parameters
+    ----------
+    weights
+        A folder made by `train`, or Google's humpback_whale SavedModel. By default the latter is fetched
+        through kagglehub.
+    window, hop
+        Seconds. A window's score pools those of the contexts that cover it. `window=3.84` scores each
+        context on its own, and reports its true length, 3.9124 s. The hop defaults to the window.
+    pooling
+        How the contexts of a window are combined.
+    band
+        The frequencies that the audio must reach; by default the model's. A narrower band filters nothing:
+        it lets in audio of a lower rate, which the model hears with silence above.
+    species
+        The name that the scores carry; by default the model's.
+    """
+
+    def __init__(
+        self,
+        *,
+        weights: str | os.PathLike[str] | None = None,
+        window: float = SEGMENT_S,
+        hop: float | None = None,
+        pooling: Pooling = "mean",
+        band: tuple[float, float] | None = None,
+        species: str | None = None,
+    ) -> None:
+        check_pooling(pooling)
+        self.pooling = pooling
+        self.folder = None if weights is None else Path(weights).expanduser().absolute()
+        folder = _locate(self.folder)
+        if (folder / released.GRAPH).is_file():
+            self.front_end, self.digest, name = released.TIMING, released.digest(folder), "humpback"
+            model: dict[str, object] = {"model": "released", "pcen": "each context"}
+        else:
+            saved = Saved.read(folder)
+            self.front_end, self.digest, name = saved.front_end, saved.digest, saved.species
+            model = {"model": "trained", "front_end": repr(saved.front_end)}
+        step, context = FRAMES * self.front_end.hop / RATE, self.front_end.context / RATE
+        if window < step:
+            raise ValueError(
+                f"This network hears {context:g} s at a time, so window must be at least {step:g}, not "
+                f"{window!r}. For finer steps, use window={step:g} with a shorter hop."
+            )
+        self.spec = Spec(
+            name="humpback",
+            rate=RATE,
+            window=max(window, context),
+            hop=window if hop is None else hop,
+            species=(species or name,),
+            band=self.front_end.band if band is None else (float(band[0]), float(band[1])),
+            shortest=context,
+            settings={**model, "weights": self.digest, "pooling": pooling},
+        )
+
+    def workers_for(self, seconds: float) -> int | None:
+        """The most processes worth starting for a job that would take this one so long."""
+        from calldensity.detectors.humpback.framework import tensorflow
+
+        if seconds < WORTH_A_POOL_S:
+            return 1
+        # On a GPU a few hide the decoding, and more would only take its memory.
+        return 4 if tensorflow().config.list_physical_devices("GPU") else None
+
+    def score(self, samples: Samples, windows: Ints) -> Floats:
+        contexts = [context_starts(first, last, self.front_end) for first, last in windows.tolist()]
+        starts, which = np.unique(np.concatenate(contexts), return_inverse=True)
+        with _loading:
+            network = _load(self.folder, self.digest)
+        scores = network(samples, np.array_split(starts, math.ceil(len(starts) / BATCH)))[which]
+        parts = np.split(scores, np.cumsum([len(part) for part in contexts])[:-1])
+        return np.array([part.mean() if self.pooling == "mean" else part.max() for part in parts])
+
+
+def context_starts(first: int, last: int, front_end: FrontEnd) -> Ints:
+    """The first samples of the contexts that cover a window.
+
+    >>> len(context_starts(0, 750_000, FrontEnd())), context_starts(0, 50_000, FrontEnd()).tolist()
+    (19, [0, 10876])
+    """
+    final = last - front_end.context
+    if final < first:
+        raise ValueError(f"A window needs {front_end.context:,} samples, and this one has {last - first:,}.")
+    starts = np.arange(first, final + 1, FRAMES * front_end.hop)
+    return np.append(starts, final) if final - starts[-1] > MOST_UNSCORED * (last - first) else starts
+
+
+def _locate(weights: Path | None) -> Path:
+    if weights is None:
+        return released.download()
+    if not any((weights / name).is_file() for name in (released.GRAPH, MANIFEST, CHECKPOINT)):
+        raise FileNotFoundError(
+            f"There is no model at {weights}: weights must be a folder that holds {released.GRAPH} or "
+            f"{MANIFEST}. {released.HOW_TO_GET}"
+        )
+    return weights
+
+
+@lru_cache(maxsize=1)
+def _load(weights: Path | None, digest: str) -> released.Released | Trained:
+    """Once for each process, however many threads and tasks it has."""
+    folder = _locate(weights)
+    is_released = (folder / released.GRAPH).is_file()
+    if digest != (released.digest(folder) if is_released else Saved.read(folder).digest):
+        raise ValueError(f"The weights in {folder} have changed since this detector was made.")
+    return released.Released(folder) if is_released else Trained(folder)

@@ -1,0 +1,201 @@
+"""From labelled audio to a saved model."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from calldensity.arrays import Seed
+from calldensity.detectors.humpback.architecture import PRESETS, Network
+from calldensity.detectors.humpback.batches import Pipeline
+from calldensity.detectors.humpback.deployments import deployments_of, hold_out
+from calldensity.detectors.humpback.fitting import Fitting, Schedule, read_state
+from calldensity.detectors.humpback.front_end import FrontEnd
+from calldensity.detectors.humpback.labels import Source, Table, gather
+from calldensity.detectors.humpback.result import Training
+from calldensity.detectors.humpback.saved import CHECKPOINT, MANIFEST, Saved, save
+from calldensity.detectors.humpback.windows import Windows, lay_windows
+from calldensity.files import locked
+from calldensity.review.options import Names, check_choice
+
+LEARNING_RATE = 3e-3
+FINE_TUNING_RATE = 1e-3
+
+
+def train(
+    sources: Source | Sequence[Source],
+    out: str | PathLike[str],
+    *,
+    audio: str | PathLike[str] | None = None,
+    species: str | None = None,
+    labels: Names = None,
+    negatives: Names = None,
+    audited: bool | Table = False,
+    deployments: Table | None = None,
+    validation: Names = None,
+    front_end: FrontEnd | None = None,
+    network: Literal["small", "paper"] | Network | None = None,
+    start_from: str | PathLike[str] | None = None,
+    epochs: int = 20,
+    batch: int = 32,
+    learning_rate: float | None = None,
+    noise: float = 0.0,
+    channel: int = 1,
+    rng: Seed = None,
+    progress: bool = False,
+) -> Training:
+    """Train the network of Allen et al. 2021. Calling it again goes on from the last checkpoint.
+
+    Parameters
+    ----------
+    sources
+        One or a list of: Raven tables or a table of `file`, `start`, `end` and `species` (a file, a folder
+        or a DataFrame), and reviews (or their folders), whose yes and no answers are used.
+    out
+        The folder for the model.
+    audio
+        The folder of recordings. A review usually knows its own.
+    species
+        The name for the model's scores. It also chooses among a review's species and, unless `labels` is
+        given, among the annotations' labels.
+    labels, negatives
+        The annotations' labels that are the call (or "all"), and those that mark audio without it.
+    audited
+        Where every call was annotated, so that the rest are non-calls: True for all the annotated
+        recordings, or a table of `file`, with `start` and `end` for parts of them. By default, nowhere.
+    deployments
+        A table of `file` and `deployment`. By default a review's sites, the recorder named in each file's
+        name, or the folders.
+    validation
+        The deployments to hold out and measure on; by default about a fifth. `[]` trains on all.
+    front_end, network
+        By default the paper's front end, and the "small" network that trains on a laptop.
+    start_from
+        A model to fine-tune. It decides the front end and the network.
+    epochs, batch, learning_rate
+        For AdamW. The rate is 0.003 at its peak, or 0.001 when fine-tuning.
+    noise
+        The standard deviation of Gaussian noise added to the training audio, whose full scale is 1.
+    channel
+        Counted from 1.
+    rng
+        A seed. The same labels, settings and seed give the same weights on the same machine.
+    """
+    folder = Path(out).expanduser()
+    parent = None if start_from is None else Saved.read(Path(start_from).expanduser())
+    front_end, network = _design(front_end, network, parent)
+    listed = sources if isinstance(sources, Sequence) and not isinstance(sources, str) else [sources]
+    known = gather(listed, audio=audio, species=species, labels=labels, negatives=negatives, audited=audited)
+    windows = lay_windows(known.spans, deployments_of(known.spans, deployments), front_end)
+    _require_both(windows.table, "The labels give")
+    if learning_rate is None:
+        learning_rate = FINE_TUNING_RATE if parent else LEARNING_RATE
+
+    with locked(folder):
+        earlier = _earlier_recipe(folder)
+        seed = earlier["seed"] if earlier and rng is None else int(np.random.default_rng(rng).integers(2**31))
+        schedule, generator = Schedule(epochs, batch, learning_rate, noise, seed), np.random.default_rng(seed)
+        seen = parent.training["seen"] if parent else []
+        held = hold_out(windows.table, validation, seen, generator)
+        is_held = windows.table["deployment"].isin(held).to_numpy()
+        _require_both(windows.table[~is_held], "Outside the validation deployments there are")
+        recipe = {
+            **asdict(schedule),
+            "species": known.species,
+            "front_end": asdict(front_end),
+            "network": asdict(network),
+            "start_from": parent and parent.digest,
+            "channel": channel,
+            "labels": _digest(windows),
+            "validation": held,
+        }
+        _require_same(folder, earlier, json.loads(json.dumps(recipe, default=float)))
+        if not (folder / MANIFEST).exists():
+            from calldensity.detectors.humpback.layers import build
+
+            model = parent.model() if parent else build(front_end, network, generator)
+            fitting = Fitting(model, Pipeline(windows, front_end, channel), schedule, folder, recipe)
+            judged = is_held & (windows.table["weight"].to_numpy() > 0)
+            record = {
+                "recipe": recipe,
+                "history": fitting.run(np.flatnonzero(~is_held), np.flatnonzero(judged), progress=progress),
+                "deployments": _tally(windows.table, held),
+                "seen": sorted({*seen, *windows.table["deployment"][~is_held]}),
+                "left_out": dict(windows.left_out),
+            }
+            save(folder, model, known.species, front_end, network, record)
+    return Training(Saved.read(folder))
+
+
+def _design(
+    front_end: FrontEnd | None, network: str | Network | None, parent: Saved | None
+) -> tuple[FrontEnd, Network]:
+    if isinstance(network, str):
+        check_choice("network", network, list(PRESETS))
+        network = PRESETS[network]
+    if parent is None:
+        return front_end or FrontEnd(), network or PRESETS["small"]
+    if front_end not in (None, parent.front_end) or network not in (None, parent.network):
+        raise ValueError(
+            f"Fine-tuning keeps the starting model's {parent.front_end} and {parent.network}. Leave them out."
+        )
+    return parent.front_end, parent.network
+
+
+def _require_both(table: pd.DataFrame, subject: str) -> None:
+    if not table["call"].any():
+        raise ValueError(f"{subject} no windows with a call, in audio long enough for the network's context.")
+    if table["call"].all():
+        raise ValueError(
+            f"{subject} no windows without a call. Audio with no annotation counts as such only where every "
+            "call was marked: say so with audited=True (--audited). Or name labels that are not the call "
+            "with negatives=, or add a review with clips answered no."
+        )
+
+
+def _earlier_recipe(folder: Path) -> dict[str, Any] | None:
+    recipe: dict[str, Any] | None = None
+    if (folder / MANIFEST).exists():
+        recipe = Saved.read(folder).training["recipe"]
+    elif (folder / CHECKPOINT).exists():
+        recipe = read_state(folder)["recipe"]
+    elif any(not path.name.startswith(".") for path in folder.iterdir()):
+        raise FileExistsError(f"{folder} holds other files. Choose a new folder for the model.")
+    return recipe
+
+
+def _require_same(folder: Path, earlier: dict[str, Any] | None, recipe: dict[str, Any]) -> None:
+    if earlier and (changed := [name for name in recipe if recipe[name] != earlier.get(name)]):
+        raise ValueError(
+            f"{folder} holds a training that differs in its {', '.join(changed)}. Choose a new folder. To "
+            "build on a finished model, give it as start_from=, or --start-from."
+        )
+
+
+def _digest(windows: Windows) -> str:
+    """Of the windows and their audio, wherever its folder has moved."""
+    total = hashlib.sha256(windows.table.to_csv().encode() + windows.allowed.tobytes())
+    for path, stretch, first, last in windows.segments:
+        total.update(
+            f"{Path(path).name} {Path(path).stat().st_size} {stretch.offset} {first} {last}".encode()
+        )
+    return total.hexdigest()
+
+
+def _tally(table: pd.DataFrame, held: list[str]) -> list[dict[str, Any]]:
+    return [
+        {
+            "deployment": name,
+            "use": "held out" if name in held else "training",
+            "calls": int(rows["call"].sum()),
+            "others": int((~rows["call"]).sum()),
+            "picked": int((rows["weight"] == 0).sum()),
+        }
+        for name, rows in table.groupby("deployment")
+    ]
