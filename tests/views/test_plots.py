@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 from matplotlib import dates
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 import calldensity as cd
 
@@ -148,12 +150,26 @@ def test_precision_and_recall_of_labelled_windows():
     table = pd.DataFrame({"score": [4, 3, 2, 1], "label": ["yes", "no", "yes", "no"]})
     [line] = readable(cd.evaluate(table).plot(ax=Figure())).lines
     assert line.get_xydata() == pytest.approx(np.array([[0.5, 1], [0.5, 0.5], [1, 2 / 3], [1, 0.5]]))
+    assert line.get_drawstyle() == "steps-pre"
+
+
+@pytest.mark.parametrize(("sites", "panels"), [(3, 1), (12, 12), (200, 1)])
+def test_evaluated_groups_are_named_and_one_without_calls_is_not_passed_off_as_a_curve(sites, panels):
+    table = pd.DataFrame({"score": [2, 1] * sites, "label": ["no", "no"] + ["yes", "no"] * (sites - 1)})
+    table = table.assign(site=[LONG.format(row // 2) for row in table.index], species="owl")
+    axes = np.ravel(readable(cd.evaluate(table, by="site").plot(ax=Figure())))
+    words = [text.get_text() for text in axes[0].figure.findobj(Text)]
+    assert len(axes) == panels
+    assert sum("no calls" in word or "199 groups with calls" in word for word in words) == 1
+    assert sum("Hakalau" in word for word in words) == (sites if sites < 200 else 0)
 
 
 def test_the_budget(review):
     plan = cd.plan(review.scores, [20, 80], density=0.1, trials=2, rng=0)
     [line] = readable(plan.plot(ax=Figure())).lines
     assert line.get_xydata().tolist() == plan.tidy()[["clips", "width"]].to_numpy().tolist()
+    ax = replace(plan, by=(LONG.format(0),)).plot(ax=Figure())
+    assert readable(ax).yaxis.label.get_window_extent().height < ax.figure.bbox.height
 
 
 def test_several_species_and_the_papers_bins_for_each_group():

@@ -14,8 +14,8 @@ from calldensity.views.plots.canvas import (
     Drawn,
     Target,
     finish,
+    fitted,
     legend,
-    literal,
     panels,
     title_panels,
 )
@@ -46,5 +46,5 @@ def plot_budget(plan: Plan, species: Names, target: Target) -> Drawn:
             axis.set(major_formatter=ticker.FormatStrFormatter("%g"), minor_locator=ticker.NullLocator())
         ax.grid(color="0.92")
     legend(axes, target, entries)
-    whose = f"\nfor a typical {literal(' and '.join(plan.by))}" if plan.by else ""
+    whose = f"\nfor a typical {fitted([' and '.join(plan.by)], 24, wrap=False)[0]}" if plan.by else ""
     return finish(axes, target, "Clips heard", f"Width of the {percent(plan.level)} interval{whose}")

@@ -16,8 +16,8 @@ from calldensity.views.plots.canvas import (
     Drawn,
     Target,
     finish,
+    fitted,
     legend,
-    literal,
     names_of,
     panels,
     title_panels,
@@ -60,7 +60,9 @@ def _along(regression: Regression, covariate: str, target: Target) -> Axes:
     grid = np.linspace(values[0], values[-1], _POINTS) if smooth else values
     table = regression.predict(pd.DataFrame({covariate: grid, **held}))
     point, low, high = table[_NUMBERS].to_numpy().T
-    label = "Call density" + (f" of a typical {formula.random[-1][-1]}" if formula.random else "")
+    label = "Call density"
+    if formula.random:
+        label += f" of a typical {fitted([formula.random[-1][-1]], 18, wrap=False)[0]}"
     interval = f"Estimate and {percent(table['conf_level'].iloc[0])} interval"
     if smooth:
         [ax] = panels(target, 1, 3.2)
@@ -70,14 +72,14 @@ def _along(regression: Regression, covariate: str, target: Target) -> Axes:
         )
         ax.set_ylim(bottom=0)
         legend([ax], target, {interval: marks, "Values recorded": rug})
-        finish([ax], target, literal(covariate), literal(label))
+        finish([ax], target, fitted([covariate], 70, wrap=True)[0], label)
     else:
         rows = Rows.of(names_of(table, [covariate]), point)
         [ax] = panels(target, 1, rows.height + 0.3)
         rows.label(ax)
         legend([ax], target, {interval: rows.intervals(ax, table[_NUMBERS].to_numpy().T)[:2]})
         ax.set_xlim(left=0)
-        finish([ax], target, literal(label), rows.note)
+        finish([ax], target, label, rows.note)
     at = f", at {names_of(table.head(1), held)[0]}" if held else ""
     title_panels([ax], [table["species"].iloc[0] + at], width=70 if smooth else 45)
     return ax

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
 from calldensity.estimates.display import percent
 from calldensity.estimates.evaluation import Evaluation
@@ -41,16 +40,20 @@ def plot_thresholds(thresholds: Thresholds, against: str | None, species: Names,
     check_choice("against", against, ["score", "recall"])
     if against == "score":
         return _by_score(thresholds, curves, names, target)
-    ax = _by_recall(curves, names, target)
-    ax.axhline(thresholds.precision, color=GREY, linewidth=0.7, linestyle=":")
-    return ax
+    drawn = _by_recall(curves, names, target)
+    for ax in np.array(drawn, dtype=object).flat:
+        ax.axhline(thresholds.precision, color=GREY, linewidth=0.7, linestyle=":")
+    return drawn
 
 
 def plot_evaluation(evaluation: Evaluation, target: Target) -> Drawn:
     table, keys = evaluation.curve(), list(evaluation.keys)
+    if keys[1:] and keys[0] == "species" and table["species"].nunique() == 1:
+        del keys[0]
     curves = [curve for _, curve in table.groupby(keys, observed=True)] if keys else [table]
     names = [names_of(curve.head(1), keys)[0] if keys else "Labelled windows" for curve in curves]
-    return _by_recall(curves, names, target)
+    # The area under the steps is the average precision. No threshold gives a point on a slope between two.
+    return _by_recall(curves, names, target, "steps-pre")
 
 
 def _by_score(thresholds: Thresholds, curves: list[pd.DataFrame], names: list[str], target: Target) -> Drawn:
@@ -76,17 +79,31 @@ def _by_score(thresholds: Thresholds, curves: list[pd.DataFrame], names: list[st
     return finish(axes, target, "Threshold (each step is one score bin)", "Precision or recall")
 
 
-def _by_recall(curves: list[pd.DataFrame], names: list[str], target: Target) -> Axes:
-    [ax] = panels(target, 1, 4.2)
-    entries = {}
+def _by_recall(
+    curves: list[pd.DataFrame], names: list[str], target: Target, drawstyle: str = "default"
+) -> Drawn:
+    """A few curves share a panel, more get one each, and very many share one again, unnamed."""
+    apart = len(COLOURS) < len(curves) <= MAX_PANELS
+    axes = panels(target, len(curves), 1.9, sharey=True) if apart else panels(target, 1, 4.2)
+    entries, empty = {}, [bool(curve["recall"].isna().all()) for curve in curves]
     style: dict[str, Any]
     for k, (name, curve) in enumerate(zip(fitted(names, 40, wrap=True), curves, strict=True)):
-        if len(curves) <= len(COLOURS):
+        ax = axes[k if apart else 0]
+        if apart:
+            style = {"color": BLUE, "marker": "."}
+            if empty[k]:
+                ax.text(0.5, 0.5, "no calls", ha="center", color=GREY, fontsize=8)
+        elif len(curves) <= len(COLOURS):
+            name += " (no calls)" * empty[k]
             style = {"color": COLOURS[k], "linestyle": LINES[k % len(LINES)], "marker": MARKERS[k]}
-            style |= {"markersize": 4, "markevery": len(curve) // 20 + 1}
         else:
-            name, style = f"Each of {len(curves):,} groups", {"color": BLUE, "alpha": 0.35, "linewidth": 0.7}
+            name = f"Each of {empty.count(False):,} groups with calls"
+            style = {"color": BLUE, "alpha": 0.35, "linewidth": 0.7}
+        style |= {"markersize": 4, "markevery": len(curve) // 20 + 1, "drawstyle": drawstyle}
         [entries[name]] = ax.plot(curve["recall"], curve["precision"], **style)
-    ax.set(xlim=(0, 1.02), ylim=(0, 1.02), xlabel="Recall", ylabel="Precision")
-    legend([ax], target, entries)
-    return ax
+        ax.set(xlim=(0, 1.02), ylim=(0, 1.04))
+    if apart:
+        title_panels(axes, names)
+    else:
+        legend(axes, target, entries)
+    return finish(axes, target, "Recall", "Precision")
