@@ -26,5 +26,4 @@ def estimate(fit: Estimate, table: str, out: Path | None) -> None:
     Example:
       calldensity estimate owl --by site --by week --out density.csv
     """
-    rows = _TABLES[table](fit)
-    emit(fit if table == "estimates" else rows.to_string(index=False), rows, out)
+    emit(fit if table == "estimates" else None, _TABLES[table](fit), out)

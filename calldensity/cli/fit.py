@@ -5,24 +5,21 @@ from pathlib import Path
 import click
 
 from calldensity.cli.options import (
+    covariates_option,
     emit,
     folder_argument,
     level_option,
+    open_review,
     out_option,
     protect_answers,
     seed_option,
 )
-from calldensity.review import load_review
 
 
 @click.command()
 @folder_argument
 @click.argument("formula")
-@click.option(
-    "--covariates",
-    type=click.Path(exists=True, dir_okay=False),
-    help="A table of more columns for the formula, keyed by file or site.",
-)
+@covariates_option
 @click.option("--species", help="Which one, if the review has several.")
 @click.option(
     "--table",
@@ -69,9 +66,7 @@ def fit(
         check_destination(save)
     if out is not None:
         protect_answers(out)
-    review = load_review(folder)
-    if covariates:
-        review = review.with_covariates(covariates)
+    review = open_review(folder, covariates)
     accept = bayes.Sampling.target_accept if target_accept is None else target_accept
     sampling = bayes.Sampling(draws=draws, target_accept=accept, progress=sys.stderr.isatty())
     with warnings.catch_warnings(action="ignore", category=bayes.ConvergenceWarning):
@@ -79,6 +74,6 @@ def fit(
     if save is not None:
         result.save(save)
     rows = result.densities() if table == "densities" else result.tidy(odds_ratios=table == "odds-ratios")
-    emit(result if table == "coefficients" else rows.to_string(index=False), rows, out)
+    emit(result if table == "coefficients" else None, rows, out)
     if not result.converged:
         raise click.ClickException(result.diagnostics.verdict())

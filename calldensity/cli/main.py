@@ -8,8 +8,8 @@ import click
 # In the order of the work. Each is a command of the same name in the module of the same name.
 VERBS = (
     *("demo", "detect", "scores", "plan", "draw", "listen", "clips", "label", "estimate", "report"),
-    *("more", "top", "adopt", "compare", "fit", "thresholds", "probabilities", "simulate"),
-    *("train", "borderline"),
+    *("more", "top", "adopt", "compare", "fit", "thresholds", "probabilities", "occurrence", "evaluate"),
+    *("simulate", "train", "borderline"),
 )
 
 

@@ -28,6 +28,11 @@ out_option = click.option(
     type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
     help="Write the table to a .csv, .xlsx or .parquet file; - prints it as CSV.",
 )
+covariates_option = click.option(
+    "--covariates",
+    type=click.Path(exists=True, dir_okay=False),
+    help="A table of more columns, keyed by file or site.",
+)
 scores_option = click.option(
     "--scores",
     "moved",
@@ -46,11 +51,7 @@ def estimate_options(command: Callable[..., None]) -> Callable[..., None]:
     @folder_argument
     @by_option("Estimate for each group of a column, or each hour, date, week, month or year.")
     @click.option("--average-over", multiple=True, metavar="COLUMN", help="Weight its groups equally.")
-    @click.option(
-        "--covariates",
-        type=click.Path(exists=True, dir_okay=False),
-        help="A table of more columns to estimate by, keyed by file or site.",
-    )
+    @covariates_option
     @species_option
     @click.option("--method", type=click.Choice(get_args(Method)), default="curve", help="The estimator.")
     @click.option("--prior", type=float, help="The constant c of the paper's methods.  [default: 0.1]")
@@ -58,13 +59,16 @@ def estimate_options(command: Callable[..., None]) -> Callable[..., None]:
     @seed_option
     @functools.wraps(command)
     def with_fit(folder: Path, covariates: str | None, seed: int | None, **options: Any) -> None:
-        review = load_review(folder)
-        if covariates:
-            review = review.with_covariates(covariates)
+        review = open_review(folder, covariates)
         names = ("by", "average_over", "species", "method", "prior", "level")
         command(fit=estimate(review, rng=seed, **{name: options.pop(name) for name in names}), **options)
 
     return with_fit
+
+
+def open_review(folder: Path, covariates: str | None) -> Review:
+    review = load_review(folder)
+    return review.with_covariates(covariates) if covariates else review
 
 
 def moved_scores(review: Review, path: Path | None) -> Scores | None:
@@ -73,14 +77,14 @@ def moved_scores(review: Review, path: Path | None) -> Scores | None:
 
 
 def emit(result: object, table: pd.DataFrame, out: Path | None) -> None:
-    """Print a result, and write its table if asked."""
+    """Print a result, or with None the table itself, and write the table if asked."""
     if out == Path("-"):
         write_table(table, sys.stdout)
         return
     if out is not None:
         protect_answers(out)
         write_table(table, out)
-    click.echo(result)
+    click.echo(table.to_string(index=False) if result is None else result)
 
 
 def protect_answers(out: Path) -> None:

@@ -57,6 +57,35 @@ def test_the_other_verbs(study, answered):
     assert 10 < len(pd.read_csv("owl/sheet.csv")) <= 25
 
 
+def test_evaluate_takes_a_review_or_a_table(study, answered):
+    expected = cd.evaluate(cd.load_review("owl"), by="site").tidy()
+    pd.testing.assert_frame_equal(table("evaluate owl --by site"), expected, check_dtype=False)
+    study.truth.to_csv("audit.csv", index=False)
+    cuts = table("evaluate audit.csv --table thresholds --precision 0.8")
+    assert study.truth["label"][study.truth["score"] > cuts["threshold"][0]].mean() == pytest.approx(
+        0.8, abs=0.01
+    )
+    assert "must not be overwritten" in run("evaluate audit.csv --out audit.csv", status=1).output
+
+
+def test_occurrence_gives_the_numbers_of_python_and_takes_a_table_of_thresholds(study, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    time = pd.Timestamp("2024-01-01") + pd.to_timedelta(study.table.index % 2400 // 800 * 7, unit="D")
+    study.table.assign(time=time).to_csv("scores.csv", index=False)
+    study.answer(cd.draw(cd.read_scores("scores.csv"), 90, by="site", rng=1)).save("owl")
+    expected = cd.occurrence(cd.load_review("owl"), by="site", crossing=0.2, rng=2).tidy()
+    seasons = table("occurrence owl --by site --crossing 0.2 --seed 2")
+    assert seasons["peak"].tolist() == pytest.approx(expected["peak"].tolist())
+    assert seasons["start"].notna().tolist() == expected["start"].notna().tolist()
+    pd.DataFrame({"site": ["s0", "s1", "s2"], "threshold": [2, None, 1]}).to_csv("cuts.csv", index=False)
+    weeks = table("occurrence owl --by site --thresholds cuts.csv --table weekly").query(
+        "method == 'threshold'"
+    )
+    shares = weeks.groupby("site")["estimate"].mean()
+    assert shares["s2"] == pytest.approx((study.table.query("site == 's2'")["score"] > 1).mean())
+    assert shares.isna().tolist() == [False, True, False]
+
+
 def test_a_corrected_sheet_in_the_folder_can_be_taken_in(answered):
     sheet = pd.read_excel("answers.xlsx")
     sheet.loc[0, "label"] = "unsure"
