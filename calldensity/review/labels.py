@@ -20,7 +20,10 @@ MEANINGS: dict[str, Label | None] = {"": None} | {
 
 
 class Answer(NamedTuple):
-    """One listener's word on one clip. A correction is a further answer with a higher revision."""
+    """One listener's word on one clip. A correction is a further answer with a higher revision.
+
+    So is a signature: a listener whose first answer repeats the unsigned one, a revision on, gave that one.
+    """
 
     clip: str
     label: Label
@@ -28,11 +31,18 @@ class Answer(NamedTuple):
     revision: int = 1
 
 
+def signed(answer: Answer, listener: str) -> Answer:
+    return answer._replace(listener=listener, revision=answer.revision + 1)
+
+
 def latest(answers: Iterable[Answer]) -> dict[str, dict[str, Answer]]:
     """The answers that stand, by clip and listener."""
     standing: dict[str, dict[str, Answer]] = defaultdict(dict)
     for answer in sorted(answers, key=lambda answer: answer.revision):
-        standing[answer.clip][answer.listener] = answer
+        heard = standing[answer.clip]
+        if answer.listener not in heard and "" in heard and answer == signed(heard[""], answer.listener):
+            del heard[""]
+        heard[answer.listener] = answer
     return dict(standing)
 
 

@@ -1,7 +1,7 @@
 """Reading a filled-in sheet, however it was sorted and saved."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from calldensity.review.foreign import sorted_clips
-from calldensity.review.labels import ADOPTED, MEANINGS, Answer, latest
+from calldensity.review.labels import ADOPTED, MEANINGS, Answer, latest, signed
 from calldensity.tables import name_rows, read_table, refuse_repeats, to_numbers
 
 COLUMNS = ["clip", "species", "file", "start", "end", "label"]
@@ -94,22 +94,28 @@ def add_sheet(answers: Sequence[Answer], sheet: Sheet, *, replace: bool) -> tupl
     """The answers with a sheet's added. A changed answer is an error or, with `replace`, a correction."""
     standing = latest(answers)
     added, changed = [], []
-    history = sorted(distinct_rows(sheet), key=lambda item: item[1].revision)
     # A labels.csv given as a sheet holds earlier revisions too; only the last speaks.
-    for row, answer in {(a.clip, a.listener): (row, a) for row, a in history}.values():
+    histories = defaultdict(list)
+    for row, answer in sorted(distinct_rows(sheet), key=lambda item: item[1].revision):
+        histories[answer.clip, answer.listener].append((row, answer))
+    signers = _signers([answer for _, answer in sheet.rows], standing)
+    for history in histories.values():
+        row, answer = history[-1]
         heard = standing.get(answer.clip, {})
         earlier = heard.get(answer.listener)
-        signed = [other for name, other in heard.items() if not name.startswith(ADOPTED)]
-        if earlier is None and signed and not answer.listener:
+        named = [other for name, other in heard.items() if not name.startswith(ADOPTED)]
+        if earlier is None and named and not answer.listener:
             # An unsigned answer is a copy or a correction of someone's, never a second opinion.
-            if replace and len(signed) > 1 and any(other.label != answer.label for other in signed):
+            if replace and len(named) > 1 and any(other.label != answer.label for other in named):
                 raise ValueError(
                     f"{sheet.source}, {name_rows([row])}: several listeners answered {answer.clip}. "
                     "Say whose answer to replace (listener=, or --listener)."
                 )
-            earlier = next((other for other in signed if other.label == answer.label), signed[0])
-        if earlier is None:
-            added.append(answer)
+            earlier = next((other for other in named if other.label == answer.label), named[0])
+        if earlier is None and answer.listener in signers and "" in heard:
+            added.append(signed(heard[""], answer.listener))
+        elif earlier is None:
+            added += [revision for _, revision in history]
         elif earlier.label != answer.label:
             added.append(earlier._replace(label=answer.label, revision=earlier.revision + 1))
             changed.append((row, f"{answer.clip} was {earlier.label}, now {answer.label}"))
@@ -120,6 +126,18 @@ def add_sheet(answers: Sequence[Answer], sheet: Sheet, *, replace: bool) -> tupl
             f"If they are a second opinion, {sheet.second_opinion}."
         )
     return (*answers, *added)
+
+
+def _signers(rows: Sequence[Answer], standing: Mapping[str, Mapping[str, Answer]]) -> set[str]:
+    """Listeners who repeat every unsigned answer that they meet: that is one sheet, signed later."""
+    others = {name for heard in standing.values() if "" in heard for name in heard}
+    # A sheet that has unsigned rows or revisions itself says who is who.
+    unsigned = {row.clip for row in rows if not row.listener}
+    for row in rows:
+        earlier = standing.get(row.clip, {}).get("")
+        if earlier and (earlier.label != row.label or row.revision > 1 or row.clip in unsigned):
+            others.add(row.listener)
+    return {row.listener for row in rows if row.listener and not row.listener.startswith(ADOPTED)} - others
 
 
 def distinct_rows(sheet: Sheet) -> list[tuple[object, Answer]]:

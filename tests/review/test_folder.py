@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 import calldensity as cd
-from calldensity.review import storage
 from calldensity.review.folder import read_saved, record_answer
 
 
@@ -87,6 +86,30 @@ def test_a_correction_outlives_the_sheet_that_it_corrects(review, folder):
     assert review.with_labels(folder / "labels.csv").labels == cd.load_review(folder).labels
 
 
+def test_a_sheet_that_is_signed_later_is_one_listeners(study, review, folder):
+    sheet = study.fill(review.sheet())
+    sheet.to_csv(folder / "sheet.csv", index=False)
+    unsigned = cd.load_review(folder)
+    unsigned.save(folder)
+    sheet.assign(listener="first").to_csv(folder / "sheet.csv", index=False)
+    for _ in range(2):
+        unsigned.save(folder)
+        assert "Listeners agree" not in repr(cd.load_review(folder))
+    flipped = sheet[:1].assign(label="no" if sheet["label"][0] == "yes" else "yes")
+    cd.load_review(folder).with_labels(flipped, listener="first", replace=True).save(folder)
+    loaded = cd.load_review(folder)
+    assert loaded.labels[sheet["clip"][0]] == flipped["label"][0]
+    assert set(unsigned.answers) < set(loaded.answers)
+    assert review.with_labels(folder / "labels.csv").labels == loaded.labels
+
+
+def test_a_second_opinion_on_an_unsigned_sheet_is_no_signature(study, review):
+    sheet = study.fill(review.sheet())
+    second = sheet.assign(label=["unsure", *sheet["label"][1:]])
+    both = review.with_labels(sheet).with_labels(second[:30], listener="second")
+    assert "agree on 59 of the 60" in repr(both.with_labels(second[30:], listener="second"))
+
+
 @pytest.mark.parametrize("writes", range(7))
 def test_a_crash_while_saving_leaves_a_whole_review(study, review, folder, monkeypatch, writes):
     answered = study.answer(review)
@@ -97,7 +120,7 @@ def test_a_crash_while_saving_leaves_a_whole_review(study, review, folder, monke
         if next(allowed, None) is None:
             raise OSError("disk full")
 
-    monkeypatch.setattr(storage.os, "fsync", failing_sync)
+    monkeypatch.setattr("os.fsync", failing_sync)
     with pytest.raises(OSError, match="disk full"):
         later.save(folder)
     with pytest.raises(OSError, match="disk full"):
