@@ -1,6 +1,5 @@
 """Turn annotations into window labels."""
 
-import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +8,7 @@ import pandas as pd
 from calldensity.annotations.reading import Annotations
 from calldensity.arrays import Bools, Ints
 from calldensity.review.options import Names, as_names
+from calldensity.scores import folded
 from calldensity.scores.paths import match_files
 
 _TICKS_A_SECOND = 10_000
@@ -37,11 +37,6 @@ def _ticks(file: Ints, seconds: "pd.Series[float]") -> Ints:
     return file.astype(np.int64) * 2**40 + np.round(seconds.to_numpy(float) * _TICKS_A_SECOND).astype(
         np.int64
     )
-
-
-def folded(name: str) -> str:
-    """One spelling for names that differ only in case, in how accents are stored, or by a full stop."""
-    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 
 
 def calls_of(annotations: Annotations, labels: Names) -> pd.DataFrame:

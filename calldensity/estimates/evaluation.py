@@ -13,6 +13,7 @@ from calldensity.estimates.display import Printed, Printout, figure, plural
 from calldensity.review.labels import MEANINGS
 from calldensity.review.options import Names, as_names, species_in
 from calldensity.review.review import Review
+from calldensity.scores import folded
 from calldensity.stats.ranking import Ranking
 from calldensity.tables import name_rows, read_table, to_numbers
 
@@ -155,7 +156,7 @@ def _from_table(table: pd.DataFrame | str | PathLike[str], by: tuple[str, ...]) 
     for name, column in rows.items():
         _refuse(source, column.isna() | (column.astype(str) == ""), f"{name} is missing")
         spellings = column.astype(str).drop_duplicates()
-        plain = spellings.str.normalize("NFKC").str.casefold().str.strip(". ")
+        plain = spellings.map(folded)
         _refuse(source, plain.duplicated(keep=False), f"one {name} has several spellings; make them the same")
     weight = to_numbers(table["weight"], source=source) if "weight" in table else 1.0
     rows = rows.assign(label=table["label"], score=to_numbers(table["score"], source=source), weight=weight)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from calldensity.review.origin import Origin
 from calldensity.review.review import Review
-from calldensity.scores import Scores, reopen
+from calldensity.scores import Scores, folded, reopen
 
 Names: TypeAlias = str | Sequence[str] | None
 _MOST_SPECIES_UNASKED = 10
@@ -43,14 +43,19 @@ def species_to_draw(scores: Scores, species: Names) -> list[str]:
 def species_in(review: Review, species: Names) -> list[str]:
     if not isinstance(review, Review):
         raise TypeError(f"This takes a Review, not a {type(review).__name__}: see draw and load_review.")
+    return choose_species(review.species, species)
+
+
+def choose_species(held: Sequence[str], species: Names) -> list[str]:
+    """Those of the held species that are asked for, however they are spelled, or all of them."""
     names = as_names(species)
     if names in ((), ("all",)):
-        return list(review.species)
-    spelled = {name.casefold(): name for name in review.species} | {name: name for name in review.species}
+        return list(held)
+    spelled = set(map(folded, held))
     for name in names:
-        if name.casefold() not in spelled:
-            raise ValueError(f"This review has no clips of {name!r}. It holds {list(review.species)}.")
-    return sorted({spelled.get(name) or spelled[name.casefold()] for name in names})
+        if folded(name) not in spelled:
+            raise ValueError(f"There is no {name!r} here, only {list(held)}.")
+    return [name for name in held if folded(name) in map(folded, names)]
 
 
 def scores_of(review: Review, scores: Scores | None = None) -> Scores:

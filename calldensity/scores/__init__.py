@@ -4,6 +4,7 @@ from calldensity.scores.covariates import join_covariates
 from calldensity.scores.formats import register as register_format
 from calldensity.scores.formats.base import Format
 from calldensity.scores.groups import Groups, group_blocks
+from calldensity.scores.names import folded
 from calldensity.scores.read import read_scores, reopen
 from calldensity.scores.scores import Scores
 
@@ -11,6 +12,7 @@ __all__ = [
     "Format",
     "Groups",
     "Scores",
+    "folded",
     "group_blocks",
     "join_covariates",
     "read_scores",

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 
-def _fold(name: str) -> str:
+def folded(name: str) -> str:
+    """One spelling for names that differ in case, stored accents, the kind of apostrophe or a full stop."""
     return (
         unicodedata.normalize("NFKC", name)
         .strip(" .")
@@ -26,17 +27,17 @@ class Names:
         self._meanings: dict[str, set[str]] = defaultdict(set)
         spellings: dict[str, str] = {}
         for name in listed:
-            if (first := spellings.setdefault(_fold(name), name)) != name:
+            if (first := spellings.setdefault(folded(name), name)) != name:
                 raise ValueError(
                     f"The scores have both {first!r} and {name!r}, which would split a species in two. "
                     "Spell them alike or, if they differ, rename one."
                 )
             for other in (name, *aliases.get(name, ()), *(f"{one}_{name}" for one in aliases.get(name, ()))):
-                self._meanings[_fold(other)].add(name)
+                self._meanings[folded(other)].add(name)
         for name in declared:
-            if _fold(name) not in self._meanings:
+            if folded(name) not in self._meanings:
                 self.codes[name] = -1
-                self._meanings[_fold(name)].add(name)
+                self._meanings[folded(name)].add(name)
         if not self.codes:
             raise ValueError("There are no rows of scores, and so no species. Name yours with species=[...].")
         self.all = tuple(sorted(self.codes))
@@ -45,13 +46,13 @@ class Names:
         name = str(name)
         if name in self.codes:
             return name
-        meanings = sorted(self._meanings.get(_fold(name), ()))
+        meanings = sorted(self._meanings.get(folded(name), ()))
         if len(meanings) == 1:
             return meanings[0]
         if meanings:
             raise ValueError(f"{name!r} could be any of {meanings}. Give one of them exactly.")
-        close = difflib.get_close_matches(_fold(name), self._meanings, 3, 0.7)
-        close += [other for other in self._meanings if _fold(name) in other][:3]
+        close = difflib.get_close_matches(folded(name), self._meanings, 3, 0.7)
+        close += [other for other in self._meanings if folded(name) in other][:3]
         near = list(dict.fromkeys(min(self._meanings[other]) for other in close))
         shown = ", ".join(map(repr, near or self.all[:10])) + (
             ", ..." if not near and len(self.all) > 10 else ""

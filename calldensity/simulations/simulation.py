@@ -49,6 +49,8 @@ class Simulation(Printed):
         tidy = self.tidy()
         varied = [name for name in self._settings if tidy[name].nunique(dropna=False) > 1]
         table = tidy[["world", *varied, "term", "trials"]].astype(object).fillna("")
+        if "bins" in varied:  # which a design without bins has turned into floats
+            table["bins"] = tidy["bins"].astype("Int64").astype(object).fillna("")
         table["coverage"] = [
             "NA" if np.isnan(share) else f"{share:.1%}" + ("" if np.isnan(se) else f" ({100 * se:.1f})")
             for share, se in zip(tidy["coverage"], tidy["coverage_se"], strict=True)

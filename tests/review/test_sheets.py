@@ -123,3 +123,9 @@ def test_a_title_or_a_legend_that_names_a_column_is_not_the_header(review, sheet
         sheet.to_excel(book, sheet_name="Answers", startrow=2)
     for name in ("sheet.csv", "sheet.xlsx"):
         assert review.with_labels(tmp_path / name).labels == labels_of(sheet)
+
+
+def test_a_species_answers_to_the_same_spellings_when_drawn_and_when_estimated(study):
+    scores, typed = cd.read_scores(study.table.assign(species="Ross's Goose")), "ross\u2019s goose"
+    review = study.answer(cd.draw(scores, 30, species=typed, rng=0))
+    assert cd.estimate(review, species=typed, method="bin_rate", rng=0).tidy()["species"][0] == "Ross's Goose"

@@ -196,3 +196,7 @@ def test_grid_crosses_lists_and_keeps_columns_together():
 def test_bad_settings_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         run(**options)
+
+
+def test_the_printout_counts_bins_in_whole_numbers():
+    assert "log    4 " in repr(run(method=["curve", "beta"], clips=40, trials=2))

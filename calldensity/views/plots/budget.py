@@ -6,7 +6,7 @@ from matplotlib import ticker
 
 from calldensity.estimates.display import percent
 from calldensity.estimates.planning import Plan
-from calldensity.review.options import Names
+from calldensity.review.options import Names, choose_species
 from calldensity.views.plots.canvas import (
     COLOURS,
     LINES,
@@ -19,7 +19,6 @@ from calldensity.views.plots.canvas import (
     panels,
     title_panels,
 )
-from calldensity.views.plots.estimates import choose_species
 
 
 def plot_budget(plan: Plan, species: Names, target: Target) -> Drawn:

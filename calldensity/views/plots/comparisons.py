@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from calldensity.arrays import Floats
 from calldensity.estimates.comparing import Comparison
 from calldensity.estimates.display import percent
-from calldensity.review.options import Names, check_choice
+from calldensity.review.options import Names, check_choice, choose_species
 from calldensity.views.plots.canvas import (
     BLUE,
     Drawn,
@@ -19,7 +19,6 @@ from calldensity.views.plots.canvas import (
     panels,
     shortened,
 )
-from calldensity.views.plots.estimates import choose_species
 from calldensity.views.plots.rows import MOST_ROOMY, NAME_WIDTH, Rows
 
 # A ratio is drawn as far as this, or its inverse. An arrow shows that it goes on.

@@ -3,7 +3,7 @@
 from typing import get_args
 
 from calldensity.estimates.result import Estimate, Kind
-from calldensity.review.options import Names, as_names, check_choice
+from calldensity.review.options import Names, check_choice, choose_species
 from calldensity.views.plots.canvas import Drawn, Target
 from calldensity.views.plots.densities import plot_intervals, plot_posterior
 from calldensity.views.plots.periods import period_of, plot_periods
@@ -32,11 +32,3 @@ def plot_estimate(estimate: Estimate, kind: Kind | None, species: Names, target:
     if (period := period_of(estimate)) is None:
         raise ValueError("A plot through time needs an estimate by hour, date, week, month or year.")
     return plot_periods(estimate, chosen, period, target)
-
-
-def choose_species(held: list[str], species: Names) -> list[str]:
-    """Those asked for, in the order of the result."""
-    wanted = {name.casefold(): name for name in as_names(species) if name != "all"}
-    if strangers := wanted.keys() - {name.casefold() for name in held}:
-        raise ValueError(f"This result has no {wanted[min(strangers)]!r}. It holds {held}.")
-    return [name for name in held if not wanted or name.casefold() in wanted]

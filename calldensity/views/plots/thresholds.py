@@ -8,7 +8,7 @@ import pandas as pd
 from calldensity.estimates.display import percent
 from calldensity.estimates.evaluation import Evaluation
 from calldensity.estimates.thresholding import Thresholds
-from calldensity.review.options import Names, check_choice
+from calldensity.review.options import Names, check_choice, choose_species
 from calldensity.views.plots.canvas import (
     BLUE,
     COLOURS,
@@ -26,7 +26,6 @@ from calldensity.views.plots.canvas import (
     panels,
     title_panels,
 )
-from calldensity.views.plots.estimates import choose_species
 from calldensity.views.plots.scores import score_ticks
 
 
