@@ -77,6 +77,15 @@ def test_top_and_find(case, scores):
         scores.locate("owl", EDGES, [0], [0], [99])
 
 
+@pytest.mark.parametrize("by", [["score"], ["species", "start"], ["start", "file"]])
+def test_scattered_rows_of_very_unequal_recordings_are_all_kept(whole_table, tiny_pages, all_windows, by):
+    files = [whole_table([f"{k:02}.wav"], size, seed=k) for k, size in enumerate([3, 900, 2, 40] * 4)]
+    table = pd.concat([pd.concat(files).assign(species=name) for name in ("owl", "wren")], ignore_index=True)
+    expected = all_windows(read_scores(table), "wren")
+    tiny_pages()
+    pd.testing.assert_frame_equal(all_windows(read_scores(table.sort_values(by)), "wren"), expected)
+
+
 def test_filtering_and_pooling(case, scores, all_windows):
     truth = case[0]
     kept = scores.filter(hours=[6, 9], site=["s0", "s2"])

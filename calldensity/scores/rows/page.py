@@ -65,7 +65,9 @@ class Packed:
             return self._spool.read(self._offset + rows.start * into.itemsize, into).astype(
                 self._dtype, copy=False
             )
-        values = np.repeat(self.values, run_lengths(self.heads.clip(rows.start, rows.stop), rows.stop))
+        first, stop = self.heads.searchsorted(np.array([rows.start + 1, rows.stop], self.heads.dtype))
+        runs = slice(first - 1, stop)
+        values = np.repeat(self.values[runs], run_lengths(self.heads[runs].clip(min=rows.start), rows.stop))
         return values + np.arange(rows.start, rows.stop) if self._counting else values
 
 

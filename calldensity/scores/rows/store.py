@@ -1,26 +1,27 @@
 """Hold a source's rows in sorted pages of whole recordings: in memory if few, else in a temporary file."""
 
 import itertools
-import tempfile
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-import pyarrow as pa
+import pandas as pd
 
 from calldensity.scores.rows.page import Packed, Page, Spool
-from calldensity.scores.runs import THREADS, Array, run_heads, run_lengths, side_by_side
+from calldensity.scores.runs import Array, run_heads, run_lengths, side_by_side
 
 PAGE_ROWS = 2**19
 MEMORY_ROWS = 2**21
 MAX_RECORDING_ROWS = 50_000_000
-SORT_MEMORY = "700MB"
+_PAGES_AT_ONCE = 8
+# Starts that are closer than a tick are refused later, as one window listed twice.
+_TICKS_A_SECOND = 3000
 
 Rows = dict[str, Array]
 """Equal-length arrays: species, file and part codes, start, length, score and line."""
 
 
 def paginate(pieces: Iterable[Rows]) -> list[Page]:
-    """Sort rows into pages. DuckDB brings each recording's rows together where the source does not."""
+    """Sort rows into pages, bringing each recording's rows together where the source does not."""
     pages, scattered = _pages(pieces)
     return _pages(_by_recording(pages))[0] if scattered else pages
 
@@ -62,11 +63,7 @@ def _whole_recordings(pieces: Iterable[Rows]) -> Iterator[list[Rows]]:
             rows, held, size = _take(rows, slice(count, None) if leads else ~goes_on), [], 0
         held.append(rows)
         size += len(rows["file"])
-        if size > MAX_RECORDING_ROWS:
-            raise ValueError(
-                f"One recording has more than {MAX_RECORDING_ROWS:,} scores, which is the limit. "
-                "Add a file column that splits it, by day for instance."
-            )
+        _check_recording(size)
     if held:
         yield held
 
@@ -76,7 +73,7 @@ def _take(rows: Rows, which: slice | Array) -> Rows:
 
 
 def _page(batch: list[Rows], spool: Spool | None, sort: bool) -> Page:
-    rows = {name: np.concatenate([piece[name] for piece in batch]) for name in batch[0]}
+    rows = _joined(batch)
     size, species = len(rows["file"]), {}
     if sort:
         rows = _sorted(rows)
@@ -100,22 +97,63 @@ def _sorted(rows: Rows) -> Rows:
 
 
 def _order(key: Array, start: Array) -> Array:
-    """By key, then start. Tools mostly write in time order, which leaves only the key to sort."""
-    order = np.argsort(key, kind="stable")
-    in_order = (np.diff(start[order]) >= 0) | (np.diff(key[order]) > 0)
-    return order if in_order.all() else np.lexsort((start, key))
+    """By key, then start. As one integer they sort several times faster."""
+    rank, ticks = pd.factorize(key, sort=True)[0], (start * _TICKS_A_SECOND).astype(np.int64)
+    return np.argsort(rank * (ticks.max() + 1) + ticks)
 
 
 def _by_recording(pages: list[Page]) -> Iterator[Rows]:
-    import duckdb
+    """The rows again, a page of whole recordings at a time. Empties `pages`, to free their disk space.
 
-    names = list(pages[0].columns)
-    batches = (pa.record_batch({name: page.read(name) for name in names}) for page in pages)
-    first = next(batches)
-    reader = pa.RecordBatchReader.from_batches(first.schema, itertools.chain([first], batches))
-    with tempfile.TemporaryDirectory(prefix="calldensity-") as folder:
-        config = {"memory_limit": SORT_MEMORY, "temp_directory": folder, "threads": min(THREADS, 4)}
-        with duckdb.connect(config=config) as engine:  # type: ignore[arg-type]
-            ordered = engine.from_arrow(reader).order("file, species, start")
-            for batch in ordered.to_arrow_reader(PAGE_ROWS):
-                yield {name: np.array(batch[name]) for name in names}
+    Each page is put in the order of the pages to come, which can then be collected in slices.
+    """
+    target = _targets(pages)
+    count, spool = int(target[-1]) + 1, Spool() if sum(page.size for page in pages) > MEMORY_ROWS else None
+
+    def deal(page: Page) -> tuple[Page, Array]:
+        rows, bounds = _dealt(_read(page, slice(0, page.size)), target, count)
+        return _page([rows], spool, sort=False), bounds
+
+    dealt = list(side_by_side(deal, pages))
+    pages.clear()
+    # Several at once, or a large table would be read in a great many tiny slices.
+    for first in range(0, count, _PAGES_AT_ONCE):
+        stop = min(first + _PAGES_AT_ONCE, count)
+        pieces = [(_read(page, slice(at[first], at[stop])), at - at[first]) for page, at in dealt]
+        for k in range(first, stop):
+            yield _joined([_take(rows, slice(at[k], at[k + 1])) for rows, at in pieces])
+
+
+def _targets(pages: list[Page]) -> Array:
+    """The number of the page that each recording goes to, in the narrowest type, which sorts fastest."""
+    sizes = np.zeros(0, np.int64)
+    for page in pages:
+        more = np.bincount(page.read("file"), minlength=len(sizes))
+        more[: len(sizes)] += sizes
+        sizes = more
+    _check_recording(sizes.max())
+    target: Array = (np.cumsum(sizes) - sizes) // PAGE_ROWS
+    return target.astype(np.min_scalar_type(target[-1]))
+
+
+def _dealt(rows: Rows, target: Array, count: int) -> tuple[Rows, Array]:
+    """The rows in the order of their targets, and where each target's begin."""
+    goes_to = target[rows["file"]]
+    bounds = np.append(0, np.cumsum(np.bincount(goes_to, minlength=count)))
+    return _take(rows, np.argsort(goes_to, kind="stable")), bounds
+
+
+def _read(page: Page, rows: slice) -> Rows:
+    return {name: page.read(name, rows) for name in page.columns}
+
+
+def _joined(batch: list[Rows]) -> Rows:
+    return {name: np.concatenate([piece[name] for piece in batch]) for name in batch[0]}
+
+
+def _check_recording(rows: int) -> None:
+    if rows > MAX_RECORDING_ROWS:
+        raise ValueError(
+            f"One recording has more than {MAX_RECORDING_ROWS:,} scores, which is the limit. "
+            "Add a file column that splits it, by day for instance."
+        )
