@@ -13,7 +13,7 @@ import pandas as pd
 from calldensity.arrays import Ints
 from calldensity.scores.options import SharedNameError
 
-_EXTENSION = re.compile(r"(\.x)?(\.(wav|flac|ogg|oga|opus|mp3|aiff?|rf64|w64|m4a|aac|wma|w4v|wac))?$")
+_EXTENSION = re.compile(r"\.(x|(x\.)?(wav|flac|ogg|oga|opus|mp3|aiff?|rf64|w64|m4a|aac|wma|w4v|wac))$")
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:")
 
 Parts = tuple[str, ...]
@@ -68,7 +68,7 @@ def match_files(
     ours, theirs = [_path(name) for name in names], [_path(name, above) for name in known]
     pairs, shared = [], []
     for at, (depth, files) in _longest_endings(exact, ours, theirs).items():
-        first, *others = _closest_files(ours[at], depth, files, theirs)
+        first, *others = _closest_files(ours[at], depth, files, theirs) if files[1:] else files
         if not others:
             pairs.append(_Pair(at, first, depth))
         elif depth == ours[at].given:
@@ -81,6 +81,9 @@ def match_files(
         claims[pair.file].append(pair)
     found = np.full(len(names), -1)
     for file, rivals in claims.items():
+        if len(rivals) == 1:
+            found[rivals[0].name] = file
+            continue
         closest = _closest_names(theirs[file], rivals, ours)
         one, *more = {ours[at].parts: names[at] for at in closest}.values()
         if more:
@@ -95,7 +98,7 @@ def match_files(
 def _path(name: str, above: Parts = ()) -> _Path:
     folded = unicodedata.normalize("NFC", name.strip()).casefold().replace("\\", "/")
     *folders, last = [part for part in folded.split("/") if part not in ("", ".")] or [""]
-    stem = _EXTENSION.sub("", last, count=1)
+    stem = _EXTENSION.sub("", last)
     return _Path((*above, *folders, stem), len(folders) + 1, last[len(stem) :], is_absolute(folded))
 
 
@@ -136,19 +139,19 @@ def _without_namesakes(pairs: list[_Pair], ours: list[_Path], theirs: list[_Path
     """Recorders on one schedule write the same names at every site, so folders that differ matter."""
     folders = {path.parts[-2] for path in ours if path.given > 1}
     tops = _top(ours), _top(theirs)
-    heads = {
-        pair: (ours[pair.name].parts[: -pair.depth], theirs[pair.file].parts[: -pair.depth]) for pair in pairs
-    }
-    moves = {move for pair, move in heads.items() if pair.depth > 1 and _is_move(*move, *tops)}
-    for pair, (old, new) in heads.items():
+    moves = defaultdict(list)
+    for pair in pairs:
         name, file = ours[pair.name], theirs[pair.file]
-        if pair.depth < min(name.given, file.given):
-            fits = name.absolute and file.absolute and (old, new) in moves
-        else:
+        old, new = name.parts[: -pair.depth], file.parts[: -pair.depth]
+        if pair.depth >= min(name.given, file.given):
             # The root may itself be the folder of another site.
-            fits = not (pair.depth == 1 and old and new and new[-1] in folders)
-        if fits:
-            yield pair
+            if not (pair.depth == 1 and old and new and new[-1] in folders):
+                yield pair
+        elif name.absolute and file.absolute:
+            moves[old, new].append(pair)
+    for move, moved in moves.items():
+        if any(pair.depth > 1 for pair in moved) and _is_move(*move, *tops):
+            yield from moved
 
 
 def _top(paths: list[_Path]) -> Parts:
