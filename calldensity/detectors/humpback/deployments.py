@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from calldensity.annotations import match_recordings
-from calldensity.detectors.humpback.labels import Table
+from calldensity.detectors.humpback.labels import Table, match_paths
 from calldensity.review.options import Names, as_names
 from calldensity.tables import read_table
 
@@ -21,11 +20,11 @@ _RECORDER = re.compile(r"(.+?)[_.-](?:\d{2})?\d{6}[_T-]?\d{6}(?:\D|$)")
 def deployments_of(spans: pd.DataFrame, table: Table | None) -> dict[str, str]:
     """Each path's deployment: from a table, a review's sites, the recorder in its name, or its folder."""
     paths = spans["path"].unique().tolist()
+    root = Path(os.path.commonpath([Path(path).parent for path in paths]))
     if table is not None:
-        return _from_table(paths, table)
+        return _from_table(paths, root, table)
     sited = spans[spans["site"] != ""]
     sites = dict(zip(sited["path"], sited["site"], strict=True))
-    root = Path(os.path.commonpath([Path(path).parent for path in paths]))
     folders = {path: (Path(path).relative_to(root).parts[:-1] or (root.name,))[0] for path in paths}
     recorders = {path: found[1] for path in paths if (found := _RECORDER.match(Path(path).name))}
     guessed = recorders if len(recorders) == len(paths) and len(set(recorders.values())) > 1 else folders
@@ -36,7 +35,7 @@ def deployments_of(spans: pd.DataFrame, table: Table | None) -> dict[str, str]:
     return {path: renamed[name] for path, name in guessed.items()} | sites
 
 
-def _from_table(paths: list[str], table: Table) -> dict[str, str]:
+def _from_table(paths: list[str], root: Path, table: Table) -> dict[str, str]:
     names = ["file", "deployment", "site"]
     rows = table if isinstance(table, pd.DataFrame) else read_table(table, expect=names)
     column = next((name for name in names[1:] if name in rows), None)
@@ -46,8 +45,8 @@ def _from_table(paths: list[str], table: Table) -> dict[str, str]:
     rows = rows[rows[column] != ""]
     if (twice := rows["file"].duplicated()).any():
         raise ValueError(f"deployments puts {rows['file'][twice].iloc[0]} in more than one {column}.")
-    matched = match_recordings(rows["file"].tolist(), paths)
-    found = {matched[file]: name for file, name in rows.itertuples(index=False) if file in matched}
+    matched = match_paths(rows["file"].tolist(), list(map(Path, paths)), root)
+    found = {str(matched[file]): name for file, name in rows.itertuples(index=False) if file in matched}
     if lost := [path for path in paths if path not in found]:
         raise ValueError(f"deployments has no {column} for {len(lost):,} recordings, such as {lost[0]}.")
     return found

@@ -96,6 +96,8 @@ class Humpback:
     def score(self, samples: Samples, windows: Ints) -> Floats:
         contexts = [context_starts(first, last, self.front_end) for first, last in windows.tolist()]
         starts, which = np.unique(np.concatenate(contexts), return_inverse=True)
+        if len(starts) == 1:  # oneDNN takes fifty times longer over a batch of one than of two
+            starts = starts.repeat(2)
         with _loading:
             network = _load(self.folder, self.digest)
         scores = network(samples, np.array_split(starts, math.ceil(len(starts) / BATCH)))[which]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
@@ -9,12 +10,13 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from calldensity.annotations import Annotations, calls_of, folded, match_recordings, read_annotations
+from calldensity.annotations import Annotations, calls_of, folded, read_annotations
 from calldensity.audio import find_audio
 from calldensity.review import Review, load_review
 from calldensity.review.locating import locate_recordings
 from calldensity.review.options import Names, as_names, species_in
 from calldensity.review.storage import MANIFEST
+from calldensity.scores.paths import match_files
 from calldensity.tables import read_table
 
 Table: TypeAlias = pd.DataFrame | str | PathLike[str]
@@ -63,11 +65,18 @@ def gather(
     if tables:
         if audio is None:
             raise ValueError("Annotations need their recordings. Give the folder as audio=, or --audio.")
+        root = Path(audio).expanduser().absolute()
+        locate = partial(_located, root=root, recordings=find_audio(root))
+        tables = [locate(table) for table in tables]
         calls = pd.concat([table.calls for table in tables], ignore_index=True)
         annotations = Annotations(calls, tuple(name for table in tables for name in table.recordings))
         spans = _from_annotations(annotations, as_names(labels), names[-1], as_names(negatives))
-        spans = pd.concat([spans, _audits(annotations, audited)], ignore_index=True)
-        parts.append(spans.assign(path=paths_of(spans["file"], audio), weight=1.0, site=""))
+        if isinstance(audited, bool):
+            audits = _whole(annotations.recordings if audited else ()).calls
+        else:
+            audits = locate(_read_audits(audited)).calls
+        spans = pd.concat([spans, audits.assign(kind="audited")], ignore_index=True)
+        parts.append(spans.assign(path=spans["file"], weight=1.0, site=""))
         names += spans.loc[spans["kind"] == "call", "species"].head(1).tolist()
     spans = pd.concat(parts, ignore_index=True)[["path", "start", "end", "kind", "weight", "site"]]
     spans = spans.sort_values(list(spans.columns), ascending=[True] * 4 + [False] * 2)
@@ -76,12 +85,22 @@ def gather(
     return Labels(next(filter(None, names), "call"), spans)
 
 
-def paths_of(files: "pd.Series[str]", audio: str | PathLike[str]) -> "pd.Series[str]":
-    """The recording of each name. Labels on a missing one are an error, never dropped."""
-    names = files.unique().tolist()
-    found = match_recordings(names, [str(path) for path in find_audio(Path(audio).expanduser().absolute())])
-    _require_found(names, set(found), f"in {audio}")
-    return files.map({name: str(Path(path).resolve()) for name, path in found.items()})
+def match_paths(names: Sequence[str], paths: Sequence[Path], root: Path) -> dict[str, Path]:
+    """The path, under `root`, of each name that has one."""
+    places = match_files(names, [str(path.relative_to(root)) for path in paths], root=str(root))
+    return {name: paths[at] for name, at in zip(names, places.tolist(), strict=True) if at >= 0}
+
+
+def _located(table: Annotations, root: Path, recordings: list[Path]) -> Annotations:
+    """With paths for names. Labels on a missing recording are an error, never dropped."""
+    found = {name: _identity(path) for name, path in match_paths(table.recordings, recordings, root).items()}
+    _require_found(table.recordings, set(found), f"in {root}")
+    return Annotations(table.calls.assign(file=table.calls["file"].map(found)), tuple(found.values()))
+
+
+def _identity(path: Path) -> str:
+    """One spelling for a recording, which keeps its name even if it is a link."""
+    return str(path.parent.resolve() / path.name)
 
 
 def _require_found(names: Sequence[str], found: set[str], where: str) -> None:
@@ -110,7 +129,7 @@ def _from_review(review: Review, species: str, audio: str | PathLike[str] | None
     _require_found(clips["file"].unique().tolist(), set(found), "for this review")
     column = next((name for name in ("deployment", "site") if name in review.blocks), None)
     return clips.assign(
-        path=[str(found[file].resolve()) for file in clips["file"]],
+        path=[_identity(found[file]) for file in clips["file"]],
         kind=clips["label"],
         weight=(1 / clips["inclusion"]).fillna(0),
         site=review.blocks[column].astype(str).to_numpy()[clips["block"]] if column else "",
@@ -140,13 +159,14 @@ def _from_annotations(
     return pd.concat([calls_of(rest, wanted).assign(kind="call"), rows[negative].assign(kind="no")])
 
 
-def _audits(annotations: Annotations, audited: bool | Table) -> pd.DataFrame:
-    if isinstance(audited, bool):
-        whole = pd.DataFrame({"file": annotations.recordings if audited else ()}, dtype=str)
-        return whole.assign(start=0.0, end=np.inf, kind="audited")
-    table = (
-        audited if isinstance(audited, pd.DataFrame) else read_table(audited, expect=["file", "start", "end"])
-    )
+def _read_audits(audited: Table) -> Annotations:
+    names = ["file", "start", "end"]
+    table = audited if isinstance(audited, pd.DataFrame) else read_table(audited, expect=names)
     if list(table.columns) == ["file"]:
-        return table.astype(str).assign(start=0.0, end=np.inf, kind="audited")
-    return read_annotations(audited).calls.assign(kind="audited")
+        return _whole(table["file"].astype(str).unique().tolist())
+    return read_annotations(audited)
+
+
+def _whole(files: Sequence[str]) -> Annotations:
+    spans = pd.DataFrame({"file": list(files)}, dtype=str).assign(start=0.0, end=np.inf)
+    return Annotations(spans, tuple(files))
