@@ -11,9 +11,9 @@ SITES = ["bog", "creek", "forest", "meadow", "quarry", "ridge"]
 RATE = 4000
 
 
-def write_recording(path, seconds, rng):
+def write_recording(path, seconds, rng, rate=RATE):
     path.parent.mkdir(parents=True, exist_ok=True)
-    soundfile.write(path, rng.normal(0, 0.01, seconds * RATE), RATE)
+    soundfile.write(path, rng.normal(0, 0.01, seconds * rate), rate)
 
 
 @pytest.fixture(scope="session")
@@ -25,7 +25,7 @@ def listen():
         clips = review.clips()
         rank = clips["score"].rank(pct=True).fillna(0)
         clips["label"] = np.random.default_rng(0).random(len(clips)) < rank**3
-        review.with_labels(clips).save(folder)
+        review.with_labels(clips[clips["clip"].isin(review.sheet()["clip"])]).save(folder)
 
     return answer
 
@@ -38,6 +38,12 @@ def project(tmp_path_factory, listen):
         write_recording(root / "audio" / file, 90, rng)
     for folder in ("hydrophone", "one-day"):
         write_recording(root / folder / "kona/20230101_000000.wav", 225, rng)
+
+    (root / "song-tables").mkdir()
+    for site in ("north", "south"):
+        write_recording(root / f"kona/{site}/{site}_230101_000000.wav", 240, rng, rate=10_000)
+        selection = "Selection\tBegin Time (s)\tEnd Time (s)\n1\t20.5\t21.5\n"
+        (root / f"song-tables/{site}_230101_000000.Table.1.selections.txt").write_text(selection)
 
     table = pd.MultiIndex.from_product([files, range(0, 90, 3)], names=["file", "start"]).to_frame(
         index=False

@@ -35,13 +35,14 @@ def test_the_examples_run(page, project, listen, tmp_path, monkeypatch, request)
     plt.switch_backend("agg")
     if page.name == "seasons.md":
         cd.detectors.detect("energy", "audio", "scores")
+    if page.name == "cnn.md":
+        pytest.importorskip("tensorflow")
     if page.name == "listening.md":
         cd.draw_more(cd.load_review("owl"), 3, rng=0).save("owl")
     names = {"listen": listen}
     for language, block in BLOCK.findall(page.read_text("utf-8")):
-        block = re.sub(
-            r"(?<=trials[= ])\d+", "2", block
-        )  # the examples are under test here, not their figures
+        # The examples are under test here, not their figures.
+        block = re.sub(r"(?<=(?:trials|epochs)[= ])\d+", "2", block)
         if language == "sh":
             run_commands(block)
         else:

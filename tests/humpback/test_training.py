@@ -2,6 +2,7 @@ import hashlib
 import io
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -104,12 +105,21 @@ def test_loading_runs_no_code_and_never_leaves_a_weight_untrained(sea, model, tm
         run(replace(arrays), sea.audio)
 
 
-def test_the_shell_trains_a_model_that_carries_its_front_end(sea, keras, tmp_path):
+def test_a_model_in_format_1_still_gives_its_scores(keras):
+    time = np.arange(80_000) / 10_000
+    samples = 0.003 * np.sin(2 * np.pi * 400 * time**1.2) * (time > 5) + 0.001 * np.sin(1e4 * time**2)
+    found = get("humpback", weights=Path(__file__).parent / "stored", window=3.84)
+    scores = found.score(samples.astype(np.float32), np.array([[0, 39_124], [38_400, 77_524]]))
+    np.testing.assert_allclose(scores, [0.99249, 0.97570], atol=1e-4)
+
+
+def test_the_shell_trains_a_model_that_carries_its_front_end(sea, keras, tmp_path, monkeypatch):
     sea.calls.to_csv(tmp_path / "calls.csv", sep=";", decimal=",", index=False)
+    monkeypatch.chdir(tmp_path)
     commands = [
-        f"train {tmp_path}/calls.csv --audio {sea.audio} --audited --out {tmp_path}/model --epochs 1 --seed 1 "
+        f"train calls.csv --audio {sea.audio} --audited --out model --epochs 1 --seed 1 "
         "--width 2 --compression root --stride 0.05 --band 50 2000 --no-validation",
-        f"detect {sea.audio} --detector humpback --weights {tmp_path}/model --window 6.4 --out {tmp_path}/scores",
+        f"detect {sea.audio} --detector humpback --weights model --window 6.4 --out scores",
     ]
     results = [CliRunner().invoke(main, command.split(), catch_exceptions=False) for command in commands]
     assert [result.exit_code for result in results] == [0, 0]

@@ -1,0 +1,80 @@
+"""The full network from file to scores, beside the bare Keras network on ready spectrograms.
+
+    CALLDENSITY_DATA=... python detectors/cnn/benchmark.py
+
+Run it on an idle machine. The weights come from a few steps of training, which is enough to time.
+"""
+
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import soundfile
+import soxr
+from excerpts import RATE, data_folder
+from scipy.special import expit
+
+from calldensity.detectors import FrontEnd, Training, get, run, train
+from calldensity.detectors.humpback.framework import keras
+
+SEGMENTS, CONTEXTS, TURNS = 8, 19, 5
+
+
+def briefly_trained(folder: Path, song: np.ndarray) -> Training:
+    """Enough steps for the batch norms to settle, so that the scores are not all 0 or 1."""
+    noise = np.random.default_rng(0).permutation(song)
+    for name, samples in (("song", song), ("noise", noise)):
+        soundfile.write(folder / f"{name}.wav", samples, RATE)
+    labels = pd.DataFrame({"file": ["song", "noise"], "start": 0, "end": 75, "species": ["Mn", "noise"]})
+    settings = {"network": "paper", "epochs": 3, "batch": 2, "learning_rate": 1e-5, "rng": 0}
+    return train(labels, folder / "model", audio=folder, negatives="noise", **settings)
+
+
+def main() -> None:
+    song, _ = soundfile.read(data_folder() / "humpback/Cross_02_060203_071428.d20_7.wav", 750_000)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        trained = briefly_trained(folder, song)
+        long = np.tile(song, SEGMENTS)
+        soundfile.write(folder / "10kHz.wav", long, RATE)
+        soundfile.write(folder / "200kHz.flac", soxr.resample(long, RATE, 200_000), 200_000)
+
+        model = trained.saved.model()
+        bare = keras.Model(model.get_layer("compress").output, model.output)
+        features = FrontEnd().features(song)[: CONTEXTS * 128].reshape(CONTEXTS, 128, 96, 2)
+        ready = np.tile(model.get_layer("compress")(features), (SEGMENTS, 1, 1, 1))
+        detector = get("humpback", weights=trained.folder)
+        jobs = {
+            "bare Keras, batches of 32": lambda: bare.predict(ready, 32, verbose=0),
+            "10 kHz WAV to scores": lambda: run(detector, folder / "10kHz.wav"),
+            "200 kHz FLAC to scores": lambda: run(detector, folder / "200kHz.flac"),
+        }
+        # They take turns, so that a slow spell falls on all alike. The first turn loads and traces.
+        seconds = np.zeros((1 + TURNS, len(jobs)))
+        for turn, index in np.ndindex(seconds.shape):
+            began = time.perf_counter()
+            list(jobs.values())[index]()
+            seconds[turn, index] = time.perf_counter() - began
+        rates = len(ready) / np.median(seconds[1:], axis=0)
+        for job, rate in zip(jobs, rates, strict=True):
+            print(f"{job:28}{rate:6.1f} contexts a second, {rate / rates[0]:.2f} times the bare network")
+
+        expected = expit(bare.predict(ready[:CONTEXTS], verbose=0)[:, 0])
+        scores = run(get("humpback", weights=trained.folder, window=3.84), folder / "song.wav")["score"]
+        print(
+            f"Scores of {expected.min():.3f} to {expected.max():.3f} differ by {abs(scores - expected).max():.1e}"
+        )
+
+        before = psutil.Process().memory_info().rss
+        soundfile.write(folder / "hour.wav", np.tile(song.astype(np.float32), 48), RATE)
+        run(detector, folder / "hour.wav")
+        print(
+            f"After an hour of audio, memory is {psutil.Process().memory_info().rss / before:.2f} times as much"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,122 @@
+"""Audio made from the excerpts: more to train on, and altered copies that show what a model has learnt.
+
+Both classes are varied in the same ways, so that no trace of the varying gives the class away. Whatever is
+mixed into an excerpt comes from its own fold, so that nothing held out reaches the training.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import soundfile
+import soxr
+from excerpts import LENGTH, RATE, SECONDS, annotations, cut, data_folder
+from scipy import ndimage, signal
+
+from calldensity.annotations import read_annotations
+from calldensity.audio import read_clip
+
+COPIES = {"song": 4000, "other": 2000, "margins": 2000, "fish": 250, "samana": 250}
+PADDED = 41_472  # quick to transform, with room for a filter to ring
+FREQUENCIES = np.fft.rfftfreq(PADDED, 1 / RATE)
+
+
+def colour_of(samples: np.ndarray) -> np.ndarray:
+    """The amplitude at each frequency that is there most of the time: the recorder's and the sea's."""
+    frequencies, power = signal.welch(samples, RATE, nperseg=512, average="median")
+    return np.sqrt(np.interp(FREQUENCIES, frequencies, ndimage.median_filter(power, 7, mode="nearest")))
+
+
+def noise_in(colour: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return np.fft.irfft(np.fft.rfft(rng.standard_normal(PADDED)) * np.sqrt(RATE / 2) * colour)[:LENGTH]
+
+
+def filtered(samples: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    """Mirroring the ends keeps them from clicking."""
+    margin = (PADDED - LENGTH) // 2
+    return np.fft.irfft(np.fft.rfft(np.pad(samples, margin, "reflect")) * gain)[margin:-margin]
+
+
+def moved(samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Up to 20% faster or slower, and up to 0.8 s earlier or later."""
+    longer = soxr.resample(
+        np.pad(samples, 15_000, "reflect"), RATE, round(RATE * 1.2 ** rng.uniform(-1, 1)), "LQ"
+    )
+    return longer[(len(longer) - LENGTH) // 2 + rng.integers(-8000, 8001) :][:LENGTH]
+
+
+def another_recorder(rng: np.random.Generator) -> np.ndarray:
+    """A gain of up to 10 dB either way, and up to 4 dB more at each of a few frequencies."""
+    decibels = rng.uniform(-10, 10) + rng.uniform(-4, 4, 5)
+    return 10 ** (np.interp(FREQUENCIES, [0, 200, 600, 1800, 5000], decibels) / 20)
+
+
+def over(harp: np.ndarray, sound: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Another recorder's sound in a HARP background, so that its bandwidth cannot show its class."""
+    part = np.zeros(LENGTH)
+    sound = sound[rng.integers(max(1, len(sound) - LENGTH)) :][:LENGTH]
+    part[rng.integers(LENGTH - len(sound) + 1) :][: len(sound)] = sound * signal.windows.tukey(
+        len(sound), 0.05
+    )
+    passband = signal.butter(4, (100, 900), "bandpass", fs=RATE, output="sos")
+    level = signal.sosfilt(passband, harp).std() / signal.sosfilt(passband, part).std()
+    return harp + part * level * 10 ** rng.uniform(-0.6, 0.3)
+
+
+def strangers() -> dict[str, list[np.ndarray]]:
+    """Fish sounds, and the Samana detections that their reviewers marked as noise."""
+    data = data_folder()
+    fish = [read_clip(path, 0, 3600, rate=RATE)[0] for path in sorted((data / "fish").glob("*.wav"))]
+    samana = []
+    for table in sorted((data / "humpback/samana").glob("*_allnoise.txt")):
+        recording = table.with_name(table.name.split("_annot")[0] + ".wav")
+        rows = read_annotations(table).calls
+        samana += [
+            read_clip(recording, a, b, rate=RATE)[0] for a, b in zip(rows["start"], rows["end"], strict=True)
+        ]
+    return {"fish": fish, "samana": samana}
+
+
+def write_sets(work: Path) -> None:
+    """Write each set as a folder of audio under `work`, and list them all in `sets.csv`."""
+    if (work / "sets.csv").exists():
+        return
+    rows, rng, foreign, listed = annotations(), np.random.default_rng(0), strangers(), []
+    real, margins = cut(rows)
+    colours = [colour_of(samples) for samples in real]
+    common_colour = np.median(colours, axis=0)
+    fold, call, deployment = (rows[name].to_numpy() for name in ("fold", "call", "deployment"))
+
+    def write(kind: str, at: int, samples: np.ndarray, *, song: bool, number: int | None = None) -> None:
+        file = f"{kind}/{fold[at]}/{at if number is None else number:04}.wav"
+        (work / "audio" / file).parent.mkdir(parents=True, exist_ok=True)
+        soundfile.write(work / "audio" / file, samples, RATE, "FLOAT")
+        listed.append((kind, file, fold[at], deployment[at], "Mn" if song else "Other"))
+
+    def with_other(samples: np.ndarray, at: int, share: float) -> np.ndarray:
+        other = rng.choice(np.flatnonzero((fold == fold[at]) & ~call))
+        return np.sqrt(1 - share**2) * samples + share * filtered(
+            moved(real[other], rng), colours[at] / colours[other]
+        )
+
+    for at in rows.index:
+        write("real", at, real[at], song=call[at])
+        write("levelled", at, filtered(real[at], common_colour / colours[at]), song=call[at])
+        write("background", at, noise_in(colours[at], rng), song=False)
+        if call[at]:
+            write("song_and_other", at, with_other(real[at], at, 0.6), song=True)
+
+    # One deployment has over half of the song. The square root lets the others be heard too.
+    chance = call / np.sqrt(rows.groupby("deployment")["call"].transform("sum").clip(lower=1).to_numpy())
+    for kind, copies in COPIES.items():
+        weights = 1.0 * ~call if kind == "other" else chance
+        for number, at in enumerate(rng.choice(len(rows), copies, p=weights / weights.sum())):
+            samples = real[at] if kind in ("song", "other") else margins[at]
+            if kind in foreign:
+                samples = over(samples, foreign[kind][rng.integers(len(foreign[kind]))], rng)
+            samples = moved(samples, rng)
+            if rng.random() < 0.3:
+                samples = with_other(samples, at, rng.uniform(0.2, 0.6))
+            write(kind, at, filtered(samples, another_recorder(rng)), song=kind == "song", number=number)
+    table = pd.DataFrame(listed, columns=["set", "file", "fold", "deployment", "label"])
+    table.assign(start=0.0, end=SECONDS).to_csv(work / "sets.csv", index=False)
