@@ -16,15 +16,8 @@ from calldensity.tables import name_rows, read_table, to_numbers
 _NAMES = {
     "file": ("file", "filename", "file name", "file_name", "begin path", "begin file", "recording"),
     "start": (
-        "start",
-        "begin time (s)",
-        "start time (s)",
-        "start (s)",
-        "start_time",
-        "start_s",
-        "begin",
-        "begin_s",
-        "onset",
+        *("start", "begin time (s)", "start time (s)", "start (s)", "start_time", "start_s"),
+        *("begin", "begin_s", "onset"),
     ),
     "end": ("end", "end time (s)", "end (s)", "end_time", "end_s", "offset"),
     "species": (
@@ -108,6 +101,22 @@ def read_annotations(
         parts.append(_calls(table, str(path)))
     calls = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
     return Annotations(calls, tuple(dict.fromkeys([*recordings, *calls["file"].unique()])))
+
+
+def read_file_table(
+    source: pd.DataFrame | str | PathLike[str], title: str, **more: tuple[str, ...]
+) -> pd.DataFrame:
+    """A table of recordings, as text: `file`, and whichever it has of `start`, `end` and `more`.
+
+    `more` gives other columns, each with the names that it goes by.
+    """
+    names = {side: _NAMES[side] for side in ("file", "start", "end")} | more
+    if not isinstance(source, pd.DataFrame):
+        source = read_table(source, expect=[name for options in names.values() for name in options])
+    table = _ours(source, names, set(), title)
+    if "file" not in table or table.empty:
+        raise ValueError(f"{title} needs a column named file, and a row for each recording.")
+    return table.astype(str).mask(table.isna(), "").map(str.strip)
 
 
 def _tables(source: Path) -> list[tuple[Path, str]]:

@@ -82,8 +82,8 @@ def score_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def _read(source: str, options: dict[str, Any]) -> Scores:
     site, hours = options["site"], options["hours"]
-    columns = _pairs(options["column"], "--column")
-    wanted: dict[str, Any] = {name: options[name] for name in ("dates", "matched")} | _pairs(
+    columns = named_values(options["column"], "--column")
+    wanted: dict[str, Any] = {name: options[name] for name in ("dates", "matched")} | named_values(
         options["only"], "--only"
     )
     wanted["hours"] = hours and _hours(hours)
@@ -104,7 +104,7 @@ def _read(source: str, options: dict[str, Any]) -> Scores:
     return scores if options["pool"] is None else scores.pool(options["pool"], options["pooling"])
 
 
-def _pairs(given: tuple[str, ...], option: str) -> dict[str, list[str]]:
+def named_values(given: tuple[str, ...], option: str) -> dict[str, list[str]]:
     pairs: dict[str, list[str]] = {}
     for text in given:
         name, _, value = text.partition("=")

@@ -6,6 +6,7 @@ from typing import Any, get_args
 import click
 
 from calldensity.cli.options import seed_option
+from calldensity.cli.score_options import named_values
 from calldensity.detectors.humpback import training
 from calldensity.detectors.humpback.architecture import PRESETS, Network
 from calldensity.detectors.humpback.front_end import Compression, FrontEnd
@@ -20,9 +21,12 @@ _folder = click.Path(exists=True, file_okay=False)
 @click.option("--audio", type=_folder, help="The recordings. A review usually knows its own.")
 @click.option("--species", help="The name for the scores, and the species to take from the SOURCES.")
 @click.option("--label", "labels", multiple=True, help="A label that is the call, or 'all'. May be repeated.")
-@click.option("--negative", "negatives", multiple=True, help="A label that marks audio without the call.")
+@click.option("--negative", "negatives", multiple=True, help="A label that is not the call, or 'rest'.")
 @click.option("--audited", is_flag=True, help="Every call in the annotated recordings is marked.")
 @click.option("--audited-in", type=_table, help="Or only in this table's file (and start and end).")
+@click.option(
+    "--column", multiple=True, metavar="OURS=YOURS", help="Your name for file, start, end or species."
+)
 @click.option("--deployments", type=_table, help="A table of file and deployment.")
 @click.option("--validation", multiple=True, help="A deployment to hold out.  [default: about a fifth]")
 @click.option("--no-validation", is_flag=True, help="Train on every deployment.")
@@ -37,7 +41,7 @@ _folder = click.Path(exists=True, file_okay=False)
 @click.option("--batch", default=32, help="Windows in a step.")
 @click.option("--learning-rate", type=float, help="At its peak.  [default: 0.003, or 0.001 to fine-tune]")
 @click.option("--noise", default=0.0, help="The standard deviation of added noise; full scale is 1.")
-@click.option("--channel", type=click.IntRange(1), default=1, help="Counted from 1.")
+@click.option("--channel", type=click.IntRange(1), help="Counted from 1. Needed for audio with several.")
 @seed_option
 @click.option("--quiet", is_flag=True, help="Show no progress bar.")
 def train(
@@ -74,6 +78,7 @@ def train(
         sources,
         out,
         audited=audited_in or audited,
+        columns={ours: yours[-1] for ours, yours in named_values(options.pop("column"), "--column").items()},
         validation=[] if no_validation else validation or None,
         front_end=FrontEnd(**front_end) if front_end else None,
         network=Network(**vars(PRESETS[network or "small"]) | size) if network or size else None,

@@ -17,7 +17,7 @@ import calldensity as cd
 from calldensity.detectors import train
 
 FIRST, PILOT, ROUND = 200, 60, 120
-EPOCHS = 30
+EPOCHS, BATCH = 12, 16
 
 
 def one_round(work: Path, folder: Path, seed: int, fold: int) -> pd.DataFrame:
@@ -33,8 +33,8 @@ def one_round(work: Path, folder: Path, seed: int, fold: int) -> pd.DataFrame:
         return review.with_labels(sheet.assign(label=(pool.loc[sheet["file"], "label"] == "Mn").to_numpy()))
 
     def trained(name: str, sources: list) -> Path:
-        settings = {"audio": audio, "negatives": "Other", "validation": [], "epochs": EPOCHS, "rng": seed}
-        return train(sources, folder / name, species="Mn", **settings).folder
+        settings = {"audio": audio, "negatives": "Other", "validation": [], "epochs": EPOCHS, "batch": BATCH}
+        return train(sources, folder / name, species="Mn", deployments=pool, rng=seed, **settings).folder
 
     first = pool.sample(FIRST, random_state=rng)
     models = {"first": trained("first", [first])}

@@ -64,16 +64,14 @@ def main() -> None:
 
         expected = expit(bare.predict(ready[:CONTEXTS], verbose=0)[:, 0])
         scores = run(get("humpback", weights=trained.folder, window=3.84), folder / "song.wav")["score"]
-        print(
-            f"Scores of {expected.min():.3f} to {expected.max():.3f} differ by {abs(scores - expected).max():.1e}"
-        )
+        apart = abs(scores - expected).max()
+        print(f"Scores of {expected.min():.3f} to {expected.max():.3f} differ by up to {apart:.1e}")
 
+        soundfile.write(folder / "longer.wav", np.tile(long, 5), RATE)
         before = psutil.Process().memory_info().rss
-        soundfile.write(folder / "hour.wav", np.tile(song.astype(np.float32), 48), RATE)
-        run(detector, folder / "hour.wav")
-        print(
-            f"After an hour of audio, memory is {psutil.Process().memory_info().rss / before:.2f} times as much"
-        )
+        run(detector, folder / "longer.wav")
+        growth = psutil.Process().memory_info().rss / before
+        print(f"After five times the audio, memory is {growth:.2f} times as much")
 
 
 if __name__ == "__main__":

@@ -8,17 +8,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from common import options, publish, run_jobs, score, summary
-from excerpts import FOLDS, annotations, data_folder
+from excerpts import FOLDS, annotations
 
 from calldensity.detectors import FrontEnd, train
 from calldensity.stats.ranking import Ranking
 
-SETS = ("song", "other", "margins")
-MAIN = {"sets": SETS, "epochs": 3}
+SETS = ("song", "other", "margins", "steady")
+MAIN = {"sets": SETS, "epochs": 3, "batch": 16}
 MODELS = {
     "cnn": MAIN,
-    "whole_clips": {"sets": None, "epochs": 12},
-    "real_only": {"sets": ("real",), "epochs": 12},
     "with_strangers": MAIN | {"sets": (*SETS, "fish", "samana")},
     "log": MAIN | {"front_end": FrontEnd("log")},
     "root": MAIN | {"front_end": FrontEnd("root")},
@@ -26,33 +24,18 @@ MODELS = {
     "band_50_2000": MAIN | {"front_end": FrontEnd(band=(50, 2000))},
     "noise": MAIN | {"noise": 1e-4},
     "stride_10_ms": MAIN | {"front_end": FrontEnd(stride=0.01)},
-    "x_nomargin": {"sets": SETS[:2], "epochs": 3},
-    "x_long": MAIN | {"epochs": 8},
-    "x_fast": MAIN | {"learning_rate": 0.01, "batch": 16},
+    "real_only": MAIN | {"sets": ("real",), "epochs": 10},
 }
 # These are also scored on the altered audio, to see what they have learnt.
-CHECKED = ("cnn", "whole_clips", "real_only", "with_strangers")
+CHECKED = ("cnn", "real_only")
 ALTERED = ("levelled", "background", "song_and_other")
 
 
 def out_of_fold(work: Path, folder: Path, model: str, seed: int, fold: int) -> pd.DataFrame:
-    settings = dict(MODELS[model])
-    if sets := settings.pop("sets"):
-        rows, audio = pd.read_csv(work / "sets.csv"), work / "audio"
-        rows = rows[rows["set"].isin(sets)]
-    else:
-        rows, audio = annotations(), data_folder() / "harp-clips"
-    rows = rows[rows["fold"] != fold]
-    trained = train(
-        rows,
-        folder / "model",
-        audio=audio,
-        negatives="Other",
-        deployments=rows,
-        validation=[],
-        rng=seed,
-        **settings,
-    )
+    settings, rows = dict(MODELS[model]), pd.read_csv(work / "sets.csv")
+    rows = rows[rows["set"].isin(settings.pop("sets")) & (rows["fold"] != fold)]
+    settings |= {"audio": work / "audio", "negatives": "Other", "deployments": rows, "validation": []}
+    trained = train(rows, folder / "model", rng=seed, **settings)
     parts = {
         kind: score(work / "audio" / kind / str(fold), weights=trained.folder)
         for kind in ("real", *(ALTERED if model in CHECKED else ()))

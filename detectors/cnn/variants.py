@@ -16,7 +16,7 @@ from scipy import ndimage, signal
 from calldensity.annotations import read_annotations
 from calldensity.audio import read_clip
 
-COPIES = {"song": 4000, "other": 2000, "margins": 2000, "fish": 250, "samana": 250}
+COPIES = {"song": 3200, "other": 1400, "margins": 1200, "steady": 600, "fish": 200, "samana": 200}
 PADDED = 41_472  # quick to transform, with room for a filter to ring
 FREQUENCIES = np.fft.rfftfreq(PADDED, 1 / RATE)
 
@@ -37,12 +37,12 @@ def filtered(samples: np.ndarray, gain: np.ndarray) -> np.ndarray:
     return np.fft.irfft(np.fft.rfft(np.pad(samples, margin, "reflect")) * gain)[margin:-margin]
 
 
-def moved(samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Up to 20% faster or slower, and up to 0.8 s earlier or later."""
-    longer = soxr.resample(
-        np.pad(samples, 15_000, "reflect"), RATE, round(RATE * 1.2 ** rng.uniform(-1, 1)), "LQ"
-    )
-    return longer[(len(longer) - LENGTH) // 2 + rng.integers(-8000, 8001) :][:LENGTH]
+def moved(samples: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.poly1d]:
+    """Up to 20% faster or slower, and up to 0.8 s earlier or later. Also gives new seconds from old."""
+    rate = round(RATE * 1.2 ** rng.uniform(-1, 1))
+    longer = soxr.resample(np.pad(samples, 15_000, "reflect"), RATE, rate, "LQ")
+    first = (len(longer) - LENGTH) // 2 + rng.integers(-8000, 8001)
+    return longer[first:][:LENGTH], np.poly1d([rate / RATE, (1.5 * rate - first) / RATE])
 
 
 def another_recorder(rng: np.random.Generator) -> np.ndarray:
@@ -87,24 +87,29 @@ def write_sets(work: Path) -> None:
     common_colour = np.median(colours, axis=0)
     fold, call, deployment = (rows[name].to_numpy() for name in ("fold", "call", "deployment"))
 
-    def write(kind: str, at: int, samples: np.ndarray, *, song: bool, number: int | None = None) -> None:
-        file = f"{kind}/{fold[at]}/{at if number is None else number:04}.wav"
+    marked = rows[["begin_s", "end_s"]].to_numpy() - rows[["first"]].to_numpy() / RATE
+
+    def write(kind: str, at: int, number: int, samples: np.ndarray, song: np.ndarray | None) -> None:
+        """`song` is when the annotated unit starts and ends, which matters to a shorter context."""
+        file = f"{kind}/{fold[at]}/{number:04}.wav"
         (work / "audio" / file).parent.mkdir(parents=True, exist_ok=True)
         soundfile.write(work / "audio" / file, samples, RATE, "FLOAT")
-        listed.append((kind, file, fold[at], deployment[at], "Mn" if song else "Other"))
+        label = ("Other", 0, SECONDS) if song is None else ("Mn", *song.clip(0, SECONDS))
+        listed.append((kind, file, fold[at], deployment[at], *label))
 
     def with_other(samples: np.ndarray, at: int, share: float) -> np.ndarray:
         other = rng.choice(np.flatnonzero((fold == fold[at]) & ~call))
         return np.sqrt(1 - share**2) * samples + share * filtered(
-            moved(real[other], rng), colours[at] / colours[other]
+            moved(real[other], rng)[0], colours[at] / colours[other]
         )
 
     for at in rows.index:
-        write("real", at, real[at], song=call[at])
-        write("levelled", at, filtered(real[at], common_colour / colours[at]), song=call[at])
-        write("background", at, noise_in(colours[at], rng), song=False)
+        song = marked[at] if call[at] else None
+        write("real", at, at, real[at], song)
+        write("levelled", at, at, filtered(real[at], common_colour / colours[at]), song)
+        write("background", at, at, noise_in(colours[at], rng), None)
         if call[at]:
-            write("song_and_other", at, with_other(real[at], at, 0.6), song=True)
+            write("song_and_other", at, at, with_other(real[at], at, 0.6), song)
 
     # One deployment has over half of the song. The square root lets the others be heard too.
     chance = call / np.sqrt(rows.groupby("deployment")["call"].transform("sum").clip(lower=1).to_numpy())
@@ -112,11 +117,14 @@ def write_sets(work: Path) -> None:
         weights = 1.0 * ~call if kind == "other" else chance
         for number, at in enumerate(rng.choice(len(rows), copies, p=weights / weights.sum())):
             samples = real[at] if kind in ("song", "other") else margins[at]
+            if kind == "steady":
+                samples = noise_in(colours[at], rng)
             if kind in foreign:
                 samples = over(samples, foreign[kind][rng.integers(len(foreign[kind]))], rng)
-            samples = moved(samples, rng)
+            samples, retimed = moved(samples, rng)
             if rng.random() < 0.3:
                 samples = with_other(samples, at, rng.uniform(0.2, 0.6))
-            write(kind, at, filtered(samples, another_recorder(rng)), song=kind == "song", number=number)
-    table = pd.DataFrame(listed, columns=["set", "file", "fold", "deployment", "label"])
-    table.assign(start=0.0, end=SECONDS).to_csv(work / "sets.csv", index=False)
+            samples = filtered(samples, another_recorder(rng))
+            write(kind, at, number, samples, retimed(marked[at]) if kind == "song" else None)
+    columns = ["set", "file", "fold", "deployment", "label", "start", "end"]
+    pd.DataFrame(listed, columns=columns).to_csv(work / "sets.csv", index=False)

@@ -60,12 +60,15 @@ def test_nothing_is_overwritten(sea, model, tmp_path):
 
 
 def test_fine_tuning_starts_from_the_saved_model(sea, model, tmp_path):
-    tuned = sea.train(tmp_path / "tuned", start_from=model.folder, front_end=None, network=None)
+    tuned = sea.train(tmp_path / "tuned", start_from=model.folder, front_end=None, epochs=np.int64(1))
     assert tuned.saved.digest != model.saved.digest
     assert tuned.tidy()["loss"][0] < model.tidy()["loss"][0] / 2
     assert tuned.saved.training["recipe"]["validation"] == ["wake"]
     with pytest.raises(ValueError, match="was trained on 'kona'"):
         sea.train(tmp_path / "leak", start_from=model.folder, validation="kona")
+    renamed = sea.calls.assign(deployment=sea.calls["file"].str[:4] + " reef")
+    with pytest.raises(ValueError, match="was trained on 'kona reef'"):
+        sea.train(tmp_path / "leak", start_from=model.folder, deployments=renamed, validation="kona reef")
     with pytest.raises(ValueError, match="keeps the starting model's"):
         sea.train(tmp_path / "other", start_from=model.folder, front_end=FrontEnd("log"))
 
@@ -74,6 +77,12 @@ def test_calls_alone_cannot_train(sea, tmp_path):
     with pytest.raises(ValueError, match=r"no windows without a call.*audited=True"):
         sea.train(tmp_path / "model", audited=False)
     assert not (tmp_path / "model").exists()
+
+
+def test_audio_with_several_channels_needs_one_named(sea, tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.zeros((200_000, 2)), 10_000)
+    with pytest.raises(ValueError, match="several channels"):
+        sea.train(tmp_path / "model", sea.calls[:1].assign(file="a", start=1, end=2), audio=tmp_path)
 
 
 class Touch:
@@ -114,11 +123,13 @@ def test_a_model_in_format_1_still_gives_its_scores(keras):
 
 
 def test_the_shell_trains_a_model_that_carries_its_front_end(sea, keras, tmp_path, monkeypatch):
-    sea.calls.to_csv(tmp_path / "calls.csv", sep=";", decimal=",", index=False)
+    sea.calls.rename(columns={"species": "who"}).to_csv(
+        tmp_path / "calls.csv", sep=";", decimal=",", index=False
+    )
     monkeypatch.chdir(tmp_path)
     commands = [
         f"train calls.csv --audio {sea.audio} --audited --out model --epochs 1 --seed 1 "
-        "--width 2 --compression root --stride 0.05 --band 50 2000 --no-validation",
+        "--column species=who --width 2 --compression root --stride 0.05 --band 50 2000 --no-validation",
         f"detect {sea.audio} --detector humpback --weights model --window 6.4 --out scores",
     ]
     results = [CliRunner().invoke(main, command.split(), catch_exceptions=False) for command in commands]

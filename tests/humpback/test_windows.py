@@ -9,21 +9,40 @@ import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import calldensity as cd
 from calldensity.audio import write_xwav
 from calldensity.detectors import FrontEnd
 from calldensity.detectors.humpback.batches import Pipeline, shuffle_buffer
 from calldensity.detectors.humpback.deployments import deployments_of, hold_out
-from calldensity.detectors.humpback.labels import gather
-from calldensity.detectors.humpback.windows import SHIFTS, lay_windows
+from calldensity.detectors.humpback.judging import Judged
+from calldensity.detectors.humpback.labels import Labels, gather
+from calldensity.detectors.humpback.laying import SHIFTS
+from calldensity.detectors.humpback.windows import lay_windows
 
 FRONT_END = FrontEnd(mels=16)
 FILE = "kona_100210_000000.wav"
 
 
-def lay(audio, table, **options):
-    defaults = {"species": None, "labels": None, "negatives": None, "audited": False}
-    spans = gather([table], audio=audio, **defaults | options).spans
-    return lay_windows(spans, deployments_of(spans, None), FRONT_END)
+def lay(audio, *sources, **options):
+    labels = gather(sources, audio=audio, **options)
+    return lay_windows(labels.spans, deployments_of(labels), FRONT_END)
+
+
+def judged(audio, *sources, **options):
+    labels = gather(sources, audio=audio, **options)
+    return Judged.of(labels.spans, deployments_of(labels), FRONT_END).windows.table
+
+
+def review(answers, *, window=3.0, top=0):
+    """A review of FILE's first windows, all drawn and answered, and then `top` higher ones picked."""
+    starts = window * np.arange(len(answers))
+    rows = pd.DataFrame({"file": FILE, "start": starts, "end": starts + window, "score": starts, "site": "K"})
+    drawn = cd.draw(
+        cd.read_scores(rows.assign(species="Mn")), len(answers) - top, design="uniform", bins=1, rng=0
+    )
+    drawn = cd.draw_top(drawn, len(answers)) if top else drawn
+    sheet = drawn.sheet()
+    return drawn.with_labels(sheet.assign(label=[answers[round(start / window)] for start in sheet["start"]]))
 
 
 def table(*rows, file=FILE):
@@ -45,7 +64,7 @@ def test_unannotated_audio_is_a_negative_only_where_it_was_audited(sea, tmp_path
     assert len(lay(sea.audio, calls, audited=True).table) == 39
     call, start, end = reach(lay(sea.audio, calls, audited=table((20, 40, ""), (40, 60, ""))))
     assert (start[~call].min(), end[~call].max()) == (pytest.approx(20, abs=0.03), pytest.approx(59, abs=1))
-    (tmp_path / "audited.csv").write_text("Checked in March\n\nFile\nwake_100212_000000.WAV\n")
+    (tmp_path / "audited.csv").write_text("Checked in March\n\nFilename;By\nwake_100212_000000.WAV;A\n")
     others = lay(sea.audio, calls, audited=tmp_path / "audited.csv").table.query("not call")
     assert others["deployment"].tolist() == ["wake"] * 39
 
@@ -76,7 +95,7 @@ def test_an_epoch_cuts_jittered_windows_from_pcen_over_the_whole_segment(sea):
 
 def test_a_lone_clip_gets_the_pcen_of_its_segment(sea):
     windows = lay(sea.audio, table((60, 63.9124, "Mn")))
-    [(_, features)] = Pipeline(windows, FRONT_END, 1).in_order(np.array([0]))
+    [(_, features)] = Pipeline(windows, FRONT_END, 1).in_order()
     whole = FRONT_END.features(soundfile.read(sea.audio / FILE, frames=750_000)[0])
     np.testing.assert_allclose(features, whole[2000:2128], rtol=1e-3)
 
@@ -105,8 +124,11 @@ def test_only_named_labels_are_negatives(sea):
     assert lay(sea.audio, rows, species="mn").table["call"].tolist() == [True]
     windows = lay(sea.audio, rows, labels="Mn", negatives="Ship")
     assert windows.table["call"].tolist() == [True, False]
-    assert windows.left_out == {"non-calls too close to an annotated call": 1}
-    with pytest.raises(ValueError, match="negatives must name"):
+    assert sorted(windows.left_out.values()) == [1, 1]
+    assert lay(sea.audio, rows, labels="Mn", negatives="rest").table["call"].tolist() == [True, False, False]
+    call, start, end = reach(lay(sea.audio, rows, labels="Mn", audited=True))
+    assert not ((start < 31) & (end > 30))[~call].any()
+    with pytest.raises(ValueError, match="negatives must be"):
         lay(sea.audio, rows, labels="Mn", negatives="boat")
 
 
@@ -120,21 +142,63 @@ def test_raven_tables_give_the_windows_of_the_same_calls_in_a_csv(sea, tmp_path)
     assert len(lay(sea.audio, tmp_path, audited=True).table) == 2 * len(expected)
 
 
+def test_a_clips_windows_keep_all_of_it_and_a_no_stays_out_of_a_yes(sea):
+    call, start, end = reach(lay(sea.audio, review(["no", "no", "yes", "no", "no"])))
+    assert (start[call].max(), end[call].min()) == (pytest.approx(6, abs=0.03), pytest.approx(9, abs=0.03))
+    assert (np.minimum(end, 9) - np.maximum(start, 6))[~call].max() < 0.031
+    _, start, end = reach(lay(sea.audio, review(["no"], window=75)))
+    assert (len(start) > 19 * 30, end.max() <= 75.03) == (True, True)
+
+
+def test_an_annotation_stands_in_for_the_yes_around_it(sea):
+    calls = table((30, 31, "Mn"))
+    both = lay(sea.audio, calls, review(["yes"], window=75), audited=True)
+    assert both.table["call"].tolist() == lay(sea.audio, calls, audited=True).table["call"].tolist()
+
+
+def test_reviews_that_disagree_teach_nothing(sea):
+    windows = lay(sea.audio, *(review(["yes", first], window=10) for first in ("yes", "no")))
+    assert (windows.table["call"].tolist(), list(windows.left_out.values())) == ([True, True], [1])
+
+
+def test_a_deployment_is_judged_on_one_basis_which_picked_clips_never_change(sea):
+    calls, part = table((10, 11, "Mn"), (60, 61, "Mn"), (90, 91, "Mn")), table((0, 40, ""))
+    alone = judged(sea.audio, calls, audited=part)
+    assert (alone["call"].sum(), len(alone), set(alone["basis"])) == (1, 10, {"audited audio"})
+    heard = review(["unsure"] * 10, top=6)
+    assert judged(sea.audio, calls, heard, audited=part)["frame"].tolist() == alone["frame"].tolist()
+    clips = judged(sea.audio, calls, review(["no"] * 6, window=20, top=3))
+    assert (clips["unit"].nunique(), len(clips), set(clips["weight"])) == (3, 15, {2})
+
+
+def test_annotated_recordings_take_the_sites_of_a_reviews_scores(sea, tmp_path):
+    files = [f"{name}.wav" for name in ("a1", "a2", "b1", "c1")]
+    for file in files:
+        (tmp_path / file).write_bytes((sea.audio / FILE).read_bytes())
+    rows = pd.DataFrame({"file": files[:3], "start": 0, "end": 5, "score": [1, 2, 3], "site": list("AAB")})
+    drawn = cd.draw(cd.read_scores(rows), 3, rng=0)
+    heard = drawn.with_labels(drawn.sheet().query("file != 'a2.wav'").assign(label="no"))
+    found = deployments_of(gather([heard, table((9, 10, ""), file="a2")], audio=tmp_path))
+    assert list(found.values()) == list("AAB")
+    with pytest.raises(ValueError, match=r"c1\.wav could be from any of \['A', 'B'\]"):
+        deployments_of(gather([heard, table((9, 10, ""), file="c1")], audio=tmp_path))
+
+
 def test_tables_may_spell_a_recording_differently(sea):
     tables = [table((10, 11, "Mn"), file=rf"D:\rec\{FILE}"), table((90, 91, "Mn"), file=FILE[:-4])]
-    spans = gather(tables, audio=sea.audio, species=None, labels=None, negatives=None, audited=True).spans
-    assert spans["kind"].tolist() == ["audited", "call", "call"]
+    labels = gather(tables, audio=sea.audio, audited=True)
+    assert labels.spans["kind"].tolist() == ["audited", "call", "call"]
     sites = pd.DataFrame({"file": [FILE.upper(), "other.wav"], "deployment": ["K1", "K2"]})
-    assert deployments_of(spans, sites) == {str(sea.audio / FILE): "K1"}
+    assert deployments_of(labels, sites) == {str(sea.audio / FILE): "K1"}
     with pytest.raises(ValueError, match="no deployment for 1 recordings"):
-        deployments_of(spans, sites[1:])
+        deployments_of(labels, sites[1:])
 
 
 def test_labels_that_cannot_be_right_are_refused(sea, tmp_path):
-    with pytest.raises(OSError, match=r"1 of the 1 labelled recordings .* such as gone\.wav"):
+    with pytest.raises(OSError, match=r"1 of the 1 labelled recordings .*such as gone\.wav"):
         lay(sea.audio, table((1, 2, "Mn"), file="gone.wav"))
-    with pytest.raises(ValueError, match="150 s long, but has a label at 900 s"):
-        lay(sea.audio, table((900, 901, "Mn")))
+    with pytest.raises(ValueError, match="150 s long, but has a label from 10 to 1100 s"):
+        lay(sea.audio, table((10, 1100, "Mn")))
     soundfile.write(tmp_path / FILE, np.zeros(40_000), 2000)
     with pytest.raises(ValueError, match=r"stops at 1000 Hz.*--band 0 900"):
         lay(tmp_path, table((1, 2, "Mn")))
@@ -146,12 +210,16 @@ def test_labels_that_cannot_be_right_are_refused(sea, tmp_path):
         (["mn/Kauai_A_01_091003_014800.x.wav", "mn/Cross_02_060203_071428.wav"], ["Kauai_A_01", "Cross_02"]),
         (["5420.190531120000.wav", "6007.190531120000.wav"], ["5420", "6007"]),
         (["north/may/20230515_120000.WAV", "south/20230515_120000.WAV"], ["north", "south"]),
+        (
+            ["disk1/K_01_091003_014800.wav", "disk2/k_01_091004_014800.wav", "fish/a.wav"],
+            ["K_01", "K_01", "fish"],
+        ),
         (["a.wav", "b.wav"], ["audio", "audio"]),
     ],
 )
 def test_deployments_come_from_names_or_folders(paths, expected):
-    spans = pd.DataFrame({"path": [f"/audio/{path}" for path in paths], "site": ""})
-    assert list(deployments_of(spans, None).values()) == expected
+    spans = pd.DataFrame({"path": [f"/audio/{path}" for path in paths]})
+    assert list(deployments_of(Labels("Mn", spans, {})).values()) == expected
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -159,7 +227,8 @@ def test_the_held_out_deployments_can_be_measured_and_leave_most_for_training(se
     sizes = {"a": (90, 10), "b": (5, 30), "c": (0, 30), "d": (9, 0), "seen": (9, 9), "picked": (9, 9)}
     rows = [(name, call) for name, (yes, no) in sizes.items() for call in [True] * yes + [False] * no]
     windows = pd.DataFrame(rows, columns=["deployment", "call"])
-    windows["weight"] = 1.0 * (windows["deployment"] != "picked")
-    held = hold_out(windows, None, ["seen"], np.random.default_rng(seed))
+    held = hold_out(
+        windows, windows.query("deployment != 'picked'"), None, ["seen"], np.random.default_rng(seed)
+    )
     assert set(held) <= {"b", "c", "d"}
     assert windows[windows["deployment"].isin(held)]["call"].nunique() == 2

@@ -11,10 +11,11 @@ from calldensity.arrays import Ints
 from calldensity.audio import Recording
 from calldensity.audio.decode import Samples
 from calldensity.detectors.humpback.front_end import FRAMES, RATE, FrontEnd
-from calldensity.detectors.humpback.windows import SHIFTS, Windows
+from calldensity.detectors.humpback.laying import SHIFTS
+from calldensity.detectors.humpback.windows import Windows
 
 SHUFFLE_BUFFER = 2048
-CACHE_BYTES = 2**30
+CACHE_BYTES = 2**29
 
 Item = TypeVar("Item")
 
@@ -40,9 +41,9 @@ class Pipeline:
 
         return shuffle_buffer(windows(), SHUFFLE_BUFFER, rng)
 
-    def in_order(self, rows: Ints) -> Iterator[tuple[int, Samples]]:
-        """Each of the rows with its features, shifted as little as its label permits."""
-        for group in self._by_segment(rows):
+    def in_order(self) -> Iterator[tuple[int, Samples]]:
+        """Every row with its features, shifted as little as its label permits."""
+        for group in self._by_segment(np.arange(len(self._segment))):
             features = self._features(self._segment[group[0]])
             for row in group.tolist():
                 yield row, self._cut(features, row, min(SHIFTS[self.windows.allowed[row]], key=abs))

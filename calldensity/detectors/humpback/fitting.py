@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -15,7 +16,6 @@ from calldensity.arrays import Floats, Ints
 from calldensity.detectors.humpback.batches import Pipeline, batched
 from calldensity.detectors.humpback.saved import CHECKPOINT, assign, named_weights, pack, unpack
 from calldensity.files import write_durably
-from calldensity.stats.ranking import Ranking
 
 CHECKPOINT_EVERY_S = 300
 WARM_UP = 0.05
@@ -40,6 +40,8 @@ class Schedule:
             raise ValueError(f"learning_rate must lie between 0 and 1, not {self.learning_rate!r}.")
         if not 0 <= self.noise < 1:
             raise ValueError(f"noise is a share of full scale, from 0 to under 1, not {self.noise!r}.")
+        for name, plain in (("epochs", int), ("batch", int), ("learning_rate", float), ("noise", float)):
+            object.__setattr__(self, name, plain(getattr(self, name)))  # JSON takes no NumPy number
 
     def rate_at(self, done: float) -> float:
         """A short warm-up, then a cosine down to zero. `done` is the share of all steps."""
@@ -85,29 +87,27 @@ class Fitting:
             self.state = json.loads(str(arrays.pop("state")))
             assign(self.variables, arrays, path)
 
-    def run(self, training: Ints, validation: Ints, *, progress: bool) -> list[dict[str, Any]]:
-        """Train to the end, and return a row for each epoch."""
+    def run(self, measure: Callable[[], dict[str, Any]], title: str | None) -> list[dict[str, Any]]:
+        """Train to the end, and return a row for each epoch. A progress bar is shown if it has a title."""
         schedule, state = self.schedule, self.state
-        repeats, weights = balance(self.calls[training])
-        weight_of = np.zeros(len(self.calls), np.float32)
-        weight_of[training] = weights
-        shown = np.repeat(training, repeats)
+        repeats, weights = balance(self.calls)
+        shown = np.repeat(np.arange(len(repeats)), repeats)
         # A last, smaller batch would upset the batch norms.
         size = min(schedule.batch, len(shown))
         steps = len(shown) // size
         total, saved_at = steps * schedule.epochs, time.monotonic()
-        with tqdm(
-            desc="Training", total=total, initial=state["step"], unit=" steps", disable=not progress
-        ) as bar:
+        with tqdm(desc=title, total=total, initial=state["step"], unit=" steps", disable=not title) as bar:
             for epoch in range(len(state["history"]), schedule.epochs):
                 rng = np.random.default_rng([schedule.seed, epoch])
                 batches = batched(self.pipeline.shuffled(shown, schedule.noise, rng), size)
                 for rows, features in islice(batches, state["step"] - epoch * steps, steps):
-                    self._step(rows, features, weight_of[rows], (state["step"] + 0.5) / total)
+                    self._step(
+                        rows, features, weights[rows].astype(np.float32), (state["step"] + 0.5) / total
+                    )
                     bar.update()
                     if time.monotonic() - saved_at > CHECKPOINT_EVERY_S:
                         saved_at = self._checkpoint()
-                row = {"epoch": epoch + 1, "loss": state["loss"] / steps, **self._validate(validation)}
+                row = {"epoch": epoch + 1, "loss": state["loss"] / steps, **measure()}
                 state.update(loss=0.0, history=[*state["history"], row])
                 saved_at = self._checkpoint()
                 bar.set_postfix({name: value for name, value in row.items() if value is not None})
@@ -123,16 +123,6 @@ class Fitting:
             )
         self.state["step"] += 1
         self.state["loss"] += loss
-
-    def _validate(self, rows: Ints) -> dict[str, float | None]:
-        if len(set(self.calls[rows].tolist())) < 2:
-            return {"average_precision": None, "roc_auc": None}
-        logits = np.empty(len(self.calls))
-        for part, features in batched(self.pipeline.in_order(rows), self.schedule.batch):
-            logits[part] = self.model.predict_on_batch(features)[:, 0]
-        weights = self.pipeline.windows.table["weight"].to_numpy()
-        ranking = Ranking.of(logits[rows], self.calls[rows], weights[rows])
-        return {"average_precision": ranking.average_precision, "roc_auc": ranking.roc_auc}
 
     def _checkpoint(self) -> float:
         write_durably(self.folder / CHECKPOINT, pack({**self.variables, "state": json.dumps(self.state)}))

@@ -51,6 +51,7 @@ class FrontEnd:
         if self.mels not in range(16, 257):
             raise ValueError(f"mels must be a whole number from 16 to 256, not {self.mels!r}.")
         object.__setattr__(self, "band", tuple(map(float, self.band)))
+        object.__setattr__(self, "stride", float(self.stride))
         object.__setattr__(self, "mels", int(self.mels))
 
     @property

@@ -1,8 +1,7 @@
 """What is known about some audio, gathered from annotation tables and reviews."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
@@ -10,14 +9,12 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from calldensity.annotations import Annotations, calls_of, folded, read_annotations
-from calldensity.audio import find_audio
+from calldensity.annotations import Annotations, calls_of, folded, read_annotations, read_file_table
+from calldensity.detectors.humpback.recordings import Recordings
 from calldensity.review import Review, load_review
-from calldensity.review.locating import locate_recordings
 from calldensity.review.options import Names, as_names, species_in
 from calldensity.review.storage import MANIFEST
-from calldensity.scores.paths import match_files
-from calldensity.tables import read_table
+from calldensity.tables import name_rows, to_numbers
 
 Table: TypeAlias = pd.DataFrame | str | PathLike[str]
 Source: TypeAlias = Table | Annotations | Review
@@ -25,148 +22,123 @@ Source: TypeAlias = Table | Annotations | Review
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """Spans of recordings.
+    """Spans of recordings, and the site that a review gives each recording.
 
-    `spans` has `path`, `start` and `end` in seconds, `weight`, `site` and `kind`:
+    `spans` has `path`, `start` and `end` in seconds, `weight` and `kind`:
 
     - call: an annotated call.
     - yes, no, unsure: a heard clip, or an annotation of something else. A yes holds a call somewhere.
     - audited: every call in here is annotated.
 
-    The weight is the number of windows that a clip stands for in an evaluation: 0 if it was picked.
+    The weight is the number of windows that a clip stands for: 0 if it was picked, NaN for an annotation.
     """
 
     species: str
     spans: pd.DataFrame
+    sites: dict[str, str]
 
 
 def gather(
     sources: Sequence[Source],
     *,
-    audio: str | PathLike[str] | None,
-    species: str | None,
-    labels: Names,
-    negatives: Names,
-    audited: bool | Table,
+    audio: str | PathLike[str] | None = None,
+    species: str | None = None,
+    labels: Names = None,
+    negatives: Names = None,
+    audited: bool | Table = False,
+    columns: Mapping[str, str] | None = None,
 ) -> Labels:
-    opened = [_open(source) for source in sources]
+    opened = [_open(source, columns) for source in sources]
     tables = [source for source in opened if isinstance(source, Annotations)]
+    reviews = [source for source in opened if isinstance(source, Review)]
     if not opened:
         raise ValueError("Give annotations or a review to learn from.")
     if not tables and (audited is not False or labels or negatives):
         raise ValueError("audited, labels and negatives describe annotation tables, and none was given.")
-    names, parts = [species], []
-    for review in (source for source in opened if isinstance(source, Review)):
-        chosen = species_in(review, species or names[-1])
+    recordings, name, parts = Recordings(audio), species, []
+    # Tables first, so that a recording keeps the path by which `audio` reaches it.
+    tables = [recordings.of_annotations(table) for table in tables]
+    for review in reviews:
+        chosen = species_in(review, name)
         if len(chosen) > 1:
             raise ValueError(f"The review holds {chosen}. A model learns one: name it with species=.")
-        names += chosen
-        parts.append(_from_review(review, chosen[0], audio))
+        name = name or chosen[0]
+        parts.append(_from_review(review, chosen[0], recordings))
     if tables:
-        if audio is None:
-            raise ValueError("Annotations need their recordings. Give the folder as audio=, or --audio.")
-        root = Path(audio).expanduser().absolute()
-        locate = partial(_located, root=root, recordings=find_audio(root))
-        tables = [locate(table) for table in tables]
-        calls = pd.concat([table.calls for table in tables], ignore_index=True)
-        annotations = Annotations(calls, tuple(name for table in tables for name in table.recordings))
-        spans = _from_annotations(annotations, as_names(labels), names[-1], as_names(negatives))
-        if isinstance(audited, bool):
-            audits = _whole(annotations.recordings if audited else ()).calls
-        else:
-            audits = locate(_read_audits(audited)).calls
-        spans = pd.concat([spans, audits.assign(kind="audited")], ignore_index=True)
-        parts.append(spans.assign(path=spans["file"], weight=1.0, site=""))
-        names += spans.loc[spans["kind"] == "call", "species"].head(1).tolist()
-    spans = pd.concat(parts, ignore_index=True)[["path", "start", "end", "kind", "weight", "site"]]
-    spans = spans.sort_values(list(spans.columns), ascending=[True] * 4 + [False] * 2)
-    # The same clip can be in several reviews, and the order of rows must not change the model.
-    spans = spans.drop_duplicates(["path", "start", "end", "kind"], ignore_index=True)
-    return Labels(next(filter(None, names), "call"), spans)
+        rows = pd.concat([table.calls for table in tables], ignore_index=True)
+        annotations = Annotations(rows, tuple(file for table in tables for file in table.recordings))
+        marked = _from_annotations(annotations, as_names(labels), name, as_names(negatives))
+        audits = _audits(annotations, audited, recordings).assign(kind="audited")
+        parts.append(pd.concat([marked, audits]).rename(columns={"file": "path"}).assign(weight=np.nan))
+        name = name or min(marked.loc[marked["kind"] == "call", "species"], default=None)
+    spans = _reconciled(pd.concat(parts, ignore_index=True)[["path", "start", "end", "kind", "weight"]])
+    return Labels(name or "call", spans, recordings.sites(reviews))
 
 
-def match_paths(names: Sequence[str], paths: Sequence[Path], root: Path) -> dict[str, Path]:
-    """The path, under `root`, of each name that has one."""
-    places = match_files(names, [str(path.relative_to(root)) for path in paths], root=str(root))
-    return {name: paths[at] for name, at in zip(names, places.tolist(), strict=True) if at >= 0}
-
-
-def _located(table: Annotations, root: Path, recordings: list[Path]) -> Annotations:
-    """With paths for names. Labels on a missing recording are an error, never dropped."""
-    found = {name: _identity(path) for name, path in match_paths(table.recordings, recordings, root).items()}
-    _require_found(table.recordings, set(found), f"in {root}")
-    return Annotations(table.calls.assign(file=table.calls["file"].map(found)), tuple(found.values()))
-
-
-def _identity(path: Path) -> str:
-    """One spelling for a recording, which keeps its name even if it is a link."""
-    return str(path.parent.resolve() / path.name)
-
-
-def _require_found(names: Sequence[str], found: set[str], where: str) -> None:
-    if lost := [name for name in names if name not in found]:
-        raise FileNotFoundError(
-            f"{len(lost):,} of the {len(names):,} labelled recordings cannot be found {where}, such as "
-            f"{lost[0]}. Give the folder that holds them all as audio=, or --audio."
-        )
-
-
-def _open(source: Source) -> Annotations | Review:
+def _open(source: Source, columns: Mapping[str, str] | None) -> Annotations | Review:
     if isinstance(source, Annotations | Review):
         return source
     if isinstance(source, pd.DataFrame):
-        return read_annotations(source)
+        return read_annotations(source, columns=columns)
     path = Path(source).expanduser()
-    return load_review(path) if (path / MANIFEST).is_file() else read_annotations(path)
+    return load_review(path) if (path / MANIFEST).is_file() else read_annotations(path, columns=columns)
 
 
-def _from_review(review: Review, species: str, audio: str | PathLike[str] | None) -> pd.DataFrame:
+def _from_review(review: Review, species: str, recordings: Recordings) -> pd.DataFrame:
     clips = review.clips()
     clips = clips[(clips["species"] == species) & (clips["label"] != "")]
     if clips.empty or np.isnan(review.window):
         raise ValueError(f"The review has no answered clip of {species!r} with a start and an end.")
-    found = locate_recordings(review, audio)
-    _require_found(clips["file"].unique().tolist(), set(found), "for this review")
-    column = next((name for name in ("deployment", "site") if name in review.blocks), None)
-    return clips.assign(
-        path=[_identity(found[file]) for file in clips["file"]],
-        kind=clips["label"],
-        weight=(1 / clips["inclusion"]).fillna(0),
-        site=review.blocks[column].astype(str).to_numpy()[clips["block"]] if column else "",
-    )
+    paths = clips["file"].map(recordings.of_review(review, clips["file"].unique().tolist()))
+    return clips.assign(path=paths, kind=clips["label"], weight=(1 / clips["inclusion"]).fillna(0))
 
 
 def _from_annotations(
     annotations: Annotations, labels: tuple[str, ...], species: str | None, negatives: tuple[str, ...]
 ) -> pd.DataFrame:
-    rows = annotations.calls
+    """A label that is named neither way may be a doubtful call, so it is unsure."""
+    rows, named = annotations.calls, () if negatives == ("rest",) else negatives
     spelled = rows["species"].map(folded)
-    for name in negatives:
+    for name in named:
         if not (spelled == folded(name)).any() or folded(name) in map(folded, labels):
             raise ValueError(
-                f"negatives must name labels that are not calls, from {list(annotations.species)}; "
+                f"negatives must be 'rest', or labels that are not calls, from {list(annotations.species)}; "
                 f"got {name!r}."
             )
-    negative = spelled.isin([folded(name) for name in negatives])
-    rest = replace(annotations, calls=rows[~negative])
-    kinds = set(spelled[~negative])
+    negative = spelled.isin([folded(name) for name in named])
+    rest, kinds = replace(annotations, calls=rows[~negative]), set(spelled[~negative])
     if not labels and species is None and len(kinds) > 1:
         raise ValueError(
             f"The annotations have several labels: {', '.join(rest.species[:60])}. Say which are the call "
             "with labels=, and which are certainly not with negatives=."
         )
-    wanted = labels or ("all" if species is None or kinds <= {""} else species)
-    return pd.concat([calls_of(rest, wanted).assign(kind="call"), rows[negative].assign(kind="no")])
+    calls = calls_of(rest, labels or ("all" if species is None or kinds <= {""} else species))
+    kind = np.where(negative | (negatives == ("rest",)), "no", "unsure")
+    return rows.assign(kind=np.where(rows.index.isin(calls.index), "call", kind))
 
 
-def _read_audits(audited: Table) -> Annotations:
-    names = ["file", "start", "end"]
-    table = audited if isinstance(audited, pd.DataFrame) else read_table(audited, expect=names)
-    if list(table.columns) == ["file"]:
-        return _whole(table["file"].astype(str).unique().tolist())
-    return read_annotations(audited)
+def _audits(annotations: Annotations, audited: bool | Table, recordings: Recordings) -> pd.DataFrame:
+    if isinstance(audited, bool | np.bool_):
+        whole = pd.DataFrame({"file": annotations.recordings if audited else ()}, dtype=str)
+        return whole.assign(start=0.0, end=np.inf)
+    table = read_file_table(audited, "audited")
+    if ("start" in table) != ("end" in table):
+        raise ValueError("audited needs both a start and an end column, or neither for whole recordings.")
+    for side, blank in (("start", 0.0), ("end", np.inf)):
+        seconds = to_numbers(table[side], source="audited") if side in table else np.full(len(table), blank)
+        table[side] = np.where(np.isnan(seconds), blank, seconds)
+    if (bad := (table["start"] < 0) | (table["end"] <= table["start"])).any():
+        raise ValueError(f"audited, {name_rows(table.index[bad])}: the end must be after the start.")
+    return recordings.of_annotations(Annotations(table, tuple(table["file"].unique()))).calls
 
 
-def _whole(files: Sequence[str]) -> Annotations:
-    spans = pd.DataFrame({"file": list(files)}, dtype=str).assign(start=0.0, end=np.inf)
-    return Annotations(spans, tuple(files))
+def _reconciled(spans: pd.DataFrame) -> pd.DataFrame:
+    """One row for a clip that is in several reviews, unsure if they disagree, in an order of our own."""
+    spans = spans.round({"start": 4, "end": 4})
+    clips = spans[spans["weight"].notna()]
+    torn = clips.groupby(["path", "start", "end"])["kind"].transform("nunique") > 1
+    spans.loc[clips.index[torn], "kind"] = "unsure"
+    spans = spans.assign(clip=spans["weight"].notna())
+    keys = ["path", "start", "end", "kind", "clip"]
+    spans = spans.sort_values([*keys, "weight"]).drop_duplicates(keys, keep="last", ignore_index=True)
+    return spans.drop(columns="clip")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -24,7 +25,8 @@ class Training(Printed):
         return pd.DataFrame(self.saved.training["history"]).astype(float).astype({"epoch": int})
 
     def deployments(self) -> pd.DataFrame:
-        """One row a deployment: its `use`, its windows of `calls` and `others`, and those `picked`."""
+        """One row a deployment: its `use`, its windows of `calls`, `others` and `picked`, and the `basis`
+        on which it was measured, if it was."""
         return pd.DataFrame(self.saved.training["deployments"])
 
     def printout(self) -> Printout:
@@ -36,9 +38,11 @@ class Training(Printed):
                 "not picked. Draw a review of the model's scores to learn how good it is."
             )
         else:
+            precision = last["average_precision"]
             notes.append(
-                f"On the held-out windows, average precision is {figure(last['average_precision'])} and "
-                f"ROC-AUC {figure(last['roc_auc'])}. Picked clips take no part in these."
+                f"In the held-out deployments, ROC-AUC is {figure(last['roc_auc'])}"
+                + ("" if pd.isna(precision) else f" and average precision {figure(precision)}")
+                + ". Picked clips take no part in this."
             )
         for reason, count in self.saved.training["left_out"].items():
             notes.append(f"Left out, {reason}: {plural(count, 'label')}.")
@@ -46,3 +50,22 @@ class Training(Printed):
             f"Next: calldensity detect AUDIO --detector humpback --weights {self.folder} --out SCORES"
         )
         return Printout(f"A model of {self.saved.species} in {self.folder}", table, notes)
+
+
+def tally(
+    windows: pd.DataFrame, spans: pd.DataFrame, judged: pd.DataFrame, held: list[str]
+) -> list[dict[str, Any]]:
+    """The rows of `Training.deployments`."""
+    basis = dict(zip(judged["deployment"], judged["basis"], strict=True))
+    picked = spans.index[spans["weight"] == 0]
+    return [
+        {
+            "deployment": name,
+            "use": "held out" if name in held else "training",
+            "calls": int(rows["call"].sum()),
+            "others": int((~rows["call"]).sum()),
+            "picked": int(rows["span"].isin(picked).sum()),
+            "basis": basis.get(name, ""),
+        }
+        for name, rows in windows.groupby("deployment")
+    ]

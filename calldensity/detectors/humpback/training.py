@@ -2,10 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from os import PathLike
 from pathlib import Path
+from textwrap import shorten
 from typing import Any, Literal
 
 import numpy as np
@@ -17,8 +19,10 @@ from calldensity.detectors.humpback.batches import Pipeline
 from calldensity.detectors.humpback.deployments import deployments_of, hold_out
 from calldensity.detectors.humpback.fitting import Fitting, Schedule, read_state
 from calldensity.detectors.humpback.front_end import FrontEnd
+from calldensity.detectors.humpback.judging import Judged
 from calldensity.detectors.humpback.labels import Source, Table, gather
-from calldensity.detectors.humpback.result import Training
+from calldensity.detectors.humpback.recordings import fingerprint
+from calldensity.detectors.humpback.result import Training, tally
 from calldensity.detectors.humpback.saved import CHECKPOINT, MANIFEST, Saved, save
 from calldensity.detectors.humpback.windows import Windows, lay_windows
 from calldensity.files import locked
@@ -37,6 +41,7 @@ def train(
     labels: Names = None,
     negatives: Names = None,
     audited: bool | Table = False,
+    columns: Mapping[str, str] | None = None,
     deployments: Table | None = None,
     validation: Names = None,
     front_end: FrontEnd | None = None,
@@ -46,7 +51,7 @@ def train(
     batch: int = 32,
     learning_rate: float | None = None,
     noise: float = 0.0,
-    channel: int = 1,
+    channel: int | None = None,
     rng: Seed = None,
     progress: bool = False,
 ) -> Training:
@@ -65,13 +70,16 @@ def train(
         The name for the model's scores. It also chooses among a review's species and, unless `labels` is
         given, among the annotations' labels.
     labels, negatives
-        The annotations' labels that are the call (or "all"), and those that mark audio without it.
+        The annotations' labels that are the call (or "all"), and those that are not (or "rest").
+        Audio under any other label is left out.
     audited
         Where every call was annotated, so that the rest are non-calls: True for all the annotated
         recordings, or a table of `file`, with `start` and `end` for parts of them. By default, nowhere.
+    columns
+        Your names for the annotations' `file`, `start`, `end` or `species`, where they are not recognised.
     deployments
         A table of `file` and `deployment`. By default a review's sites, the recorder named in each file's
-        name, or the folders.
+        name, or the top folders.
     validation
         The deployments to hold out and measure on; by default about a fifth. `[]` trains on all.
     front_end, network
@@ -83,7 +91,7 @@ def train(
     noise
         The standard deviation of Gaussian noise added to the training audio, whose full scale is 1.
     channel
-        Counted from 1.
+        Counted from 1. It must be given for audio with several.
     rng
         A seed. The same labels, settings and seed give the same weights on the same machine.
     """
@@ -91,20 +99,35 @@ def train(
     parent = None if start_from is None else Saved.read(Path(start_from).expanduser())
     front_end, network = _design(front_end, network, parent)
     listed = sources if isinstance(sources, Sequence) and not isinstance(sources, str) else [sources]
-    known = gather(listed, audio=audio, species=species, labels=labels, negatives=negatives, audited=audited)
-    windows = lay_windows(known.spans, deployments_of(known.spans, deployments), front_end)
+    known = gather(
+        listed,
+        audio=audio,
+        species=species,
+        labels=labels,
+        negatives=negatives,
+        audited=audited,
+        columns=columns,
+    )
+    deployment = deployments_of(known, deployments)
+    windows = lay_windows(known.spans, deployment, front_end)
     _require_both(windows.table, "The labels give")
+    channel = _channel(channel, windows, parent)
     if learning_rate is None:
         learning_rate = FINE_TUNING_RATE if parent else LEARNING_RATE
+    judged = Judged.of(known.spans, deployment, front_end)
+    # A deployment's name can change from one training to the next, so its recordings are remembered too.
+    marks = {path: fingerprint(path) for path in deployment}
+    learnt = set(parent.training["learnt"] if parent else ())
+    seen = {name for path, name in deployment.items() if {name, marks[path]} & learnt}
 
     with locked(folder):
         earlier = _earlier_recipe(folder)
         seed = earlier["seed"] if earlier and rng is None else int(np.random.default_rng(rng).integers(2**31))
         schedule, generator = Schedule(epochs, batch, learning_rate, noise, seed), np.random.default_rng(seed)
-        seen = parent.training["seen"] if parent else []
-        held = hold_out(windows.table, validation, seen, generator)
-        is_held = windows.table["deployment"].isin(held).to_numpy()
-        _require_both(windows.table[~is_held], "Outside the validation deployments there are")
+        held = hold_out(windows.table, judged.windows.table, validation, seen, generator)
+        taught = windows.where(~windows.table["deployment"].isin(held))
+        judged = judged.where(judged.windows.table["deployment"].isin(held))
+        _require_both(taught.table, "Outside the validation deployments there are")
         recipe = {
             **asdict(schedule),
             "species": known.species,
@@ -112,25 +135,43 @@ def train(
             "network": asdict(network),
             "start_from": parent and parent.digest,
             "channel": channel,
-            "labels": _digest(windows),
+            "labels": _digest(windows, marks),
             "validation": held,
         }
-        _require_same(folder, earlier, json.loads(json.dumps(recipe, default=float)))
+        _require_same(folder, earlier, json.loads(json.dumps(recipe)))
         if not (folder / MANIFEST).exists():
             from calldensity.detectors.humpback.layers import build
 
             model = parent.model() if parent else build(front_end, network, generator)
-            fitting = Fitting(model, Pipeline(windows, front_end, channel), schedule, folder, recipe)
-            judged = is_held & (windows.table["weight"].to_numpy() > 0)
+            fitting = Fitting(model, Pipeline(taught, front_end, channel), schedule, folder, recipe)
+            measure = partial(judged.measure, model, Pipeline(judged.windows, front_end, channel), batch)
+            title = f"Training (held out: {shorten(', '.join(held), 40) or 'nothing'})"
+            learnt |= {
+                mark for path, name in deployment.items() if name not in held for mark in (name, marks[path])
+            }
             record = {
                 "recipe": recipe,
-                "history": fitting.run(np.flatnonzero(~is_held), np.flatnonzero(judged), progress=progress),
-                "deployments": _tally(windows.table, held),
-                "seen": sorted({*seen, *windows.table["deployment"][~is_held]}),
+                "history": fitting.run(measure, title if progress else None),
+                "deployments": tally(windows.table, known.spans, judged.windows.table, held),
                 "left_out": dict(windows.left_out),
+                "learnt": sorted(learnt),
             }
             save(folder, model, known.species, front_end, network, record)
     return Training(Saved.read(folder))
+
+
+def _channel(channel: int | None, windows: Windows, parent: Saved | None) -> int:
+    if channel is None and windows.multichannel:
+        earlier = (
+            f" The starting model learnt from channel {parent.training['recipe']['channel']}."
+            if parent
+            else ""
+        )
+        raise ValueError(
+            f"{windows.multichannel} has several channels. Say which one all the labels are about, with "
+            f"channel= or --channel.{earlier}"
+        )
+    return 1 if channel is None else int(channel)
 
 
 def _design(
@@ -178,24 +219,9 @@ def _require_same(folder: Path, earlier: dict[str, Any] | None, recipe: dict[str
         )
 
 
-def _digest(windows: Windows) -> str:
+def _digest(windows: Windows, marks: dict[str, str]) -> str:
     """Of the windows and their audio, wherever its folder has moved."""
     total = hashlib.sha256(windows.table.to_csv().encode() + windows.allowed.tobytes())
     for path, stretch, first, last in windows.segments:
-        total.update(
-            f"{Path(path).name} {Path(path).stat().st_size} {stretch.offset} {first} {last}".encode()
-        )
+        total.update(f"{marks[path]} {stretch.offset} {first} {last}".encode())
     return total.hexdigest()
-
-
-def _tally(table: pd.DataFrame, held: list[str]) -> list[dict[str, Any]]:
-    return [
-        {
-            "deployment": name,
-            "use": "held out" if name in held else "training",
-            "calls": int(rows["call"].sum()),
-            "others": int((~rows["call"]).sum()),
-            "picked": int((rows["weight"] == 0).sum()),
-        }
-        for name, rows in table.groupby("deployment")
-    ]
