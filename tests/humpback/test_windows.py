@@ -199,6 +199,8 @@ def test_labels_that_cannot_be_right_are_refused(sea, tmp_path):
         lay(sea.audio, table((1, 2, "Mn"), file="gone.wav"))
     with pytest.raises(ValueError, match="150 s long, but has a label from 10 to 1100 s"):
         lay(sea.audio, table((10, 1100, "Mn")))
+    with pytest.raises(ValueError, match="a start and a later end"):
+        lay(sea.audio, table((1, 2, "Mn")), audited=table((0, None, "")))
     soundfile.write(tmp_path / FILE, np.zeros(40_000), 2000)
     with pytest.raises(ValueError, match=r"stops at 1000 Hz.*--band 0 900"):
         lay(tmp_path, table((1, 2, "Mn")))

@@ -119,16 +119,20 @@ def _from_annotations(
 
 def _audits(annotations: Annotations, audited: bool | Table, recordings: Recordings) -> pd.DataFrame:
     if isinstance(audited, bool | np.bool_):
-        whole = pd.DataFrame({"file": annotations.recordings if audited else ()}, dtype=str)
-        return whole.assign(start=0.0, end=np.inf)
+        files = pd.DataFrame({"file": annotations.recordings if audited else ()}, dtype=str)
+        return files.assign(start=0.0, end=np.inf)
     table = read_file_table(audited, "audited")
-    if ("start" in table) != ("end" in table):
-        raise ValueError("audited needs both a start and an end column, or neither for whole recordings.")
-    for side, blank in (("start", 0.0), ("end", np.inf)):
-        seconds = to_numbers(table[side], source="audited") if side in table else np.full(len(table), blank)
-        table[side] = np.where(np.isnan(seconds), blank, seconds)
-    if (bad := (table["start"] < 0) | (table["end"] <= table["start"])).any():
-        raise ValueError(f"audited, {name_rows(table.index[bad])}: the end must be after the start.")
+    start, end = (
+        to_numbers(table[side], source="audited") if side in table else np.full(len(table), np.nan)
+        for side in ("start", "end")
+    )
+    whole = np.isnan(start) & np.isnan(end)
+    if (bad := ~whole & ~((start >= 0) & (end > start))).any():
+        raise ValueError(
+            f"audited, {name_rows(table.index[bad])}: give a start and a later end, in seconds, or neither "
+            "for a whole recording."
+        )
+    table = table.assign(start=np.where(whole, 0.0, start), end=np.where(whole, np.inf, end))
     return recordings.of_annotations(Annotations(table, tuple(table["file"].unique()))).calls
 
 
