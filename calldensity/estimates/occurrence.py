@@ -18,6 +18,7 @@ from calldensity.stats.bins import cell_of
 from calldensity.stats.intervals import check_level, equal_tailed
 
 Threshold: TypeAlias = float | Mapping[Any, float] | pd.DataFrame
+_CUT_OFF_SLACK = 0.01
 WEEKLY_COLUMNS = ("week", "method", "estimate", "conf_low", "conf_high", "windows", "threshold")
 
 
@@ -153,6 +154,15 @@ def _count(scores: Scores, species: str, groups: Groups, cuts: Floats) -> tuple[
     """Each group's windows, and how many of them score above its threshold."""
     edges = np.unique(cuts[np.isfinite(cuts)])
     counts = scores.count(species, edges).tocoo()
+    if len(edges) and (counts.col == 0).any():
+        summary = scores.summary()
+        lowest, highest = summary["lowest"].min(), summary["highest"].max()
+        # The lowest listed score lies a little above the cut-off itself.
+        if edges[0] < lowest - _CUT_OFF_SLACK * (highest - lowest):
+            raise ValueError(
+                f"The threshold {edges[0]:g} is below the lowest listed score, {lowest:.3g}, so unlisted "
+                "windows may have passed it. Raise it, or run the classifier with a lower cut-off."
+            )
     group = groups.codes[counts.row]
     last_cell_below = np.where(cuts == -np.inf, 0, cell_of(cuts, edges))
     above = np.bincount(group, counts.data * (counts.col > last_cell_below[group]), len(cuts))

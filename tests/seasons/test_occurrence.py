@@ -123,3 +123,16 @@ def test_density_recovers_what_a_threshold_misses():
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         thresholded(recorded([0.5]), **options)
+
+
+def test_a_threshold_under_the_classifiers_cut_off_is_refused():
+    table = recorded([0.2, 0.5], separation=3)
+    effort = table.groupby(["file", "site"], as_index=False).agg(
+        duration=("end", "max"), time=("time", "min")
+    )
+    listed = table.loc[table["score"] > 1, ["file", "start", "end", "score"]]
+    scores = cd.read_scores(listed, recordings=effort, window=75, hop=75)
+    expected = (table["score"] > 1).groupby(table["file"], sort=False).mean()
+    np.testing.assert_allclose(cd.occurrence(scores, threshold=1).weekly()["estimate"], expected)
+    with pytest.raises(ValueError, match="below the lowest listed score"):
+        cd.occurrence(scores, threshold=0.5)
