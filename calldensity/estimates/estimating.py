@@ -50,7 +50,8 @@ def estimate(
     prior
         The constant c of the paper's Beta(c, c) priors; 0.1 unless told.
     rng
-        A seed for the posterior draws.
+        A seed for the posterior draws. Another kind of processor rounds differently, so there the same seed
+        gives figures that agree only within Monte Carlo error.
 
     Examples
     --------

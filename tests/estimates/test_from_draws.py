@@ -26,8 +26,10 @@ def test_comparisons_come_from_paired_draws_and_lie_near_the_truth(study, fit):
     # One review's intervals may rightly miss, so coverage is left to the simulations.
     assert ((truth - tidy["estimate"]).abs() < 3 * tidy["std_error"])[::2].all()
     top, bottom = fit.draws["density"].to_numpy()[0, :2]
-    expected = np.quantile([top - bottom, top / bottom], [0.5, 0.025, 0.975], axis=1).T
-    np.testing.assert_allclose(tidy[["estimate", "conf_low", "conf_high"]][:2], expected, rtol=0.01)
+    difference, ratio = tidy[["estimate", "conf_low", "conf_high"]].to_numpy()[:2]
+    np.testing.assert_allclose(difference, np.quantile(top - bottom, [0.5, 0.025, 0.975]))
+    # Ratios may be infinite, so their ends are the draws just outside, and are not interpolated.
+    np.testing.assert_allclose(ratio, np.sort(top / bottom)[[500, 24, 975]])
     assert tidy["p_greater"][0] > 0.95
     assert len(cd.compare(fit).tidy()) == 6
     assert "bayes" not in repr(cd.compare(fit))
