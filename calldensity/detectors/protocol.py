@@ -92,7 +92,8 @@ class Detector(Protocol):
     """Anything that gives each window of a segment of audio a score.
 
     A detector is pickled and unpickled once for each worker, so it should load a model on first use.
-    If it has `workers_for(seconds)`, that limits the local processes for a job of so many seconds.
+    If it has `workers_for(seconds)`, that limits the local processes for a job of so many seconds, and each
+    decodes its next segment while it scores one.
     """
 
     @property

@@ -2,6 +2,9 @@
 
 import pickle
 import threading
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -53,14 +56,27 @@ def score_piece(detector: Detector, piece: Piece) -> Result:
     except ValueError as error:
         return str(error)
     parts = []
-    with recording:
+    audio = (recording.read(s.stretch, s.first, s.last, detector.spec.rate) for s in piece.segments)
+    # Such a detector runs in few processes, whose other cores or GPU would wait for the decoding.
+    if hasattr(detector, "workers_for"):
+        audio = _one_ahead(audio)
+    with recording, closing(audio):
         for segment in piece.segments:
             try:
-                samples = recording.read(segment.stretch, segment.first, segment.last, detector.spec.rate)
+                samples = next(audio)
             except ValueError as error:
                 return str(error)
             parts.append(_score_segment(detector, recording, segment, samples))
     return join_rows(parts)
+
+
+def _one_ahead(audio: Generator[Samples, None, None]) -> Generator[Samples, None, None]:
+    """Decode the next segment on another thread while this one is scored."""
+    with ThreadPoolExecutor(1) as decoder:
+        coming = decoder.submit(next, audio, None)
+        while (samples := coming.result()) is not None:
+            coming = decoder.submit(next, audio, None)
+            yield samples
 
 
 def join_rows(parts: list[Rows]) -> Rows:

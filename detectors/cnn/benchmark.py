@@ -20,7 +20,7 @@ from scipy.special import expit
 from calldensity.detectors import FrontEnd, Training, get, run, train
 from calldensity.detectors.humpback.framework import keras
 
-SEGMENTS, CONTEXTS, TURNS = 8, 19, 5
+SEGMENTS, CONTEXTS, TURNS = 8, 19, 9
 
 
 def briefly_trained(folder: Path, song: np.ndarray) -> Training:

@@ -1,3 +1,4 @@
+import threading
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -139,3 +140,31 @@ def test_a_bare_function_or_an_empty_folder_gets_advice(tmp_path):
         run(np.ptp, tmp_path)
     with pytest.raises(ValueError, match="no WAV, FLAC"):
         run("gpl", tmp_path)
+
+
+class ReadsAhead:
+    spec = Spec("ahead", 100, 25, 25, ("x",))
+
+    def workers_for(self, seconds):
+        return 1
+
+    def score(self, samples, windows):
+        if (samples < 0).any():
+            raise ValueError("a fault of the detector's")
+        return samples[windows[:, 0]]
+
+
+def test_decoding_ahead_keeps_the_order_and_tells_bad_audio_from_a_bad_detector(tmp_path, caplog):
+    seconds = np.arange(30_000) // 100 / 512
+    soundfile.write(tmp_path / "good.wav", seconds, 100, "FLOAT")
+    soundfile.write(tmp_path / "bad.wav", np.where(seconds == 160 / 512, np.nan, seconds), 100, "FLOAT")
+    frame = run(ReadsAhead(), tmp_path)
+    assert "bad.wav: it is corrupt" in caplog.text
+    assert set(frame["file"]) == {"good.wav"}
+    assert (frame["score"] * 512).tolist() == frame["start"].tolist() == list(range(0, 300, 25))
+
+    soundfile.write(tmp_path / "bad.wav", -seconds, 100, "FLOAT")
+    before = set(threading.enumerate())
+    with pytest.raises(ValueError, match="a fault of the detector's"):
+        run(ReadsAhead(), tmp_path)
+    assert not [t for t in set(threading.enumerate()) - before if "ThreadPoolExecutor" in t.name]

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft, signal
+from scipy import fft, signal, sparse
 
 from calldensity.audio.decode import Samples
 
@@ -75,10 +75,11 @@ class FrontEnd:
     def energies(self, samples: Samples) -> Samples:
         """(frames, mels): the power in each channel, under a periodic Hann window with no padding."""
         frames = sliding_window_view(np.asarray(samples, np.float32), FFT)[:: self.hop]
-        parts = []
+        # A dense product would leave BLAS threads spinning on the cores that the network needs next.
+        bank, parts = sparse.csr_array(self.mel_bank), []
         for first in range(0, len(frames), _FRAMES_AT_ONCE):
             spectra = fft.rfft(frames[first : first + _FRAMES_AT_ONCE] * _TAPER)
-            parts.append((spectra.real**2 + spectra.imag**2) @ self.mel_bank)
+            parts.append((spectra.real**2 + spectra.imag**2) @ bank)
         return np.concatenate(parts)
 
     def features(self, samples: Samples) -> Samples:
