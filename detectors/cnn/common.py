@@ -25,7 +25,7 @@ def options(description: str, *, only: Sequence[str] = ()) -> argparse.Namespace
     parser.add_argument(
         "work", type=Path, help="a folder for excerpts and models; a second run goes on from it"
     )
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     parser.add_argument("--out", type=Path, default=RESULTS)
     if only:

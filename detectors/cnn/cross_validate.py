@@ -1,6 +1,7 @@
 """The small network against GPL and band energy, and the paper's front-end experiments, on the HARP clips.
 
 Five folds of whole deployments. Every detector scores the same excerpts, one for each annotation.
+The main model is trained with every seed, and each variation with the first.
 """
 
 from pathlib import Path
@@ -84,9 +85,8 @@ def checks(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 def main() -> None:
     given = options(__doc__, only=list(MODELS))
-    jobs = [
-        (model, seed, fold) for seed in range(given.seeds) for model in given.only for fold in range(FOLDS)
-    ]
+    seeds = {model: given.seeds if model == "cnn" else 1 for model in given.only}
+    jobs = [(model, seed, fold) for model in seeds for seed in range(seeds[model]) for fold in range(FOLDS)]
     rows = pd.concat([run_jobs(out_of_fold, jobs, given.work, given.workers), baselines(given.work)])
     rows = rows.merge(annotations()[["name", "deployment", "call", "seam", "duration_s"]])
     models = dict(list(rows.groupby("model", sort=False)))
