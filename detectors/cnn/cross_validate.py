@@ -91,9 +91,17 @@ def main() -> None:
     rows = rows.merge(annotations()[["name", "deployment", "call", "seam", "duration_s"]])
     models = dict(list(rows.groupby("model", sort=False)))
     real = {model: part[part["set"] == "real"] for model, part in models.items()}
+    # Seeds differ by more than most variations do, so a variation is compared with the same seed.
+    references = dict.fromkeys(real, real.get("cnn"))
+    if "cnn" in real:
+        references |= {model: real["cnn"].query("seed == 0") for model in MODELS if model != "cnn"}
     publish(
         [
-            {"model": model, **summary(part, real.get("cnn")), "within_deployments": within_deployments(part)}
+            {
+                "model": model,
+                **summary(part, references[model]),
+                "within_deployments": within_deployments(part),
+            }
             for model, part in real.items()
         ],
         given.out / "cross_validation.csv",
