@@ -7,11 +7,14 @@ from calldensity.scores.groups import Groups, group_blocks
 from calldensity.scores.names import folded
 from calldensity.scores.read import read_scores, reopen
 from calldensity.scores.scores import Scores
+from calldensity.scores.stretches import Effort, Stretch
 
 __all__ = [
+    "Effort",
     "Format",
     "Groups",
     "Scores",
+    "Stretch",
     "folded",
     "group_blocks",
     "join_covariates",

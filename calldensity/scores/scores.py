@@ -1,6 +1,6 @@
 """The `Scores` class."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from calldensity.arrays import Bools, Floats, Ints
-from calldensity.scores import display, filters
+from calldensity.scores import display, filters, stretches
 from calldensity.scores.contents import Contents
 from calldensity.scores.pooling import Pooling, pool
 from calldensity.scores.queries import counting, lookup
 from calldensity.scores.queries.listing import Listing
 from calldensity.scores.queries.memo import Memo
+from calldensity.scores.stretches import Effort, Stretch
 
 Result = TypeVar("Result")
 
@@ -54,6 +55,7 @@ class Scores:
             "tally": Memo(lambda tally: 2 * len(tally[0])),
             "count": Memo(lambda counts: 2 * counts.nnz),
             "fingerprint": Memo(len),
+            "effort": Memo(lambda effort: 4 * len(effort.size)),
         }
         self.species: tuple[str, ...] = contents.names.all
         self.window: float = contents.window
@@ -170,6 +172,58 @@ class Scores:
         """The listed windows in chunks of whole recordings: block, file, start, end and score."""
         listing = self._listing(species)
         return listing.map(lambda listed: listing.frame(**listed.columns()))
+
+    def stretches(self, species: Sequence[str] | None = None) -> Iterator[Stretch]:
+        """The listed rows of these species, or of all, in batches of whole recordings, which ascend.
+
+        A batch has a million rows or so. A window of `effort` that has no row for a species is unlisted.
+        """
+        names = self.species if species is None else species
+        rows = np.sum([self._listed(name) for name in names], axis=0)
+        return stretches.stretches(self._contents, [self._listing(name) for name in names], rows)
+
+    def effort(self) -> Effort:
+        """The analysed windows, which all species share, numbered as in `stretches`."""
+        species = max(self.species, key=self._contents.names.codes.__getitem__)
+        self.require_effort(species)
+        return self._remember(
+            "effort", species, None, lambda: stretches.effort(self._contents, self._listing(species))
+        )
+
+    def at(self, species: str, recording: Ints, index: Ints) -> pd.DataFrame:
+        """The block, file, start, end and score (NaN if unlisted) of windows numbered as in `stretches`."""
+        recording, index = np.asarray(recording, np.int64), np.asarray(index, np.int64)
+        block, listing = self.effort().block_of(recording, index), self._listing(species)
+        if (block < 0).any():
+            at = block.argmin()
+            raise ValueError(f"Window {index[at]} of recording {recording[at]} was not analysed.")
+        rows, keys = self._numbered(listing, recording)
+        row = keys.get_indexer(pd.MultiIndex.from_arrays([recording, index]))
+        found = {name: np.append(rows[name], np.nan)[row] for name in ("start", "length", "score")}
+        if slots := self._contents.layout.slots:
+            start = slots.grid.start(index[row < 0])
+            found["start"][row < 0] = start
+            found["length"][row < 0] = np.minimum(slots.grid.window, slots.duration[block[row < 0]] - start)
+        return listing.frame(block, **found)
+
+    def number(self, file: Iterable[str], start: ArrayLike) -> tuple[Ints, Ints]:
+        """The reverse of `at`: the recording and index at these files and starts, or -1 and -1."""
+        species = max(self.species, key=self._contents.names.codes.__getitem__)
+        found, listing = self.find(species, file, start), self._listing(species)
+        block, begin = found["block"].to_numpy(), found["start"].to_numpy()
+        recording, index = np.where(block < 0, -1, listing.file_codes[block]), np.full(len(block), -1)
+        if slots := self._contents.layout.slots:
+            index[block >= 0] = slots.grid.index(begin[block >= 0])
+            return recording, index
+        rows, keys = self._numbered(listing, recording)
+        starts = pd.MultiIndex.from_arrays([keys.get_level_values(0), rows["start"]])
+        row = starts.get_indexer(pd.MultiIndex.from_arrays([recording, begin]))
+        return recording, np.append(keys.get_level_values(1), -1)[row]
+
+    def _numbered(self, listing: Listing, recording: Ints) -> tuple[dict[str, Any], pd.MultiIndex]:
+        rows = listing.in_blocks(np.flatnonzero(np.isin(listing.file_codes, recording)))
+        own = listing.file_codes[rows["block"]]
+        return rows, pd.MultiIndex.from_arrays([own, stretches.number(self._contents, own, rows["start"])])
 
     def fingerprint(self, species: str) -> str:
         """A digest of the windows, scores and effort, which covariates and row order do not change."""
