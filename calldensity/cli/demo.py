@@ -1,12 +1,17 @@
+"""`demo`: the whole path on generated scores."""
+
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
-import numpy as np
-import pandas as pd
 
 import calldensity as cd
-from calldensity.estimates.display import figure
-from calldensity.tables import write_table
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
 
 _DENSITIES = {"creek": 0.25, "forest": 0.10, "meadow": 0.03, "quarry": 0.0}
 _FILES, _WINDOWS, _SECONDS = 100, 100, 3.0
@@ -17,6 +22,11 @@ _FILES, _WINDOWS, _SECONDS = 100, 100, 3.0
 @click.option("--seed", default=0, type=click.IntRange(min=0), help="Another seed makes another study.")
 def demo(out: Path, seed: int) -> None:
     """Run the whole path on generated scores, with the truth beside the estimates."""
+    import numpy as np
+
+    from calldensity.estimates.display import figure
+    from calldensity.tables import write_table
+
     rng = np.random.default_rng(seed)
     study = _generate(rng)
     _claim(out, seed)
@@ -55,6 +65,9 @@ def _claim(out: Path, seed: int) -> None:
 
 def _generate(rng: np.random.Generator) -> pd.DataFrame:
     """Four sites, each with its own background. The empty one is the noisiest."""
+    import numpy as np
+    import pandas as pd
+
     site = np.repeat(np.arange(len(_DENSITIES)), _FILES * _WINDOWS)
     names = np.array(list(_DENSITIES))[site]
     file, position = np.divmod(np.arange(len(site)) % (_FILES * _WINDOWS), _WINDOWS)

@@ -1,29 +1,351 @@
+"""From a review's answers to results."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import sys
+import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from calldensity.cli.options import emit, estimate_options, out_option
-from calldensity.estimates.result import Estimate
+import calldensity as cd
+from calldensity import choices
+from calldensity.cli.options import (
+    by_option,
+    emit,
+    folder_argument,
+    level_option,
+    moved_scores,
+    out_option,
+    protect_answers,
+    scores_option,
+    seed_option,
+    species_option,
+)
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+# The method of an Estimate that gives each table.
 _TABLES = {
-    "estimates": Estimate.tidy,
-    "presence": Estimate.presence,
-    "bins": Estimate.bins,
-    "shift": Estimate.shift,
-    "unsure": Estimate.unsure_range,
-    "checks": Estimate.checks,
+    "estimates": "tidy",
+    "presence": "presence",
+    "bins": "bins",
+    "shift": "shift",
+    "unsure": "unsure_range",
+    "checks": "checks",
 }
+covariates_option = click.option(
+    "--covariates",
+    type=click.Path(exists=True, dir_okay=False),
+    help="A table of more columns, keyed by file or site.",
+)
+
+
+def estimate_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds FOLDER and the options of `estimate`; the command receives `fit`."""
+
+    @folder_argument
+    @by_option("Estimate for each group of a column, or each hour, date, week, month or year.")
+    @click.option("--average-over", multiple=True, metavar="COLUMN", help="Weight its groups equally.")
+    @covariates_option
+    @species_option
+    @click.option(
+        "--method", type=click.Choice(get_args(choices.Method)), default="curve", help="The estimator."
+    )
+    @click.option("--prior", type=float, help="The constant c of the paper's methods.  [default: 0.1]")
+    @level_option
+    @seed_option
+    @functools.wraps(command)
+    def with_fit(folder: Path, covariates: str | None, seed: int | None, **options: Any) -> None:
+        review = open_review(folder, covariates)
+        names = ("by", "average_over", "species", "method", "prior", "level")
+        command(fit=cd.estimate(review, rng=seed, **{name: options.pop(name) for name in names}), **options)
+
+    return with_fit
+
+
+def open_review(folder: Path, covariates: str | None) -> cd.Review:
+    review = cd.load_review(folder)
+    return review.with_covariates(covariates) if covariates else review
 
 
 @click.command()
 @estimate_options
 @click.option("--table", type=click.Choice(list(_TABLES)), default="estimates", help="The table to give.")
 @out_option
-def estimate(fit: Estimate, table: str, out: Path | None) -> None:
+def estimate(fit: cd.Estimate, table: str, out: Path | None) -> None:
     """Estimate call density from a review's answers.
 
     \b
     Example:
       calldensity estimate owl --by site --by week --out density.csv
     """
-    emit(fit if table == "estimates" else None, _TABLES[table](fit), out)
+    emit(fit if table == "estimates" else None, getattr(fit, _TABLES[table])(), out)
+
+
+def _before_estimating(command: Callable[..., None]) -> Callable[..., None]:
+    """Refuse a bad name before any work is done, and report by the groups that clips were drawn by."""
+
+    @functools.wraps(command)
+    def prepared(overall: bool, **options: Any) -> None:
+        from calldensity.review.folder import read_saved
+        from calldensity.views.reporting.report import check_report_path
+
+        check_report_path(options["out"])
+        if overall and options["by"]:
+            raise ValueError("Give --overall or --by, not both.")
+        if not (overall or options["by"] or options["average_over"]):
+            options["by"] = read_saved(options["folder"]).rounds[0].by
+        command(**options)
+
+    return prepared
+
+
+@click.command()
+@_before_estimating
+@estimate_options
+@click.option("--overall", is_flag=True, help="The whole study only, though clips were drawn by groups.")
+@click.option("--out", default="report.html", type=click.Path(dir_okay=False), help="An .html file.")
+def report(fit: cd.Estimate, out: Path) -> None:
+    """Write one HTML file with the estimates, plots, checks, effort and methods.
+
+    Without --by, it reports the groups that the clips were drawn by.
+
+    \b
+    Example:
+      calldensity report owl --by site --by week --out owl.html
+    """
+    click.echo(f"Wrote {cd.report(fit, out)}")
+
+
+@click.command()
+@estimate_options
+@click.option("--column", help="The --by column to compare, within each group of the others.")
+@click.option("--reference", metavar="LEVEL", help="Compare every level with this one.  [default: all pairs]")
+@out_option
+def compare(fit: cd.Estimate, column: str | None, reference: str | None, out: Path | None) -> None:
+    """Differences and ratios of call density between groups.
+
+    \b
+    Example:
+      calldensity compare owl --by site --reference north
+    """
+    comparison = cd.compare(fit, column, reference=reference)
+    emit(comparison, comparison.tidy(), out)
+
+
+@click.command()
+@folder_argument
+@click.argument("formula")
+@covariates_option
+@click.option("--species", help="Which one, if the review has several.")
+@click.option(
+    "--table",
+    type=click.Choice(["coefficients", "odds-ratios", "densities"]),
+    default="coefficients",
+    help="The table to give.",
+)
+@click.option("--draws", default=1000, help="The draws that each of the four chains keeps.")
+@click.option("--target-accept", type=float, help="Nearer to 1 is slower, and cures divergences.")
+@click.option(
+    "--save",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Keep the whole fit in a netCDF (.nc) file.",
+)
+@level_option
+@seed_option
+@out_option
+def fit(
+    folder: Path,
+    formula: str,
+    covariates: str | None,
+    species: str | None,
+    table: str,
+    draws: int,
+    target_accept: float | None,
+    save: Path | None,
+    level: float,
+    seed: int | None,
+    out: Path | None,
+) -> None:
+    """Test whether calling differs by treatment, elevation or year.
+
+    FORMULA is written as in R, without a response. The exit status is 1 if the chains have not converged.
+
+    \b
+    Example:
+      calldensity fit owl "~ treatment + (1 | site)" --covariates sites.csv
+    """
+    from calldensity import bayes
+    from calldensity.bayes.record import check_destination
+
+    # Before the sampling, which a mistyped name would waste.
+    if save is not None:
+        check_destination(save)
+    if out is not None:
+        protect_answers(out)
+    review = open_review(folder, covariates)
+    accept = bayes.Sampling.target_accept if target_accept is None else target_accept
+    sampling = bayes.Sampling(draws=draws, target_accept=accept, progress=sys.stderr.isatty())
+    with warnings.catch_warnings(action="ignore", category=bayes.ConvergenceWarning):
+        result = bayes.fit(review, formula, species=species, level=level, sampling=sampling, rng=seed)
+    if save is not None:
+        result.save(save)
+    rows = result.densities() if table == "densities" else result.tidy(odds_ratios=table == "odds-ratios")
+    emit(result if table == "coefficients" else None, rows, out)
+    if not result.converged:
+        raise click.ClickException(result.diagnostics.verdict())
+
+
+@click.command()
+@estimate_options
+@click.option("--precision", default=0.9, help="The wanted share of detections that hold a call.")
+@out_option
+def thresholds(fit: cd.Estimate, precision: float, out: Path | None) -> None:
+    """The score threshold for a wanted precision, and the recall there.
+
+    --out writes precision and recall at every threshold.
+    """
+    result = cd.thresholds(fit, precision=precision)
+    emit(result, result.tidy(), out)
+
+
+@click.command()
+@estimate_options
+@scores_option
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A new .parquet or .csv file.",
+)
+def probabilities(fit: cd.Estimate, moved: Path | None, out: Path) -> None:
+    """Write every window with the probability that it holds a call."""
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    from calldensity.tables import write_table
+
+    if out.suffix.lower() not in (".parquet", ".csv"):
+        raise ValueError(f"{out} must end in .parquet or .csv.")
+    if out.exists():
+        raise FileExistsError(f"{out} already exists. Choose a new name.")
+    if not out.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {out}: the folder {out.parent} does not exist.")
+    assert fit.review is not None
+    chunks = cd.probability_chunks(fit, scores=moved_scores(fit.review, moved))
+    first, partial = next(chunks), out.with_name(f".{out.name}.partial")
+    try:
+        if out.suffix.lower() == ".parquet":
+            schema = pa.Schema.from_pandas(first, preserve_index=False)
+            with pyarrow.parquet.ParquetWriter(partial, schema) as writer:
+                for chunk in itertools.chain([first], chunks):
+                    writer.write_table(pa.Table.from_pandas(chunk, schema, preserve_index=False))
+        else:
+            with partial.open("w", encoding="utf-8-sig", newline="") as stream:
+                write_table(first, stream)
+                for chunk in chunks:
+                    write_table(chunk, stream, header=False)
+        partial.replace(out)
+    finally:
+        partial.unlink(missing_ok=True)
+    click.echo(f"Wrote {out}")
+
+
+@click.command()
+@folder_argument
+@by_option("Date the seasons of each group of a column, such as site.")
+@covariates_option
+@species_option
+@click.option("--crossing", default=0.01, help="The weekly share at which a season starts and ends.")
+@click.option(
+    "--year-starts",
+    type=click.IntRange(1, 12),
+    metavar="MONTH",
+    help="When one season's year gives way to the next.  [default: half a year from the calling]",
+)
+@click.option("--precision", default=0.9, help="The precision that thresholds from the review aim at.")
+@click.option("--threshold", type=float, help="One threshold for every group, in place of those.")
+@click.option(
+    "--thresholds",
+    type=click.Path(exists=True, dir_okay=False),
+    help="Or a table of each group's threshold, as `calldensity evaluate --table thresholds` writes.",
+)
+@click.option(
+    "--table", type=click.Choice(["seasons", "weekly"]), default="seasons", help="The table to give."
+)
+@scores_option
+@level_option
+@seed_option
+@out_option
+def occurrence(
+    folder: Path,
+    covariates: str | None,
+    threshold: float | None,
+    thresholds: str | None,
+    table: str,
+    moved: Path | None,
+    seed: int | None,
+    out: Path | None,
+    **options: Any,
+) -> None:
+    """When calling starts, peaks and ends: from call density, and from a threshold.
+
+    \b
+    Example:
+      calldensity occurrence song --by site --table weekly --out weeks.csv
+    """
+    if thresholds and threshold is not None:
+        raise click.UsageError("Give --threshold or --thresholds, not both.")
+    review = open_review(folder, covariates)
+    cuts = _read_thresholds(thresholds, options["by"]) if thresholds else threshold
+    result = cd.occurrence(review, threshold=cuts, scores=moved_scores(review, moved), rng=seed, **options)
+    if table == "seasons":
+        emit(result, result.tidy(), out)
+    else:
+        emit(None, result.weekly(), out)
+
+
+def _read_thresholds(path: str, by: tuple[str, ...]) -> pd.DataFrame:
+    from calldensity.tables import read_table, to_numbers
+
+    table = read_table(path, expect=["threshold", "species", *by])
+    if "threshold" not in table:
+        raise ValueError(f"{path} has no threshold column. It has {', '.join(map(str, table))}.")
+    return table.assign(threshold=to_numbers(table["threshold"], source=path))
+
+
+@click.command()
+@click.argument("labelled", type=click.Path(exists=True, path_type=Path))
+@by_option("Judge each group of a column, such as site.")
+@click.option(
+    "--table",
+    type=click.Choice(["summary", "curve", "thresholds"]),
+    default="summary",
+    help="The table to give.",
+)
+@click.option("--precision", default=0.9, help="The precision that the thresholds aim at.")
+@out_option
+def evaluate(labelled: Path, by: tuple[str, ...], table: str, precision: float, out: Path | None) -> None:
+    """Average precision and ROC-AUC, straight from labelled windows.
+
+    LABELLED is a review's folder, or a table of score and label. A table is taken to be a random sample,
+    unless it has a weight column.
+
+    \b
+    Example:
+      calldensity evaluate audit.csv --by site --table thresholds --out thresholds.csv
+    """
+    if out is not None and out.exists() and out.samefile(labelled):
+        raise ValueError(f"{out} holds the labels, and must not be overwritten. Choose another name.")
+    result = cd.evaluate(cd.load_review(labelled) if labelled.is_dir() else labelled, by=by)
+    if table == "summary":
+        emit(result, result.tidy(), out)
+    else:
+        emit(None, result.curve() if table == "curve" else result.thresholds(precision), out)

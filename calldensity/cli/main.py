@@ -1,29 +1,44 @@
 """The `calldensity` command."""
 
-import importlib
 from typing import Any
 
 import click
 
-# In the order of the work. Each is a command of the same name in the module of the same name.
-VERBS = (
-    *("demo", "detect", "scores", "plan", "draw", "listen", "clips", "label", "estimate", "report"),
-    *("more", "top", "adopt", "compare", "fit", "thresholds", "probabilities", "occurrence", "evaluate"),
-    *("simulate", "train", "borderline"),
-)
+from calldensity.cli import demo, estimate, review, scores, simulate
+
+STAGES = {
+    "The main path": [
+        demo.demo,
+        scores.scores,
+        review.draw,
+        review.listen,
+        estimate.estimate,
+        estimate.report,
+    ],
+    "From audio to scores": [scores.detect, scores.train],
+    "More clips": [review.more, review.top, review.borderline],
+    "Answers from elsewhere": [review.clips, review.label, review.adopt],
+    "More results": [
+        estimate.compare,
+        estimate.fit,
+        estimate.thresholds,
+        estimate.probabilities,
+        estimate.occurrence,
+        estimate.evaluate,
+    ],
+    "Planning a study": [review.plan, simulate.simulate],
+}
+VERBS = {str(command.name): command for commands in STAGES.values() for command in commands}
 
 
 class Verbs(click.Group):
-    """Loads a verb only when it is used, and reports faults in the input without a traceback."""
+    """Lists the commands by stage, and reports faults in the input without a traceback."""
 
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(VERBS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in VERBS:
-            return None
-        command: click.Command = getattr(importlib.import_module(f"calldensity.cli.{cmd_name}"), cmd_name)
-        return command
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, VERBS))
+        for stage, commands in STAGES.items():
+            with formatter.section(stage):
+                formatter.write_dl([(f"{c.name:{width}}", c.get_short_help_str(limit=200)) for c in commands])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -34,7 +49,9 @@ class Verbs(click.Group):
             raise click.ClickException(str(error)) from error
 
 
-@click.group(cls=Verbs, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.group(
+    cls=Verbs, commands=VERBS, context_settings={"help_option_names": ["-h", "--help"], "show_default": True}
+)
 @click.version_option(package_name="calldensity")
 def main() -> None:
     """What share of your audio holds the call? Estimate it from classifier scores and a little listening.

@@ -1,23 +1,20 @@
-"""Options and output that several verbs share."""
+"""Options and output that several commands share."""
+
+from __future__ import annotations
 
 import functools
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import click
-import pandas as pd
 
-from calldensity.estimates.estimating import estimate
-from calldensity.estimates.methods import Method
-from calldensity.review import Review, load_review
-from calldensity.review.folder import holds_answers
-from calldensity.review.folder_sheets import sheets_waiting
-from calldensity.review.options import find_scores
-from calldensity.review.sheets import YES_MEANS
-from calldensity.scores import Scores
-from calldensity.tables import write_table
+import calldensity as cd
+
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 folder_argument = click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 species_option = click.option("--species", multiple=True, help="A species, or 'all'. Repeat for several.")
@@ -27,11 +24,6 @@ out_option = click.option(
     "--out",
     type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
     help="Write the table to a .csv, .xlsx or .parquet file; - prints it as CSV.",
-)
-covariates_option = click.option(
-    "--covariates",
-    type=click.Path(exists=True, dir_okay=False),
-    help="A table of more columns, keyed by file or site.",
 )
 scores_option = click.option(
     "--scores",
@@ -45,39 +37,17 @@ def by_option(help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return click.option("--by", multiple=True, metavar="COLUMN", help=f"{help} Repeat for several.")
 
 
-def estimate_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds FOLDER and the options of `estimate`; the command receives `fit`."""
-
-    @folder_argument
-    @by_option("Estimate for each group of a column, or each hour, date, week, month or year.")
-    @click.option("--average-over", multiple=True, metavar="COLUMN", help="Weight its groups equally.")
-    @covariates_option
-    @species_option
-    @click.option("--method", type=click.Choice(get_args(Method)), default="curve", help="The estimator.")
-    @click.option("--prior", type=float, help="The constant c of the paper's methods.  [default: 0.1]")
-    @level_option
-    @seed_option
-    @functools.wraps(command)
-    def with_fit(folder: Path, covariates: str | None, seed: int | None, **options: Any) -> None:
-        review = open_review(folder, covariates)
-        names = ("by", "average_over", "species", "method", "prior", "level")
-        command(fit=estimate(review, rng=seed, **{name: options.pop(name) for name in names}), **options)
-
-    return with_fit
-
-
-def open_review(folder: Path, covariates: str | None) -> Review:
-    review = load_review(folder)
-    return review.with_covariates(covariates) if covariates else review
-
-
-def moved_scores(review: Review, path: Path | None) -> Scores | None:
+def moved_scores(review: cd.Review, path: Path | None) -> cd.Scores | None:
     """The review's scores, read from a new place with the options that they were first read with."""
+    from calldensity.review.options import find_scores
+
     return None if path is None else find_scores(review, path)
 
 
 def emit(result: object, table: pd.DataFrame, out: Path | None) -> None:
     """Print a result, or with None the table itself, and write the table if asked."""
+    from calldensity.tables import write_table
+
     if out == Path("-"):
         write_table(table, sys.stdout)
         return
@@ -89,15 +59,126 @@ def emit(result: object, table: pd.DataFrame, out: Path | None) -> None:
 
 def protect_answers(out: Path) -> None:
     """A slip of the hand must not put a table of results where answers are, or are looked for."""
+    from calldensity.review.folder import holds_answers
+
     if holds_answers(out):
         raise ValueError(f"{out} is a place for answers, and must not be overwritten. Choose another name.")
 
 
-def save_and_tell(review: Review, folder: Path) -> None:
-    review.save(folder)
-    saved = load_review(folder)
-    click.echo(saved.summary().to_string(index=False))
-    if sheets := sheets_waiting(saved, folder):
-        click.echo(f"\nNext: fill in {' and '.join(map(str, sheets))} with yes, no or unsure.\n{YES_MEANS}")
-    else:
-        click.echo(f"\nNext: calldensity estimate {folder}")
+_SECONDS = {"type": float, "metavar": "SECONDS"}
+_READING: dict[str, dict[str, Any]] = {
+    "recordings": {
+        "metavar": "PATH",
+        "help": "The audio folder, or a table of file, duration (seconds) and covariates. Needed when low "
+        "scores were left out.",
+    },
+    "site": {
+        "help": "Where the site comes from: 'folder', a folder level (2 is the one above), a pattern such as "
+        "'([A-Z]+)_', a column, or a table of file and site."
+    },
+    "timezone": {
+        "metavar": "ZONE",
+        "help": "The local zone, such as America/Vancouver or UTC-7. Reads times from the file names.",
+    },
+    "clock": {
+        "metavar": "ZONE",
+        "help": "The zone of the recorders' clocks.  [default: UTC for AudioMoth names, else --timezone]",
+    },
+    "window": {**_SECONDS, "help": "The length of a window, if the rows do not show it."},
+    "hop": {**_SECONDS, "help": "From one window's start to the next, if the rows do not show it."},
+    "format": {"metavar": "NAME", "help": "The format to read, if the folder holds several."},
+    "column": {
+        "multiple": True,
+        "metavar": "OURS=YOURS",
+        "help": "Your name for file, start, end, species, score, time or site, as in score=p. Repeatable; "
+        "several for score name the species columns of a wide table.",
+    },
+    "covariate": {"multiple": True, "metavar": "NAME", "help": "Keep only this covariate. Repeatable."},
+    "declare": {
+        "multiple": True,
+        "metavar": "SPECIES",
+        "help": "A species that the classifier looked for and that may have no row. Repeatable.",
+    },
+    "complete": {"is_flag": True, "help": "Every analysed window has a row, although there are gaps."},
+    "without_results": {
+        "type": click.Choice(["silent", "skipped"]),
+        "help": "What became of recordings with no result.  [default: follows from the format]",
+    },
+    "hours": {"metavar": "LIST", "help": "Keep these local hours, as in 4-8 (up to 8:59) or 22-2,12."},
+    "dates": {"nargs": 2, "metavar": "FIRST LAST", "help": "Keep these local dates, as YYYY-MM-DD."},
+    "only": {
+        "multiple": True,
+        "metavar": "COLUMN=VALUE",
+        "help": "Keep this value, as in site=A. Repeatable.",
+    },
+    "matched": {
+        "metavar": "COLUMN",
+        "help": "Keep the dates and hours in which all its groups were recorded.",
+    },
+    "pool": {**_SECONDS, "help": "Pool windows into segments of this length."},
+    "pooling": {
+        "type": click.Choice(["mean", "max"]),
+        "default": "mean",
+        "help": "How to pool.  [default: mean]",
+    },
+}
+
+
+def score_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add SOURCE and the options for reading it. The command receives ``scores`` in their place."""
+
+    @functools.wraps(command)
+    def reading(source: str, **values: Any) -> Any:
+        options = {name: values.pop(f"scores_{name}") for name in _READING}
+        return command(scores=_read(source, options), **values)
+
+    for name, settings in reversed(_READING.items()):
+        click.option(f"--{name.replace('_', '-')}", f"scores_{name}", **settings)(reading)
+    return click.argument("source")(reading)
+
+
+def _read(source: str, options: dict[str, Any]) -> cd.Scores:
+    site, hours = options["site"], options["hours"]
+    columns = named_values(options["column"], "--column")
+    wanted: dict[str, Any] = {name: options[name] for name in ("dates", "matched")} | named_values(
+        options["only"], "--only"
+    )
+    wanted["hours"] = hours and _hours(hours)
+    same = ("recordings", "window", "hop", "timezone", "clock", "format", "without_results")
+    scores = cd.read_scores(
+        source,
+        site=int(site) if site and site.isdecimal() else site,
+        columns={
+            ours: theirs if ours == "score" and theirs[1:] else theirs[-1] for ours, theirs in columns.items()
+        },
+        species=options["declare"],
+        covariates=list(options["covariate"]) or None,
+        complete=options["complete"] or None,
+        **{name: options[name] for name in same},
+    )
+    if wanted := {name: value for name, value in wanted.items() if value}:
+        scores = scores.filter(**wanted)
+    return scores if options["pool"] is None else scores.pool(options["pool"], options["pooling"])
+
+
+def named_values(given: tuple[str, ...], option: str) -> dict[str, list[str]]:
+    pairs: dict[str, list[str]] = {}
+    for text in given:
+        name, _, value = text.partition("=")
+        if not name or not value:
+            raise click.BadParameter(f"{text!r} is not of the form NAME=VALUE.", param_hint=option)
+        pairs.setdefault(name, []).append(value)
+    return pairs
+
+
+def _hours(text: str) -> list[int]:
+    hours: list[int] = []
+    for span in text.split(","):
+        ends = [end.strip() for end in span.split("-")]
+        if len(ends) > 2 or not all(end.isdecimal() and int(end) < 24 for end in ends):
+            raise click.BadParameter(
+                f"{span!r} is no hour from 0 to 23 or range of them.", param_hint="--hours"
+            )
+        first, last = int(ends[0]), int(ends[-1])
+        hours += [(first + step) % 24 for step in range((last - first) % 24 + 1)]
+    return hours

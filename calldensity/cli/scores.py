@@ -1,12 +1,91 @@
-"""`calldensity scores`: show what was understood of some score files."""
+"""From audio to scores: `detect`, `scores` and `train`."""
 
+from __future__ import annotations
+
+import ast
 from pathlib import Path
+from typing import Any, get_args
 
 import click
 
-from calldensity.cli.score_options import score_options
-from calldensity.scores import Scores
-from calldensity.tables import write_table
+import calldensity as cd
+from calldensity import choices
+from calldensity.cli.options import named_values, score_options, seed_option
+
+
+def _parse_options(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
+    options = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not equals:
+            raise click.BadParameter(f"{pair!r} should be NAME=VALUE, such as preset=helble.")
+        try:
+            value = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
+        except (ValueError, SyntaxError):
+            value = text
+        options[name.strip().replace("-", "_")] = value
+    return options
+
+
+@click.command()
+@click.argument("audio", type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "--detector", "name", required=True, metavar="NAME", help="gpl, energy, humpback, or a plug-in."
+)
+@click.option(
+    "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="Results folder."
+)
+@click.option(
+    "--weights",
+    metavar="FOLDER",
+    help="For humpback: a model from `train`, or Google's.  [default: fetch Google's]",
+)
+@click.option("--band", nargs=2, type=float, metavar="LOW HIGH", help="The frequencies to search, in Hz.")
+@click.option("--window", type=float, help="The seconds that a score describes.  [default: the detector's]")
+@click.option("--hop", type=float, help="The seconds from one window to the next.  [default: the window]")
+@click.option("--species", help="The name that the scores carry.")
+@click.option(
+    "--set",
+    "options",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_parse_options,
+    help="Any other option of the detector, such as preset=helble or pooling=max. May be repeated.",
+)
+@click.option("--channel", type=click.IntRange(1), default=1, show_default=True, help="Counted from 1.")
+@click.option("--workers", type=click.IntRange(1), help="Local processes.  [default: every core]")
+@click.option("--scheduler", metavar="ADDRESS", help="A Dask scheduler, whose workers can see AUDIO.")
+@click.option("--quiet", is_flag=True, help="Show no progress bar.")
+def detect(
+    audio: Path,
+    name: str,
+    out: Path,
+    options: dict[str, Any],
+    channel: int,
+    workers: int | None,
+    scheduler: str | None,
+    quiet: bool,
+    **common: Any,
+) -> None:
+    """Score AUDIO, a recording or a folder of them, with a detector.
+
+    Reads WAV, FLAC, OGG and MP3, and the record times of HARP x.wav and x.flac. Writes scores for
+    `calldensity draw`, and Raven tables of any events. Run the same command again to go on after an
+    interruption, or to add new recordings.
+
+    \b
+    Example:
+      calldensity detect hydrophone/ --detector gpl --out scores/
+    """
+    options |= {option: value for option, value in common.items() if value is not None}
+    try:
+        detector = cd.detectors.get(name, **options)
+    except TypeError as error:
+        raise ValueError(f"{name} cannot take the options {options}: {error}") from error
+    run = cd.detectors.detect(
+        detector, audio, out, channel=channel, workers=workers, scheduler=scheduler, progress=not quiet
+    )
+    click.echo(run)
 
 
 @click.command()
@@ -16,12 +95,96 @@ from calldensity.tables import write_table
     type=click.Path(dir_okay=False, path_type=Path),
     help="Also write the table of all species to this CSV or xlsx file.",
 )
-def scores(scores: Scores, out: Path | None) -> None:
+def scores(scores: cd.Scores, out: Path | None) -> None:
     """Show what SOURCE holds: format, windows, cut-off, effort and species.
 
     SOURCE is a file, a folder or a quoted pattern of BirdNET, Perch, OpenSoundscape or HawkEars results, of
     plain tables with a score column, or a folder written by one of the detectors. Check this before drawing.
     """
+    from calldensity.tables import write_table
+
     click.echo(repr(scores))
     if out:
         write_table(scores.summary(), out)
+
+
+_table = click.Path(exists=True, dir_okay=False)
+_folder = click.Path(exists=True, file_okay=False)
+
+
+@click.command()
+@click.argument("sources", nargs=-1, required=True, type=click.Path(exists=True))
+@click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="Model folder.")
+@click.option("--audio", type=_folder, help="The recordings. A review usually knows its own.")
+@click.option("--species", help="The name for the scores, and the species to take from the SOURCES.")
+@click.option("--label", "labels", multiple=True, help="A label that is the call, or 'all'. May be repeated.")
+@click.option("--negative", "negatives", multiple=True, help="A label that is not the call, or 'rest'.")
+@click.option("--audited", is_flag=True, help="Every call in the annotated recordings is marked.")
+@click.option("--audited-in", type=_table, help="Or only in this table's file (and start and end).")
+@click.option(
+    "--column", multiple=True, metavar="OURS=YOURS", help="Your name for file, start, end or species."
+)
+@click.option("--deployments", type=_table, help="A table of file and deployment.")
+@click.option("--validation", multiple=True, help="A deployment to hold out.  [default: about a fifth]")
+@click.option("--no-validation", is_flag=True, help="Train on every deployment.")
+@click.option(
+    "--network", type=click.Choice(list(choices.NETWORKS)), help="paper is ResNet-50.  [default: small]"
+)
+@click.option("--width", type=int, help="In place of the network's own.")
+@click.option("--blocks", nargs=4, type=int, help="The blocks of each group, in place of the network's own.")
+@click.option("--compression", type=click.Choice(get_args(choices.Compression)), help="[default: pcen]")
+@click.option("--stride", type=float, help="Seconds between frames.  [default: 0.03]")
+@click.option("--band", nargs=2, type=float, metavar="LOW HIGH", help="In Hz.  [default: 0 5000]")
+@click.option("--start-from", type=_folder, help="A model to fine-tune.")
+@click.option("--epochs", default=20, help="Passes over the labelled audio.")
+@click.option("--batch", default=32, help="Windows in a step.")
+@click.option("--learning-rate", type=float, help="At its peak.  [default: 0.003, or 0.001 to fine-tune]")
+@click.option("--noise", default=0.0, help="The standard deviation of added noise; full scale is 1.")
+@click.option("--channel", type=click.IntRange(1), help="Counted from 1. Needed for audio with several.")
+@seed_option
+@click.option("--quiet", is_flag=True, help="Show no progress bar.")
+def train(
+    sources: tuple[str, ...],
+    out: Path,
+    audited: bool,
+    audited_in: str | None,
+    validation: tuple[str, ...],
+    no_validation: bool,
+    network: str | None,
+    seed: int | None,
+    quiet: bool,
+    **options: Any,
+) -> None:
+    """Train the humpback network on SOURCES: Raven tables, a CSV of annotations, or saved reviews.
+
+    Run the same command again to go on after an interruption.
+
+    \b
+    Example:
+      calldensity train raven-tables/ --audio hydrophone/ --audited --out model/
+      calldensity detect hydrophone/ --detector humpback --weights model/ --out scores/
+    """
+    if (audited and audited_in) or (validation and no_validation):
+        raise click.UsageError(
+            "Give one of --audited and --audited-in, and of --validation and --no-validation."
+        )
+
+    def given(*names: str) -> dict[str, Any]:
+        return {name: value for name in names if (value := options.pop(name)) is not None}
+
+    front_end, size = given("compression", "stride", "band"), given("width", "blocks")
+    result = cd.detectors.train(
+        sources,
+        out,
+        audited=audited_in or audited,
+        columns={ours: yours[-1] for ours, yours in named_values(options.pop("column"), "--column").items()},
+        validation=[] if no_validation else validation or None,
+        front_end=cd.detectors.FrontEnd(**front_end) if front_end else None,
+        network=cd.detectors.Network(**choices.NETWORKS[network or "small"] | size)
+        if network or size
+        else None,
+        rng=seed,
+        progress=not quiet,
+        **options,
+    )
+    click.echo(result)

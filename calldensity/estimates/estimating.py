@@ -6,9 +6,10 @@ from typing import get_args
 import numpy as np
 
 from calldensity.arrays import Seed
+from calldensity.choices import Method
 from calldensity.estimates.answering import answered_part
 from calldensity.estimates.fits import Fit
-from calldensity.estimates.methods import Method, Question, tally
+from calldensity.estimates.methods import Question, tally
 from calldensity.estimates.result import TIDY_COLUMNS, Estimate
 from calldensity.review.labels import Label
 from calldensity.review.options import Names, as_names, check_choice, species_in

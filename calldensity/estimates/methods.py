@@ -1,17 +1,15 @@
 """What is asked of a review, and the choice of method that answers it."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
 
 import numpy as np
 
 from calldensity.arrays import Bools, Ints
+from calldensity.choices import Method
 from calldensity.estimates.curve import fit_by_curve
 from calldensity.estimates.fits import Fit, Tally, add_up
 from calldensity.estimates.paper import fit_by_paper
 from calldensity.review.sample import Sample, member_of
-
-Method: TypeAlias = Literal["curve", "beta", "bin_rate", "mixture", "ensemble"]
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Ints, Seed
+from calldensity.choices import BUDGETS, DENSITIES
 from calldensity.estimates.display import Printed, Printout, figure, percent
 from calldensity.review.census import Census
 from calldensity.review.clips import check_budget
@@ -20,8 +21,6 @@ from calldensity.stats.planning import simulated_width, smallest_heard
 if TYPE_CHECKING:
     from calldensity.views.plots.canvas import Drawn, Target
 
-BUDGETS = (50, 100, 200, 400, 800)
-DENSITIES = (0.001, 0.01, 0.1)
 _TYPICAL_GROUPS = 15
 
 

@@ -9,12 +9,13 @@ import pandas as pd
 from pandas.api.types import is_list_like
 
 from calldensity.arrays import Bools, Ints, Seed
+from calldensity.choices import Design
 from calldensity.review.census import Census
 from calldensity.review.clips import check_budget, clip_table, stack_clips
 from calldensity.review.designs import Allotment, curve_allotment, paper_allotment
 from calldensity.review.options import Names, as_names, check_choice, scores_of, species_in, species_to_draw
 from calldensity.review.origin import Origin
-from calldensity.review.review import Design, Review, Round
+from calldensity.review.review import Review, Round
 from calldensity.review.sample import Sample, member_of
 from calldensity.scores import Groups, Scores, group_blocks
 from calldensity.stats.allocation import first_round, next_round

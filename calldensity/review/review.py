@@ -6,12 +6,13 @@ from functools import cached_property
 from html import escape
 from os import PathLike
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Floats, Ints
+from calldensity.choices import Design
 from calldensity.review.census import Census
 from calldensity.review.labels import ADOPTED, Answer, Label, agreement, verdicts
 from calldensity.review.origin import Origin
@@ -19,7 +20,6 @@ from calldensity.review.sheets import COLUMNS, YES_MEANS, add_sheet, open_sheet,
 from calldensity.scores import Groups, Scores, group_blocks, join_covariates
 from calldensity.stats.bins import cell_of
 
-Design: TypeAlias = Literal["auto", "log", "uniform"]
 _with = replace  # `replace` is also an option of Review.with_labels
 
 

@@ -1,18 +1,17 @@
 """Synthetic scores: the paper's generator, and a classifier with the faults of real ones."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import get_args
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from calldensity.arrays import Bools, Floats, Ints, Seed
+from calldensity.choices import PAPER_NOISE, Shape
 from calldensity.review.options import check_choice
 from calldensity.simulations.checks import check_counts, check_shares, check_size, check_spreads
 
-PAPER_NOISE = 0.37
-Shape: TypeAlias = Literal["normal", "heavy", "skewed"]
 _WIND_LIFT = 3.0
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Literal, TypeAlias, get_args
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from calldensity.annotations import (
     read_annotations,
 )
 from calldensity.arrays import Floats, Seed
+from calldensity.choices import STAND_IN_AUC, Unannotated
 from calldensity.review.options import Names, as_names, check_choice
 from calldensity.scores import Scores
 from calldensity.simulations.checks import check_size
@@ -24,8 +25,7 @@ from calldensity.simulations.classifier import Classifier
 from calldensity.simulations.world import WINDOW, World
 from calldensity.stats.strata import unrank
 
-Unannotated: TypeAlias = Literal["refuse", "silent", "skip"]
-STAND_IN = Classifier(auc=0.9, background_sd=0.3, loudness_sd=0.4)
+STAND_IN = Classifier(auc=STAND_IN_AUC, background_sd=0.3, loudness_sd=0.4)
 _POWDERMILL_S = 300.0
 
 

@@ -4,10 +4,9 @@ import itertools
 from dataclasses import dataclass, fields
 from typing import Any, get_args
 
-from calldensity.estimates.methods import Method
+from calldensity.choices import Design, Method
 from calldensity.review.drawing import MAX_BINS, PAPER_BINS
 from calldensity.review.options import Names, as_names, check_choice
-from calldensity.review.review import Design
 from calldensity.simulations.checks import check_counts, check_shares, check_spreads
 from calldensity.simulations.listener import Listener
 from calldensity.stats.beta import PRIOR

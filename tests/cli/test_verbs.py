@@ -1,5 +1,8 @@
 import io
+import re
 import shlex
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -32,6 +35,28 @@ def answered(study, tmp_path, monkeypatch):
 @pytest.mark.parametrize("verb", VERBS)
 def test_every_verb_has_help(verb):
     assert f"{verb} [OPTIONS]" in run(f"{verb} --help").output
+
+
+def test_help_lists_every_verb_with_the_main_path_first():
+    text = run("--help").output
+    listed = re.findall(r"^  (\w+)  ", text[text.index("The main path:") :], re.MULTILINE)
+    assert listed[:3] == ["demo", "scores", "draw"]
+    assert sorted(listed) == sorted(main.commands)
+
+
+def test_help_imports_nothing_heavy():
+    lines = [[], *([verb] for verb in VERBS), *(["simulate", kind] for kind in VERBS["simulate"].commands)]
+    code = f"""
+import sys
+before = set(sys.modules)
+from calldensity.cli.main import main
+for line in {lines}:
+    main([*line, "--help"], standalone_mode=False)
+packages = {{name.partition(".")[0] for name in set(sys.modules) - before}}
+print(*packages - sys.stdlib_module_names, file=sys.stderr)
+"""
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stderr
+    assert set(loaded.split()) - {"colorama"} == {"calldensity", "click", "lazy_loader"}
 
 
 def test_the_shell_and_python_give_the_same_numbers(study, answered):

@@ -9,7 +9,7 @@ import pytest
 import soundfile
 from click.testing import CliRunner
 
-from calldensity.cli.detect import detect
+from calldensity.cli.scores import detect
 from calldensity.detectors import from_function, get, names, register, registry
 
 TEMPLATE = Path(__file__).parents[2] / "detectors" / "template"

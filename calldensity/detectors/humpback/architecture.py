@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from calldensity.choices import NETWORKS
+
 
 @dataclass(frozen=True)
 class Network:
@@ -27,4 +29,4 @@ class Network:
         object.__setattr__(self, "blocks", tuple(map(int, self.blocks)))
 
 
-PRESETS = {"small": Network(8, (1, 1, 1, 1)), "paper": Network()}
+PRESETS = {name: Network(**size) for name, size in NETWORKS.items()}

@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypeAlias, get_args
+from typing import get_args
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, signal, sparse
 
 from calldensity.audio.decode import Samples
+from calldensity.choices import Compression
 
 RATE = 10_000
 FFT = 1024
 FRAMES = 128
 SMOOTHING = 0.04
-Compression: TypeAlias = Literal["pcen", "log", "root"]
 
 _FRAMES_AT_ONCE = 512
 _TAPER = signal.get_window("hann", FFT).astype(np.float32)

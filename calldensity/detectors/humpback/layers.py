@@ -5,9 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from calldensity.choices import Compression
 from calldensity.detectors.humpback.architecture import Network
 from calldensity.detectors.humpback.framework import keras
-from calldensity.detectors.humpback.front_end import FRAMES, Compression, FrontEnd
+from calldensity.detectors.humpback.front_end import FRAMES, FrontEnd
 
 Tensor: TypeAlias = Any
 ops = keras.ops

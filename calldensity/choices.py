@@ -1,0 +1,22 @@
+"""The choices and defaults that the library and the command line share.
+
+The command line's help reads them, so this module imports nothing heavy.
+"""
+
+from typing import Any, Literal, TypeAlias
+
+# Reviews and estimates
+Design: TypeAlias = Literal["auto", "log", "uniform"]
+Method: TypeAlias = Literal["curve", "beta", "bin_rate", "mixture", "ensemble"]
+BUDGETS = (50, 100, 200, 400, 800)
+DENSITIES = (0.001, 0.01, 0.1)
+
+# Simulations
+Shape: TypeAlias = Literal["normal", "heavy", "skewed"]
+Unannotated: TypeAlias = Literal["refuse", "silent", "skip"]
+PAPER_NOISE = 0.37
+STAND_IN_AUC = 0.9
+
+# The humpback network
+Compression: TypeAlias = Literal["pcen", "log", "root"]
+NETWORKS: dict[str, dict[str, Any]] = {"small": {"width": 8, "blocks": (1, 1, 1, 1)}, "paper": {}}

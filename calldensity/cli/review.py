@@ -1,0 +1,288 @@
+"""Drawing clips and answering them."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+import calldensity as cd
+from calldensity import choices
+from calldensity.cli.options import (
+    by_option,
+    emit,
+    folder_argument,
+    level_option,
+    moved_scores,
+    out_option,
+    score_options,
+    scores_option,
+    seed_option,
+    species_option,
+)
+
+audio_option = click.option(
+    "--audio",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The folder of recordings, if they have moved.",
+)
+channel_option = click.option(
+    "--channel", type=click.IntRange(min=1), help="One channel, counted from 1.  [default: all, mixed]"
+)
+
+
+def save_and_tell(review: cd.Review, folder: Path) -> None:
+    from calldensity.review.folder_sheets import sheets_waiting
+    from calldensity.review.sheets import YES_MEANS
+
+    review.save(folder)
+    saved = cd.load_review(folder)
+    click.echo(saved.summary().to_string(index=False))
+    if sheets := sheets_waiting(saved, folder):
+        click.echo(f"\nNext: fill in {' and '.join(map(str, sheets))} with yes, no or unsure.\n{YES_MEANS}")
+    else:
+        click.echo(f"\nNext: calldensity estimate {folder}")
+
+
+@click.command()
+@click.option("-n", "--clips", multiple=True, type=int, default=choices.BUDGETS, help="A budget to try.")
+@click.option("--density", multiple=True, type=float, default=choices.DENSITIES, help="A density to assume.")
+@click.option("--auc", default=0.9, help="The classifier's assumed ROC-AUC.")
+@click.option("--width", type=float, help="Give the budget for an interval this wide.")
+@species_option
+@by_option("Plan for estimates by this column, such as site.")
+@level_option
+@seed_option
+@out_option
+@score_options
+def plan(scores: cd.Scores, width: float | None, seed: int | None, out: Path | None, **options: Any) -> None:
+    """Before anyone listens: how wide an interval each budget of clips buys."""
+    result = cd.plan(scores, rng=seed, **options)
+    if width is None:
+        emit(result, result.tidy(), out)
+    else:
+        budgets = result.clips_for(width)
+        emit(f"{result}\n\n{budgets.to_string(index=False)}", budgets, out)
+
+
+@click.command()
+@click.option("--out", required=True, type=click.Path(path_type=Path), help="A new folder for the review.")
+@click.option("-n", "--clips", default=200, help="Clips for each species, in all across the groups.")
+@species_option
+@by_option("Spread the clips over the groups of a column, such as site.")
+@click.option(
+    "--design",
+    type=click.Choice(get_args(choices.Design)),
+    default="auto",
+    help="log and uniform are the paper's.",
+)
+@click.option("--bins", type=int, help="Bins for the log and uniform designs.  [default: 4]")
+@seed_option
+@score_options
+def draw(
+    scores: cd.Scores,
+    out: Path,
+    clips: int,
+    species: tuple[str, ...],
+    by: tuple[str, ...],
+    design: choices.Design,
+    bins: int | None,
+    seed: int | None,
+) -> None:
+    """Draw clips from a classifier's scores, and save a sheet to fill in.
+
+    \b
+    Example:
+      calldensity draw results/ --recordings audio/ --site folder --by site --out owl
+    """
+    review = cd.draw(scores, clips, species=species, by=by, design=design, bins=bins, rng=seed)
+    save_and_tell(review, out)
+
+
+@click.command()
+@folder_argument
+@audio_option
+@click.option("--listener", default="", show_default=False, help="Your name. Otherwise the page asks.")
+@species_option
+@click.option("--band", type=(float, float), metavar="LOW HIGH", help="The frequencies to show, in Hz.")
+@click.option("--speed", type=float, help="Of playback: 0.1 for bats, 16 for blue whales.")
+@channel_option
+@click.option("--port", type=click.IntRange(0, 65535), help="By default 8642, or any free one.")
+@click.option("--browser/--no-browser", default=True, help="Open the page in a browser.")
+def listen(folder: Path, browser: bool, **options: Any) -> None:
+    """Hear a review's clips in a local page, and answer with Y, N or U.
+
+    Each answer is saved at once, so you can stop whenever you like and go on another day.
+
+    \b
+    Example:
+      calldensity listen owl --audio /Volumes/field --band 0 3000
+    """
+    with cd.listen(folder, browser=browser, **options) as page, suppress(KeyboardInterrupt):
+        click.echo(f"{page}\nPress Ctrl+C to stop.")
+        page.wait()
+    click.echo(f"\n{page.progress()}\nNext: calldensity estimate {folder}")
+
+
+@click.command()
+@folder_argument
+@click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="A new folder.")
+@audio_option
+@species_option
+@click.option("--answered", is_flag=True, help="Include answered clips, for a second opinion.")
+@click.option("--context", default=0.0, help="Seconds to add on each side of the window.")
+@channel_option
+def clips(folder: Path, out: Path, **options: Any) -> None:
+    """Export blind clips as audio files with a sheet, for Raven, BirdNET or a colleague.
+
+    \b
+    Example:
+      calldensity clips owl --out owl-clips
+      calldensity label owl owl-clips/sheet.csv
+    """
+    click.echo(cd.export_clips(cd.load_review(folder), out, **options))
+
+
+@click.command()
+@folder_argument
+@click.argument("sheets", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "--listener", default="", show_default=False, help="Who answered. Disagreements count as unsure."
+)
+@click.option(
+    "--replace", is_flag=True, help="Take changed answers as corrections. The old ones are kept on file."
+)
+def label(folder: Path, sheets: tuple[Path, ...], listener: str, replace: bool) -> None:
+    """Add the answers of filled-in sheets (CSV or xlsx) to a review.
+
+    Sheets kept in the review's folder under a name that starts with "sheet" are read without this step.
+    A sheet can also be a folder of exported clips that were sorted into Positive and Negative.
+    """
+    from calldensity.review.folder import read_saved
+    from calldensity.review.folder_sheets import with_sheets
+
+    review = read_saved(folder)
+    if replace and not listener:
+        # The answer that is being corrected may so far stand only in one of the folder's sheets.
+        review = with_sheets(review, folder, unanswered_only=True)
+    for sheet in sheets:
+        review = review.with_labels(sheet, listener=listener, replace=replace)
+    save_and_tell(review, folder)
+
+
+@click.command()
+@folder_argument
+@click.option("-n", "--clips", default=100, help="New clips for each species.")
+@species_option
+@by_option("Narrow the estimates of this column's groups. By default, as first drawn.")
+@click.option(
+    "--group", "groups", multiple=True, help="Only this group; with several --by, as in north,2024."
+)
+@click.option("--study", is_flag=True, help="Narrow the estimate of the whole study, not of its groups.")
+@scores_option
+@seed_option
+def more(
+    folder: Path,
+    clips: int,
+    species: tuple[str, ...],
+    by: tuple[str, ...],
+    groups: tuple[str, ...],
+    study: bool,
+    moved: Path | None,
+    seed: int | None,
+) -> None:
+    """Draw more clips, where they most reduce the uncertainty."""
+    if study and (by or groups):
+        raise click.UsageError("--study cannot be combined with --by or --group.")
+    review = cd.load_review(folder)
+    columns = len(by or review.rounds[0].by)
+    review = cd.draw_more(
+        review,
+        clips,
+        species=species,
+        by=() if study else by or None,
+        groups=[tuple(group.split(",", columns - 1)) for group in groups] or None,
+        scores=moved_scores(review, moved),
+        rng=seed,
+    )
+    save_and_tell(review, folder)
+
+
+@click.command()
+@folder_argument
+@click.option("-k", "--clips", default=5, help="Top scores to take from each group.")
+@species_option
+@by_option("The groups, such as site. By default, as first drawn.")
+@scores_option
+@seed_option
+def top(
+    folder: Path,
+    clips: int,
+    species: tuple[str, ...],
+    by: tuple[str, ...],
+    moved: Path | None,
+    seed: int | None,
+) -> None:
+    """Add each group's top scores to a review, to confirm a rare presence.
+
+    They can prove that the species is there, and never count as a random sample.
+    """
+    review = cd.load_review(folder)
+    scores = moved_scores(review, moved)
+    save_and_tell(cd.draw_top(review, clips, species=species, by=by or None, scores=scores, rng=seed), folder)
+
+
+@click.command()
+@folder_argument
+@click.option("-n", "--clips", default=100, help="New clips for each species, shared among the groups.")
+@species_option
+@by_option("The groups, such as site. By default, as first drawn.")
+@scores_option
+@seed_option
+def borderline(
+    folder: Path,
+    clips: int,
+    species: tuple[str, ...],
+    by: tuple[str, ...],
+    moved: Path | None,
+    seed: int | None,
+) -> None:
+    """Add clips to train on, from each group's scores where about half are calls.
+
+    Answer them, then give the review to `calldensity train`. They never count as a random sample.
+    """
+    review = cd.load_review(folder)
+    scores = moved_scores(review, moved)
+    save_and_tell(
+        cd.draw_borderline(review, clips, species=species, by=by or None, scores=scores, rng=seed), folder
+    )
+
+
+@click.command()
+@folder_argument
+@click.argument("sources", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--species", help="Take only this species, or name the one that the labels are for.")
+@click.option("--column", help="The Raven or Dipper column with the verdicts.  [default: annotation]")
+@click.option("--replace", is_flag=True, help="Take changed verdicts of the same source as corrections.")
+@scores_option
+def adopt(
+    folder: Path,
+    sources: tuple[Path, ...],
+    species: str | None,
+    column: str | None,
+    replace: bool,
+    moved: Path | None,
+) -> None:
+    """Add labels made in BirdNET's review tab, Raven, Dipper or Perch.
+
+    They can prove presence, and never count as a random sample.
+    """
+    review = cd.load_review(folder)
+    scores = moved_scores(review, moved)
+    for source in sources:
+        review = cd.adopt_labels(
+            review, source, species=species, column=column, replace=replace, scores=scores
+        )
+    save_and_tell(review, folder)
