@@ -1,25 +1,80 @@
 """Writing that survives a crash, and a second run."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 
-def write_durably(path: Path, content: bytes) -> None:
-    """Replace a file in one step, once its new content is on the disk."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write to, which takes the place of `path` in one step once all of it is on the disk."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial{path.suffix}")
     try:
-        with partial.open("wb") as stream:
-            stream.write(content)
-            stream.flush()
+        yield partial
+        with partial.open("r+b") as stream:
             os.fsync(stream.fileno())
-        partial.replace(path)
+        try:
+            partial.replace(path)
+        except PermissionError as error:
+            raise PermissionError(
+                f"{path} cannot be replaced. If another program has it open, close it there and try again."
+            ) from error
+        _sync_folder(path.parent)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+def append_durably(path: Path, content: bytes) -> None:
+    """Add to a file, new or not, and return once that is on the disk."""
+    with path.open("ab") as stream:
+        new = stream.tell() == 0
+        stream.write(content)
+        stream.flush()
+        os.fsync(stream.fileno())
+    if new:
+        _sync_folder(path.parent)
+
+
+def make_subfolder(path: Path) -> None:
+    """Make a folder that all who can write to the one above can write to."""
+    if not path.is_dir():
+        path.mkdir(exist_ok=True)
+        with suppress(OSError):
+            shutil.copymode(path.parent, path)
+
+
+def _sync_folder(folder: Path) -> None:
+    """A new name outlasts a power cut only once its folder is on the disk. Not every system can do this."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def taking_turns(folder: Path) -> Iterator[None]:
+    """Wait for other programs, whoever runs them, to finish a short job in a folder."""
+    if not os.access(folder, os.W_OK):
+        yield
+        return
+    lock = folder / ".lock"
+    if lock.exists() and not os.access(lock, os.W_OK):
+        # A lock in use is open to all, so this one was left behind or copied.
+        lock.unlink(missing_ok=True)
+    with FileLock(lock, mode=0o666):
+        yield
 
 
 @contextmanager

@@ -34,7 +34,7 @@ channel_option = click.option(
 
 
 def save_and_tell(review: cd.Review, folder: Path) -> None:
-    from calldensity.review.folder_sheets import sheets_waiting
+    from calldensity.review.folder import sheets_waiting
     from calldensity.review.sheets import YES_MEANS
 
     review.save(folder)
@@ -160,8 +160,7 @@ def label(folder: Path, sheets: tuple[Path, ...], listener: str, replace: bool) 
     Sheets kept in the review's folder under a name that starts with "sheet" are read without this step.
     A sheet can also be a folder of exported clips that were sorted into Positive and Negative.
     """
-    from calldensity.review.folder import read_saved
-    from calldensity.review.folder_sheets import with_sheets
+    from calldensity.review.folder import read_saved, with_sheets
 
     review = read_saved(folder)
     if replace and not listener:

@@ -1,6 +1,7 @@
 """The table of clips, and their ids."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,8 +10,11 @@ import pandas as pd
 from calldensity.arrays import Ints
 
 MAX_CLIPS = 500_000
+# A listener needs a few clips to tune in to a species.
+_CLIPS_A_TURN, _LEAST_TURNS = 10, 4
 # No digits or vowels: a spreadsheet can read no number, date or word into an id.
 _LETTERS = "bcdfghjklmnpqrstvwxz"
+CLIP_ID = re.compile("-".join([f"[{_LETTERS}]{{4}}"] * 3))
 _PAIRS = [first + second for first in _LETTERS for second in _LETTERS]
 _PLACES = [400**place for place in range(6)]
 
@@ -48,6 +52,25 @@ def stack_clips(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
     drawn = clips.loc[clips["random"], "clip"]
     clips = clips[clips["random"] | ~(clips["clip"].isin(drawn) | clips["clip"].duplicated())]
     return clips.sort_values("species", kind="stable", ignore_index=True)
+
+
+def listening_order(clips: pd.DataFrame) -> Ints:
+    """The places of the clips, in the order in which the listening page asks about them.
+
+    Within a round the species take turns, each with the same share of its clips, so that all are equally
+    far along wherever the listener stops. A species' own clips keep their random order. A window that
+    is asked about several species comes up once, with all its rows.
+    """
+    if clips.empty:
+        return np.empty(0, np.int64)
+    species, round = pd.factorize(clips["species"])[0], clips["round"].to_numpy()
+    own = pd.Series(species).groupby([round, species])
+    rank, size = own.cumcount().to_numpy(), own.transform("size").to_numpy()
+    usual = pd.Series(1 / size).groupby(round).transform("mean").to_numpy() ** -1
+    turns = np.maximum(np.ceil(usual / _CLIPS_A_TURN), _LEAST_TURNS)
+    place = np.argsort(np.lexsort((rank, species, rank * turns // size, round)))
+    window = pd.Series(place).groupby([clips["file"].to_numpy(), clips["start"].to_numpy()])
+    return np.lexsort((place, window.transform("min").to_numpy()))
 
 
 def check_budget(n: int, species: int, name: str = "n") -> None:

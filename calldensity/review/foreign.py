@@ -8,28 +8,15 @@ import numpy as np
 import pandas as pd
 
 from calldensity.review.labels import MEANINGS, Label
+from calldensity.review.sheets import sorted_clips
 from calldensity.tables import name_rows, read_table, to_numbers
 
-_FOLDERS: dict[str, Label] = {"positive": "yes", "negative": "no", "unsure": "unsure"}
 _SEGMENT = re.compile(r"(?P<score>\d\.\d+)_\d+_(?P<file>.+)_(?P<start>\d+\.?\d*)s_\d+\.?\d*s")
 # Only Perch's log uses 0 for unsure.
 _PERCH: dict[str, Label | None] = {"": None, "1": "yes", "-1": "no", "0": "unsure"}
 _RAVEN = ("Begin Time (s)", "File Offset (s)", "File Offset", "Begin Path", "Begin File")
 _RAVEN_SPECIES = ("Common Name", "Scientific Name", "Species Code", "Species")
 _DIPPER = ("file", "start_time", "original_file", "original_start_time")
-
-
-def sorted_clips(folder: Path) -> list[tuple[Path, Label]]:
-    """The files that were sorted into Positive, Negative and Unsure folders, at any depth."""
-    files = (path for path in sorted(folder.rglob("*.*")) if path.is_file() and not path.name.startswith("."))
-    found = [
-        (path, _FOLDERS[path.parent.name.lower()])
-        for path in files
-        if path.parent.name.lower() in _FOLDERS and path.suffix.lower() not in (".db", ".ini")
-    ]
-    if not found:
-        raise ValueError(f"{folder} has no clips in folders named Positive, Negative or Unsure.")
-    return found
 
 
 def read_foreign(path: Path, column: str | None) -> pd.DataFrame:

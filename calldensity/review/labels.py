@@ -1,11 +1,15 @@
 """Answers, and the rules by which they combine without any being lost."""
 
+import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple, TypeAlias
 
 Label: TypeAlias = Literal["yes", "no", "unsure"]
 ADOPTED = "adopted from "  # starts the listener of a label made in another tool
+_LOST_LETTER = "\N{REPLACEMENT CHARACTER}"
+_NO_PART_OF_A_NAME = r"\.0$|[\u0300-\u036f\u200b\u2019\s.,_'-]"
 
 # Excel rewrites TRUE and FALSE in the language of the computer, and R writes a blank as NA.
 _WORDS: dict[Label | None, str] = {
@@ -23,12 +27,15 @@ class Answer(NamedTuple):
     """One listener's word on one clip. A correction is a further answer with a higher revision.
 
     So is a signature: a listener whose first answer repeats the unsigned one, a revision on, gave that one.
+    `other_species` is what the listener took the sound for. It and the note enter no estimate.
     """
 
     clip: str
     label: Label
     listener: str = ""
     revision: int = 1
+    note: str = ""
+    other_species: str = ""
 
 
 def signed(answer: Answer, listener: str) -> Answer:
@@ -40,7 +47,11 @@ def latest(answers: Iterable[Answer]) -> dict[str, dict[str, Answer]]:
     standing: dict[str, dict[str, Answer]] = defaultdict(dict)
     for answer in sorted(answers, key=lambda answer: answer.revision):
         heard = standing[answer.clip]
-        if answer.listener not in heard and "" in heard and answer == signed(heard[""], answer.listener):
+        if (
+            answer.listener not in heard
+            and "" in heard
+            and answer[:4] == signed(heard[""], answer.listener)[:4]
+        ):
             del heard[""]
         heard[answer.listener] = answer
     return dict(standing)
@@ -59,13 +70,99 @@ def agreement(answers: Iterable[Answer]) -> tuple[int, int]:
     return len(shared), sum(len({a.label for a in heard.values()}) == 1 for heard in shared)
 
 
-def unite(*logs: Iterable[Answer]) -> tuple[tuple[Answer, ...], list[tuple[Answer, Answer]]]:
-    """The answers of all logs, and the pairs that contradict each other."""
-    united: dict[tuple[str, str, int], Answer] = {}
-    clashes = []
-    for log in logs:
-        for answer in log:
-            kept = united.setdefault((answer.clip, answer.listener, answer.revision), answer)
-            if kept != answer:
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+class Listeners:
+    """One spelling, the first met, for names that differ in letter case, accents, spaces or punctuation.
+
+    >>> listeners = Listeners()
+    >>> [listeners.spell(name) for name in ("José M.", "jose m", "Jos\\ufffd M", "Josie M")]
+    ['José M.', 'José M.', 'José M.', 'Josie M']
+    """
+
+    def __init__(self) -> None:
+        self._spellings: dict[str, str] = {"": ""}
+        self._by_letters: dict[str, str] = {}
+
+    def spell(self, name: str) -> str:
+        if name not in self._spellings:
+            self._spellings[name] = name if name.startswith(ADOPTED) else self._identify(name)
+        return self._spellings[name]
+
+    def _identify(self, name: str) -> str:
+        letters = re.sub(_NO_PART_OF_A_NAME, "", unicodedata.normalize("NFKD", name.casefold())) or name
+        if letters in self._by_letters:
+            return self._by_letters[letters]
+        alike = [known for known in self._by_letters if _fits(letters, known) or _fits(known, letters)]
+        if len(alike) > 1 and _LOST_LETTER in letters:
+            raise ValueError(
+                f"The listener {name!r} has lost a letter, and could be any of "
+                f"{[self._by_letters[known] for known in alike]}. Save the sheet as 'CSV UTF-8' or .xlsx."
+            )
+        return self._by_letters[alike[0]] if alike else self._by_letters.setdefault(letters, one_line(name))
+
+
+def _fits(damaged: str, letters: str) -> bool:
+    """A file in a local code page gives a stand-in for each letter that is not ASCII."""
+    return bool(re.fullmatch(".{1,2}".join(map(re.escape, damaged.split(_LOST_LETTER, 6))), letters))
+
+
+class History:
+    """A set of answers that only grows. Adding one takes the same time however many there are."""
+
+    def __init__(self, answers: Iterable[Answer] = ()) -> None:
+        self.listeners = Listeners()
+        self._answers: dict[tuple[str, str, int], Answer] = {}
+        self._keys: dict[str, list[tuple[str, str, int]]] = defaultdict(list)
+        self.merge(answers)
+
+    def __iter__(self) -> Iterator[Answer]:
+        return iter(self._answers.values())
+
+    def __len__(self) -> int:
+        return len(self._answers)
+
+    def of(self, clip: str) -> list[Answer]:
+        return [self._answers[key] for key in self._keys.get(clip, ())]
+
+    def standing(self, clip: str) -> dict[str, Answer]:
+        """The answers on a clip that stand, by listener."""
+        return latest(self.of(clip)).get(clip, {})
+
+    def spelled(self, answer: Answer) -> Answer:
+        name = self.listeners.spell(answer.listener)
+        return answer if name == answer.listener else answer._replace(listener=name)
+
+    def merge(self, answers: Iterable[Answer]) -> list[tuple[Answer, Answer]]:
+        """Add answers. Returns those that contradict one already here, each after that one.
+
+        A contradiction that the listener has since settled, by answering so later, is none.
+        """
+        clashes = []
+        for answer in map(self.spelled, answers):
+            key = answer.clip, answer.listener, answer.revision
+            kept = self._answers.get(key)
+            if kept is None:
+                self._answers[key] = answer
+                self._keys[answer.clip].append(key)
+            elif kept.label != answer.label:
                 clashes.append((kept, answer))
-    return tuple(united.values()), clashes
+            elif kept != answer:
+                self._answers[key] = kept._replace(
+                    note=_both(kept.note, answer.note),
+                    other_species=_both(kept.other_species, answer.other_species),
+                )
+        return [(kept, answer) for kept, answer in clashes if not self._said_later(answer)]
+
+    def _said_later(self, answer: Answer) -> bool:
+        later = (a for a in self.of(answer.clip) if a.revision > answer.revision)
+        return any((a.listener, a.label) == (answer.listener, answer.label) for a in later)
+
+    def stands(self, answer: Answer) -> bool:
+        return self.standing(answer.clip).get(answer.listener) == answer
+
+
+def _both(one: str, other: str) -> str:
+    return one if other in one else other if one in other else f"{one}; {other}"

@@ -5,11 +5,10 @@ from os import PathLike, path
 from pathlib import Path
 
 from calldensity.audio.files import find_audio
+from calldensity.files import write_durably
+from calldensity.review.origin import AUDIO_NOTE, veiled
 from calldensity.review.review import Review
 from calldensity.scores.paths import is_absolute, match_files
-
-# In a review's folder: where the audio was last said to be.
-AUDIO_NOTE = "audio-folder.txt"
 
 
 def locate_recordings(review: Review, audio: str | PathLike[str] | None = None) -> dict[str, Path]:
@@ -38,7 +37,7 @@ def locate_recordings(review: Review, audio: str | PathLike[str] | None = None) 
 
 
 def remember_audio(folder: Path, audio: str | PathLike[str]) -> None:
-    (folder / AUDIO_NOTE).write_text(f"{Path(audio).expanduser().absolute()}\n", "utf-8")
+    write_durably(folder / AUDIO_NOTE, f"{veiled(Path(audio).expanduser().absolute())}\n".encode())
 
 
 def _search(root: Path, wanted: Collection[str], review: Review) -> dict[str, Path]:

@@ -16,7 +16,7 @@ from calldensity.choices import Design
 from calldensity.review.census import Census
 from calldensity.review.labels import ADOPTED, Answer, Label, agreement, verdicts
 from calldensity.review.origin import Origin
-from calldensity.review.sheets import COLUMNS, YES_MEANS, add_sheet, open_sheet, parse_sheet
+from calldensity.review.sheets import COLUMNS, YES_MEANS, take_sheet
 from calldensity.scores import Groups, Scores, group_blocks, join_covariates
 from calldensity.stats.bins import cell_of
 
@@ -94,12 +94,11 @@ class Review:
             Who answered, unless the sheet has a `listener` column. Where listeners disagree, both
             answers are kept and the clip counts as unsure.
         replace
-            Take changed answers as corrections. The earlier ones stay in the saved history.
+            Take changed answers as corrections. The earlier ones stay in the saved history. An old copy
+            of a sheet does not undo corrections made since.
         """
-        table = sheet if isinstance(sheet, pd.DataFrame) else open_sheet(sheet)
-        source = "The sheet" if isinstance(sheet, pd.DataFrame) else str(sheet)
-        parsed = parse_sheet(table, source, self.drawn, listener.strip())
-        return _with(self, answers=add_sheet(self.answers, parsed, replace=replace))
+        answers = take_sheet(self.answers, self.drawn, sheet, listener=listener, replace=replace)
+        return _with(self, answers=answers)
 
     def with_covariates(
         self, table: pd.DataFrame | str | PathLike[str], *, on: str | Sequence[str] | None = None

@@ -2,13 +2,14 @@
 
 Tables are named after their content and `review.json` is replaced last, so a crash leaves the old draw or
 the new one, never a mixture. Groups are stored by one of their blocks, so that no sort order is relied on.
+What the answers look like is the business of `journal`: here they are one more table to commit.
 """
 
 import hashlib
 import io
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,41 +18,41 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from calldensity.files import write_durably
+from calldensity.files import make_subfolder, write_durably
 from calldensity.review.census import Census
 from calldensity.review.origin import Origin
 from calldensity.review.review import Review, Round
 from calldensity.review.sample import member_of
 from calldensity.scores import group_blocks
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "review.json"
-_TABLES = "tables"
+TABLES = "tables"
+TABLE_NAME = re.compile(r"[a-z_]+-[0-9a-f]{16}\.parquet")
+Manifest = dict[str, Any]
 
 
-def write_draw(review: Review, folder: Path, first_folder: str) -> None:
-    (folder / _TABLES).mkdir(exist_ok=True)
+def write_draw(review: Review, folder: Path, answers: pd.DataFrame, earlier: Manifest | None) -> None:
+    """Commit a review's draw, and a table of its answers, in one step."""
+    make_subfolder(folder / TABLES)
     tables = {
         "clips": review.clips().drop(columns="label"),
         "recordings": review.blocks,
         "counts": _counts_table(review),
         "chances": _chances_table(review),
     }
-    files = {}
-    for name, table in tables.items():
-        content = table.to_parquet(index=False, compression="zstd")
-        files[name] = f"{name}-{_digest(content)}.parquet"
-        write_durably(folder / _TABLES / files[name], content)
+    files = {name: _write(folder, name, table) for name, table in tables.items()}
+    answers_file = _write(folder, "answers", answers)
     binned = member_of(review.groups(review.rounds[0].by)).tolist()
     manifest = {
         "format": FORMAT,
         "calldensity": version("calldensity"),
+        "saves": 1 + (earlier or {}).get("saves", 0),
+        "answers": {"table": answers_file, "count": len(answers)},
         "window": None if np.isnan(review.window) else review.window,
         "rounds": [{"design": round.design, "by": round.by} for round in review.rounds],
         "tables": files,
-        "scores": review.origin.recipe,
-        "audio": review.origin.audio,
-        "first_folder": review.origin.first_folder or first_folder,
+        **review.origin.stored(folder),
         "species": {
             name: {
                 "fingerprint": census.fingerprint,
@@ -63,41 +64,43 @@ def write_draw(review: Review, folder: Path, first_folder: str) -> None:
             for name, census in review.censuses.items()
         },
     }
-    write_durably(folder / MANIFEST, json.dumps(manifest, indent=1, allow_nan=False).encode())
-    for name, current in files.items():
-        for path in (folder / _TABLES).glob(f"{name}-{'[0-9a-f]' * 16}.parquet"):
-            if path.name != current:
+    content = json.dumps(manifest, indent=1, allow_nan=False).encode()
+    write_durably(folder / MANIFEST, content)
+    with suppress(OSError):  # the save has happened, and the next one will tidy up
+        write_durably(folder / TABLES / MANIFEST, content)
+        for path in (folder / TABLES).iterdir():
+            if TABLE_NAME.fullmatch(path.name) and path.name not in (*files.values(), answers_file):
                 path.unlink()
 
 
-def read_draw(folder: Path) -> Review:
+def read_manifest(folder: Path) -> Manifest:
+    """`review.json`, or its copy among the tables if it is damaged or an older one was put back."""
+    found = []
+    for path in (folder / MANIFEST, folder / TABLES / MANIFEST):
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+            manifest = json.loads(path.read_bytes())
+            found.append((manifest["format"], manifest.get("saves", 0), manifest))
+    if not found:
+        raise _damaged(folder / MANIFEST)
+    format, _, manifest = max(found, key=lambda entry: entry[:2])
+    if format not in range(1, FORMAT + 1):
+        raise ValueError(
+            f"{folder} is a review in format {format}, and this version of calldensity "
+            f"reads formats up to {FORMAT}. Upgrade calldensity."
+        )
+    return dict(manifest)
+
+
+def read_draw(folder: Path, manifest: Manifest) -> Review:
     """The stored review, without its answers."""
-    with _manifest(folder) as manifest:
-        return _assemble(folder, manifest)
-
-
-def read_clips(folder: Path) -> pd.DataFrame:
-    """The stored clips alone, which are few even where the counts are many."""
-    with _manifest(folder) as manifest:
-        return _read(folder / _TABLES / Path(manifest["tables"]["clips"]).name)
-
-
-@contextmanager
-def _manifest(folder: Path) -> Iterator[dict[str, Any]]:
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["format"] != FORMAT:
-            raise ValueError(
-                f"{folder} is a review in format {manifest['format']}, and this version of calldensity "
-                f"reads format {FORMAT}. Upgrade calldensity."
-            )
-        yield manifest
-    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+        return _assemble(folder, manifest)
+    except (KeyError, TypeError) as error:
         raise _damaged(folder / MANIFEST) from error
 
 
-def _assemble(folder: Path, manifest: dict[str, Any]) -> Review:
-    tables = {name: _read(folder / _TABLES / Path(file).name) for name, file in manifest["tables"].items()}
+def _assemble(folder: Path, manifest: Manifest) -> Review:
+    tables = {name: read_stored_table(folder, file) for name, file in manifest["tables"].items()}
     blocks = tables["recordings"]
     designs = [(round["design"], tuple(round["by"])) for round in manifest["rounds"]]
     groups = {by: group_blocks(blocks, by) for _, by in designs}
@@ -132,7 +135,7 @@ def _assemble(folder: Path, manifest: dict[str, Any]) -> Review:
         drawn=tables["clips"].drop(columns="inclusion"),
         answers=(),
         window=np.nan if manifest["window"] is None else manifest["window"],
-        origin=Origin(manifest["scores"], manifest["audio"], manifest["first_folder"], folder.resolve()),
+        origin=Origin.from_stored(manifest, folder),
         _groups=groups,
     )
 
@@ -162,7 +165,16 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _read(path: Path) -> pd.DataFrame:
+def _write(folder: Path, name: str, table: pd.DataFrame) -> str:
+    content = table.to_parquet(index=False, compression="zstd")
+    path = folder / TABLES / f"{name}-{_digest(content)}.parquet"
+    if not path.is_file() or path.read_bytes() != content:
+        write_durably(path, content)
+    return path.name
+
+
+def read_stored_table(folder: Path, file: str) -> pd.DataFrame:
+    path = folder / TABLES / Path(file).name
     content = path.read_bytes() if path.is_file() else b""
     if not path.stem.endswith(_digest(content)):
         raise _damaged(path)
@@ -171,6 +183,7 @@ def _read(path: Path) -> pd.DataFrame:
 
 def _damaged(path: Path) -> ValueError:
     return ValueError(
-        f"{path} is missing, damaged or edited. Copy the review's folder again, or draw it again with the "
-        "same scores and seed and give that review the old labels.csv through with_labels."
+        f"{path} is missing, damaged or edited. The answers are still in labels.csv. Copy the review's "
+        "folder again, or draw it again with the same scores and seed and give that review the old "
+        "labels.csv through with_labels."
     )

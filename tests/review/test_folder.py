@@ -1,12 +1,11 @@
 import json
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
 
 import calldensity as cd
-from calldensity.review.folder import read_saved, record_answer
+from calldensity.review.folder import read_saved
 
 
 @pytest.fixture
@@ -110,34 +109,6 @@ def test_a_second_opinion_on_an_unsigned_sheet_is_no_signature(study, review):
     assert "agree on 59 of the 60" in repr(both.with_labels(second[30:], listener="second"))
 
 
-@pytest.mark.parametrize("writes", range(7))
-def test_a_crash_while_saving_leaves_a_whole_review(study, review, folder, monkeypatch, writes):
-    answered = study.answer(review)
-    answered.save(folder)
-    later, allowed = cd.draw_more(answered, 10, rng=0), iter(range(writes))
-
-    def failing_sync(descriptor):
-        if next(allowed, None) is None:
-            raise OSError("disk full")
-
-    monkeypatch.setattr("os.fsync", failing_sync)
-    with pytest.raises(OSError, match="disk full"):
-        later.save(folder)
-    with pytest.raises(OSError, match="disk full"):
-        later.save(folder.with_name("new"))
-    loaded = cd.load_review(folder)
-    assert loaded.labels == answered.labels
-    assert len(loaded.drawn) == (70 if writes > 4 else 60)
-    assert list(folder.parent.iterdir()) == [folder]
-
-
-def test_answers_recorded_at_once_are_all_kept(review, folder):
-    clips = review.sheet()["clip"][:12]
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda clip: record_answer(review, folder, clip, "yes", "=listener"), clips))
-    assert {(a.clip, a.listener) for a in cd.load_review(folder).answers} == {(c, "=listener") for c in clips}
-
-
 def test_scores_are_found_after_the_project_moves_and_a_change_is_noticed(study, tmp_path):
     (tmp_path / "project").mkdir()
     study.table.to_csv(tmp_path / "project/scores.csv", index=False)
@@ -168,7 +139,7 @@ def test_damage_and_newer_formats_are_named(folder):
     next(folder.glob("tables/counts-*")).write_bytes(b"cut off")
     with pytest.raises(ValueError, match=r"counts-.*damaged"):
         cd.load_review(folder)
-    (folder / "review.json").write_text(json.dumps({"format": 2}))
+    (folder / "review.json").write_text(json.dumps({"format": 3}))
     with pytest.raises(ValueError, match="Upgrade"):
         cd.load_review(folder)
 
@@ -199,12 +170,6 @@ def test_a_sheet_in_a_spreadsheets_own_format_is_not_passed_over(review, folder)
         cd.load_review(folder)
     review.sheet().assign(label="no").to_csv(folder / "sheet.csv", index=False)
     assert len(cd.load_review(folder).labels) == 60
-
-
-def test_recording_an_answer_reads_no_counts(review, folder):
-    next(folder.glob("tables/counts-*")).unlink()
-    record_answer(review, folder, review.sheet()["clip"][0], "yes", "first")
-    assert pd.read_csv(folder / "labels.csv")["label"].tolist() == ["yes"]
 
 
 def test_a_tilde_is_the_home_folder(review, tmp_path, monkeypatch):

@@ -94,7 +94,7 @@ def test_an_unsigned_answer_is_never_a_second_opinion(review, sheet):
     assert signed.with_labels(sheet).answers == signed.answers
     with pytest.raises(ValueError, match="contradicts"):
         signed.with_labels(changed)
-    assert signed.with_labels(changed, replace=True).answers[-1][1:] == ("unsure", "first", 2)
+    assert signed.with_labels(changed, replace=True).answers[-1][1:4] == ("unsure", "first", 2)
     with pytest.raises(ValueError, match="whose answer"):
         signed.with_labels(changed, listener="second").with_labels(changed, replace=True)
 

@@ -113,7 +113,7 @@ def test_names_stay_text_and_the_keys_play_and_go_back(field, tabs):
         tab.reload()
         assert clip_on(tab) == second
         assert tab.inner_text("#frequencies span:last-child") == "2000 Hz"
-    answers = [answer[1:] for answer in field.saved().answers]
+    answers = [answer[1:4] for answer in field.saved().answers]
     assert answers == [("yes", "=<b>First</b>", 1), ("unsure", "=<b>First</b>", 2)]
 
 

@@ -9,8 +9,8 @@ from os import W_OK, PathLike, access
 from pathlib import Path
 from typing import Any
 
-from calldensity.review.folder import LABELS, load_review, record_answer
-from calldensity.review.labels import ADOPTED, Label, agreement, latest
+from calldensity.review.folder import load_review, locked, open_to_answer
+from calldensity.review.labels import ADOPTED, Answer, Label, agreement, latest
 from calldensity.review.locating import locate_recordings, remember_audio
 from calldensity.review.options import Names, species_in
 from calldensity.review.sheets import COLUMNS
@@ -110,9 +110,12 @@ class Session:
                 raise ChangedElsewhereError(
                     f"You answered {earlier} to this clip in another tab. Answer again to change that."
                 )
-            self.review = record_answer(self.review, self.folder, clip, label, listener.name)
-            # record_answer took in the answers of others, but a new draw or sheet is still to be read.
-            self._stamp |= {path: s for path, s in self._folder_stamp().items() if path == LABELS}
+            with locked(self.folder):
+                journal = open_to_answer(self.folder)[1]
+                name = journal.history.listeners.spell(listener.name)
+                own = journal.history.standing(clip).get(name)
+                if own is None or own.label != label:
+                    journal.append([Answer(clip, label, name, own.revision + 1 if own else 1)])
 
     def skip(self, clip: str) -> None:
         """Send a clip that cannot be played to the end of the queue."""

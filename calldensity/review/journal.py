@@ -1,0 +1,229 @@
+"""The answers in a review's folder, which are only ever added to.
+
+Each program that records answers writes a file of its own in `journal/`, so that copies of a folder
+merge by being put together. `labels.csv` gets the same answers for people to read, and each save commits
+a table of them all. The three are read as one set, so that any of them makes up for a loss in another.
+"""
+
+import csv
+import io
+import json
+import os
+import uuid
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from itertools import compress, count
+from pathlib import Path
+from typing import get_args
+
+import pandas as pd
+
+from calldensity.files import append_durably, make_subfolder, write_durably
+from calldensity.review.labels import Answer, History, Label
+from calldensity.review.sheets import COLUMNS, as_csv, distinct_rows, open_sheet, parse_sheet, tell
+from calldensity.tables.formulas import unguard
+
+JOURNAL = "journal"
+LABELS = "labels.csv"
+_LABELS_COLUMNS = [*COLUMNS, *Answer._fields[2:]]
+_LABELS_HEADER = ",".join(_LABELS_COLUMNS).encode("utf-8-sig") + b"\n"
+_LABEL_WORDS = get_args(Label)
+_SHOWN = 5
+
+
+class Journal:
+    """One program's view of a folder's answers. Hold the folder's lock to use it."""
+
+    def __init__(self, folder: Path, clips: pd.DataFrame) -> None:
+        self.folder, self.history = folder, History()
+        self._journalled: set[Answer] = set()
+        self._listed: set[Answer] = set()
+        self._read_to: dict[str, int] = {}
+        self._name, self._labels_plain = "", False
+        self.expect(clips)
+
+    def expect(self, clips: pd.DataFrame) -> None:
+        """Say which clips the review has drawn."""
+        self._clips = clips[COLUMNS[:-1]]
+        self._place = {clip: place for place, clip in enumerate(clips["clip"].tolist())}
+
+    def open(self, saved: Sequence[Answer], *, first_format: bool) -> None:
+        """Read every copy of the answers. `saved` are those that the last save committed."""
+        self.history.merge(saved)
+        self.catch_up()
+        path = self.folder / LABELS
+        if first_format:
+            if not path.is_file():
+                raise FileNotFoundError(f"{path} is missing, and with it the review's answers. Restore it.")
+            self._take(self._read_labels(path), path)
+        for copy in sorted(self.folder.glob("*labels*.csv"), key=lambda copy: (copy != path, copy)):
+            if not copy.name.startswith((".", "~")):
+                with suppress(ValueError):  # what cannot be read here is looked at with the other files
+                    self._take_labels(copy)
+
+    def catch_up(self) -> list[Answer]:
+        """Take in, and return, what other programs have added since the last look."""
+        new = []
+        for name, size in self._sizes():
+            if size != (done := self._read_to.get(name, 0)):
+                path = self.folder / JOURNAL / name
+                with path.open("rb") as stream:
+                    stream.seek(done := 0 if size < done else done)
+                    lines = stream.read().splitlines(keepends=True)
+                # A last line without its end was never acknowledged, or is still being copied.
+                lines = [line for line in lines if line.endswith(b"\n")]
+                self._read_to[name] = done + sum(map(len, lines))
+                answers = [answer for line in lines if (answer := _from_line(line))]
+                answers = list(compress(answers, self._are_drawn([a.clip for a in answers], path)))
+                self._take(answers, path)
+                self._journalled.update(map(self.history.spelled, answers))
+                new += answers
+        return new
+
+    def append(self, answers: Sequence[Answer]) -> None:
+        """Add answers. They are on the disk when this returns."""
+        self._write(answers)
+        self.history.merge(answers)
+        # Excel may hold this file. The next save brings it up to date.
+        with suppress(OSError):
+            if self._labels_as_written():
+                self._list(answers)
+
+    def lacks_answers(self) -> bool:
+        return any(answer not in self._journalled for answer in self.history)
+
+    def complete(self) -> None:
+        """Give the journal and `labels.csv` whatever of the history they lack."""
+        self._write([answer for answer in self.history if answer not in self._journalled])
+        path = self.folder / LABELS
+        if self._labels_as_written() and os.access(path, os.W_OK):
+            self._list([answer for answer in self.history if answer not in self._listed])
+            return
+        content = as_csv(self._table(list(self.history)))
+        if path.exists() and not content.startswith(held := path.read_bytes()):
+            names = (self.folder / f"labels-kept-{number}.csv" for number in count(1))
+            write_durably(
+                next(kept for kept in names if not kept.exists() or kept.read_bytes() == held), held
+            )
+        write_durably(path, content)
+        self._listed = set(self.history)
+
+    def is_all_read(self, path: Path) -> bool:
+        """Whether a file is `labels.csv`, with nothing in it but whole rows of answers."""
+        return path == self.folder / LABELS and self._labels_plain
+
+    def _sizes(self) -> list[tuple[str, int]]:
+        try:
+            with os.scandir(self.folder / JOURNAL) as entries:
+                return sorted((e.name, e.stat().st_size) for e in entries if e.is_file() and e.name[0] != ".")
+        except FileNotFoundError:
+            return []
+
+    def _take(self, answers: Sequence[Answer], path: Path) -> None:
+        """Where one listener answered differently in two copies of the review, neither answer wins."""
+        torn = [(kept, other) for kept, other in self.history.merge(answers) if self.history.stands(kept)]
+        self.history.merge(
+            kept._replace(
+                label="unsure",
+                revision=kept.revision + 1,
+                note=f"{kept.note} (answered both {kept.label} and {other.label})".strip(),
+            )
+            for kept, other in torn
+        )
+        if torn:
+            tell(
+                f"{path} has other answers by the same listener to {name_clips(a.clip for a, _ in torn)}. "
+                "They count as unsure until they are corrected."
+            )
+
+    def _take_labels(self, path: Path) -> None:
+        answers = self._read_labels(path)
+        if path.name == LABELS:
+            self._listed = set(map(self.history.spelled, answers))
+        if edited := [kept.clip for kept, _ in self.history.merge(answers) if self.history.stands(kept)]:
+            tell(
+                f"{path} differs from the journal on {name_clips(edited)}, and the journal stands. "
+                f"If those are corrections, run `calldensity label {self.folder} {path} --replace`."
+            )
+
+    def _read_labels(self, path: Path) -> list[Answer]:
+        content = path.read_bytes()
+        whole = content[: content.rfind(b"\n") + 1]
+        rows = list(csv.reader(io.StringIO(whole.decode("utf-8-sig", "replace"), newline="")))
+        if content.startswith(_LABELS_HEADER) and all(len(row) == len(_LABELS_COLUMNS) for row in rows):
+            table = pd.DataFrame(rows[1:], columns=rows[0], dtype=str).apply(unguard)
+            plain = whole == content
+        else:
+            table, plain = open_sheet(path), False
+            if not {"clip", "revision"} <= set(table):
+                raise ValueError(f"{path} lacks the clip or revision column of a review's {LABELS}.")
+            if whole != content:  # a row that was cut short could pass for another listener's
+                table = table[(table["revision"] != "") | (table.index != table.index.max())]
+        table = table[self._are_drawn(table["clip"].str.lower().tolist(), path)] if len(table) else table
+        answers = [answer for _, answer in distinct_rows(parse_sheet(table, str(path), self._clips))]
+        self._labels_plain |= plain and path.name == LABELS
+        return answers
+
+    def _are_drawn(self, clips: list[str], path: Path) -> list[bool]:
+        if strangers := [clip for clip in clips if clip not in self._place]:
+            tell(
+                f"{path} has answers to {name_clips(strangers)}, which this review has not drawn, so they "
+                "are left out. Another copy of it drew more: if that is still being copied here, wait."
+            )
+        return [clip in self._place for clip in clips]
+
+    def _write(self, answers: Sequence[Answer]) -> None:
+        if not answers:
+            return
+        make_subfolder(self.folder / JOURNAL)
+        path = self.folder / JOURNAL / self._name
+        # After a failed write, or if an older version was put back, a new file is begun.
+        if not path.is_file() or path.stat().st_size != self._read_to.get(self._name):
+            self._name = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:8]}.jsonl"
+        content = "".join(json.dumps(answer._asdict()) + "\n" for answer in answers).encode()
+        append_durably(self.folder / JOURNAL / self._name, content)
+        self._read_to[self._name] = self._read_to.get(self._name, 0) + len(content)
+        self._journalled.update(answers)
+
+    def _labels_as_written(self) -> bool:
+        """Whether rows can be added: a spreadsheet has not saved the file, and no row is cut short."""
+        with suppress(FileNotFoundError), (self.folder / LABELS).open("rb") as stream:
+            if stream.readline() == _LABELS_HEADER:
+                stream.seek(-1, os.SEEK_END)
+                return stream.read() == b"\n"
+        return False
+
+    def _list(self, answers: Sequence[Answer]) -> None:
+        if answers:
+            with (self.folder / LABELS).open("ab") as stream:
+                stream.write(as_csv(self._table(answers), header=False))
+            self._listed.update(answers)
+
+    def _table(self, answers: Sequence[Answer]) -> pd.DataFrame:
+        windows = self._clips.take([self._place[answer.clip] for answer in answers]).reset_index(drop=True)
+        return pd.concat([windows, as_table(answers).drop(columns="clip")], axis="columns")
+
+
+def as_table(answers: Sequence[Answer]) -> pd.DataFrame:
+    table = pd.DataFrame(answers, columns=list(Answer._fields), dtype=object)
+    return table.astype({"revision": "int64"})
+
+
+def from_table(table: pd.DataFrame) -> list[Answer]:
+    return list(map(Answer, *(table[name].tolist() for name in Answer._fields)))
+
+
+def name_clips(clips: Iterable[str]) -> str:
+    ids = list(dict.fromkeys(clips))
+    shown = ", ".join(ids[:_SHOWN]) + (", ..." if len(ids) > _SHOWN else "")
+    return f"{len(ids):,} clip{'s' * (len(ids) > 1)} ({shown})"
+
+
+def _from_line(line: bytes) -> Answer | None:
+    """None for a line that a crash or a bad copy has garbled. `labels.csv` has its answer too."""
+    with suppress(ValueError, TypeError):
+        answer = Answer(**json.loads(line))
+        if answer.label in _LABEL_WORDS and list(map(type, answer)) == [str, str, str, int, str, str]:
+            return answer
+    return None
