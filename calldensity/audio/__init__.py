@@ -1,8 +1,7 @@
 """Finding, checking and decoding recordings, with the record times of HARP files."""
 
 from calldensity.audio.decode import Recording, read_clip
-from calldensity.audio.files import find_audio
 from calldensity.audio.harp import write_xwav
-from calldensity.audio.header import Header, Record, read_header
+from calldensity.audio.header import Header, Record, find_audio, read_header
 
 __all__ = ["Header", "Record", "Recording", "find_audio", "read_clip", "read_header", "write_xwav"]

@@ -1,21 +1,72 @@
-"""How long a recording is, and when each part of it was made."""
+"""Finding recordings, and what is known without decoding them: their length and when they were made."""
 
 import os
+import re
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 import soundfile
 
-from calldensity.audio.containers import inspect_container
 from calldensity.audio.harp import parse_harp
 
+SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".rf64")
 SAMPLE_BYTES = {"PCM_S8": 1, "PCM_U8": 1, "PCM_16": 2, "PCM_24": 3, "PCM_32": 4}
 JOIN_WITHIN_S = 0.5
 MP3_SLACK = 0.02
 MP3_TAG_BYTES = 4096
+# Writers that cannot seek back, such as a pipe, leave these in place of the audio's size.
+UNKNOWN_SIZES = (0x7FFFF000, 0x7FFFFFFF, 0xFFFFFFFF)
+LONGEST_OGG_PAGE = 65_307
+MOST_CHUNKS = 10_000
+LARGEST_NOTE = 2**16
+_GUANO_TIME = re.compile(rb"(?m)^ *Timestamp: *(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[\d.]+ ?(?:Z|[+-][\d:]+))")
+_AUDIOMOTH_COMMENT = re.compile(
+    rb"Recorded at (\d\d:\d\d:\d\d)\S* (\d\d)/(\d\d)/(\d{4}) \(UTC([+-][\d:]+)?\)"
+)
+_SOUNDTRAP_TIME = re.compile(rb'SamplingStartTimeUTC="(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)')
+LARGEST_HARP_CHUNK = 2**24
+
+
+def find_audio(folder: str | os.PathLike[str]) -> list[Path]:
+    """List the recordings in a folder and its subfolders, in sorted order.
+
+    Hidden files and folders are skipped, such as the ``._name.wav`` files that macOS leaves on a card.
+    Links to folders are followed, and a folder that is reached twice is listed once.
+
+    Parameters
+    ----------
+    folder
+        A folder, or one recording.
+
+    Raises
+    ------
+    OSError
+        If the folder is missing, or some part of it cannot be listed.
+    """
+    root = Path(folder).expanduser()
+    if root.is_file():
+        return [root]
+    if not root.is_dir():
+        raise FileNotFoundError(f"There is no folder or recording at {root}.")
+    found: list[Path] = []
+    seen: set[Path] = set()
+    for parent, folders, names in os.walk(root, onerror=_raise, followlinks=True):
+        real = Path(parent).resolve()
+        if real in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        found += [Path(parent, name) for name in names if name.lower().endswith(SUFFIXES) and name[0] != "."]
+    return sorted(found)
+
+
+def _raise(error: OSError) -> None:
+    raise error
 
 
 @dataclass(frozen=True)
@@ -74,7 +125,7 @@ def read_header(path: str | os.PathLike[str]) -> Header:
     """
     try:
         with Path(path).open("rb") as file:
-            harp = inspect_container(file)
+            harp = _inspect_container(file)
         with soundfile.SoundFile(path) as sound:
             frames = _count_frames(sound)
             if sound.format == "MP3":
@@ -99,6 +150,24 @@ def read_header(path: str | os.PathLike[str]) -> Header:
         raise ValueError(f"Cannot read {path}: it is corrupt or not audio ({error.error_string})") from None
     except ValueError as error:
         raise ValueError(f"Cannot read {path}: {error}.") from None
+
+
+def stated_starts(path: Path) -> dict[str, str]:
+    """When the recorder says that it began, with its offset from UTC: by "guano", "comment" or "log"."""
+    stated = {}
+    with path.open("rb") as file:
+        head = file.read(512)
+        for name, length in _chunks(file, "little") if head[:4] == b"RIFF" else ():
+            if name == b"guan" and (found := _GUANO_TIME.search(file.read(min(length, LARGEST_NOTE)))):
+                stated["guano"] = found[1].decode()
+    if found := _AUDIOMOTH_COMMENT.search(head):
+        clock, day, month, year, offset = (part.decode() for part in found.groups(b"Z"))
+        stated["comment"] = f"{year}-{month}-{day} {clock}{offset}"
+    if (log := path.with_suffix(".log.xml")).is_file() and (
+        found := _SOUNDTRAP_TIME.search(log.read_bytes())
+    ):
+        stated["log"] = found[1].decode() + "Z"
+    return stated
 
 
 def _count_frames(sound: soundfile.SoundFile) -> int:
@@ -129,3 +198,84 @@ def _require_whole_mp3(file: BinaryIO, frames: int) -> None:
         _holds(sound, frames - 1)
         if size - file.tell() > MP3_SLACK * size + MP3_TAG_BYTES:
             raise ValueError("it holds more audio than its header declares; convert it to WAV or FLAC")
+
+
+def _inspect_container(file: BinaryIO) -> bytes | None:
+    """Refuse a file that holds less than it declares, and return its HARP chunk if it has one.
+
+    libsndfile opens a truncated WAV, AIFF or OGG as if it were a shorter recording.
+    """
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    magic = file.read(4)
+    if magic in (b"RIFF", b"RF64"):
+        return _inspect_wav(file, size)
+    if magic == b"fLaC":
+        return _harp_in_flac(file)
+    if magic == b"FORM":
+        for name, length in _chunks(file, "big"):
+            if name == b"SSND":
+                _require(length, size - file.tell())
+                break
+    if magic == b"OggS":
+        _require_last_ogg_page(file, size)
+    return None
+
+
+def _chunks(file: BinaryIO, order: Literal["little", "big"]) -> Iterator[tuple[bytes, int]]:
+    position = 12
+    for _ in range(MOST_CHUNKS):
+        file.seek(position)
+        head = file.read(8)
+        if len(head) < 8:
+            return
+        length = int.from_bytes(head[4:], order)
+        yield head[:4], length
+        position += 8 + length + length % 2
+
+
+def _inspect_wav(file: BinaryIO, size: int) -> bytes | None:
+    harp, long_length = None, None
+    for name, length in _chunks(file, "little"):
+        if name == b"harp":
+            harp = file.read(min(length, LARGEST_HARP_CHUNK))
+        elif name == b"ds64":
+            long_length = int.from_bytes(file.read(16)[8:], "little")
+        elif name == b"data":
+            if long_length is not None or length not in UNKNOWN_SIZES:
+                _require(long_length or length, size - file.tell())
+            return harp
+    raise ValueError("it is truncated or corrupt: no audio follows its header")
+
+
+def _require(declared: int, present: int) -> None:
+    if declared > present:
+        raise ValueError(f"it is truncated: it declares {declared:,} bytes of audio and holds {present:,}")
+
+
+def _harp_in_flac(file: BinaryIO) -> bytes | None:
+    """``flac --keep-foreign-metadata`` stores each WAV chunk in an application block named "riff"."""
+    for _ in range(MOST_CHUNKS):
+        head = file.read(4)
+        if len(head) < 4:
+            break
+        length, start = int.from_bytes(head[1:], "big"), file.tell()
+        if head[0] & 0x7F == 2 and length >= 12 and file.read(12)[:8] == b"riffharp":
+            return file.read(length - 12)
+        if head[0] & 0x80:
+            break
+        file.seek(start + length)
+    return None
+
+
+def _require_last_ogg_page(file: BinaryIO, size: int) -> None:
+    file.seek(max(0, size - 2 * LONGEST_OGG_PAGE))
+    tail = file.read()
+    page = len(tail)
+    while (page := tail.rfind(b"OggS\0", 0, page)) >= 0:
+        head = tail[page : page + 27]
+        if len(head) == 27 and head[5] & 4:  # the end-of-stream flag
+            body = page + 27 + head[26]
+            if body + sum(tail[page + 27 : body]) <= len(tail):
+                return
+    raise ValueError("it is truncated: its last page is missing")

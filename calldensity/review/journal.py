@@ -22,7 +22,7 @@ import pandas as pd
 from calldensity.files import append_durably, make_subfolder, write_durably
 from calldensity.review.labels import Answer, History, Label
 from calldensity.review.sheets import COLUMNS, as_csv, distinct_rows, open_sheet, parse_sheet, tell
-from calldensity.tables.formulas import unguard
+from calldensity.tables import unguard
 
 JOURNAL = "journal"
 LABELS = "labels.csv"

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from os import PathLike, path
 from pathlib import Path
 
-from calldensity.audio.files import find_audio
+from calldensity.audio import find_audio
 from calldensity.files import write_durably
 from calldensity.review.origin import AUDIO_NOTE, veiled
 from calldensity.review.review import Review

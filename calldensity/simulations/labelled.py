@@ -2,8 +2,8 @@
 
 from os import PathLike
 
-from calldensity.annotations import folded
 from calldensity.review.labels import MEANINGS
+from calldensity.scores import folded
 from calldensity.simulations.world import World
 from calldensity.tables import name_rows, read_table, to_numbers
 

@@ -1,12 +1,13 @@
 """Read and write the tables that people keep: sheets, recordings tables, annotations."""
 
-from calldensity.tables.header import Header, find_header, refuse_repeats
-from calldensity.tables.numbers import name_rows, parse_numbers, to_numbers
-from calldensity.tables.read import open_bytes, read_table
-from calldensity.tables.write import write_table
+from calldensity.tables.cells import Chunk, Origins, as_text, name_rows, parse_numbers, to_numbers
+from calldensity.tables.read import find_header, open_bytes, read_table, refuse_repeats
+from calldensity.tables.write import unguard, write_table
 
 __all__ = [
-    "Header",
+    "Chunk",
+    "Origins",
+    "as_text",
     "find_header",
     "name_rows",
     "open_bytes",
@@ -14,5 +15,6 @@ __all__ = [
     "read_table",
     "refuse_repeats",
     "to_numbers",
+    "unguard",
     "write_table",
 ]

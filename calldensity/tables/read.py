@@ -1,34 +1,87 @@
-"""Read a table as people save it, into text."""
+"""Read a table as people save it, into text: CSV, TSV, gzipped, xlsx or Parquet."""
 
 import csv
+import datetime
 import gzip
 import io
+import warnings
+import zipfile
 import zlib
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from itertools import islice
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from calldensity.tables.formulas import unguard
-from calldensity.tables.header import (
-    SEARCHED_ROWS,
-    Header,
-    count_known,
-    find_header,
-    matches,
-    refuse_repeats,
-    respell,
-    spellings,
-)
-from calldensity.tables.workbook import Rows, read_workbook, unpacked_size
+from calldensity.tables.write import unguard
 
+SEPARATORS = "\t;,|"
+SEARCHED_ROWS = 100
 MAX_BYTES = 512 * 2**20
+MAX_ROWS = 5_000_000
+
+Rows = dict[int, list[str]]
+
+
+@dataclass(frozen=True)
+class Header:
+    """The column names of a text table, and the line (from 1) that holds them."""
+
+    names: tuple[str, ...]
+    separator: str
+    line: int
+
+
+def find_header(lines: Iterable[str], expect: Collection[str]) -> Header | None:
+    """The first line that holds an expected name, split by the separator that finds the most.
+
+    >>> find_header(["Spring survey", "FILE;Site"], ["file"])
+    Header(names=('file', 'Site'), separator=';', line=2)
+    """
+    spelling = spellings(expect)
+    for number, line in enumerate(islice(lines, SEARCHED_ROWS), 1):
+        splits = [(_split(line, separator), separator) for separator in SEPARATORS]
+        cells, separator = max(splits, key=lambda split: (matches(split[0], spelling), len(split[0])))
+        if matches(cells, spelling):
+            return Header(respell(cells, spelling), separator, number)
+    return None
+
+
+def _split(line: str, separator: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+
+
+def spellings(expect: Collection[str]) -> dict[str, str]:
+    return {name.casefold(): name for name in expect}
+
+
+def matches(cells: Sequence[str], spelling: dict[str, str]) -> int:
+    return sum(cell.strip().casefold() in spelling for cell in cells)
+
+
+def count_known(names: Collection[str], expect: Collection[str]) -> int:
+    """How many different expected names there are among some that were respelled."""
+    return len(set(names).intersection(expect))
+
+
+def respell(cells: Sequence[str], spelling: dict[str, str]) -> tuple[str, ...]:
+    return tuple(spelling.get(cell.strip().casefold(), cell.strip()) for cell in cells)
+
+
+def refuse_repeats(names: Sequence[str], source: object) -> None:
+    repeated = [name for name, count in Counter(names).items() if name and count > 1]
+    if repeated:
+        raise ValueError(f"{source} has more than one column named {repeated[0]!r}. Rename or remove one.")
 
 
 def read_table(
@@ -39,7 +92,7 @@ def read_table(
     Parameters
     ----------
     path
-        The file, of at most 512 MB once unpacked.
+        The file, of at most 512 MB once unpacked and five million rows.
     expect
         The header is the first row that holds two of these names, or else one, in any letter case.
         Such columns come back spelled as here.
@@ -81,7 +134,9 @@ def _no_header(path: Path, expect: Collection[str]) -> ValueError:
     return ValueError(f"{path} has no header row with any of the columns {', '.join(sorted(expect))}.")
 
 
-def _refuse_size(path: Path, size: int) -> None:
+def _refuse_size(path: Path, size: int, rows: int = 0) -> None:
+    if rows > MAX_ROWS:
+        raise ValueError(f"{path} has more than {MAX_ROWS:,} rows, the limit for this kind of table.")
     if size > MAX_BYTES:
         raise ValueError(f"{path} holds more than {MAX_BYTES >> 20} MB, the limit for this kind of table.")
 
@@ -102,7 +157,7 @@ def _header(lines: io.StringIO, expect: Collection[str]) -> Header | None:
 def _text(path: Path, expect: Collection[str], errors: str) -> tuple[tuple[str, ...], Rows]:
     with open_bytes(path) as stream:
         content = stream.read(MAX_BYTES + 1)
-        _refuse_size(path, len(content))
+        _refuse_size(path, len(content), content.count(b"\n") - SEARCHED_ROWS)
         lines = io.StringIO(content.decode("utf-8-sig", errors), newline="")
     header = _header(lines, expect)
     if header is None:
@@ -130,6 +185,7 @@ def _workbook(path: Path, expect: Collection[str]) -> tuple[tuple[str, ...], Row
 
 def _parquet(path: Path, expect: Collection[str]) -> pd.DataFrame:
     try:
+        _refuse_size(path, 0, pq.read_metadata(path).num_rows)
         table = pd.read_parquet(path)
     except pa.ArrowInvalid as error:
         raise ValueError(f"{path} is not a readable Parquet file ({error}).") from None
@@ -154,3 +210,66 @@ def _frame(path: Path, names: tuple[str, ...], rows: Rows) -> pd.DataFrame:
             rows[number] = cells[:width] + [""] * (width - len(cells))
     table = pd.DataFrame(list(rows.values()), index=list(rows), columns=list(names[:width]), dtype=str)
     return table.loc[:, table.columns != ""]
+
+
+def unpacked_size(path: Path) -> int:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return sum(member.file_size for member in archive.infolist())
+    except zipfile.BadZipFile as error:
+        raise _unreadable(path, error) from None
+
+
+def _unreadable(path: Path, error: Exception) -> ValueError:
+    return ValueError(f"{path} is not a readable .xlsx workbook ({error}). Save it again.")
+
+
+def read_workbook(path: Path, expect: Collection[str]) -> tuple[tuple[str, ...], Rows] | None:
+    """The worksheet whose header has the most of the expected names."""
+    import openpyxl
+
+    try:
+        with (
+            warnings.catch_warnings(action="ignore", category=UserWarning),  # about styles that it drops
+            closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,
+        ):
+            found = {sheet.title: start for sheet in book.worksheets if (start := _start(sheet, expect))}
+            if found:
+                names, rows = found[_only_table(path, {t: start[0] for t, start in found.items()}, expect)]
+                return names, dict(rows)
+    except (zipfile.BadZipFile, KeyError, SyntaxError, zlib.error) as error:
+        raise _unreadable(path, error) from None
+    return None
+
+
+def _start(
+    sheet: Any, expect: Collection[str]
+) -> tuple[tuple[str, ...], Iterator[tuple[int, list[str]]]] | None:
+    """A worksheet's header and the rows under it."""
+    sheet.reset_dimensions()
+    rows = enumerate(([_cell(value) for value in row] for row in sheet.values), 1)
+    top, spelling = list(islice(rows, SEARCHED_ROWS)), spellings(expect)
+    known = [min(count_known(respell(cells, spelling), expect), 2) for _, cells in top]
+    if not any(known):
+        return None
+    header = known.index(max(known))
+    return respell(top[header][1], spelling), chain(top[header + 1 :], rows)
+
+
+def _only_table(path: Path, headers: dict[str, tuple[str, ...]], expect: Collection[str]) -> str:
+    """The worksheet to read. To read one of two like tables would drop the other's rows in silence."""
+    best = max(headers, key=lambda title: count_known(headers[title], expect))
+    for title, names in headers.items():
+        alike = count_known(names, expect) > 1 and set(headers[best]).intersection(expect) <= set(names)
+        if title != best and (alike or names == headers[best]):
+            raise ValueError(
+                f"{path} has this table on more than one worksheet ({best!r} and {title!r}). "
+                "Put all its rows on one, or save each worksheet as a file of its own."
+            )
+    return best
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    return "" if value is None else str(value)

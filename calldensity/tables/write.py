@@ -1,15 +1,28 @@
-"""Write a table that a spreadsheet opens safely."""
+"""Write a table that a spreadsheet opens safely: text that looks like a formula stays text."""
 
-import uuid
 from os import PathLike
 from pathlib import Path
 from typing import Any, TextIO
 
 import pandas as pd
 
-from calldensity.tables.formulas import guard
+from calldensity.files import replacing
+from calldensity.tables.cells import as_text
 
 MAX_WORKSHEET_ROWS = 2**20 - 1
+_FORMULA = r"'*[=+\-@\t\r]"
+_NUMBER = r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?"
+
+
+def guard(text: "pd.Series[str]") -> "pd.Series[str]":
+    """Put an apostrophe before each would-be formula."""
+    return text.mask(text.str.match(_FORMULA) & ~text.str.fullmatch(_NUMBER), "'" + text)
+
+
+def unguard(text: "pd.Series[str]") -> "pd.Series[str]":
+    """Undo `guard`."""
+    guarded = text.str.match("'" + _FORMULA)
+    return text.mask(guarded, text.str.slice(1)) if guarded.any() else text
 
 
 def write_table(frame: pd.DataFrame, target: str | PathLike[str] | TextIO, *, header: bool = True) -> None:
@@ -31,8 +44,7 @@ def write_table(frame: pd.DataFrame, target: str | PathLike[str] | TextIO, *, he
     path = Path(target)
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: the folder {path.parent} does not exist.")
-    partial = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
-    try:
+    with replacing(path) as partial:
         if path.suffix.lower() == ".xlsx":
             _write_workbook(frame, partial)
         elif path.suffix.lower() == ".parquet":
@@ -40,13 +52,6 @@ def write_table(frame: pd.DataFrame, target: str | PathLike[str] | TextIO, *, he
         else:
             separator = "\t" if path.suffix.lower() == ".tsv" else ","
             _guarded(frame).to_csv(partial, index=False, sep=separator, encoding="utf-8-sig")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _as_text(column: "pd.Series[Any]") -> "pd.Series[str]":
-    return column.astype(str).mask(column.isna(), "")
 
 
 def _is_number(column: "pd.Series[Any]") -> bool:
@@ -55,7 +60,7 @@ def _is_number(column: "pd.Series[Any]") -> bool:
 
 def _guarded(frame: pd.DataFrame) -> pd.DataFrame:
     columns = {
-        name: column if _is_number(column) else guard(_as_text(column)) for name, column in frame.items()
+        name: column if _is_number(column) else guard(as_text(column)) for name, column in frame.items()
     }
     names = guard(pd.Series([str(name) for name in frame.columns], dtype=str))
     return pd.DataFrame(columns).set_axis(list(names), axis="columns")
@@ -73,7 +78,7 @@ def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
     for position, (name, column) in enumerate(frame.items(), 1):
         if not _is_number(column):
             # A typed cell needs no guard, unless reading would take its own apostrophe for one.
-            column = _as_text(column)
+            column = as_text(column)
             column = column.mask(column.str.startswith("'"), guard(column))
         for row, value in enumerate([str(name), *column.tolist()], 1):
             if pd.isna(value) or value == "":

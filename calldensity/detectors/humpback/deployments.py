@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from calldensity.annotations import folded, read_file_table
+from calldensity.annotations import read_file_table
 from calldensity.detectors.humpback.labels import Labels, Table
 from calldensity.detectors.humpback.recordings import common_folder, match_paths
 from calldensity.review.options import Names, as_names
+from calldensity.scores import folded
 
 HELD_OUT_SHARE = 0.2
 # HARP, Song Meter and Swift put a name before the date and time, and SoundTrap its serial number.

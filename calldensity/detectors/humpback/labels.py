@@ -9,11 +9,12 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from calldensity.annotations import Annotations, calls_of, folded, read_annotations, read_file_table
+from calldensity.annotations import Annotations, calls_of, read_annotations, read_file_table
 from calldensity.detectors.humpback.recordings import Recordings
 from calldensity.review import Review, load_review
 from calldensity.review.options import Names, as_names, species_in
 from calldensity.review.storage import MANIFEST
+from calldensity.scores import folded
 from calldensity.tables import name_rows, to_numbers
 
 Table: TypeAlias = pd.DataFrame | str | PathLike[str]

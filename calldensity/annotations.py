@@ -1,7 +1,6 @@
-"""Read annotations: Raven selection tables, or any table of file, start, end and species."""
+"""Annotations: tables of where the calls are, and how they meet windows and recordings."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -9,12 +8,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from calldensity.arrays import Bools, Floats
-from calldensity.tables import name_rows, read_table, to_numbers
+from calldensity.arrays import Bools, Ints
+from calldensity.review.options import Names, as_names
+from calldensity.scores import folded
+from calldensity.scores.paths import match_files
+from calldensity.tables import Chunk, raven, read_table
 
 # For each of our columns, the names it goes by, the most trusted first.
 _NAMES = {
-    "file": ("file", "filename", "file name", "file_name", "begin path", "begin file", "recording"),
+    "file": ("file", "filename", "file name", "file_name", *raven.COLUMNS["file"], "recording"),
     "start": (
         *("start", "begin time (s)", "start time (s)", "start (s)", "start_time", "start_s"),
         *("begin", "begin_s", "onset"),
@@ -24,16 +26,12 @@ _NAMES = {
         *("species", "common name", "common_name", "species code", "species ebird code", "scientific name"),
         *("annotation", "label", "class"),
     ),
-    "file offset": ("file offset (s)", "file offset"),
-    "selection": ("selection",),
-    "view": ("view",),
+    **{name: raven.COLUMNS[name] for name in ("file offset", "selection", "view")},
 }
 _OURS = ("file", "start", "end", "species")
 _ROUNDING_S = 0.01  # Raven rounds offsets more coarsely than times
 _TABLES = (".txt", ".csv", ".tsv", ".xlsx", ".gz")
-_TABLE_ENDING = re.compile(
-    r"(\.table\.\d+)?(\.selections?(\.table)?)?\.(txt|csv|tsv|xlsx)(\.gz)?$", re.IGNORECASE
-)
+_TICKS_A_SECOND = 10_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,7 +94,7 @@ def read_annotations(
     for path, relative in _tables(Path(source)):
         table = _ours(read_table(path, expect=[*names["start"], *names["end"]]), names, required, str(path))
         if "file" not in table or table.empty:
-            recordings.append(_TABLE_ENDING.sub("", relative))
+            recordings.append(raven.named_after(relative))
             table["file"] = recordings[-1]
         parts.append(_calls(table, str(path)))
     calls = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
@@ -137,62 +135,91 @@ def _tables(source: Path) -> list[tuple[Path, str]]:
 def _ours(
     table: pd.DataFrame, names: Mapping[str, tuple[str, ...]], required: set[str], title: str
 ) -> pd.DataFrame:
-    theirs = {str(name).strip().casefold(): name for name in table.columns}
-    found = {ours: next((theirs[n] for n in options if n in theirs), None) for ours, options in names.items()}
-    if missing := [name for name in _OURS if name in required and found[name] is None]:
+    found = Chunk.of(table, title).pick(names)
+    if missing := [name for name in _OURS if name in required and name not in found]:
         raise ValueError(
             f"{title} has no column for {missing[0]}; it has {list(table.columns)}. "
             f"Name it with columns={{{missing[0]!r}: 'its name'}}."
         )
-    return pd.DataFrame({ours: table[name] for ours, name in found.items() if name is not None})
+    return found
 
 
 def _calls(table: pd.DataFrame, title: str) -> pd.DataFrame:
-    def refuse(bad: Bools, fault: str) -> None:
-        if bad.any():
-            raise ValueError(f"{title}, {name_rows(table.index[bad])}: {fault}")
-
-    def words(name: str) -> "pd.Series[str]":
-        return table[name].astype(str).mask(table[name].isna(), "").str.strip()
-
-    def seconds(name: str) -> Floats:
-        numbers = to_numbers(table[name], source=title)
-        refuse(~(np.isfinite(numbers) & (numbers >= 0)), f"{name} must be a number of seconds, 0 or more.")
-        return numbers
-
-    if "selection" in table and "view" in table:
-        # Raven writes a selection once for each open view, and leaves some cells of the waveform's blank.
-        table = table.iloc[words("view").str.lower().str.startswith("wave").argsort(kind="stable")]
-        table = table[~table.duplicated(["selection", "start", "end"])].sort_index()
-    calls = pd.DataFrame({"file": words("file"), "start": seconds("start"), "end": seconds("end")})
-    calls["species"] = words("species") if "species" in table else ""
-    refuse((calls["file"] == "").to_numpy(), "the file is blank. Name the recording in every row.")
-    refuse((calls["end"] < calls["start"]).to_numpy(), "the end is before the start. Correct or remove it.")
-    if "file offset" in table:
-        offset = seconds("file offset")
-        origin = calls["start"] - offset
-        refuse(
-            (origin - origin.groupby(calls["file"]).transform("min") > _ROUNDING_S).to_numpy(),
-            "the offset is into another recording. Add Raven's Begin Path measurement and save it again.",
+    chunk = Chunk.of(table, title)
+    if "file offset" in table or {"selection", "view"} <= set(table):
+        chunk = raven.selections(chunk)
+    start, end, file = chunk.numbers("start"), chunk.numbers("end"), chunk.words("file")
+    for name, seconds in (("start", start), ("end", end)):
+        chunk.refuse(
+            ~(np.isfinite(seconds) & (seconds >= 0)), f"{name} must be a number of seconds, 0 or more."
         )
-        return _within_files(calls, offset)
-    if "selection" in table and "view" in table and calls["file"].nunique() > 1:
-        raise ValueError(
-            f"{title} covers several recordings, so its times run on from one to the next. "
-            "Add Raven's File Offset (s) measurement and save it again."
-        )
-    return calls
-
-
-def _within_files(calls: pd.DataFrame, offset: Floats) -> pd.DataFrame:
-    """Count from each file's beginning. A call that runs on into the next file belongs to both."""
-    origin = calls["start"] - offset
-    placed = calls.assign(start=offset, end=(calls["end"] - origin).round(6))
-    origins = origin.groupby(calls["file"]).median().sort_values()
-    following = np.searchsorted(origins, origin + _ROUNDING_S)
-    begins = np.append(origins, np.inf)[following]
-    spills = (calls["end"] > begins + 0.001).to_numpy()
-    rest = calls[spills].assign(
-        file=origins.index[following[spills]], start=0.0, end=(calls["end"] - begins)[spills]
+    chunk.refuse((file == "").to_numpy(), "the file is blank. Name the recording in every row.")
+    chunk.refuse(end < start, "the end is before the start. Correct or remove it.")
+    species = chunk.words("species") if "species" in table else ""
+    calls = pd.DataFrame({"file": file, "start": start, "end": end, "species": species})
+    if "file offset" not in table:
+        return calls
+    origin = chunk.table["origin"]
+    chunk.refuse(
+        (origin - origin.groupby(file).transform("min") > _ROUNDING_S).to_numpy(),
+        "the offset is into another recording. Add Raven's Begin Path measurement and save it again.",
     )
-    return pd.concat([placed, rest]) if spills.any() else placed
+    # A call that runs on into the next file belongs to both.
+    origins = origin.groupby(file).median().sort_values()
+    following = np.searchsorted(origins, origin + _ROUNDING_S)
+    over = (origin + end - np.append(origins, np.inf)[following]).round(6).to_numpy()
+    spills = over > 0.001
+    rest = calls[spills].assign(file=origins.index[following[spills]], start=0.0, end=over[spills])
+    return pd.concat([calls, rest]) if spills.any() else calls
+
+
+def overlaps(windows: pd.DataFrame, calls: pd.DataFrame) -> Bools:
+    """Whether any part of a call lies inside each window. Both tables have `file`, `start` and `end`.
+
+    A call that only touches a window's edge is outside it. One of no length is in the window it starts in.
+
+    >>> windows = pd.DataFrame({"file": "a", "start": [0, 5, 10], "end": [5, 10, 15]})
+    >>> overlaps(windows, pd.DataFrame({"file": "a", "start": [3, 10], "end": [5, 10]}))
+    array([ True, False,  True])
+    """
+    codes, files = pd.factorize(windows["file"])
+    file = pd.Index(files.astype(str)).get_indexer(pd.Index(calls["file"].astype(str)))
+    starts = _ticks(file, calls["start"])
+    ends = np.maximum(_ticks(file, calls["end"]), starts + 1)
+    begun = np.searchsorted(np.sort(starts), _ticks(codes, windows["end"]))
+    over = np.searchsorted(np.sort(ends), _ticks(codes, windows["start"]), side="right")
+    return begun > over
+
+
+def _ticks(file: Ints, seconds: "pd.Series[float]") -> Ints:
+    """All recordings on one axis, far apart."""
+    return file.astype(np.int64) * 2**40 + np.round(seconds.to_numpy(float) * _TICKS_A_SECOND).astype(
+        np.int64
+    )
+
+
+def calls_of(annotations: Annotations, labels: Names) -> pd.DataFrame:
+    """The annotations of some species, in any letter case, or "all" of them."""
+    calls, wanted = annotations.calls, as_names(labels)
+    if wanted == ("all",):
+        return calls
+    if (blank := calls["species"] == "").any():
+        raise ValueError(
+            f"{blank.sum():,} annotations name no species, the first in {calls['file'][blank].iloc[0]}. Fill "
+            "them in, name their column with columns={'species': 'its name'}, or count every annotation as a "
+            "call with labels='all'."
+        )
+    species = calls["species"].map(folded)
+    for name in wanted:
+        if not (species == folded(name)).any():
+            raise ValueError(
+                f"No annotation is of {name!r}. Say which of these stand for it, with labels=: "
+                f"{', '.join(annotations.species[:60])}."
+            )
+    return calls[species.isin([folded(name) for name in wanted])]
+
+
+def match_recordings(annotated: Sequence[str], scored: Sequence[str]) -> dict[str, str]:
+    """The scored file of each annotated recording that has one, by the rules of `match_files`."""
+    places = match_files(annotated, scored).tolist()
+    return {name: scored[at] for name, at in zip(annotated, places, strict=True) if at >= 0}

@@ -1,0 +1,168 @@
+"""Turn cells into numbers and words, and name the file and row of those that are neither."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from calldensity.arrays import Bools, Floats, Ints
+
+_NUMBER = r"(?i)[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)"
+_MISSING = ["", "na", "nan", "n/a", "#n/a", "null", "none"]
+THOUSANDS = r"[+-]?[1-9]\d{0,2}[,.]\d{3}"
+_NAMED_ROWS = 5
+ROW_BITS = 40
+
+
+def name_rows(index: Iterable[Any]) -> str:
+    """Name some rows in a message.
+
+    >>> name_rows([3]), name_rows([3, 7]), name_rows(range(1, 9))
+    ('row 3', 'rows 3 and 7', 'rows 1, 2, 3, 4, 5 and 3 more')
+    """
+    rows = list(index)
+    if len(rows) == 1:
+        return f"row {rows[0]}"
+    named = [str(row) for row in rows[:_NAMED_ROWS]]
+    if len(rows) > _NAMED_ROWS:
+        named.append(f"{len(rows) - _NAMED_ROWS:,} more")
+    return f"rows {', '.join(named[:-1])} and {named[-1]}" if named else "no rows"
+
+
+def as_text(column: "pd.Series[Any]") -> "pd.Series[str]":
+    """With "" for blanks."""
+    return column.astype(str).mask(column.isna(), "")
+
+
+def parse_numbers(column: "pd.Series[Any]") -> tuple[Floats, Bools]:
+    """A column's numbers (NaN for blank or NA), and which cells hold something else.
+
+    A comma is a decimal mark, except that `3,600` could be thousands: it is accepted only where
+    another cell of the column, such as `0,5`, settles the matter.
+    """
+    if pd.api.types.is_numeric_dtype(column):
+        return column.to_numpy(np.float64, na_value=np.nan), np.zeros(len(column), bool)
+    text = column.astype("string[pyarrow]")
+    try:
+        return pa.array(text).cast(pa.float64()).to_numpy(zero_copy_only=False), np.zeros(len(text), bool)
+    except pa.ArrowInvalid:
+        text = text.fillna("").str.strip().str.replace("\N{MINUS SIGN}", "-")
+    doubtful = text.str.fullmatch(THOUSANDS)
+    settled = (text.str.contains(",", regex=False) & ~doubtful).any()
+    pointed = text.str.replace(",", ".") if settled else text
+    valid = pointed.str.fullmatch(_NUMBER)
+    if settled:  # beside decimal commas, the point of 3.600 may well mark thousands
+        valid &= ~(doubtful & text.str.contains(".", regex=False))
+    numbers = pa.array(pointed.where(valid)).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return numbers, (~valid & ~text.str.lower().isin(_MISSING)).to_numpy(bool)
+
+
+def to_numbers(column: "pd.Series[Any]", *, source: str) -> Floats:
+    """A column's numbers, with NaN for blank or NA cells.
+
+    Parameters
+    ----------
+    column
+        Text or numbers, indexed by row number. Decimal commas are understood.
+    source
+        What to call the table in a message.
+
+    Examples
+    --------
+    >>> to_numbers(pd.Series(["0,5", "2", ""], name="score"), source="scores.csv")
+    array([0.5, 2. , nan])
+    """
+    numbers, bad = parse_numbers(column)
+    if bad.any():
+        raise ValueError(
+            f"{source}, {name_rows(column.index[bad])}: {column.name} is {column[bad].iloc[0]!r}. "
+            "Write a plain number, without units or thousands separators."
+        )
+    return np.array(numbers)
+
+
+@dataclass
+class Origins:
+    """The tables of one source. A *line* is one integer that holds a table's number and a row's."""
+
+    titles: list[str] = field(default_factory=list)
+    paths: list[Path] = field(default_factory=list)
+
+    def add(self, title: str, path: Path) -> int:
+        """Register a table, by its name in messages and its path below the source; its line 0."""
+        self.titles.append(title)
+        self.paths.append(path)
+        return (len(self.titles) - 1) << ROW_BITS
+
+    def name(self, lines: Ints) -> str:
+        lines = np.unique(lines)
+        tables = lines >> ROW_BITS
+        first, *others = np.unique(tables)[:2]
+        named = [
+            f"{self.titles[table]}, {name_rows(lines[tables == table] - (table << ROW_BITS))}"
+            for table in (first, *others)
+        ]
+        more = len(np.unique(tables)) - len(named)
+        return "; ".join(named) + (f" (and {more:,} more files)" if more else "")
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Rows of one or more tables that share a header.
+
+    Attributes
+    ----------
+    table
+        The rows, indexed by line. Columns that some format knows are spelled in lower case.
+    text
+        Whether every cell is text, as from a CSV file.
+    """
+
+    table: pd.DataFrame
+    origins: Origins
+    text: bool
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, title: str) -> Self:
+        """One table that is indexed by row number, with its columns in lower case."""
+        table = table.rename(columns=lambda name: str(name).strip().casefold())
+        return cls(table.loc[:, ~table.columns.duplicated()], Origins([title], [Path(title)]), True)
+
+    @property
+    def tables(self) -> Ints:
+        """The number of each row's table."""
+        return self.table.index.to_numpy(np.int64) >> ROW_BITS
+
+    def holding(self, table: pd.DataFrame) -> "Chunk":
+        return replace(self, table=table)
+
+    def refuse(self, bad: Bools, problem: str, column: str | None = None) -> None:
+        """Raise for the rows marked `bad`, if any. `{}` in the problem stands for the column's value."""
+        if bad.any():
+            if column is not None:
+                value = self.table[column].iloc[[int(bad.argmax())]].tolist()[0]
+                problem = problem.replace("{}", repr(value))
+            raise ValueError(f"{self.origins.name(self.table.index[bad].to_numpy())}: {problem}")
+
+    def numbers(self, name: str) -> Floats:
+        """A column as numbers, with NaN for blanks."""
+        numbers, bad = parse_numbers(self.table[name])
+        self.refuse(bad, f"{name} is {{}}, which is not a plain number. Is it the right column?", name)
+        return numbers
+
+    def words(self, name: str) -> "pd.Series[Any]":
+        """A column as stripped text, with "" for blanks."""
+        return as_text(self.table[name]).str.strip()
+
+    def pick(self, names: Mapping[str, str | Sequence[str]]) -> pd.DataFrame:
+        """Our columns, each from the first of its names that the table has."""
+        found = (
+            (ours, [one for one in ([theirs] if isinstance(theirs, str) else theirs) if one in self.table])
+            for ours, theirs in names.items()
+        )
+        columns = {ours: self.table[present[0]] for ours, present in found if present}
+        return pd.DataFrame(columns, self.table.index, copy=False)
