@@ -1,18 +1,27 @@
 """Clips that were drawn but not answered, and whether the rest are still a random sample."""
 
+import functools
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
+from scipy.stats import rankdata
 
 from calldensity.arrays import Bools, Ints
+from calldensity.review.clips import listening_order
 from calldensity.review.review import Review
 from calldensity.review.sample import Sample
 from calldensity.scores import Groups
 from calldensity.stats.strata import clustered
 
 _STRETCHES = 12
-_STANDARD_ERRORS = 2
+# The mean length of a run of answers, or of blanks, that is taken for a block of work.
+_BLOCK = 5
+# Standard errors by which the answered clips' scores differ from the blanks'.
+_LIKELY, _SURE = 2, 3.5
+_TALLIES = ["yes", "no", "answered", "holes", "excess", "variance"]
+_SCATTERED: WeakKeyDictionary[Review, pd.DataFrame] = WeakKeyDictionary()
 
 
 def answered_part(review: Review, species: str) -> Sample:
@@ -31,12 +40,7 @@ def answered_part(review: Review, species: str) -> Sample:
         )
     if (heard == sample.random).all():
         return sample
-    if _only_calls_marked(sample):
-        raise ValueError(
-            f"No clip of {species!r} is answered no, and the blank ones are the low scores, as if only calls "
-            "were marked. A blank means not yet heard. Write no beside each clip heard without a call, "
-            "or answer more of the sheet."
-        )
+    check_blanks(review, species)
     rounds = []
     for number, round in enumerate(review.rounds, 1):
         drawn = sample.random & (sample.round == number)
@@ -72,14 +76,96 @@ def split_by_file(sample: Sample, groups: Groups) -> Groups:
     return replace(groups, keys=groups.keys.take(group).reset_index(drop=True), codes=codes, factors=factors)
 
 
-def _only_calls_marked(sample: Sample) -> bool:
-    """Whether there is no "no", and the blanks score lower than clips that were merely not reached."""
-    label, cell = sample.label[sample.random], sample.cell[sample.random]
-    if (label == "no").any():
-        return False
-    rank, yes = pd.Series(cell).rank().to_numpy(), label == "yes"
-    spread = rank.std() * np.sqrt(yes.sum() * (~yes).sum() / (len(rank) - 1))
-    return bool((rank[yes] - rank.mean()).sum() > _STANDARD_ERRORS * spread)
+def check_blanks(review: Review, species: str) -> None:
+    """Refuse a species whose blanks are not what someone who merely stopped would leave.
+
+    That person leaves the answers in a few blocks, in the order of the sheet, of the page, or of a column
+    that they sorted by. Answers scattered in every such order were chosen, which is harmless only if the
+    choice did not follow the sound. It did if they score unlike the blanks, or are nearly all yes.
+    """
+    if review not in _SCATTERED:
+        _SCATTERED[review] = _scattered_rounds(review)
+    rounds = _SCATTERED[review]
+    own = rounds[rounds["species"] == species]
+    # A habit shows across the species even where each has too few clips to show it.
+    if own.empty or not (habit := _habit(own) or _habit(rounds)):
+        return
+    raise ValueError(
+        f"The answers on {species!r} are scattered among blanks, and {habit}. A blank means not yet heard. "
+        "Write yes, no or unsure beside each clip that was heard, or answer the sheet from the top."
+    )
+
+
+def _habit(rounds: pd.DataFrame) -> str | None:
+    yes, no, answered, holes, excess, variance = rounds[_TALLIES].sum()
+    z, gaps = excess / np.sqrt(variance or 1), holes / (holes + answered)
+    if no <= 0.2 * (yes + no) and holes >= 3 and gaps >= 0.1 and z > _LIKELY:
+        return "the blanks are the low scores, as if only calls were marked"
+    if no <= 0.1 * (yes + no) and yes >= 10 and holes >= 5 and gaps >= 0.2:
+        return "nearly all are yes, as if only calls were marked"
+    if abs(z) > _SURE:
+        side = "low" if z > 0 else "high"
+        return f"the blanks are the {side} scores, as if clips were skipped for what they held"
+    return None
+
+
+def _scattered_rounds(review: Review) -> pd.DataFrame:
+    """A row for each species and round whose answers lie in blocks in no order, with their tallies."""
+    drawn = review.drawn
+    label = np.array([review.labels.get(clip, "") for clip in drawn["clip"].tolist()])
+    heard, score = label != "", drawn["score"].fillna(-np.inf).to_numpy()
+    sample = np.flatnonzero(drawn["random"].to_numpy() & ~_set_aside(review, heard))
+    orders, rows = functools.cache(lambda: _orders(review)), []
+    for members in drawn.take(sample).groupby(["species", "round"]).indices.values():
+        at = sample[members]
+        if _in_blocks(heard[at]) or any(
+            _in_blocks(heard[at[np.argsort(key[at], kind="stable")]]) for key in orders()
+        ):
+            continue
+        inner = at[_between_ends(heard[at])]
+        chosen, blank = inner[heard[inner]], at[~heard[at]]
+        rank = rankdata(score[np.concatenate([chosen, blank])]) / (len(chosen) + len(blank))
+        excess = (rank[: len(chosen)] - rank.mean()).sum()
+        variance = rank.var() * len(chosen) * len(blank) / max(len(rank) - 1, 1)
+        yes, no = ((label[chosen] == word).sum() for word in ("yes", "no"))
+        species = drawn["species"].iloc[at[0]]
+        rows.append((species, yes, no, heard[at].sum(), len(inner) - len(chosen), excess, variance))
+    return pd.DataFrame(rows, columns=["species", *_TALLIES])
+
+
+def _set_aside(review: Review, heard: Bools) -> Bools:
+    """The clips of groups that nobody began, such as a site whose recordings are on another disk."""
+    block, aside = review.drawn["block"].to_numpy(), np.zeros(len(heard), bool)
+    columns = {name for round in review.rounds for name in round.by} | {"site"}.intersection(review.blocks)
+    for name in columns:
+        group = review.groups([name]).codes[block]
+        aside |= ((np.bincount(group, heard) == 0) & (np.bincount(group) >= 2 * _BLOCK))[group]
+    return aside
+
+
+def _orders(review: Review) -> list[Ints]:
+    """Keys for the other orders in which people work."""
+    drawn = review.drawn
+    block, start = drawn["block"].to_numpy(), drawn["start"].to_numpy()
+    by_column = (pd.factorize(column, sort=True)[0][block] for _, column in review.blocks.items())
+    return [
+        np.argsort(listening_order(drawn)),
+        np.argsort(np.lexsort((start, block))),
+        *(pd.factorize(drawn[name], sort=True)[0] for name in ("clip", "start")),
+        *by_column,
+    ]
+
+
+def _between_ends(heard: Bools) -> slice:
+    """All but the first and the last run of answers or of blanks."""
+    turns = np.flatnonzero(heard[1:] != heard[:-1]) + 1
+    return slice(turns[0], turns[-1]) if len(turns) else slice(0)
+
+
+def _in_blocks(heard: Bools) -> bool:
+    inner = heard[_between_ends(heard)]
+    begins = np.diff(inner, prepend=~inner[:1])
+    return all((inner == kind).sum() >= _BLOCK * (begins & (inner == kind)).sum() for kind in (True, False))
 
 
 def _bunched(sample: Sample, position: Ints, among: Bools) -> bool:

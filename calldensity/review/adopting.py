@@ -1,6 +1,8 @@
-"""Take in labels made in other tools, whose sampling is unknown."""
+"""Take in labels made in other tools and other reviews, whose sampling is unknown."""
 
 import dataclasses
+import re
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path, PureWindowsPath
 
@@ -8,27 +10,42 @@ import numpy as np
 import pandas as pd
 
 from calldensity.review.clips import clip_table, stack_clips
-from calldensity.review.foreign import read_foreign
-from calldensity.review.labels import ADOPTED, Answer
+from calldensity.review.folder import load_review
+from calldensity.review.labels import ADOPTED, MEANINGS, Answer, Label
 from calldensity.review.options import scores_of, species_in
 from calldensity.review.review import Review, Round
-from calldensity.review.sheets import Sheet, add_sheet
+from calldensity.review.sheets import Sheet, add_sheet, sorted_clips
+from calldensity.review.storage import MANIFEST
 from calldensity.scores import Scores
-from calldensity.tables import name_rows
+from calldensity.tables import name_rows, read_table, to_numbers
 
+_SEGMENT = re.compile(r"(?P<score>\d\.\d+)_\d+_(?P<file>.+)_(?P<start>\d+\.?\d*)s_\d+\.?\d*s")
+# Only Perch's log uses 0 for unsure.
+_PERCH: dict[str, Label | None] = {"": None, "1": "yes", "-1": "no", "0": "unsure"}
+_RAVEN = ("Begin Time (s)", "File Offset (s)", "File Offset", "Begin Path", "Begin File")
+_RAVEN_SPECIES = ("Common Name", "Scientific Name", "Species Code", "Species")
+# What plain tables and Dipper call these. After Dipper exports clips, `file` names the clip.
+_PLAIN = {
+    "file": ("original_file", "file", "filename", "file_name", "filepath", "file_path", "path", "recording"),
+    "start": ("original_start_time", "start", "start_time", "Start (s)", "offset"),
+    "end": ("original_end_time", "end", "end_time", "End (s)"),
+    "species": ("species", "Common Name", "common_name", "Scientific Name", "scientific_name"),
+}
+_VERDICTS = ("annotation", "label", "verdict", "correct", "validation")
+_LONGER_S = 0.11  # times are often rounded to a tenth of a second
 _SCORE_ROUNDING = 0.00051  # a segment's name gives three decimals
 
 
 def adopt_labels(
     review: Review,
-    source: str | PathLike[str],
+    source: str | PathLike[str] | pd.DataFrame | Review,
     *,
     species: str | None = None,
     column: str | None = None,
     replace: bool = False,
     scores: Scores | None = None,
 ) -> Review:
-    """The review with labels from BirdNET's review tab, Raven, Dipper or Perch.
+    """The review with labels from another review, BirdNET's review tab, Raven, Dipper, Perch or a table.
 
     Nobody knows with what chance those windows were chosen, so they never count as a random sample, and
     never answer a clip of one. A yes proves presence, and an estimate never contradicts them.
@@ -36,19 +53,20 @@ def adopt_labels(
     Parameters
     ----------
     source
-        A folder that holds Positive and Negative folders, a Raven table, a Dipper CSV, or Perch's
-        validation log.
+        A review or its folder; a folder that holds Positive and Negative folders; a Raven table; Perch's
+        validation log; or a table with `file`, `start` and verdicts, such as Dipper's.
     species
         Take only this species' labels; or, where the source names none, the species they are for.
     column
-        The Raven or Dipper column with the verdicts; "annotation" unless told.
+        The column with the verdicts, unless it is annotation, label, verdict, correct or validation.
     replace
         Take verdicts that have changed since this source was last adopted as corrections.
     scores
         The scores, if they cannot be found again where the review last saw them.
     """
-    path, scores = Path(source).expanduser(), scores_of(review, scores)
-    rows = _with_species(read_foreign(path, column), review, scores, species, path)
+    scores = scores_of(review, scores)
+    path, rows = _read_source(source, column)
+    rows = _with_species(rows, review, scores, species, path)
     if rows.empty:
         raise ValueError(f"{path} has no verdicts{f' on {species!r}' if species else ''}.")
     clips, answers = [review.drawn], []
@@ -58,14 +76,19 @@ def adopt_labels(
             first = own[lost].iloc[0]
             raise ValueError(
                 f"{path}, {name_rows(own.index[lost])}: there is no single window of {first['file']!r} "
-                f"that starts at {first['start']:g} s. Labels must be on the classifier's own windows."
+                f"that starts at {first['start']:g} s{_scored(first['score'])}. "
+                "Labels must be on the classifier's own windows."
+            )
+        if (longer := own["end"].to_numpy() > windows["end"].to_numpy() + _LONGER_S).any():
+            first = own[longer].iloc[0]
+            raise ValueError(
+                f"{path}, {name_rows(own.index[longer])}: the label from {first['start']:g} to "
+                f"{first['end']:g} s is on more than one window, so the call may lie in another."
             )
         block = windows["block"].to_numpy()
         clips.append(clip_table(str(name), block, windows, round=len(review.rounds) + 1, random=False))
         labelled = zip(own.index, clips[-1]["clip"], own["label"], strict=True)
-        answers += [
-            (row, Answer(clip, label, f"{ADOPTED}{path.resolve().name}")) for row, clip, label in labelled
-        ]
+        answers += [(row, Answer(clip, label, f"{ADOPTED}{path.name}")) for row, clip, label in labelled]
     sheet = Sheet(str(path), answers, "adopt FOLDER SOURCE", "give it another name")
     return dataclasses.replace(
         review,
@@ -74,6 +97,10 @@ def adopt_labels(
         answers=add_sheet(review.answers, sheet, replace=replace),
         scores=scores,
     )
+
+
+def _scored(score: float) -> str:
+    return "" if np.isnan(score) else f" and has the score {score:g} (it may be another site's or run's)"
 
 
 def _with_species(
@@ -111,7 +138,129 @@ def _find(scores: Scores, species: str, rows: pd.DataFrame) -> pd.DataFrame:
     candidates = rows.assign(row=np.arange(len(rows))).merge(files, on="file")
     found = scores.find(species, candidates["path"].tolist(), candidates["start"].to_numpy())
     matching = np.abs(found["score"].to_numpy() - candidates["score"].to_numpy()) <= _SCORE_ROUNDING
-    keep = matching | ~candidates["row"].duplicated(keep=False).to_numpy()
-    found = found[keep].set_axis(candidates["row"][keep])
+    found = found[matching].set_axis(candidates["row"][matching])
     single: pd.DataFrame = found[~found.index.duplicated(keep=False)].reindex(range(len(rows)))
     return single.assign(block=single["block"].fillna(-1).astype(np.int64))
+
+
+# The readers, which give rows of file, start, species, score and label.
+
+
+def _read_source(
+    source: str | PathLike[str] | pd.DataFrame | Review, column: str | None
+) -> tuple[Path, pd.DataFrame]:
+    """A source's name, and its answered rows. `species` is "" where it is not recorded."""
+    if isinstance(source, Review):
+        return Path((source.origin.folder or Path("a review")).name), _answered(source)
+    expect = [*_RAVEN, *_RAVEN_SPECIES, "timestamp_offset", "is_pos", *_VERDICTS]
+    expect = [*expect, *(name for names in _PLAIN.values() for name in names), *([column] if column else [])]
+    if isinstance(source, pd.DataFrame):
+        spelling = {name.casefold(): name for name in expect}
+        table = source.astype(str).mask(source.isna(), "").reset_index(drop=True)
+        table = table.rename(columns=lambda name: spelling.get(str(name).strip().casefold(), name))
+        return Path("a table"), _table(Path("a table"), table, column)
+    path = Path(source).expanduser().resolve()
+    if (path / MANIFEST).is_file():
+        return path, _answered(load_review(path))
+    if path.is_dir():
+        return path, _birdnet_folders(path)
+    return path, _table(path, read_table(path, expect=expect), column)
+
+
+def _answered(review: Review) -> pd.DataFrame:
+    clips = review.drawn.set_index("clip")[["file", "start", "end", "species"]]
+    return clips.assign(score=np.nan, label=clips.index.map(review.labels)).dropna(subset="label")
+
+
+def _first(table: pd.DataFrame, *names: str) -> "pd.Series[str] | None":
+    """The first of these columns that the table has, in any letter case."""
+    columns = {str(name).casefold(): name for name in table}
+    return next((table[columns[name.casefold()]] for name in names if name.casefold() in columns), None)
+
+
+def _table(path: Path, table: pd.DataFrame, column: str | None) -> pd.DataFrame:
+    if {"filename", "timestamp_offset", "is_pos"} <= set(table):
+        species = path.stem.removeprefix("validation_") if path.stem.startswith("validation_") else ""
+        words = table["is_pos"].str.replace(r"[.,]0$", "", regex=True)
+        return _rows(path, table["filename"], table["timestamp_offset"], species, words, _PERCH)
+    file, start, end, named = (_first(table, *names) for names in _PLAIN.values())
+    if "Begin Time (s)" in table:
+        return _raven(path, table, _verdicts(path, table, column))
+    if file is None or start is None:
+        raise ValueError(
+            f"{path} is not a table of file and start, a Raven table (Begin Time (s)) or a Perch "
+            f"validation log (filename, timestamp_offset, is_pos). Its columns are {list(table)}."
+        )
+    species = path.stem.removesuffix("_selected_clips") if path.stem.endswith("_selected_clips") else ""
+    words = _verdicts(path, table, column)
+    if named is None and words.name != "label" and "label" in table:
+        named = None if _words(table["label"]).isin(MEANINGS).all() else table["label"]
+    rows = _rows(path, file, start, species if named is None else named, words, MEANINGS)
+    if end is not None and str(end.name).startswith("original") == str(start.name).startswith("original"):
+        rows["end"] = pd.Series(to_numbers(end, source=str(path)), end.index)
+    return rows
+
+
+def _words(column: "pd.Series[str]") -> "pd.Series[str]":
+    return column.str.lower().str.replace(" ", "")
+
+
+def _verdicts(path: Path, table: pd.DataFrame, column: str | None) -> "pd.Series[str]":
+    found = [name for name in ([column] if column else _VERDICTS) if name in table]
+    # Classifiers call the species "label", and Raven leaves an empty Annotation column.
+    usable = [
+        name for name in found if (table[name] != "").any() and _words(table[name]).isin(MEANINGS).all()
+    ]
+    if not found or (len(usable) > 1 and usable[0] != "annotation"):
+        has = (
+            f"verdicts in both {usable[0]!r} and {usable[1]!r}"
+            if found
+            else f"no {column or 'annotation'!r} column"
+        )
+        raise ValueError(f"{path} has {has}. Name the one with the verdicts (column=), of {list(table)}.")
+    return _words(table[(usable or found)[0]])
+
+
+def _birdnet_folders(folder: Path) -> pd.DataFrame:
+    rows = {}
+    for path, label in sorted_clips(folder):
+        if not (name := _SEGMENT.fullmatch(path.stem)):
+            raise ValueError(
+                f"{path} is not named as BirdNET names its segments, so its window is unknown. "
+                "Clips exported from a review go back through with_labels, or `calldensity label`."
+            )
+        where = str(path.relative_to(folder))
+        rows[where] = name["file"], float(name["start"]), path.parent.parent.name, float(name["score"]), label
+    table = pd.DataFrame(rows.values(), list(rows), ["file", "start", "species", "score", "label"])
+    return table.assign(end=np.nan)
+
+
+def _raven(path: Path, table: pd.DataFrame, words: "pd.Series[str]") -> pd.DataFrame:
+    file, start = _first(table, "Begin Path", "Begin File"), _first(table, "File Offset (s)", "File Offset")
+    if file is None:
+        file = pd.Series(re.split(r"\.(?:BirdNET|HawkEars|Table)\b", path.stem)[0], table.index)
+    if start is None and file.nunique() > 1:
+        raise ValueError(f"{path} spans several recordings, so it needs Raven's File Offset (s) column.")
+    species = _first(table, *_RAVEN_SPECIES)
+    start = table["Begin Time (s)"] if start is None else start
+    return _rows(path, file, start, "" if species is None else species, words, MEANINGS)
+
+
+def _rows(
+    path: Path,
+    file: "pd.Series[str]",
+    start: "pd.Series[str]",
+    species: "str | pd.Series[str]",
+    words: "pd.Series[str]",
+    meanings: Mapping[str, Label | None],
+) -> pd.DataFrame:
+    if (odd := ~words.isin(meanings)).any():
+        allowed = "1, -1 or 0" if meanings is _PERCH else "yes, no or unsure"
+        raise ValueError(
+            f"{path}, {name_rows(words.index[odd])}: the verdict {words[odd].iloc[0]!r} is not understood. "
+            f"Write {allowed}, or leave it blank."
+        )
+    seconds = to_numbers(start, source=str(path))
+    label = words.map(meanings)
+    rows = pd.DataFrame({"file": file, "start": seconds, "species": species, "score": np.nan, "label": label})
+    return rows.assign(end=np.nan)[label.notna()]

@@ -27,8 +27,9 @@ Answer in any one of these ways, and leave blank what you have not heard:
 - Write yes, no or unsure in the label column of sheet.csv.
 - Open a species' files in Raven as one sequence, in name order, with the selections.txt beside them,
   and fill in its label column.
-- Sort the files into folders named Positive, Negative and Unsure, as BirdNET's Review tab does.
-  Keep their names.
+- Sort the files into folders named Positive, Negative and Unsure, and keep their names.
+  BirdNET's Review tab makes no Unsure folder. Skip an unsure clip there, and when you have finished move
+  it to a folder named Unsure by hand: a clip that is left in place counts as not yet heard.
 
 Then add the answers to the review:  calldensity label REVIEW SHEET_OR_FOLDER --listener NAME
 """
@@ -77,7 +78,7 @@ def export_clips(
         Seconds to add on each side. The sheet and the Raven table then say where the window lies;
         BirdNET's Review tab cannot show that, so leave this at 0 for it.
     channel
-        Counted from 1. By default the channels are mixed.
+        Counted from 1. By default the one that was scored, or else the mix.
     """
     out = Path(out)
     require_times(review.window)
@@ -90,6 +91,7 @@ def export_clips(
     if clips.empty:
         raise ValueError("Every clip has an answer. For a second opinion, pass answered=True (--answered).")
     folders = {name: _folder_name(number, name) for number, name in enumerate(review.species, 1)}
+    channel = review.origin.channel() if channel is None else channel
     rows = _write_audio(clips, locate_recordings(review, audio), out, folders, context, channel)
     clips = clips.join(pd.DataFrame(rows, clips.index))
     written = clips["problem"] == ""

@@ -104,3 +104,41 @@ def test_another_tool_is_not_counted_as_a_listener(review, tmp_path):
     sheet = review.sheet().assign(label="no")
     sheet.assign(start_time=sheet["start"], annotation="yes").to_csv(tmp_path / "review.csv")
     assert "agree" not in repr(cd.adopt_labels(review.with_labels(sheet), tmp_path / "review.csv"))
+
+
+def test_a_segment_with_another_score_is_of_another_recording(review, tmp_path):
+    touch(tmp_path, "Owl/Positive/0.900_1_b_6.0s_9.0s.wav")
+    with pytest.raises(ValueError, match=r"score 0\.9 \(it may be another site"):
+        cd.adopt_labels(review, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["file,start,end,label", "Filename,Start (s),End (s),Correct", "path;start_time;end_time;verdict"],
+)
+def test_a_plain_table_is_adopted_from_a_file_or_from_memory(review, tmp_path, header):
+    separator = ";" if ";" in header else ","
+    rows = [separator.join(map(str, [file, start, start + 3, word])) for file, start, word in EXPECTED]
+    (tmp_path / "heard.csv").write_text("\n".join([header, *rows]))
+    assert adopted(cd.adopt_labels(review, tmp_path / "heard.csv")) == EXPECTED
+    assert adopted(cd.adopt_labels(review, pd.read_csv(tmp_path / "heard.csv", sep=separator))) == EXPECTED
+
+
+def test_a_plain_tables_columns_are_used_or_asked_about(review):
+    table = pd.DataFrame({"file": "north/a.wav", "start": [3, 6], "label": ["Owl", "Wren"], "correct": 1})
+    assert adopted(cd.adopt_labels(review, table, species="Owl")) == EXPECTED[:1]
+    with pytest.raises(ValueError, match="both 'label' and 'correct'"):
+        cd.adopt_labels(review, table.assign(label="no"))
+    with pytest.raises(ValueError, match="more than one window"):
+        cd.adopt_labels(review, table.assign(end=60), species="Owl")
+
+
+def test_an_earlier_review_is_adopted_as_picked_clips(study, tmp_path):
+    earlier = study.review(50, rng=1)
+    earlier.save(tmp_path / "2023")
+    review = cd.draw(study.scores, 50, rng=2)
+    others = {clip: label for clip, label in earlier.labels.items() if clip not in set(review.drawn["clip"])}
+    for source in (earlier, tmp_path / "2023"):
+        both = cd.adopt_labels(review, source)
+        assert both.labels == others
+        assert both.clips()["random"].sum() == 50

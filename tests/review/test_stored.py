@@ -21,3 +21,17 @@ def test_format_1_opens_whole_and_finds_its_scores(tmp_path):
     # With other ids or another fingerprint, this would repeat windows or be refused.
     cd.draw_more(review, 200, by=[], rng=0).save(survey / "owl")
     assert len(cd.load_review(survey / "owl").clips()) == 120
+
+
+def test_format_1_migrates_with_every_answer_and_keeps_its_labels_file(tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name("stored"), tmp_path / "survey") / "owl"
+    review, labels = cd.load_review(folder), (folder / "labels.csv").read_bytes()
+    review.save(folder)
+    assert (folder / "labels-kept-1.csv").read_bytes() == labels
+    assert "/survey" not in (folder / "review.json").read_text()
+    for name in ("labels.csv", "labels-kept-1.csv"):
+        (folder / name).unlink()
+    migrated = cd.load_review(shutil.move(folder.parent, tmp_path / "moved") / "owl")
+    assert migrated.answers == review.answers
+    assert migrated.clips().equals(review.clips())
+    assert len(cd.draw_more(migrated, 5, by=[], rng=0).clips()) > 30

@@ -3,6 +3,7 @@
 import secrets
 from base64 import b64encode
 from dataclasses import asdict
+from pathlib import PurePosixPath
 from typing import Any, get_args
 
 from flask import Blueprint, Flask, Response, abort, request
@@ -14,6 +15,7 @@ from calldensity.review.sheets import YES_MEANS
 from calldensity.views.listening.rendering import Tuning, as_png, as_wav, spectrogram
 from calldensity.views.listening.session import ChangedElsewhereError, Listener, Session
 
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'",
     "Cache-Control": "no-store",
@@ -49,6 +51,9 @@ def make_app(session: Session, token: str, listener: str, tuning: Tuning | None)
     @app.after_request
     def restrict(response: Response) -> Response:
         response.headers.update(_HEADERS)
+        if request.endpoint in ("page", "static") and response.status_code == 200:
+            # Python takes these from the Windows registry, where they can be plain text.
+            response.mimetype = _TYPES[PurePosixPath(request.path).suffix or ".html"]
         return response
 
     @app.errorhandler(HTTPException)
