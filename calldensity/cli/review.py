@@ -263,7 +263,7 @@ def borderline(
 @folder_argument
 @click.argument("sources", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--species", help="Take only this species, or name the one that the labels are for.")
-@click.option("--column", help="The Raven or Dipper column with the verdicts.  [default: annotation]")
+@click.option("--column", help="The column with the verdicts, if its name is unusual.")
 @click.option("--replace", is_flag=True, help="Take changed verdicts of the same source as corrections.")
 @scores_option
 def adopt(
@@ -274,7 +274,7 @@ def adopt(
     replace: bool,
     moved: Path | None,
 ) -> None:
-    """Add labels made in BirdNET's review tab, Raven, Dipper or Perch.
+    """Add labels from another review, a table, BirdNET's review tab, Raven, Dipper or Perch.
 
     They can prove presence, and never count as a random sample.
     """

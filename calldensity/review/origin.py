@@ -9,13 +9,20 @@ import json
 import os
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import takewhile
+from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
+
+import pandas as pd
+
+from calldensity.audio import find_audio
+from calldensity.files import write_durably
+from calldensity.scores.paths import is_absolute, match_files
 
 # In a review's folder: where the audio was last said to be.
 AUDIO_NOTE = "audio-folder.txt"
@@ -124,3 +131,68 @@ def _is_pattern(name: str) -> bool:
 
 def _is_there(path: Path) -> bool:
     return os.path.exists(Path(*takewhile(lambda name: not _is_pattern(name), path.parts)))  # noqa: PTH110
+
+
+# Finding the recordings after they have moved, without ever taking one for another.
+
+
+class Located(Protocol):
+    """What this needs of a review."""
+
+    @property
+    def origin(self) -> Origin: ...
+    @property
+    def drawn(self) -> pd.DataFrame: ...
+    @property
+    def blocks(self) -> pd.DataFrame: ...
+
+
+def locate_recordings(review: Located, audio: str | PathLike[str] | None = None) -> dict[str, Path]:
+    """The recording of each clip's `file`, leaving out those that cannot be found.
+
+    `audio` is searched first, then the folder last given, then wherever the scores said the audio was.
+    """
+    origin, wanted = review.origin, set(review.drawn["file"].tolist())
+    roots = []
+    if audio is not None:
+        roots.append(Path(audio).expanduser().absolute())
+        if not roots[0].is_dir():
+            raise FileNotFoundError(f"There is no audio folder at {audio}.")
+    if origin.folder is not None and (note := origin.folder / AUDIO_NOTE).is_file():
+        roots.append(origin.now(note.read_text("utf-8").strip("\r\n")))
+    found: dict[str, Path] = {}
+    for root in filter(Path.is_dir, roots):
+        found |= _search(root, wanted - found.keys(), review)
+    found |= _existing({file: origin.now(file) for file in wanted - found.keys() if is_absolute(file)})
+    if origin.audio is not None and (root := origin.now(origin.audio)).is_dir():
+        found |= _search(root, wanted - found.keys(), review)
+    elif origin.recipe is not None:
+        scores = origin.now(origin.recipe["paths"]["source"])
+        found |= _directly_in(scores if scores.is_dir() else scores.parent, wanted - found.keys())
+    return found
+
+
+def remember_audio(folder: Path, audio: str | PathLike[str]) -> None:
+    write_durably(folder / AUDIO_NOTE, f"{veiled(Path(audio).expanduser().absolute())}\n".encode())
+
+
+def _search(root: Path, wanted: Collection[str], review: Located) -> dict[str, Path]:
+    found = _directly_in(root, wanted)
+    if len(found) == len(wanted):
+        return found
+    # Recordings with no clip take part too, so that none of them is played in place of its namesake.
+    names, files = review.blocks["file"].unique().tolist(), find_audio(root)
+    places = match_files(
+        names, [str(file.relative_to(root)) for file in files], root=str(root), skip_shared=True
+    )
+    return {
+        name: files[at] for name, at in zip(names, places, strict=True) if at >= 0 and name in wanted
+    } | found
+
+
+def _directly_in(root: Path, wanted: Collection[str]) -> dict[str, Path]:
+    return _existing({file: root / file.replace("\\", "/") for file in wanted if not is_absolute(file)})
+
+
+def _existing(paths: dict[str, Path]) -> dict[str, Path]:
+    return {file: place for file, place in paths.items() if os.path.isfile(place)}  # noqa: PTH113

@@ -11,8 +11,8 @@ import soundfile
 from tqdm import tqdm
 
 from calldensity.estimates.display import Printed, Printout, plural
-from calldensity.review.locating import locate_recordings
 from calldensity.review.options import Names, species_in
+from calldensity.review.origin import locate_recordings
 from calldensity.review.review import Review
 from calldensity.review.sheets import COLUMNS, YES_MEANS
 from calldensity.tables import write_table

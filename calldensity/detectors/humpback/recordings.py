@@ -9,7 +9,7 @@ from pathlib import Path
 from calldensity.annotations import Annotations
 from calldensity.audio import find_audio
 from calldensity.review import Review
-from calldensity.review.locating import locate_recordings
+from calldensity.review.origin import locate_recordings
 from calldensity.scores.paths import match_files
 
 _TAIL_BYTES = 4096

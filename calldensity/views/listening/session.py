@@ -11,8 +11,8 @@ from typing import Any
 
 from calldensity.review.folder import load_review, locked, open_to_answer
 from calldensity.review.labels import ADOPTED, Answer, Label, agreement, latest
-from calldensity.review.locating import locate_recordings, remember_audio
 from calldensity.review.options import Names, species_in
+from calldensity.review.origin import locate_recordings, remember_audio
 from calldensity.review.sheets import COLUMNS
 from calldensity.views.excerpts import Excerpt, cut_excerpt, require_times
 

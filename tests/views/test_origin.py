@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import calldensity as cd
-from calldensity.review.locating import locate_recordings
+from calldensity.review.origin import locate_recordings
 
 
 def review_with(field, prefix, slash="/"):
