@@ -11,7 +11,7 @@ import numpy as np
 
 import calldensity as cd
 from calldensity import bayes
-from calldensity.bayes.diagnostics import convergence
+from calldensity.bayes.sampling import convergence
 from calldensity.simulations import Effect, Listener, study
 
 FORMULA = "~ treatment + (1 | site)"

@@ -5,6 +5,9 @@ The command line's help reads them, so this module imports nothing heavy.
 
 from typing import Any, Literal, TypeAlias
 
+# Scores
+Pooling: TypeAlias = Literal["mean", "max"]
+
 # Reviews and estimates
 Design: TypeAlias = Literal["auto", "log", "uniform"]
 Method: TypeAlias = Literal["curve", "beta", "bin_rate", "mixture", "ensemble"]
@@ -12,7 +15,7 @@ BUDGETS = (50, 100, 200, 400, 800)
 DENSITIES = (0.001, 0.01, 0.1)
 
 # Simulations
-Shape: TypeAlias = Literal["normal", "heavy", "skewed"]
+NoiseShape: TypeAlias = Literal["normal", "heavy", "skewed"]
 Unannotated: TypeAlias = Literal["refuse", "silent", "skip"]
 PAPER_NOISE = 0.37
 STAND_IN_AUC = 0.9

@@ -8,7 +8,6 @@ from common import COLOURS, parser, save
 from hard_cases import SECTIONS
 
 from calldensity.simulations import simulate, summarise
-from calldensity.simulations.shortcut import has_shortcut
 
 NAME = "default_coverage"
 
@@ -25,8 +24,7 @@ def measure(section, case, args):
     trials = max(1, round(args.trials * case.share / len(case.worlds)))
     runs = [(case.default_settings(), trials)]
     if case.paper:
-        paper = case.paper_settings()
-        runs.append((paper, trials * (5 if has_shortcut(paper) and not paper.by else 1)))
+        runs.append((case.paper_settings(), trials))
     began = time.perf_counter()
     results = [simulate(case.worlds, settings, trials=n, workers=args.workers, rng=0) for settings, n in runs]
     outcomes = pd.concat([result.trials for result in results], ignore_index=True)

@@ -11,11 +11,10 @@ if missing := [
 with warnings.catch_warnings():
     # ArviZ 0.23 announces its next version on import. This package works with both.
     warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
-    from calldensity.bayes.diagnostics import ConvergenceWarning, Diagnostics
     from calldensity.bayes.fitting import fit, load, pymc_model
-    from calldensity.bayes.priors import Priors
+    from calldensity.bayes.model import Priors
     from calldensity.bayes.result import Regression
-    from calldensity.bayes.settings import Sampling
+    from calldensity.bayes.sampling import ConvergenceWarning, Diagnostics, Sampling
 
 __all__ = [
     "ConvergenceWarning",

@@ -183,7 +183,7 @@ def fit(
       calldensity fit owl "~ treatment + (1 | site)" --covariates sites.csv
     """
     from calldensity import bayes
-    from calldensity.bayes.record import check_destination
+    from calldensity.bayes.result import check_destination
 
     # Before the sampling, which a mistyped name would waste.
     if save is not None:
@@ -230,6 +230,7 @@ def probabilities(fit: cd.Estimate, moved: Path | None, out: Path) -> None:
     import pyarrow as pa
     import pyarrow.parquet
 
+    from calldensity.files import replacing
     from calldensity.tables import write_table
 
     if out.suffix.lower() not in (".parquet", ".csv"):
@@ -240,8 +241,8 @@ def probabilities(fit: cd.Estimate, moved: Path | None, out: Path) -> None:
         raise FileNotFoundError(f"Cannot write {out}: the folder {out.parent} does not exist.")
     assert fit.review is not None
     chunks = cd.probability_chunks(fit, scores=moved_scores(fit.review, moved))
-    first, partial = next(chunks), out.with_name(f".{out.name}.partial")
-    try:
+    first = next(chunks)
+    with replacing(out) as partial:
         if out.suffix.lower() == ".parquet":
             schema = pa.Schema.from_pandas(first, preserve_index=False)
             with pyarrow.parquet.ParquetWriter(partial, schema) as writer:
@@ -252,9 +253,6 @@ def probabilities(fit: cd.Estimate, moved: Path | None, out: Path) -> None:
                 write_table(first, stream)
                 for chunk in chunks:
                     write_table(chunk, stream, header=False)
-        partial.replace(out)
-    finally:
-        partial.unlink(missing_ok=True)
     click.echo(f"Wrote {out}")
 
 

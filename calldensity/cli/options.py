@@ -6,11 +6,12 @@ import functools
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
 import calldensity as cd
+from calldensity import choices
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -117,7 +118,7 @@ _READING: dict[str, dict[str, Any]] = {
     },
     "pool": {**_SECONDS, "help": "Pool windows into segments of this length."},
     "pooling": {
-        "type": click.Choice(["mean", "max"]),
+        "type": click.Choice(get_args(choices.Pooling)),
         "default": "mean",
         "help": "How to pool.  [default: mean]",
     },

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
@@ -87,9 +86,8 @@ def runs_trials(make_worlds: Callable[..., Sequence[World]]) -> Callable[..., No
         worlds = make_worlds(rng=rng, **values)
         if given["cut"] is not None or given["keep"] is not None:
             worlds = [world.cut(given["cut"], keep=given["keep"]) for world in worlds]
-        with _client(given["scheduler"]) as client:
-            where = {"workers": given["workers"], "client": client}
-            result = cd.simulations.simulate(worlds, settings, trials=given["trials"], rng=rng, **where)
+        where = {"workers": given["workers"], "client": given["scheduler"]}
+        result = cd.simulations.simulate(worlds, settings, trials=given["trials"], rng=rng, **where)
         emit(result, result.tidy(by_group=given["by_group"]), out)
 
     repeatable = {name: {**o, "multiple": True, "help": f"{o['help']} *"} for name, o in _GRID.items()}
@@ -97,19 +95,6 @@ def runs_trials(make_worlds: Callable[..., Sequence[World]]) -> Callable[..., No
     for name, options in reversed((repeatable | _SINGLE).items()):
         command = click.option(f"--{name.replace('_', '-')}", **options)(command)
     return command
-
-
-@contextmanager
-def _client(address: str | None) -> Iterator[Any]:
-    if address is None:
-        yield None
-        return
-    try:
-        import distributed
-    except ImportError as error:
-        raise ImportError("A scheduler needs Dask: pip install 'calldensity[cluster]'") from error
-    with distributed.Client(address, set_as_default=False) as client:  # type: ignore[no-untyped-call]
-        yield client
 
 
 _EPILOG = "* Repeat the option to try several values. Every combination is run."
@@ -160,7 +145,7 @@ def synthetic(
 @click.option("--bout", default=1.0, help="The mean length of a bout, in windows.")
 @click.option("--auc", default=0.95, help="The classifier's ROC-AUC at a typical site.")
 @click.option(
-    "--shape", type=click.Choice(get_args(choices.Shape)), default="normal", help="The scores' noise."
+    "--shape", type=click.Choice(get_args(choices.NoiseShape)), default="normal", help="The scores' noise."
 )
 @click.option("--missed", default=0.0, help="The share of calls that score like background.")
 @click.option("--background-sd", default=0.3, help="How much backgrounds differ between sites.")

@@ -1,10 +1,7 @@
-from .function import from_function
-from .humpback.architecture import Network
-from .humpback.front_end import FrontEnd
-from .humpback.result import Training
-from .humpback.training import train
+from .humpback.architecture import FrontEnd, Network
+from .humpback.training import Training, train
+from .plugins import from_function, get, names, register
 from .protocol import Detector, Scored, Spec
-from .registry import get, names, register
 from .runner import detect, run
 
 __all__ = [

@@ -5,8 +5,8 @@ from scipy.signal import butter, sosfilt
 
 from calldensity.arrays import Floats, Ints
 from calldensity.audio.decode import Samples
-from calldensity.detectors.pooling import Pooling, check_pooling, pool_frames
-from calldensity.detectors.protocol import SEGMENT_S, Spec
+from calldensity.choices import Pooling
+from calldensity.detectors.protocol import SEGMENT_S, Spec, check_pooling, pool_frames
 
 FRAME_HOP_S = 0.1
 

@@ -1,4 +1,4 @@
-"""What the runner asks of a detector."""
+"""What the runner asks of a detector, and how one that scores frames pools them into windows."""
 
 import json
 import math
@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from calldensity.arrays import Floats, Ints
 from calldensity.audio.decode import Samples
+from calldensity.choices import Pooling
 
 SEGMENT_S = 75.0
 LONGEST_WINDOW_S = 3600.0
@@ -107,3 +109,18 @@ class Detector(Protocol):
         first sample and the one after its last.
         """
         ...
+
+
+def check_pooling(pooling: str) -> None:
+    if pooling not in ("mean", "max"):
+        raise ValueError(f"pooling must be 'mean' or 'max', not {pooling!r}.")
+
+
+def pool_frames(values: Floats, windows: Ints, *, frame: int, hop: int, pooling: Pooling) -> Floats:
+    """Pool the frames whose centres lie in each window, or take the nearest frame if none does."""
+    centres = np.arange(len(values)) * hop + frame / 2
+    bounds = np.searchsorted(centres, windows)
+    first = np.minimum(bounds[:, 0], len(values) - 1)
+    last = np.maximum(bounds[:, 1], first + 1)
+    parts = (values[a:b] for a, b in zip(first, last, strict=True))
+    return np.array([part.mean() if pooling == "mean" else part.max() for part in parts])

@@ -1,24 +1,75 @@
-"""Running a detector over recordings.
+"""Running a detector, into memory or a folder that stays consistent wherever a run is killed.
 
-Every worker imports this module, so the table libraries load only where results are gathered.
+A recording is done when a part in ``scores/`` holds it. That part lists its recordings in its own metadata
+and appears by one rename, so there is no second record that could disagree with it.
 """
 
+import csv
+import json
 import logging
 import os
+import time
+import zlib
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-from calldensity.detectors.job import Job, locate
-from calldensity.detectors.protocol import Detector
-from calldensity.detectors.registry import get
-from calldensity.files import locked
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-if TYPE_CHECKING:
-    import pandas as pd
+from calldensity.arrays import Floats
+from calldensity.detectors.plugins import get
+from calldensity.detectors.protocol import EVENT_COLUMNS, Detector, Spec
+from calldensity.detectors.scoring import Job, Outcome, locate
+from calldensity.files import locked, replacing, write_durably
 
-    from calldensity.detectors.report import Run
+MOST_SHOWN = 10
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """The folder that `detect` wrote. Give ``folder`` to `read_scores`."""
+
+    folder: Path
+    newly_scored: int
+
+    def recordings(self) -> pd.DataFrame:
+        """A row a recording: ``file``, ``duration`` and ``unscored`` (seconds), ``status``, ``error``."""
+        return pd.read_parquet(self.folder / "recordings.parquet")
+
+    def scores(self) -> pd.DataFrame:
+        """Every window's scores, in memory."""
+        return self._read("scores")
+
+    def events(self) -> pd.DataFrame:
+        """A row an event: ``file``, ``start``, ``end``, ``low`` and ``high`` (Hz), ``score``, ``time``."""
+        return self._read("events")
+
+    def _read(self, name: str) -> pd.DataFrame:
+        rows = pd.read_parquet(self.folder / name)
+        return rows.sort_values(["file", "start"], kind="stable", ignore_index=True)
+
+    def __repr__(self) -> str:
+        recordings = self.recordings()
+        scored = recordings[recordings["status"] == "scored"]
+        errors = recordings["error"].dropna().tolist()
+        hours = (scored["duration"] - scored["unscored"]).sum() / 3600
+        lines = [
+            f"Scored {len(scored):,} of {len(recordings):,} recordings ({hours:,.2f} h) in {self.folder}"
+        ]
+        if earlier := len(scored) - self.newly_scored:
+            lines.append(f"Already done before this run: {earlier:,}.")
+        if unscored := scored["unscored"].sum():
+            lines.append(f"{unscored:,.1f} s, in remainders too short to score, is left out of the effort.")
+        if errors:
+            lines.append(f"{len(errors):,} left out of the effort (all are listed in recordings.parquet):")
+            lines += [f"  {error}" for error in errors[:MOST_SHOWN]]
+        return "\n".join(lines)
+
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +82,7 @@ def run(
     workers: int | None = None,
     scheduler: str | None = None,
     progress: bool = False,
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """Score recordings, in memory. For an archive, or for events, use `detect`.
 
     Parameters
@@ -56,7 +107,6 @@ def run(
         ``score``, and the UTC ``time`` where the recording stores it. A recording that cannot be scored has
         no rows; it is logged as a warning and named in ``attrs["left_out"]``.
     """
-    from calldensity.detectors.results import recording_row, windows_table
 
     detector = _prepare(detector, workers, scheduler)
     root, files = locate(audio)
@@ -90,7 +140,7 @@ def detect(
     workers: int | None = None,
     scheduler: str | None = None,
     progress: bool = False,
-) -> "Run":
+) -> Run:
     """Score recordings into a folder that `read_scores` opens, in memory that does not grow with the audio.
 
     Calling it again goes on where it stopped: it scores new recordings, and tries again those that failed.
@@ -103,8 +153,6 @@ def detect(
     detector, audio, channel, workers, scheduler, progress
         As in `run`.
     """
-    from calldensity.detectors.report import Run
-    from calldensity.detectors.store import Store
 
     detector = _prepare(detector, workers, scheduler)
     root, files = locate(audio)
@@ -145,3 +193,197 @@ def _nothing_scored(errors: Sequence[str]) -> ValueError:
     if len(errors) == 1:
         return ValueError(errors[0])
     return ValueError(f"None of the {len(errors):,} recordings could be scored. The first: {errors[0]}")
+
+
+MANIFEST = "calldensity-run.json"
+FORMAT = 1
+CONTENTS = ("scores", "events", "raven", "recordings.parquet")
+MOST_PENDING_SCORES = 1_000_000
+FINGERPRINT_BYTES = 2**16
+
+
+class Store:
+    def __init__(self, folder: Path, spec: Spec, *, channel: int, root: Path, files: dict[str, Path]) -> None:
+        self.folder, self.spec, self.channel, self.root, self.files = folder, spec, channel, root, files
+        fields = {key: value for key, value in asdict(spec).items() if key not in ("name", "settings")}
+        self.settings = json.loads(json.dumps({**spec.settings, **fields, "channel": channel}, default=float))
+        parts = sorted(folder.glob("scores/[!.]*.parquet"))
+        self._require_same_run(resuming=bool(parts))
+        self.done = {row["file"]: row for part in parts for row in _listed_in(part)}
+        self._require_same_audio()
+        self.next_part = 1 + max((int(part.stem) for part in parts), default=0)
+        self.left_out: list[dict[str, Any]] = []
+        self.pending: list[Outcome] = []
+        self.pending_scores = 0
+        self.began = self.saved = time.monotonic()
+
+    def _require_same_run(self, *, resuming: bool) -> None:
+        if not (self.folder / MANIFEST).exists():
+            if taken := [name for name in CONTENTS if (self.folder / name).exists()]:
+                raise FileExistsError(
+                    f"{self.folder} is no run, but holds {taken[0]}. Choose another folder."
+                )
+            return
+        manifest = json.loads((self.folder / MANIFEST).read_bytes())
+        old = {"format": manifest["format"], "detector": manifest["detector"], **manifest["settings"]}
+        new = {"format": FORMAT, "detector": self.spec.name, **self.settings}
+        changed = [key for key in new | old if old.get(key) != new.get(key)]
+        if changed and resuming:
+            changes = "; ".join(f"{key} was {old.get(key)}, now {new.get(key)}" for key in changed[:3])
+            raise ValueError(
+                f"{self.folder} was scored with other settings ({changes}). "
+                "Use the same ones to resume, or choose another folder."
+            )
+
+    def _require_same_audio(self) -> None:
+        """The audio may have moved or grown. A renamed or replaced file would be counted twice or wrongly."""
+        for file, row in self.done.items():
+            if file not in self.files or _fingerprint(self.files[file]) != row["fingerprint"]:
+                raise ValueError(
+                    f"{self.folder} holds scores for {file}, which has changed or is not in {self.root}. "
+                    "Put it back to resume, or choose another folder."
+                )
+
+    def begin(self) -> None:
+        self._write_manifest(complete=False)
+        (self.folder / "events" / f"{self.next_part:06}.parquet").unlink(missing_ok=True)
+        for name in CONTENTS:
+            for partial in self.folder.glob(f"{name}/.*.partial.*"):  # left by a run that was killed
+                partial.unlink()
+
+    def add(self, outcome: Outcome) -> None:
+        if outcome.rows is None:
+            self.left_out.append(recording_row(outcome))
+            return
+        self.pending.append(outcome)
+        self.pending_scores += len(outcome.rows.windows) * len(self.spec.species)
+        # Saving less often as a run goes on bounds both the work that a kill wastes and the count of parts.
+        now = time.monotonic()
+        interval = min(300.0, max(1.0, (now - self.began) / 20))
+        if now - self.saved > interval or self.pending_scores > MOST_PENDING_SCORES:
+            self.save()
+
+    def save(self) -> None:
+        outcomes, self.pending, self.pending_scores = self.pending, [], 0
+        if not outcomes:
+            return
+        listed = []
+        for outcome in outcomes:
+            assert outcome.rows is not None
+            if len(outcome.rows.events):
+                table = self.folder / "raven" / f"{outcome.file}.selections.txt"
+                write_raven(outcome.rows.events, table, channel=self.channel)
+            longest = float((outcome.rows.windows[:, 1] - outcome.rows.windows[:, 0]).max())
+            fingerprint = _fingerprint(self.files[outcome.file])
+            listed.append(recording_row(outcome) | {"window": round(longest, 8), "fingerprint": fingerprint})
+        name = f"{self.next_part:06}.parquet"
+        self.next_part += 1
+        scores = windows_table(outcomes, self.spec.species)
+        self._write_table(events_table(outcomes), f"events/{name}")
+        self._write_table(
+            scores.replace_schema_metadata({"recordings": json.dumps(listed)}), f"scores/{name}"
+        )
+        self.done |= {row["file"]: row for row in listed}
+        self.saved = time.monotonic()
+
+    def finish(self) -> None:
+        rows = sorted([*self.done.values(), *self.left_out], key=lambda row: row["file"])
+        self._write_table(pa.Table.from_pylist(rows, RECORDINGS), "recordings.parquet")
+        self._write_manifest(complete=True)
+
+    def _write_manifest(self, *, complete: bool) -> None:
+        window = max((row["window"] for row in self.done.values()), default=self.spec.window)
+        manifest = {"format": FORMAT, "detector": self.spec.name, "settings": self.settings}
+        manifest |= {**self.spec.grid(window), "audio": str(self.root), "complete": complete}
+        write_durably(self.folder / MANIFEST, json.dumps(manifest, indent=2).encode())
+
+    def _write_table(self, table: pa.Table, name: str) -> None:
+        (self.folder / name).parent.mkdir(exist_ok=True)
+        with replacing(self.folder / name) as partial:
+            pq.write_table(table, partial)
+
+
+def _listed_in(part: Path) -> list[dict[str, Any]]:
+    try:
+        listed: list[dict[str, Any]] = json.loads(pq.read_metadata(part).metadata[b"recordings"])
+    except (pa.ArrowInvalid, KeyError, TypeError):
+        raise ValueError(f"{part} is damaged or not part of this run. Remove it and run again.") from None
+    return listed
+
+
+def _fingerprint(path: Path) -> list[int]:
+    """The size and a checksum of the middle. Unlike a modification time, they survive a copy."""
+    with path.open("rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(size // 2)
+        return [size, zlib.crc32(file.read(FINGERPRINT_BYTES))]
+
+
+RECORDINGS = pa.schema(
+    {
+        "file": pa.string(),
+        "duration": pa.float64(),
+        "unscored": pa.float64(),
+        "status": pa.string(),
+        "error": pa.string(),
+    }
+)
+RAVEN_COLUMNS = (
+    *("Selection", "View", "Channel", "Begin Time (s)", "End Time (s)"),
+    *("Low Freq (Hz)", "High Freq (Hz)", "Score"),
+)
+
+
+def windows_table(outcomes: Sequence[Outcome], species: tuple[str, ...]) -> pa.Table:
+    """A row for each window and species."""
+    files, rows = _stack({outcome.file: outcome.rows.windows for outcome in outcomes if outcome.rows})
+    window = np.repeat(np.arange(len(rows)), len(species))
+    return pa.table(
+        {
+            "file": files.take(window),
+            "start": rows[window, 0],
+            "end": rows[window, 1],
+            "species": pa.array(species).take(np.tile(np.arange(len(species)), len(rows))),
+            "score": rows[:, 3:].ravel(),
+            "time": _timestamps(rows[window, 2]),
+        }
+    )
+
+
+def events_table(outcomes: Sequence[Outcome]) -> pa.Table:
+    files, rows = _stack({outcome.file: outcome.rows.events for outcome in outcomes if outcome.rows})
+    columns = dict(zip(EVENT_COLUMNS, rows.T, strict=False))
+    return pa.table({"file": files, **columns, "time": _timestamps(rows[:, -1])})
+
+
+def recording_row(outcome: Outcome) -> dict[str, Any]:
+    scored = outcome.rows.seconds if outcome.rows else 0.0
+    return {
+        "file": outcome.file,
+        "duration": outcome.duration,
+        "unscored": max(0.0, round(outcome.duration - scored, 3)),
+        "status": outcome.status,
+        "error": outcome.error,
+    }
+
+
+def write_raven(events: Floats, path: Path, *, channel: int) -> None:
+    """Write one recording's events. Raven plays a HARP file without its gaps, and so do these times."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file, delimiter="\t")
+        writer.writerow(RAVEN_COLUMNS)
+        for number, (start, end, low, high, score, _) in enumerate(events.tolist(), start=1):
+            writer.writerow(
+                [number, "Spectrogram 1", channel, f"{start:.4f}", f"{end:.4f}", low, high, score]
+            )
+
+
+def _stack(by_file: dict[str, Floats]) -> tuple[pa.Array, Floats]:
+    owners = np.repeat(np.arange(len(by_file)), [len(rows) for rows in by_file.values()])
+    return pa.array(list(by_file)).take(owners), np.concatenate(list(by_file.values()))
+
+
+def _timestamps(unix: Floats) -> pa.Array:
+    microseconds = np.nan_to_num(unix * 1e6).round().astype(np.int64)
+    return pa.array(microseconds, pa.timestamp("us", tz="UTC"), mask=np.isnan(unix))

@@ -1,4 +1,4 @@
-"""Worlds from fully annotated recordings, with real scores or with synthetic ones over the real calls."""
+"""Worlds of real calls: from labelled tables, annotated recordings and published data sets."""
 
 from dataclasses import dataclass
 from os import PathLike
@@ -11,19 +11,47 @@ import pandas as pd
 from calldensity.annotations import (
     Annotations,
     calls_of,
-    folded,
     match_recordings,
     overlaps,
     read_annotations,
 )
 from calldensity.arrays import Floats, Seed
 from calldensity.choices import STAND_IN_AUC, Unannotated
+from calldensity.review.labels import MEANINGS
 from calldensity.review.options import Names, as_names, check_choice
-from calldensity.scores import Scores
-from calldensity.simulations.checks import check_size
-from calldensity.simulations.classifier import Classifier
-from calldensity.simulations.world import WINDOW, World
+from calldensity.scores import Scores, folded
+from calldensity.simulations.generated import Classifier
+from calldensity.simulations.world import WINDOW, World, check_size
 from calldensity.stats.strata import unrank
+from calldensity.tables import name_rows, read_table, to_numbers
+
+_NUMBERS = ("score", "start", "end")
+
+
+def read_world(path: str | PathLike[str], species: str | None = None) -> World:
+    """Read a table with a row for every window: `score`, `label` (yes or no) and any covariates.
+
+    A blank score marks an unlisted window. With several species in a `species` column, name one.
+    """
+    table = read_table(path, expect=[*_NUMBERS, "label", "file", "species", "site"])
+    if missing := [name for name in ("score", "label") if name not in table]:
+        raise ValueError(f"{path} has no {missing[0]} column; it has {list(table.columns)}.")
+    if "species" in table:
+        names = sorted(set(table["species"]))
+        chosen = [name for name in names if species is None or folded(name) == folded(species)]
+        if len({folded(name) for name in chosen}) != 1:
+            raise ValueError(f"Name one of the species in {path}: {', '.join(names[:60])}.")
+        species, table = chosen[0], table[table["species"].isin(chosen)].drop(columns="species")
+    labels = table["label"].str.lower().map(MEANINGS)
+    if (open_rows := ~labels.isin(["yes", "no"])).any():
+        first = table["label"][open_rows].iloc[0]
+        raise ValueError(
+            f"{path}, {name_rows(table.index[open_rows])}: the label is {first!r}. "
+            "The truth must be known, so write yes or no for every window."
+        )
+    numbers = {name: to_numbers(table[name], source=str(path)) for name in _NUMBERS if name in table}
+    return World(table.assign(**numbers, label=labels == "yes"), species or "windows")
+
 
 STAND_IN = Classifier(auc=STAND_IN_AUC, background_sd=0.3, loudness_sd=0.4)
 _POWDERMILL_S = 300.0

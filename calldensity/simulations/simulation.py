@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,16 +12,16 @@ from tqdm import tqdm
 
 from calldensity.arrays import Seed
 from calldensity.estimates.display import Printed, Printout, figure
-from calldensity.simulations.checks import check_counts
 from calldensity.simulations.settings import Settings, grid, plain
-from calldensity.simulations.summary import summarise
-from calldensity.simulations.work import batches, execute
-from calldensity.simulations.world import World
+from calldensity.simulations.trials import Batch, Reviewer
+from calldensity.simulations.world import World, check_counts
+from calldensity.workers import spread
 
 if TYPE_CHECKING:
     from distributed import Client
 
 MAX_TRIALS = 5_000_000
+_TRIALS_A_TASK = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,9 +74,9 @@ def simulate(
     *,
     trials: int = 200,
     workers: int | None = None,
-    client: "Client | None" = None,
+    client: "Client | str | None" = None,
     progress: bool | None = None,
-    shortcut: bool = True,
+    shortcut: bool = False,
     rng: Seed = None,
     **choices: Any,
 ) -> Simulation:
@@ -90,19 +91,19 @@ def simulate(
     trials
         The reviews of each world under each choice of settings.
     workers, client
-        The processes to use, all cores unless the job is short; or a Dask client. Neither changes a number.
+        The processes to use, all cores unless the job is short; or a Dask client, or its scheduler's
+        address. Neither changes a number.
     progress
         Show a progress bar. By default it is shown on a terminal.
     shortcut
-        Run the paper's methods on its own designs from bin counts, which is much faster. With False
-        every trial goes through `draw` and `estimate`.
+        Has no effect: every trial goes through `draw` and `estimate`.
     rng
         A seed. A world's results do not depend on the other worlds and settings in the run.
 
     Examples
     --------
     >>> from calldensity.simulations import synthetic
-    >>> result = simulate(synthetic(20_000, 0.1, rng=1), method="beta", clips=[100, 400], trials=50, rng=1)
+    >>> result = simulate(synthetic(20_000, 0.1, rng=1), method="beta", clips=[100, 400], trials=20, rng=1)
     >>> density = result.tidy().query("term == 'density'")
     >>> bool(density["width"].is_monotonic_decreasing and (density["coverage"] > 0.7).all())
     True
@@ -120,22 +121,31 @@ def simulate(
     _check_run(worlds, len(tried), trials)
 
     seed = int(np.random.default_rng(rng).integers(2**63))
-    work = [b for w in range(len(worlds)) for s in tried for b in batches(w, s, trials, seed, shortcut)]
-    hidden, done = None if progress is None else not progress, {}
-    with tqdm(total=len(worlds) * len(tried) * trials, unit=" trials", disable=hidden) as bar:
-        for batch, table in execute(worlds, work, workers, client):
-            done[batch] = table
-            bar.update(len(batch.trials))
+    starts = range(0, trials, _TRIALS_A_TASK)
+    batches = [Batch(s, range(trials)[at : at + _TRIALS_A_TASK], seed) for s in tried for at in starts]
+    tasks = ((reviewer, [batch]) for reviewer in map(Reviewer, worlds) for batch in batches)
+    results = spread(tasks, len(worlds) * len(batches), workers=workers, cluster=client)
+    hidden, tables = None if progress is None else not progress, []
+    with (
+        tqdm(total=len(worlds) * len(tried) * trials, unit=" trials", disable=hidden) as bar,
+        closing(results),
+    ):
+        for batch, table in results:
+            if table is None:
+                raise ChildProcessError("A trial killed every worker. Try fewer, in case memory is short.")
+            tables.append(table)
+            bar.update(len(batch.numbers))
 
     shown = {name for s in tried for name in s.shown()} | {"level"}
     names = tuple(name for name in Settings.__dataclass_fields__ if name in shown)
     labels = pd.DataFrame(
-        {"world": worlds[b.world].name, "source": worlds[b.world].source}
-        | {name: plain(getattr(b.settings, name)) for name in names}
-        for b in work
+        {"world": world.name, "source": world.source}
+        | {name: plain(getattr(batch.settings, name)) for name in names}
+        for world in worlds
+        for batch in batches
     )
-    labels = labels.take(np.repeat(labels.index, [len(done[batch]) for batch in work])).reset_index(drop=True)
-    return Simulation(labels.join(pd.concat([done[batch] for batch in work], ignore_index=True)), names)
+    labels = labels.take(np.repeat(labels.index, list(map(len, tables)))).reset_index(drop=True)
+    return Simulation(labels.join(pd.concat(tables, ignore_index=True)), names)
 
 
 def _check_run(worlds: Sequence[World], settings: int, trials: int) -> None:
@@ -150,3 +160,58 @@ def _check_run(worlds: Sequence[World], settings: int, trials: int) -> None:
         raise ValueError(f"{count} worlds are named {name!r}. Give each its own name, with world.named(...).")
     if (total := len(worlds) * settings * trials) > MAX_TRIALS:
         raise ValueError(f"{total:,} trials in all are more than the {MAX_TRIALS:,} that one run can hold.")
+
+
+_ROUNDING = 1e-9
+
+
+def summarise(trials: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
+    """One row for each value of the `by` columns of a table of trials, such as `Simulation.trials`.
+
+    Intervals of one trial share its clips, so the errors treat each trial as one observation. Where a row
+    pools worlds, their differences add to its error. Intervals whose truth is undefined are left out.
+    """
+    truth, low, high = trials["truth"], trials["conf_low"], trials["conf_high"]
+    given = truth.notna() & low.notna()
+    finite = given & np.isfinite(truth) & (trials["term"] != "ratio")
+    error = (trials["estimate"] - truth).where(finite)
+    empty = given & (trials["term"] == "density") & (truth == 0)
+    covered = ((low - _ROUNDING <= truth) & (truth <= high + _ROUNDING)).astype(float)
+    values = pd.DataFrame(
+        {
+            "truth": truth.where(finite),
+            "coverage": covered.where(given),
+            "bias": error,
+            "rmse": error**2,
+            "width": (high - low).where(finite),
+            "false_presence": (low > 0).astype(float).where(empty),
+            "occupied_coverage": covered.where(given & (trials["term"] == "density") & ~empty),
+            "reviewed": trials["reviewed"],
+            "refused": (trials["refusal"] != "").astype(float),
+            "given": given.astype(float),
+        }
+    )
+    row = trials.groupby(list(by), sort=False, dropna=False, observed=True).ngroup().to_numpy()
+    by_trial = values.groupby([row, trials["world"].to_numpy(), trials["trial"].to_numpy()])
+    sums, counts, means = by_trial.sum(), by_trial.count(), by_trial.mean()
+    total = counts.groupby(level=0).sum()
+    mean = sums.groupby(level=0).sum() / total
+
+    # The error of a ratio of sums, from how far each trial's sum is from its share.
+    residuals = sums - counts * mean.reindex(sums.index.get_level_values(0)).to_numpy()
+    units = (counts > 0).groupby(level=0).sum()
+    se = ((residuals**2).groupby(level=0).sum() * units / (units - 1).where(units > 1)) ** 0.5 / total
+    for share in ("coverage", "occupied_coverage", "false_presence"):
+        # No miss among n intervals is no proof that there are none.
+        se[share] = se[share].clip(lower=1 / (total[share] + 2))
+    mean["rmse"] **= 0.5
+    se["rmse"] = se["rmse"] / (2 * mean["rmse"]).where(mean["rmse"] > 0, 1)
+
+    table = trials[list(by)].iloc[np.unique(row, return_index=True)[1]].reset_index(drop=True)
+    table["trials"] = (sums["given"] > 0).groupby(level=0).sum()
+    table["refused"] = means["refused"].groupby(level=0).sum().astype(np.int64)
+    table["reviewed"] = means["reviewed"].groupby(level=0).mean()
+    table["truth"] = mean["truth"]
+    for name in ("coverage", "bias", "rmse", "width", "occupied_coverage", "false_presence"):
+        table[name], table[f"{name}_se"] = mean[name], se[name]
+    return table

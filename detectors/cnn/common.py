@@ -13,8 +13,8 @@ from tqdm import tqdm
 from variants import write_sets
 
 from calldensity.detectors import get, run
-from calldensity.detectors.pools import ONE_THREAD
 from calldensity.stats.ranking import Ranking
+from calldensity.workers import ONE_THREAD
 
 RESULTS = Path(__file__).parent / "results"
 RESAMPLES = 1000

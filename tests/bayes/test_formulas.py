@@ -11,7 +11,7 @@ import pytest
 import calldensity as cd
 from calldensity import bayes
 from calldensity.bayes.fitting import regression_problem
-from calldensity.bayes.formula import Design, Formula
+from calldensity.bayes.formula import DesignMatrix, Formula
 from calldensity.simulations import World, study
 
 
@@ -63,7 +63,7 @@ def test_splines_for_hour_and_season(timed, rough, tmp_path):
 )
 def test_new_values_are_coded_as_the_fitted_ones(formula):
     table = pd.DataFrame({"kind": list("abc") * 4, "x": np.arange(1.0, 13), "year": [2020] * 6 + [2021] * 6})
-    design = Design(Formula.parse(formula), table)
+    design = DesignMatrix(Formula.parse(formula), table)
     assert design.at(table.iloc[[7, 2]]) == pytest.approx(design.matrix[[7, 2]])
 
 

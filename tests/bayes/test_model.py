@@ -5,14 +5,11 @@ import pytest
 from scipy import signal
 
 from calldensity import bayes
-from calldensity.bayes import parameters
+from calldensity.bayes import model as parameters
 from calldensity.bayes.counts import Counts, merged_cells
-from calldensity.bayes.diagnostics import Diagnostics, convergence
 from calldensity.bayes.fitting import regression_problem
-from calldensity.bayes.gradient import log_density, whitened_log_density
-from calldensity.bayes.runs import checked_run
-from calldensity.bayes.settings import Chains
-from calldensity.bayes.whitening import from_curvature
+from calldensity.bayes.gradient import from_curvature, log_density, whitened_log_density
+from calldensity.bayes.sampling import Chains, Diagnostics, checked_run, convergence
 from calldensity.review.sample import Sample
 from calldensity.simulations import World, synthetic
 

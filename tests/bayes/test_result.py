@@ -1,5 +1,7 @@
 """What a user does with a fit."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -144,3 +146,15 @@ def test_command_line(review, tmp_path):
     assert result.exit_code == 1
     assert "NOT CONVERGED" in result.stderr
     assert not pd.read_csv(out)["converged"].any()
+
+
+def test_a_fit_saved_in_format_1_opens_whole():
+    with pytest.warns(bayes.ConvergenceWarning):  # it has few draws, to stay small
+        fit = bayes.load(Path(__file__).parent / "stored/fit.nc")
+    assert fit.tidy().set_index("term")["estimate"].to_dict() == pytest.approx(
+        {"Intercept": -0.651998, "treatment[treated]": 1.240851, "sd(site)": 0.778593}, abs=1e-6
+    )
+    assert fit.densities("treatment")["estimate"].tolist() == pytest.approx([209 / 600, 388 / 600])
+    assert fit.predict({"treatment": "treated"})["estimate"].item() == pytest.approx(0.6138098)
+    assert fit.idata["posterior_predictive"]["answer"].shape == (2, 20, 24)
+    assert "24 drawn at random" in fit.methods()

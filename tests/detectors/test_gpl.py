@@ -3,7 +3,7 @@ import pytest
 
 from calldensity.audio import read_clip
 from calldensity.detectors import get
-from calldensity.detectors.powerlaw import Constants, mark_calls, noise_mean, statistic
+from calldensity.detectors.gpl import Constants, mark_calls, noise_mean, statistic
 
 PRESETS = ["allen", "helble"]
 MAGNITUDES = np.array([[1, 2, 2, 3, 9, 2.5], [4, 5, 4.5, 20, 6, 4]])

@@ -10,7 +10,7 @@ import soundfile
 from click.testing import CliRunner
 
 from calldensity.cli.scores import detect
-from calldensity.detectors import from_function, get, names, register, registry
+from calldensity.detectors import from_function, get, names, plugins, register
 
 TEMPLATE = Path(__file__).parents[2] / "detectors" / "template"
 
@@ -21,10 +21,10 @@ def site_packages(tmp_path, monkeypatch):
     folder = tmp_path / "site-packages"
     folder.mkdir()
     monkeypatch.syspath_prepend(folder)
-    monkeypatch.setattr(registry, "_registered", {})
-    registry._installed.cache_clear()
+    monkeypatch.setattr(plugins, "_registered", {})
+    plugins._installed.cache_clear()
     yield folder
-    registry._installed.cache_clear()
+    plugins._installed.cache_clear()
 
 
 def install_template(site_packages):

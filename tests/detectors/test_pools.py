@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 import soundfile
 
-from calldensity.detectors import Spec, detect, from_function, pools, run
+from calldensity import workers
+from calldensity.detectors import Spec, detect, from_function, run
 
 MEAN = from_function(np.mean, rate=100, window=75)
 
@@ -82,10 +83,10 @@ def test_a_recording_that_always_kills_its_worker_is_left_out_alone(archive):
 
 def test_a_long_job_spreads_over_the_cores_by_default(archive, monkeypatch):
     audio, process = archive([900] * 8), from_function(lambda _: os.getpid(), rate=100, window=75)
-    monkeypatch.setattr(pools, "WORTH_A_POOL_S", np.inf)
+    monkeypatch.setattr(workers, "WORTH_A_POOL_S", np.inf)
     assert set(run(process, audio)["score"]) == {os.getpid()}
-    monkeypatch.setattr(pools, "WORTH_A_POOL_S", 0)
-    monkeypatch.setattr(pools, "_cores", lambda: 2)
+    monkeypatch.setattr(workers, "WORTH_A_POOL_S", 0)
+    monkeypatch.setattr(workers, "_cores", lambda: 2)
     assert os.getpid() not in set(run(process, audio)["score"][16:])
 
 

@@ -3,13 +3,16 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import soundfile
 
-from calldensity.detectors import detect, from_function, run, store
+from calldensity import read_scores
+from calldensity.detectors import detect, from_function, get, run, runner
 from calldensity.files import locked
 
 MEAN = from_function(np.mean, rate=100, window=75)
@@ -48,7 +51,7 @@ def test_a_killed_run_leaves_no_workers_and_resumes_exactly(archive, tmp_path):
     audio, out = archive([900] * 10), tmp_path / "out"
     with subprocess.Popen([sys.executable, "-c", HANGS_AT_THE_SEVENTH_FILE, audio, out]) as process:
         try:
-            eventually(lambda: any(out.glob("scores/*.parquet")) or process.poll() is not None)
+            eventually(lambda: any(out.glob("scores/[!.]*.parquet")) or process.poll() is not None)
             workers = psutil.Process(process.pid).children()
         finally:
             process.kill()
@@ -65,7 +68,7 @@ def test_a_killed_run_leaves_no_workers_and_resumes_exactly(archive, tmp_path):
 @pytest.mark.parametrize("failing", ["events/", "scores/", "recordings"])
 def test_a_run_that_stops_between_two_writes_resumes_exactly(archive, tmp_path, monkeypatch, failing):
     audio, out = archive([150] * 3), tmp_path / "out"
-    write = store.Store._write_table
+    write = runner.Store._write_table
 
     def disk_fills(self, table, name):
         if name.startswith(failing) and self.done:
@@ -73,8 +76,8 @@ def test_a_run_that_stops_between_two_writes_resumes_exactly(archive, tmp_path, 
         write(self, table, name)
 
     with monkeypatch.context() as patch:
-        patch.setattr(store, "MOST_PENDING_SCORES", 0)
-        patch.setattr(store.Store, "_write_table", disk_fills)
+        patch.setattr(runner, "MOST_PENDING_SCORES", 0)
+        patch.setattr(runner.Store, "_write_table", disk_fills)
         with pytest.raises(OSError, match="No space"):
             detect(MEAN, audio, out)
     assert manifest(out)["complete"] is False
@@ -134,3 +137,14 @@ def test_a_folder_in_other_use_is_refused(archive, tmp_path):
     (out / "scores").mkdir()
     with pytest.raises(FileExistsError, match="another folder"):
         detect(MEAN, audio, out)
+
+
+def test_a_run_in_format_1_opens_whole_and_goes_on(tmp_path):
+    out = shutil.copytree(Path(__file__).parent / "stored", tmp_path / "out")
+    assert read_scores(out).summary()[["species", "windows"]].to_numpy().tolist() == [["humpback", 3]]
+    for name in ("a.wav", "b.wav"):
+        soundfile.write(tmp_path / name, (np.arange(3000) % 200 * 50).astype(np.int16), 1000)
+    result = detect(get("energy", band=(50, 400), rate=1000, window=1.0), tmp_path, out)
+    assert result.newly_scored == 1
+    assert result.scores()["score"].tolist() == pytest.approx([0.000447] * 6, abs=1e-6)
+    assert read_scores(out).summary()["windows"].item() == 6

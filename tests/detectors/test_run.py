@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from calldensity.audio import Header, Record, write_xwav
 from calldensity.detectors import Spec, detect, from_function, get, run
-from calldensity.detectors.segments import plan_segments
+from calldensity.detectors.scoring import plan_segments
 
 START = datetime(2015, 12, 31, 23, 50, tzinfo=UTC)
 

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 import calldensity as cd
 from calldensity.detectors import detect, get, run
-from calldensity.detectors.humpback import detector, released
+from calldensity.detectors.humpback import detector, models
 
 RATE = 10_000
 
@@ -87,7 +87,7 @@ def test_the_release_gets_a_few_contexts_at_a_time_however_long_the_window(relea
 
 
 def test_the_default_weights_come_through_kagglehub(release, clock, monkeypatch):
-    monkeypatch.setattr("kagglehub.model_download", {released.HANDLE: str(release)}.get)
+    monkeypatch.setattr("kagglehub.model_download", {models.HANDLE: str(release)}.get)
     pd.testing.assert_frame_equal(run("humpback", clock), run(get("humpback", weights=release), clock))
 
 

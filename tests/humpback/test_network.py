@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from calldensity.detectors import FrontEnd, Network
-from calldensity.detectors.humpback.front_end import with_running_mean
+from calldensity.detectors.humpback.architecture import with_running_mean
 
 TONE = 0.01 * np.sin(2 * np.pi * 500 * np.arange(2000) / 10_000)
 NOISE = np.random.default_rng(0).normal(0, 0.003, 750_000).astype(np.float32)

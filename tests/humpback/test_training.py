@@ -14,7 +14,7 @@ import calldensity as cd
 from calldensity.annotations import overlaps
 from calldensity.cli.main import main
 from calldensity.detectors import FrontEnd, get, run
-from calldensity.detectors.humpback import fitting
+from calldensity.detectors.humpback import training
 
 
 def test_the_model_finds_calls_in_a_deployment_that_it_never_heard(sea, model):
@@ -29,7 +29,7 @@ def test_the_model_finds_calls_in_a_deployment_that_it_never_heard(sea, model):
 
 def test_a_killed_training_ends_with_the_same_weights(sea, keras, tmp_path, monkeypatch):
     whole = sea.train(tmp_path / "whole", sea.calls[::-1], epochs=2, noise=1e-3)
-    step, taken = fitting.Fitting._step, []
+    step, taken = training.Fitting._step, []
 
     def dying(self, *arguments):
         taken.append(self.state["step"])
@@ -37,8 +37,8 @@ def test_a_killed_training_ends_with_the_same_weights(sea, keras, tmp_path, monk
             raise KeyboardInterrupt
         step(self, *arguments)
 
-    monkeypatch.setattr(fitting.Fitting, "_step", dying)
-    monkeypatch.setattr(fitting, "CHECKPOINT_EVERY_S", 0)
+    monkeypatch.setattr(training.Fitting, "_step", dying)
+    monkeypatch.setattr(training, "CHECKPOINT_EVERY_S", 0)
     with pytest.raises(KeyboardInterrupt):
         sea.train(tmp_path / "killed", epochs=2, noise=1e-3)
     with pytest.raises(ValueError, match="has not finished"):

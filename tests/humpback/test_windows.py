@@ -12,12 +12,9 @@ from hypothesis import strategies as st
 import calldensity as cd
 from calldensity.audio import write_xwav
 from calldensity.detectors import FrontEnd
-from calldensity.detectors.humpback.batches import Pipeline, shuffle_buffer
-from calldensity.detectors.humpback.deployments import deployments_of, hold_out
-from calldensity.detectors.humpback.judging import Judged
-from calldensity.detectors.humpback.labels import Labels, gather
-from calldensity.detectors.humpback.laying import SHIFTS
-from calldensity.detectors.humpback.windows import lay_windows
+from calldensity.detectors.humpback.labels import KnownSpans, deployments_of, gather, hold_out
+from calldensity.detectors.humpback.training import Judged
+from calldensity.detectors.humpback.windows import SHIFTS, Pipeline, lay_windows, shuffle_buffer
 
 FRONT_END = FrontEnd(mels=16)
 FILE = "kona_100210_000000.wav"
@@ -221,7 +218,7 @@ def test_labels_that_cannot_be_right_are_refused(sea, tmp_path):
 )
 def test_deployments_come_from_names_or_folders(paths, expected):
     spans = pd.DataFrame({"path": [f"/audio/{path}" for path in paths]})
-    assert list(deployments_of(Labels("Mn", spans, {})).values()) == expected
+    assert list(deployments_of(KnownSpans("Mn", spans, {})).values()) == expected
 
 
 @pytest.mark.parametrize("seed", range(20))

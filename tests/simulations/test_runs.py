@@ -2,9 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import calldensity as cd
 from calldensity.simulations import Listener, Settings, World, grid, simulate, study, summarise, synthetic
-from calldensity.simulations.shortcut import PaperTrials, has_shortcut
 
 WORLD = World(synthetic(6000, 0.1, rng=0), "plain")
 SITES = study(3, 1200, 0.2, rng=0)
@@ -18,70 +16,26 @@ def density(result):
     return result.tidy().query("term == 'density'")
 
 
-def assert_covers(method, trials):
+def assert_covers(method, trials=60):
     coverage = density(run(method=method, trials=trials))["coverage"].item()
     assert coverage > 0.9 - 3 * (0.9 * 0.1 / trials) ** 0.5
 
 
-@pytest.mark.parametrize(("method", "trials"), [("beta", 500), ("curve", 60)])
-def test_the_interval_covers(method, trials):
-    assert_covers(method, trials)
+@pytest.mark.parametrize("method", ["beta", "curve"])
+def test_the_interval_covers(method):
+    assert_covers(method)
 
 
-@pytest.mark.parametrize(
-    ("method", "trials", "user"), [("beta", 500, "simulations.shortcut"), ("curve", 60, "estimates.result")]
-)
-def test_that_test_fails_when_the_interval_is_narrowed(monkeypatch, method, trials, user):
+@pytest.mark.parametrize("method", ["beta", "curve"])
+def test_that_test_fails_when_the_interval_is_narrowed(monkeypatch, method):
     from calldensity.stats.intervals import equal_tailed
 
     def halved(draws, estimate, level):
         return tuple((end + estimate) / 2 for end in equal_tailed(draws, estimate, level))
 
-    monkeypatch.setattr(f"calldensity.{user}.equal_tailed", halved)
+    monkeypatch.setattr("calldensity.estimates.result.equal_tailed", halved)
     with pytest.raises(AssertionError):
-        assert_covers(method, trials)
-
-
-@pytest.mark.parametrize(
-    ("world", "choices"),
-    [
-        (WORLD, {"method": "beta"}),
-        (WORLD, {"method": "beta", "design": "uniform", "bins": 7, "prior": 0.5, "level": 0.8}),
-        (World(synthetic(3000, 0.1, rng=0).round(0)), {"method": "beta"}),
-        (WORLD.cut(keep=0.01), {"method": "beta"}),
-        (SITES, {"method": "beta", "by": "site"}),
-        *((SITES.cut(0), {"method": method, "by": "site"}) for method in ("bin_rate", "mixture", "ensemble")),
-    ],
-)
-def test_the_shortcut_gives_the_public_estimate_from_the_same_answers(world, choices):
-    s = Settings(**choices)
-    assert has_shortcut(s)
-    review = Listener().answer(
-        world, cd.draw(world.scores, by=s.draw_by, design=s.design, bins=s.bins, rng=1)
-    )
-    fit = cd.estimate(review, by=s.by, method=s.method, prior=s.prior, level=s.level, rng=1)
-    paper, bins = PaperTrials(world, s), fit.bins()
-    assert paper.take.ravel().tolist() == (bins["yes"] + bins["no"]).tolist()
-
-    yes = bins["yes"].to_numpy(np.int64).reshape(1, *paper.take.shape)
-    (outcome,) = paper.from_answers([0], yes, [np.random.default_rng(0)])
-    estimate, low, high = np.hstack([part[3:] for part in outcome.intervals])
-    tidy = fit.tidy()
-    np.testing.assert_allclose(estimate, tidy["estimate"], atol=1e-9)
-    for ours, theirs in ((low, tidy["conf_low"]), (high, tidy["conf_high"])):
-        assert (abs(ours - theirs) <= 0.25 * tidy["std_error"] + 1e-9).all()
-
-
-def test_the_shortcut_samples_as_draw_does():
-    # With a large share of each bin heard, sampling with replacement would show.
-    world = World(synthetic(320, 0.3, rng=0))
-    quick, public = (
-        run(world, method="beta", trials=n, shortcut=s).tidy() for n, s in ((1000, True), (80, False))
-    )
-    for name in ("bias", "rmse", "width"):
-        assert (
-            abs(quick[name] - public[name]) < 3.5 * np.hypot(quick[f"{name}_se"], public[f"{name}_se"])
-        ).all()
+        assert_covers(method)
 
 
 def test_numbers_do_not_depend_on_how_the_work_is_split():

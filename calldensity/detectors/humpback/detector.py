@@ -10,12 +10,21 @@ import numpy as np
 
 from calldensity.arrays import Floats, Ints
 from calldensity.audio.decode import Samples
-from calldensity.detectors.humpback import released
-from calldensity.detectors.humpback.front_end import FRAMES, RATE, FrontEnd
-from calldensity.detectors.humpback.saved import CHECKPOINT, MANIFEST, Saved
-from calldensity.detectors.humpback.trained import Trained
-from calldensity.detectors.pooling import Pooling, check_pooling
-from calldensity.detectors.protocol import SEGMENT_S, Spec
+from calldensity.choices import Pooling
+from calldensity.detectors.humpback.architecture import FRAMES, RATE, FrontEnd
+from calldensity.detectors.humpback.models import (
+    CHECKPOINT,
+    GRAPH,
+    HOW_TO_GET,
+    MANIFEST,
+    TIMING,
+    Released,
+    Saved,
+    Trained,
+    download,
+    released_digest,
+)
+from calldensity.detectors.protocol import SEGMENT_S, Spec, check_pooling
 
 BATCH = 20
 # The paper leaves the last 2.6% of a segment unscored. A larger share gets a context of its own.
@@ -60,8 +69,8 @@ class Humpback:
         self.pooling = pooling
         self.folder = None if weights is None else Path(weights).expanduser().absolute()
         folder = _locate(self.folder)
-        if (folder / released.GRAPH).is_file():
-            self.front_end, self.digest, name = released.TIMING, released.digest(folder), "humpback"
+        if (folder / GRAPH).is_file():
+            self.front_end, self.digest, name = TIMING, released_digest(folder), "humpback"
             model: dict[str, object] = {"model": "released", "pcen": "each context"}
         else:
             saved = Saved.read(folder)
@@ -120,20 +129,20 @@ def context_starts(first: int, last: int, front_end: FrontEnd) -> Ints:
 
 def _locate(weights: Path | None) -> Path:
     if weights is None:
-        return released.download()
-    if not any((weights / name).is_file() for name in (released.GRAPH, MANIFEST, CHECKPOINT)):
+        return download()
+    if not any((weights / name).is_file() for name in (GRAPH, MANIFEST, CHECKPOINT)):
         raise FileNotFoundError(
-            f"There is no model at {weights}: weights must be a folder that holds {released.GRAPH} or "
-            f"{MANIFEST}. {released.HOW_TO_GET}"
+            f"There is no model at {weights}: weights must be a folder that holds {GRAPH} or "
+            f"{MANIFEST}. {HOW_TO_GET}"
         )
     return weights
 
 
 @lru_cache(maxsize=1)
-def _load(weights: Path | None, digest: str) -> released.Released | Trained:
+def _load(weights: Path | None, digest: str) -> Released | Trained:
     """Once for each process, however many threads and tasks it has."""
     folder = _locate(weights)
-    is_released = (folder / released.GRAPH).is_file()
-    if digest != (released.digest(folder) if is_released else Saved.read(folder).digest):
+    is_released = (folder / GRAPH).is_file()
+    if digest != (released_digest(folder) if is_released else Saved.read(folder).digest):
         raise ValueError(f"The weights in {folder} have changed since this detector was made.")
-    return released.Released(folder) if is_released else Trained(folder)
+    return Released(folder) if is_released else Trained(folder)

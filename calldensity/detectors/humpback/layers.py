@@ -6,9 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from calldensity.choices import Compression
-from calldensity.detectors.humpback.architecture import Network
+from calldensity.detectors.humpback.architecture import FRAMES, FrontEnd, Network
 from calldensity.detectors.humpback.framework import keras
-from calldensity.detectors.humpback.front_end import FRAMES, FrontEnd
 
 Tensor: TypeAlias = Any
 ops = keras.ops
@@ -50,7 +49,7 @@ class Compress(keras.layers.Layer):  # type: ignore[misc]
 
 def build(front_end: FrontEnd, network: Network, rng: np.random.Generator) -> Any:
     """An untrained model from (batch, 128, mels, 2) features to (batch, 1) log-odds."""
-    return _Builder(rng, folded=False).model(front_end, network)
+    return _ResNet(rng, folded=False).model(front_end, network)
 
 
 def fold(model: Any, front_end: FrontEnd, network: Network) -> Any:
@@ -59,7 +58,7 @@ def fold(model: Any, front_end: FrontEnd, network: Network) -> Any:
     Each batch norm becomes part of its convolution. And since a group's first block reads only every second
     row and column, the block before it computes only those.
     """
-    folded = _Builder(np.random.default_rng(0), folded=True).model(front_end, network)
+    folded = _ResNet(np.random.default_rng(0), folded=True).model(front_end, network)
     for layer in folded.layers:
         if isinstance(layer, keras.layers.Conv2D):
             [kernel] = model.get_layer(layer.name).get_weights()
@@ -71,7 +70,7 @@ def fold(model: Any, front_end: FrontEnd, network: Network) -> Any:
     return folded
 
 
-class _Builder:
+class _ResNet:
     def __init__(self, rng: np.random.Generator, *, folded: bool) -> None:
         self.rng, self.folded = rng, folded
 

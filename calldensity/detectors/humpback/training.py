@@ -1,39 +1,117 @@
-"""From labelled audio to a saved model."""
+"""From labelled audio to a saved model: the training loop, its held-out measures and its result."""
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import partial
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from textwrap import shorten
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
+from tqdm import tqdm
 
-from calldensity.arrays import Seed
-from calldensity.detectors.humpback.architecture import PRESETS, Network
-from calldensity.detectors.humpback.batches import Pipeline
-from calldensity.detectors.humpback.deployments import deployments_of, hold_out
-from calldensity.detectors.humpback.fitting import Fitting, Schedule, read_state
-from calldensity.detectors.humpback.front_end import FrontEnd
-from calldensity.detectors.humpback.judging import Judged
-from calldensity.detectors.humpback.labels import Source, Table, gather
-from calldensity.detectors.humpback.recordings import fingerprint
-from calldensity.detectors.humpback.result import Training, tally
-from calldensity.detectors.humpback.saved import CHECKPOINT, MANIFEST, Saved, save
-from calldensity.detectors.humpback.windows import Windows, lay_windows
-from calldensity.files import locked
+from calldensity.arrays import Floats, Ints, Seed
+from calldensity.detectors.humpback.architecture import PRESETS, FrontEnd, Network
+from calldensity.detectors.humpback.labels import (
+    LabelSource,
+    Table,
+    deployments_of,
+    fingerprint,
+    gather,
+    hold_out,
+)
+from calldensity.detectors.humpback.models import (
+    CHECKPOINT,
+    MANIFEST,
+    Saved,
+    assign,
+    named_weights,
+    pack,
+    save,
+    unpack,
+)
+from calldensity.detectors.humpback.windows import ON_THE_GRID, Pipeline, Windows, batched, lay_windows
+from calldensity.estimates.display import Printed, Printout, figure, plural
+from calldensity.files import locked, write_durably
 from calldensity.review.options import Names, check_choice
+from calldensity.stats.ranking import Ranking
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Training(Printed):
+    """A trained model. Score with ``get("humpback", weights=training.folder)``."""
+
+    saved: Saved
+
+    @property
+    def folder(self) -> Path:
+        return self.saved.folder
+
+    def tidy(self) -> pd.DataFrame:
+        """One row an epoch: the `loss`, and the held-out windows' `average_precision` and `roc_auc`."""
+        return pd.DataFrame(self.saved.training["history"]).astype(float).astype({"epoch": int})
+
+    def deployments(self) -> pd.DataFrame:
+        """One row a deployment: its `use`, its windows of `calls`, `others` and `picked`, and the `basis`
+        on which it was measured, if it was."""
+        return pd.DataFrame(self.saved.training["deployments"])
+
+    def printout(self) -> Printout:
+        table, last = self.deployments(), self.tidy().iloc[-1]
+        notes = [f"Trained for {plural(int(last['epoch']), 'epoch')}, to a loss of {figure(last['loss'])}."]
+        if pd.isna(last["roc_auc"]):
+            notes.append(
+                "Nothing was measured: that needs a held-out deployment with calls and non-calls that were "
+                "not picked. Draw a review of the model's scores to learn how good it is."
+            )
+        else:
+            precision = last["average_precision"]
+            notes.append(
+                f"In the held-out deployments, ROC-AUC is {figure(last['roc_auc'])}"
+                + ("" if pd.isna(precision) else f" and average precision {figure(precision)}")
+                + ". Picked clips take no part in this."
+            )
+        for reason, count in self.saved.training["left_out"].items():
+            notes.append(f"Left out, {reason}: {plural(count, 'label')}.")
+        notes.append(
+            f"Next: calldensity detect AUDIO --detector humpback --weights {self.folder} --out SCORES"
+        )
+        return Printout(f"A model of {self.saved.species} in {self.folder}", table, notes)
+
+
+def tally(
+    windows: pd.DataFrame, spans: pd.DataFrame, judged: pd.DataFrame, held: list[str]
+) -> list[dict[str, Any]]:
+    """The rows of `Training.deployments`."""
+    basis = dict(zip(judged["deployment"], judged["basis"], strict=True))
+    picked = spans.index[spans["weight"] == 0]
+    return [
+        {
+            "deployment": name,
+            "use": "held out" if name in held else "training",
+            "calls": int(rows["call"].sum()),
+            "others": int((~rows["call"]).sum()),
+            "picked": int(rows["span"].isin(picked).sum()),
+            "basis": basis.get(name, ""),
+        }
+        for name, rows in windows.groupby("deployment")
+    ]
+
 
 LEARNING_RATE = 3e-3
 FINE_TUNING_RATE = 1e-3
 
 
 def train(
-    sources: Source | Sequence[Source],
+    sources: LabelSource | Sequence[LabelSource],
     out: str | PathLike[str],
     *,
     audio: str | PathLike[str] | None = None,
@@ -225,3 +303,171 @@ def _digest(windows: Windows, marks: dict[str, str]) -> str:
     for path, stretch, first, last in windows.segments:
         total.update(f"{marks[path]} {stretch.offset} {first} {last}".encode())
     return total.hexdigest()
+
+
+CHECKPOINT_EVERY_S = 300
+WARM_UP = 0.05
+WEIGHT_DECAY = 0.05
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    batch: int
+    learning_rate: float
+    noise: float
+    seed: int
+
+    def __post_init__(self) -> None:
+        for name, least, most in (("epochs", 1, 10_000), ("batch", 2, 4096)):
+            if getattr(self, name) not in range(least, most + 1):
+                raise ValueError(
+                    f"{name} must be a whole number from {least} to {most:,}, not {getattr(self, name)!r}."
+                )
+        if not 0 < self.learning_rate < 1:
+            raise ValueError(f"learning_rate must lie between 0 and 1, not {self.learning_rate!r}.")
+        if not 0 <= self.noise < 1:
+            raise ValueError(f"noise is a share of full scale, from 0 to under 1, not {self.noise!r}.")
+        for name, plain in (("epochs", int), ("batch", int), ("learning_rate", float), ("noise", float)):
+            object.__setattr__(self, name, plain(getattr(self, name)))  # JSON takes no NumPy number
+
+    def rate_at(self, done: float) -> float:
+        """A short warm-up, then a cosine down to zero. `done` is the share of all steps."""
+        return self.learning_rate * min(1.0, done / WARM_UP) * (1 + math.cos(math.pi * done)) / 2
+
+
+def read_state(folder: Path) -> dict[str, Any]:
+    """The `recipe`, `step`, `loss` and `history` of a checkpoint."""
+    path = folder / CHECKPOINT
+    state: dict[str, Any] = json.loads(str(unpack(path.read_bytes(), path, ["state"])["state"]))
+    return state
+
+
+def balance(calls: Any) -> tuple[Ints, Floats]:
+    """How often an epoch shows each window, and its weight in the loss, so that both classes count alike.
+
+    Repeats and weights share the job: repeats alone would bunch in the buffer, and weights alone would leave
+    most batches without the rarer class.
+
+    >>> repeats, weights = balance(np.arange(10) < 1)
+    >>> repeats[:2].tolist(), weights[:2].round(2).tolist()
+    ([3, 1], [2.0, 0.67])
+    """
+    same = np.where(calls, calls.sum(), (~calls).sum())
+    repeats = np.rint(np.sqrt(same.max() / same)).astype(np.int64)
+    return repeats, repeats.sum() / (2 * same * repeats)
+
+
+class Fitting:
+    def __init__(self, model: Any, pipeline: Pipeline, schedule: Schedule, folder: Path, recipe: Any) -> None:
+        from calldensity.detectors.humpback.framework import keras
+
+        self.model, self.pipeline, self.schedule, self.folder = model, pipeline, schedule, folder
+        self.calls = pipeline.windows.table["call"].to_numpy()
+        optimizer = keras.optimizers.AdamW(schedule.learning_rate, weight_decay=WEIGHT_DECAY)
+        optimizer.exclude_from_weight_decay([w for w in model.trainable_weights if w.name != "kernel"])
+        optimizer.build(model.trainable_weights)
+        model.compile(optimizer, keras.losses.BinaryCrossentropy(from_logits=True))
+        self.variables = named_weights(model) | {f"adam.{n}": v for n, v in enumerate(optimizer.variables)}
+        self.state: dict[str, Any] = {"recipe": recipe, "step": 0, "loss": 0.0, "history": []}
+        if (path := folder / CHECKPOINT).exists():
+            arrays = unpack(path.read_bytes(), path)
+            self.state = json.loads(str(arrays.pop("state")))
+            assign(self.variables, arrays, path)
+
+    def run(self, measure: Callable[[], dict[str, Any]], title: str | None) -> list[dict[str, Any]]:
+        """Train to the end, and return a row for each epoch. A progress bar is shown if it has a title."""
+        schedule, state = self.schedule, self.state
+        repeats, weights = balance(self.calls)
+        shown = np.repeat(np.arange(len(repeats)), repeats)
+        # A last, smaller batch would upset the batch norms.
+        size = min(schedule.batch, len(shown))
+        steps = len(shown) // size
+        total, saved_at = steps * schedule.epochs, time.monotonic()
+        with tqdm(desc=title, total=total, initial=state["step"], unit=" steps", disable=not title) as bar:
+            for epoch in range(len(state["history"]), schedule.epochs):
+                rng = np.random.default_rng([schedule.seed, epoch])
+                batches = batched(self.pipeline.shuffled(shown, schedule.noise, rng), size)
+                for rows, features in islice(batches, state["step"] - epoch * steps, steps):
+                    self._step(
+                        rows, features, weights[rows].astype(np.float32), (state["step"] + 0.5) / total
+                    )
+                    bar.update()
+                    if time.monotonic() - saved_at > CHECKPOINT_EVERY_S:
+                        saved_at = self._checkpoint()
+                row = {"epoch": epoch + 1, "loss": state["loss"] / steps, **measure()}
+                state.update(loss=0.0, history=[*state["history"], row])
+                saved_at = self._checkpoint()
+                bar.set_postfix({name: value for name, value in row.items() if value is not None})
+        return list(state["history"])
+
+    def _step(self, rows: Ints, features: Any, weights: Any, done: float) -> None:
+        self.model.optimizer.learning_rate = self.schedule.rate_at(done)
+        self.model.reset_metrics()
+        loss = float(self.model.train_on_batch(features, self.calls[rows, None].astype(np.float32), weights))
+        if not math.isfinite(loss):
+            raise ValueError(
+                "The training diverged. Start again in a new folder, with a lower learning_rate."
+            )
+        self.state["step"] += 1
+        self.state["loss"] += loss
+
+    def _checkpoint(self) -> float:
+        write_durably(self.folder / CHECKPOINT, pack({**self.variables, "state": json.dumps(self.state)}))
+        return time.monotonic()
+
+
+AUDIT, SAMPLE, ANNOTATIONS = "audited audio", "random clips", "annotations"
+
+
+@dataclass(frozen=True, eq=False)
+class Judged:
+    """Windows to measure on. The table also has the `basis`, and the `unit` and `weight` of each label.
+
+    A deployment has one basis: its audited audio, else its random clips, else its annotations. Two would
+    count the same audio twice, or set calls from everywhere against non-calls from a part.
+    """
+
+    windows: Windows
+
+    @classmethod
+    def of(cls, spans: pd.DataFrame, deployments: dict[str, str], front_end: FrontEnd) -> Self:
+        deployment, random = spans["path"].map(deployments), spans["weight"] > 0
+        has_audit, has_sample = (
+            rows.groupby(deployment).transform("any") for rows in (spans["kind"] == "audited", random)
+        )
+        spans = spans.assign(basis=np.select([has_audit, has_sample], [AUDIT, SAMPLE], ANNOTATIONS))
+        spans = spans[np.where(spans["basis"] == SAMPLE, random, spans["weight"].isna())].reset_index(
+            drop=True
+        )
+        windows = lay_windows(spans, deployments, front_end)
+        span = windows.table["span"].to_numpy()
+        basis = np.where(span == ON_THE_GRID, AUDIT, spans["basis"].to_numpy()[span])
+        table = windows.table.assign(
+            basis=basis,
+            unit=np.where(basis == SAMPLE, span, len(spans) + np.arange(len(span))),
+            weight=np.where(basis == SAMPLE, spans["weight"].to_numpy()[span], 1.0),
+        )
+        return cls(replace(windows, table=table)).where((span == ON_THE_GRID) | (basis != AUDIT))
+
+    def where(self, rows: Any) -> Self:
+        return type(self)(self.windows.where(rows))
+
+    def measure(self, model: Any, pipeline: Pipeline, batch: int) -> dict[str, float | None]:
+        """A long clip scores the mean of its contexts, as it would from the detector."""
+        table = self.windows.table
+        if table["call"].nunique() < 2:
+            return {"average_precision": None, "roc_auc": None}
+        scores = np.empty(len(table))
+        for rows, features in batched(pipeline.in_order(), batch):
+            scores[rows] = expit(model.predict_on_batch(features)[:, 0].astype(np.float64))
+        units = table.assign(score=scores).groupby("unit")[["score", "call", "weight"]].mean()
+        ranking = Ranking.of(
+            units["score"].to_numpy(), units["call"].to_numpy(bool), units["weight"].to_numpy()
+        )
+        # Among annotations that someone chose to make, the share of calls means nothing, nor does precision.
+        chosen = (table["basis"] == ANNOTATIONS).any()
+        return {
+            "average_precision": None if chosen else ranking.average_precision,
+            "roc_auc": ranking.roc_auc,
+        }

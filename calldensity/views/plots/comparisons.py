@@ -11,7 +11,10 @@ from calldensity.estimates.display import percent
 from calldensity.review.options import Names, check_choice, choose_species
 from calldensity.views.plots.canvas import (
     BLUE,
+    MOST_ROOMY,
+    NAME_WIDTH,
     Drawn,
+    GroupRows,
     Target,
     finish,
     legend,
@@ -19,7 +22,6 @@ from calldensity.views.plots.canvas import (
     panels,
     shortened,
 )
-from calldensity.views.plots.rows import MOST_ROOMY, NAME_WIDTH, Rows
 
 # A ratio is drawn as far as this, or its inverse. An arrow shows that it goes on.
 _WIDEST_RATIO = 1000.0
@@ -40,7 +42,7 @@ def plot_comparison(comparison: Comparison, term: str, species: Names, target: T
         sides = shortened([*names, *references], room)
         names = [f"{name} {sign} {other}" for name, other in zip(sides, sides[len(names) :], strict=False)]
     numbers = table[["estimate", "conf_low", "conf_high"]].to_numpy().T
-    rows = Rows.of(names, numbers[0])
+    rows = GroupRows.of(names, numbers[0])
     [ax] = panels(target, 1, rows.height)
     rows.label(ax, f"Compared with {references[0]}" if len(set(references)) == 1 else "")
     if term == "ratio":
@@ -60,7 +62,7 @@ def _ratio_axis(ax: Axes, low: float, high: float) -> None:
     ax.xaxis.set(major_formatter=ticker.FormatStrFormatter("%g"), minor_locator=ticker.NullLocator())
 
 
-def draw_ratios(ax: Axes, rows: Rows, numbers: Floats) -> tuple[Artist, Artist]:
+def draw_ratios(ax: Axes, rows: GroupRows, numbers: Floats) -> tuple[Artist, Artist]:
     finite = numbers[np.isfinite(numbers) & (numbers > 0)]
     low = max(finite.min(initial=1) / 1.6, 1 / _WIDEST_RATIO)
     high = min(finite.max(initial=1) * 1.6, _WIDEST_RATIO)

@@ -14,6 +14,7 @@ from calldensity.views.plots.canvas import (
     ORANGE,
     PALE,
     Drawn,
+    GroupRows,
     Target,
     finish,
     fitted,
@@ -23,7 +24,6 @@ from calldensity.views.plots.canvas import (
     title_panels,
 )
 from calldensity.views.plots.comparisons import draw_ratios
-from calldensity.views.plots.rows import Rows
 
 _POINTS = 100
 _NUMBERS = ["estimate", "conf_low", "conf_high"]
@@ -40,7 +40,7 @@ def plot_effects(regression: Regression, covariate: str | None, target: Target) 
 
 def _odds_ratios(regression: Regression, target: Target) -> Axes:
     table = regression.tidy(odds_ratios=True)
-    rows = Rows.of(table["term"].tolist(), table["estimate"].to_numpy())
+    rows = GroupRows.of(table["term"].tolist(), table["estimate"].to_numpy())
     [ax] = panels(target, 1, rows.height + 0.3)
     rows.label(ax, table["species"].iloc[0])
     marks = draw_ratios(ax, rows, table[_NUMBERS].to_numpy().T)
@@ -74,7 +74,7 @@ def _along(regression: Regression, covariate: str, target: Target) -> Axes:
         legend([ax], target, {interval: marks, "Values recorded": rug})
         finish([ax], target, fitted([covariate], 70, wrap=True)[0], label)
     else:
-        rows = Rows.of(names_of(table, [covariate]), point)
+        rows = GroupRows.of(names_of(table, [covariate]), point)
         [ax] = panels(target, 1, rows.height + 0.3)
         rows.label(ax)
         legend([ax], target, {interval: rows.intervals(ax, table[_NUMBERS].to_numpy().T)[:2]})

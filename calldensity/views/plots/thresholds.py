@@ -26,7 +26,7 @@ from calldensity.views.plots.canvas import (
     panels,
     title_panels,
 )
-from calldensity.views.plots.scores import score_ticks
+from calldensity.views.plots.estimates import score_ticks
 
 
 def plot_thresholds(thresholds: Thresholds, against: str | None, species: Names, target: Target) -> Drawn:

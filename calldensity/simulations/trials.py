@@ -1,10 +1,14 @@
-"""One trial through the public calls: draw, listen, estimate, perhaps draw more."""
+"""Trials, by the calls that a user makes: draw, listen, estimate, perhaps draw more."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from threadpoolctl import ThreadpoolController
 
 from calldensity.arrays import Floats, Ints
 from calldensity.estimates.comparing import compare
@@ -12,13 +16,72 @@ from calldensity.estimates.estimating import estimate
 from calldensity.estimates.result import Estimate
 from calldensity.estimates.thresholding import thresholds
 from calldensity.review import Review, draw, draw_more
-from calldensity.simulations.outcomes import Intervals, Outcome, group_names, refused
 from calldensity.simulations.settings import Settings
 from calldensity.simulations.world import World
 
+_thread_pools = lru_cache(ThreadpoolController)
 
-class PublicTrials:
-    """Trials of any settings, by the calls that a user makes."""
+
+class Intervals(NamedTuple):
+    """One term of one trial: a number, or one for each group, pair or threshold."""
+
+    term: str
+    group: ArrayLike
+    truth: ArrayLike
+    estimate: ArrayLike
+    conf_low: ArrayLike
+    conf_high: ArrayLike
+
+
+class Trial(NamedTuple):
+    """`refusal` is the message with which the method declined to give an estimate, if it did."""
+
+    reviewed: int
+    intervals: Sequence[Intervals]
+    refusal: str = ""
+
+
+class Batch(NamedTuple):
+    """Some trials of one world under one choice of settings."""
+
+    settings: Settings
+    numbers: range
+    seed: int
+
+
+class Reviewer:
+    """Runs a world's batches, and sets up once for those that share settings."""
+
+    def __init__(self, world: World) -> None:
+        self.world = world
+        self._name = int.from_bytes(hashlib.blake2b(world.name.encode(), digest_size=8).digest())
+        self._trials = lru_cache(1)(partial(Trials, world))
+
+    def __reduce__(self) -> tuple[type["Reviewer"], tuple[World]]:
+        return Reviewer, (self.world,)
+
+    def __call__(self, batch: Batch) -> pd.DataFrame:
+        """One row an interval.
+
+        A trial's seed is made of the run's, the world's name and its number, so no split can change it.
+        """
+        trials, parts = self._trials(batch.settings), []
+        # Threads would add up a matrix product in another order.
+        with _thread_pools().limit(limits=1):
+            for number in batch.numbers:
+                trial = trials.run(np.random.default_rng([batch.seed, self._name, number]))
+                parts += [(number, *part, trial.reviewed, trial.refusal) for part in trial.intervals]
+        columns = zip(*(np.broadcast_arrays(*map(np.atleast_1d, part)) for part in parts), strict=True)
+        names = ("trial", *Intervals._fields, "reviewed", "refusal")
+        return pd.DataFrame(dict(zip(names, map(np.concatenate, columns), strict=True)))
+
+
+def group_names(keys: pd.DataFrame) -> list[str]:
+    return [", ".join(row) for row in keys.astype(str).to_numpy().tolist()]
+
+
+class Trials:
+    """The trials of one world under one choice of settings."""
 
     def __init__(self, world: World, settings: Settings) -> None:
         self.world, self.settings = world, settings
@@ -27,10 +90,7 @@ class PublicTrials:
         self.density = world.truth(settings.groups)["density"].to_numpy()
         self.order = None if settings.sort_by is None else world.groups(settings.sort_by).codes
 
-    def run(self, trials: Sequence[int], rngs: Sequence[np.random.Generator]) -> Iterator[Outcome]:
-        return map(self._one, trials, rngs)
-
-    def _one(self, trial: int, rng: np.random.Generator) -> Outcome:
+    def run(self, rng: np.random.Generator) -> Trial:
         world, s = self.world, self.settings
         assert s.design is not None
         review = draw(world.scores, s.clips, by=s.draw_by, design=s.design, bins=s.bins, rng=rng)
@@ -41,12 +101,13 @@ class PublicTrials:
                 try:
                     fit = estimate(review, by=s.by, method=s.method, level=s.level, prior=s.prior, rng=rng)
                 except ValueError as error:
-                    return refused(trial, len(review.labels), str(error))
+                    nothing = Intervals("density", "", np.nan, np.nan, np.nan, np.nan)
+                    return Trial(len(review.labels), [nothing], str(error))
                 tidy = fit.tidy()
                 if last or self._narrow_enough(tidy[tidy["term"] == "density"]):
                     break
             review = draw_more(review, s.more or s.clips, rng=rng)
-        return Outcome(trial, len(review.labels), list(self._intervals(fit, tidy)))
+        return Trial(len(review.labels), list(self._intervals(fit, tidy)))
 
     def _listen(self, review: Review, rng: np.random.Generator) -> Review:
         sheet = review.sheet()

@@ -1,4 +1,4 @@
-"""A trained model's folder: settings as JSON and weights as plain arrays, so that loading runs no code."""
+"""Trained models and Google's. Ours are JSON and plain arrays, so that loading one runs no code."""
 
 import hashlib
 import io
@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import expit
 
-from calldensity.detectors.humpback.architecture import Network
-from calldensity.detectors.humpback.front_end import FrontEnd
+from calldensity.arrays import Floats, Ints
+from calldensity.audio.decode import Samples
+from calldensity.detectors.humpback.architecture import FRAMES, RATE, FrontEnd, Network
 from calldensity.files import write_durably
 
 FORMAT = 1
@@ -115,3 +117,91 @@ def assign(variables: dict[str, Any], arrays: dict[str, Any], source: Path) -> N
         raise ValueError(f"The weights in {source} do not fit the network that its settings describe.")
     for name, variable in variables.items():
         variable.assign(arrays[name])
+
+
+class Trained:
+    """Applies PCEN to the whole segment, as in training, and then cuts the contexts."""
+
+    def __init__(self, folder: Path) -> None:
+        from calldensity.detectors.humpback.layers import fold
+
+        saved = Saved.read(folder)
+        self._front_end = saved.front_end
+        self._model = fold(saved.model(), saved.front_end, saved.network)
+
+    def __call__(self, samples: Samples, batches: list[Ints]) -> Floats:
+        features, logits = self._front_end.features(samples), []
+        for starts in batches:
+            first = np.minimum(np.rint(starts / self._front_end.hop).astype(int), len(features) - FRAMES)
+            logits.append(self._model.predict_on_batch(features[first[:, None] + np.arange(FRAMES)])[:, 0])
+        # In single precision the surest scores would all tie at 1.
+        return np.asarray(expit(np.concatenate(logits, dtype=np.float64)))
+
+
+HANDLE = "google/humpback-whale/tensorFlow2/humpback-whale/1"
+GRAPH = "saved_model.pb"
+HOW_TO_GET = (
+    "Download and unpack the TensorFlow 2 model at https://www.kaggle.com/models/google/humpback-whale, and "
+    "give its folder as weights= (--weights on the command line). Or make your own with `calldensity train`."
+)
+# It has 64 mel channels and its own PCEN, but the timing and band of the paper's front end.
+TIMING = FrontEnd()
+
+
+def download() -> Path:
+    """The model's folder in kagglehub's cache, fetched the first time."""
+    try:
+        import kagglehub
+    except ImportError:
+        raise ImportError(
+            f"Fetching Google's weights needs kagglehub: pip install 'calldensity[cnn]'. {HOW_TO_GET}"
+        ) from None
+    try:
+        return Path(kagglehub.model_download(HANDLE))
+    except Exception as error:  # kagglehub's own errors share no narrower base
+        raise OSError(
+            f"Google's weights could not be fetched from Kaggle ({type(error).__name__}). {HOW_TO_GET}"
+        ) from error
+
+
+def released_digest(folder: Path) -> str:
+    total = hashlib.sha256()
+    for path in [folder / GRAPH, *sorted(folder.glob("variables/variables.*"))]:
+        with path.open("rb") as file:
+            total.update(hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()
+
+
+class Released:
+    """Scores through the model's `score` entry, which applies PCEN to each context on its own."""
+
+    def __init__(self, folder: Path) -> None:
+        from calldensity.detectors.humpback.framework import tensorflow
+
+        tf = self._tf = tensorflow()
+        try:
+            self._model = tf.saved_model.load(str(folder))
+            facts = self._model.signatures["metadata"]()
+            self._score = self._model.signatures["score"]
+            found = int(facts["input_sample_rate"]), int(facts["context_width_samples"])
+            classes = len(facts["class_names"].numpy())
+        except (OSError, KeyError, ValueError, RuntimeError, tf.errors.OpError) as error:
+            raise ValueError(
+                f"{folder} is damaged, or is not Google's humpback_whale model ({type(error).__name__}: "
+                f"{error}). {HOW_TO_GET}"
+            ) from error
+        if (*found, classes) != (RATE, TIMING.context, 1):
+            raise ValueError(
+                f"{folder} is another model: it scores {classes} classes in {found[1]:,} samples at "
+                f"{found[0]:,} Hz. {HOW_TO_GET}"
+            )
+
+    def __call__(self, samples: Samples, batches: list[Ints]) -> Floats:
+        # The model would round a hop down to a multiple of 300 samples, so it gets contexts ready cut.
+        step = self._tf.constant(TIMING.context, "int64")
+        scores: list[Any] = []
+        for starts in batches:
+            contexts = np.stack([samples[start : start + TIMING.context] for start in starts])
+            answer = self._score(waveform=contexts[:, :, None], context_step_samples=step)
+            scores.append(answer["scores"].numpy()[:, 0, 0])
+        return np.concatenate(scores, dtype=np.float64)

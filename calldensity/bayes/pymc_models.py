@@ -1,5 +1,6 @@
-"""The model of Navine et al. (2024) in PyMC: a Beta prior on each score bin's call rate."""
+"""The PyMC models: the regression's, which docs/bayes.md gives in symbols, and the paper's per-bin one."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,14 +13,91 @@ import pytensor.tensor as pt
 from scipy import special
 
 from calldensity.arrays import Floats, Ints
+from calldensity.bayes.counts import Counts
 from calldensity.bayes.formula import INTERCEPT
-from calldensity.bayes.record import About, Datasets, Record, labelled
-from calldensity.bayes.regression import DRAW, PRIOR_DRAWS, answer_likelihood
-from calldensity.bayes.runs import checked_run, run_nuts
-from calldensity.bayes.settings import Chains, Sampling
+from calldensity.bayes.model import DIMS, Inputs, dispersion, draw_counts, joint_shares, shapes, stretch
+from calldensity.bayes.result import (
+    DRAW,
+    PRIOR_DRAWS,
+    About,
+    Datasets,
+    FitRecord,
+    answer_likelihood,
+    labelled,
+)
+from calldensity.bayes.sampling import Chains, Sampling, checked_run, run_nuts
 from calldensity.estimates.paper import fit_by_paper
 from calldensity.review.sample import Sample
 from calldensity.stats import beta
+
+
+def build_model(data: Inputs, counts: Counts, answers: Floats, coords: Mapping[str, Sequence[Any]]) -> Any:
+    values: dict[str, Any] = {}
+    present = shapes(data)
+
+    def add(name: str, distribution: Any, *arguments: Any, **options: Any) -> None:
+        if name in present:
+            values[name] = distribution(
+                name, *arguments, shape=present[name], dims=DIMS[name] or None, **options
+            )
+
+    with pm.Model(coords={name: list(labels) for name, labels in coords.items() if len(labels)}) as model:
+        add("standard_coefficient", pm.Normal, data.prior_mean, data.prior_sd)
+        add("slope_raw", pm.Normal)
+        add("cell_offset", pm.Normal)
+        add("score_effect", pm.StudentT, data.tails, sigma=data.score_effect_scale)
+        add("spread", pm.LogNormal, np.log(data.typical_spread), data.spread_spread)
+        if "spread" in values:
+            add("level_raw", pm.Normal, 0, stretch(pt, data, values))
+        add("misfit", pm.LogNormal, np.log(data.typical_misfit), data.misfit_spread)
+        coefficient = (values["standard_coefficient"] * data.standardiser).sum(axis=-1)
+        pm.Deterministic("coefficient", coefficient, dims="term")
+
+        calls, others = joint_shares(pt, data, values)
+        pm.CustomDist(
+            "counts",
+            *(calls + others, data.size, dispersion(data, values), data.saturated),
+            logp=_counts_logp,
+            random=_draw_counts,
+            signature="(k),(),(),()->(k)",
+            observed=data.windows,
+            dims=("group", "cell"),
+        )
+        chance = (calls / (calls + others))[counts.group, counts.cell]
+        pm.CustomDist(
+            "answer",
+            chance,
+            counts.weight,
+            logp=_answer_logp,
+            random=_draw_answers,
+            observed=answers,
+            dims="clip",
+        )
+    return model
+
+
+def _counts_logp(counts: Any, shares: Any, _: Any, dispersion: Any, saturated: Any) -> Any:
+    """Efron's double multinomial, up to a constant.
+
+    It has the variance of a Dirichlet-multinomial at a fraction of the cost, and unlike one it does not
+    pull the shares of rare cells up when the counts vary less than it allows.
+    """
+    fit = (counts * pt.log(shares)).sum(axis=-1) - saturated
+    return fit / dispersion - (counts.shape[-1] - 1) / 2 * pt.log(dispersion)
+
+
+def _answer_logp(answer: Any, chance: Any, weight: Any) -> Any:
+    return weight * (answer * pt.log(chance) + (1 - answer) * pt.log1p(-chance))
+
+
+def _draw_counts(
+    shares: Floats, windows: Floats, dispersion: Floats, _: Floats, rng: Any, size: Any
+) -> Floats:
+    return draw_counts(shares, windows, dispersion, rng).astype(np.float64)
+
+
+def _draw_answers(chance: Floats, _: Floats, rng: Any, size: Any) -> Floats:
+    return np.asarray(rng.binomial(1, chance, size), dtype=np.float64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +150,7 @@ class PerBin:
         log_odds = (xp.sinh(raw) - (xp.cosh(raw) - 1) * skew) * scale + np.log(yes / no)
         return log_odds, (xp.cosh(raw) - xp.sinh(raw) * skew) * scale
 
-    def solve(self, about: About, settings: Sampling, rng: np.random.Generator) -> Record:
+    def solve(self, about: About, settings: Sampling, rng: np.random.Generator) -> FitRecord:
         compiled = nutpie.compile_pymc_model(self.model(), var_names=["rate_raw"])
 
         def sample(settings: Sampling) -> Chains:
@@ -94,7 +172,9 @@ class PerBin:
             "constant_data": labelled(constant, self.coords),
         }
         checks = partial(self._checks, rates, int(rng.integers(2**32)))
-        return Record(about, diagnostics, datasets, pd.DataFrame(index=pd.RangeIndex(1)), checks, self.model)
+        return FitRecord(
+            about, diagnostics, datasets, pd.DataFrame(index=pd.RangeIndex(1)), checks, self.model
+        )
 
     def _draws(self, rates: Floats) -> Any:
         density = beta.density(rates, self.windows / self.windows.sum())[..., None]
