@@ -8,6 +8,7 @@ from .estimates.evaluation import Evaluation, evaluate
 from .estimates.occurrence import occurrence
 from .estimates.occurrence_result import Occurrence
 from .estimates.planning import Plan, plan
+from .estimates.presence import Richness, detection_history, richness
 from .estimates.result import Estimate
 from .estimates.thresholding import Thresholds, thresholds
 from .review import Review, adopt_labels, draw, draw_more, draw_top, load_review
@@ -25,11 +26,13 @@ __all__ = [
     "Occurrence",
     "Plan",
     "Review",
+    "Richness",
     "Scores",
     "Thresholds",
     "adopt_labels",
     "bayes",
     "compare",
+    "detection_history",
     "detectors",
     "draw",
     "draw_borderline",
@@ -47,6 +50,7 @@ __all__ = [
     "probability_chunks",
     "read_scores",
     "report",
+    "richness",
     "simulations",
     "thresholds",
 ]

@@ -1,18 +1,17 @@
 """Active learning: clips from the scores at which a classifier is wrong about half of the time."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Ints, Seed
 from calldensity.estimates.estimating import estimate
 from calldensity.estimates.fits import Calibration, add_up
-from calldensity.review.clips import check_budget, clip_table, stack_clips
+from calldensity.review.clips import check_budget, clip_table
 from calldensity.review.options import Names, as_names, scores_of, species_in
 from calldensity.review.review import Review, Round
 from calldensity.review.sample import Sample
 from calldensity.scores import Groups, Scores
+from calldensity.stats.bins import cell_of
 from calldensity.stats.borderline import borderline_range
 from calldensity.stats.strata import equal_shares, sample_strata
 
@@ -30,7 +29,7 @@ def draw_borderline(
 
     This is a round of Allen et al.'s active learning. The ranges come from the review's answered random
     clips. Once the new clips are answered, `detectors.train` takes the yeses as calls and the noes as hard
-    negatives. They never count as a random sample, in a density or in an evaluation.
+    negatives. The default methods learn from them, but they never count as a random sample.
 
     Parameters
     ----------
@@ -51,8 +50,7 @@ def draw_borderline(
         _pick(Sample.of(review, name), fit.calibration(name, "Picking"), groups, n, scores, generator)
         for name in names
     ]
-    rounds = (*review.rounds, Round("borderline", by, {}))
-    return replace(review, rounds=rounds, drawn=stack_clips([review.drawn, *picked]), scores=scores)
+    return review.with_round(Round("borderline", by, {}), picked, scores)
 
 
 def _pick(
@@ -60,9 +58,10 @@ def _pick(
 ) -> pd.DataFrame:
     census, review = sample.census, sample.review
     windows, used = census.by_group(groups), sample.count(groups, np.ones(len(sample.block), bool))
-    calls = add_up((calibration.model.probability * calibration.windows).T, calibration.part_of).T
-    chance = calls / census.merge(windows, calibration.edges).clip(min=1)
-    room = census.merge(windows - used, calibration.edges).astype(np.int64)
+    calls = add_up((calibration.probability * calibration.windows).T, calibration.part_of).T
+    chance = calls / add_up(calibration.windows.T, calibration.part_of).T.clip(min=1)
+    chance = chance[:, cell_of(np.concatenate([[np.nan], census.curve_edges, [np.inf]]), calibration.edges)]
+    room = census.merge(windows - used, census.curve_edges).astype(np.int64)
     room[:, 0] = 0  # an unlisted window is no candidate
     if not room.any():
         raise ValueError(f"Every listed window of {sample.species!r} has been drawn already.")
@@ -70,7 +69,7 @@ def _pick(
     take = np.empty(len(room), np.int64)
     take[order] = equal_shares(room.sum(axis=1)[order], n)
     ranges = np.array([borderline_range(*group) for group in zip(chance, room, take.tolist(), strict=True)])
-    inside = ranges[:, census.bin_of_cell(calibration.edges)]
+    inside = ranges[:, census.bin_of_cell(census.curve_edges)]
 
     # Drawing extra, one for each earlier clip, leaves enough once repeats are thrown out.
     spare: Ints = np.where(take > 0, (used * inside).sum(axis=1), 0)

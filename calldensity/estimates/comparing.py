@@ -92,8 +92,8 @@ class Comparison(Printed):
                 f"Some groups span several sites. To claim an effect of {self.column} in general, "
                 f'treat sites as replicates: calldensity.bayes.fit(review, "~ {self.column} + (1 | site)").'
             )
-        if estimate.question.method not in ("curve", "beta"):
-            notes.append("This method's intervals are blind to shifts between groups. Use method='curve'.")
+        if not estimate.question.modelled and estimate.question.method != "beta":
+            notes.append("This method's intervals are blind to shifts between groups. Use the default method.")
         return Printout(f"Call density compared by {self.column}", table, notes)
 
     def _spans_sites(self) -> bool:

@@ -1,5 +1,6 @@
 """From a published table of answers to an Estimate."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -7,8 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from calldensity.arrays import Floats, Seed
-from calldensity.estimates.fits import Bins, Fit, Tally
-from calldensity.estimates.methods import Question
+from calldensity.estimates.fits import Bins, Fit, Question, Tally
 from calldensity.estimates.paper import draws_for, fit_bins
 from calldensity.estimates.result import Estimate
 from calldensity.review.labels import Label
@@ -74,15 +74,16 @@ def estimate_from_counts(
     question = Question("beta", (), (), prior)
     fit = partial(_fit, table, prior, int(np.random.default_rng(rng).integers(2**63)))
     yes, no, unsure = (table[name].sum(keepdims=True).astype(np.int64) for name in ("yes", "no", "unsure"))
-    tallies = {_SPECIES: Tally(np.array([np.nan]), yes, no, unsure, np.zeros_like(yes))}
-    fits = {_SPECIES: fit(_SPECIES, "unsure")}
+    tallies = {_SPECIES: Tally(np.array([np.nan]), yes, no, unsure, yes * 0, yes * 0)}
+    fits = fit([_SPECIES], "unsure")
     return Estimate(question, level, pd.DataFrame(index=[0]), fits, tallies, None, fit)
 
 
-def _fit(table: dict[str, Floats], prior: float, seed: int, species: str, unsure: Label) -> Fit:
+def _fit(table: dict[str, Floats], prior: float, seed: int, species: Sequence[str], unsure: Label) -> dict[str, Fit]:
     yes, no = ((table[label] + table["unsure"] * (unsure == label))[None] for label in ("yes", "no"))
     weight = (table["weights"] / table["weights"].sum())[None]
     unknown = np.full(weight.shape, np.nan)
     draws = beta.draw_rates(yes, no, prior, draws=draws_for(1), rng=np.random.default_rng(seed))
     rate = beta.mean_rates(yes, no, prior)
-    return fit_bins(Bins(unknown, unknown, weight, unknown, yes, no, table["unsure"][None], rate, draws))
+    bins = Bins(unknown, unknown, weight, unknown, yes, no, table["unsure"][None], rate, draws)
+    return dict.fromkeys(species, fit_bins(bins))

@@ -1,20 +1,23 @@
 """From a review to an Estimate."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import get_args
 
 import numpy as np
 
-from calldensity.arrays import Seed
+from calldensity.arrays import Bools, Ints, Seed
 from calldensity.choices import Method
-from calldensity.estimates.answering import answered_part
-from calldensity.estimates.fits import Fit
-from calldensity.estimates.methods import Question, tally
+from calldensity.estimates.answering import answered_community, answered_part
+from calldensity.estimates.fits import Fit, Question, Tally
+from calldensity.estimates.models import fit_by_community, fit_by_curve
+from calldensity.estimates.paper import fit_by_paper
 from calldensity.estimates.result import TIDY_COLUMNS, Estimate
 from calldensity.review.labels import Label
 from calldensity.review.options import Names, as_names, check_choice, species_in
 from calldensity.review.review import Review
-from calldensity.review.sample import Sample
+from calldensity.review.sample import Sample, member_of
 from calldensity.stats.beta import PRIOR
 from calldensity.stats.intervals import check_level
 
@@ -23,7 +26,7 @@ def estimate(
     review: Review,
     *,
     by: Names = None,
-    method: Method = "curve",
+    method: Method | None = None,
     level: float = 0.9,
     species: Names = None,
     average_over: Names = None,
@@ -39,7 +42,9 @@ def estimate(
     by
         One or more columns, or the periods "hour", "date", "week", "month" and "year".
     method
-        "curve" shares strength between scores and groups, and can say that a species is absent. The others
+        By default "community" for a review on one budget: one model of all species, which knows each
+        window's context. Otherwise "curve", which fits each species from its own scores. Both share strength
+        between groups, and can say that a species is absent. The others
         are Navine et al.'s: "beta" (each group from its own clips), and "bin_rate", "mixture" and
         "ensemble" (strategies 1 to 3, each group from the whole study's clips).
     level
@@ -65,9 +70,13 @@ def estimate(
     """
     if not isinstance(review, Review):
         raise TypeError(f"estimate takes a Review, not a {type(review).__name__}: see draw and load_review.")
+    if method is None:
+        method = "curve" if review.surroundings is None else "community"
     check_choice("method", method, get_args(Method))
+    if method == "community" and review.surroundings is None:
+        raise ValueError("method='community' needs a round on one budget: see budget= in draw and draw_more.")
     check_level(level)
-    if prior is not None and method == "curve":
+    if prior is not None and method in ("community", "curve"):
         raise ValueError("prior= belongs to the paper's methods: add method='beta', for instance.")
     question = Question(method, as_names(by), as_names(average_over), PRIOR if prior is None else prior)
     if both := set(question.by) & set(question.average_over):
@@ -77,16 +86,66 @@ def estimate(
             f"Cannot estimate by {clash.pop()!r}, which is a column of the result. "
             "Species are always kept apart; a covariate of that name must be renamed."
         )
-    samples = {name: answered_part(review, name) for name in species_in(review, species)}
-    generator = np.random.default_rng(rng)
-    seeds = {name: int(generator.integers(2**63)) for name in samples}
+    names, generator = species_in(review, species), np.random.default_rng(rng)
+    if method == "community":
+        samples = answered_community(review)
+    else:
+        samples = {name: answered_part(review, name) for name in names}
+    seeds = {name: int(generator.integers(2**63)) for name in names}
+    fits = _fit(question, samples, seeds)
+    tallies = {name: _tally(samples[name], question) for name in names}
     keys = review.groups(question.by).keys
-    fits = {name: question.fit(sample, seeds[name]) for name, sample in samples.items()}
-    tallies = {name: tally(sample, question.by) for name, sample in samples.items()}
     return Estimate(question, level, keys, fits, tallies, review, partial(_refit, question, samples, seeds))
 
 
 def _refit(
-    question: Question, samples: dict[str, Sample], seeds: dict[str, int], species: str, unsure: Label
-) -> Fit:
-    return question.fit(samples[species].with_unsure_as(unsure), seeds[species])
+    question: Question, samples: Mapping[str, Sample], seeds: Mapping[str, int], species: Sequence[str], unsure: Label
+) -> dict[str, Fit]:
+    settled = {name: sample.with_unsure_as(unsure) for name, sample in samples.items()}
+    if question.method == "community":  # one seed serves all species
+        return _fit(question, settled, dict.fromkeys(species, next(iter(seeds.values()))))
+    return _fit(question, settled, {name: seeds[name] for name in species})
+
+
+def _fit(question: Question, samples: Mapping[str, Sample], seeds: Mapping[str, int]) -> dict[str, Fit]:
+    """The fits of the species that have a seed."""
+    by, rngs = (*question.by, *question.average_over), {n: np.random.default_rng(s) for n, s in seeds.items()}
+    if question.method == "community":
+        fits = fit_by_community(samples, list(rngs), by, next(iter(rngs.values())))
+    elif question.method == "curve":
+        fits = {name: fit_by_curve(samples[name], by, rng) for name, rng in rngs.items()}
+    else:
+        fits = {name: fit_by_paper(samples[name], by, question.method, question.prior, rng) for name, rng in rngs.items()}
+    if not question.average_over:
+        return fits
+    return {name: _average(question, samples[name], fit, rngs[name]) for name, fit in fits.items()}
+
+
+def _average(question: Question, sample: Sample, fit: Fit, rng: np.random.Generator) -> Fit:
+    if question.method == "beta" and not question.by:
+        study = fit_by_paper(sample, (), question.method, question.prior, rng)
+        fit = replace(fit, auc=study.auc, auc_draws=study.auc_draws[: len(fit.draws)])
+    review, over = sample.review, question.average_over
+    member = member_of(review.groups((*question.by, *over)))
+    part_of, notes = review.groups(question.by).codes[member], fit.notes
+    # Levels that belong to one group each, like sites within a treatment, are not meant to match.
+    groups_per_level = np.bincount(review.groups(over).codes[member])
+    if groups_per_level.max() > 1 and groups_per_level.min() <= part_of.max():
+        notes += (
+            f"Not every group has every {' and '.join(over)}, and each is averaged over its "
+            "own. To compare like with like, filter the scores to what they share before drawing.",
+        )
+    return replace(fit.combined(part_of, np.ones(len(part_of))), notes=notes)
+
+
+def _tally(sample: Sample, question: Question) -> Tally:
+    groups = sample.review.groups(question.by)
+    inside = sample.informative if question.method == "community" else sample.random
+
+    def count(which: Bools) -> Ints:
+        return np.bincount(groups.codes[sample.block[which]], minlength=len(groups.keys))
+
+    yes, no, unsure = (count(inside & (sample.label == label)) for label in ("yes", "no", "unsure"))
+    picked = count(~inside & (sample.label == "yes")), count(~inside & (sample.label != ""))
+    windows = np.bincount(groups.codes, sample.census.windows, len(groups.keys)).astype(np.int64)
+    return Tally(windows, yes, no, unsure, *picked, int((sample.label == "").sum()))

@@ -1,15 +1,37 @@
 """What every method hands to the result: one species' draws."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from calldensity.arrays import Floats, Ints
+from calldensity.arrays import Floats, Ints, Singles
+from calldensity.choices import Method
 from calldensity.scores import Groups
-from calldensity.stats.curve import CurveFit
+from calldensity.stats.curve import Checks
+from calldensity.stats.intervals import equal_tailed
+
+
+@dataclass(frozen=True)
+class Question:
+    """What is asked of a review."""
+
+    method: Method
+    by: tuple[str, ...]
+    average_over: tuple[str, ...]
+    prior: float
+
+    def __post_init__(self) -> None:
+        if not 0 < self.prior < np.inf:
+            raise ValueError(f"prior must be a positive number, such as the paper's 0.1; got {self.prior!r}.")
+
+    @property
+    def modelled(self) -> bool:
+        """Whether the method is one of ours, which count calls and can find none."""
+        return self.method in ("community", "curve")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,18 +55,50 @@ class Bins:
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """The default model, whose groups may be finer than the estimate's: `part_of` maps them."""
+    """A default model's calls by score cell, in groups that may be finer than the estimate's.
 
-    model: CurveFit
+    Attributes
+    ----------
+    part_of
+        (groups,): the estimate's group that each lies in.
+    thresholds
+        (cells - 1,): the score that each listed cell lies above.
+    windows, probability
+        (groups, cells): the windows, and the mean chance that one holds a call.
+    cell_calls, group_cell_calls
+        (draws, cells): the calls of the study, and in the same draws those of one group.
+    by_kind
+        Where the model knows a window's context: the chance of a call, from blocks and kinds of window.
+    """
+
     groups: Groups
     part_of: Ints
+    thresholds: Floats
     windows: Ints
-    edges: Floats
+    probability: Floats
+    cell_calls: Ints
+    group_cell_calls: Callable[[int], Ints]
+    checks: Checks
+    by_kind: Callable[[Ints, Ints], Floats] | None = None
+
+    @property
+    def edges(self) -> Floats:
+        return self.thresholds[1:]
+
+    def of_group(self, group: int) -> tuple[Ints, Ints]:
+        """The (cells,) windows and (draws, cells) calls of one of the estimate's groups."""
+        parts = np.flatnonzero(self.part_of == group)
+        whole = len(parts) == len(self.part_of)
+        calls = self.cell_calls if whole else reduce(np.add, map(self.group_cell_calls, parts.tolist()))
+        return self.windows[parts].sum(axis=0), calls
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """`density` is (groups,) and `draws` (draws, groups). The ROC-AUC is the whole study's."""
+    """`density` is (groups,) and `draws` (draws, groups). The ROC-AUC is the whole study's.
+
+    `if_present` has the same draws as they would be with the species at each group's place.
+    """
 
     density: Floats
     draws: Floats
@@ -53,22 +107,63 @@ class Fit:
     bins: Bins
     calibration: Calibration | None = None
     notes: tuple[str, ...] = ()
+    if_present: Singles | None = None
+
+    def interval(self, level: float) -> tuple[Floats, Floats]:
+        """Equal-tailed. With `if_present`, one that starts at zero holds also if the species is there."""
+        low, high = equal_tailed(self.draws, np.where(np.isnan(self.density), 0, self.density), level)
+        if self.if_present is None:
+            return low, high
+        return low, np.where(low == 0, np.fmax(high, self.most_if_present(level)), high)
+
+    def most_if_present(self, level: float) -> Floats:
+        """(groups,): the density that is not exceeded with this probability, given any call; else NaN."""
+        ordered = np.sort(self.draws if self.if_present is None else self.if_present, axis=0)
+        some = (ordered > 0).sum(axis=0)
+        rank = len(ordered) - 1 - np.floor((1 - level) * some).astype(np.int64)
+        return np.where(some > 0, ordered[rank, np.arange(len(rank))], np.nan).astype(np.float64)
+
+    def combined(self, part_of: Ints, weight: Floats) -> "Fit":
+        """The weighted mean of the groups that are part of each larger one, draw by draw."""
+        weight = weight * np.isfinite(self.draws[0])
+        total = add_up(weight, part_of)
+        weight = weight / np.where(total > 0, total, np.nan)[part_of]
+        draws = add_up(np.nan_to_num(self.draws) * weight, part_of)
+        if self.calibration is None:
+            return replace(self, draws=draws, density=add_up(np.nan_to_num(self.density) * weight, part_of))
+        if_present = self.if_present
+        if if_present is not None:
+            # A species that is so nearly absent is at one place, and the draws take turns over those.
+            size, turn = np.bincount(part_of), np.arange(len(draws))[:, None]
+            part = np.argsort(part_of, kind="stable")[size.cumsum() - size + turn % size]
+            if_present = np.where(draws > 0, draws, if_present[turn, part] * weight[part]).astype(np.float32)
+        calibration = replace(self.calibration, part_of=part_of[self.calibration.part_of])
+        return replace(self, density=np.median(draws, axis=0), draws=draws, calibration=calibration, if_present=if_present)
 
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """Each group's analysed windows, its answered random clips, and how they were answered."""
+    """Each group's analysed windows, and how its clips were answered.
+
+    `yes`, `no` and `unsure` are of the sample that the method rests on. `picked` counts the answered clips
+    outside it, such as top scores and adopted labels.
+    """
 
     windows: Floats | Ints
     yes: Ints
     no: Ints
     unsure: Ints
     picked_yes: Ints
+    picked: Ints
     waiting: int = 0
 
     @property
     def reviewed(self) -> Ints:
         return self.yes + self.no + self.unsure
+
+    @property
+    def heard(self) -> Ints:
+        return self.yes + self.picked_yes
 
 
 def keyed(species: str, keys: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from calldensity.review.options import Names, as_names, scores_of, species_in, s
 from calldensity.review.review import Review
 from calldensity.scores import Groups, Scores, group_blocks
 from calldensity.stats.bins import cell_of
-from calldensity.stats.intervals import check_level, equal_tailed
+from calldensity.stats.intervals import check_level
 
 Threshold: TypeAlias = float | Mapping[Any, float] | pd.DataFrame
 _CUT_OFF_SLACK = 0.01
@@ -87,7 +87,7 @@ def occurrence(
             common = {**key, "week": weeks, "windows": np.where(group < 0, 0, windows[group])}
             series = {}
             if fit := fits.get(name):
-                low, high = equal_tailed(fit.draws[:, group], fit.density[group], level)
+                low, high = (end[group] for end in fit.interval(level))
                 numbers = np.where(group < 0, np.nan, [fit.density[group], low, high])
                 columns = dict(zip(("estimate", "conf_low", "conf_high"), numbers, strict=True))
                 weekly.append(pd.DataFrame({**common, "method": "density", **columns}))

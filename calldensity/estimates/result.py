@@ -1,6 +1,6 @@
 """The Estimate: posterior draws, and the tables made from them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from calldensity.estimates.display import Printed, Printout
-from calldensity.estimates.fits import Calibration, Fit, Tally, keyed
-from calldensity.estimates.methods import Question
+from calldensity.estimates.fits import Calibration, Fit, Question, Tally, keyed
+from calldensity.estimates.presence import presence_table
+from calldensity.estimates.wording import estimate_printout, methods_paragraph
 from calldensity.review.labels import Label
 from calldensity.review.options import Names
 from calldensity.review.review import Review
@@ -39,7 +40,7 @@ class Estimate(Printed):
     fits: Mapping[str, Fit]
     tallies: Mapping[str, Tally]
     review: Review | None
-    refit: Callable[[str, Label], Fit]
+    refit: Callable[[Sequence[str], Label], Mapping[str, Fit]]
 
     @property
     def by(self) -> tuple[str, ...]:
@@ -48,7 +49,9 @@ class Estimate(Printed):
     def tidy(self, level: float | None = None) -> pd.DataFrame:
         """One row for each species, group and term, unrounded. Another `level` needs no refit.
 
-        `reviewed` counts the randomly drawn clips that were answered, the `unsure` ones among them.
+        `reviewed` counts the answered clips, the `unsure` ones among them: those drawn at random, and on
+        one budget all that it chose. There, an interval that starts at zero reaches as high as the density
+        could be if the species is present after all.
         """
         level = self.level if level is None else level
         check_level(level)
@@ -57,7 +60,7 @@ class Estimate(Printed):
         parts = []
         for species, fit in self.fits.items():
             numbers = np.array(
-                [fit.density, fit.draws.std(axis=0), *equal_tailed(fit.draws, fit.density, level)]
+                [fit.density, fit.draws.std(axis=0), *fit.interval(level)]
             )
             if not self.by:
                 draws, auc = fit.auc_draws[np.isfinite(fit.auc_draws)], np.array(fit.auc)
@@ -114,21 +117,25 @@ class Estimate(Printed):
         return shift_table(self)
 
     def presence(self) -> pd.DataFrame:
-        """The probability that a group's recordings hold any call, and the clips that this rests on.
+        """For each species and group: heard or not, the probability of any call, and what that rests on.
 
-        `upper_bound` is the density that is not exceeded with the estimate's level of probability: the
-        figure to report where nothing was heard.
+        Returns
+        -------
+        DataFrame
+            `status` is "heard" or "not heard", and `probability` is at most 0.99 without a yes. `heard`
+            counts the yes answers and `clips` all answers, however their clips were chosen; `reviewed` is
+            as in `tidy`. `windows` and `hours` are the audio that the classifier searched. `upper_bound` is
+            the density that is not exceeded, with probability `conf_level`.
+
+            Where nothing was heard, `detectable` is the same bound if the species is there after all: a
+            higher density would have been found. `clips_to_settle` is about how many more of the group's
+            best clips must be answered no to bring the probability down to 0.05.
         """
-        return self.per_group(
-            lambda species: {
-                "probability": (self.fits[species].draws > 0).mean(axis=0),
-                "upper_bound": np.quantile(self.fits[species].draws, self.level, axis=0),
-                "conf_level": self.level,
-                "heard": self.tallies[species].yes + self.tallies[species].picked_yes,
-                "reviewed": self.tallies[species].reviewed,
-            },
-            needs_curve="Presence",
-        )
+        return self._presence.copy()
+
+    @cached_property
+    def _presence(self) -> pd.DataFrame:
+        return presence_table(self)
 
     def unsure_range(self) -> pd.DataFrame:
         """The estimate, and what it would be if every unsure clip were no, or were yes."""
@@ -136,9 +143,13 @@ class Estimate(Printed):
 
     @cached_property
     def _unsure_range(self) -> pd.DataFrame:
+        doubted = [name for name, tally in self.tallies.items() if tally.unsure.any()]
+        labels: tuple[Label, Label] = "no", "yes"
+        refits = [self.refit(doubted, label) if doubted else {} for label in labels]
+
         def columns(species: str) -> dict[str, Any]:
             fit, unsure = self.fits[species], self.tallies[species].unsure
-            no, yes = (self.refit(species, "no"), self.refit(species, "yes")) if unsure.any() else (fit, fit)
+            no, yes = (refit.get(species, fit) for refit in refits)
             return {"unsure": unsure, "estimate": fit.density, "if_no": no.density, "if_yes": yes.density}
 
         return self.per_group(columns)
@@ -146,14 +157,12 @@ class Estimate(Printed):
     def checks(self) -> pd.DataFrame:
         """The default model's checks on itself, and what it did about any that failed."""
         rows = [
-            {"species": name, **vars(self.calibration(name, "Checking").model.checks)} for name in self.fits
+            {"species": name, **vars(self.calibration(name, "Checking").checks)} for name in self.fits
         ]
         return pd.DataFrame(rows)
 
     def methods(self) -> str:
         """A paragraph for a methods section, describing what was run."""
-        from calldensity.estimates.wording import methods_paragraph
-
         return methods_paragraph(self)
 
     def plot(self, kind: Kind | None = None, *, species: Names = None, ax: "Target" = None) -> "Drawn":
@@ -174,19 +183,15 @@ class Estimate(Printed):
         return plot_estimate(self, kind, species, ax)
 
     def printout(self) -> Printout:
-        from calldensity.estimates.wording import estimate_printout
-
         return estimate_printout(self)
 
     def calibration(self, species: str, purpose: str) -> Calibration:
         calibration = self.fits[species].calibration
         if calibration is None:
-            raise ValueError(f"{purpose} needs method='curve'; this estimate used {self.question.method!r}.")
+            raise ValueError(f"{purpose} needs the default method; this estimate used {self.question.method!r}.")
         return calibration
 
-    def per_group(self, columns: Callable[[str], dict[str, Any]], needs_curve: str = "") -> pd.DataFrame:
+    def per_group(self, columns: Callable[[str], dict[str, Any]]) -> pd.DataFrame:
         """A table of each species' columns, one row a group."""
-        if needs_curve:
-            self.calibration(next(iter(self.fits)), needs_curve)
         parts = [keyed(name, self.keys, columns(name)) for name in self.fits]
         return pd.concat(parts, ignore_index=True)

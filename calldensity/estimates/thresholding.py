@@ -1,7 +1,6 @@
 """Precision and recall against score, from the same draws as the density."""
 
 from dataclasses import dataclass
-from functools import reduce
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -29,7 +28,7 @@ class Thresholds(Printed):
         """One row for each species, group and threshold.
 
         `detections` are the windows above it, and `p_reached` the probability that their precision is at
-        least the wanted one. A threshold of -inf keeps every listed window.
+        least the wanted one. The first threshold lies just under the lowest listed score.
         """
         return self._curve.copy()
 
@@ -104,16 +103,14 @@ def thresholds(estimate: Estimate, *, precision: float = 0.9) -> Thresholds:
 
 
 def _curve(calibration: Calibration, group: int, wanted: float, level: float) -> dict[str, Floats]:
-    model, parts = calibration.model, np.flatnonzero(calibration.part_of == group)
-    whole = len(parts) == len(calibration.part_of)
-    calls = model.cell_calls if whole else reduce(np.add, map(model.group_cell_calls, parts.tolist()))
-    detections = calibration.windows[parts].sum(axis=0)[:0:-1].cumsum()[::-1]
-    found, kept = calls[:, :0:-1].cumsum(axis=1)[:, ::-1], detections > 0
+    windows, calls = calibration.of_group(group)
+    detections = windows[:0:-1].cumsum()[::-1]
+    found, kept = calls[:, :0:-1].cumsum(axis=1)[:, ::-1], windows[1:] > 0
     precision = found[:, kept] / detections[kept]
     present = calls.any(axis=1)
     # Recall has a meaning only in the draws that hold a call.
     recall = found[present][:, kept] / calls[present].sum(axis=1, keepdims=True)
-    columns = {"threshold": np.append(-np.inf, calibration.edges)[kept], "detections": detections[kept]}
+    columns = {"threshold": calibration.thresholds[kept], "detections": detections[kept]}
     quantiles = [0.5, (1 - level) / 2, (1 + level) / 2]
     for name, draws in (("precision", precision), ("recall", recall)):
         ends = np.quantile(draws, quantiles, axis=0) if len(draws) else np.full((3, kept.sum()), np.nan)

@@ -18,8 +18,12 @@ class Census:
 
     Attributes
     ----------
-    counts
-        (blocks, cells). Cell 0 holds the unlisted windows.
+    windows
+        (blocks,): all analysed windows. Species usually share one array.
+    listed
+        (blocks, cells). Cell 0 stands for the unlisted windows, and is empty here.
+    lowest
+        The lowest listed score, or -inf if that is not known.
     curve_edges, study_edges
         The cells of the default model, and the paper's bins for the whole study.
     own_edges
@@ -27,14 +31,16 @@ class Census:
     """
 
     edges: Floats
-    counts: "sparse.csc_array[np.int64]"
+    windows: Ints
+    listed: "sparse.csc_array[np.int64]"
+    lowest: float
     curve_edges: Floats
     study_edges: Floats
     own_edges: tuple[Floats, ...]
     fingerprint: str
 
     @classmethod
-    def take(cls, scores: Scores, species: str, shares: Floats, binned: Groups | None) -> "Census":
+    def take(cls, scores: Scores, species: str, shares: Floats, binned: Groups | None, like: "Census | None" = None) -> "Census":
         """Count a species, with bins at `shares` for the study and for each group of `binned`."""
         values, counts = scores.tally(species)
         study_edges = edges_at(values, counts, shares)
@@ -45,12 +51,18 @@ class Census:
             members = (binned.codes == group for group in range(len(binned.keys)))
             own_edges = tuple(edges_at(*scores.tally(species, blocks), shares) for blocks in members)
         edges = np.unique(np.concatenate([curve_edges, study_edges, *own_edges]))
-        by_block = sparse.csc_array(scores.count(species, edges))
-        return cls(edges, by_block, curve_edges, study_edges, own_edges, scores.fingerprint(species))
+        windows, listed = split_counts(scores.count(species, edges))
+        windows = like.windows if like is not None and np.array_equal(windows, like.windows) else windows
+        lowest = float(values[0]) if len(values) else -np.inf
+        return cls(edges, windows, listed, lowest, curve_edges, study_edges, own_edges, scores.fingerprint(species))
 
     @property
     def cells(self) -> int:
         return len(self.edges) + 2
+
+    @property
+    def unlisted(self) -> Ints:
+        return np.asarray(self.windows - self.listed.sum(axis=1))
 
     def by_group(self, groups: Groups) -> Ints:
         """Windows in each group and cell."""
@@ -82,5 +94,15 @@ class Census:
         return block, block_rank
 
     def _column(self, cell: int) -> tuple[Ints, Ints]:
-        span = slice(self.counts.indptr[cell], self.counts.indptr[cell + 1])
-        return self.counts.indices[span].astype(np.int64), self.counts.data[span]
+        if cell == 0:
+            return np.arange(len(self.windows)), self.unlisted
+        span = slice(self.listed.indptr[cell], self.listed.indptr[cell + 1])
+        return self.listed.indices[span].astype(np.int64), self.listed.data[span]
+
+
+def split_counts(counts: "sparse.csr_array[np.int64] | sparse.csc_array[np.int64]") -> tuple[Ints, "sparse.csc_array[np.int64]"]:
+    """A census' `windows` and `listed`, from counts by block and cell."""
+    listed = sparse.csc_array(counts, copy=True)
+    listed.data[: listed.indptr[1]] = 0
+    listed.eliminate_zeros()
+    return counts.sum(axis=1).astype(np.int64), listed.copy()

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,12 @@ def clip_table(species: str, block: Ints, windows: pd.DataFrame, *, round: int, 
             "random": random,
         }
     )
+
+
+@cache
+def no_clips() -> pd.DataFrame:
+    windows = pd.DataFrame(columns=["file", "start", "end", "score"])
+    return clip_table("", np.empty(0, np.int64), windows, round=0, random=False)
 
 
 def stack_clips(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:

@@ -10,8 +10,10 @@ from pandas.api.types import is_list_like
 
 from calldensity.arrays import Bools, Ints, Seed
 from calldensity.choices import Design
+from calldensity.progress import progress_bar
+from calldensity.review.budgeting import budget_round
 from calldensity.review.census import Census
-from calldensity.review.clips import check_budget, clip_table, stack_clips
+from calldensity.review.clips import check_budget, clip_table, no_clips, stack_clips
 from calldensity.review.designs import Allotment, curve_allotment, paper_allotment
 from calldensity.review.options import Names, as_names, check_choice, scores_of, species_in, species_to_draw
 from calldensity.review.origin import Origin
@@ -22,14 +24,16 @@ from calldensity.stats.allocation import first_round, next_round
 from calldensity.stats.bins import log_shares, uniform_shares
 from calldensity.stats.strata import sample_strata
 
+CLIPS = 200
 PAPER_BINS = 4
 MAX_BINS = 100
 
 
 def draw(
     scores: Scores,
-    n: int = 200,
+    n: int | None = None,
     *,
+    budget: int | None = None,
     species: Names = None,
     by: Names = None,
     design: Design = "auto",
@@ -44,8 +48,13 @@ def draw(
         From `read_scores`.
     n
         Clips for each species, in all across the `by` groups. With fewer windows, all are drawn.
+        200 unless this or `budget` is given.
+    budget
+        Answers in all, shared among the species and groups: the design for a survey of which species are
+        where. Some windows are asked about every species, and cost three answers. The clips go furthest if
+        a quarter of the listening is spent here, and the rest in rounds of `draw_more`.
     species
-        One name, several, or "all". It can be left out for up to ten species.
+        One name, several, or "all". It can be left out for up to ten species, or with `budget`.
     by
         The columns that estimates are wanted for, such as "site". Clips are spread over their groups.
     design
@@ -70,16 +79,28 @@ def draw(
     bins = PAPER_BINS if bins is None else bins
     if bins not in range(1, MAX_BINS + 1):
         raise ValueError(f"bins must be a whole number from 1 to {MAX_BINS}; got {bins!r}.")
-    names, by, generator = species_to_draw(scores, species), as_names(by), np.random.default_rng(rng)
-    check_budget(n, len(names))
+    if budget is not None and design != "auto":
+        raise ValueError(f"design={design!r} takes n=, the clips for each species, in place of budget=.")
+    names = species_to_draw(scores, species if budget is None else as_names(species) or "all")
+    by, generator = as_names(by), np.random.default_rng(rng)
+    n = _check_size(CLIPS if n is None and budget is None else n, budget, len(names))
     groups = group_blocks(scores.blocks, by)
     if design != "auto" and len(groups.keys) > n:
         raise ValueError(f"n={n} cannot give each of {len(groups.keys)} groups a clip: use design='auto'.")
     shares = (uniform_shares if design == "uniform" else log_shares)(bins)
 
-    censuses, chance, clips = {}, {}, []
-    for name in names:
-        census = censuses[name] = Census.take(scores, name, shares, None if design == "auto" else groups)
+    censuses: dict[str, Census] = {}
+    with progress_bar("Counting scores", len(names)) as bar:
+        for name in names:
+            binned, like = None if design == "auto" else groups, censuses.get(names[0])
+            censuses[name] = Census.take(scores, name, shares, binned, like)
+            bar.update()
+    origin = Origin(scores.source, None if scores.audio_root is None else str(scores.audio_root))
+    review = Review(scores.blocks, censuses, (), no_clips(), (), scores.window, origin, scores, scores.hop, _groups={by: groups})
+    if budget is not None:
+        return budget_round(review, scores, budget, names, by, _wanted(groups, None), generator)
+    chance, clips = {}, []
+    for name, census in censuses.items():
         windows = census.by_group(groups)
         if design == "auto":
             expected = first_round(census.merge(windows, census.curve_edges).astype(np.int64), n)
@@ -88,35 +109,30 @@ def draw(
             allotment = paper_allotment(census, windows, n, first=True)
         chance[name] = allotment.chance
         clips.append(_take(scores, name, census, groups, allotment, None, generator))
-    return Review(
-        blocks=scores.blocks,
-        censuses=censuses,
-        rounds=(Round(design, by, chance),),
-        drawn=stack_clips(clips),
-        answers=(),
-        window=scores.window,
-        origin=Origin(scores.source, None if scores.audio_root is None else str(scores.audio_root)),
-        scores=scores,
-        _groups={by: groups},
-    )
+    return replace(review, rounds=(Round(design, by, chance),), drawn=stack_clips(clips))
 
 
 def draw_more(
     review: Review,
-    n: int,
+    n: int | None = None,
     *,
+    budget: int | None = None,
     species: Names = None,
     by: Names = None,
     groups: Sequence[object] | None = None,
     scores: Scores | None = None,
     rng: Seed = None,
 ) -> Review:
-    """The review with n new clips for each species, where they most reduce the uncertainty.
+    """The review with new clips, where they most reduce the uncertainty.
 
     A review drawn by one of the paper's designs goes on in that design, unless `by` or `groups` is given.
 
     Parameters
     ----------
+    n
+        New clips for each species.
+    budget
+        In place of `n`: answers in all, shared among the species and groups by all the answers so far.
     by
         Narrow the estimates of these groups; `[]` for the whole study. By default, as first drawn.
     groups
@@ -125,17 +141,19 @@ def draw_more(
         The scores, if they cannot be found again where the review last saw them.
     """
     names, generator = species_in(review, species), np.random.default_rng(rng)
-    check_budget(n, len(names))
+    n = _check_size(n, budget, len(names))
     scores, first = scores_of(review, scores), review.rounds[0]
-    design = first.design if by is None and groups is None else "auto"
+    design = first.design if by is None and groups is None and first.design != "budget" else "auto"
     aim = first.by if by is None else as_names(by)
+    if budget is not None:
+        return budget_round(review, scores, budget, names, aim, _wanted(review.groups(aim), groups), generator)
     samples = [Sample.of(review, name) for name in names]
     spread = tuple(dict.fromkeys(c for sample in samples for c in sample.with_design(aim)))
     spread = spread if design == "auto" else first.by
     strata = review.groups(spread)
     wanted = _wanted(review.groups(aim), groups)[review.groups(aim).codes[member_of(strata)]]
 
-    chance, clips = {}, [review.drawn]
+    chance, clips = {}, []
     for sample in samples:
         census = sample.census
         room = census.by_group(strata) - sample.count(strata, sample.random)
@@ -151,8 +169,53 @@ def draw_more(
     if not chance:
         where = "" if groups is None else " in these groups"
         raise ValueError(f"Every window of {', '.join(map(repr, names))}{where} has been drawn already.")
-    rounds = (*review.rounds, Round(design, spread, chance))
-    return replace(review, rounds=rounds, drawn=stack_clips(clips), scores=scores)
+    return review.with_round(Round(design, spread, chance), clips, scores)
+
+
+def draw_top(
+    review: Review,
+    k: int = 5,
+    *,
+    species: Names = None,
+    by: Names = None,
+    scores: Scores | None = None,
+    rng: Seed = None,
+) -> Review:
+    """The review with each group's k highest-scoring windows added, to confirm a rare presence.
+
+    A yes among them proves that the species is in its group, and a no counts against it. The default
+    methods learn from them, but the paper's and the regression take only clips drawn at random.
+
+    Parameters
+    ----------
+    by
+        The groups, such as "site"; `[]` for the whole study. By default, as first drawn.
+    scores
+        The scores, if they cannot be found again where the review last saw them.
+    """
+    names, generator = species_in(review, species), np.random.default_rng(rng)
+    by = review.rounds[0].by if by is None else as_names(by)
+    groups = review.groups(by)
+    check_budget(k, len(names) * len(groups.keys), "k")
+    scores = scores_of(review, scores)
+    clips = []
+    for name in names:
+        top = scores.top(name, groups.codes, k)
+        top = top.take(generator.permutation(len(top)))
+        clips.append(
+            clip_table(name, top["block"].to_numpy(), top, round=len(review.rounds) + 1, random=False)
+        )
+    return review.with_round(Round("top", by, {}), clips, scores)
+
+
+def _check_size(n: int | None, budget: int | None, species: int) -> int:
+    if budget is not None and n is None:
+        check_budget(budget, 1, "budget")
+        return budget
+    if n is None or budget is not None:
+        raise ValueError("Give one of n=, the clips for each species, and budget=, the answers in all.")
+    check_budget(n, species)
+    return n
 
 
 def _wanted(groups: Groups, chosen: Sequence[object] | None) -> Bools:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+from calldensity.review.census import split_counts
 from calldensity.review.origin import Origin
 from calldensity.review.review import Review
 from calldensity.scores import Scores, folded, reopen
@@ -70,8 +71,8 @@ def scores_of(review: Review, scores: Scores | None = None) -> Scores:
                 "or recordings. Its labels still give estimates for the scores as they were. To draw more, "
                 "restore those scores; for the new ones, draw a new review."
             )
-        counts = scores.count(species, census.edges)
-        if counts.shape != census.counts.shape or (counts - census.counts).count_nonzero():
+        windows, listed = split_counts(scores.count(species, census.edges))
+        if not np.array_equal(windows, census.windows) or (listed - census.listed).count_nonzero():
             raise ValueError(
                 "These scores have changed since this review was drawn: their times or covariates split "
                 "the recordings differently. Read them with the same options as before."

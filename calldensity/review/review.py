@@ -11,12 +11,14 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from calldensity.arrays import Floats, Ints
+from calldensity.arrays import Bools, Floats, Ints
 from calldensity.choices import Design
 from calldensity.review.census import Census
+from calldensity.review.clips import listening_order, stack_clips
 from calldensity.review.labels import ADOPTED, Answer, Label, agreement, verdicts
 from calldensity.review.origin import Origin
 from calldensity.review.sheets import COLUMNS, YES_MEANS, take_sheet
+from calldensity.review.surroundings import Detections, Surroundings
 from calldensity.scores import Groups, Scores, group_blocks, join_covariates
 from calldensity.stats.bins import cell_of
 
@@ -28,15 +30,17 @@ class Round:
     """One act of drawing.
 
     `chance` holds, for each species drawn at random, the chance by group and cell that a window not yet
-    in the sample was drawn. Rounds of picked clips ("top", "borderline", "adopted") have none.
+    in the sample was drawn. Rounds of picked clips ("top", "borderline", "adopted") have none. A round on one
+    "budget" has it for its random checklists.
     """
 
-    design: Design | Literal["top", "borderline", "adopted"]
+    design: Design | Literal["budget", "top", "borderline", "adopted"]
     by: tuple[str, ...]
     chance: Mapping[str, Floats]
 
     def __str__(self) -> str:
-        return f"{self.design} design" + (f" by {' and '.join(self.by)}" if self.by else "")
+        name = "one budget" if self.design == "budget" else f"{self.design} design"
+        return name + (f" by {' and '.join(self.by)}" if self.by else "")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +58,8 @@ class Review:
     window: float
     origin: Origin
     scores: Scores | None = None
+    hop: float = np.nan
+    surroundings: Surroundings | None = None  # from the first round on one budget
     _groups: dict[tuple[str, ...], Groups] = field(default_factory=dict)
 
     @property
@@ -69,13 +75,27 @@ class Review:
         sample = set(self.drawn["clip"][self.drawn["random"]].tolist())
         return verdicts(a for a in self.answers if not (a.listener.startswith(ADOPTED) and a.clip in sample))
 
+    @cached_property
+    def informative(self) -> Bools:
+        """The clips that can teach a model: they were chosen by their scores and earlier answers alone.
+
+        That is unknown of a label adopted from elsewhere, which may exist because of what it says.
+        """
+        own = {answer.clip for answer in self.answers if not answer.listener.startswith(ADOPTED)}
+        borrowed = self.labels.keys() - own
+        chosen = np.array([round.design != "adopted" for round in self.rounds], dtype=np.bool_)
+        return np.asarray(chosen[self.drawn["round"].to_numpy() - 1] & ~self.drawn["clip"].isin(borrowed))
+
     def sheet(self) -> pd.DataFrame:
         """The clips not yet answered, shuffled within each species, with an empty `label` to fill in.
 
         Write yes if some part of a call lies inside the window, no if none does, or unsure.
+        On one budget the species take turns, and the rows of a window that is asked about several adjoin.
         """
         waiting = [clip not in self.labels for clip in self.drawn["clip"].tolist()]
-        sheet = self.drawn.loc[waiting, COLUMNS[:-1]].reset_index(drop=True)
+        clips = self.drawn[waiting]
+        clips = clips if self.surroundings is None else clips.take(listening_order(clips))
+        sheet = clips[COLUMNS[:-1]].reset_index(drop=True)
         # Untyped, so that words, booleans and numbers can all be assigned to it.
         sheet["label"] = pd.Series("", index=sheet.index, dtype=object)
         return sheet
@@ -106,6 +126,12 @@ class Review:
         """This review with more columns to estimate by, from a table keyed by file, site or the like."""
         return _with(self, blocks=join_covariates(self.blocks, table, on=on), _groups={})
 
+    def with_round(self, round: Round, clips: Sequence[pd.DataFrame], scores: Scores) -> "Review":
+        """This review with a further round, whose clips come from these scores."""
+        drawn = stack_clips([self.drawn, *clips])
+        surroundings = self.surroundings and Detections(scores, self.species).surroundings(drawn)
+        return _with(self, rounds=(*self.rounds, round), drawn=drawn, scores=scores, surroundings=surroundings)
+
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the review to a folder, with a sheet to fill in. Answers already there are kept."""
         from calldensity.review.folder import save_review
@@ -114,14 +140,13 @@ class Review:
 
     def clips(self) -> pd.DataFrame:
         """Every clip with its score, round, label and chance of being drawn. Not for the listener's eyes."""
-        clips = self.drawn.assign(inclusion=np.nan)
+        inclusion = np.full(len(self.drawn), np.nan)
+        random, score, block = (self.drawn[name].to_numpy() for name in ("random", "score", "block"))
         for species, census in self.censuses.items():
-            sample = (clips["species"] == species) & clips["random"]
-            cell = cell_of(clips.loc[sample, "score"].to_numpy(), census.edges)
-            clips.loc[sample, "inclusion"] = self.inclusion(
-                species, clips.loc[sample, "block"].to_numpy(), cell
-            )
-        return clips.assign(label=[self.labels.get(clip, "") for clip in clips["clip"]])
+            rows = self.rows_of(species)[random[self.rows_of(species)]]
+            inclusion[rows] = self.inclusion(species, block[rows], cell_of(score[rows], census.edges))
+        labels = [self.labels.get(clip, "") for clip in self.drawn["clip"].tolist()]
+        return self.drawn.assign(inclusion=inclusion, label=labels)
 
     def groups(self, by: Sequence[str]) -> Groups:
         """The blocks, grouped."""
@@ -137,6 +162,15 @@ class Review:
             chance += (1 - chance) * round.chance[species][self.groups(round.by).codes[block], cell]
         return chance
 
+    def rows_of(self, species: str) -> Ints:
+        """Where a species' clips lie in `drawn`."""
+        return self._rows.get(species, np.empty(0, np.int64))
+
+    @cached_property
+    def _rows(self) -> dict[str, Ints]:
+        code, names = pd.factorize(self.drawn["species"])
+        return dict(zip(names, np.split(np.argsort(code, kind="stable"), np.bincount(code).cumsum()), strict=False))
+
     def rounds_of(self, species: str) -> list[Round]:
         """The rounds that drew this species at random."""
         return [round for round in self.rounds if species in round.chance]
@@ -147,7 +181,7 @@ class Review:
         tally = pd.crosstab(self.drawn["species"].to_numpy(), np.array(labels))
         tally = tally.reindex(index=self.species, columns=["yes", "no", "unsure", "waiting"], fill_value=0)
         tally.insert(0, "clips", tally.sum(axis=1))
-        tally.insert(0, "windows", [int(census.counts.sum()) for census in self.censuses.values()])
+        tally.insert(0, "windows", [int(census.windows.sum()) for census in self.censuses.values()])
         return tally.rename_axis(index="species", columns=None).reset_index()
 
     def _lines(self) -> tuple[str, list[str]]:

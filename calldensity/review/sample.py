@@ -11,8 +11,12 @@ from calldensity.review.census import Census
 from calldensity.review.labels import Label
 from calldensity.review.review import Review
 from calldensity.scores import Groups
+from calldensity.scores.groups import PERIODS
 from calldensity.stats.bins import cell_of
+from calldensity.stats.community import Counted, Layout, Outcome
 from calldensity.stats.evidence import Evidence
+
+MAX_PAIRS = 500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,17 +30,29 @@ class Sample:
     start: Floats
     round: Ints
     random: Bools
+    informative: Bools
+    kind: Ints | None
     label: NDArray[np.str_]
 
     @classmethod
     def of(cls, review: Review, species: str) -> "Sample":
-        clips = review.drawn
-        if len(review.species) > 1:
-            clips = clips[clips["species"] == species]
+        rows = review.rows_of(species)
+        clips = review.drawn if len(review.species) == 1 else review.drawn.take(rows)
         cell = cell_of(clips["score"].to_numpy(), review.censuses[species].edges)
         label = np.array([review.labels.get(clip, "") for clip in clips["clip"].tolist()], dtype="U6")
         block, start, round, random = (clips[c].to_numpy() for c in ("block", "start", "round", "random"))
-        return cls(review, species, block, cell, start, round, random, label)
+        kind = None if review.surroundings is None else review.surroundings.clip_kind[rows]
+        return cls(review, species, block, cell, start, round, random, review.informative[rows], kind, label)
+
+    def counted(self) -> Counted:
+        """The windows and clips by kind, for the community model."""
+        assert self.review.surroundings is not None and self.kind is not None
+        outcome = np.full(len(self.label), Outcome.WAITING)
+        outcome[self.informative & (self.label == "unsure")] = Outcome.UNSURE
+        outcome[self.label == "yes"] = np.where(self.informative, Outcome.YES, Outcome.KNOWN_YES)[self.label == "yes"]
+        outcome[self.label == "no"] = np.where(self.informative, Outcome.NO, Outcome.KNOWN_NO)[self.label == "no"]
+        block, kind, count = self.review.surroundings.kinds[self.species]
+        return Counted(self.census.windows, block, kind, count, self.block, self.kind, outcome)
 
     @property
     def census(self) -> Census:
@@ -47,8 +63,16 @@ class Sample:
 
     def with_design(self, by: Sequence[str]) -> tuple[str, ...]:
         """`by`, after every column that clips were drawn by: leaving one out would bias an estimate."""
-        drawn_by = (name for round in self.review.rounds_of(self.species) for name in round.by)
+        numbers = np.unique(self.round[self.picked_by_score])
+        rounds = [*self.review.rounds_of(self.species), *(self.review.rounds[number - 1] for number in numbers)]
+        drawn_by = (name for round in rounds for name in round.by)
         return tuple(dict.fromkeys([*drawn_by, *by]))
+
+    @property
+    def picked_by_score(self) -> Bools:
+        """The clips picked for their own score alone. Those of a budget were picked for their context too."""
+        by_score = np.array([round.design in ("top", "borderline") for round in self.review.rounds])
+        return np.asarray(by_score[self.round - 1] & self.informative & ~self.random)
 
     def count(self, groups: Groups, which: Bools) -> Ints:
         """Some of the clips, counted by group and cell."""
@@ -66,18 +90,55 @@ class Sample:
         def answers(kind: Bools, label: Label) -> Ints:
             return merged(self.count(groups, kind & (self.label == label)))
 
+        picked = self.picked_by_score
         windows = census.by_group(groups)
         chance = self.review.inclusion(self.species, member_of(groups)[:, None], np.arange(census.cells))
         return Evidence(
             windows=merged(windows),
-            yes=answers(self.random, "yes"),
-            no=answers(self.random, "no"),
+            yes=answers(self.random | picked, "yes"),
+            no=answers(self.random | picked, "no"),
             unsure=answers(self.random, "unsure"),
-            chosen_yes=answers(~self.random, "yes"),
-            chosen_no=answers(~self.random, "no"),
+            chosen_yes=answers(~self.random & ~picked, "yes"),
+            chosen_no=answers(~self.random & ~picked, "no"),
             inclusion=census.merge(windows * chance, census.curve_edges) / merged(windows).clip(min=1),
             factors=groups.factors,
+            picked_yes=answers(picked, "yes"),
+            picked_no=answers(picked, "no"),
         )
+
+
+@dataclass(frozen=True, eq=False)
+class CommunityEvidence:
+    """All species of a review on one budget, in groups that split those asked for.
+
+    A species is present or not at a *place*: a site if the recordings have one. Whatever varies within a
+    place, such as the week, makes a *period*.
+    """
+
+    groups: Groups
+    places: tuple[str, ...]
+    layout: Layout
+    counted: list[Counted]
+
+    @classmethod
+    def of(cls, review: Review, by: Sequence[str], samples: Sequence[Sample] | None = None) -> "CommunityEvidence":
+        assert review.surroundings is not None
+        columns = list(dict.fromkeys([*(name for round in review.rounds for name in round.by), *by]))
+        places = tuple(name for name in columns if name not in PERIODS)
+        if "site" in review.blocks and review.blocks["site"].notna().all():
+            places = ("site",)
+        size = len(review.groups(places).keys)
+        periods = [name for name in columns if len(review.groups((*places, name)).keys) > size]
+        groups = review.groups((*places, *periods))
+        if len(groups.keys) * len(review.species) > MAX_PAIRS:
+            raise ValueError(
+                f"{len(review.species):,} species in {len(groups.keys):,} groups are more than the {MAX_PAIRS:,} "
+                "pairs that one fit can hold. Use coarser groups, such as weeks in place of dates."
+            )
+        place, period = (review.groups(names).codes[member_of(groups)] for names in (places, periods))
+        counted = [sample.counted() for sample in samples or (Sample.of(review, s) for s in review.species)]
+        chorus = review.surroundings.detections / counted[0].windows.clip(min=1)
+        return cls(groups, places, Layout(groups.codes, chorus, place, period, review.surroundings.strength()), counted)
 
 
 def member_of(groups: Groups) -> Ints:

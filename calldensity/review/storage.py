@@ -9,6 +9,7 @@ import hashlib
 import io
 import json
 import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -16,13 +17,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy import sparse
 
 from calldensity.files import make_subfolder, write_durably
-from calldensity.review.census import Census
+from calldensity.review.census import Census, split_counts
 from calldensity.review.origin import Origin
 from calldensity.review.review import Review, Round
 from calldensity.review.sample import member_of
+from calldensity.review.surroundings import Kinds, Surroundings
 from calldensity.scores import group_blocks
 
 FORMAT = 2
@@ -35,12 +38,19 @@ Manifest = dict[str, Any]
 def write_draw(review: Review, folder: Path, answers: pd.DataFrame, earlier: Manifest | None) -> None:
     """Commit a review's draw, and a table of its answers, in one step."""
     make_subfolder(folder / TABLES)
+    efforts = {id(census.windows): census.windows for census in review.censuses.values()}
     tables = {
         "clips": review.clips().drop(columns="label"),
         "recordings": review.blocks,
-        "counts": _counts_table(review),
+        "counts": _by_species(review, map(_listed_counts, review.censuses.values())),
+        "windows": pd.DataFrame({str(number): array for number, array in enumerate(efforts.values())}),
         "chances": _chances_table(review),
     }
+    surroundings = None
+    if (kept := review.surroundings) is not None:
+        surroundings = {"edges": kept.edges.tolist(), "least": _finite(kept.least)}
+        tables["clips"]["kind"], tables["windows"]["detections"] = kept.clip_kind, kept.detections
+        tables["kinds"] = _by_species(review, (kept.kinds[name]._asdict() for name in review.species))
     files = {name: _write(folder, name, table) for name, table in tables.items()}
     answers_file = _write(folder, "answers", answers)
     binned = member_of(review.groups(review.rounds[0].by)).tolist()
@@ -49,13 +59,17 @@ def write_draw(review: Review, folder: Path, answers: pd.DataFrame, earlier: Man
         "calldensity": version("calldensity"),
         "saves": 1 + (earlier or {}).get("saves", 0),
         "answers": {"table": answers_file, "count": len(answers)},
-        "window": None if np.isnan(review.window) else review.window,
+        "window": _finite(review.window),
+        "hop": _finite(review.hop),
         "rounds": [{"design": round.design, "by": round.by} for round in review.rounds],
+        "surroundings": surroundings,
         "tables": files,
         **review.origin.stored(folder),
         "species": {
             name: {
                 "fingerprint": census.fingerprint,
+                "windows": list(efforts).index(id(census.windows)),
+                "lowest": _finite(census.lowest),
                 "edges": census.edges.tolist(),
                 "curve_edges": census.curve_edges.tolist(),
                 "study_edges": census.study_edges.tolist(),
@@ -105,17 +119,21 @@ def _assemble(folder: Path, manifest: Manifest) -> Review:
     designs = [(round["design"], tuple(round["by"])) for round in manifest["rounds"]]
     groups = {by: group_blocks(blocks, by) for _, by in designs}
     binned = groups[designs[0][1]].codes
-    counts = dict(list(tables["counts"].groupby("species", observed=True)))
+    counts = _of_each_species(tables.pop("counts"), manifest["species"])
+    efforts = {name: column.to_numpy() for name, column in tables.get("windows", pd.DataFrame()).items()}
     censuses = {}
     for name, stored in manifest["species"].items():
-        rows, edges = counts[name], np.array(stored["edges"])
+        rows, edges = counts.pop(name), np.array(stored["edges"])
+        shape = len(blocks), len(edges) + 2
+        listed = sparse.csc_array((rows["windows"].astype(np.int64), (rows["block"], rows["cell"])), shape)
+        # Format 1 counts each species' unlisted windows among the others.
+        windows, listed = (efforts[str(stored["windows"])], listed) if efforts else split_counts(listed)
         own = sorted(stored["own_edges"].items(), key=lambda item: binned[int(item[0])])
         censuses[name] = Census(
             edges=edges,
-            counts=sparse.csc_array(
-                (rows["windows"].to_numpy(), (rows["block"].to_numpy(), rows["cell"].to_numpy())),
-                shape=(len(blocks), len(edges) + 2),
-            ),
+            windows=windows,
+            listed=listed,
+            lowest=_score(stored.get("lowest")),
             curve_edges=np.array(stored["curve_edges"]),
             study_edges=np.array(stored["study_edges"]),
             own_edges=tuple(np.array(group_edges) for _, group_edges in own),
@@ -128,37 +146,63 @@ def _assemble(folder: Path, manifest: Manifest) -> Review:
             table = chance[str(name)] = np.zeros((len(groups[by].keys), censuses[str(name)].cells))
             table[groups[by].codes[rows["block"]], rows["cell"]] = rows["chance"]
         rounds.append(Round(design, by, chance))
+    surroundings = None
+    if stored := manifest.get("surroundings"):
+        kinds = {name: Kinds(**rows) for name, rows in _of_each_species(tables["kinds"], censuses).items()}
+        edges, clip_kind = np.array(stored["edges"]), tables["clips"]["kind"].to_numpy()
+        surroundings = Surroundings(edges, _score(stored["least"]), efforts["detections"], kinds, clip_kind)
     return Review(
         blocks=blocks,
         censuses=censuses,
         rounds=tuple(rounds),
-        drawn=tables["clips"].drop(columns="inclusion"),
+        drawn=tables["clips"].drop(columns=["inclusion", "kind"], errors="ignore"),
         answers=(),
         window=np.nan if manifest["window"] is None else manifest["window"],
         origin=Origin.from_stored(manifest, folder),
+        hop=manifest.get("hop") or np.nan,
+        surroundings=surroundings,
         _groups=groups,
     )
 
 
-def _counts_table(review: Review) -> pd.DataFrame:
-    parts = []
-    for code, census in enumerate(review.censuses.values()):
-        counts = census.counts.tocoo()
-        species = pd.Categorical.from_codes(np.full(counts.nnz, code, np.int32), pd.Index(review.species))
-        columns = {"species": species, "block": counts.row, "cell": counts.col, "windows": counts.data}
-        parts.append(pd.DataFrame(columns))
-    return pd.concat(parts)
+def _listed_counts(census: Census) -> dict[str, NDArray[Any]]:
+    counts = census.listed.tocoo()
+    return {"block": counts.row, "cell": counts.col.astype(np.int16), "windows": counts.data}
+
+
+def _by_species(review: Review, parts: Iterable[Mapping[str, NDArray[Any]]]) -> pd.DataFrame:
+    """One table of each species' columns, species by species."""
+    parts = list(parts)
+    codes = np.repeat(np.arange(len(parts), dtype=np.int16), [len(part["block"]) for part in parts])
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    species = pd.Categorical.from_codes(codes, pd.Index(review.species))
+    return pd.DataFrame({"species": species, **columns}, copy=False)
+
+
+def _of_each_species(table: pd.DataFrame, species: Iterable[str]) -> dict[str, dict[str, NDArray[Any]]]:
+    rows = table.groupby("species", observed=True).indices
+    columns = {str(name): column.to_numpy() for name, column in table.items() if name != "species"}
+    none = np.empty(0, np.int64)
+    return {name: {key: values[rows.get(name, none)] for key, values in columns.items()} for name in species}
+
+
+def _finite(number: float) -> float | None:
+    return number if np.isfinite(number) else None
+
+
+def _score(stored: float | None) -> float:
+    return -np.inf if stored is None else stored
 
 
 def _chances_table(review: Review) -> pd.DataFrame:
     parts = []
     for number, round in enumerate(review.rounds, 1):
+        member = member_of(review.groups(round.by))
         for species, chance in round.chance.items():
             group, cell = np.nonzero(chance)
-            block = member_of(review.groups(round.by))[group]
-            columns = {"block": block, "cell": cell, "chance": chance[group, cell]}
+            columns = {"block": member[group], "cell": cell, "chance": chance[group, cell]}
             parts.append(pd.DataFrame({"round": number, "species": species, **columns}))
-    return pd.concat(parts)
+    return pd.concat(parts) if parts else pd.DataFrame(columns=["round", "species"])
 
 
 def _digest(content: bytes) -> str:

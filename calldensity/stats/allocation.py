@@ -4,7 +4,8 @@ import numpy as np
 from scipy import special
 
 from calldensity.arrays import Bools, Floats, Ints
-from calldensity.stats.curve import cells, fit_curve
+from calldensity.stats import cells
+from calldensity.stats.curve import fit_curve
 from calldensity.stats.evidence import Evidence
 
 # A first round has three parts: even over all windows, leaning to high scores, and kept for the very top.
@@ -33,7 +34,7 @@ def first_round(windows: Ints, n: int) -> Floats:
     >>> first_round(np.array([[0, 9000, 900, 100]]), 200).round()
     array([[  0., 143.,  38.,  18.]])
     """
-    return _fill(_planned(windows), windows, n)
+    return fill(_planned(windows), windows, n)
 
 
 def _planned(windows: Ints) -> Floats:
@@ -75,9 +76,9 @@ def next_round(evidence: Evidence, n: int, wanted: Bools | None, rng: np.random.
     if wanted is not None:
         room = room * wanted[:, None]
         doubt = doubt * wanted[:, None] / np.maximum(evidence.windows.sum(axis=1, keepdims=True), 1)
-    planned = _fill(planned, room, n)
+    planned = fill(planned, room, n)
     n = min(n, int(room.sum()))
-    return _PLANNED_SHARE * planned + (1 - _PLANNED_SHARE) * _fill(doubt, room, n, heard)
+    return _PLANNED_SHARE * planned + (1 - _PLANNED_SHARE) * fill(doubt, room, n, heard)
 
 
 def round_randomly(expected: Floats, rng: np.random.Generator) -> Ints:
@@ -124,7 +125,7 @@ def _shares(weights: Floats) -> Floats:
     return np.asarray(weights / (weights.sum() or 1))
 
 
-def _fill(weights: Floats, room: Ints, n: int, held: Ints | int = 0) -> Floats:
+def fill(weights: Floats, room: Ints, n: int, held: Ints | int = 0) -> Floats:
     """Add n clips, within the room, so that with those held they come nearest to the weights' proportions."""
     if n >= room.sum():
         return room.astype(np.float64)

@@ -16,9 +16,11 @@ class Evidence:
     windows
         All analysed windows, heard or not.
     yes, no, unsure
-        Answers to the clips that were drawn at random.
+        Answers to the clips that were drawn at random or picked for their score.
+    picked_yes, picked_no
+        Those of them that were picked.
     chosen_yes, chosen_no
-        Answers to clips picked some other way, such as a site's top scores. Each is a fact about its own
+        Answers to clips picked some other way, which may depend on the answer. Each is a fact about its own
         window, and a yes proves presence, but they are no sample of their cell.
     inclusion
         The chance that a window was drawn at random, over all rounds.
@@ -34,3 +36,5 @@ class Evidence:
     chosen_no: Ints
     inclusion: Floats
     factors: Ints
+    picked_yes: Ints | int = 0
+    picked_no: Ints | int = 0

@@ -3,12 +3,10 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy import special
 
 from calldensity.arrays import Floats, Ints
-from calldensity.stats.auc import binned_auc
+from calldensity.stats.counting import binomial
 from calldensity.stats.curve import prior as priors
-from calldensity.stats.curve.cells import are_wide
 from calldensity.stats.curve.checks import Checks, check_against_labels, effective_draws
 from calldensity.stats.curve.posterior import CHAINS, Posterior, draw_posterior
 from calldensity.stats.evidence import Evidence
@@ -30,8 +28,6 @@ class CurveFit:
         (draws, cells), summed over the groups.
     probability
         (groups, cells): the posterior mean chance that an unheard window holds a call.
-    auc
-        (draws,): the study's ROC-AUC, with unlisted windows as tied lowest. NaN without calls or non-calls.
     checks
         The fit's checks on itself.
     """
@@ -39,7 +35,6 @@ class CurveFit:
     calls: Ints
     cell_calls: Ints
     probability: Floats
-    auc: Floats
     checks: Checks
     _evidence: Evidence = field(repr=False)
     _posterior: Posterior = field(repr=False)
@@ -112,43 +107,15 @@ def _fit(
         calls[:, group] = counts.sum(axis=1)
         cell_calls += counts
     effective = effective_draws(calls.sum(axis=1).astype(np.float64), CHAINS) if groups > 1 else float(draws)
-    checks = check_against_labels(posterior.labels, evidence.inclusion, probability, effective)
-    auc = _auc(cell_calls, evidence.windows.sum(axis=0))
-    return CurveFit(calls, cell_calls, probability, auc, checks, evidence, posterior)
-
-
-def _auc(cell_calls: Ints, windows: Ints) -> Floats:
-    """Pairs within one cell are ties if it is wide, and otherwise follow the trend of its neighbours."""
-    calls = cell_calls.astype(np.float64)
-    others = windows - calls
-    auc = binned_auc(calls, others)
-    ordered = (windows > 0) & ~are_wide(windows)
-    if ordered.sum() < 2:
-        return auc
-    pairs = np.maximum(calls.sum(axis=1) * others.sum(axis=1), 1)
-    calls, others = calls[:, ordered], others[:, ordered]
-    rise = np.gradient(np.log((calls + 0.5) / (others + 0.5)), axis=1)
-    # Where log-odds climb evenly by `rise` across a cell, its own ROC-AUC is close to expit(rise / 3).
-    auc += (calls * others * (special.expit(rise / 3) - 0.5)).sum(axis=1) / pairs
-    return auc.clip(0, 1)
-
-
-def _binomial(windows: Ints, chance: Floats, rng: np.random.Generator) -> Ints:
-    """Binomial draws, quick where most are zero: find the first call, and only then count the rest."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        before_first = rng.standard_exponential(chance.shape) / -np.log1p(-chance)
-    after_first = (windows[:, None] - 1 - np.floor(before_first)).ravel()
-    some = np.flatnonzero(after_first >= 0)
-    counts = np.zeros(chance.size, dtype=np.int64)
-    counts[some] = 1 + rng.binomial(after_first[some].astype(np.int64), chance.take(some))
-    return counts.reshape(chance.shape)
+    checks = check_against_labels(posterior.labels, evidence, probability, effective)
+    return CurveFit(calls, cell_calls, probability, checks, evidence, posterior)
 
 
 def _count_calls(e: Evidence, posterior: Posterior, group: int) -> tuple[Ints, Floats]:
     """One group's (draws, cells) calls and its (cells,) mean chance of a call."""
     chance, labels = posterior.chance(group), posterior.labels
     unheard = e.windows[group] - e.yes[group] - e.no[group] - e.unsure[group]
-    counts = _binomial(unheard, chance, posterior.stream(0, group))
+    counts = binomial(unheard, chance, posterior.stream(0, group))
     # Chosen clips may have been picked for their answer, so they only bound the count.
     np.maximum(counts, e.chosen_yes[group, :, None], out=counts)
     np.minimum(counts, (unheard - e.chosen_no[group])[:, None], out=counts)

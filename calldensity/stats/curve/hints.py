@@ -7,7 +7,7 @@ change to the log-odds of a call in every cell. The labels decide how far each h
 import numpy as np
 
 from calldensity.arrays import Floats, Ints
-from calldensity.stats.curve import cells
+from calldensity.stats import cells
 
 # How much groups are expected to differ in abundance, in how high their calls score, and in how high and
 # how widely their background scores.

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy import sparse, special
 
 from calldensity.arrays import Floats, Ints
-from calldensity.stats.curve import cells
+from calldensity.stats import cells
 from calldensity.stats.curve.prior import Prior
 
 Singles = NDArray[np.float32]  # half the memory traffic, where that is the cost

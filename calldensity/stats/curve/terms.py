@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from calldensity.arrays import Floats, Ints
-from calldensity.stats.curve import cells
+from calldensity.stats import cells
 from calldensity.stats.curve.prior import Prior
 
 TAILS = 4  # degrees of freedom of every departure: an odd group is allowed to be very odd

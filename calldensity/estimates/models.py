@@ -1,0 +1,162 @@
+"""The two default models, applied to a review."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+
+import numpy as np
+
+from calldensity.arrays import Floats, Ints
+from calldensity.estimates.answering import split_by_file, uneven_columns, uneven_within
+from calldensity.estimates.fits import Bins, Calibration, Fit, add_up, bin_bounds
+from calldensity.progress import progress_bar
+from calldensity.review.sample import CommunityEvidence, Sample, member_of
+from calldensity.stats.auc import cell_auc
+from calldensity.stats.community import CommunityFit, Outcome, fit_community
+from calldensity.stats.community.fit import CHAINS, THOROUGH
+from calldensity.stats.context import CONTEXTS
+from calldensity.stats.counting import adder
+from calldensity.stats.curve import fit_curve
+from calldensity.stats.curve.checks import check_against_density, effective_draws
+
+_MOST_PAIRS_DRAWN_TWICE = 5000
+
+
+def fit_by_curve(sample: Sample, by: tuple[str, ...], rng: np.random.Generator) -> Fit:
+    uneven = uneven_columns(sample, by)
+    groups = sample.review.groups(sample.with_design([*by, *uneven]))
+    if uneven_within(sample, groups):
+        groups, uneven = split_by_file(sample, groups), [*uneven, "file name"]
+    evidence = sample.evidence(groups)
+    model = fit_curve(evidence, rng=rng)
+    part_of = sample.review.groups(by).codes[member_of(groups)]
+    thresholds = _thresholds(sample, sample.census.curve_edges)
+    calibration = Calibration(
+        groups, part_of, thresholds, evidence.windows, model.probability, model.cell_calls, model.group_cell_calls, model.checks
+    )
+    windows = add_up(evidence.windows.sum(axis=1), part_of)
+    draws = add_up(model.calls, part_of) / np.where(windows > 0, windows, np.nan)
+    fit = _fit(draws, calibration, [a.sum(axis=0) for a in (evidence.yes, evidence.no, evidence.unsure)])
+    notes = [model.checks.action] if model.checks.action else []
+    if uneven:
+        notes.append(
+            f"The answered clips bunch by {' and '.join(uneven)}, as on a sheet that was sorted and not "
+            "finished. The model lets the parts that nobody reached differ from the rest."
+        )
+    if not (sample.label == "yes").any():
+        # Silence elsewhere says nothing of scores higher than any that was heard.
+        heard = evidence.no + evidence.unsure + evidence.chosen_no
+        higher = evidence.windows[:, np.flatnonzero(heard.any(axis=0)).max(initial=0) + 1 :]
+        unknown = (add_up(higher.sum(axis=1), part_of) > 0) & (add_up(heard.sum(axis=1), part_of) == 0)
+        fit.density[unknown] = np.nan
+        if unknown.any():
+            notes.append(
+                "A group has no estimate where no clip was heard and its scores are higher than any that was. "
+                "Hear some of its clips."
+            )
+    return replace(fit, notes=tuple(notes))
+
+
+def fit_by_community(
+    samples: Mapping[str, Sample], wanted: Sequence[str], by: tuple[str, ...], rng: np.random.Generator
+) -> dict[str, Fit]:
+    """The fits of the wanted species. All of the review's species are in `samples`, and teach the model."""
+    review = samples[wanted[0]].review
+    evidence = CommunityEvidence.of(review, by, list(samples.values()))
+    repeats = 2 if len(evidence.groups.keys) * len(wanted) <= _MOST_PAIRS_DRAWN_TWICE else 1
+    # Presence is a matter for each place, so groups are added up from their shares of the places.
+    places = review.groups(tuple(dict.fromkeys([*by, *evidence.places])))
+    place_of = places.codes[member_of(evidence.groups)]
+    part_of, fits = review.groups(by).codes[member_of(places)], {}
+    with progress_bar("Estimating", THOROUGH.turns + len(wanted)) as bar:
+        model = fit_community(evidence.counted, evidence.layout, THOROUGH, rng, bar.update)
+        by_cell = lru_cache(maxsize=1)(partial(_calls_by_group_and_level, model, repeats))
+        probability = lru_cache(maxsize=1)(model.probability)
+        for name in wanted:
+            number = review.species.index(name)
+            fit = _count(model, number, repeats, samples[name], evidence, place_of, by_cell, probability)
+            assert fit.calibration is not None
+            fits[name] = fit.combined(part_of, add_up(fit.calibration.windows.sum(axis=1), place_of))
+            bar.update()
+    return fits
+
+
+def _count(
+    model: CommunityFit,
+    number: int,
+    repeats: int,
+    sample: Sample,
+    evidence: CommunityEvidence,
+    part_of: Ints,
+    by_cell: Callable[[int], Callable[[int], Ints]],
+    probability: Callable[[int], Floats],
+) -> Fit:
+    assert sample.review.surroundings is not None
+    species, shape = model.community[number], (len(part_of), len(evidence.layout.strength))
+    group, level = species.group[species.unit], species.kind // CONTEXTS
+    by_part, by_level = adder(part_of[group], part_of.max() + 1), adder(level, shape[1])
+    parts = []
+    for if_present, present in model.calls(number, repeats):
+        calls = if_present * present
+        parts.append((by_part @ calls, by_part @ if_present, by_level @ calls, calls.sum(axis=1, keepdims=True)))
+    counts, forced, cell_calls, by_row = map(np.hstack, zip(*parts, strict=True))
+
+    def in_cells(values: Floats | Ints) -> Floats:
+        return np.bincount(group * shape[1] + level, values, shape[0] * shape[1]).reshape(shape).astype(np.float64)
+
+    windows, size, total = in_cells(species.windows), by_part @ species.windows, cell_calls.sum(axis=0)
+    size = np.where(size > 0, size, np.nan)
+    random = sample.random & np.isin(sample.label, ["yes", "no"])
+    chance = sample.review.inclusion(sample.species, sample.block[random], sample.cell[random])
+    effective = effective_draws(total[: model.points.shape[1]], CHAINS)
+    checks = check_against_density(sample.label[random] == "yes", 1 / chance, total / windows.sum(), effective)
+    calibration = Calibration(
+        evidence.groups,
+        part_of,
+        _thresholds(sample, sample.review.surroundings.edges),
+        windows.astype(np.int64),
+        in_cells(by_row.sum(axis=1) / len(total)) / windows.clip(min=1),
+        cell_calls.T.astype(np.int64),
+        lambda group: by_cell(number)(group),
+        checks,
+        lambda block, kind: probability(number)[species.row_of(block, kind)],
+    )
+    answers = [by_level @ species.clips(outcome) for outcome in (Outcome.YES, Outcome.NO, Outcome.UNSURE)]
+    fit = _fit(counts.T / size, calibration, answers)
+    notes = (checks.action,) if checks.action else ()
+    return replace(fit, notes=notes, if_present=(forced.T / size).astype(np.float32))
+
+
+def _calls_by_group_and_level(model: CommunityFit, repeats: int, number: int) -> Callable[[int], Ints]:
+    """A function from a group to its (draws, levels) calls of one species."""
+    species = model.community[number]
+    levels = len(species.layout.strength)
+    keys, index = np.unique(species.group[species.unit] * levels + species.kind // CONTEXTS, return_inverse=True)
+    by_key = adder(index, len(keys))
+    calls = np.hstack([(by_key @ (c.if_present * c.present)).astype(np.int32) for c in model.calls(number, repeats)])
+
+    def of_group(group: int) -> Ints:
+        span = slice(*np.searchsorted(keys, [group * levels, (group + 1) * levels]))
+        own = np.zeros((calls.shape[1], levels), np.int64)
+        own[:, keys[span] % levels] = calls[span].T
+        return own
+
+    return of_group
+
+
+def _thresholds(sample: Sample, edges: Floats) -> Floats:
+    return np.maximum(np.append(-np.inf, edges), np.nextafter(sample.census.lowest, -np.inf))
+
+
+def _fit(draws: Floats, calibration: Calibration, answers: Sequence[Ints | Floats]) -> Fit:
+    """`answers` are the yeses, the noes and the unsure ones in each cell."""
+    yes, no, unsure = (counts[None].astype(np.float64) for counts in answers)
+    windows = calibration.windows.sum(axis=0)
+    # Without a heard call and a heard non-call, the ROC-AUC would be the prior's.
+    known = yes.any() and no.any()
+    auc_draws = cell_auc(calibration.cell_calls, windows) if known else np.full(len(draws), np.nan)
+    auc = np.nan if np.isnan(auc_draws).all() else float(np.nanmedian(auc_draws))
+    low, high = bin_bounds(calibration.edges, len(windows))
+    rates, share = (calibration.cell_calls / windows.clip(min=1))[:, None], windows[None] / windows.sum()
+    bins = Bins(low[None], high[None], share, windows[None] * 1.0, yes, no, unsure, rates.mean(axis=0), rates)
+    return Fit(np.median(draws, axis=0), draws, auc, auc_draws, bins, calibration)

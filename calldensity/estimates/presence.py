@@ -1,0 +1,170 @@
+"""Which species are where: the presence table, richness, and detection histories."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from calldensity.arrays import Floats, Ints
+from calldensity.estimates.display import Printed, Printout, percent
+from calldensity.scores.groups import PERIODS
+from calldensity.stats.intervals import check_level
+
+if TYPE_CHECKING:
+    from calldensity.estimates.result import Estimate
+
+SETTLED = 0.05
+_MOST_WITHOUT_A_YES = 0.99
+
+
+def probability_of(estimate: "Estimate", species: str) -> Floats:
+    """(groups,): the probability of any call. Only a yes makes it certain."""
+    estimate.calibration(species, "Presence")
+    share = (estimate.fits[species].draws > 0).mean(axis=0)
+    return np.where(estimate.tallies[species].heard > 0, 1, share.clip(max=_MOST_WITHOUT_A_YES))
+
+
+def presence_table(estimate: "Estimate") -> pd.DataFrame:
+    hop = np.nan if estimate.review is None else np.fmin(estimate.review.hop, estimate.review.window)
+
+    def columns(species: str) -> dict[str, Any]:
+        fit, tally, probability = estimate.fits[species], estimate.tallies[species], probability_of(estimate, species)
+        calibration, needed = estimate.calibration(species, "Presence"), np.zeros(len(probability), np.int64)
+        for group in np.flatnonzero((tally.heard == 0) & (probability > SETTLED)):
+            needed[group] = _clips_to_settle(*calibration.of_group(group), probability[group])
+        return {
+            "status": np.where(tally.heard > 0, "heard", "not heard"),
+            "probability": probability,
+            "upper_bound": np.quantile(fit.draws, estimate.level, axis=0),
+            "conf_level": estimate.level,
+            "heard": tally.heard,
+            "reviewed": tally.reviewed,
+            "clips": tally.reviewed + tally.picked,
+            "windows": tally.windows,
+            "hours": tally.windows * hop / 3600,
+            "detectable": np.where(tally.heard > 0, np.nan, fit.most_if_present(estimate.level)),
+            "clips_to_settle": needed,
+        }
+
+    return estimate.per_group(columns)
+
+
+def _clips_to_settle(windows: Ints, calls: Ints, probability: float) -> int:
+    """Hearing the most promising score cells first, the noes after which few enough draws are still unmet."""
+    calls = calls[calls.any(axis=1)]
+    order = np.argsort(-calls.sum(axis=0) / windows.clip(min=1), kind="stable")
+    windows, calls = windows[order], calls[:, order]
+    cell = (calls > 0).argmax(axis=1)
+    luck = (np.arange(len(calls)) * 0.618034 + 0.5) % 1  # evenly spread, so that no seed is needed
+    first_call = windows.cumsum()[cell] - windows[cell] * luck ** (1 / calls[np.arange(len(calls)), cell])
+    unmet = SETTLED / (1 - SETTLED) * (1 - probability) / probability
+    return int(float(f"{np.ceil(np.quantile(first_call, 1 - unmet)):.2g}"))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Richness(Printed):
+    """How many of the review's species call in each group's recordings. `draws` is (draws, groups)."""
+
+    estimate: "Estimate"
+    draws: Ints
+
+    def tidy(self, level: float | None = None) -> pd.DataFrame:
+        """One row a group. The estimate is the expected number; `heard` counts the species with a yes."""
+        estimate = self.estimate
+        level = estimate.level if level is None else level
+        check_level(level)
+        mean, tallies = self.draws.mean(axis=0), list(estimate.tallies.values())
+        low, high = np.quantile(self.draws, [(1 - level) / 2, (1 + level) / 2], axis=0, method="inverted_cdf")
+        columns = {
+            "term": "richness",
+            "method": estimate.question.method,
+            "estimate": mean,
+            "std_error": self.draws.std(axis=0),
+            "conf_low": np.minimum(low, mean),
+            "conf_high": np.maximum(high, mean),
+            "conf_level": level,
+            "heard": np.sum([tally.heard > 0 for tally in tallies], axis=0),
+            "windows": tallies[0].windows,
+        }
+        return estimate.keys.reset_index(drop=True).assign(**columns)
+
+    def species(self, least: float = SETTLED) -> pd.DataFrame:
+        """Each group's species list: those heard, then those with a probability over `least`."""
+        estimate = self.estimate
+        table = estimate.per_group(
+            lambda name: {"heard": estimate.tallies[name].heard, "probability": probability_of(estimate, name)}
+        )
+        table = table[(table["heard"] > 0) | (table["probability"] > least)]
+        table = table.sort_values([*estimate.by, "probability"], ascending=[*[True] * len(estimate.by), False], kind="stable")
+        return table[[*estimate.by, "species", "heard", "probability"]].reset_index(drop=True)
+
+    def printout(self) -> Printout:
+        tidy, estimate = self.tidy(), self.estimate
+        table = tidy[[*estimate.by, "heard"]].assign(richness=[f"{mean:.1f}" for mean in tidy["estimate"]])
+        ends = zip(np.floor(tidy["conf_low"]), np.ceil(tidy["conf_high"]), strict=True)
+        table[f"{percent(estimate.level)} interval"] = [f"{low:.0f} to {high:.0f}" for low, high in ends]
+        table["windows"] = [f"{windows:,}" for windows in tidy["windows"]]
+        notes = [
+            f"Richness counts those of the {len(estimate.fits)} reviewed species that call in the recordings, "
+            "heard or not. More audio holds more species, so compare groups of like effort."
+        ]
+        return Printout("Species richness" + (f", by {' and '.join(estimate.by)}" if estimate.by else ""), table, notes)
+
+
+def richness(estimate: "Estimate") -> Richness:
+    """The number of species in each group of an estimate, with intervals, and each group's list.
+
+    Parameters
+    ----------
+    estimate
+        From `estimate(review, by="site")`, or by habitat, say. It counts that estimate's species.
+
+    Returns
+    -------
+    Richness
+        Print it, or take `tidy()` or `species()`.
+    """
+    _check(estimate, "richness")
+    draws = np.zeros(next(iter(estimate.fits.values())).draws.shape, np.int64)
+    for species, fit in estimate.fits.items():
+        estimate.calibration(species, "Richness")
+        draws += fit.draws > 0
+    return Richness(estimate, draws)
+
+
+def detection_history(estimate: "Estimate") -> pd.DataFrame:
+    """Verified detections and effort by site and period, for an occupancy model.
+
+    Parameters
+    ----------
+    estimate
+        By a place and a period, as in `estimate(review, by=["site", "week"])`. Draw the clips by the same
+        columns, or the listening stops at each site's first yes and leaves its other periods unsearched.
+
+    Returns
+    -------
+    DataFrame
+        A row for each species and recorded group: `windows`, the `clips` answered, how many were `heard`
+        as yes, and the `probability` of any call. `detected` is 1 after a yes and otherwise 0, but missing
+        where a call is more likely than not and nobody has heard it.
+    """
+    _check(estimate, "detection_history")
+    if len(estimate.by) < 2:
+        raise ValueError(
+            f"A detection history needs an estimate by a place and a period ({', '.join(PERIODS)} or a "
+            f"column of your own), as in by=['site', 'week']; this one is by {list(estimate.by)}."
+        )
+
+    def columns(species: str) -> dict[str, Any]:
+        tally, probability = estimate.tallies[species], probability_of(estimate, species)
+        detected = np.where(tally.heard > 0, 1, np.where(probability > 0.5, np.nan, 0))
+        counts = {"windows": tally.windows, "clips": tally.reviewed + tally.picked, "heard": tally.heard}
+        return {**counts, "probability": probability, "detected": detected}
+
+    return estimate.per_group(columns)
+
+
+def _check(estimate: object, verb: str) -> None:
+    if not hasattr(estimate, "tallies"):
+        raise TypeError(f"{verb} takes an Estimate, not a {type(estimate).__name__}: call estimate first.")

@@ -1,0 +1,129 @@
+"""What a review on one budget keeps of the scores: every window counted by its score level and context."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from calldensity.arrays import Floats, Ints
+from calldensity.scores import Scores, Stretch
+from calldensity.stats import context
+from calldensity.stats.bins import cell_of
+from calldensity.stats.context import CONTEXTS, RIVALS
+
+# A window's position is its recording in the high bits, and its number there in the low ones.
+_INDEX_BITS = 37
+_MIDDLE = 2 ** (_INDEX_BITS - 1)
+
+
+class Kinds(NamedTuple):
+    """How many windows of each block are of each kind. Kind 0 is left out."""
+
+    block: NDArray[np.int32]
+    kind: NDArray[np.uint16]
+    count: NDArray[np.int32]
+
+
+@dataclass(frozen=True, eq=False)
+class Surroundings:
+    """A window's kind is ``level * CONTEXTS + context``, on score levels that all species share.
+
+    Attributes
+    ----------
+    edges, least
+        The upper edges of the levels, and the score that a detection exceeds.
+    detections
+        (blocks,): of all species that were scored, reviewed or not.
+    clip_kind
+        The kind of each of the review's clips, in their order.
+    """
+
+    edges: Floats
+    least: float
+    detections: Ints
+    kinds: Mapping[str, Kinds]
+    clip_kind: Ints
+
+    def strength(self) -> Floats:
+        levels = len(self.edges) + 2
+        rows = np.sum([np.bincount(k.kind // CONTEXTS, k.count, levels) for k in self.kinds.values()], axis=0)
+        return context.strengths(rows, 1 + int(np.searchsorted(self.edges, self.least, side="right")))
+
+
+def position_of(recording: Ints, index: Ints) -> Ints:
+    return (recording.astype(np.int64) << _INDEX_BITS) + _MIDDLE + index
+
+
+def window_at(position: Ints) -> tuple[Ints, Ints]:
+    return position >> _INDEX_BITS, (position & (2 * _MIDDLE - 1)) - _MIDDLE
+
+
+class Detections:
+    """Where each species is detected, from one pass over the scores. It tells the kind of any window."""
+
+    def __init__(self, scores: Scores, species: Sequence[str]) -> None:
+        self.scores, self.effort = scores, scores.effort()
+        self._step = max(1, round(scores.window / scores.hop)) if scores.window / scores.hop > 0 else 1
+        values, counts = map(np.concatenate, zip(*map(scores.tally, species), strict=True))
+        values, which = np.unique(values, return_inverse=True)
+        windows = int(self.effort.size.sum()) * len(species)
+        self.edges, self.least = context.level_edges(values, np.bincount(which, counts), windows)
+        self.by_block = np.zeros(len(scores.blocks), np.int64)
+        nothing = np.empty(0, np.int64), np.empty(0, np.int8), *(np.empty(0, t) for t in ("i4", "u2", "i4"))
+        parts = {name: [nothing] for name in species}
+        for stretch in scores.stretches():
+            self._read(stretch, parts)
+        self._found, self.kinds = {}, {}
+        for name in species:
+            position, rival, *kinds = map(np.concatenate, zip(*parts.pop(name), strict=True))
+            self._found[name], self.kinds[name] = (position, rival), Kinds(*kinds)
+
+    def kind(self, species: str, position: Ints, score: Floats) -> Ints:
+        """The kinds of windows at these positions, which have these scores."""
+        found, rivals = self._found[species]
+        rival = np.where(score > self.least, np.append(rivals, 0)[np.searchsorted(found, position)], 0)
+        return self._kind(found, position, score, rival)
+
+    def surroundings(self, clips: pd.DataFrame) -> Surroundings:
+        position, kind = self.positions(clips), np.zeros(len(clips), np.int64)
+        for name, rows in clips.groupby("species").indices.items():
+            kind[rows] = self.kind(str(name), position[rows], clips["score"].to_numpy()[rows])
+        return Surroundings(self.edges, self.least, self.by_block, self.kinds, kind)
+
+    def positions(self, windows: pd.DataFrame) -> Ints:
+        """Of windows with a `file` and a `start`."""
+        if windows.empty:
+            return np.empty(0, np.int64)
+        code, distinct = pd.MultiIndex.from_frame(windows[["file", "start"]]).factorize()
+        return position_of(*self.scores.number(distinct.get_level_values(0), distinct.get_level_values(1)))[code]
+
+    def _kind(self, found: Ints, position: Ints, score: Floats, rival: Ints) -> Ints:
+        close = context.closeness(found, position, self._step)
+        return cell_of(score, self.edges) * CONTEXTS + close * RIVALS + rival
+
+    def _read(self, stretch: Stretch, parts: Mapping[str, list[tuple[np.ndarray, ...]]]) -> None:
+        position, detected = position_of(stretch.recording, stretch.index), stretch.score > self.least
+        rival = context.rivalry(position, stretch.score, detected)
+        self.by_block += np.bincount(stretch.block[detected], minlength=len(self.by_block))
+        order = np.lexsort((position, stretch.species))
+        ends = np.searchsorted(stretch.species[order], np.arange(len(self.scores.species) + 1))
+        kinds = (len(self.edges) + 2) * CONTEXTS
+        for number, name in enumerate(self.scores.species):
+            rows = order[ends[number] : ends[number + 1]]
+            if name not in parts or not len(rows):
+                continue
+            found = rows[detected[rows]]
+            around = context.surroundings(position[found], self._step)
+            listed = np.append(position[rows], -1)[np.searchsorted(position[rows], around)] == around
+            around = around[~listed]
+            block = self.effort.block_of(*window_at(around))
+            around, block = around[block >= 0], block[block >= 0]
+            unlisted = context.closeness(position[found], around, self._step) * RIVALS
+            kind = self._kind(position[found], position[rows], stretch.score[rows], rival[rows])
+            keys = np.concatenate([stretch.block[rows].astype(np.int64) * kinds + kind, block * kinds + unlisted])
+            keys, count = np.unique(keys, return_counts=True)
+            counted = (keys // kinds).astype(np.int32), (keys % kinds).astype(np.uint16), count.astype(np.int32)
+            parts[name].append((position[found], rival[found].astype(np.int8), *counted))

@@ -1,0 +1,180 @@
+"""Fit the community model, and count each species' calls."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from calldensity.arrays import Bools, Floats, Ints, Singles
+from calldensity.stats import hamiltonian
+from calldensity.stats.community.posterior import Posterior, expit, features
+from calldensity.stats.community.prior import BLOCK, PLACE
+from calldensity.stats.community.units import Counted, Layout, Outcome, Species
+from calldensity.stats.counting import adder, binomial
+
+CHAINS = 8
+_VALUES_AT_ONCE = 2_000_000
+_EVEN = np.zeros(1, np.float32)  # the odds at which an unsure answer says nothing
+
+
+class Length(NamedTuple):
+    """How long each chain runs."""
+
+    warm_up: int
+    kept: int
+    leaps: int
+
+    @property
+    def turns(self) -> int:
+        return self.warm_up + self.kept
+
+
+THOROUGH, BRIEF = Length(22, 50, 12), Length(11, 6, 8)
+
+
+class Chances(NamedTuple):
+    """(parts, units or rows; draws): the chance of each state, given the answers and the state above it.
+
+    `overlooked` is that of each place's dark part if no detection there is a call, and `unsure_call` that
+    of each row with an unsure answer.
+    """
+
+    present: Singles
+    overlooked: Singles
+    active: Singles
+    call: Singles
+    unsure_call: Singles
+
+
+class Calls(NamedTuple):
+    """(rows, draws): the calls if the species is at the row's place, and whether it is."""
+
+    if_present: Ints
+    present: Bools
+
+
+@dataclass(frozen=True)
+class CommunityFit:
+    """Draws of the parameters. What follows from them is worked out on demand, the same each time."""
+
+    community: Sequence[Species]
+    posterior: Posterior
+    points: Singles
+    seed: int
+
+    def chances(self, number: int, repeats: int = 1) -> Iterator[Chances]:
+        """One species' chances, some draws at a time. Each draw of the parameters serves `repeats` times."""
+        species, rng = self.community[number], np.random.default_rng([self.seed, number])
+        tables, draws = features(species), np.tile(np.arange(self.points.shape[1]), repeats)
+        odds = self.posterior.unsure_odds(CHAINS)
+        for part in np.array_split(draws, min(len(draws), 1 + len(draws) * len(species.unit) // _VALUES_AT_ONCE)):
+            yield _chances(self.posterior, number, species, tables, self.points[:, part], odds[part % CHAINS], rng)
+
+    def probability(self, number: int) -> Floats:
+        """(rows,): the mean chance that an unheard window holds a call."""
+        species = self.community[number]
+        part = species.part[species.unit]
+        totals = [
+            (chances.present[part] * chances.active[species.unit] * chances.call).sum(axis=1, dtype=np.float64)
+            for chances in self.chances(number)
+        ]
+        return np.asarray(np.sum(totals, axis=0) / self.points.shape[1])
+
+    def calls(self, number: int, repeats: int = 1) -> Iterator[Calls]:
+        """One species' calls, some draws at a time. Heard windows count as they were labelled."""
+        species, rng = self.community[number], np.random.default_rng([self.seed, number, 1])
+        yes, unsure = species.clips(Outcome.YES, Outcome.KNOWN_YES), species.clips(Outcome.UNSURE)
+        unheard = species.windows - yes - unsure - species.clips(Outcome.NO, Outcome.KNOWN_NO)
+        part, places, doubted = species.part[species.unit], species.places, np.flatnonzero(unsure)
+        by_part, copies = adder(part, 2 * places), species.copies[:, None].clip(min=1)
+        for chances in self.chances(number, repeats):
+            share = (binomial(species.copies, chances.active, rng) / copies).astype(np.float32)[species.unit]
+            calls = binomial(unheard, chances.call * share, rng) + yes[:, None]
+            calls[doubted] += binomial(unsure[doubted], chances.unsure_call * share[doubted], rng)
+            luck = rng.random(chances.present.shape)
+            found = ((by_part @ calls > 0) & (luck < chances.present))[:places]
+            yield Calls(calls, np.vstack([found, found | (luck[places:] < chances.overlooked)])[part])
+
+
+def fit_community(
+    counted: Sequence[Counted],
+    layout: Layout,
+    length: Length,
+    rng: np.random.Generator,
+    tick: Callable[[], object] = lambda: None,
+) -> CommunityFit:
+    """Fit all species at once. `tick` is called after each of the chains' `length.turns`.
+
+    Some features sum up what a place's detections amount to, which only the answers can say. So two quick
+    fits come first, and each refines the features of the next.
+    """
+    community = [Species(species, layout) for species in counted]
+    mode = np.empty(0, np.float32)
+    for refine in (_refine_suggestions, _refine_activity, None):
+        posterior = Posterior(community)
+        density = partial(posterior, unsure_odds=_EVEN)
+        mode = hamiltonian.find_mode(density, np.resize(mode, posterior.parameters), posterior.size)
+        if refine:
+            refine(community, posterior, mode[:, None])
+    metric = hamiltonian.Metric.at(density, mode, posterior.dense, posterior.colour)
+    start = mode[:, None] + metric.move(rng.standard_normal((len(mode), CHAINS), dtype=np.float32))
+    start[posterior.size :] = 0
+    # At the mode the departures are too small to show how firmly they hold their scales.
+    typical = hamiltonian.Metric.at(density, start[:, 0].copy(), 0, posterior.scale_colour)
+    metric.spread[posterior.size :] = typical.spread[posterior.size :]
+    density = partial(posterior, unsure_odds=posterior.unsure_odds(CHAINS))
+    points = hamiltonian.sample(density, start, metric, *length, rng, tick)
+    return CommunityFit(community, posterior, points, int(rng.integers(2**63)))
+
+
+def _refine_suggestions(community: Sequence[Species], posterior: Posterior, mode: Singles) -> None:
+    """What each block's detections suggest by themselves, now that some like them have been heard."""
+    for number, species in enumerate(community):
+        table = features(species, slice(0))[1]
+        table[:, list(BLOCK).index("activity")] = 0
+        species.suggestion = (table @ posterior.coefficients(number, mode)[1])[:, 0].astype(np.float64)
+
+
+def _refine_activity(community: Sequence[Species], posterior: Posterior, mode: Singles) -> None:
+    """What was nearly missed tells how much was missed, as in Good and Turing's estimate.
+
+    A species that many places show in just one block is overlooked at others. One that many blocks show in
+    just one detection calls in blocks that have none.
+    """
+    once, never, singles, blocks = np.zeros((4, len(community)))
+    for number, species in enumerate(community):
+        chances = _chances(posterior, number, species, features(species), mode, _EVEN, None)
+        active = chances.active[:, 0].astype(np.float64).clip(max=1 - 1e-5) * species.detected
+        present, none = chances.present[: species.places, 0], np.exp(species.by_place(np.log1p(-active)))
+        species.active, species.found = species.by_place(active), (present * (1 - none)).clip(max=0.999)
+        once[number] = present @ (none * species.by_place(active / (1 - active)))
+        never[number] = (1 - species.found).sum()
+        singles[number] = present @ species.by_place(active * (species.summary["detections"] < 1.5))
+        blocks[number] = present @ species.active
+    usual, usually_single = (once.sum() + 0.5) / (never.sum() + 10), (singles.sum() + 3) / (blocks.sum() + 10)
+    for number, species in enumerate(community):
+        species.overlooked = (once[number] + 1) / (never[number] + 1 / usual)
+        species.singles = (singles[number] + 10 * usually_single) / (blocks[number] + 10)
+
+
+def _chances(
+    posterior: Posterior,
+    number: int,
+    species: Species,
+    tables: Sequence[Singles],
+    points: Singles,
+    odds: Singles,
+    rng: np.random.Generator | None,
+) -> Chances:
+    logits, answered = posterior.logits(number, species, tables, points, rng), posterior.answered[number]
+    parts, units, rows = answered.index
+    states = answered.answers.states([a[at] for a, at in zip(logits, answered.index, strict=True)], odds)
+    logits[0][parts], logits[1][units] = states.present, states.active
+    present, active, call = map(expit, logits)
+    overlooked = expit(logits[0] - tables[0][:, [list(PLACE).index("dark, found")]])
+    proven = species.unit[species.clips(Outcome.YES, Outcome.KNOWN_YES) > 0]
+    present[species.part[proven]] = overlooked[species.part[proven]] = active[proven] = 1
+    unsure_call = expit(logits[2][rows[answered.answers.doubted]] + odds)
+    return Chances(present, overlooked[species.places :], active, call, unsure_call)

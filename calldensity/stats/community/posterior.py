@@ -1,0 +1,266 @@
+"""The community model's posterior, with the states of places and blocks summed out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from calldensity.arrays import Floats, Ints, Singles
+from calldensity.stats.community import prior
+from calldensity.stats.community.units import Outcome, Species
+from calldensity.stats.counting import adder
+from calldensity.stats.community.prior import DEPARTURES, LAYERS, Departure
+
+_CERTAIN = np.float32(60)
+_BELIEFS = np.array([belief for layer in LAYERS for belief in layer.values()], dtype=np.float32)
+_FIRST = np.cumsum([0, *map(len, LAYERS)])
+_VARYING = np.flatnonzero(_BELIEFS[:, 2])
+_SCALES = len(LAYERS) + len(DEPARTURES)
+
+
+def softplus(logit: Singles) -> Singles:
+    return np.asarray(np.maximum(logit, 0) + np.log1p(np.exp(-np.abs(logit))))
+
+
+def expit(logit: Singles) -> Singles:
+    """Several times quicker than SciPy's in single precision."""
+    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * logit))
+
+
+class States(NamedTuple):
+    """Given the coefficients and the answers: the log-odds of each state, if the one above it is on."""
+
+    height: Floats  # the log likelihood
+    present: Singles
+    active: Singles
+    slopes: tuple[Singles, Singles, Singles]
+
+
+class Answers:
+    """The answered rows of one or more species, and the units and parts that they lie in."""
+
+    def __init__(self, counts: Ints, unit: Ints, part: Ints) -> None:
+        """`counts` is (yes, no or unsure; rows), `unit` is (rows,) and `part` is (units,)."""
+        self.counts, self.unit, self.part = counts, unit, part
+        self.yes, self.heard = (c[:, None].astype(np.float32) for c in (counts[Outcome.YES], counts.sum(axis=0)))
+        self.doubted = np.flatnonzero(counts[Outcome.UNSURE])
+        self.unsure = counts[Outcome.UNSURE, self.doubted, None].astype(np.float32)
+        self.by_unit, self.by_part = adder(unit, len(part)), adder(part, part.max(initial=-1) + 1)
+        self.unit_proven = self.by_unit @ self.yes > 0
+        self.part_proven = self.by_part @ self.unit_proven > 0
+
+    def states(self, logits: Sequence[Singles], unsure_odds: Singles) -> States:
+        """`logits` are those of the parts, units and rows; `unsure_odds` is (chains,)."""
+        at_part, at_unit, at_row = logits
+        fit = self.yes * at_row - self.heard * softplus(at_row)
+        slope = self.yes - self.heard * expit(at_row)
+        if len(self.doubted):
+            fit[self.doubted] += self.unsure * softplus(at_row[self.doubted] + unsure_odds)
+            slope[self.doubted] += self.unsure * expit(at_row[self.doubted] + unsure_odds)
+        # Silence has a likelihood of 1, unless there is a yes.
+        on = self.by_unit @ fit + at_unit
+        active = np.where(self.unit_proven, _CERTAIN, on)
+        fit = np.where(self.unit_proven, on, softplus(on)) - softplus(at_unit)
+        on = self.by_part @ fit + at_part
+        present = np.where(self.part_proven, _CERTAIN, on)
+        fit = np.where(self.part_proven, on, softplus(on)) - softplus(at_part)
+        here, singing = expit(present), expit(active)
+        there = here[self.part]
+        slopes = here - expit(at_part), there * (singing - expit(at_unit)), (there * singing)[self.unit] * slope
+        return States(fit.sum(axis=0, dtype=np.float64), present, active, slopes)
+
+
+@dataclass(frozen=True)
+class Answered:
+    """Which of a species' parts, units and rows have an answer."""
+
+    index: tuple[Ints, Ints, Ints]
+    answers: Answers
+
+    @classmethod
+    def of(cls, species: Species) -> "Answered":
+        counts = np.array([species.clips(outcome) for outcome in (Outcome.YES, Outcome.NO, Outcome.UNSURE)])
+        rows = np.flatnonzero(counts.any(axis=0))
+        units, unit = np.unique(species.unit[rows], return_inverse=True)
+        parts, part = np.unique(species.part[units], return_inverse=True)
+        return cls((parts, units, rows), Answers(counts[:, rows], unit, part))
+
+
+def features(species: Species, rows: Ints | slice = slice(None)) -> list[Singles]:
+    """The (parts, units and rows; coefficients) tables of the three layers."""
+    tables = species.part_features(), species.unit_features(), species.row_features(rows)
+    return [
+        np.array([table[name] for name in layer], dtype=np.float32).T
+        for table, layer in zip(tables, LAYERS, strict=True)
+    ]
+
+
+def levels(species: Species, departure: Departure) -> Ints | None:
+    """The level of each part, unit or row of the departure's layer. None if the survey has no periods."""
+    layout = species.layout
+    if departure.layer == 0:
+        return np.tile(np.arange(species.places), 2)
+    if departure.by == "row":
+        return np.arange(len(species.unit))
+    if departure.by in ("period", "group") and not layout.period.any():
+        return None
+    unit = np.arange(len(species.group))
+    of_unit = {"place": species.place, "period": layout.period[species.group], "group": species.group, "unit": unit}
+    return of_unit[departure.by][species.unit if departure.layer == 2 else unit]
+
+
+def reach(table: Singles, departure: Departure) -> Singles:
+    """1 for the rows of a layer's features that a departure applies to."""
+    if departure.on is None:
+        return np.ones(len(table), np.float32)
+    return table[:, list(LAYERS[departure.layer]).index(departure.on)]
+
+
+class _Entries(NamedTuple):
+    rows: int
+    value: Singles
+    row: Ints
+    column: Ints
+
+
+def _stack(parts: Sequence[_Entries], columns: int) -> "sparse.csr_array[np.float32]":
+    first = np.cumsum([0, *(part.rows for part in parts)])
+    row = np.concatenate([part.row + start for part, start in zip(parts, first, strict=False)])
+    value, column = (np.concatenate([getattr(part, name) for part in parts]) for name in ("value", "column"))
+    return sparse.csr_array((value, (row.astype(np.int32), column.astype(np.int32))), (first[-1], columns))
+
+
+class Posterior:
+    """The density of standard normal parameters, from which the coefficients and departures follow.
+
+    In order they are: the shared coefficients, each place's effect on all species, each species' own
+    coefficients and departures, and after the first `size` the logarithms of the scales.
+    """
+
+    def __init__(self, community: Sequence[Species]) -> None:
+        self.answered = [Answered.of(species) for species in community]
+        self.answers = _join([answered.answers for answered in self.answered])
+        self.size, self.dense = 0, len(_BELIEFS)
+        self._blocks: list[tuple[Floats, Ints, Ints]] = []
+        self._add(_BELIEFS[:, 1], _SCALES, 0)
+        self._add(np.full(community[0].places, DEPARTURES[0].spread), len(LAYERS), len(_VARYING))
+        self.own: list[int] = []  # where each species' coefficients start
+        self.known: list[list[tuple[Ints, int]]] = []  # each departure's answered levels, and their start
+        layers = zip(*map(self._add_species, community, self.answered), strict=True)
+        tables = [_stack(parts, self.size) for parts in layers]
+        self.splits = np.cumsum([table.shape[0] for table in tables[:-1]])
+        self.design = sparse.vstack(tables, format="csr")
+        self.transposed = self.design.T.tocsr()
+        spread, self.scale, colour = map(np.concatenate, zip(*self._blocks, strict=True))
+        self.spread = spread.astype(np.float32)[:, None]
+        self.by_scale = adder(self.scale, _SCALES + 1)[:_SCALES]
+        # Parameters of one colour belong to different species or levels, so they never interact.
+        self.colour = np.append(colour[self.dense :], np.full(_SCALES, -1 - self.dense))
+        self.scale_colour = np.append(np.full(self.size, -1), np.arange(_SCALES))
+
+    def _add(self, spread: Floats | Singles, scale: Ints | int, colour: Ints | int) -> int:
+        """Make room for parameters, and say where they start."""
+        self._blocks.append(tuple(np.broadcast_arrays(spread, scale, colour)))  # type: ignore[arg-type]
+        self.size += len(spread)
+        return self.size - len(spread)
+
+    def _add_species(self, species: Species, answered: Answered) -> list[_Entries]:
+        """Add a species' parameters. Returns, for each layer, how its answered rows depend on them all."""
+        tables = features(species, answered.index[2])
+        tables[:2] = [table[index] for table, index in zip(tables[:2], answered.index, strict=False)]
+        layer_of = np.searchsorted(_FIRST, _VARYING, side="right") - 1
+        self.own.append(self._add(_BELIEFS[_VARYING, 2], layer_of, np.arange(len(_VARYING))))
+        entries = []
+        for table, first in zip(tables, _FIRST, strict=False):
+            row, column = np.nonzero(table)
+            value, varies = table[row, column], np.isin(column + first, _VARYING)
+            own = self.own[-1] + np.searchsorted(_VARYING, column[varies] + first)
+            entries.append([(value, row, column + first), (value[varies], row[varies], own)])
+        self.known.append([])
+        for number, departure in enumerate(DEPARTURES):
+            layer, level = departure.layer, levels(species, departure)
+            row = np.flatnonzero(reach(tables[layer], departure) * (level is not None))
+            touched = row if level is None else level[answered.index[layer][row]]
+            keys, start = np.arange(species.places), self.dense
+            if number:
+                keys = np.unique(touched)
+                spread = np.full(len(keys), departure.spread)
+                start = self._add(spread, len(LAYERS) + number, len(_VARYING) + number)
+            self.known[-1].append((keys, start))
+            entries[layer].append((np.ones(len(row), np.float32), row, start + np.searchsorted(keys, touched)))
+        return [
+            _Entries(len(table), *map(np.concatenate, zip(*layer, strict=True)))
+            for table, layer in zip(tables, entries, strict=True)
+        ]
+
+    @staticmethod
+    def unsure_odds(chains: int) -> Singles:
+        """Two chains read the unsure answers alike, so that their agreement can be checked."""
+        low, high = np.log(prior.UNSURE_RATIOS)
+        return (low + (high - low) * ((np.arange(chains) // 2 + 0.5) / -(-chains // 2))).astype(np.float32)
+
+    def scales(self, point: Singles) -> Singles:
+        return np.exp(np.vstack([prior.SCALE_DOUBT * point[self.size :], np.zeros_like(point[:1])]))
+
+    def values(self, point: Singles) -> tuple[Singles, Singles]:
+        """The coefficients and departures, and the spread of each."""
+        spread = self.spread * self.scales(point)[self.scale]
+        values = spread * point[: self.size]
+        values[: self.dense] += _BELIEFS[:, :1]
+        return values, spread
+
+    def __call__(self, point: Singles, unsure_odds: Singles) -> tuple[Floats, Singles]:
+        values, spread = self.values(point)
+        states = self.answers.states(np.split(self.design @ values, self.splits), unsure_odds)
+        slope = self.transposed @ np.vstack(states.slopes)
+        gradient = np.vstack([slope * spread, prior.SCALE_DOUBT * (self.by_scale @ (slope * values))]) - point
+        return states.height - np.square(point).sum(axis=0, dtype=np.float64) / 2, gradient
+
+    @property
+    def parameters(self) -> int:
+        return self.size + _SCALES
+
+    def _part(self, point: Singles, start: int, count: int) -> Singles:
+        span = slice(start, start + count)
+        return np.asarray(self.spread[span] * self.scales(point)[self.scale[span]] * point[span])
+
+    def coefficients(self, number: int, point: Singles) -> list[Singles]:
+        """One species' coefficients in each layer."""
+        coefficients = self._part(point, 0, self.dense) + _BELIEFS[:, :1]
+        coefficients[_VARYING] += self._part(point, self.own[number], len(_VARYING))
+        return np.split(coefficients, _FIRST[1:-1])
+
+    def logits(
+        self, number: int, species: Species, tables: Sequence[Singles], point: Singles, rng: np.random.Generator | None
+    ) -> list[Singles]:
+        """One species' log-odds in every part, unit and row. Without `rng`, unseen departures are zero."""
+        scales = self.scales(point)
+        logits = [table @ part for table, part in zip(tables, self.coefficients(number, point), strict=True)]
+        for which, (departure, (keys, start)) in enumerate(zip(DEPARTURES, self.known[number], strict=True)):
+            if (level := levels(species, departure)) is None:
+                continue
+            shape = int(level.max(initial=0)) + 1, point.shape[1]
+            effects = np.zeros(shape, np.float32) if rng is None else rng.standard_normal(shape, dtype=np.float32)
+            spread = departure.spread * scales[len(LAYERS) + which]
+            effects *= spread
+            if departure.by in ("unit", "row") and rng is not None:
+                # A unit of many blocks has the mean of their rates: steadier, and nearer to a half.
+                copies = species.copies[species.unit if departure.by == "row" else slice(len(effects)), None].clip(min=1).astype(np.float32)
+                effects /= np.sqrt(copies)
+                lost = spread**2 * (1 - 1 / copies)
+                logits[2] -= np.tanh(logits[2] / 4) * lost[level] / 2 * reach(tables[2], departure)[:, None]
+            effects[keys] = self._part(point, start, len(keys))
+            logits[departure.layer] += effects[level] * reach(tables[departure.layer], departure)[:, None]
+        return logits
+
+
+def _join(species: Sequence[Answers]) -> Answers:
+    units = np.cumsum([0, *(len(own.part) for own in species)])
+    parts = np.cumsum([0, *(len(own.part_proven) for own in species)])
+    return Answers(
+        np.hstack([own.counts for own in species]),
+        np.concatenate([own.unit + first for own, first in zip(species, units, strict=False)]),
+        np.concatenate([own.part + first for own, first in zip(species, parts, strict=False)]),
+    )

@@ -1,0 +1,96 @@
+"""What the community model believes before any clip is heard. Every figure is in log-odds."""
+
+from typing import NamedTuple
+
+
+class Belief(NamedTuple):
+    """A coefficient's mean, its standard deviation, and that of a species' departure from it."""
+
+    mean: float
+    spread: float
+    by_species: float = 0.0
+
+
+# Whether a species is at a place.
+PLACE = {
+    "detected": Belief(0.0, 0.8, 0.6),
+    "mass": Belief(1.0, 0.5, 0.3),
+    "best": Belief(0.45, 0.2),
+    "range": Belief(0.4, 0.3),
+    "dark": Belief(0.7, 0.5, 0.8),
+    "dark, overlooked": Belief(1.0, 0.1),
+    "dark, found": Belief(1.0, 0.0),
+    "dark, faint": Belief(1.0, 1.0),
+    "dark, chorus": Belief(0.1, 0.3, 0.3),
+}
+# Whether it is active in a block there. A dark block has no detection.
+BLOCK = {
+    "dark": Belief(-1.3, 0.9, 0.7),
+    "dark, effort": Belief(-1.0, 0.1),
+    "dark, activity": Belief(0.8, 0.2),
+    "dark, singles": Belief(1.4, 0.4),
+    "dark, length": Belief(-0.5, 0.2),
+    "dark, chorus": Belief(0.2, 0.4, 0.2),
+    "dark, faint": Belief(1.0, 1.0),
+    "dark, best faint": Belief(0.5, 0.5),
+    "season": Belief(0.9, 0.2),
+    "length": Belief(0.3, 0.3),
+    "detected": Belief(-1.0, 2.0, 0.8),
+    "number": Belief(1.5, 1.0, 0.3),
+    "clustered": Belief(1.0, 0.7, 0.3),
+    "best": Belief(0.8, 0.6, 0.3),
+    "beaten": Belief(-2.5, 2.0, 1.5),
+    "activity": Belief(0.7, 0.4),
+    "noise": Belief(-0.8, 0.5),
+}
+# Whether a window of an active block holds a call. It is found if it is a detection, and otherwise missed.
+WINDOW = {
+    "missed": Belief(-2.2, 0.8, 0.5),
+    "missed, length": Belief(-0.5, 0.2),
+    "missed, among detections": Belief(-0.3, 0.6),
+    "missed, number": Belief(0.1, 0.3),
+    "missed, clustered": Belief(0.0, 0.4),
+    "missed, loudness": Belief(-0.5, 0.4),
+    "missed, chorus": Belief(0.0, 0.2),
+    "missed, some way": Belief(0.3, 0.4),
+    "missed, near": Belief(0.7, 0.4),
+    "missed, beside": Belief(0.4, 0.4, 0.2),
+    "missed, between": Belief(0.4, 0.4),
+    "faint": Belief(0.3, 1.0, 0.5),
+    "faint, strength": Belief(0.7, 0.7, 0.4),
+    "faint, upper": Belief(0.3, 0.8, 0.4),
+    "faint, recording": Belief(0.3, 0.6),
+    "found": Belief(1.5, 1.2, 0.6),
+    "found, strength": Belief(0.8, 0.5, 0.3),
+    "found, upper": Belief(0.0, 0.5),
+    "found, near": Belief(0.5, 0.6),
+    "found, beside": Belief(0.3, 0.5),
+    "found, leading": Belief(0.0, 0.5),
+    "found, beaten": Belief(-0.7, 1.0, 1.0),
+}
+LAYERS = (PLACE, BLOCK, WINDOW)
+
+
+class Departure(NamedTuple):
+    """A normal effect for each level of `by`, on the layer's rows that have the feature `on`, or on all."""
+
+    layer: int
+    by: str
+    on: str | None
+    spread: float
+
+
+DEPARTURES = (
+    Departure(0, "site", None, 0.4),  # one for all species; the others are each species' own
+    Departure(1, "place", "dark", 0.7),
+    Departure(1, "place", "detected", 1.0),
+    Departure(1, "period", None, 0.7),
+    Departure(1, "group", None, 0.7),
+    Departure(2, "place", "missed", 0.4),
+    Departure(2, "place", "found", 0.7),
+    Departure(2, "unit", None, 0.7),
+    Departure(2, "row", "missed", 0.7),  # calls come in bouts
+)
+SCALE_DOUBT = 0.35  # the standard deviation of the logarithm of each spread that species or levels share
+# How much likelier a call is to be answered unsure than another sound: chains span this range.
+UNSURE_RATIOS = (0.1, 300.0)

@@ -1,0 +1,301 @@
+"""What the community model knows of a survey, gathered into units, and the features made from that."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from calldensity.arrays import Bools, Floats, Ints
+from calldensity.stats import context
+from calldensity.stats.context import CONTEXTS, RIVALS
+
+_USUALLY_SINGLE = 0.3
+
+
+class Outcome(IntEnum):
+    """What became of a clip.
+
+    The known ones may have been chosen for their answer. They are facts about their own windows, and teach
+    the model nothing.
+    """
+
+    YES = 0
+    NO = 1
+    UNSURE = 2
+    KNOWN_YES = 3
+    KNOWN_NO = 4
+    WAITING = 5
+
+
+@dataclass(frozen=True)
+class Counted:
+    """One species' windows and clips. A window's `kind` is ``level * CONTEXTS + context``.
+
+    Attributes
+    ----------
+    windows
+        (blocks,): all analysed windows.
+    block, kind, count
+        The windows of every kind but 0, which is unlisted and far from any detection.
+    clip_block, clip_kind, outcome
+        The clips.
+    """
+
+    windows: Ints
+    block: Ints
+    kind: Ints
+    count: Ints
+    clip_block: Ints
+    clip_kind: Ints
+    outcome: Ints
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What all species share.
+
+    Attributes
+    ----------
+    group, chorus
+        (blocks,): each block's group, and its detections of any species for each window.
+    place, period
+        (groups,): where and when each group is.
+    strength
+        (levels,): see `context.strengths`.
+    """
+
+    group: Ints
+    chorus: Floats
+    place: Ints
+    period: Ints
+    strength: Floats
+
+    @cached_property
+    def liveliness(self) -> Floats:
+        """(blocks,): the chorus, on a scale with a mean of 0 and a spread of about 1."""
+        return _standard(np.log(self.chorus + self.chorus.mean() / 4 + 1e-12))
+
+    @cached_property
+    def place_liveliness(self) -> Floats:
+        place = self.place[self.group]
+        return _standard(np.bincount(place, self.liveliness) / np.bincount(place))
+
+
+def _standard(values: Floats) -> Floats:
+    return np.asarray(((values - values.mean()) / max(values.std(), 0.3)).clip(-2.5, 2.5))
+
+
+class Species:
+    """One species' blocks, gathered into *units*, and their windows into *rows*.
+
+    A block with a clip is a unit of its own. The others share a unit with those of their group that look
+    alike, so the work grows with the groups and not with the audio. A row is a unit's windows of one kind.
+    A place has two *parts*: its blocks with a detection, and its *dark* blocks, which have none.
+
+    Attributes
+    ----------
+    suggestion
+        (units,): the log-odds of a call that a block's detections suggest by themselves.
+    active, found
+        (places,): the blocks with detections that hold a call, if any does; and the chance that any does.
+    overlooked
+        The places that show the species in just one block, for each that shows it in none.
+    singles
+        The share of its active blocks with detections that have just one.
+    """
+
+    def __init__(self, counted: Counted, layout: Layout) -> None:
+        self.layout = layout
+        kinds = len(layout.strength) * CONTEXTS
+        summary = _summarise(counted, layout)
+        unit = _gather(counted, layout, summary)
+        self.unit_of_block = unit.astype(np.int32)
+        recorded = counted.windows > 0
+        self.copies = np.bincount(unit, recorded).astype(np.int64)
+        self.summary: dict[str, Floats] = {
+            name: np.bincount(unit, values * recorded) / self.copies.clip(min=1) for name, values in summary.items()
+        }
+        self.group = np.zeros(len(self.copies), np.int64)
+        self.group[unit] = layout.group
+        self.place = layout.place[self.group]
+
+        keys = np.concatenate([np.arange(len(self.copies)) * kinds, unit[counted.block] * kinds + counted.kind])
+        plain = np.bincount(unit, counted.windows) - np.bincount(unit[counted.block], counted.count, len(self.copies))
+        keys, row = np.unique(keys, return_inverse=True)
+        windows = np.bincount(row, np.concatenate([plain, counted.count])).astype(np.int64)
+        self._keys, self.windows = keys[windows > 0], windows[windows > 0]
+        self.unit, self.kind = np.divmod(self._keys, kinds)
+        self.clip_row = self.row_of(counted.clip_block, counted.clip_kind)
+        self.outcome = counted.outcome
+        self.detected = self.summary["detections"] > 0
+        self.suggestion = self.summary["suggestion"]
+        self.places = int(layout.place.max()) + 1
+        self.part = self.place + self.places * ~self.detected
+        # First guesses, which the fit refines.
+        self.active, self.found, self.overlooked = self.by_place(self.suggested), np.zeros(self.places), 0.1
+        self.singles = _USUALLY_SINGLE
+
+    @property
+    def suggested(self) -> Floats:
+        return np.asarray(special.expit(self.suggestion) * self.detected)
+
+    def row_of(self, block: Ints, kind: Ints) -> Ints:
+        kinds = np.int64(len(self.layout.strength) * CONTEXTS)
+        return np.searchsorted(self._keys, self.unit_of_block[block] * kinds + kind)
+
+    def clips(self, *outcomes: Outcome) -> Ints:
+        """(rows,): the clips with any of these outcomes."""
+        return np.bincount(self.clip_row[np.isin(self.outcome, outcomes)], minlength=len(self.windows))
+
+    def by_place(self, values: Floats | Bools | float) -> Floats:
+        """A value of each unit's blocks, added up for each place."""
+        return np.bincount(self.place, values * self.copies, self.places).astype(np.float64)
+
+    def part_features(self) -> dict[str, Floats]:
+        mass, blocks = self.by_place(self.suggested), self.by_place(1.0)
+        best = np.full(self.places, -4.0)
+        np.maximum.at(best, self.place[self.detected], self.suggestion[self.detected])
+        faint = self.by_place(self.summary["faint"]) / blocks.clip(min=1)
+        widespread = special.logit(((1 - np.exp(-mass)).sum() + 0.5) / (self.places + 1)) + 1
+        detected = {"detected": 1, "mass": np.log1p(mass / 0.5), "best": best.clip(max=4), "range": widespread}
+        dark = {
+            "dark": 1,
+            "dark, overlooked": np.log(self.overlooked),
+            "dark, found": np.log1p(self.found / (1 - self.found) * (1 + 1 / self.overlooked)),
+            "dark, faint": faint - faint.mean(),
+            "dark, chorus": self.layout.place_liveliness,
+        }
+        none = np.zeros(self.places)
+        return {name: np.append(none + value, none) for name, value in detected.items()} | {
+            name: np.append(none, none + value) for name, value in dark.items()
+        }
+
+    def unit_features(self) -> dict[str, Floats]:
+        s, detected = self.summary, self.detected * 1.0
+        dark, blocks = 1 - detected, self.by_place(1.0)[self.place].clip(min=1)
+        others = self.by_place(self.suggested)[self.place] - self.suggested * (self.copies > 0)
+        noise = self.by_place(detected - self.suggested)[self.place]
+        return {
+            "dark": dark,
+            "dark, effort": dark * np.log(blocks),
+            "dark, activity": dark * np.log(self.active[self.place] + 0.5),
+            "dark, singles": dark * np.log(self.singles / _USUALLY_SINGLE),
+            "dark, length": dark * s["length"],
+            "dark, chorus": dark * s["chorus"],
+            "dark, faint": dark * s["faint"],
+            "dark, best faint": dark * s["best faint"],
+            "season": self._season(),
+            "length": s["length"] - np.average(s["length"], weights=self.copies + 1e-9),
+            "detected": detected,
+            "number": np.log(s["detections"].clip(min=1)),
+            "clustered": s["clustered"],
+            "best": s["best"],
+            "beaten": s["beaten"],
+            "activity": detected * np.log1p(others.clip(min=0)),
+            "noise": detected * np.log1p(noise),
+        }
+
+    def row_features(self, rows: Ints | slice = slice(None)) -> dict[str, Floats]:
+        unit, (level, around) = self.unit[rows], np.divmod(self.kind[rows], CONTEXTS)
+        close, rival = np.divmod(around, RIVALS)
+        strength, s = self.layout.strength[level], self.summary
+        found, faint = (strength > 0) * 1.0, (strength < 0) * 1.0
+        missed, among = 1 - found, (strength <= 0) * self.detected[unit] * 1.0
+        return {
+            "missed": missed,
+            "missed, length": missed * s["length"][unit],
+            "missed, among detections": among,
+            "missed, number": among * np.log(s["detections"].clip(min=1))[unit],
+            "missed, clustered": among * (s["clustered"][unit] > 0),
+            "missed, loudness": among * (s["loudness"][unit] - 1),
+            "missed, chorus": missed * s["chorus"][unit],
+            "missed, some way": missed * (close >= context.SOME_WAY),
+            "missed, near": missed * (close >= context.NEAR),
+            "missed, beside": missed * (close >= context.BESIDE),
+            "missed, between": missed * (close >= context.BETWEEN),
+            "faint": faint,
+            "faint, strength": faint * (strength + 2),
+            "faint, upper": faint * (strength + 1.5).clip(min=0),
+            "faint, recording": missed * s["faint"][unit],
+            "found": found,
+            "found, strength": found * strength,
+            "found, upper": found * (strength - 2).clip(min=0),
+            "found, near": found * (close >= context.NEAR),
+            "found, beside": found * (close >= context.BESIDE),
+            "found, leading": (rival == context.LEADING) * 1.0,
+            "found, beaten": (rival == context.BEATEN) * 1.0,
+        }
+
+    def _season(self) -> Floats:
+        """How much more active each unit's place is in its period than at other times, by the scores."""
+        period = self.layout.period[self.group]
+        if not period.any():
+            return np.zeros(len(period))
+
+        def total(index: Ints, values: Floats) -> Floats:
+            return np.asarray(np.bincount(index, values * self.copies)[index])
+
+        mass = self.suggested**2
+        usual = (self.by_place(mass) / self.by_place(1.0).clip(min=1))[self.place]
+        everywhere = (total(period, mass) - mass + 0.3) / (total(period, usual) + 0.3)
+        here = (total(self.group, mass) - mass + 1) / (total(self.group, usual) * everywhere + 1)
+        return np.asarray(np.log((everywhere * here).clip(min=1e-3)))
+
+
+def _summarise(counted: Counted, layout: Layout) -> dict[str, Floats]:
+    """What each block's own scores say."""
+    level, around = np.divmod(counted.kind, CONTEXTS)
+    close, rival = np.divmod(around, RIVALS)
+    strength, blocks = layout.strength[level], len(counted.windows)
+    found = strength > 0
+
+    def total(values: Floats | Bools) -> Floats:
+        return np.bincount(counted.block, values * counted.count, blocks).astype(np.float64)
+
+    def highest(values: Floats) -> Floats:
+        best = np.zeros(blocks)
+        np.maximum.at(best, counted.block, values)
+        return best
+
+    detections, size = total(found), counted.windows.clip(min=1)
+    height = (level > 0) * (strength.clip(max=0) + 3).clip(min=0)
+    faint, best_faint = np.zeros(blocks), np.zeros(blocks)
+    if (layout.strength < 0).any():
+        faint, best_faint = total(height) / size, highest(height)
+        faint, best_faint = faint - np.median(faint), best_faint - np.median(best_faint)
+    summary = {
+        "detections": detections,
+        "clustered": np.log1p(total(found & (close >= context.NEAR))),
+        "best": highest(strength * found),
+        "loudness": total(strength * found) / detections.clip(min=1),
+        "beaten": total(rival == context.BEATEN) / detections.clip(min=1),
+        "faint": faint,
+        "best faint": best_faint,
+        "length": np.log(size / 60),
+        "chorus": layout.liveliness,
+    }
+    # A rough log-odds that a block with detections holds a call, from which places are compared.
+    number = np.log(detections.clip(min=1))
+    summary["suggestion"] = -2 + number + summary["clustered"] + summary["best"] - 4 * summary["beaten"]
+    return summary
+
+
+def _gather(counted: Counted, layout: Layout, summary: dict[str, Floats]) -> Ints:
+    """The unit of each block."""
+    detected = summary["detections"] > 0
+    looks = (
+        detected * np.ceil(np.log2(summary["detections"].clip(min=1)) + 1),
+        detected * summary["suggestion"].clip(-4, 5) / 0.75,
+        detected * summary["beaten"] * 2,
+        ~detected * summary["chorus"],
+        ~detected * summary["best faint"],
+        summary["faint"] * 2,
+        summary["length"],
+    )
+    key = layout.group.astype(np.int64) * 2 + (counted.windows > 0)
+    for look in looks:
+        key = key * 32 + (np.rint(look).astype(np.int64) + 16).clip(0, 31)
+    key[counted.clip_block] = -1 - counted.clip_block
+    return np.unique(key, return_inverse=True)[1]

@@ -1,0 +1,87 @@
+"""What surrounds a window: the species' detections nearby, and other species' scores in it.
+
+A *detection* is a score among the highest of all species, which for a cut table is every listed one. Each
+window of each species falls in one of `CONTEXTS` classes, so that a review can count them and need no scores.
+"""
+
+import numpy as np
+
+from calldensity.arrays import Bools, Floats, Ints
+from calldensity.stats.bins import edges_at
+
+# How close the species' nearest other detection is, and how the best other species compares.
+FAR, SOME_WAY, NEAR, BESIDE, BETWEEN = range(5)
+ALONE, LEADING, BEATEN = range(3)
+RIVALS = 3
+CONTEXTS = 5 * RIVALS
+REACH = (1, 4, 16)  # in window lengths: beside, near, some way
+_DETECTED_SHARE = 0.04
+# Levels are cut where the logarithm of (detections / windows that score higher) has these values.
+_STRENGTHS = np.array([-2.8, -2.45, -2.1, -1.6, -1.1, -0.55, 0, 0.3, 0.65, 1.05, 1.5, 2, 2.6, 3.3, 4.2])
+
+
+def level_edges(values: Floats, counts: Ints, windows: int) -> tuple[Floats, float]:
+    """The edges of the score levels that all species share, and the score that a detection exceeds.
+
+    `values` are the distinct listed scores of all species, ascending, `counts` their rows, and `windows`
+    the analysed windows times the species.
+    """
+    listed = int(counts.sum())
+    detections = min(listed, _DETECTED_SHARE * windows)
+    above = detections * np.exp(-_STRENGTHS)
+    edges = edges_at(values, counts, 1 - above[(above >= 2) & (above < listed)] / max(listed, 1))
+    least = edges_at(values, counts, np.array([1 - detections / listed])) if detections < listed else []
+    return np.union1d(edges, least), float(least[0]) if len(least) else -np.inf
+
+
+def strengths(rows: Ints, first_detected: int) -> Floats:
+    """Each level's logarithm of (all detections / rows that score higher), from all species' rows in it.
+
+    It is positive for the levels of detections, and 0 for level 0, which holds the unlisted windows.
+    """
+    higher = rows[::-1].cumsum()[::-1] - rows / 2
+    strength = np.log((rows[first_detected:].sum() + 1) / (higher + 0.5))
+    strength[:first_detected] = strength[:first_detected].clip(max=-0.01)
+    strength[0] = 0
+    return np.asarray(strength.clip(max=5))
+
+
+def closeness(detected: Ints, position: Ints, step: int) -> Ints:
+    """How close each position is to a detection other than its own.
+
+    `detected` is sorted, and `step` positions make one window's length. Recordings must lie further apart
+    than the longest reach.
+
+    >>> closeness(np.array([10, 12]), np.array([10, 11, 13, 20, 40]), 1).tolist()
+    [2, 4, 3, 1, 0]
+    """
+    padded = np.concatenate([[-(2**62)], detected, [2**62]])
+    before = position - padded[np.searchsorted(padded, position) - 1]
+    after = padded[np.searchsorted(padded, position, side="right")] - position
+    nearest = np.minimum(before, after)
+    close: Ints = sum((nearest <= reach * step for reach in REACH), np.zeros(len(position), np.int64))
+    return close + (np.maximum(before, after) <= step)
+
+
+def surroundings(detected: Ints, step: int) -> Ints:
+    """Every position within reach of the sorted detections, once each and ascending."""
+    reach = REACH[-1] * step
+    ends = detected + reach + 1
+    starts = np.maximum(detected - reach, np.concatenate([detected[:1] - reach, ends[:-1]]))
+    lengths = ends - starts
+    return np.arange(lengths.sum()) + np.repeat(starts - (lengths.cumsum() - lengths), lengths)
+
+
+def rivalry(position: Ints, score: Floats, detected: Bools) -> Ints:
+    """For each row, whether another species is detected in its window, and if so with a higher score.
+
+    >>> rivalry(np.array([5, 5, 7]), np.array([0.9, 0.2, 0.3]), np.ones(3, dtype=bool)).tolist()
+    [1, 2, 0]
+    """
+    rows = np.flatnonzero(detected)
+    _, window, sharing = np.unique(position[rows], return_inverse=True, return_counts=True)
+    best = np.full(len(sharing), -np.inf)
+    np.maximum.at(best, window, score[rows])
+    rival = np.full(len(position), ALONE)
+    rival[rows] = np.where(score[rows] < best[window], BEATEN, np.where(sharing[window] > 1, LEADING, ALONE))
+    return rival
