@@ -56,7 +56,9 @@ def estimate_options(command: Callable[..., None]) -> Callable[..., None]:
     @covariates_option
     @species_option
     @click.option(
-        "--method", type=click.Choice(get_args(choices.Method)), default="curve", help="The estimator."
+        "--method",
+        type=click.Choice(get_args(choices.Method)),
+        help="The estimator.  [default: community on one budget, else curve]",
     )
     @click.option("--prior", type=float, help="The constant c of the paper's methods.  [default: 0.1]")
     @level_option
@@ -77,7 +79,12 @@ def open_review(folder: Path, covariates: str | None) -> cd.Review:
 
 @click.command()
 @estimate_options
-@click.option("--table", type=click.Choice(list(_TABLES)), default="estimates", help="The table to give.")
+@click.option(
+    "--table",
+    type=click.Choice([*_TABLES, "richness", "species", "history"]),
+    default="estimates",
+    help="The table to give.",
+)
 @out_option
 def estimate(fit: cd.Estimate, table: str, out: Path | None) -> None:
     """Estimate call density from a review's answers.
@@ -85,8 +92,14 @@ def estimate(fit: cd.Estimate, table: str, out: Path | None) -> None:
     \b
     Example:
       calldensity estimate owl --by site --by week --out density.csv
+      calldensity estimate spring --by site --table presence --out presence.xlsx
     """
-    emit(fit if table == "estimates" else None, getattr(fit, _TABLES[table])(), out)
+    if table == "richness":
+        emit(richness := cd.richness(fit), richness.tidy(), out)
+    elif table in ("species", "history"):
+        emit(None, cd.richness(fit).species() if table == "species" else cd.detection_history(fit), out)
+    else:
+        emit(fit if table == "estimates" else None, getattr(fit, _TABLES[table])(), out)
 
 
 def _before_estimating(command: Callable[..., None]) -> Callable[..., None]:

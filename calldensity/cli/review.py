@@ -31,6 +31,9 @@ audio_option = click.option(
 channel_option = click.option(
     "--channel", type=click.IntRange(min=1), help="One channel, counted from 1.  [default: all, mixed]"
 )
+budget_option = click.option(
+    "--budget", type=int, help="In place of --clips: answers in all, shared among the species and groups."
+)
 
 
 def save_and_tell(review: cd.Review, folder: Path) -> None:
@@ -69,7 +72,10 @@ def plan(scores: cd.Scores, width: float | None, seed: int | None, out: Path | N
 
 @click.command()
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="A new folder for the review.")
-@click.option("-n", "--clips", default=200, help="Clips for each species, in all across the groups.")
+@click.option(
+    "-n", "--clips", type=int, help="Clips for each species, in all across the groups.  [default: 200]"
+)
+@budget_option
 @species_option
 @by_option("Spread the clips over the groups of a column, such as site.")
 @click.option(
@@ -84,7 +90,8 @@ def plan(scores: cd.Scores, width: float | None, seed: int | None, out: Path | N
 def draw(
     scores: cd.Scores,
     out: Path,
-    clips: int,
+    clips: int | None,
+    budget: int | None,
     species: tuple[str, ...],
     by: tuple[str, ...],
     design: choices.Design,
@@ -95,9 +102,9 @@ def draw(
 
     \b
     Example:
-      calldensity draw results/ --recordings audio/ --site folder --by site --out owl
+      calldensity draw results/ --recordings audio/ --site folder --by site --budget 750 --out spring
     """
-    review = cd.draw(scores, clips, species=species, by=by, design=design, bins=bins, rng=seed)
+    review = cd.draw(scores, clips, budget=budget, species=species, by=by, design=design, bins=bins, rng=seed)
     save_and_tell(review, out)
 
 
@@ -173,7 +180,8 @@ def label(folder: Path, sheets: tuple[Path, ...], listener: str, replace: bool) 
 
 @click.command()
 @folder_argument
-@click.option("-n", "--clips", default=100, help="New clips for each species.")
+@click.option("-n", "--clips", type=int, help="New clips for each species.  [default: 100]")
+@budget_option
 @species_option
 @by_option("Narrow the estimates of this column's groups. By default, as first drawn.")
 @click.option(
@@ -184,7 +192,8 @@ def label(folder: Path, sheets: tuple[Path, ...], listener: str, replace: bool) 
 @seed_option
 def more(
     folder: Path,
-    clips: int,
+    clips: int | None,
+    budget: int | None,
     species: tuple[str, ...],
     by: tuple[str, ...],
     groups: tuple[str, ...],
@@ -199,7 +208,8 @@ def more(
     columns = len(by or review.rounds[0].by)
     review = cd.draw_more(
         review,
-        clips,
+        100 if clips is None and budget is None else clips,
+        budget=budget,
         species=species,
         by=() if study else by or None,
         groups=[tuple(group.split(",", columns - 1)) for group in groups] or None,
@@ -226,7 +236,7 @@ def top(
 ) -> None:
     """Add each group's top scores to a review, to confirm a rare presence.
 
-    They can prove that the species is there, and never count as a random sample.
+    A yes proves that the species is there, and a no counts against it.
     """
     review = cd.load_review(folder)
     scores = moved_scores(review, moved)

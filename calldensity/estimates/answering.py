@@ -38,9 +38,25 @@ def answered_part(review: Review, species: str) -> Sample:
             f"Every answer on {species!r} is unsure, which says nothing of its density. "
             "Answer some clips yes or no."
         )
+    return _with_answered_chances(sample)
+
+
+def answered_community(review: Review) -> dict[str, Sample]:
+    """Every species' clips. One that nobody has heard yet is judged by the others."""
+    samples = {name: Sample.of(review, name) for name in review.species}
+    if not any(
+        (sample.informative & np.isin(sample.label, ["yes", "no"])).any() for sample in samples.values()
+    ):
+        raise ValueError("No clip has been answered yes or no yet. Fill in the sheet first.")
+    return {name: _with_answered_chances(sample) for name, sample in samples.items()}
+
+
+def _with_answered_chances(sample: Sample) -> Sample:
+    review, species, heard = sample.review, sample.species, sample.random & (sample.label != "")
+    if (sample.label[sample.random | sample.informative] == "").any():
+        check_blanks(review, species)
     if (heard == sample.random).all():
         return sample
-    check_blanks(review, species)
     rounds = []
     for number, round in enumerate(review.rounds, 1):
         drawn = sample.random & (sample.round == number)
@@ -114,7 +130,7 @@ def _scattered_rounds(review: Review) -> pd.DataFrame:
     drawn = review.drawn
     label = np.array([review.labels.get(clip, "") for clip in drawn["clip"].tolist()])
     heard, score = label != "", drawn["score"].fillna(-np.inf).to_numpy()
-    sample = np.flatnonzero(drawn["random"].to_numpy() & ~_set_aside(review, heard))
+    sample = np.flatnonzero((drawn["random"].to_numpy() | review.informative) & ~_set_aside(review, heard))
     orders, rows = functools.cache(lambda: _orders(review)), []
     for members in drawn.take(sample).groupby(["species", "round"]).indices.values():
         at = sample[members]

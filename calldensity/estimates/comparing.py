@@ -93,7 +93,9 @@ class Comparison(Printed):
                 f'treat sites as replicates: calldensity.bayes.fit(review, "~ {self.column} + (1 | site)").'
             )
         if not estimate.question.modelled and estimate.question.method != "beta":
-            notes.append("This method's intervals are blind to shifts between groups. Use the default method.")
+            notes.append(
+                "This method's intervals are blind to shifts between groups. Use the default method."
+            )
         return Printout(f"Call density compared by {self.column}", table, notes)
 
     def _spans_sites(self) -> bool:

@@ -79,7 +79,9 @@ def estimate_from_counts(
     return Estimate(question, level, pd.DataFrame(index=[0]), fits, tallies, None, fit)
 
 
-def _fit(table: dict[str, Floats], prior: float, seed: int, species: Sequence[str], unsure: Label) -> dict[str, Fit]:
+def _fit(
+    table: dict[str, Floats], prior: float, seed: int, species: Sequence[str], unsure: Label
+) -> dict[str, Fit]:
     yes, no = ((table[label] + table["unsure"] * (unsure == label))[None] for label in ("yes", "no"))
     weight = (table["weights"] / table["weights"].sum())[None]
     unknown = np.full(weight.shape, np.nan)

@@ -99,7 +99,11 @@ def estimate(
 
 
 def _refit(
-    question: Question, samples: Mapping[str, Sample], seeds: Mapping[str, int], species: Sequence[str], unsure: Label
+    question: Question,
+    samples: Mapping[str, Sample],
+    seeds: Mapping[str, int],
+    species: Sequence[str],
+    unsure: Label,
 ) -> dict[str, Fit]:
     settled = {name: sample.with_unsure_as(unsure) for name, sample in samples.items()}
     if question.method == "community":  # one seed serves all species
@@ -115,7 +119,10 @@ def _fit(question: Question, samples: Mapping[str, Sample], seeds: Mapping[str, 
     elif question.method == "curve":
         fits = {name: fit_by_curve(samples[name], by, rng) for name, rng in rngs.items()}
     else:
-        fits = {name: fit_by_paper(samples[name], by, question.method, question.prior, rng) for name, rng in rngs.items()}
+        fits = {
+            name: fit_by_paper(samples[name], by, question.method, question.prior, rng)
+            for name, rng in rngs.items()
+        }
     if not question.average_over:
         return fits
     return {name: _average(question, samples[name], fit, rngs[name]) for name, fit in fits.items()}

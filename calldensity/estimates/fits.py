@@ -138,7 +138,13 @@ class Fit:
             part = np.argsort(part_of, kind="stable")[size.cumsum() - size + turn % size]
             if_present = np.where(draws > 0, draws, if_present[turn, part] * weight[part]).astype(np.float32)
         calibration = replace(self.calibration, part_of=part_of[self.calibration.part_of])
-        return replace(self, density=np.median(draws, axis=0), draws=draws, calibration=calibration, if_present=if_present)
+        return replace(
+            self,
+            density=np.median(draws, axis=0),
+            draws=draws,
+            calibration=calibration,
+            if_present=if_present,
+        )
 
 
 @dataclass(frozen=True, eq=False)

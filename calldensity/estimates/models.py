@@ -32,7 +32,14 @@ def fit_by_curve(sample: Sample, by: tuple[str, ...], rng: np.random.Generator) 
     part_of = sample.review.groups(by).codes[member_of(groups)]
     thresholds = _thresholds(sample, sample.census.curve_edges)
     calibration = Calibration(
-        groups, part_of, thresholds, evidence.windows, model.probability, model.cell_calls, model.group_cell_calls, model.checks
+        groups,
+        part_of,
+        thresholds,
+        evidence.windows,
+        model.probability,
+        model.cell_calls,
+        model.group_cell_calls,
+        model.checks,
     )
     windows = add_up(evidence.windows.sum(axis=1), part_of)
     draws = add_up(model.calls, part_of) / np.where(windows > 0, windows, np.nan)
@@ -51,8 +58,8 @@ def fit_by_curve(sample: Sample, by: tuple[str, ...], rng: np.random.Generator) 
         fit.density[unknown] = np.nan
         if unknown.any():
             notes.append(
-                "A group has no estimate where no clip was heard and its scores are higher than any that was. "
-                "Hear some of its clips."
+                "A group has no estimate where no clip was heard and its scores are higher than any that "
+                "was. Hear some of its clips."
             )
     return replace(fit, notes=tuple(notes))
 
@@ -98,18 +105,26 @@ def _count(
     parts = []
     for if_present, present in model.calls(number, repeats):
         calls = if_present * present
-        parts.append((by_part @ calls, by_part @ if_present, by_level @ calls, calls.sum(axis=1, keepdims=True)))
+        parts.append(
+            (by_part @ calls, by_part @ if_present, by_level @ calls, calls.sum(axis=1, keepdims=True))
+        )
     counts, forced, cell_calls, by_row = map(np.hstack, zip(*parts, strict=True))
 
     def in_cells(values: Floats | Ints) -> Floats:
-        return np.bincount(group * shape[1] + level, values, shape[0] * shape[1]).reshape(shape).astype(np.float64)
+        return (
+            np.bincount(group * shape[1] + level, values, shape[0] * shape[1])
+            .reshape(shape)
+            .astype(np.float64)
+        )
 
     windows, size, total = in_cells(species.windows), by_part @ species.windows, cell_calls.sum(axis=0)
     size = np.where(size > 0, size, np.nan)
     random = sample.random & np.isin(sample.label, ["yes", "no"])
     chance = sample.review.inclusion(sample.species, sample.block[random], sample.cell[random])
     effective = effective_draws(total[: model.points.shape[1]], CHAINS)
-    checks = check_against_density(sample.label[random] == "yes", 1 / chance, total / windows.sum(), effective)
+    checks = check_against_density(
+        sample.label[random] == "yes", 1 / chance, total / windows.sum(), effective
+    )
     calibration = Calibration(
         evidence.groups,
         part_of,
@@ -131,9 +146,13 @@ def _calls_by_group_and_level(model: CommunityFit, repeats: int, number: int) ->
     """A function from a group to its (draws, levels) calls of one species."""
     species = model.community[number]
     levels = len(species.layout.strength)
-    keys, index = np.unique(species.group[species.unit] * levels + species.kind // CONTEXTS, return_inverse=True)
+    keys, index = np.unique(
+        species.group[species.unit] * levels + species.kind // CONTEXTS, return_inverse=True
+    )
     by_key = adder(index, len(keys))
-    calls = np.hstack([(by_key @ (c.if_present * c.present)).astype(np.int32) for c in model.calls(number, repeats)])
+    calls = np.hstack(
+        [(by_key @ (c.if_present * c.present)).astype(np.int32) for c in model.calls(number, repeats)]
+    )
 
     def of_group(group: int) -> Ints:
         span = slice(*np.searchsorted(keys, [group * levels, (group + 1) * levels]))

@@ -26,10 +26,14 @@ def probability_of(estimate: "Estimate", species: str) -> Floats:
 
 
 def presence_table(estimate: "Estimate") -> pd.DataFrame:
-    hop = np.nan if estimate.review is None else np.fmin(estimate.review.hop, estimate.review.window)
+    hop = np.nan if estimate.review is None else estimate.review.step
 
     def columns(species: str) -> dict[str, Any]:
-        fit, tally, probability = estimate.fits[species], estimate.tallies[species], probability_of(estimate, species)
+        fit, tally, probability = (
+            estimate.fits[species],
+            estimate.tallies[species],
+            probability_of(estimate, species),
+        )
         calibration, needed = estimate.calibration(species, "Presence"), np.zeros(len(probability), np.int64)
         for group in np.flatnonzero((tally.heard == 0) & (probability > SETTLED)):
             needed[group] = _clips_to_settle(*calibration.of_group(group), probability[group])
@@ -93,10 +97,15 @@ class Richness(Printed):
         """Each group's species list: those heard, then those with a probability over `least`."""
         estimate = self.estimate
         table = estimate.per_group(
-            lambda name: {"heard": estimate.tallies[name].heard, "probability": probability_of(estimate, name)}
+            lambda name: {
+                "heard": estimate.tallies[name].heard,
+                "probability": probability_of(estimate, name),
+            }
         )
         table = table[(table["heard"] > 0) | (table["probability"] > least)]
-        table = table.sort_values([*estimate.by, "probability"], ascending=[*[True] * len(estimate.by), False], kind="stable")
+        table = table.sort_values(
+            [*estimate.by, "probability"], ascending=[*[True] * len(estimate.by), False], kind="stable"
+        )
         return table[[*estimate.by, "species", "heard", "probability"]].reset_index(drop=True)
 
     def printout(self) -> Printout:
@@ -106,10 +115,12 @@ class Richness(Printed):
         table[f"{percent(estimate.level)} interval"] = [f"{low:.0f} to {high:.0f}" for low, high in ends]
         table["windows"] = [f"{windows:,}" for windows in tidy["windows"]]
         notes = [
-            f"Richness counts those of the {len(estimate.fits)} reviewed species that call in the recordings, "
-            "heard or not. More audio holds more species, so compare groups of like effort."
+            f"Richness counts those of the {len(estimate.fits)} reviewed species that call in the "
+            "recordings, heard or not. More audio holds more species, so compare groups of like effort."
         ]
-        return Printout("Species richness" + (f", by {' and '.join(estimate.by)}" if estimate.by else ""), table, notes)
+        return Printout(
+            "Species richness" + (f", by {' and '.join(estimate.by)}" if estimate.by else ""), table, notes
+        )
 
 
 def richness(estimate: "Estimate") -> Richness:

@@ -59,9 +59,7 @@ class Estimate(Printed):
         group = np.arange(len(terms)) if self.by else np.zeros(2, dtype=np.int64)
         parts = []
         for species, fit in self.fits.items():
-            numbers = np.array(
-                [fit.density, fit.draws.std(axis=0), *fit.interval(level)]
-            )
+            numbers = np.array([fit.density, fit.draws.std(axis=0), *fit.interval(level)])
             if not self.by:
                 draws, auc = fit.auc_draws[np.isfinite(fit.auc_draws)], np.array(fit.auc)
                 known = [auc, draws.std(), *equal_tailed(draws, auc, level)] if len(draws) else [np.nan] * 4
@@ -156,9 +154,7 @@ class Estimate(Printed):
 
     def checks(self) -> pd.DataFrame:
         """The default model's checks on itself, and what it did about any that failed."""
-        rows = [
-            {"species": name, **vars(self.calibration(name, "Checking").checks)} for name in self.fits
-        ]
+        rows = [{"species": name, **vars(self.calibration(name, "Checking").checks)} for name in self.fits]
         return pd.DataFrame(rows)
 
     def methods(self) -> str:
@@ -188,7 +184,9 @@ class Estimate(Printed):
     def calibration(self, species: str, purpose: str) -> Calibration:
         calibration = self.fits[species].calibration
         if calibration is None:
-            raise ValueError(f"{purpose} needs the default method; this estimate used {self.question.method!r}.")
+            raise ValueError(
+                f"{purpose} needs the default method; this estimate used {self.question.method!r}."
+            )
         return calibration
 
     def per_group(self, columns: Callable[[str], dict[str, Any]]) -> pd.DataFrame:

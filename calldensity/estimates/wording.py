@@ -1,17 +1,25 @@
 """What an estimate says of itself: its printout and its methods paragraph."""
 
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from calldensity.estimates.display import Printout, figure, percent, plural, spans
-from calldensity.estimates.result import Estimate
+from calldensity.estimates.presence import probability_of
 from calldensity.review.labels import agreement
 from calldensity.review.review import Review, Round
+
+if TYPE_CHECKING:
+    from calldensity.estimates.result import Estimate
 
 _PAPER = "Navine et al. (2024)"
 _BINS = "a Beta({prior:g}, {prior:g}) prior on each score bin's call rate"
 _METHODS = {
+    "community": "one Bayesian model of all species, in which a species is present or not at each site, and "
+    "active or not in each recording, and a window's chance of a call follows from its score, the detections "
+    "around it and the other species' scores in it; heard windows counted as they were labelled",
     "curve": "a Bayesian curve from score rank to the chance of a call, which lets each score range and "
     "group depart from it and the species be absent; heard windows counted as they were labelled",
     "beta": f"the method of {_PAPER}, with {_BINS}",
@@ -23,7 +31,7 @@ _METHODS = {
 _FEW_CLIPS = 5
 
 
-def estimate_printout(estimate: Estimate) -> Printout:
+def estimate_printout(estimate: "Estimate") -> Printout:
     tidy, several = estimate.tidy(), len(estimate.fits) > 1
     table = tidy[["species"] * several + list(estimate.by or ["term"])].copy()
     table["density" if estimate.by else "estimate"] = tidy["estimate"].map(figure)
@@ -38,8 +46,12 @@ def estimate_printout(estimate: Estimate) -> Printout:
         add("windows", [f"{windows:,}" for windows in tidy.loc[is_density, "windows"]])
     for name in ("reviewed", "yes", "unsure"):
         add(name, [str(count) for tally in estimate.tallies.values() for count in getattr(tally, name)])
-    if estimate.question.method == "curve" and (estimate.presence()["heard"] == 0).any():
-        add("P(present)", [f"{p:.2f}" for p in estimate.presence()["probability"]])
+    tallies = estimate.tallies.values()
+    if any(tally.picked.any() for tally in tallies):
+        add("other clips", [str(count) for tally in tallies for count in tally.picked])
+        add("their yes", [str(count) for tally in tallies for count in tally.picked_yes])
+    if estimate.question.modelled and not all(tally.heard.all() for tally in tallies):
+        add("P(present)", [f"{p:.2f}" for name in estimate.fits for p in probability_of(estimate, name)])
     if tidy["unsure"].any():
         moved = estimate.unsure_range()
         add("unsure all no", list(map(figure, moved["if_no"])))
@@ -49,19 +61,23 @@ def estimate_printout(estimate: Estimate) -> Printout:
     return Printout(title, table, [methods_paragraph(estimate), *_cautions(estimate)])
 
 
-def methods_paragraph(estimate: Estimate) -> str:
+def methods_paragraph(estimate: "Estimate") -> str:
     question, review = estimate.question, estimate.review
-    yes, no, unsure = (
+    yes, no, unsure, picked, picked_yes = (
         int(sum(getattr(tally, name).sum() for tally in estimate.tallies.values()))
-        for name in ("yes", "no", "unsure")
+        for name in ("yes", "no", "unsure", "picked", "picked_yes")
     )
     length = f"{review.window:g} s " if review is not None and np.isfinite(review.window) else ""
     sentences = [f"Call density is the share of analysed {length}windows that hold some part of a call."]
     if review is not None:
-        sentences.append(_drawing(review, list(estimate.fits)))
-    curve = question.method == "curve"
+        sentences += [_searched(review, list(estimate.fits)), _drawing(review, list(estimate.fits))]
+    curve = question.modelled
     fate = "" if not unsure else ", which could be either" if curve else ", which were left out"
     sentences.append(f"The answers were {yes:,} yes, {no:,} no and {unsure:,} unsure{fate}.")
+    if picked:
+        sentences.append(
+            f"Of {plural(picked, 'further clip')} not drawn at random, {picked_yes:,} held a call."
+        )
     shared, agreed = agreement(() if review is None else review.answers)
     if shared:
         sentences.append(
@@ -75,35 +91,63 @@ def methods_paragraph(estimate: Estimate) -> str:
         f"(calldensity {version('calldensity')}, method {question.method!r}).",
         f"Estimates are {point}, with equal-tailed {percent(estimate.level)} intervals from {draws:,} draws.",
     ]
+    if question.method == "community":
+        sentences.append(
+            "An interval that starts at zero also covers the density that the species has if it is present."
+        )
     over = " and ".join(question.average_over)
     weighting = f"with each {over} weighted equally" if over else "weighted by recording effort"
     return " ".join([*sentences, f"They describe these recordings, {weighting}, not other places or times."])
 
 
+def _searched(review: Review, species: list[str]) -> str:
+    censuses = [review.censuses[name] for name in species]
+    windows = max(int(census.windows.sum()) for census in censuses)
+    text = f"The classifier scored {plural(windows, 'window')}"
+    if np.isfinite(hours := windows * review.step / 3600):
+        text += f" ({figure(hours) if hours < 100 else f'{hours:,.0f}'} hours)"
+    text += f" in {plural(review.blocks['file'].nunique(), 'recording')}"
+    if "time" in review.blocks and review.blocks["time"].notna().any():
+        text += f" from {review.blocks['time'].min():%Y-%m-%d} to {review.blocks['time'].max():%Y-%m-%d}"
+    if not any(census.unlisted.any() for census in censuses):
+        return text + "."
+    lowest = min((census.lowest for census in censuses if np.isfinite(census.lowest)), default=None)
+    text += "." if lowest is None else f", and listed scores down to {lowest:.3g}."
+    return text + " Windows that it did not list were counted and sampled as a stratum of their own."
+
+
 def _drawing(review: Review, species: list[str]) -> str:
     clips = review.drawn[review.drawn["species"].isin(species)]
-    rounds = [
-        f"{plural(count, 'clip')} {_design(review, round, species[0])}"
-        for number, round in enumerate(review.rounds, 1)
-        if (count := int((clips["round"] == number).sum()))
-    ]
+    budgeted = [number for number, round in enumerate(review.rounds, 1) if round.design == "budget"]
+    rounds = []
+    for number, round in enumerate(review.rounds, 1):
+        if budgeted[:1] == [number]:
+            rounds.append(_on_budget(review, clips[clips["round"].isin(budgeted)], budgeted))
+        elif number not in budgeted and (count := int((clips["round"] == number).sum())):
+            rounds.append(f"{plural(count, 'clip')} {_design(review, round, species[0])}")
     text = "The review held " + ", then ".join(rounds)
-    text += f", over {len(species)} species." if len(species) > 1 else "."
-    if any(review.censuses[name].counts[:, [0]].count_nonzero() for name in species):
-        text += (
-            " Windows that the classifier did not list were counted and sampled as a stratum of their own."
-        )
-    return text
+    return text + (f", over {len(species)} species." if len(species) > 1 else ".")
+
+
+def _on_budget(review: Review, clips: pd.DataFrame, rounds: list[int]) -> str:
+    by = " and ".join(dict.fromkeys(name for number in rounds for name in review.rounds[number - 1].by))
+    windows, random = (
+        len(rows.drop_duplicates(["file", "start"])) for rows in (clips, clips[clips["random"]])
+    )
+    return (
+        f"{plural(len(clips), 'question')} on {plural(windows, 'window')} in {plural(len(rounds), 'round')}: "
+        f"{random:,} of these windows were drawn at random and asked about every species, and the others "
+        "were chosen, by their scores and the earlier answers alone, to confirm and then measure each species"
+        + (f" in each {by}" if by else "")
+    )
 
 
 def _design(review: Review, round: Round, species: str) -> str:
     by = " and ".join(round.by)
     if round.design == "top":
-        return f"picked as the top scores{f' of each {by}' if by else ''}, to confirm presence only"
+        return f"picked as the top scores{f' of each {by}' if by else ''}"
     if round.design == "borderline":
-        return (
-            "picked among borderline scores to train a classifier, which were not taken for a random sample"
-        )
+        return "picked among borderline scores to train a classifier"
     if round.design == "adopted":
         return "labelled elsewhere, which were not taken for a random sample"
     if round.design == "auto":
@@ -113,17 +157,18 @@ def _design(review: Review, round: Round, species: str) -> str:
     return f"drawn at random from {plural(bins, f'{kind} score bin')}{f' in each {by}' if by else ''}"
 
 
-def _cautions(estimate: Estimate) -> list[str]:
-    question, notes = estimate.question, []
+def _cautions(estimate: "Estimate") -> list[str]:
+    question = estimate.question
+    concerns: dict[str, list[str]] = {}
     for species, fit in estimate.fits.items():
         tally = estimate.tallies[species]
-        heard, own = int(tally.yes.sum() + tally.picked_yes.sum()), list(fit.notes)
-        if tally.waiting:
-            own.append(f"{plural(tally.waiting, 'clip')} not yet heard: left out, not counted as no.")
-        if not heard and question.method == "curve":
+        heard, own = int(tally.heard.sum()), list(fit.notes)
+        if not heard and question.modelled:
             own.append(
                 "No call was heard: report the upper bound, from presence(). Silence cannot tell absent from "
                 "very rare, so P(present) is then mostly the prior's."
+                if question.method == "curve"
+                else "No call was heard: report `detectable`, from presence()."
             )
         elif not heard:
             own.append(
@@ -131,10 +176,16 @@ def _cautions(estimate: Estimate) -> list[str]:
             )
         elif heard <= _FEW_CLIPS:
             own.append(f"Presence rests on {plural(heard, 'clip')} answered yes. Listen to them again.")
-        notes += [f"{species}: {note}" for note in own] if len(estimate.fits) > 1 else own
-    if question.method not in ("curve", "beta") and (question.by or question.average_over):
+        for note in own:
+            concerns.setdefault(note, []).append(species)
+    notes = [
+        f"{', '.join(names)}: {note}" if len(estimate.fits) > 1 else note for note, names in concerns.items()
+    ]
+    if waiting := sum(tally.waiting for tally in estimate.tallies.values()):
+        notes.insert(0, f"{plural(waiting, 'clip')} not yet heard: left out, not counted as no.")
+    if not question.modelled and question.method != "beta" and (question.by or question.average_over):
         notes.append(
             "These intervals carry the review's uncertainty only. They are blind to shifts between groups "
-            "(see shift()), and often miss. method='curve' allows for shifts."
+            "(see shift()), and often miss. The default method allows for shifts."
         )
     return notes

@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 import pandas as pd
 
-from calldensity.review.clips import clip_table, stack_clips
+from calldensity.review.clips import clip_table
 from calldensity.review.folder import load_review
 from calldensity.review.labels import ADOPTED, MEANINGS, Answer, Label
 from calldensity.review.options import scores_of, species_in
@@ -69,7 +69,7 @@ def adopt_labels(
     rows = _with_species(rows, review, scores, species, path)
     if rows.empty:
         raise ValueError(f"{path} has no verdicts{f' on {species!r}' if species else ''}.")
-    clips, answers = [review.drawn], []
+    clips, answers = [], []
     for name, own in rows.groupby("species"):
         windows = _find(scores, str(name), own)
         if (lost := windows["block"].to_numpy() < 0).any():
@@ -90,13 +90,8 @@ def adopt_labels(
         labelled = zip(own.index, clips[-1]["clip"], own["label"], strict=True)
         answers += [(row, Answer(clip, label, f"{ADOPTED}{path.name}")) for row, clip, label in labelled]
     sheet = Sheet(str(path), answers, "adopt FOLDER SOURCE", "give it another name")
-    return dataclasses.replace(
-        review,
-        rounds=(*review.rounds, Round("adopted", (), {})),
-        drawn=stack_clips(clips),
-        answers=add_sheet(review.answers, sheet, replace=replace),
-        scores=scores,
-    )
+    review = review.with_round(Round("adopted", (), {}), clips, scores)
+    return dataclasses.replace(review, answers=add_sheet(review.answers, sheet, replace=replace))
 
 
 def _scored(score: float) -> str:

@@ -9,8 +9,8 @@ import pandas as pd
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.progress import progress_bar
 from calldensity.review.clips import MAX_CLIPS, clip_table, stack_clips
-from calldensity.review.sample import CommunityEvidence, member_of
 from calldensity.review.review import Review, Round
+from calldensity.review.sample import CommunityEvidence, member_of
 from calldensity.review.surroundings import Detections, position_of, window_at
 from calldensity.scores import Effort, Groups, Scores
 from calldensity.stats.allocation import fill, round_randomly
@@ -63,7 +63,11 @@ def budget_round(
     drawn = stack_clips([review.drawn, *parts])
     if len(drawn) == len(review.drawn):
         raise ValueError("Every window that could be asked about has been drawn already.")
-    chances = {name: np.broadcast_to(chance[:, None], (len(chance), review.censuses[name].cells)) for name in species if chance.any()}
+    chances = {
+        name: np.broadcast_to(chance[:, None], (len(chance), review.censuses[name].cells))
+        for name in species
+        if chance.any()
+    }
     rounds = (*review.rounds, Round("budget", by, chances))
     return replace(review, rounds=rounds, drawn=drawn, surroundings=detections.surroundings(drawn))
 
@@ -96,13 +100,19 @@ def _windows_in(effort: Effort, blocks: Ints) -> tuple[Ints, Ints]:
 
 
 def _singles(
-    detections: Detections, species: str, wanted: tuple[Ints, Ints] | None, taken: Ints, rng: np.random.Generator
+    detections: Detections,
+    species: str,
+    wanted: tuple[Ints, Ints] | None,
+    taken: Ints,
+    rng: np.random.Generator,
 ) -> Ints:
     """The positions of windows of the wanted blocks and kinds."""
     if wanted is None or not len(wanted[0]):
         return np.empty(0, np.int64)
     position, block = _windows_in(detections.effort, wanted[0])
-    kind = detections.kind(species, position, detections.scores.at(species, *window_at(position))["score"].to_numpy())
+    kind = detections.kind(
+        species, position, detections.scores.at(species, *window_at(position))["score"].to_numpy()
+    )
     return _pick(position, block << 16 | kind, wanted[0] << 16 | wanted[1], taken, rng)
 
 

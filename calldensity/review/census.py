@@ -40,7 +40,9 @@ class Census:
     fingerprint: str
 
     @classmethod
-    def take(cls, scores: Scores, species: str, shares: Floats, binned: Groups | None, like: "Census | None" = None) -> "Census":
+    def take(
+        cls, scores: Scores, species: str, shares: Floats, binned: Groups | None, like: "Census | None" = None
+    ) -> "Census":
         """Count a species, with bins at `shares` for the study and for each group of `binned`."""
         values, counts = scores.tally(species)
         study_edges = edges_at(values, counts, shares)
@@ -54,7 +56,9 @@ class Census:
         windows, listed = split_counts(scores.count(species, edges))
         windows = like.windows if like is not None and np.array_equal(windows, like.windows) else windows
         lowest = float(values[0]) if len(values) else -np.inf
-        return cls(edges, windows, listed, lowest, curve_edges, study_edges, own_edges, scores.fingerprint(species))
+        return cls(
+            edges, windows, listed, lowest, curve_edges, study_edges, own_edges, scores.fingerprint(species)
+        )
 
     @property
     def cells(self) -> int:
@@ -100,7 +104,9 @@ class Census:
         return self.listed.indices[span].astype(np.int64), self.listed.data[span]
 
 
-def split_counts(counts: "sparse.csr_array[np.int64] | sparse.csc_array[np.int64]") -> tuple[Ints, "sparse.csc_array[np.int64]"]:
+def split_counts(
+    counts: "sparse.csr_array[np.int64] | sparse.csc_array[np.int64]",
+) -> tuple[Ints, "sparse.csc_array[np.int64]"]:
     """A census' `windows` and `listed`, from counts by block and cell."""
     listed = sparse.csc_array(counts, copy=True)
     listed.data[: listed.indptr[1]] = 0

@@ -96,7 +96,18 @@ def draw(
             censuses[name] = Census.take(scores, name, shares, binned, like)
             bar.update()
     origin = Origin(scores.source, None if scores.audio_root is None else str(scores.audio_root))
-    review = Review(scores.blocks, censuses, (), no_clips(), (), scores.window, origin, scores, scores.hop, _groups={by: groups})
+    review = Review(
+        scores.blocks,
+        censuses,
+        (),
+        no_clips(),
+        (),
+        scores.window,
+        origin,
+        scores,
+        scores.hop,
+        _groups={by: groups},
+    )
     if budget is not None:
         return budget_round(review, scores, budget, names, by, _wanted(groups, None), generator)
     chance, clips = {}, []
@@ -146,7 +157,9 @@ def draw_more(
     design = first.design if by is None and groups is None and first.design != "budget" else "auto"
     aim = first.by if by is None else as_names(by)
     if budget is not None:
-        return budget_round(review, scores, budget, names, aim, _wanted(review.groups(aim), groups), generator)
+        return budget_round(
+            review, scores, budget, names, aim, _wanted(review.groups(aim), groups), generator
+        )
     samples = [Sample.of(review, name) for name in names]
     spread = tuple(dict.fromkeys(c for sample in samples for c in sample.with_design(aim)))
     spread = spread if design == "auto" else first.by

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
+
 from calldensity.review.census import split_counts
 from calldensity.review.origin import Origin
 from calldensity.review.review import Review

@@ -66,6 +66,11 @@ class Review:
     def species(self) -> tuple[str, ...]:
         return tuple(self.censuses)
 
+    @property
+    def step(self) -> float:
+        """The seconds of audio that each window adds, or NaN."""
+        return float(np.fmin(self.hop, self.window))
+
     @cached_property
     def labels(self) -> dict[str, Label]:
         """The label of each answered clip, by id."""
@@ -93,9 +98,8 @@ class Review:
         On one budget the species take turns, and the rows of a window that is asked about several adjoin.
         """
         waiting = [clip not in self.labels for clip in self.drawn["clip"].tolist()]
-        clips = self.drawn[waiting]
-        clips = clips if self.surroundings is None else clips.take(listening_order(clips))
-        sheet = clips[COLUMNS[:-1]].reset_index(drop=True)
+        order = np.arange(len(waiting)) if self.surroundings is None else listening_order(self.drawn)
+        sheet = self.drawn.take(order[np.array(waiting)[order]])[COLUMNS[:-1]].reset_index(drop=True)
         # Untyped, so that words, booleans and numbers can all be assigned to it.
         sheet["label"] = pd.Series("", index=sheet.index, dtype=object)
         return sheet
@@ -130,7 +134,9 @@ class Review:
         """This review with a further round, whose clips come from these scores."""
         drawn = stack_clips([self.drawn, *clips])
         surroundings = self.surroundings and Detections(scores, self.species).surroundings(drawn)
-        return _with(self, rounds=(*self.rounds, round), drawn=drawn, scores=scores, surroundings=surroundings)
+        return _with(
+            self, rounds=(*self.rounds, round), drawn=drawn, scores=scores, surroundings=surroundings
+        )
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the review to a folder, with a sheet to fill in. Answers already there are kept."""
@@ -169,7 +175,9 @@ class Review:
     @cached_property
     def _rows(self) -> dict[str, Ints]:
         code, names = pd.factorize(self.drawn["species"])
-        return dict(zip(names, np.split(np.argsort(code, kind="stable"), np.bincount(code).cumsum()), strict=False))
+        return dict(
+            zip(names, np.split(np.argsort(code, kind="stable"), np.bincount(code).cumsum()), strict=False)
+        )
 
     def rounds_of(self, species: str) -> list[Round]:
         """The rounds that drew this species at random."""

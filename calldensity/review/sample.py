@@ -46,11 +46,16 @@ class Sample:
 
     def counted(self) -> Counted:
         """The windows and clips by kind, for the community model."""
-        assert self.review.surroundings is not None and self.kind is not None
+        assert self.review.surroundings is not None
+        assert self.kind is not None
         outcome = np.full(len(self.label), Outcome.WAITING)
         outcome[self.informative & (self.label == "unsure")] = Outcome.UNSURE
-        outcome[self.label == "yes"] = np.where(self.informative, Outcome.YES, Outcome.KNOWN_YES)[self.label == "yes"]
-        outcome[self.label == "no"] = np.where(self.informative, Outcome.NO, Outcome.KNOWN_NO)[self.label == "no"]
+        outcome[self.label == "yes"] = np.where(self.informative, Outcome.YES, Outcome.KNOWN_YES)[
+            self.label == "yes"
+        ]
+        outcome[self.label == "no"] = np.where(self.informative, Outcome.NO, Outcome.KNOWN_NO)[
+            self.label == "no"
+        ]
         block, kind, count = self.review.surroundings.kinds[self.species]
         return Counted(self.census.windows, block, kind, count, self.block, self.kind, outcome)
 
@@ -64,7 +69,10 @@ class Sample:
     def with_design(self, by: Sequence[str]) -> tuple[str, ...]:
         """`by`, after every column that clips were drawn by: leaving one out would bias an estimate."""
         numbers = np.unique(self.round[self.picked_by_score])
-        rounds = [*self.review.rounds_of(self.species), *(self.review.rounds[number - 1] for number in numbers)]
+        rounds = [
+            *self.review.rounds_of(self.species),
+            *(self.review.rounds[number - 1] for number in numbers),
+        ]
         drawn_by = (name for round in rounds for name in round.by)
         return tuple(dict.fromkeys([*drawn_by, *by]))
 
@@ -121,7 +129,9 @@ class CommunityEvidence:
     counted: list[Counted]
 
     @classmethod
-    def of(cls, review: Review, by: Sequence[str], samples: Sequence[Sample] | None = None) -> "CommunityEvidence":
+    def of(
+        cls, review: Review, by: Sequence[str], samples: Sequence[Sample] | None = None
+    ) -> "CommunityEvidence":
         assert review.surroundings is not None
         columns = list(dict.fromkeys([*(name for round in review.rounds for name in round.by), *by]))
         places = tuple(name for name in columns if name not in PERIODS)
@@ -132,13 +142,18 @@ class CommunityEvidence:
         groups = review.groups((*places, *periods))
         if len(groups.keys) * len(review.species) > MAX_PAIRS:
             raise ValueError(
-                f"{len(review.species):,} species in {len(groups.keys):,} groups are more than the {MAX_PAIRS:,} "
-                "pairs that one fit can hold. Use coarser groups, such as weeks in place of dates."
+                f"{len(review.species):,} species in {len(groups.keys):,} groups are more than the "
+                f"{MAX_PAIRS:,} pairs that one fit can hold. Use coarser groups, such as weeks in place of dates."
             )
         place, period = (review.groups(names).codes[member_of(groups)] for names in (places, periods))
         counted = [sample.counted() for sample in samples or (Sample.of(review, s) for s in review.species)]
         chorus = review.surroundings.detections / counted[0].windows.clip(min=1)
-        return cls(groups, places, Layout(groups.codes, chorus, place, period, review.surroundings.strength()), counted)
+        return cls(
+            groups,
+            places,
+            Layout(groups.codes, chorus, place, period, review.surroundings.strength()),
+            counted,
+        )
 
 
 def member_of(groups: Groups) -> Ints:

@@ -98,7 +98,9 @@ class Detections:
         if windows.empty:
             return np.empty(0, np.int64)
         code, distinct = pd.MultiIndex.from_frame(windows[["file", "start"]]).factorize()
-        return position_of(*self.scores.number(distinct.get_level_values(0), distinct.get_level_values(1)))[code]
+        return position_of(*self.scores.number(distinct.get_level_values(0), distinct.get_level_values(1)))[
+            code
+        ]
 
     def _kind(self, found: Ints, position: Ints, score: Floats, rival: Ints) -> Ints:
         close = context.closeness(found, position, self._step)
@@ -123,7 +125,13 @@ class Detections:
             around, block = around[block >= 0], block[block >= 0]
             unlisted = context.closeness(position[found], around, self._step) * RIVALS
             kind = self._kind(position[found], position[rows], stretch.score[rows], rival[rows])
-            keys = np.concatenate([stretch.block[rows].astype(np.int64) * kinds + kind, block * kinds + unlisted])
+            keys = np.concatenate(
+                [stretch.block[rows].astype(np.int64) * kinds + kind, block * kinds + unlisted]
+            )
             keys, count = np.unique(keys, return_counts=True)
-            counted = (keys // kinds).astype(np.int32), (keys % kinds).astype(np.uint16), count.astype(np.int32)
+            counted = (
+                (keys // kinds).astype(np.int32),
+                (keys % kinds).astype(np.uint16),
+                count.astype(np.int32),
+            )
             parts[name].append((position[found], rival[found].astype(np.int8), *counted))

@@ -61,13 +61,22 @@ def find_mode(density: Density, start: Singles, free: int) -> Singles:
         return -float(height[0]), -slope[:free, 0].astype(np.float64)
 
     options = {"maxiter": 80, "ftol": 1e-5, "maxcor": 6}
-    found = optimize.minimize(cost, start[:free].astype(np.float64), jac=True, method="L-BFGS-B", options=options)  # type: ignore[call-overload]
+    found = optimize.minimize(
+        cost, start[:free].astype(np.float64), jac=True, method="L-BFGS-B", options=options
+    )  # type: ignore[call-overload]
     point[:free] = found.x
     return point
 
 
 def sample(
-    density: Density, start: Singles, metric: Metric, warm_up: int, kept: int, leaps: int, rng: np.random.Generator, tick: Callable[[], object] = lambda: None
+    density: Density,
+    start: Singles,
+    metric: Metric,
+    warm_up: int,
+    kept: int,
+    leaps: int,
+    rng: np.random.Generator,
+    tick: Callable[[], object] = lambda: None,
 ) -> Singles:
     """(parameters, kept * chains) draws. Draw i is from chain ``i % chains``."""
     point, chains = start, start.shape[1]

@@ -43,7 +43,12 @@ class _Prospects(NamedTuple):
 
 
 def spend(
-    fit: CommunityFit, counted: Sequence[Counted], wanted: Sequence[int], aim: Ints, budget: int, rng: np.random.Generator
+    fit: CommunityFit,
+    counted: Sequence[Counted],
+    wanted: Sequence[int],
+    aim: Ints,
+    budget: int,
+    rng: np.random.Generator,
 ) -> Spending:
     """Share a budget of answers: first to confirm species where they are in doubt, then to measure them.
 
@@ -77,7 +82,10 @@ def spend(
     left = budget - random * cost - int(price[order].sum())
     rows = _measuring(prospects, taken[:-1], left, rng)
     singles = {
-        number: (_blocks_of(fit.community[number], counted[number], own, rng), fit.community[number].kind[own])
+        number: (
+            _blocks_of(fit.community[number], counted[number], own, rng),
+            fit.community[number].kind[own],
+        )
         for number, own in zip(wanted, rows, strict=True)
     }
     return Spending(singles, taken[-1], random)
@@ -94,10 +102,18 @@ def _prospects(species: Species, chance: Floats, aim: Ints) -> _Prospects:
     still_open = np.exp(in_group(species.clips(Outcome.WAITING) * np.log1p(-chance.clip(max=0.9))))
     gain = chance * ~heard * still_open
     units = len(species.copies)
-    by_unit = np.bincount(species.unit, gain * room, units) / np.bincount(species.unit, room, units).clip(min=1)
+    by_unit = np.bincount(species.unit, gain * room, units) / np.bincount(species.unit, room, units).clip(
+        min=1
+    )
     # Neyman's allocation for the square root of each density, so that scarce species count too.
-    doubt = np.sqrt(chance * (1 - chance) / (in_group(chance * species.windows) + 5)) * chance / (chance + _FUTILE)
-    return _Prospects(*_tries(species, gain, room, group), by_unit[species.unit_of_block], room, doubt + 1e-15)
+    doubt = (
+        np.sqrt(chance * (1 - chance) / (in_group(chance * species.windows) + 5))
+        * chance
+        / (chance + _FUTILE)
+    )
+    return _Prospects(
+        *_tries(species, gain, room, group), by_unit[species.unit_of_block], room, doubt + 1e-15
+    )
 
 
 def _tries(species: Species, gain: Floats, room: Ints, group: Ints) -> tuple[Ints, Floats]:
@@ -119,17 +135,25 @@ def _turns(keys: Ints) -> Ints:
     return np.arange(len(keys)) - np.searchsorted(keys, keys)
 
 
-def _measuring(prospects: Sequence[_Prospects], taken: Sequence[Ints], clips: int, rng: np.random.Generator) -> list[Ints]:
+def _measuring(
+    prospects: Sequence[_Prospects], taken: Sequence[Ints], clips: int, rng: np.random.Generator
+) -> list[Ints]:
     """Each species' rows, with more drawn in proportion to their doubt until the clips are spent."""
     counts = [np.bincount(rows, minlength=len(own.room)) for own, rows in zip(prospects, taken, strict=True)]
     while clips:
-        totals = np.array([own.doubt @ (own.room - count) for own, count in zip(prospects, counts, strict=True)])
+        totals = np.array(
+            [own.doubt @ (own.room - count) for own, count in zip(prospects, counts, strict=True)]
+        )
         if not totals.any():
             break
-        for own, count, share in zip(prospects, counts, rng.multinomial(clips, totals / totals.sum()), strict=True):
+        for own, count, share in zip(
+            prospects, counts, rng.multinomial(clips, totals / totals.sum()), strict=True
+        ):
             if share:
                 weight = own.doubt * (own.room - count)
-                more = np.bincount(rng.choice(len(count), share, p=weight / weight.sum()), minlength=len(count))
+                more = np.bincount(
+                    rng.choice(len(count), share, p=weight / weight.sum()), minlength=len(count)
+                )
                 more = np.minimum(more, own.room - count)
                 count += more
                 clips -= int(more.sum())

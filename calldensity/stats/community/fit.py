@@ -69,15 +69,21 @@ class CommunityFit:
         species, rng = self.community[number], np.random.default_rng([self.seed, number])
         tables, draws = features(species), np.tile(np.arange(self.points.shape[1]), repeats)
         odds = self.posterior.unsure_odds(CHAINS)
-        for part in np.array_split(draws, min(len(draws), 1 + len(draws) * len(species.unit) // _VALUES_AT_ONCE)):
-            yield _chances(self.posterior, number, species, tables, self.points[:, part], odds[part % CHAINS], rng)
+        for part in np.array_split(
+            draws, min(len(draws), 1 + len(draws) * len(species.unit) // _VALUES_AT_ONCE)
+        ):
+            yield _chances(
+                self.posterior, number, species, tables, self.points[:, part], odds[part % CHAINS], rng
+            )
 
     def probability(self, number: int) -> Floats:
         """(rows,): the mean chance that an unheard window holds a call."""
         species = self.community[number]
         part = species.part[species.unit]
         totals = [
-            (chances.present[part] * chances.active[species.unit] * chances.call).sum(axis=1, dtype=np.float64)
+            (chances.present[part] * chances.active[species.unit] * chances.call).sum(
+                axis=1, dtype=np.float64
+            )
             for chances in self.chances(number)
         ]
         return np.asarray(np.sum(totals, axis=0) / self.points.shape[1])

@@ -9,9 +9,9 @@ from scipy import sparse
 
 from calldensity.arrays import Floats, Ints, Singles
 from calldensity.stats.community import prior
+from calldensity.stats.community.prior import DEPARTURES, LAYERS, Departure
 from calldensity.stats.community.units import Outcome, Species
 from calldensity.stats.counting import adder
-from calldensity.stats.community.prior import DEPARTURES, LAYERS, Departure
 
 _CERTAIN = np.float32(60)
 _BELIEFS = np.array([belief for layer in LAYERS for belief in layer.values()], dtype=np.float32)
@@ -20,13 +20,16 @@ _VARYING = np.flatnonzero(_BELIEFS[:, 2])
 _SCALES = len(LAYERS) + len(DEPARTURES)
 
 
-def softplus(logit: Singles) -> Singles:
-    return np.asarray(np.maximum(logit, 0) + np.log1p(np.exp(-np.abs(logit))))
-
-
 def expit(logit: Singles) -> Singles:
     """Several times quicker than SciPy's in single precision."""
-    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * logit))
+    return np.asarray(1 / (1 + np.exp(np.minimum(-logit, _CERTAIN))))
+
+
+def _softplus(logit: Singles) -> tuple[Singles, Singles]:
+    """log(1 + exp(logit)), and its slope."""
+    odds = np.exp(np.minimum(logit, _CERTAIN))
+    total = odds + 1
+    return np.maximum(np.log(total), logit), odds / total
 
 
 class States(NamedTuple):
@@ -44,32 +47,42 @@ class Answers:
     def __init__(self, counts: Ints, unit: Ints, part: Ints) -> None:
         """`counts` is (yes, no or unsure; rows), `unit` is (rows,) and `part` is (units,)."""
         self.counts, self.unit, self.part = counts, unit, part
-        self.yes, self.heard = (c[:, None].astype(np.float32) for c in (counts[Outcome.YES], counts.sum(axis=0)))
+        self.yes, self.heard = (
+            c[:, None].astype(np.float32) for c in (counts[Outcome.YES], counts.sum(axis=0))
+        )
         self.doubted = np.flatnonzero(counts[Outcome.UNSURE])
         self.unsure = counts[Outcome.UNSURE, self.doubted, None].astype(np.float32)
         self.by_unit, self.by_part = adder(unit, len(part)), adder(part, part.max(initial=-1) + 1)
-        self.unit_proven = self.by_unit @ self.yes > 0
-        self.part_proven = self.by_part @ self.unit_proven > 0
+        self.proven_units = np.unique(unit[counts[Outcome.YES] > 0])
+        self.proven_parts = np.unique(part[self.proven_units])
 
     def states(self, logits: Sequence[Singles], unsure_odds: Singles) -> States:
         """`logits` are those of the parts, units and rows; `unsure_odds` is (chains,)."""
         at_part, at_unit, at_row = logits
-        fit = self.yes * at_row - self.heard * softplus(at_row)
-        slope = self.yes - self.heard * expit(at_row)
+        cost, chance = _softplus(at_row)
+        fit, slope = self.yes * at_row - self.heard * cost, self.yes - self.heard * chance
         if len(self.doubted):
-            fit[self.doubted] += self.unsure * softplus(at_row[self.doubted] + unsure_odds)
-            slope[self.doubted] += self.unsure * expit(at_row[self.doubted] + unsure_odds)
-        # Silence has a likelihood of 1, unless there is a yes.
-        on = self.by_unit @ fit + at_unit
-        active = np.where(self.unit_proven, _CERTAIN, on)
-        fit = np.where(self.unit_proven, on, softplus(on)) - softplus(at_unit)
-        on = self.by_part @ fit + at_part
-        present = np.where(self.part_proven, _CERTAIN, on)
-        fit = np.where(self.part_proven, on, softplus(on)) - softplus(at_part)
-        here, singing = expit(present), expit(active)
-        there = here[self.part]
-        slopes = here - expit(at_part), there * (singing - expit(at_unit)), (there * singing)[self.unit] * slope
+            gain, chance = _softplus(at_row[self.doubted] + unsure_odds)
+            fit[self.doubted] += self.unsure * gain
+            slope[self.doubted] += self.unsure * chance
+        fit, active, singing, unit_slope = _sum_out(self.by_unit @ fit, at_unit, self.proven_units)
+        fit, present, here, part_slope = _sum_out(self.by_part @ fit, at_part, self.proven_parts)
+        there = here.take(self.part, axis=0)
+        slopes = part_slope, there * unit_slope, (there * singing).take(self.unit, axis=0) * slope
         return States(fit.sum(axis=0, dtype=np.float64), present, active, slopes)
+
+
+def _sum_out(fit: Singles, logit: Singles, proven: Ints) -> tuple[Singles, Singles, Singles, Singles]:
+    """Sum over a state that is on with these log-odds, and then has the log likelihood `fit`.
+
+    Off, it explains any answer but a yes. Returns the log likelihood, the state's log-odds and chance given
+    the answers, and the slope of the log likelihood.
+    """
+    on = fit + logit
+    (either, given), (cost, chance) = _softplus(on), _softplus(logit)
+    either[proven], given[proven] = on[proven], 1
+    on[proven] = _CERTAIN
+    return either - cost, on, given, given - chance
 
 
 @dataclass(frozen=True)
@@ -107,7 +120,12 @@ def levels(species: Species, departure: Departure) -> Ints | None:
     if departure.by in ("period", "group") and not layout.period.any():
         return None
     unit = np.arange(len(species.group))
-    of_unit = {"place": species.place, "period": layout.period[species.group], "group": species.group, "unit": unit}
+    of_unit = {
+        "place": species.place,
+        "period": layout.period[species.group],
+        "group": species.group,
+        "unit": unit,
+    }
     return of_unit[departure.by][species.unit if departure.layer == 2 else unit]
 
 
@@ -189,7 +207,9 @@ class Posterior:
                 spread = np.full(len(keys), departure.spread)
                 start = self._add(spread, len(LAYERS) + number, len(_VARYING) + number)
             self.known[-1].append((keys, start))
-            entries[layer].append((np.ones(len(row), np.float32), row, start + np.searchsorted(keys, touched)))
+            entries[layer].append(
+                (np.ones(len(row), np.float32), row, start + np.searchsorted(keys, touched))
+            )
         return [
             _Entries(len(table), *map(np.concatenate, zip(*layer, strict=True)))
             for table, layer in zip(tables, entries, strict=True)
@@ -206,7 +226,7 @@ class Posterior:
 
     def values(self, point: Singles) -> tuple[Singles, Singles]:
         """The coefficients and departures, and the spread of each."""
-        spread = self.spread * self.scales(point)[self.scale]
+        spread = self.spread * self.scales(point).take(self.scale, axis=0)
         values = spread * point[: self.size]
         values[: self.dense] += _BELIEFS[:, :1]
         return values, spread
@@ -233,7 +253,12 @@ class Posterior:
         return np.split(coefficients, _FIRST[1:-1])
 
     def logits(
-        self, number: int, species: Species, tables: Sequence[Singles], point: Singles, rng: np.random.Generator | None
+        self,
+        number: int,
+        species: Species,
+        tables: Sequence[Singles],
+        point: Singles,
+        rng: np.random.Generator | None,
     ) -> list[Singles]:
         """One species' log-odds in every part, unit and row. Without `rng`, unseen departures are zero."""
         scales = self.scales(point)
@@ -242,12 +267,18 @@ class Posterior:
             if (level := levels(species, departure)) is None:
                 continue
             shape = int(level.max(initial=0)) + 1, point.shape[1]
-            effects = np.zeros(shape, np.float32) if rng is None else rng.standard_normal(shape, dtype=np.float32)
+            effects = (
+                np.zeros(shape, np.float32) if rng is None else rng.standard_normal(shape, dtype=np.float32)
+            )
             spread = departure.spread * scales[len(LAYERS) + which]
             effects *= spread
             if departure.by in ("unit", "row") and rng is not None:
                 # A unit of many blocks has the mean of their rates: steadier, and nearer to a half.
-                copies = species.copies[species.unit if departure.by == "row" else slice(len(effects)), None].clip(min=1).astype(np.float32)
+                copies = (
+                    species.copies[species.unit if departure.by == "row" else slice(len(effects)), None]
+                    .clip(min=1)
+                    .astype(np.float32)
+                )
                 effects /= np.sqrt(copies)
                 lost = spread**2 * (1 - 1 / copies)
                 logits[2] -= np.tanh(logits[2] / 4) * lost[level] / 2 * reach(tables[2], departure)[:, None]
@@ -258,7 +289,7 @@ class Posterior:
 
 def _join(species: Sequence[Answers]) -> Answers:
     units = np.cumsum([0, *(len(own.part) for own in species)])
-    parts = np.cumsum([0, *(len(own.part_proven) for own in species)])
+    parts = np.cumsum([0, *(own.by_part.shape[0] for own in species)])
     return Answers(
         np.hstack([own.counts for own in species]),
         np.concatenate([own.unit + first for own, first in zip(species, units, strict=False)]),

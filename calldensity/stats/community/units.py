@@ -115,14 +115,19 @@ class Species:
         recorded = counted.windows > 0
         self.copies = np.bincount(unit, recorded).astype(np.int64)
         self.summary: dict[str, Floats] = {
-            name: np.bincount(unit, values * recorded) / self.copies.clip(min=1) for name, values in summary.items()
+            name: np.bincount(unit, values * recorded) / self.copies.clip(min=1)
+            for name, values in summary.items()
         }
         self.group = np.zeros(len(self.copies), np.int64)
         self.group[unit] = layout.group
         self.place = layout.place[self.group]
 
-        keys = np.concatenate([np.arange(len(self.copies)) * kinds, unit[counted.block] * kinds + counted.kind])
-        plain = np.bincount(unit, counted.windows) - np.bincount(unit[counted.block], counted.count, len(self.copies))
+        keys = np.concatenate(
+            [np.arange(len(self.copies)) * kinds, unit[counted.block] * kinds + counted.kind]
+        )
+        plain = np.bincount(unit, counted.windows) - np.bincount(
+            unit[counted.block], counted.count, len(self.copies)
+        )
         keys, row = np.unique(keys, return_inverse=True)
         windows = np.bincount(row, np.concatenate([plain, counted.count])).astype(np.int64)
         self._keys, self.windows = keys[windows > 0], windows[windows > 0]
@@ -159,7 +164,12 @@ class Species:
         np.maximum.at(best, self.place[self.detected], self.suggestion[self.detected])
         faint = self.by_place(self.summary["faint"]) / blocks.clip(min=1)
         widespread = special.logit(((1 - np.exp(-mass)).sum() + 0.5) / (self.places + 1)) + 1
-        detected = {"detected": 1, "mass": np.log1p(mass / 0.5), "best": best.clip(max=4), "range": widespread}
+        detected = {
+            "detected": 1,
+            "mass": np.log1p(mass / 0.5),
+            "best": best.clip(max=4),
+            "range": widespread,
+        }
         dark = {
             "dark": 1,
             "dark, overlooked": np.log(self.overlooked),

@@ -12,17 +12,15 @@ from calldensity.estimates.result import Estimate
 def whole_study(estimate: Estimate) -> Estimate | None:
     """The groups added up, draw by draw. Only the default method fits them as parts of one whole."""
     question = estimate.question
-    if question.method != "curve" or question.average_over:
+    if not question.modelled or question.average_over:
         return None
     if not estimate.by:
         return estimate
     fits, tallies = {}, {}
     for name, fit in estimate.fits.items():
-        tally, calibration = estimate.tallies[name], estimate.calibration(name, "A total")
-        draws = np.nan_to_num(fit.draws) @ (tally.windows / tally.windows.sum())[:, None]
-        calibration = replace(calibration, part_of=np.zeros_like(calibration.part_of))
-        fits[name] = replace(fit, density=np.median(draws, axis=0), draws=draws, calibration=calibration)
-        counts = ("windows", "yes", "no", "unsure", "picked_yes")
+        tally = estimate.tallies[name]
+        fits[name] = fit.combined(np.zeros(len(estimate.keys), np.int64), tally.windows * 1.0)
+        counts = ("windows", "yes", "no", "unsure", "picked_yes", "picked")
         tallies[name] = replace(
             tally, **{count: getattr(tally, count).sum(keepdims=True) for count in counts}
         )
@@ -42,7 +40,7 @@ def study_table(study: Estimate) -> pd.DataFrame:
 
 
 def checks_table(estimate: Estimate) -> pd.DataFrame | None:
-    if estimate.question.method != "curve":
+    if not estimate.question.modelled:
         return None
     checks = estimate.checks()
     means = zip(checks["weighted_mean"], checks["weighted_mean_error"], strict=True)
@@ -82,6 +80,6 @@ def call(estimate: Estimate) -> str:
     if estimate.review is not None:
         options["species"] = list(estimate.fits) if len(estimate.fits) < len(estimate.review.species) else []
         options["method"] = question.method
-    options |= {"prior": None if question.method == "curve" else question.prior, "level": estimate.level}
+    options |= {"prior": None if question.modelled else question.prior, "level": estimate.level}
     start = "estimate(review" if estimate.review else "estimate_from_counts(yes, no, weights"
     return f"calldensity.{start}{''.join(f', {name}={value!r}' for name, value in options.items() if value)})"
