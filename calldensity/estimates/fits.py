@@ -118,14 +118,14 @@ class Fit:
 
     def most_if_present(self, level: float) -> Floats:
         """(groups,): the density that is not exceeded with this probability, given any call; else NaN."""
-        ordered = np.sort(self.draws if self.if_present is None else self.if_present, axis=0)
+        ordered: Floats = np.sort(self.draws if self.if_present is None else self.if_present, axis=0).astype(float)
         some = (ordered > 0).sum(axis=0)
         rank = len(ordered) - 1 - np.floor((1 - level) * some).astype(np.int64)
-        return np.where(some > 0, ordered[rank, np.arange(len(rank))], np.nan).astype(np.float64)
+        return np.where(some > 0, ordered[rank, np.arange(len(rank))], np.nan)
 
-    def combined(self, part_of: Ints, weight: Floats) -> "Fit":
+    def combined(self, part_of: Ints, weight: Floats | Ints) -> "Fit":
         """The weighted mean of the groups that are part of each larger one, draw by draw."""
-        weight = weight * np.isfinite(self.draws[0])
+        weight = weight * 1.0 * np.isfinite(self.draws[0])
         total = add_up(weight, part_of)
         weight = weight / np.where(total > 0, total, np.nan)[part_of]
         draws = add_up(np.nan_to_num(self.draws) * weight, part_of)

@@ -136,7 +136,7 @@ def _count(
         checks,
         lambda block, kind: probability(number)[species.row_of(block, kind)],
     )
-    answers = [by_level @ species.clips(outcome) for outcome in (Outcome.YES, Outcome.NO, Outcome.UNSURE)]
+    answers = [in_cells(species.clips(outcome)).sum(axis=0) for outcome in (Outcome.YES, Outcome.NO, Outcome.UNSURE)]
     fit = _fit(counts.T / size, calibration, answers)
     notes = (checks.action,) if checks.action else ()
     return replace(fit, notes=notes, if_present=(forced.T / size).astype(np.float32))
@@ -164,7 +164,7 @@ def _calls_by_group_and_level(model: CommunityFit, repeats: int, number: int) ->
 
 
 def _thresholds(sample: Sample, edges: Floats) -> Floats:
-    return np.maximum(np.append(-np.inf, edges), np.nextafter(sample.census.lowest, -np.inf))
+    return np.asarray(np.maximum(np.append(-np.inf, edges), np.nextafter(sample.census.lowest, -np.inf)))
 
 
 def _fit(draws: Floats, calibration: Calibration, answers: Sequence[Ints | Floats]) -> Fit:

@@ -35,7 +35,7 @@ def presence_table(estimate: "Estimate") -> pd.DataFrame:
             probability_of(estimate, species),
         )
         calibration, needed = estimate.calibration(species, "Presence"), np.zeros(len(probability), np.int64)
-        for group in np.flatnonzero((tally.heard == 0) & (probability > SETTLED)):
+        for group in np.flatnonzero((tally.heard == 0) & (probability > SETTLED)).tolist():
             needed[group] = _clips_to_settle(*calibration.of_group(group), probability[group])
         return {
             "status": np.where(tally.heard > 0, "heard", "not heard"),

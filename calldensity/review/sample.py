@@ -143,7 +143,7 @@ class CommunityEvidence:
         if len(groups.keys) * len(review.species) > MAX_PAIRS:
             raise ValueError(
                 f"{len(review.species):,} species in {len(groups.keys):,} groups are more than the "
-                f"{MAX_PAIRS:,} pairs that one fit can hold. Use coarser groups, such as weeks in place of dates."
+                f"{MAX_PAIRS:,} pairs that one fit can hold. Use coarser groups, such as weeks."
             )
         place, period = (review.groups(names).codes[member_of(groups)] for names in (places, periods))
         counted = [sample.counted() for sample in samples or (Sample.of(review, s) for s in review.species)]

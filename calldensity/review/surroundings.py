@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,11 +20,11 @@ _MIDDLE = 2 ** (_INDEX_BITS - 1)
 
 
 class Kinds(NamedTuple):
-    """How many windows of each block are of each kind. Kind 0 is left out."""
+    """How many windows of each block are of each kind. Kind 0 is left out, and the types are narrow."""
 
-    block: NDArray[np.int32]
-    kind: NDArray[np.uint16]
-    count: NDArray[np.int32]
+    block: Ints
+    kind: Ints
+    windows: Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +49,12 @@ class Surroundings:
 
     def strength(self) -> Floats:
         levels = len(self.edges) + 2
-        rows = np.sum([np.bincount(k.kind // CONTEXTS, k.count, levels) for k in self.kinds.values()], axis=0)
+        rows = np.sum([np.bincount(k.kind // CONTEXTS, k.windows, levels) for k in self.kinds.values()], axis=0)
         return context.strengths(rows, 1 + int(np.searchsorted(self.edges, self.least, side="right")))
 
 
 def position_of(recording: Ints, index: Ints) -> Ints:
-    return (recording.astype(np.int64) << _INDEX_BITS) + _MIDDLE + index
+    return np.asarray((recording.astype(np.int64) << _INDEX_BITS) + _MIDDLE + index)
 
 
 def window_at(position: Ints) -> tuple[Ints, Ints]:
@@ -72,7 +72,7 @@ class Detections:
         windows = int(self.effort.size.sum()) * len(species)
         self.edges, self.least = context.level_edges(values, np.bincount(which, counts), windows)
         self.by_block = np.zeros(len(scores.blocks), np.int64)
-        nothing = np.empty(0, np.int64), np.empty(0, np.int8), *(np.empty(0, t) for t in ("i4", "u2", "i4"))
+        nothing = tuple(np.empty(0, dtype) for dtype in ("i8", "i1", "i4", "i2", "i4"))
         parts = {name: [nothing] for name in species}
         for stretch in scores.stretches():
             self._read(stretch, parts)
@@ -97,16 +97,15 @@ class Detections:
         """Of windows with a `file` and a `start`."""
         if windows.empty:
             return np.empty(0, np.int64)
-        code, distinct = pd.MultiIndex.from_frame(windows[["file", "start"]]).factorize()
-        return position_of(*self.scores.number(distinct.get_level_values(0), distinct.get_level_values(1)))[
-            code
-        ]
+        code = windows.groupby(["file", "start"], observed=True, sort=False).ngroup().to_numpy()
+        distinct = windows.take(np.unique(code, return_index=True)[1])
+        return np.asarray(position_of(*self.scores.number(distinct["file"], distinct["start"]))[code])
 
     def _kind(self, found: Ints, position: Ints, score: Floats, rival: Ints) -> Ints:
         close = context.closeness(found, position, self._step)
         return cell_of(score, self.edges) * CONTEXTS + close * RIVALS + rival
 
-    def _read(self, stretch: Stretch, parts: Mapping[str, list[tuple[np.ndarray, ...]]]) -> None:
+    def _read(self, stretch: Stretch, parts: Mapping[str, list[tuple[NDArray[Any], ...]]]) -> None:
         position, detected = position_of(stretch.recording, stretch.index), stretch.score > self.least
         rival = context.rivalry(position, stretch.score, detected)
         self.by_block += np.bincount(stretch.block[detected], minlength=len(self.by_block))
@@ -131,7 +130,7 @@ class Detections:
             keys, count = np.unique(keys, return_counts=True)
             counted = (
                 (keys // kinds).astype(np.int32),
-                (keys % kinds).astype(np.uint16),
+                (keys % kinds).astype(np.int16),
                 count.astype(np.int32),
             )
             parts[name].append((position[found], rival[found].astype(np.int8), *counted))

@@ -30,7 +30,7 @@ def level_edges(values: Floats, counts: Ints, windows: int) -> tuple[Floats, flo
     detections = min(listed, _DETECTED_SHARE * windows)
     above = detections * np.exp(-_STRENGTHS)
     edges = edges_at(values, counts, 1 - above[(above >= 2) & (above < listed)] / max(listed, 1))
-    least = edges_at(values, counts, np.array([1 - detections / listed])) if detections < listed else []
+    least = edges_at(values, counts, np.array([1 - detections / listed] if detections < listed else []))
     return np.union1d(edges, least), float(least[0]) if len(least) else -np.inf
 
 
@@ -60,7 +60,7 @@ def closeness(detected: Ints, position: Ints, step: int) -> Ints:
     after = padded[np.searchsorted(padded, position, side="right")] - position
     nearest = np.minimum(before, after)
     close: Ints = sum((nearest <= reach * step for reach in REACH), np.zeros(len(position), np.int64))
-    return close + (np.maximum(before, after) <= step)
+    return np.asarray(close + (np.maximum(before, after) <= step))
 
 
 def surroundings(detected: Ints, step: int) -> Ints:
@@ -69,7 +69,7 @@ def surroundings(detected: Ints, step: int) -> Ints:
     ends = detected + reach + 1
     starts = np.maximum(detected - reach, np.concatenate([detected[:1] - reach, ends[:-1]]))
     lengths = ends - starts
-    return np.arange(lengths.sum()) + np.repeat(starts - (lengths.cumsum() - lengths), lengths)
+    return np.asarray(np.arange(lengths.sum()) + np.repeat(starts - (lengths.cumsum() - lengths), lengths))
 
 
 def rivalry(position: Ints, score: Floats, detected: Bools) -> Ints:

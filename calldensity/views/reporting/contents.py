@@ -19,7 +19,7 @@ def whole_study(estimate: Estimate) -> Estimate | None:
     fits, tallies = {}, {}
     for name, fit in estimate.fits.items():
         tally = estimate.tallies[name]
-        fits[name] = fit.combined(np.zeros(len(estimate.keys), np.int64), tally.windows * 1.0)
+        fits[name] = fit.combined(np.zeros(len(estimate.keys), np.int64), tally.windows)
         counts = ("windows", "yes", "no", "unsure", "picked_yes", "picked")
         tallies[name] = replace(
             tally, **{count: getattr(tally, count).sum(keepdims=True) for count in counts}
