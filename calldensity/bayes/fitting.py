@@ -311,7 +311,7 @@ def describe_review(sample: Sample) -> str:
     yes, no, unsure = ((sample.label[sample.random] == label).sum() for label in ("yes", "no", "unsure"))
     return (
         f"Call density is the share of analysed {length}windows that hold some part of a call. "
-        f"Of {sample.census.counts.sum():,} windows, {yes + no + unsure:,} drawn at random "
+        f"Of {sample.census.windows.sum():,} windows, {yes + no + unsure:,} drawn at random "
         f"were heard: {yes:,} yes, {no:,} no and {unsure:,} unsure."
     )
 
