@@ -16,8 +16,8 @@ from threadpoolctl import threadpool_limits
 
 from calldensity.stats.allocation import first_round, round_randomly
 from calldensity.stats.bins import cell_of
+from calldensity.stats.cells import CellCounts
 from calldensity.stats.curve import cell_edges, fit_curve
-from calldensity.stats.evidence import Evidence
 
 STUDIES = {  # sites, weeks, windows of each site-week, clips, timed repeats
     "one group": (1, 1, 200_000, 200, 20),
@@ -27,7 +27,7 @@ STUDIES = {  # sites, weeks, windows of each site-week, clips, timed repeats
 }
 
 
-def reviewed_study(sites: int, weeks: int, size: int, clips: int, rng: np.random.Generator) -> Evidence:
+def reviewed_study(sites: int, weeks: int, size: int, clips: int, rng: np.random.Generator) -> CellCounts:
     factors = np.column_stack(np.divmod(np.arange(sites * weeks), weeks))
     density = special.expit(rng.normal(-2.5, 1, sites)[factors[:, 0]] + np.sin(factors[:, 1] / 6))
     group = np.repeat(np.arange(len(factors)), size)
@@ -40,7 +40,7 @@ def reviewed_study(sites: int, weeks: int, size: int, clips: int, rng: np.random
     expected = first_round(windows, clips)
     heard = round_randomly(expected, rng)
     yes, none = rng.hypergeometric(calls, windows - calls, heard), np.zeros_like(windows)
-    return Evidence(windows, yes, heard - yes, none, none, none, expected / windows.clip(min=1), factors)
+    return CellCounts(windows, yes, heard - yes, none, none, none, expected / windows.clip(min=1), factors)
 
 
 def seconds(call, repeats: int) -> float:

@@ -1,16 +1,13 @@
 from . import bayes, detectors, simulations
 from .estimates.borderline import draw_borderline
-from .estimates.calibrating import probabilities, probability_chunks
 from .estimates.comparing import Comparison, compare
-from .estimates.counts import estimate_from_counts
-from .estimates.estimating import estimate
+from .estimates.estimating import estimate, estimate_from_counts
 from .estimates.evaluation import Evaluation, evaluate
-from .estimates.occurrence import occurrence
-from .estimates.occurrence_result import Occurrence
+from .estimates.occurrence import Occurrence, occurrence
 from .estimates.planning import Plan, plan
 from .estimates.presence import Richness, detection_history, richness
 from .estimates.result import Estimate
-from .estimates.thresholding import Thresholds, thresholds
+from .estimates.thresholds import Thresholds, probabilities, probability_chunks, thresholds
 from .review import Review, adopt_labels, draw, draw_more, draw_top, load_review
 from .scores import Scores, read_scores
 from .views.exporting import export_clips

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from calldensity.arrays import Bools, Floats, Ints
-from calldensity.review.sample import Sample, member_of
+from calldensity.review.evidence import Evidence, member_of
 from calldensity.scores import Groups
 
 # Where cells meet on the rank scale, the normal score of a window's rank. They fall on edges of the census.
@@ -40,7 +40,7 @@ class Counts:
     weight: Floats
 
     @classmethod
-    def of(cls, sample: Sample, groups: Groups) -> "Counts":
+    def of(cls, sample: Evidence, groups: Groups) -> "Counts":
         census, review = sample.census, sample.review
         fine = census.by_group(groups)
         cell_of = merged_cells(fine.sum(axis=0))

@@ -48,9 +48,9 @@ from calldensity.bayes.sampling import (
 )
 from calldensity.estimates.answering import answered_part
 from calldensity.estimates.display import plural
+from calldensity.review.evidence import Evidence
 from calldensity.review.options import check_choice, species_in
 from calldensity.review.review import Review
-from calldensity.review.sample import Sample
 from calldensity.stats.intervals import check_level
 
 
@@ -274,7 +274,7 @@ def _checked(result: Regression) -> Regression:
     return result
 
 
-def _prepare(review: Review, formula: str, species: str | None, priors: Priors) -> tuple[Formula, Sample]:
+def _prepare(review: Review, formula: str, species: str | None, priors: Priors) -> tuple[Formula, Evidence]:
     if not isinstance(review, Review):
         raise TypeError(
             f"A regression takes a Review, not a {type(review).__name__}: see draw and load_review."
@@ -287,7 +287,7 @@ def _prepare(review: Review, formula: str, species: str | None, priors: Priors) 
     return parsed, answered_part(with_day_of_year(review, parsed), names[0])
 
 
-def _problem(sample: Sample, formula: Formula, priors: Priors) -> Problem:
+def _problem(sample: Evidence, formula: Formula, priors: Priors) -> Problem:
     grouping = Grouping.of(sample, formula)
     counts = Counts.of(sample, grouping.groups)
     for label in ("yes", "no"):
@@ -306,7 +306,7 @@ def _problem(sample: Sample, formula: Formula, priors: Priors) -> Problem:
 _FEW_CALLS, _FEW_LEVELS = 10, 5
 
 
-def describe_review(sample: Sample) -> str:
+def describe_review(sample: Evidence) -> str:
     length = f"{sample.review.window:g} s " if np.isfinite(sample.review.window) else ""
     yes, no, unsure = ((sample.label[sample.random] == label).sum() for label in ("yes", "no", "unsure"))
     return (
@@ -346,7 +346,7 @@ def describe_per_bin(prior: float) -> str:
     )
 
 
-def review_cautions(sample: Sample) -> list[str]:
+def review_cautions(sample: Evidence) -> list[str]:
     notes = []
     if waiting := int((sample.label == "").sum()):
         notes.append(f"{plural(waiting, 'clip')} not yet heard: left out, not counted as no.")

@@ -12,8 +12,8 @@ from formulae.scanner import Scanner
 
 from calldensity.arrays import Floats, Ints
 from calldensity.estimates.answering import split_by_file, uneven_columns, uneven_within
+from calldensity.review.evidence import Evidence
 from calldensity.review.review import Review
-from calldensity.review.sample import Sample
 from calldensity.scores import Groups, group_blocks
 from calldensity.scores.groups import column_of
 
@@ -204,7 +204,7 @@ class Grouping:
     uneven: tuple[str, ...]
 
     @classmethod
-    def of(cls, sample: Sample, formula: Formula) -> "Grouping":
+    def of(cls, sample: Evidence, formula: Formula) -> "Grouping":
         """Cross the formula's columns with those that the answers cannot be pooled over."""
         review = sample.review
         for name in formula.columns:

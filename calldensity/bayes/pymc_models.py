@@ -27,7 +27,7 @@ from calldensity.bayes.result import (
 )
 from calldensity.bayes.sampling import Chains, Sampling, checked_run, run_nuts
 from calldensity.estimates.paper import fit_by_paper
-from calldensity.review.sample import Sample
+from calldensity.review.evidence import Evidence
 from calldensity.stats import beta
 
 
@@ -114,7 +114,7 @@ class PerBin:
     coords: dict[str, Any]
 
     @classmethod
-    def of(cls, sample: Sample, prior: float, rng: np.random.Generator) -> "PerBin":
+    def of(cls, sample: Evidence, prior: float, rng: np.random.Generator) -> "PerBin":
         # The closed form refuses what this must too: a bin with no answer, or a sheet half done in order.
         bins = fit_by_paper(sample, (), "beta", prior, rng).bins
         held = np.flatnonzero(bins.windows[0])

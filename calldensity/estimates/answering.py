@@ -10,8 +10,8 @@ from scipy.stats import rankdata
 
 from calldensity.arrays import Bools, Ints
 from calldensity.review.clips import listening_order
+from calldensity.review.evidence import Evidence
 from calldensity.review.review import Review
-from calldensity.review.sample import Sample
 from calldensity.scores import Groups
 from calldensity.stats.strata import clustered
 
@@ -24,9 +24,9 @@ _TALLIES = ["yes", "no", "answered", "holes", "excess", "variance"]
 _SCATTERED: WeakKeyDictionary[Review, pd.DataFrame] = WeakKeyDictionary()
 
 
-def answered_part(review: Review, species: str) -> Sample:
+def answered_part(review: Review, species: str) -> Evidence:
     """A species' clips, with each round's chances scaled by the share of it that was answered."""
-    sample = Sample.of(review, species)
+    sample = Evidence.of(review, species)
     heard = sample.random & (sample.label != "")
     if not heard.any():
         raise ValueError(
@@ -41,9 +41,9 @@ def answered_part(review: Review, species: str) -> Sample:
     return _with_answered_chances(sample)
 
 
-def answered_community(review: Review) -> dict[str, Sample]:
+def answered_community(review: Review) -> dict[str, Evidence]:
     """Every species' clips. One that nobody has heard yet is judged by the others."""
-    samples = {name: Sample.of(review, name) for name in review.species}
+    samples = {name: Evidence.of(review, name) for name in review.species}
     if not any(
         (sample.informative & np.isin(sample.label, ["yes", "no"])).any() for sample in samples.values()
     ):
@@ -51,7 +51,7 @@ def answered_community(review: Review) -> dict[str, Sample]:
     return {name: _with_answered_chances(sample) for name, sample in samples.items()}
 
 
-def _with_answered_chances(sample: Sample) -> Sample:
+def _with_answered_chances(sample: Evidence) -> Evidence:
     review, species, heard = sample.review, sample.species, sample.random & (sample.label != "")
     if (sample.label[sample.random | sample.informative] == "").any():
         check_blanks(review, species)
@@ -65,7 +65,7 @@ def _with_answered_chances(sample: Sample) -> Sample:
     return replace(sample, review=replace(review, rounds=tuple(rounds)))
 
 
-def uneven_columns(sample: Sample, by: tuple[str, ...]) -> list[str]:
+def uneven_columns(sample: Evidence, by: tuple[str, ...]) -> list[str]:
     """The columns along which the answered clips bunch, as when a sheet is sorted and then half done."""
     if (sample.label[sample.random] != "").all():
         return []
@@ -73,7 +73,7 @@ def uneven_columns(sample: Sample, by: tuple[str, ...]) -> list[str]:
     return [name for name in columns if _bunched(sample, sample.review.groups([name]).codes, sample.random)]
 
 
-def uneven_within(sample: Sample, groups: Groups) -> bool:
+def uneven_within(sample: Evidence, groups: Groups) -> bool:
     """Whether answers bunch along the file names, even among the groups that have any."""
     if (sample.label[sample.random] != "").all():
         return False
@@ -82,7 +82,7 @@ def uneven_within(sample: Sample, groups: Groups) -> bool:
     return _bunched(sample, np.arange(len(groups.codes)), sample.random & started)
 
 
-def split_by_file(sample: Sample, groups: Groups) -> Groups:
+def split_by_file(sample: Evidence, groups: Groups) -> Groups:
     """The groups, cut into runs of file names, so that runs nobody reached can differ from the rest."""
     cuts = np.quantile(sample.block[sample.random], np.arange(1, _STRETCHES) / _STRETCHES)
     stretch = np.unique(np.searchsorted(cuts, np.arange(len(groups.codes))), return_inverse=True)[1]
@@ -184,7 +184,7 @@ def _in_blocks(heard: Bools) -> bool:
     return all((inner == kind).sum() >= _BLOCK * (begins & (inner == kind)).sum() for kind in (True, False))
 
 
-def _bunched(sample: Sample, position: Ints, among: Bools) -> bool:
+def _bunched(sample: Evidence, position: Ints, among: Bools) -> bool:
     # Ties must not stay in the sheet's order, in which the first clips are rightly the answered ones.
     order = np.lexsort((sample.start, sample.block, position[sample.block]))
     heard, among, round = (sample.label != "")[order], among[order], sample.round[order]

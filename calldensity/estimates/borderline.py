@@ -7,12 +7,12 @@ from calldensity.arrays import Ints, Seed
 from calldensity.estimates.estimating import estimate
 from calldensity.estimates.fits import Calibration, add_up
 from calldensity.review.clips import check_budget, clip_table
+from calldensity.review.evidence import Evidence
 from calldensity.review.options import Names, as_names, scores_of, species_in
 from calldensity.review.review import Review, Round
-from calldensity.review.sample import Sample
 from calldensity.scores import Groups, Scores
+from calldensity.stats.allocation import borderline_range
 from calldensity.stats.bins import cell_of
-from calldensity.stats.borderline import borderline_range
 from calldensity.stats.strata import equal_shares, sample_strata
 
 
@@ -47,14 +47,19 @@ def draw_borderline(
     scores, groups = scores_of(review, scores), review.groups(by)
     fit = estimate(review, by=by, species=names, rng=generator)
     picked = [
-        _pick(Sample.of(review, name), fit.calibration(name, "Picking"), groups, n, scores, generator)
+        _pick(Evidence.of(review, name), fit.calibration(name, "Picking"), groups, n, scores, generator)
         for name in names
     ]
     return review.with_round(Round("borderline", by, {}), picked, scores)
 
 
 def _pick(
-    sample: Sample, calibration: Calibration, groups: Groups, n: int, scores: Scores, rng: np.random.Generator
+    sample: Evidence,
+    calibration: Calibration,
+    groups: Groups,
+    n: int,
+    scores: Scores,
+    rng: np.random.Generator,
 ) -> pd.DataFrame:
     census, review = sample.census, sample.review
     windows, used = census.by_group(groups), sample.count(groups, np.ones(len(sample.block), bool))

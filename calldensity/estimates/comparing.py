@@ -9,8 +9,8 @@ import pandas as pd
 from calldensity.arrays import Ints
 from calldensity.estimates.display import Printed, Printout, figure, percent, spans
 from calldensity.estimates.result import Estimate
+from calldensity.review.evidence import member_of
 from calldensity.review.options import Names
-from calldensity.review.sample import member_of
 from calldensity.stats.intervals import check_level, equal_tailed, ratio_quantiles
 
 if TYPE_CHECKING:

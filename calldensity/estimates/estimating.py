@@ -1,4 +1,4 @@
-"""From a review to an Estimate."""
+"""From a review, or a published table of answers, to an Estimate."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -6,18 +6,21 @@ from functools import partial
 from typing import get_args
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
-from calldensity.arrays import Bools, Ints, Seed
+from calldensity.arrays import Bools, Floats, Ints, Seed
 from calldensity.choices import Method
 from calldensity.estimates.answering import answered_community, answered_part
-from calldensity.estimates.fits import Fit, Question, Tally
+from calldensity.estimates.fits import Bins, Fit, Question, Tally
 from calldensity.estimates.models import fit_by_community, fit_by_curve
-from calldensity.estimates.paper import fit_by_paper
+from calldensity.estimates.paper import draws_for, fit_bins, fit_by_paper
 from calldensity.estimates.result import TIDY_COLUMNS, Estimate
+from calldensity.review.evidence import Evidence, member_of
 from calldensity.review.labels import Label
 from calldensity.review.options import Names, as_names, check_choice, species_in
 from calldensity.review.review import Review
-from calldensity.review.sample import Sample, member_of
+from calldensity.stats import beta
 from calldensity.stats.beta import PRIOR
 from calldensity.stats.intervals import check_level
 
@@ -100,7 +103,7 @@ def estimate(
 
 def _refit(
     question: Question,
-    samples: Mapping[str, Sample],
+    samples: Mapping[str, Evidence],
     seeds: Mapping[str, int],
     species: Sequence[str],
     unsure: Label,
@@ -111,7 +114,7 @@ def _refit(
     return _fit(question, settled, {name: seeds[name] for name in species})
 
 
-def _fit(question: Question, samples: Mapping[str, Sample], seeds: Mapping[str, int]) -> dict[str, Fit]:
+def _fit(question: Question, samples: Mapping[str, Evidence], seeds: Mapping[str, int]) -> dict[str, Fit]:
     """The fits of the species that have a seed."""
     by, rngs = (*question.by, *question.average_over), {n: np.random.default_rng(s) for n, s in seeds.items()}
     if question.method == "community":
@@ -128,7 +131,7 @@ def _fit(question: Question, samples: Mapping[str, Sample], seeds: Mapping[str, 
     return {name: _average(question, samples[name], fit, rngs[name]) for name, fit in fits.items()}
 
 
-def _average(question: Question, sample: Sample, fit: Fit, rng: np.random.Generator) -> Fit:
+def _average(question: Question, sample: Evidence, fit: Fit, rng: np.random.Generator) -> Fit:
     if question.method == "beta" and not question.by:
         study = fit_by_paper(sample, (), question.method, question.prior, rng)
         fit = replace(fit, auc=study.auc, auc_draws=study.auc_draws[: len(fit.draws)])
@@ -145,7 +148,7 @@ def _average(question: Question, sample: Sample, fit: Fit, rng: np.random.Genera
     return replace(fit.combined(part_of, np.ones(len(part_of))), notes=notes)
 
 
-def _tally(sample: Sample, question: Question) -> Tally:
+def _tally(sample: Evidence, question: Question) -> Tally:
     groups = sample.review.groups(question.by)
     inside = sample.informative if question.method == "community" else sample.random
 
@@ -156,3 +159,79 @@ def _tally(sample: Sample, question: Question) -> Tally:
     picked = count(~inside & (sample.label == "yes")), count(~inside & (sample.label != ""))
     windows = np.bincount(groups.codes, sample.census.windows, len(groups.keys)).astype(np.int64)
     return Tally(windows, yes, no, unsure, *picked, int((sample.label == "").sum()))
+
+
+_SPECIES = "target"
+
+
+def estimate_from_counts(
+    yes: ArrayLike,
+    no: ArrayLike,
+    weights: ArrayLike,
+    *,
+    unsure: ArrayLike | None = None,
+    prior: float = beta.PRIOR,
+    level: float = 0.9,
+    rng: Seed = None,
+) -> Estimate:
+    """The paper's estimate from a table of answers, with bins from the lowest scores to the highest.
+
+    Parameters
+    ----------
+    yes, no, unsure
+        The answers in each bin.
+    weights
+        Each bin's share of the windows, or its number of windows.
+
+    Examples
+    --------
+    >>> fit = estimate_from_counts([0, 2, 6, 27], [49, 43, 41, 22], [0.5, 0.25, 0.125, 0.125], rng=1)
+    >>> fit.tidy()[["term", "estimate"]]
+          term  estimate
+    0  density  0.097638
+    1  roc_auc  0.912791
+    """
+    check_level(level)
+    given = {
+        "yes": yes,
+        "no": no,
+        "weights": weights,
+        "unsure": np.zeros(np.shape(yes)) if unsure is None else unsure,
+    }
+    table = {name: np.asarray(values, dtype=np.float64) for name, values in given.items()}
+    for name, values in table.items():
+        if values.ndim != 1 or values.shape != table["yes"].shape:
+            raise ValueError(
+                f"{name} needs one number for each bin, as many as yes has; got {given[name]!r}."
+            )
+        if not (np.isfinite(values) & (values >= 0)).all() or (name != "weights" and (values % 1).any()):
+            kind = "finite numbers" if name == "weights" else "whole numbers"
+            raise ValueError(f"{name} must hold {kind}, none of them negative; got {given[name]!r}.")
+    total, counted = table["weights"].sum(), not (table["weights"] % 1).any()
+    if total == 0 or not (counted or np.isclose(total, [1, 100], rtol=0.02).any()):
+        raise ValueError(
+            f"The weights add up to {total:g}. Give every bin's share of the windows, or counts."
+        )
+    if (silent := (table["weights"] > 0) & (table["yes"] + table["no"] == 0)).any():
+        raise ValueError(
+            f"There is no yes or no answer in bin {', '.join(map(str, np.flatnonzero(silent) + 1))}, "
+            "and a bin cannot be dropped or read as zero. Listen to some of its windows."
+        )
+    question = Question("beta", (), (), prior)
+    fit = partial(_fit_table, table, prior, int(np.random.default_rng(rng).integers(2**63)))
+    yes, no, unsure = (table[name].sum(keepdims=True).astype(np.int64) for name in ("yes", "no", "unsure"))
+    tallies = {_SPECIES: Tally(np.array([np.nan]), yes, no, unsure, yes * 0, yes * 0)}
+    fits = fit([_SPECIES], "unsure")
+    return Estimate(question, level, pd.DataFrame(index=[0]), fits, tallies, None, fit)
+
+
+def _fit_table(
+    table: dict[str, Floats], prior: float, seed: int, species: Sequence[str], unsure: Label
+) -> dict[str, Fit]:
+    yes, no = ((table[label] + table["unsure"] * (unsure == label))[None] for label in ("yes", "no"))
+    weight = (table["weights"] / table["weights"].sum())[None]
+    unknown = np.full(weight.shape, np.nan)
+    draws = beta.draw_rates(yes, no, prior, draws=draws_for(1), rng=np.random.default_rng(seed))
+    rate = beta.mean_rates(yes, no, prior)
+    bins = Bins(unknown, unknown, weight, unknown, yes, no, table["unsure"][None], rate, draws)
+    return dict.fromkeys(species, fit_bins(bins))

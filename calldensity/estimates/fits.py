@@ -118,7 +118,9 @@ class Fit:
 
     def most_if_present(self, level: float) -> Floats:
         """(groups,): the density that is not exceeded with this probability, given any call; else NaN."""
-        ordered: Floats = np.sort(self.draws if self.if_present is None else self.if_present, axis=0).astype(float)
+        ordered: Floats = np.sort(self.draws if self.if_present is None else self.if_present, axis=0).astype(
+            float
+        )
         some = (ordered > 0).sum(axis=0)
         rank = len(ordered) - 1 - np.floor((1 - level) * some).astype(np.int64)
         return np.where(some > 0, ordered[rank, np.arange(len(rank))], np.nan)

@@ -10,24 +10,24 @@ from calldensity.arrays import Floats, Ints
 from calldensity.estimates.answering import split_by_file, uneven_columns, uneven_within
 from calldensity.estimates.fits import Bins, Calibration, Fit, add_up, bin_bounds
 from calldensity.progress import progress_bar
-from calldensity.review.sample import CommunityEvidence, Sample, member_of
-from calldensity.stats.auc import cell_auc
+from calldensity.review.evidence import Community, Evidence, member_of
+from calldensity.stats.checks import check_against_density, effective_draws
 from calldensity.stats.community import CommunityFit, Outcome, fit_community
 from calldensity.stats.community.fit import CHAINS, THOROUGH
 from calldensity.stats.context import CONTEXTS
 from calldensity.stats.counting import adder
 from calldensity.stats.curve import fit_curve
-from calldensity.stats.curve.checks import check_against_density, effective_draws
+from calldensity.stats.ranking import cell_auc
 
 _MOST_PAIRS_DRAWN_TWICE = 5000
 
 
-def fit_by_curve(sample: Sample, by: tuple[str, ...], rng: np.random.Generator) -> Fit:
+def fit_by_curve(sample: Evidence, by: tuple[str, ...], rng: np.random.Generator) -> Fit:
     uneven = uneven_columns(sample, by)
     groups = sample.review.groups(sample.with_design([*by, *uneven]))
     if uneven_within(sample, groups):
         groups, uneven = split_by_file(sample, groups), [*uneven, "file name"]
-    evidence = sample.evidence(groups)
+    evidence = sample.cells(groups)
     model = fit_curve(evidence, rng=rng)
     part_of = sample.review.groups(by).codes[member_of(groups)]
     thresholds = _thresholds(sample, sample.census.curve_edges)
@@ -65,11 +65,11 @@ def fit_by_curve(sample: Sample, by: tuple[str, ...], rng: np.random.Generator) 
 
 
 def fit_by_community(
-    samples: Mapping[str, Sample], wanted: Sequence[str], by: tuple[str, ...], rng: np.random.Generator
+    samples: Mapping[str, Evidence], wanted: Sequence[str], by: tuple[str, ...], rng: np.random.Generator
 ) -> dict[str, Fit]:
     """The fits of the wanted species. All of the review's species are in `samples`, and teach the model."""
     review = samples[wanted[0]].review
-    evidence = CommunityEvidence.of(review, by, list(samples.values()))
+    evidence = Community.of(review, by, list(samples.values()))
     repeats = 2 if len(evidence.groups.keys) * len(wanted) <= _MOST_PAIRS_DRAWN_TWICE else 1
     # Presence is a matter for each place, so groups are added up from their shares of the places.
     places = review.groups(tuple(dict.fromkeys([*by, *evidence.places])))
@@ -92,8 +92,8 @@ def _count(
     model: CommunityFit,
     number: int,
     repeats: int,
-    sample: Sample,
-    evidence: CommunityEvidence,
+    sample: Evidence,
+    evidence: Community,
     part_of: Ints,
     by_cell: Callable[[int], Callable[[int], Ints]],
     probability: Callable[[int], Floats],
@@ -136,7 +136,9 @@ def _count(
         checks,
         lambda block, kind: probability(number)[species.row_of(block, kind)],
     )
-    answers = [in_cells(species.clips(outcome)).sum(axis=0) for outcome in (Outcome.YES, Outcome.NO, Outcome.UNSURE)]
+    answers = [
+        in_cells(species.clips(outcome)).sum(axis=0) for outcome in (Outcome.YES, Outcome.NO, Outcome.UNSURE)
+    ]
     fit = _fit(counts.T / size, calibration, answers)
     notes = (checks.action,) if checks.action else ()
     return replace(fit, notes=notes, if_present=(forced.T / size).astype(np.float32))
@@ -163,7 +165,7 @@ def _calls_by_group_and_level(model: CommunityFit, repeats: int, number: int) ->
     return of_group
 
 
-def _thresholds(sample: Sample, edges: Floats) -> Floats:
+def _thresholds(sample: Evidence, edges: Floats) -> Floats:
     return np.asarray(np.maximum(np.append(-np.inf, edges), np.nextafter(sample.census.lowest, -np.inf)))
 
 

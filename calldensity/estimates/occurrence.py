@@ -1,21 +1,173 @@
 """Weekly occurrence and seasons: from call density, and from thresholds as in Allen et al. 2021."""
 
-from collections.abc import Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Floats, Ints, Seed
+from calldensity.estimates.display import Printed, Printout, figure, percent
 from calldensity.estimates.estimating import estimate
 from calldensity.estimates.evaluation import evaluate
-from calldensity.estimates.occurrence_result import Occurrence
-from calldensity.estimates.seasons import SEASON_COLUMNS, season_rows, season_table
 from calldensity.review.options import Names, as_names, scores_of, species_in, species_to_draw
 from calldensity.review.review import Review
 from calldensity.scores import Groups, Scores, group_blocks
 from calldensity.stats.bins import cell_of
-from calldensity.stats.intervals import check_level
+from calldensity.stats.intervals import check_level, equal_tailed
+from calldensity.stats.season import crossings, quiet_month
+
+if TYPE_CHECKING:
+    from calldensity.views.plots.canvas import Drawn, Target
+
+_SHOWN: dict[str, Callable[[Any], str]] = {
+    "start": "{:%Y-%m-%d}".format,
+    "end": "{:%Y-%m-%d}".format,
+    "length_days": "{:.0f}".format,
+    "peak": figure,
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Occurrence(Printed):
+    """Weekly series and their seasons. `method` is "density" or "threshold" in both tables."""
+
+    by: tuple[str, ...]
+    crossing: float
+    level: float
+    _weekly: pd.DataFrame
+    _seasons: pd.DataFrame
+
+    def weekly(self) -> pd.DataFrame:
+        """The share of each week's windows that hold a call, or that score above `threshold`.
+
+        A week is named by its Monday. One with no recording has 0 `windows`, and its `estimate` is NaN.
+        """
+        return self._weekly.copy()
+
+    def tidy(self) -> pd.DataFrame:
+        """One row for each species, group, season and method.
+
+        `start` is the Monday of the first week that reaches the crossing, and `end` the Sunday of the last.
+        `start_cut` or `end_cut` says that the week beyond was not recorded, so the season may be longer.
+        `p_season` is the probability that any week reaches the crossing; under `level`, no dates are given.
+        """
+        return self._seasons.copy()
+
+    def plot(self, *, ax: "Target" = None) -> "Drawn":
+        """Draw the weekly series with effort and seasons. `ax` and the result are as in `Estimate.plot`."""
+        from calldensity.views.plots.seasons import plot_seasons
+
+        return plot_seasons(self, ax)
+
+    def printout(self) -> Printout:
+        seasons = self._seasons
+        table = seasons[["species", *self.by, "season", "method"]].copy()
+        for name, show in _SHOWN.items():
+            rows = seasons[[name, f"{name}_low", f"{name}_high"]].itertuples(index=False)
+            table[name] = [
+                "none"
+                if pd.isna(value)
+                else show(value) + ("" if pd.isna(low) else f" ({show(low)} to {show(high)})")
+                for value, low, high in rows
+            ]
+            if f"{name}_cut" in seasons:
+                table[name] += np.where(seasons[f"{name}_cut"], "*", "")
+        notes = [
+            f"A season runs from the first to the last week in which {percent(self.crossing)} of the "
+            "recorded windows hold a call (density) or score above the threshold, false detections included."
+        ]
+        if seasons["peak_low"].notna().any():
+            notes.append(f"Brackets are {percent(self.level)} intervals.")
+        if seasons[["start_cut", "end_cut"]].any(axis=None):
+            notes.append("* The week beyond was not recorded, so the season may be longer.")
+        thresholded = self._weekly[self._weekly["method"] == "threshold"]
+        if thresholded["threshold"].isna().any():
+            notes.append("Where no threshold reaches the precision, there is no thresholded series.")
+        return Printout("Seasons", table, notes)
+
+
+SEASON_COLUMNS = (
+    *("season", "method", "start", "start_low", "start_high", "end", "end_low", "end_high"),
+    *("length_days", "length_days_low", "length_days_high", "peak", "peak_low", "peak_high", "peak_week"),
+    *("start_cut", "end_cut", "p_season", "weeks_recorded", "weeks_missing"),
+)
+# A year that starts later than this has its calling around New Year, and is named for both years.
+_LAST_MONTH_OF_ONE_YEAR = 3
+
+
+def season_rows(
+    weeks: pd.DatetimeIndex,
+    series: Mapping[str, Floats],
+    *,
+    crossing: float,
+    year_starts: int | None,
+    level: float,
+) -> Iterator[dict[str, Any]]:
+    """A row for each recorded year and method. A series has a row a draw, or one row and no interval."""
+    if year_starts is None:
+        typical = np.median(next(iter(series.values())), axis=0)
+        year_starts = quiet_month(weeks.day_of_year.to_numpy(), typical, crossing)
+    years = weeks.year.to_numpy() - (weeks.month.to_numpy() < year_starts)
+    for year in np.unique(years):
+        name = f"{year}" if year_starts <= _LAST_MONTH_OF_ONE_YEAR else f"{year}/{(year + 1) % 100:02}"
+        for method, draws in series.items():
+            if not np.isnan(part := draws[:, years == year]).all():
+                yield {
+                    "season": name,
+                    "method": method,
+                    **_season(weeks[years == year], part, crossing, level),
+                }
+
+
+def season_table(rows: list[dict[str, Any]], keys: list[str]) -> pd.DataFrame:
+    """The rows with every column, whose type does not depend on whether any season was found."""
+    table = pd.DataFrame(rows, columns=[*keys, *SEASON_COLUMNS])
+    dates = ["peak_week", *(end + side for end in ("start", "end") for side in ("", "_low", "_high"))]
+    return table.astype(dict.fromkeys(dates, "datetime64[s]"))
+
+
+def _season(weeks: pd.DatetimeIndex, draws: Floats, crossing: float, level: float) -> dict[str, Any]:
+    season, recorded = crossings(draws, crossing), ~np.isnan(draws[0])
+    found, peak = season.found, np.median(season.peak)
+    row: dict[str, Any] = {
+        "peak": peak,
+        "weeks_recorded": recorded.sum(),
+        "start_cut": False,
+        "end_cut": False,
+    }
+    if len(draws) > 1:
+        low, high = equal_tailed(season.peak, np.array(peak), level)
+        row |= {"peak_low": float(low), "peak_high": float(high), "p_season": found.mean()}
+    # The highest of many uncertain weeks can reach the crossing by chance, even at an empty site.
+    # So the dates are those of the weekly estimates: a typical draw's start runs early, and its end late.
+    estimated = crossings(np.median(draws, axis=0, keepdims=True), crossing)
+    if found.mean() < level or not estimated.found[0]:
+        return row
+
+    first, last = int(estimated.first[0]), int(estimated.last[0])
+    ends = weeks + pd.Timedelta(days=6)
+    row |= {
+        "start": weeks[first],
+        "end": ends[last],
+        "length_days": 7 * (last - first + 1),
+        "peak_week": weeks[int(np.bincount(season.peak_week[found]).argmax())],
+        "start_cut": bool(estimated.start_cut[0]),
+        "end_cut": bool(estimated.end_cut[0]),
+        "weeks_missing": (~recorded[first : last + 1]).sum(),
+    }
+    if len(draws) > 1:
+        days = 7 * (season.last - season.first + 1)
+        for side, share in (("low", (1 - level) / 2), ("high", (1 + level) / 2)):
+            ordered = np.sort([season.first[found], season.last[found], days[found]], axis=1)
+            bounds = ordered[:, round(share * (found.sum() - 1))]
+            outer = np.minimum if side == "low" else np.maximum
+            start, end, length = outer(bounds, [first, last, row["length_days"]])
+            row |= {f"start_{side}": weeks[start], f"end_{side}": ends[end]}
+            row[f"length_days_{side}"] = length
+    return row
+
 
 Threshold: TypeAlias = float | Mapping[Any, float] | pd.DataFrame
 _CUT_OFF_SLACK = 0.01

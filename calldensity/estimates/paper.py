@@ -8,7 +8,7 @@ import pandas as pd
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.estimates.answering import uneven_columns, uneven_within
 from calldensity.estimates.fits import Bins, Fit, bin_bounds
-from calldensity.review.sample import Sample, member_of
+from calldensity.review.evidence import Evidence, member_of
 from calldensity.stats import beta
 from calldensity.stats.mixture import STRATEGIES
 
@@ -20,7 +20,7 @@ def draws_for(groups: int) -> int:
 
 
 def fit_by_paper(
-    sample: Sample, by: tuple[str, ...], method: str, prior: float, rng: np.random.Generator
+    sample: Evidence, by: tuple[str, ...], method: str, prior: float, rng: np.random.Generator
 ) -> Fit:
     if uneven := uneven_columns(sample, by) or ["file name"] * uneven_within(
         sample, sample.review.groups(())
@@ -63,7 +63,7 @@ def fit_bins(bins: Bins, notes: tuple[str, ...] = ()) -> Fit:
 
 
 def _count_bins(
-    sample: Sample, by: tuple[str, ...], prior: float, draws: int, rng: np.random.Generator
+    sample: Evidence, by: tuple[str, ...], prior: float, draws: int, rng: np.random.Generator
 ) -> tuple[Bins, bool]:
     """Each group's bins with their posteriors, and whether any clip needed weighting."""
     groups, census = sample.review.groups(by), sample.census
@@ -97,7 +97,7 @@ def _count_bins(
     return bins, not np.allclose(yeses + noes, yes + no)
 
 
-def _edges_of_groups(sample: Sample, by: tuple[str, ...]) -> Sequence[Floats]:
+def _edges_of_groups(sample: Evidence, by: tuple[str, ...]) -> Sequence[Floats]:
     """A group keeps its own bins if clips were drawn by it; any other takes the study's."""
     review, census = sample.review, sample.census
     drawn_by, groups = review.rounds[0].by, review.groups(by)
@@ -106,7 +106,7 @@ def _edges_of_groups(sample: Sample, by: tuple[str, ...]) -> Sequence[Floats]:
     return [census.study_edges] * len(groups.keys)
 
 
-def _no_answers(sample: Sample, keys: pd.DataFrame, silent: Bools, of_clip: Ints) -> str:
+def _no_answers(sample: Evidence, keys: pd.DataFrame, silent: Bools, of_clip: Ints) -> str:
     names = [
         (f"bin {bin}" if bin else "the unlisted windows")
         + "".join(f", {column} {value}" for column, value in keys.iloc[group].items())

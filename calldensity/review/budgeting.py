@@ -9,8 +9,8 @@ import pandas as pd
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.progress import progress_bar
 from calldensity.review.clips import MAX_CLIPS, clip_table, stack_clips
+from calldensity.review.evidence import Community, member_of
 from calldensity.review.review import Review, Round
-from calldensity.review.sample import CommunityEvidence, member_of
 from calldensity.review.surroundings import Detections, position_of, window_at
 from calldensity.scores import Effort, Groups, Scores
 from calldensity.stats.allocation import fill, round_randomly
@@ -33,7 +33,7 @@ def budget_round(
     with progress_bar("Choosing clips", BRIEF.turns + len(species) + 2) as bar:
         detections = Detections(scores, review.species)
         review = replace(review, scores=scores, surroundings=detections.surroundings(review.drawn))
-        groups, evidence = review.groups(by), CommunityEvidence.of(review, by)
+        groups, evidence = review.groups(by), Community.of(review, by)
         bar.update()
         fit = fit_community(evidence.counted, evidence.layout, BRIEF, rng, bar.update)
         aim = np.where(wanted, np.arange(len(wanted)), -1)[groups.codes[member_of(evidence.groups)]]

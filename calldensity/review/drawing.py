@@ -1,32 +1,40 @@
-"""Drawing clips at random: the first round, and further ones."""
+"""Drawing clips: the first round, further ones, and top scores."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import get_args
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from calldensity.arrays import Bools, Ints, Seed
+from calldensity.arrays import Bools, Floats, Ints, Seed
 from calldensity.choices import Design
 from calldensity.progress import progress_bar
 from calldensity.review.budgeting import budget_round
 from calldensity.review.census import Census
 from calldensity.review.clips import check_budget, clip_table, no_clips, stack_clips
-from calldensity.review.designs import Allotment, curve_allotment, paper_allotment
+from calldensity.review.evidence import Evidence, member_of
 from calldensity.review.options import Names, as_names, check_choice, scores_of, species_in, species_to_draw
 from calldensity.review.origin import Origin
 from calldensity.review.review import Review, Round
-from calldensity.review.sample import Sample, member_of
 from calldensity.scores import Groups, Scores, group_blocks
-from calldensity.stats.allocation import first_round, next_round
+from calldensity.stats.allocation import first_round, next_round, round_randomly
 from calldensity.stats.bins import log_shares, uniform_shares
-from calldensity.stats.strata import sample_strata
+from calldensity.stats.strata import equal_shares, sample_strata
 
 CLIPS = 200
 PAPER_BINS = 4
 MAX_BINS = 100
+
+
+@dataclass(frozen=True)
+class Allotment:
+    """Clips to take from each stratum. `stratum` and `chance` are (groups, cells)."""
+
+    stratum: Ints
+    take: Ints
+    chance: Floats
 
 
 def draw(
@@ -160,7 +168,7 @@ def draw_more(
         return budget_round(
             review, scores, budget, names, aim, _wanted(review.groups(aim), groups), generator
         )
-    samples = [Sample.of(review, name) for name in names]
+    samples = [Evidence.of(review, name) for name in names]
     spread = tuple(dict.fromkeys(c for sample in samples for c in sample.with_design(aim)))
     spread = spread if design == "auto" else first.by
     strata = review.groups(spread)
@@ -173,7 +181,7 @@ def draw_more(
         if not (room if design != "auto" else room[wanted]).any():
             continue
         if design == "auto":
-            expected = next_round(sample.evidence(strata), n, wanted if aim else None, generator)
+            expected = next_round(sample.cells(strata), n, wanted if aim else None, generator)
             allotment = curve_allotment(census, room, expected, generator)
         else:
             allotment = paper_allotment(census, room, n, first=False)
@@ -253,7 +261,7 @@ def _take(
     census: Census,
     groups: Groups,
     allotment: Allotment,
-    earlier: Sample | None,
+    earlier: Evidence | None,
     rng: np.random.Generator,
 ) -> pd.DataFrame:
     """New clips, shuffled: uniform within each stratum, among the windows not yet in the sample."""
@@ -276,3 +284,51 @@ def _take(
         of = stratum[part[keep]]
         keep = keep[np.arange(len(keep)) - np.searchsorted(of, of) < take[of]]
     return clips.take(rng.permutation(keep))
+
+
+def own_bins(census: Census) -> Ints:
+    """(groups, cells): the bin of each cell among its group's own bins."""
+    return np.array([census.bin_of_cell(edges) for edges in census.own_edges])
+
+
+def paper_allotment(census: Census, room: Ints, n: int, *, first: bool) -> Allotment:
+    """Equal shares for the groups, then equal shares for each group's bins and its unlisted windows."""
+    bins = own_bins(census)
+    width = int(bins.max()) + 1
+    stratum = np.arange(len(bins))[:, None] * width + bins
+    sizes = np.bincount(stratum.ravel(), room.ravel(), len(bins) * width).astype(np.int64)
+    by_group = sizes.reshape(-1, width)
+    shares = equal_shares(by_group.sum(axis=1), n)
+    take = np.concatenate([equal_shares(row, share) for row, share in zip(by_group, shares, strict=True)])
+    if first and (take[sizes > 0] == 0).any():
+        needed = len(bins) * np.count_nonzero(by_group, axis=1).max()
+        raise ValueError(
+            f"n={n} leaves some bins without a clip: this design needs at least {needed}. "
+            "Draw more clips, use fewer bins or groups, or use design='auto'."
+        )
+    return Allotment(stratum, take, (take / sizes.clip(min=1))[stratum])
+
+
+def curve_allotment(census: Census, room: Ints, expected: Floats, rng: np.random.Generator) -> Allotment:
+    """Whole clips from the numbers expected in each group and cell of the default model."""
+    sizes = census.merge(room, census.curve_edges)
+    expected = _within(expected, sizes)
+    stratum = np.arange(len(sizes))[:, None] * sizes.shape[1] + census.bin_of_cell(census.curve_edges)
+    # A stratum that earlier rounds used up would otherwise have had its cell's usual chance in this one.
+    aimed = expected.any(axis=1, keepdims=True) | ~sizes.any(axis=1, keepdims=True)
+    open_room = (sizes * aimed).sum(axis=0)
+    usual = np.where(
+        open_room > 0, expected.sum(axis=0) / open_room.clip(min=1), expected.sum() / sizes.sum()
+    )
+    chance = np.where(sizes > 0, expected / sizes.clip(min=1), usual * aimed)
+    return Allotment(stratum, round_randomly(expected, rng).ravel(), chance.ravel()[stratum])
+
+
+def _within(expected: Floats, room: Floats) -> Floats:
+    """Clips drawn but not yet heard use up room, so move what no longer fits to where it does."""
+    total = min(expected.sum(), room.sum())
+    expected = np.minimum(expected, room)
+    while total - expected.sum() > 1e-9:
+        pull = np.where(expected < room, expected + 1e-9 * room, 0)
+        expected = np.minimum(expected + pull * (total - expected.sum()) / pull.sum(), room)
+    return expected

@@ -22,9 +22,9 @@ from scipy import sparse
 
 from calldensity.files import make_subfolder, write_durably
 from calldensity.review.census import Census, split_counts
+from calldensity.review.evidence import member_of
 from calldensity.review.origin import Origin
 from calldensity.review.review import Review, Round
-from calldensity.review.sample import member_of
 from calldensity.review.surroundings import Kinds, Surroundings
 from calldensity.scores import group_blocks
 

@@ -49,7 +49,9 @@ class Surroundings:
 
     def strength(self) -> Floats:
         levels = len(self.edges) + 2
-        rows = np.sum([np.bincount(k.kind // CONTEXTS, k.windows, levels) for k in self.kinds.values()], axis=0)
+        rows = np.sum(
+            [np.bincount(k.kind // CONTEXTS, k.windows, levels) for k in self.kinds.values()], axis=0
+        )
         return context.strengths(rows, 1 + int(np.searchsorted(self.edges, self.least, side="right")))
 
 

@@ -14,7 +14,7 @@ from calldensity.arrays import Floats, Ints
 from calldensity.estimates.comparing import compare
 from calldensity.estimates.estimating import estimate
 from calldensity.estimates.result import Estimate
-from calldensity.estimates.thresholding import thresholds
+from calldensity.estimates.thresholds import thresholds
 from calldensity.review import Review, draw, draw_more
 from calldensity.simulations.settings import Settings
 from calldensity.simulations.world import World

@@ -9,7 +9,7 @@ import pandas as pd
 
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.scores import Groups, Scores, group_blocks, read_scores
-from calldensity.stats.auc import binned_auc
+from calldensity.stats.ranking import binned_auc
 
 
 def check_shares(**values: float) -> None:

@@ -5,8 +5,8 @@ from scipy import special
 
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.stats import cells
+from calldensity.stats.cells import CellCounts
 from calldensity.stats.curve import fit_curve
-from calldensity.stats.evidence import Evidence
 
 # A first round has three parts: even over all windows, leaning to high scores, and kept for the very top.
 _EVEN_SHARE = 0.42
@@ -51,7 +51,7 @@ def _planned(windows: Ints) -> Floats:
     return _shares(planned / np.sqrt(np.where(size > 0, size, 1)))
 
 
-def next_round(evidence: Evidence, n: int, wanted: Bools | None, rng: np.random.Generator) -> Floats:
+def next_round(evidence: CellCounts, n: int, wanted: Bools | None, rng: np.random.Generator) -> Floats:
     """The expected clips in each group and cell for a further round, among the unheard windows.
 
     Most go where the answers so far leave the most doubt. The rest follow the first round's plan, so that
@@ -137,3 +137,22 @@ def fill(weights: Floats, room: Ints, n: int, held: Ints | int = 0) -> Floats:
         else:
             high = middle
     return np.asarray((np.exp(high) * weights - held).clip(0, room))
+
+
+# Of two ranges that are both half calls, the one whose cells each come nearer to a half is more instructive.
+_SPREAD_PENALTY = 0.1
+
+
+def borderline_range(chance: Floats, room: Ints, wanted: int) -> Bools:
+    """The run of cells, with room for the wanted clips, whose mean chance of a call is nearest to a half.
+
+    >>> borderline_range(np.array([0.0, 0.1, 0.4, 0.6, 0.9]), np.array([900, 50, 9, 9, 30]), 12)
+    array([False, False,  True,  True, False])
+    """
+    running = np.pad((room * (chance - 0.5) ** np.arange(3)[:, None]).cumsum(axis=1), ((0, 0), (1, 0)))
+    size, offset, squares = running[:, None, :] - running[:, :, None]
+    mean = offset / size.clip(min=1)
+    cost = mean**2 + _SPREAD_PENALTY * (squares / size.clip(min=1) - mean**2)
+    first, end = np.unravel_index(np.where(size >= max(wanted, 1), cost, np.inf).argmin(), size.shape)
+    cells = np.arange(len(room))
+    return (first <= cells) & (cells < end) & (room > 0)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from calldensity.arrays import Floats, Ints
-from calldensity.stats.auc import binned_auc
+from calldensity.stats.ranking import binned_auc
 
 PRIOR = 0.1
 # A Beta draw with a shape under 1 can round to exactly 0 or 1, which would empty a class.

@@ -5,8 +5,8 @@ from scipy import special
 
 from calldensity.arrays import Floats, Ints
 from calldensity.stats.allocation import first_round, round_randomly
+from calldensity.stats.cells import CellCounts
 from calldensity.stats.curve import fit_curve
-from calldensity.stats.evidence import Evidence
 
 _GROUP_SPREAD = 0.7  # of the log odds of a call, between groups at the same score
 _DENSITIES = np.geomspace(1e-8, 0.99, 240)
@@ -38,7 +38,9 @@ def simulated_width(
     expected = first_round(windows, n)
     heard = round_randomly(expected, rng)
     yes, none = rng.binomial(heard, rates), np.zeros_like(heard)
-    evidence = Evidence(windows, yes, heard - yes, none, none, none, expected / windows.clip(min=1), factors)
+    evidence = CellCounts(
+        windows, yes, heard - yes, none, none, none, expected / windows.clip(min=1), factors
+    )
     calls = fit_curve(evidence, draws=400, rng=rng).calls
     low, high = np.quantile(calls / windows.sum(axis=1), [(1 - level) / 2, (1 + level) / 2], axis=0)
     return float((high - low).mean())

@@ -10,7 +10,7 @@ from calldensity.bayes.counts import Counts, merged_cells
 from calldensity.bayes.fitting import regression_problem
 from calldensity.bayes.gradient import from_curvature, log_density, whitened_log_density
 from calldensity.bayes.sampling import Chains, Diagnostics, checked_run, convergence
-from calldensity.review.sample import Sample
+from calldensity.review.evidence import Evidence
 from calldensity.simulations import World, synthetic
 
 NESTED = "~ treatment * metres + (1 | region/site)"
@@ -99,7 +99,7 @@ def test_unlisted_windows_keep_a_cell_of_their_own():
 def test_weights_undo_the_lean_to_high_scores_within_a_cell(answered):
     world = World(synthetic(100_000, 0.1, rng=1))
     review = answered(world, 8000, by=None)
-    counts = Counts.of(Sample.of(review, review.species[0]), review.groups(()))
+    counts = Counts.of(Evidence.of(review, review.species[0]), review.groups(()))
     lowest, score = counts.cell == 0, review.drawn["score"].to_numpy()
     truth = np.sort(world.score)[: counts.windows[0, 0]].mean()
     weighted = np.average(score[lowest], weights=counts.weight[lowest])

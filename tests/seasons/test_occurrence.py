@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import calldensity as cd
-from calldensity.estimates.seasons import season_rows
+from calldensity.estimates.occurrence import season_rows
 
 WINDOWS_A_WEEK = 400
 

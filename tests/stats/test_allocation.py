@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from calldensity.stats.allocation import first_round, next_round, round_randomly
-from calldensity.stats.evidence import Evidence
+from calldensity.stats.cells import CellCounts
 
 WINDOWS = np.array([[0, 5000, 3000, 1500, 400, 80, 20], [0, 1250, 750, 375, 100, 20, 5]])
 
@@ -10,7 +10,7 @@ WINDOWS = np.array([[0, 5000, 3000, 1500, 400, 80, 20], [0, 1250, 750, 375, 100,
 def heard(windows, yes, no):
     none = np.zeros_like(windows)
     inclusion = (yes + no) / windows.clip(min=1)
-    return Evidence(windows, yes, no, none, none, none, inclusion, np.arange(len(windows))[:, None])
+    return CellCounts(windows, yes, no, none, none, none, inclusion, np.arange(len(windows))[:, None])
 
 
 @pytest.mark.parametrize("n", [1, 200, 12_000, 12_500, 10**6])

@@ -6,8 +6,8 @@ from scipy import stats
 
 from calldensity.stats.allocation import first_round, next_round, round_randomly
 from calldensity.stats.bins import cell_of
+from calldensity.stats.cells import CellCounts
 from calldensity.stats.curve import cell_edges, fit, fit_curve, prior
-from calldensity.stats.evidence import Evidence
 
 
 def world(densities, size=5000, separation=2.5, missed=0.0, background=0.0):
@@ -31,7 +31,7 @@ def review(windows, calls, clips=200, seed=0):
     heard = round_randomly(expected, rng)
     yes, none = rng.hypergeometric(calls, windows - calls, heard), np.zeros_like(windows)
     factors = np.arange(len(windows))[:, None]
-    return Evidence(windows, yes, heard - yes, none, none, none, expected / windows.clip(min=1), factors)
+    return CellCounts(windows, yes, heard - yes, none, none, none, expected / windows.clip(min=1), factors)
 
 
 def fitted(evidence, draws=400):

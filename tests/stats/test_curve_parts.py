@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from calldensity.stats import cells
 from calldensity.stats.bins import cell_of
-from calldensity.stats.curve import cell_edges, cells, path
-from calldensity.stats.curve.checks import effective_draws
-from calldensity.stats.curve.fit import _binomial
-from calldensity.stats.curve.hints import score_hints
+from calldensity.stats.checks import effective_draws
+from calldensity.stats.counting import binomial
+from calldensity.stats.curve import cell_edges, path
+from calldensity.stats.curve.groups import groupings, score_hints
 from calldensity.stats.curve.prior import DEFAULT
-from calldensity.stats.curve.terms import groupings
 
 
 def cells_of(scores):
@@ -55,7 +55,7 @@ def test_curve_draws_match_prior_draws_weighted_by_the_likelihood():
 
 def test_the_quick_binomial_is_binomial():
     windows, chance = np.array([0, 3, 3, 3, 40, 10**9]), np.array([0.5, 0, 1, 0.4, 0.02, 1e-9])
-    counts = _binomial(windows, np.tile(chance[:, None], 40_000), np.random.default_rng(0))
+    counts = binomial(windows, np.tile(chance[:, None], 40_000), np.random.default_rng(0))
     for k in range(4):
         np.testing.assert_allclose((counts == k).mean(axis=1), stats.binom.pmf(k, windows, chance), atol=0.01)
 

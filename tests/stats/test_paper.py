@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 from calldensity.stats import beta, mixture
-from calldensity.stats.auc import binned_auc
 from calldensity.stats.intervals import equal_tailed, ratio_quantiles
+from calldensity.stats.ranking import binned_auc
 
 WEIGHTS = np.array([0.5, 0.25, 0.125, 0.125])
 YES, NO = np.array([0, 2, 6, 27]), np.array([49, 43, 41, 22])

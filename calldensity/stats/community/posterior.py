@@ -222,7 +222,9 @@ class Posterior:
         return (low + (high - low) * ((np.arange(chains) // 2 + 0.5) / -(-chains // 2))).astype(np.float32)
 
     def scales(self, point: Singles) -> Singles:
-        return np.asarray(np.exp(np.vstack([prior.SCALE_DOUBT * point[self.size :], np.zeros_like(point[:1])])))
+        return np.asarray(
+            np.exp(np.vstack([prior.SCALE_DOUBT * point[self.size :], np.zeros_like(point[:1])]))
+        )
 
     def values(self, point: Singles) -> tuple[Singles, Singles]:
         """The coefficients and departures, and the spread of each."""

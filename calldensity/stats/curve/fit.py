@@ -3,13 +3,164 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy import special
 
-from calldensity.arrays import Floats, Ints
-from calldensity.stats.counting import binomial
+from calldensity.arrays import Bools, Floats, Ints
+from calldensity.stats.cells import CellCounts
+from calldensity.stats.checks import TOLERATED_ERRORS, Checks, effective_draws
+from calldensity.stats.counting import adder, binomial
 from calldensity.stats.curve import prior as priors
-from calldensity.stats.curve.checks import Checks, check_against_labels, effective_draws
-from calldensity.stats.curve.posterior import CHAINS, Posterior, draw_posterior
-from calldensity.stats.evidence import Evidence
+from calldensity.stats.curve.groups import (
+    TAILS,
+    Sampler,
+    Shared,
+    Term,
+    departures,
+    groupings,
+    score_hints,
+    tilt_shape,
+)
+from calldensity.stats.curve.path import Labels, curves_given, settle_unsure, sure_labels
+from calldensity.stats.curve.prior import Prior
+
+_VERSIONS = 20
+CHAINS = 2 * _VERSIONS  # two chains read the unsure answers alike, so that their agreement can be checked
+_WARM_UP = 14
+_SWEEPS_PER_CURVE = 5
+_STUDENT = special.stdtrit(TAILS, (np.arange(4096) + 0.5) / 4096)  # quicker to look up than to draw
+_PILOT_DRAWS = 200
+
+
+@dataclass(frozen=True)
+class _Draws:
+    """(keys, draws) values for the sorted keys that labels touch, and the prior's parameter for others."""
+
+    keys: Ints
+    values: Floats
+    parameter: Floats
+
+    def fill(self, first_key: int, fresh: Floats) -> Floats:
+        start, stop = np.searchsorted(self.keys, [first_key, first_key + len(fresh)])
+        fresh[self.keys[start:stop] - first_key] = self.values[start:stop]
+        return fresh
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The draws, kept small: effects that no label touches are redrawn on demand, the same each time."""
+
+    curve: Floats  # (cells, draws)
+    labels: Labels
+    version: Ints  # (draws,): which reading of the unsure answers
+    possible: Bools  # (draws,): whether the species is in the study at all
+    seed: int
+    shared: list[tuple[Floats, Floats]] = field(default_factory=list)
+    effects: list[tuple[Term, _Draws]] = field(default_factory=list)
+    occupancy: list[tuple[Ints, _Draws]] = field(default_factory=list)
+
+    def chance(self, group: int) -> Floats:
+        """(cells, draws): the chance that an unheard window of the group holds a call."""
+        draws = len(self.version)
+        # Each departure is a pattern over the cells times a row of draws, so one product adds them all.
+        patterns = [pattern[group, :, None] for pattern, _ in self.shared]
+        rows = [weight[None] for _, weight in self.shared]
+        for number, (term, known) in enumerate(self.effects):
+            level = int(term.level[group])
+            quantile = self.stream(1, number, level).integers(len(_STUDENT), size=(term.bands, draws))
+            patterns.append(term.patterns)
+            rows.append(known.fill(level * term.bands, _STUDENT.take(quantile) * known.parameter))
+        logit = self.curve + np.hstack(patterns) @ np.vstack(rows) if rows else self.curve
+        present = self.possible.astype(np.float64)
+        for number, (levels, known) in enumerate(self.occupancy):
+            level = int(levels[group])
+            fresh = self.stream(2, number, level).random((1, draws)) < known.parameter
+            present *= known.fill(level, fresh.astype(np.float64))[0]
+        return np.asarray(present / (1 + np.exp(np.minimum(-logit, 80, dtype=np.float32))))
+
+    def stream(self, *key: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *key])
+
+
+def draw_posterior(
+    evidence: CellCounts, draws: int, prior: Prior, effort: int, rng: np.random.Generator
+) -> Posterior:
+    """Exact draws for one group. For several, Markov chains whose length grows with `effort`."""
+    if not (evidence.yes.any() or evidence.chosen_yes.any()):
+        prior = replace(prior, lean=prior.silent_lean)
+    windows, labels = evidence.windows.sum(axis=0), sure_labels(evidence)
+    if evidence.unsure.any():
+        sure = special.expit(_one_curve(labels, windows, _VERSIONS, prior, rng).curve)
+        labels = settle_unsure(evidence, sure, rng)
+    if len(evidence.windows) == 1:
+        return _one_curve(labels, windows, draws, prior, rng)
+    sampler = _start(evidence, labels, prior, rng)
+    kept: list[list[Floats]] = []
+    for sweep in range(-_WARM_UP * effort, -(-draws // CHAINS) * effort):
+        sampler.move_groups()
+        if sweep % _SWEEPS_PER_CURVE == 0:
+            sampler.move_curve()
+        if sweep >= 0 and sweep % effort == 0:
+            state = [sampler.curve, sampler.weights]
+            state += [array for e in sampler.effects for array in (e.values, e.scale)]
+            state += [array.astype(np.float64) for o in sampler.occupancy for array in (o.present, o.share)]
+            kept.append([array.copy() for array in state])
+    stacked = (np.concatenate(arrays, axis=-1)[..., :draws] for arrays in zip(*kept, strict=True))
+    curve, weights = next(stacked), next(stacked)
+    version = np.arange(draws) % CHAINS
+    curve += prior.misfit * sampler.level_error() * rng.standard_normal(draws)
+    return Posterior(
+        curve,
+        sampler.labels,
+        version,
+        _possible(sampler.labels, version, prior, rng),
+        int(rng.integers(2**63)),
+        [(part.pattern, weight) for part, weight in zip(sampler.shared, weights, strict=True)],
+        [(e.term, _Draws(e.keys, next(stacked), next(stacked))) for e in sampler.effects],
+        [(o.level, _Draws(o.keys, next(stacked), next(stacked))) for o in sampler.occupancy],
+    )
+
+
+def _one_curve(
+    labels: Labels, windows: Ints, draws: int, prior: Prior, rng: np.random.Generator
+) -> Posterior:
+    version = np.arange(draws) % labels.yes.shape[1]
+    offset, counted = np.zeros(labels.yes.shape), np.ones(labels.yes.shape, dtype=np.bool_)
+    curve = curves_given(labels, windows, offset, counted, version, prior, rng)
+    return Posterior(curve, labels, version, _possible(labels, version, prior, rng), int(rng.integers(2**63)))
+
+
+def _possible(labels: Labels, version: Ints, prior: Prior, rng: np.random.Generator) -> Bools:
+    """Without a yes, a fixed share of the draws has no call at all.
+
+    No amount of silence tells an absent species from one too rare to have been met. If this share grew with
+    the listening, the upper bound would fall faster than the listening justifies.
+    """
+    proven: Bools = labels.proven.sum(axis=0)[version] > 0
+    return proven | (rng.permutation(len(version)) >= prior.absent * len(version))
+
+
+def _start(evidence: CellCounts, labels: Labels, prior: Prior, rng: np.random.Generator) -> Sampler:
+    windows = evidence.windows.sum(axis=0)
+    pilot = special.expit(_one_curve(labels, windows, _PILOT_DRAWS, prior, rng).curve).mean(axis=1)
+    copies = CHAINS // labels.yes.shape[1]
+    labels = replace(
+        labels, yes=labels.yes.repeat(copies, axis=1), proven=labels.proven.repeat(copies, axis=1)
+    )
+    information = 0.7 * labels.heard * (pilot * (1 - pilot))[labels.cell]
+    tilt = tilt_shape(windows, adder(labels.cell, len(windows)) @ information)
+    levels = groupings(evidence.factors)
+    everywhere = np.ones(evidence.windows.shape)
+    shared = [
+        Shared(everywhere, 0, prior.level_spread, 0),
+        Shared(everywhere * tilt, 0, prior.tilt_spread, 1),
+    ]
+    hints = score_hints(evidence.windows, pilot)
+    shared += [Shared(h, w, prior.hint_spread, 0) for h, w in zip(hints, prior.hint_weights, strict=True)]
+    terms = departures(levels, windows, tilt, prior)
+    # Under complete silence, absence is a matter for the whole study; see `_possible`.
+    occupied = levels if labels.proven.any() else []
+    return Sampler(labels, windows, shared, terms, occupied, information, prior, rng)
+
 
 MAX_GROUPS = 25_000
 _ENOUGH_DRAWS = 100
@@ -36,7 +187,7 @@ class CurveFit:
     cell_calls: Ints
     probability: Floats
     checks: Checks
-    _evidence: Evidence = field(repr=False)
+    _evidence: CellCounts = field(repr=False)
     _posterior: Posterior = field(repr=False)
 
     def group_cell_calls(self, group: int) -> Ints:
@@ -45,7 +196,7 @@ class CurveFit:
         return _count_calls(self._evidence, self._posterior, group)[0]
 
 
-def fit_curve(evidence: Evidence, *, draws: int = 1000, rng: np.random.Generator) -> CurveFit:
+def fit_curve(evidence: CellCounts, *, draws: int = 1000, rng: np.random.Generator) -> CurveFit:
     """Estimate how many windows of each group and score cell hold a call.
 
     If the chains of a grouped fit disagree they are run again for longer. If the fit disagrees with the
@@ -64,7 +215,7 @@ def fit_curve(evidence: Evidence, *, draws: int = 1000, rng: np.random.Generator
     --------
     >>> windows, none = np.array([[0, 900, 100]]), np.zeros((1, 3), dtype=int)
     >>> yes = np.array([[0, 3, 60]])
-    >>> everything_heard = Evidence(windows, yes, windows - yes, none, none, none, none + 1.0, none[:, :0])
+    >>> everything_heard = CellCounts(windows, yes, windows - yes, none, none, none, none + 1.0, none[:, :0])
     >>> np.unique(fit_curve(everything_heard, rng=np.random.default_rng(0)).calls)
     array([63])
     """
@@ -95,7 +246,7 @@ def fit_curve(evidence: Evidence, *, draws: int = 1000, rng: np.random.Generator
 
 
 def _fit(
-    evidence: Evidence, draws: int, prior: priors.Prior, effort: int, rng: np.random.Generator
+    evidence: CellCounts, draws: int, prior: priors.Prior, effort: int, rng: np.random.Generator
 ) -> CurveFit:
     posterior = draw_posterior(evidence, draws, prior, effort, rng)
     groups, cells = evidence.windows.shape
@@ -107,11 +258,11 @@ def _fit(
         calls[:, group] = counts.sum(axis=1)
         cell_calls += counts
     effective = effective_draws(calls.sum(axis=1).astype(np.float64), CHAINS) if groups > 1 else float(draws)
-    checks = check_against_labels(posterior.labels, evidence, probability, effective)
+    checks = _check_against_labels(posterior.labels, evidence, probability, effective)
     return CurveFit(calls, cell_calls, probability, checks, evidence, posterior)
 
 
-def _count_calls(e: Evidence, posterior: Posterior, group: int) -> tuple[Ints, Floats]:
+def _count_calls(e: CellCounts, posterior: Posterior, group: int) -> tuple[Ints, Floats]:
     """One group's (draws, cells) calls and its (cells,) mean chance of a call."""
     chance, labels = posterior.chance(group), posterior.labels
     unheard = e.windows[group] - e.yes[group] - e.no[group] - e.unsure[group]
@@ -122,3 +273,25 @@ def _count_calls(e: Evidence, posterior: Posterior, group: int) -> tuple[Ints, F
     rows = slice(*np.searchsorted(labels.group, [group, group + 1]))
     counts[labels.cell[rows]] += labels.yes[rows][:, posterior.version]
     return counts.T, chance.mean(axis=1)
+
+
+def _check_against_labels(labels: Labels, evidence: CellCounts, probability: Floats, draws: float) -> Checks:
+    """Compare the fitted chances with the labels, both weighted by the design."""
+    picked_yes, picked_no = (
+        np.broadcast_to(picked, probability.shape)[labels.group, labels.cell]
+        for picked in (evidence.picked_yes, evidence.picked_no)
+    )
+    inclusion, heard = evidence.inclusion, labels.heard - picked_yes - picked_no
+    rows = (inclusion[labels.group, labels.cell] > 0) & (heard > 0)
+    if not rows.any():
+        return Checks(draws, np.nan, np.nan, agrees=True)
+    where = labels.group[rows], labels.cell[rows]
+    count, chance, yes = heard[rows], probability[where], (labels.yes.mean(axis=1) - picked_yes)[rows]
+    weight = 1 / inclusion[where]
+    weight /= weight @ count
+    seen = weight**2 @ (yes * (1 - chance) ** 2 + (count - yes) * chance**2)
+    expected = weight**2 @ (count * chance * (1 - chance))
+    # The error is the larger of what the labels show and what the model expects: either alone can be zero.
+    error = np.sqrt(max(seen, expected))
+    gap = abs(weight @ (yes - count * chance))
+    return Checks(draws, float(weight @ yes), float(error), bool(gap <= TOLERATED_ERRORS * error + 1e-12))

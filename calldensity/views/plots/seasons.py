@@ -13,7 +13,7 @@ from matplotlib.patches import Patch
 
 from calldensity.arrays import Floats
 from calldensity.estimates.display import percent
-from calldensity.estimates.occurrence_result import Occurrence
+from calldensity.estimates.occurrence import Occurrence
 from calldensity.views.plots.canvas import (
     BLUE,
     MAX_PANELS,

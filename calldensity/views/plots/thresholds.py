@@ -7,7 +7,7 @@ import pandas as pd
 
 from calldensity.estimates.display import percent
 from calldensity.estimates.evaluation import Evaluation
-from calldensity.estimates.thresholding import Thresholds
+from calldensity.estimates.thresholds import Thresholds
 from calldensity.review.options import Names, check_choice, choose_species
 from calldensity.views.plots.canvas import (
     BLUE,

@@ -11,7 +11,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from calldensity.estimates.result import Estimate, Kind
-from calldensity.estimates.thresholding import thresholds
+from calldensity.estimates.thresholds import thresholds
 from calldensity.views.plots.canvas import MAX_PANELS
 from calldensity.views.plots.estimates import default_kind
 

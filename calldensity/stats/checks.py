@@ -1,4 +1,4 @@
-"""The fit's checks on itself."""
+"""A fit's checks on itself."""
 
 from dataclasses import dataclass
 
@@ -6,10 +6,8 @@ import numpy as np
 from scipy import special, stats
 
 from calldensity.arrays import Bools, Floats
-from calldensity.stats.curve.labels import Labels
-from calldensity.stats.evidence import Evidence
 
-_TOLERATED_ERRORS = 3.0
+TOLERATED_ERRORS = 3.0
 
 
 @dataclass(frozen=True)
@@ -47,28 +45,6 @@ def effective_draws(values: Floats, chains: int) -> float:
     return float(min(len(values), ranks.var() / noise)) if noise else float(len(values))
 
 
-def check_against_labels(labels: Labels, evidence: Evidence, probability: Floats, draws: float) -> Checks:
-    """Compare the fitted chances with the labels, both weighted by the design."""
-    picked_yes, picked_no = (
-        np.broadcast_to(picked, probability.shape)[labels.group, labels.cell]
-        for picked in (evidence.picked_yes, evidence.picked_no)
-    )
-    inclusion, heard = evidence.inclusion, labels.heard - picked_yes - picked_no
-    rows = (inclusion[labels.group, labels.cell] > 0) & (heard > 0)
-    if not rows.any():
-        return Checks(draws, np.nan, np.nan, agrees=True)
-    where = labels.group[rows], labels.cell[rows]
-    count, chance, yes = heard[rows], probability[where], (labels.yes.mean(axis=1) - picked_yes)[rows]
-    weight = 1 / inclusion[where]
-    weight /= weight @ count
-    seen = weight**2 @ (yes * (1 - chance) ** 2 + (count - yes) * chance**2)
-    expected = weight**2 @ (count * chance * (1 - chance))
-    # The error is the larger of what the labels show and what the model expects: either alone can be zero.
-    error = np.sqrt(max(seen, expected))
-    gap = abs(weight @ (yes - count * chance))
-    return Checks(draws, float(weight @ yes), float(error), bool(gap <= _TOLERATED_ERRORS * error + 1e-12))
-
-
 def check_against_density(yes: Bools, weight: Floats, density: Floats, draws: float) -> Checks:
     """Compare draws of the study's density with the labels of its random clips, which have these weights."""
     if not len(yes):
@@ -78,7 +54,7 @@ def check_against_density(yes: Bools, weight: Floats, density: Floats, draws: fl
     calls, others = mean * size, (1 - mean) * size
     as_many = special.betainc(calls + 1e-9, others + 1, density).mean() if calls else 1
     as_few = special.betainc(others + 1e-9, calls + 1, 1 - density).mean() if others else 1
-    agrees = bool(min(as_many, as_few) >= special.ndtr(-_TOLERATED_ERRORS))
+    agrees = bool(min(as_many, as_few) >= special.ndtr(-TOLERATED_ERRORS))
     expected = max(mean * (1 - mean), float(np.mean(density * (1 - density))))
     warning = (
         "The clips drawn at random hold far more or fewer calls than the model expects. Do not rely on this "

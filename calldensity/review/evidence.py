@@ -1,4 +1,4 @@
-"""One species' clips as arrays, counted into the form that the estimators take."""
+"""What any model may see of a review: each species' clips as arrays, counted into the form that it takes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,14 +13,14 @@ from calldensity.review.review import Review
 from calldensity.scores import Groups
 from calldensity.scores.groups import PERIODS
 from calldensity.stats.bins import cell_of
+from calldensity.stats.cells import CellCounts
 from calldensity.stats.community import Counted, Layout, Outcome
-from calldensity.stats.evidence import Evidence
 
 MAX_PAIRS = 500_000
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class Evidence:
     """The clips of one species. A clip not yet heard has the label ""."""
 
     review: Review
@@ -35,7 +35,7 @@ class Sample:
     label: NDArray[np.str_]
 
     @classmethod
-    def of(cls, review: Review, species: str) -> "Sample":
+    def of(cls, review: Review, species: str) -> "Evidence":
         rows = review.rows_of(species)
         clips = review.drawn if len(review.species) == 1 else review.drawn.take(rows)
         cell = cell_of(clips["score"].to_numpy(), review.censuses[species].edges)
@@ -63,7 +63,7 @@ class Sample:
     def census(self) -> Census:
         return self.review.censuses[self.species]
 
-    def with_unsure_as(self, label: Label) -> "Sample":
+    def with_unsure_as(self, label: Label) -> "Evidence":
         return replace(self, label=np.where(self.label == "unsure", label, self.label))
 
     def with_design(self, by: Sequence[str]) -> tuple[str, ...]:
@@ -88,7 +88,7 @@ class Sample:
         flat = np.ravel_multi_index((groups.codes[self.block[which]], self.cell[which]), shape)
         return np.bincount(flat, minlength=shape[0] * shape[1]).reshape(shape)
 
-    def evidence(self, groups: Groups) -> Evidence:
+    def cells(self, groups: Groups) -> CellCounts:
         """Counts in the default model's cells. `groups` must split the groups of every round."""
         census = self.census
 
@@ -101,7 +101,7 @@ class Sample:
         picked = self.picked_by_score
         windows = census.by_group(groups)
         chance = self.review.inclusion(self.species, member_of(groups)[:, None], np.arange(census.cells))
-        return Evidence(
+        return CellCounts(
             windows=merged(windows),
             yes=answers(self.random | picked, "yes"),
             no=answers(self.random | picked, "no"),
@@ -116,7 +116,7 @@ class Sample:
 
 
 @dataclass(frozen=True, eq=False)
-class CommunityEvidence:
+class Community:
     """All species of a review on one budget, in groups that split those asked for.
 
     A species is present or not at a *place*: a site if the recordings have one. Whatever varies within a
@@ -129,9 +129,7 @@ class CommunityEvidence:
     counted: list[Counted]
 
     @classmethod
-    def of(
-        cls, review: Review, by: Sequence[str], samples: Sequence[Sample] | None = None
-    ) -> "CommunityEvidence":
+    def of(cls, review: Review, by: Sequence[str], samples: Sequence[Evidence] | None = None) -> "Community":
         assert review.surroundings is not None
         columns = list(dict.fromkeys([*(name for round in review.rounds for name in round.by), *by]))
         places = tuple(name for name in columns if name not in PERIODS)
@@ -146,7 +144,7 @@ class CommunityEvidence:
                 f"{MAX_PAIRS:,} pairs that one fit can hold. Use coarser groups, such as weeks."
             )
         place, period = (review.groups(names).codes[member_of(groups)] for names in (places, periods))
-        counted = [sample.counted() for sample in samples or (Sample.of(review, s) for s in review.species)]
+        counted = [sample.counted() for sample in samples or (Evidence.of(review, s) for s in review.species)]
         chorus = review.surroundings.detections / counted[0].windows.clip(min=1)
         return cls(
             groups,
