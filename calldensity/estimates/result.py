@@ -182,9 +182,7 @@ class Estimate(Printed):
     def calibration(self, species: str, purpose: str) -> Calibration:
         calibration = self.fits[species].calibration
         if calibration is None:
-            raise ValueError(
-                f"{purpose} needs the default method; this estimate used {self.question.method!r}."
-            )
+            raise ValueError(f"{purpose} needs method='curve' or 'community', not {self.question.method!r}.")
         return calibration
 
     def per_group(self, columns: Callable[[str], dict[str, Any]]) -> pd.DataFrame:

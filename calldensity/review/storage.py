@@ -142,9 +142,9 @@ def _assemble(folder: Path, manifest: Manifest) -> Review:
     rounds = []
     for number, (design, by) in enumerate(designs, 1):
         chance = {}
-        for name, own in tables["chances"][tables["chances"]["round"] == number].groupby("species"):
+        for name, drawn in tables["chances"][tables["chances"]["round"] == number].groupby("species"):
             table = chance[str(name)] = np.zeros((len(groups[by].keys), censuses[str(name)].cells))
-            table[groups[by].codes[own["block"]], own["cell"]] = own["chance"]
+            table[groups[by].codes[drawn["block"]], drawn["cell"]] = drawn["chance"]
         rounds.append(Round(design, by, chance))
     surroundings = None
     if stored := manifest.get("surroundings"):

@@ -219,7 +219,7 @@ class Posterior:
     def unsure_odds(chains: int) -> Singles:
         """Two chains read the unsure answers alike, so that their agreement can be checked."""
         low, high = np.log(prior.UNSURE_RATIOS)
-        return (low + (high - low) * ((np.arange(chains) // 2 + 0.5) / -(-chains // 2))).astype(np.float32)
+        return np.asarray(low + (high - low) * (np.arange(chains) // 2 + 0.5) / (chains // 2), np.float32)
 
     def scales(self, point: Singles) -> Singles:
         return np.asarray(

@@ -22,6 +22,7 @@ from calldensity.stats.curve.groups import (
 )
 from calldensity.stats.curve.path import Labels, curves_given, settle_unsure, sure_labels
 from calldensity.stats.curve.prior import Prior
+from calldensity.stats.ranking import cell_auc
 
 _VERSIONS = 20
 CHAINS = 2 * _VERSIONS  # two chains read the unsure answers alike, so that their agreement can be checked
@@ -189,6 +190,11 @@ class CurveFit:
     checks: Checks
     _evidence: CellCounts = field(repr=False)
     _posterior: Posterior = field(repr=False)
+
+    @property
+    def auc(self) -> Floats:
+        """(draws,): the study's ROC-AUC. NaN without calls or non-calls."""
+        return cell_auc(self.cell_calls, self._evidence.windows.sum(axis=0))
 
     def group_cell_calls(self, group: int) -> Ints:
         """(draws, cells): one group's calls, the same draws as in `calls` and `cell_calls`."""

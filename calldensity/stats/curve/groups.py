@@ -149,7 +149,7 @@ class Effects:
         self.keys, self.index = np.unique(key, return_inverse=True)
         self.total = adder(self.index, len(self.keys))
         self.shape = term.shape[labels.cell, None]
-        self.information = self.total @ (information * self.shape**2)
+        self.information: Floats = np.asarray(self.total @ (information * self.shape**2))
         self.scale: Floats = term.spread * np.exp(SCALE_DOUBT / 2 * rng.standard_normal(chains))
         self.values = rng.standard_normal((len(self.keys), chains)) / np.sqrt(self.precision())
 
@@ -281,7 +281,7 @@ class Sampler:
         """The rival term gives way as the weight moves, or neither could move far."""
         part, pattern, weight = self.shared[which], self.patterns[:, which, None], self.weights[which]
         e = self.effects[part.rival]
-        give = e.total @ (self.information * pattern * e.shape) / e.precision()
+        give = np.asarray(e.total @ (self.information * pattern * e.shape)) / e.precision()
         net = pattern - e.on_rows(give)
         step = self._step((self.information * net * pattern).sum(axis=0) + part.spread**-2)
         gain = (e.log_prior(e.values - give * step, e.scale) - e.log_prior(e.values, e.scale)).sum(axis=0)
