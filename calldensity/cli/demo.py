@@ -1,4 +1,4 @@
-"""`demo`: the whole path on generated scores."""
+"""`demo`: the whole path on generated recordings and scores."""
 
 from __future__ import annotations
 
@@ -13,15 +13,41 @@ if TYPE_CHECKING:
     import numpy as np
     import pandas as pd
 
-_DENSITIES = {"creek": 0.25, "forest": 0.10, "meadow": 0.03, "quarry": 0.0}
-_FILES, _WINDOWS, _SECONDS = 100, 100, 3.0
+    from calldensity.arrays import Floats
+
+_SITES = ("creek", "forest", "meadow", "quarry")
+_DENSITIES = {
+    "Barred Owl": (0.25, 0.10, 0.03, 0.0),
+    "Eastern Whip-poor-will": (0.0, 0.05, 0.30, 0.12),
+    "Spring Peeper": (0.45, 0.0, 0.08, 0.0),
+}
+# A sketch of each call: its notes' starts and lengths in seconds, and the pitches that they pass in Hz.
+_NOTES: dict[str, list[tuple[float, float, tuple[int, ...]]]] = {
+    "Barred Owl": [
+        (0.0, 0.2, (430, 560, 520)),
+        (0.45, 0.2, (450, 600, 550)),
+        (0.9, 0.12, (450, 560, 520)),
+        (1.1, 0.6, (520, 660, 600, 380)),
+    ],
+    "Eastern Whip-poor-will": [
+        (0.0, 0.1, (1500, 2300, 1600)),
+        (0.28, 0.18, (1400, 1700, 1500, 1900)),
+        (0.52, 0.25, (1600, 2600, 3500, 2200)),
+    ],
+    "Spring Peeper": [(start, 0.13, (2700, 2950, 3050)) for start in (0.0, 0.7, 1.4)],
+}
+_FILES, _WINDOWS, _SECONDS, _RATE = 12, 40, 3.0, 8000
+_CLIPS, _LEFT_FOR_YOU = 120, 12
+_NOISE = 2e-4  # faint, since FLAC then needs few bits; the page brings each clip to one level
 
 
 @click.command()
 @click.option("--out", default="demo", type=click.Path(file_okay=False, path_type=Path), help="A folder.")
 @click.option("--seed", default=0, type=click.IntRange(min=0), help="Another seed makes another study.")
 def demo(out: Path, seed: int) -> None:
-    """Run the whole path on generated scores, with the truth beside the estimates."""
+    """Run the whole path on generated recordings, with the truth beside the estimates."""
+    import shlex
+
     import numpy as np
 
     from calldensity.estimates.display import figure
@@ -30,25 +56,31 @@ def demo(out: Path, seed: int) -> None:
     rng = np.random.default_rng(seed)
     study = _generate(rng)
     _claim(out, seed)
-    write_table(study.drop(columns="label"), out / "scores.csv")
-    scores = cd.read_scores(out / "scores.csv")
-    click.echo(f"1. Generated a classifier's scores: {out / 'scores.csv'}\n\n{scores}\n")
+    _record(study, out / "audio", rng)
+    write_table(study.drop(columns=["label", "loudness"]), out / "scores.csv")
+    scores = cd.read_scores(out / "scores.csv", recordings=out / "audio")
+    click.echo(f"1. Generated {out / 'audio'}, and a classifier's scores: {out / 'scores.csv'}\n\n{scores}\n")
 
-    review = cd.draw(scores, 200, by="site", rng=rng)
-    review.save(out / "review")
-    click.echo(f"2. Drew 200 clips: {out / 'review'}\n")
+    review = cd.draw(scores, _CLIPS, by="site", rng=rng)
+    click.echo(f"2. Drew {_CLIPS} clips of each species: {out / 'review'}\n")
 
-    sheet = review.sheet().drop(columns="label").merge(study[["file", "start", "label"]])
+    sheet = review.sheet().drop(columns="label").merge(study[["species", "file", "start", "label"]])
     write_table(sheet, out / "answers.csv")
-    review.with_labels(out / "answers.csv").save(out / "review")
+    review = review.with_labels(out / "answers.csv")
     click.echo(f"3. Answered the sheet from the generated truth: {out / 'answers.csv'}\n")
 
-    fit = cd.estimate(cd.load_review(out / "review"), by="site", rng=rng)
+    fit = cd.estimate(review, by="site", rng=seed)
     write_table(fit.tidy(), out / "estimates.csv")
-    click.echo(f"4. Estimated: {out / 'estimates.csv'}\n\n{fit}\n")
-    truth = (study["label"] == "yes").groupby(study["site"]).mean()
-    click.echo("The truth: " + ", ".join(f"{site} {figure(share)}" for site, share in truth.items()))
+    click.echo(f"4. Estimated: {out / 'estimates.csv'}\n\n{fit}\n\nThe truth:")
+    truth = (study["label"] == "yes").groupby([study["species"], study["site"]]).mean()
+    for species in _DENSITIES:
+        click.echo(f"  {species}: " + ", ".join(f"{site} {figure(truth[species, site])}" for site in _SITES))
     click.echo(f"\n5. Wrote a report with plots, checks and methods: {cd.report(fit, out / 'report.html')}")
+
+    cd.draw_more(review, _LEFT_FOR_YOU, rng=rng).save(out / "review")
+    _record_examples(out / "review" / "references", rng)
+    click.echo(f"\n6. Drew {_LEFT_FOR_YOU} more of each for you. The calls are synthetic. To hear them:\n")
+    click.echo(f"calldensity listen {shlex.quote((out / 'review').as_posix())}")
 
 
 def _claim(out: Path, seed: int) -> None:
@@ -64,23 +96,63 @@ def _claim(out: Path, seed: int) -> None:
 
 
 def _generate(rng: np.random.Generator) -> pd.DataFrame:
-    """Four sites, each with its own background. The empty one is the noisiest."""
+    """Every window and species. Louder calls score higher, and each site has its own background."""
     import numpy as np
     import pandas as pd
 
-    site = np.repeat(np.arange(len(_DENSITIES)), _FILES * _WINDOWS)
-    names = np.array(list(_DENSITIES))[site]
+    site = np.repeat(np.arange(len(_SITES)), _FILES * _WINDOWS)
+    names = np.array(_SITES)[site]
     file, position = np.divmod(np.arange(len(site)) % (_FILES * _WINDOWS), _WINDOWS)
-    called = rng.random(len(site)) < np.array(list(_DENSITIES.values()))[site]
-    logit = rng.normal(np.where(called, 0.0, -3.5 + 0.2 * site), 1.2)
-    return pd.DataFrame(
+    windows = pd.DataFrame(
         {
-            "file": [f"{name}/{number:03}.wav" for name, number in zip(names, file, strict=True)],
+            "file": [f"{name}/{number:02}.flac" for name, number in zip(names, file, strict=True)],
             "start": position * _SECONDS,
             "end": (position + 1) * _SECONDS,
-            "species": "Barred Owl",
-            "score": (1 / (1 + np.exp(-logit))).round(4),
             "site": names,
-            "label": np.where(called, "yes", "no"),
         }
     )
+    parts = []
+    for species, densities in _DENSITIES.items():
+        called = rng.random(len(site)) < np.array(densities)[site]
+        logit = rng.normal(np.where(called, 0.0, -3.5 + 0.2 * site), 1.2)
+        score, label = (1 / (1 + np.exp(-logit))).round(4), np.where(called, "yes", "no")
+        loudness = called * 2.5 * np.exp(logit / 2)
+        parts.append(windows.assign(species=species, score=score, label=label, loudness=loudness))
+    return pd.concat(parts, ignore_index=True)
+
+
+def _call(species: str, pitch: float) -> Floats:
+    import numpy as np
+
+    notes = _NOTES[species]
+    samples = np.zeros(round((notes[-1][0] + notes[-1][1]) * _RATE) + 1)
+    for start, length, hertz in notes:
+        along = np.linspace(0, 1, round(length * _RATE))
+        sweep = pitch * np.interp(along, np.linspace(0, 1, len(hertz)), hertz)
+        note = np.sin(np.pi * along) ** 0.7 * np.sin(2 * np.pi * np.cumsum(sweep) / _RATE)
+        samples[round(start * _RATE) :][: len(note)] += note
+    return samples
+
+
+def _record(study: pd.DataFrame, folder: Path, rng: np.random.Generator) -> None:
+    import soundfile
+
+    for file, rows in study.groupby("file"):
+        samples = rng.normal(size=round(_WINDOWS * _SECONDS * _RATE))
+        calls = rows.loc[rows["label"] == "yes", ["species", "start", "loudness"]]
+        for species, start, loudness in calls.to_numpy():
+            call = _call(species, rng.uniform(0.95, 1.05))
+            first = round(start * _RATE) + rng.integers(round(_SECONDS * _RATE) - len(call))
+            samples[first : first + len(call)] += loudness * call
+        (path := folder / str(file)).parent.mkdir(parents=True, exist_ok=True)
+        soundfile.write(path, _NOISE * samples, _RATE)
+
+
+def _record_examples(folder: Path, rng: np.random.Generator) -> None:
+    import numpy as np
+    import soundfile
+
+    folder.mkdir(exist_ok=True)
+    for species in _NOTES:
+        call = np.pad(20 * _call(species, 1), _RATE // 2)
+        soundfile.write(folder / f"{species}.flac", _NOISE * rng.normal(call), _RATE)

@@ -29,7 +29,7 @@ audio_option = click.option(
     help="The folder of recordings, if they have moved.",
 )
 channel_option = click.option(
-    "--channel", type=click.IntRange(min=1), help="One channel, counted from 1.  [default: all, mixed]"
+    "--channel", type=click.IntRange(min=1), help="One channel, counted from 1.  [default: as scored]"
 )
 budget_option = click.option(
     "--budget", type=int, help="In place of --clips: answers in all, shared among the species and groups."
@@ -116,6 +116,11 @@ def draw(
 @click.option("--band", type=(float, float), metavar="LOW HIGH", help="The frequencies to show, in Hz.")
 @click.option("--speed", type=float, help="Of playback: 0.1 for bats, 16 for blue whales.")
 @channel_option
+@click.option(
+    "--references",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A folder of example calls, named for their species.",
+)
 @click.option("--port", type=click.IntRange(0, 65535), help="By default 8642, or any free one.")
 @click.option("--browser/--no-browser", default=True, help="Open the page in a browser.")
 def listen(folder: Path, browser: bool, **options: Any) -> None:

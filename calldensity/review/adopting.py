@@ -192,7 +192,7 @@ def _table(path: Path, table: pd.DataFrame, column: str | None) -> pd.DataFrame:
         named = None if _words(table["label"]).isin(MEANINGS).all() else table["label"]
     rows = _rows(path, file, start, species if named is None else named, words, MEANINGS)
     if end is not None and str(end.name).startswith("original") == str(start.name).startswith("original"):
-        rows["end"] = pd.Series(to_numbers(end, source=str(path)), end.index)
+        rows["end"] = pd.Series(to_numbers(end, source=str(path)), end.index).loc[rows.index]
     return rows
 
 

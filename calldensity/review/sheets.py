@@ -7,6 +7,8 @@ import warnings
 import zipfile
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from os import PathLike
@@ -24,6 +26,7 @@ YES_MEANS = "Yes means that some part of a call lies inside the window."
 FOLDERS: dict[str, Label] = {"positive": "yes", "negative": "no", "unsure": "unsure"}
 _READ = (*Answer._fields, "start")
 _SHOWN = 5
+_OVERHEARD: ContextVar[list[str] | None] = ContextVar("overheard", default=None)
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,20 @@ class Sheet:
 
 def tell(message: str) -> None:
     """Say that something a person wrote was not taken in."""
+    if (overheard := _OVERHEARD.get()) is not None:
+        overheard.append(message)
     warnings.warn(message, stacklevel=2)
+
+
+@contextmanager
+def overhearing() -> Iterator[list[str]]:
+    """Collect what is told, for a user who is not looking at the terminal."""
+    messages: list[str] = []
+    token = _OVERHEARD.set(messages)
+    try:
+        yield messages
+    finally:
+        _OVERHEARD.reset(token)
 
 
 def take_sheet(

@@ -132,9 +132,13 @@ def test_faults_come_without_a_traceback(answered):
 
 def test_the_demo_runs_twice_and_finds_its_truth(tmp_path):
     for _ in range(2):
-        assert "The truth" in run(f"demo --out '{tmp_path}'").output
+        said = run(f"demo --out '{tmp_path}'").output
+    assert said.splitlines()[-1] == f"calldensity listen {tmp_path / 'review'}"
     found = pd.read_csv(tmp_path / "estimates.csv")["estimate"]
-    assert found.tolist() == pytest.approx([0.25, 0.10, 0.03, 0], abs=0.06)
+    truth = [0.25, 0.10, 0.03, 0, 0, 0.05, 0.30, 0.12, 0.45, 0, 0.08, 0]
+    assert found.tolist() == pytest.approx(truth, abs=0.09)
+    with cd.listen(tmp_path / "review", port=0) as page:
+        assert "No recording" not in page.progress()
 
 
 def test_a_correction_can_replace_an_answer_that_is_only_in_the_folders_sheet(answered):

@@ -39,6 +39,23 @@ class Field:
         clips = self.review.drawn.merge(self.truth)
         self.labels = dict(zip(clips["clip"], np.where(clips["call"], "yes", "no").tolist(), strict=True))
 
+    def apart(self, names, clips):
+        """A saved review of several species, no two of which are asked about the same window."""
+        scores = cd.read_scores(
+            pd.concat(self.table.assign(species=name) for name in names), recordings=self.audio
+        )
+        reviews = (
+            cd.draw(scores, clips, species="all", design="uniform", bins=1, rng=k) for k in range(1000)
+        )
+        next(r for r in reviews if not r.drawn.duplicated(["file", "start"]).any()).save(self.root / "birds")
+        return self.root / "birds"
+
+    def together(self, names, windows):
+        """A saved review in which every window is asked about every species."""
+        table = pd.concat(self.table[:windows].assign(species=name) for name in names)
+        cd.draw(cd.read_scores(table), windows, species="all", rng=0).save(self.root / "birds")
+        return self.root / "birds"
+
     def saved(self):
         return cd.load_review(self.folder)
 

@@ -1,6 +1,7 @@
 import base64
 import io
 import json
+import mimetypes
 import shutil
 import signal
 import socket
@@ -10,43 +11,35 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 from urllib.request import ProxyHandler, build_opener
 
+import numpy as np
 import pandas as pd
 import pytest
 import soundfile
 
 import calldensity as cd
-from calldensity.views.listening.app import make_app
+from calldensity.views.listening.references import References
+from calldensity.views.listening.routes import Sitting, make_app
 from calldensity.views.listening.session import Listener, Session
 
 
 def session_of(field):
-    return Session(field.folder, audio=None, species=None, channel=None)
+    return Session(field.folder)
 
 
 @pytest.fixture
 def client(field):
-    return make_app(session_of(field), "key", "", None).test_client()
+    session = session_of(field)
+    return make_app(Sitting(session, References(session, None)), "key").test_client()
 
 
 def answer(client, clip, label="yes", listener="First", **options):
-    return client.post("/key/answer", json={"clip": clip, "label": label, "listener": listener}, **options)
+    return client.post("/key/answer", json={"labels": {clip: label}, "listener": listener}, **options)
 
 
-def test_each_clip_is_its_own_window_and_tells_no_score(field, client):
+def test_each_clip_is_its_own_window_and_tells_no_score_or_place(field, client):
     for clip, label in field.labels.items():
         shown = client.get(f"/key/clips/{clip}").json
-        assert set(shown) == {
-            "clip",
-            "species",
-            "file",
-            "start",
-            "end",
-            "window",
-            "duration",
-            "band",
-            "png",
-            "wav",
-        }
+        assert set(shown) == {"window", "duration", "band", "png", "wav"}
         samples, rate = soundfile.read(io.BytesIO(base64.b64decode(shown["wav"])))
         first, last = (round(seconds * rate) for seconds in shown["window"])
         assert last - first == 1.5 * rate < len(samples)
@@ -76,7 +69,13 @@ def test_only_the_page_and_the_reviews_clips_are_served(field, client):
     clip = next(iter(field.labels))
     for path in ("/", "/review", f"/wrong/clips/{clip}", "/k\N{GREEK SMALL LETTER EPSILON}y/"):
         assert client.get(path).status_code == 403
-    for path in ("clips/bbbb-bbbb-bbbb", "clips/north%2Fa.wav", "labels.csv", "../app.py", "..%2Fapp.py"):
+    for path in (
+        "clips/bbbb-bbbb-bbbb",
+        "clips/north%2Fa.wav",
+        "labels.csv",
+        "../routes.py",
+        "..%2Froutes.py",
+    ):
         assert client.get(f"/key/{path}").status_code == 404
     assert client.post("/key/answer", data={"clip": clip, "label": "yes", "listener": "A"}).status_code == 415
 
@@ -113,10 +112,10 @@ def test_a_damaged_recording_is_explained(field, client):
 
 def test_two_listeners_at_once_get_different_clips_until_few_are_left(field):
     session, one, two = session_of(field), Listener("First"), Listener("Second")
-    hands = [session.state(listener)["queue"] for listener in (one, two)]
+    hands = [[task["clip"] for task in session.state(listener)["queue"]] for listener in (one, two)]
     assert not set(hands[0]) & set(hands[1])
     while queue := session.state(two)["queue"]:
-        session.answer(two, queue[0], "no", was=None)
+        session.answer(two, {queue[0]["clip"]: "no"})
     assert len(field.saved().labels) == 12
 
 
@@ -124,7 +123,7 @@ def test_two_servers_on_one_folder_keep_every_answer(field):
     def hear(name):
         session = session_of(field)
         for clip, label in field.labels.items():
-            session.answer(Listener(name), clip, label, was=None)
+            session.answer(Listener(name), {clip: label})
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(hear, ["First", "Second"]))
@@ -134,10 +133,10 @@ def test_two_servers_on_one_folder_keep_every_answer(field):
 
 def test_clips_and_sheets_added_while_listening_are_taken_in(field):
     session, one = session_of(field), Listener("First")
-    first, second = session.state(one)["queue"][:2]
+    first, second = (task["clip"] for task in session.state(one)["queue"][:2])
     pd.DataFrame({"clip": [second], "label": ["no"]}).to_csv(field.folder / "sheet-two.csv", index=False)
     cd.draw_more(field.saved(), 5, scores=field.scores, rng=1).save(field.folder)
-    session.answer(one, first, "yes", was=None)
+    session.answer(one, {first: "yes"})
     state = session.state(one)
     assert (state["total"], state["answered"], state["missing"]) == (17, 2, 0)
     assert field.saved().labels == {first: "yes", second: "no"}
@@ -175,9 +174,9 @@ def test_the_command_stops_cleanly_at_ctrl_c(field):
 
 def test_a_colleagues_copy_merges_back_with_its_corrections(field):
     copy = shutil.copytree(field.folder, field.root / "copy")
-    session, clip = Session(copy, audio=None, species=None, channel=None), next(iter(field.labels))
-    session.answer(Listener("Second"), clip, "yes", was=None)
-    session.answer(Listener("Second"), clip, "no", was="yes")
+    session, clip = Session(copy), next(iter(field.labels))
+    session.answer(Listener("Second"), {clip: "yes"})
+    session.answer(Listener("second"), {clip: "no"}, was={clip: "yes"})
     cd.load_review(copy).save(field.folder)
     assert field.saved().labels == {clip: "no"}
 
@@ -190,3 +189,43 @@ def test_what_cannot_be_listened_to_is_refused_at_the_start(field, tmp_path):
     cd.draw(cd.read_scores(field.table[["score"]]), 5, rng=0).save(tmp_path / "bare")
     with pytest.raises(ValueError, match="how long a window is"):
         cd.listen(tmp_path / "bare")
+
+
+def test_a_fault_in_someones_sheet_is_shown_and_stops_nobody(field):
+    session, one = session_of(field), Listener("First")
+    clip = session.state(one)["queue"][0]["clip"]
+    (field.folder / "sheet-two.csv").write_text(f"clip,label\n{clip},perhaps\n")
+    session.answer(one, {clip: "yes"})
+    assert "perhaps" in session.state(one)["notices"][0]
+    (field.folder / "sheet-two.csv").unlink()
+    assert session.state(one)["notices"] == []
+    assert field.saved().labels == {clip: "yes"}
+
+
+def test_an_answer_neither_reads_the_review_again_nor_rewrites_a_file(field, monkeypatch):
+    session, one = session_of(field), Listener("First")
+    monkeypatch.setattr(session, "_open", None)
+    written = {}
+    for clip, label in field.labels.items():
+        session.answer(one, {clip: label})
+        now = {path: path.read_bytes() for path in field.folder.rglob("*.*")}
+        assert all(now[path].startswith(content) for path, content in written.items())
+        written = now
+
+
+def test_scripts_and_styles_keep_their_types_whatever_the_system_says(client, monkeypatch):
+    monkeypatch.setattr(mimetypes, "guess_type", lambda *_, **__: ("text/plain", None))
+    for name, kind in (("", "text/html"), ("page.js", "text/javascript"), ("page.css", "text/css")):
+        with client.get(f"/key/{name}") as reply:
+            assert reply.mimetype == kind
+
+
+def test_the_listener_hears_the_channel_that_was_scored_even_without_the_run(tmp_path):
+    (tmp_path / "audio").mkdir()
+    noise = np.random.default_rng(0).normal(0, 0.01, 75 * 8000)
+    soundfile.write(tmp_path / "audio/a.wav", np.column_stack([30 * noise, noise]), 8000)
+    cd.detectors.detect("energy", tmp_path / "audio", tmp_path / "run", channel=2, workers=1)
+    cd.draw(cd.read_scores(tmp_path / "run"), 4, rng=0).save(tmp_path / "owl")
+    shutil.rmtree(tmp_path / "run")
+    session = Session(tmp_path / "owl")
+    assert session.excerpt(next(iter(session.rows))).samples.std() == pytest.approx(0.01, rel=0.1)

@@ -9,13 +9,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-from flask import Flask
 from werkzeug.serving import WSGIRequestHandler, make_server
 
 from calldensity.estimates.display import plural
 from calldensity.review.options import Names
-from calldensity.views.listening.app import make_app
+from calldensity.views.listening.references import References
 from calldensity.views.listening.rendering import Tuning
+from calldensity.views.listening.routes import Sitting, make_app
 from calldensity.views.listening.session import Listener, Session
 
 _LOOPBACK = "127.0.0.1"
@@ -26,8 +26,9 @@ _USUAL_PORT = 8642
 class ListeningPage:
     """A running listening page at `url`. A notebook shows it in place; `stop()` ends it."""
 
-    def __init__(self, session: Session, app: Flask, token: str, port: int | None) -> None:
-        self._session = session
+    def __init__(self, sitting: Sitting, port: int | None) -> None:
+        self._sitting, token = sitting, secrets.token_hex(12)
+        app = make_app(sitting, token)
         with _open_port(port) as opened:
             port = opened.getsockname()[1]
             self._server = make_server(
@@ -50,7 +51,7 @@ class ListeningPage:
 
     def progress(self) -> str:
         """The clips answered, the recordings missing, and how well listeners agree."""
-        counts = self._session.progress()
+        counts = self._sitting.session.progress()
         text = f"{counts['answered']:,} of {plural(counts['total'], 'clip')} answered."
         if counts["shared"]:
             text += (
@@ -90,6 +91,7 @@ def listen(
     band: tuple[float, float] | None = None,
     speed: float | None = None,
     channel: int | None = None,
+    references: str | PathLike[str] | None = None,
     port: int | None = None,
     browser: bool = False,
 ) -> ListeningPage:
@@ -109,9 +111,13 @@ def listen(
     species
         Only some of the review's species.
     band, speed
-        The frequencies to show, in Hz, and the speed of playback. The page can change both.
+        The frequencies to show, in Hz, and the speed of playback. The page can change both, for each
+        species.
     channel
-        Counted from 1. By default the channels are mixed.
+        Counted from 1. By default the one that was scored, or else the mix.
+    references
+        A folder of example calls, in files or folders named for their species. By default the folder
+        `references` in the review's own.
     port
         By default 8642, or any free port if that is taken.
     browser
@@ -124,8 +130,7 @@ def listen(
     low, high = band or (0.0, None)
     tuning = None if band is None and speed is None else Tuning(low, high, 1.0 if speed is None else speed)
     session = Session(Path(folder).expanduser().resolve(), audio=audio, species=species, channel=channel)
-    token = secrets.token_hex(12)
-    page = ListeningPage(session, make_app(session, token, listener, tuning), token, port)
+    page = ListeningPage(Sitting(session, References(session, references), listener, tuning), port)
     if browser:
         webbrowser.open(page.url)
     return page

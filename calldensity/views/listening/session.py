@@ -1,25 +1,46 @@
-"""Which clip each listener hears next, and their answers."""
+"""Which clip each listener hears next, and their answers. No step takes longer as the answers add up."""
 
+import hashlib
+import os
 import threading
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from itertools import chain, islice
-from os import W_OK, PathLike, access
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from calldensity.review.folder import load_review, locked, open_to_answer
-from calldensity.review.labels import ADOPTED, Answer, Label, agreement, latest
+from calldensity.review.clips import listening_order
+from calldensity.review.folder import locked, open_to_answer
+from calldensity.review.journal import LABELS
+from calldensity.review.labels import ADOPTED, Answer, Label, agreement, verdicts
 from calldensity.review.options import Names, species_in
-from calldensity.review.origin import locate_recordings, remember_audio
-from calldensity.review.sheets import COLUMNS
+from calldensity.review.origin import AUDIO_NOTE, locate_recordings, remember_audio
+from calldensity.review.sheets import overhearing
 from calldensity.views.excerpts import Excerpt, cut_excerpt, require_times
 
 # The clip on the screen, and those that the page fetches ahead.
 _IN_HAND = 3
 _LONGEST_NAME = 80
 _CONTEXT_SHARE, _LEAST_CONTEXT_S, _MOST_CONTEXT_S = 1 / 3, 0.5, 5.0
+_WIDER = 8
+
+
+class Window(NamedTuple):
+    file: str
+    start: float
+    end: float
+
+
+class Row(NamedTuple):
+    """One question: is this species in this window?"""
+
+    clip: str
+    species: str
+    window: Window
+    random: bool
 
 
 @dataclass(frozen=True)
@@ -35,6 +56,19 @@ class Listener:
             raise ValueError(f"{name!r} cannot be a listener's name. Use 1 to {_LONGEST_NAME} characters.")
 
 
+@dataclass
+class _Seat:
+    """A listener's windows: those that they answered, in that order, and those that only others did."""
+
+    own: list[Window] = field(default_factory=list)
+    places: dict[Window, int] = field(default_factory=dict)
+    by_others: OrderedDict[Window, None] = field(default_factory=OrderedDict)
+
+    def add(self, window: Window) -> None:
+        if self.places.setdefault(window, len(self.own)) == len(self.own):
+            self.own.append(window)
+
+
 class ChangedElsewhereError(ValueError):
     """The listener has answered this clip in a way that their page did not know of."""
 
@@ -43,129 +77,261 @@ class Session:
     """A saved review, as the page sees it. The folder is the truth: other programs may write there too."""
 
     def __init__(
-        self, folder: Path, *, audio: str | PathLike[str] | None, species: Names, channel: int | None
+        self,
+        folder: Path,
+        *,
+        audio: str | PathLike[str] | None = None,
+        species: Names = None,
+        channel: int | None = None,
     ) -> None:
-        self.folder, self._channel = folder, channel
+        self.folder, self._wanted = folder, species
         self._lock = threading.RLock()
-        self._in_hand: dict[str, list[str]] = {}
-        self._skipped: dict[str, None] = {}
+        self._in_hand: dict[str, list[Window]] = {}
+        self._skipped: dict[Window, None] = {}
         self._recordings: dict[str, Path] = {}
-        self._stamp, self.review = self._folder_stamp(), load_review(folder)
-        require_times(self.review.window)
-        if not access(folder, W_OK):
+        self._stamp: dict[str, tuple[int, int]] = {}
+        self.rows: dict[str, Row] = {}
+        if folder.is_dir() and not os.access(folder, os.W_OK):
             raise PermissionError(
                 f"Answers cannot be saved in {folder}. Listen to a copy that you can write to."
             )
-        self._species = species_in(self.review, species)
-        self._clips = self._list_clips()
-        if audio is None:
-            self._recordings = locate_recordings(self.review)
-        else:
+        with locked(folder):
+            self._open()
+        require_times(self.review.window)
+        self._channel = self.review.origin.channel() if channel is None else channel
+        if audio is not None:
             self.point_to(audio)
+
+    @property
+    def key(self) -> str:
+        """Tells this review from any other, under which a browser keeps its settings."""
+        first = self.review.drawn.loc[self.review.drawn["round"] == 1, "clip"].min()
+        return hashlib.sha256(f"{self.folder}\0{first}".encode(errors="replace")).hexdigest()[:16]
 
     def point_to(self, audio: str | PathLike[str]) -> None:
         """Look for the recordings in another folder, now and on later days."""
         with self._lock:
             found, root = locate_recordings(self.review, audio), Path(audio).expanduser().absolute()
             if not any(path.is_relative_to(root) for path in found.values()):
-                example = next(iter(self._clips.values()))["file"]
+                example = next(iter(self._windows)).file
                 raise FileNotFoundError(f"{audio} holds none of this review's recordings, such as {example}.")
-            self._recordings |= found
+            self._found(self._recordings | found)
             self._skipped.clear()
             remember_audio(self.folder, audio)
 
     def progress(self) -> dict[str, Any]:
-        with self._lock:
-            self._refresh()
-            shared, agreed = agreement(self.review.answers)
-            return {
-                "total": len(self._clips),
-                "answered": sum(clip in self._clips for clip in self.review.labels),
-                "missing": sum(clip["file"] not in self._recordings for clip in self._clips.values()),
-                "shared": shared,
-                "agreed": agreed,
-            }
+        """Counted in windows, since each is heard once however many species it is asked about."""
+        with self._up_to_date():
+            return self._progress()
 
     def last_listener(self) -> str:
-        names = (answer.listener for answer in reversed(self.review.answers))
-        return next((name for name in names if name and not name.startswith(ADOPTED)), "")
+        with self._lock:
+            names = [answer.listener for answer in self._journal.history]
+        return next((name for name in reversed(names) if name and not name.startswith(ADOPTED)), "")
 
     def state(self, listener: Listener) -> dict[str, Any]:
-        """Progress, the next clips, and this listener's own answers. Never a score or another's answer."""
-        with self._lock:
-            progress = self.progress()
-            own = self._answers_of(listener)
-            by_others = [clip for clip in self._clips if clip in self.review.labels and clip not in own]
-            waiting = [clip for clip in self._clips if clip not in self.review.labels]
-            queue = list(islice(self._in_turn(listener, by_others if listener.second else waiting), _IN_HAND))
-            self._in_hand[listener.name] = queue
-            return progress | {"queue": queue, "own": list(own.items()), "by_others": len(by_others)}
+        """Progress and the next clips. Never a score, a place, a time or another's answer."""
+        with self._up_to_date():
+            name = self._spell(listener)
+            seat = self._seat(name)
+            windows = seat.by_others if listener.second else self._waiting
+            hand = self._in_hand[name] = list(islice(self._in_turn(name, windows), _IN_HAND))
+            queue = [self._task(self._open_rows(window, name, listener.second), name) for window in hand]
+            counts = {"own": len(seat.own), "by_others": len(seat.by_others)}
+            return self._progress() | counts | {"queue": queue, "notices": self._notices}
 
-    def answer(self, listener: Listener, clip: str, label: Label, *, was: Label | None) -> None:
-        """Returns once the answer is on disk. `was` is the earlier answer that is meant to change."""
-        with self._lock:
-            self._refresh()
-            earlier = self._answers_of(listener).get(clip)
-            if earlier not in (None, was, label):
-                raise ChangedElsewhereError(
-                    f"You answered {earlier} to this clip in another tab. Answer again to change that."
-                )
-            with locked(self.folder):
-                journal = open_to_answer(self.folder)[1]
-                name = journal.history.listeners.spell(listener.name)
-                own = journal.history.standing(clip).get(name)
-                if own is None or own.label != label:
-                    journal.append([Answer(clip, label, name, own.revision + 1 if own else 1)])
+    def answered(self, listener: Listener, place: int | str) -> dict[str, Any]:
+        """A window that the listener has answered, by its place among those or by one of its clips."""
+        with self._up_to_date():
+            name = self._spell(listener)
+            seat = self._seat(name)
+            at = place if isinstance(place, int) else seat.places.get(self.rows[place].window, -1)
+            if at not in range(len(seat.own)):
+                raise ValueError("You have given no such answer.")
+            rows = [row for row in self._windows[seat.own[at]] if self._own(row, name)]
+            return self._task(rows, name) | {"place": at}
+
+    def answer(
+        self,
+        listener: Listener,
+        labels: Mapping[str, Label],
+        *,
+        was: Mapping[str, Label] | None = None,
+        note: str = "",
+        other_species: str = "",
+    ) -> None:
+        """Returns once all are on disk. `was` holds the earlier answers that are meant to change."""
+        with self._up_to_date():
+            name, answers = self._spell(listener), []
+            # One remark on a checklist belongs with what was heard, and not with every no.
+            remarked = [clip for clip, label in labels.items() if label != "no"] or list(labels)[:1]
+            for clip, label in labels.items():
+                earlier = self._own(self.rows[clip], name)
+                if earlier and earlier.label not in (label, (was or {}).get(clip)):
+                    raise ChangedElsewhereError(
+                        f"You answered {earlier.label} to this clip in another tab. "
+                        "Answer again to change that."
+                    )
+                remarks = (note, other_species) if clip in remarked else ("", "")
+                # A page that never showed the earlier remarks cannot mean to erase them.
+                if earlier and clip not in (was or {}):
+                    remarks = (remarks[0] or earlier.note, remarks[1] or earlier.other_species)
+                if earlier is None or (earlier.label, *earlier[4:]) != (label, *remarks):
+                    answers.append(
+                        Answer(clip, label, name, earlier.revision + 1 if earlier else 1, *remarks)
+                    )
+            self._journal.append(answers)
+            self._take_in(answers)
 
     def skip(self, clip: str) -> None:
         """Send a clip that cannot be played to the end of the queue."""
         with self._lock:
-            self._skipped.pop(clip, None)
-            self._skipped[clip] = None
+            self._skipped.pop(self.rows[clip].window, None)
+            self._skipped[self.rows[clip].window] = None
 
-    def describe(self, clip: str) -> dict[str, Any] | None:
-        return self._clips.get(clip)
+    def is_call(self, clip: str) -> bool:
+        with self._lock:
+            return verdicts(self._journal.history.of(clip)).get(clip) == "yes"
 
-    def excerpt(self, clip: str) -> Excerpt:
-        row = self._clips[clip]
-        path = self._recordings.get(row["file"])
+    def excerpt(self, clip: str, *, wide: bool = False) -> Excerpt:
+        window = self.rows[clip].window
+        path = self._recordings.get(window.file)
         if path is None or not path.is_file():
             raise FileNotFoundError(
-                f"The recording {row['file']} was not found. It may have moved, or be on a disk that is not "
+                f"The recording {window.file} was not found. It may have moved, or be on a disk that is not "
                 "connected."
             )
         context = min(max(self.review.window * _CONTEXT_SHARE, _LEAST_CONTEXT_S), _MOST_CONTEXT_S)
-        return cut_excerpt(path, row["start"], row["end"], context=context, channel=self._channel)
+        context *= _WIDER if wide else 1
+        return cut_excerpt(path, window.start, window.end, context=context, channel=self._channel)
 
-    def _in_turn(self, listener: Listener, clips: list[str]) -> Iterator[str]:
-        """In the order drawn, but clips in another listener's hand come late and skipped ones last."""
-        taken = {clip for name, hand in self._in_hand.items() if name != listener.name for clip in hand}
-        taken -= set(self._in_hand.get(listener.name, ()))
+    def source(self, clip: str) -> str:
+        """Where and when a clip was recorded."""
+        drawn, window = self.review.drawn, self.rows[clip].window
+        block = self.review.blocks.iloc[drawn.loc[drawn["clip"] == clip, "block"].item()].dropna()
+        known = [f"{block['site']}"] if "site" in block else []
+        known += [f"{block['time']:%Y-%m-%d, hour %H}"] if "time" in block else []
+        return ", ".join([*known, window.file, f"{window.start:.10g} to {window.end:.10g} s"])
+
+    @contextmanager
+    def _up_to_date(self) -> Iterator[None]:
+        with self._lock, locked(self.folder):
+            if (stamp := self._folder_stamp()) != self._stamp:
+                try:
+                    self._open()
+                except (ValueError, OSError) as error:
+                    # A fault in someone's sheet must not keep the listener from answering.
+                    self._stamp, self._notices = stamp, [str(error)]
+            self._take_in(self._journal.catch_up())
+            yield
+
+    def _open(self) -> None:
+        before = self._folder_stamp()
+        with overhearing() as notices:
+            review, journal = open_to_answer(self.folder)
+        self.species = species_in(review, self._wanted)
+        self.review, self._journal, self._stamp, self._notices = review, journal, before, notices
+        drawn = review.drawn.take(listening_order(review.drawn))
+        drawn = drawn[drawn["species"].isin(self.species)]
+        windows = map(Window, *(drawn[name].tolist() for name in Window._fields))
+        rows = list(map(Row, drawn["clip"].tolist(), drawn["species"].tolist(), windows, drawn["random"]))
+        grown, self.rows = len(rows) != len(self.rows), {row.clip: row for row in rows}
+        self._windows: dict[Window, list[Row]] = defaultdict(list)
+        for row in rows:
+            self._windows[row.window].append(row)
+        self._waiting = OrderedDict.fromkeys(self._windows)
+        self._done: set[str] = set()
+        self._agreed: dict[str, bool] = {}
+        self._agreements = 0
+        self._seats: dict[str, _Seat] = {}
+        self._take_in(journal.history)
+        if grown:
+            self._found(locate_recordings(review) | self._recordings)
+
+    def _found(self, recordings: dict[str, Path]) -> None:
+        self._recordings = recordings
+        self._missing = sum(window.file not in recordings for window in self._windows)
+
+    def _take_in(self, answers: Iterable[Answer]) -> None:
+        touched: dict[Window, None] = {}
+        for answer in answers:
+            if (row := self.rows.get(answer.clip)) is None:
+                continue
+            touched[row.window] = None
+            # An adopted label never answers a clip of the random sample.
+            if not (row.random and answer.listener.startswith(ADOPTED)):
+                self._done.add(row.clip)
+            if len(said := self._journal.history.of(row.clip)) > 1 and (tally := agreement(said))[0]:
+                self._agreements += tally[1] - self._agreed.get(row.clip, False)
+                self._agreed[row.clip] = bool(tally[1])
+        for window in touched:
+            if all(row.clip in self._done for row in self._windows[window]):
+                self._waiting.pop(window, None)
+            for name, seat in self._seats.items():
+                self._place(window, name, seat)
+
+    def _seat(self, name: str) -> _Seat:
+        if name not in self._seats:
+            seat = self._seats[name] = _Seat()
+            for answer in self._journal.history:
+                if answer.listener == name and answer.clip in self.rows:
+                    seat.add(self.rows[answer.clip].window)
+            for window in self._windows:
+                self._place(window, name, seat)
+        return self._seats[name]
+
+    def _place(self, window: Window, name: str, seat: _Seat) -> None:
+        done = [self._own(row, name) for row in self._windows[window] if row.clip in self._done]
+        if any(done):
+            seat.add(window)
+        if all(done):
+            seat.by_others.pop(window, None)
+        else:
+            seat.by_others[window] = None
+
+    def _spell(self, listener: Listener) -> str:
+        return self._journal.history.listeners.spell(listener.name)
+
+    def _own(self, row: Row, name: str) -> Answer | None:
+        own = (answer for answer in self._journal.history.of(row.clip) if answer.listener == name)
+        return max(own, key=lambda answer: answer.revision, default=None)
+
+    def _open_rows(self, window: Window, name: str, second: bool) -> list[Row]:
+        rows = self._windows[window]
+        return [row for row in rows if (row.clip in self._done) == second and not self._own(row, name)]
+
+    def _task(self, rows: list[Row], name: str) -> dict[str, Any]:
+        """Species come in alphabetical order: any order by score would hint at the answer."""
+        own = {row.clip: answer for row in rows if (answer := self._own(row, name))}
+        return {
+            "clip": rows[0].clip,
+            "rows": [row[:2] for row in sorted(rows, key=lambda row: row.species.casefold())],
+            "was": {clip: answer.label for clip, answer in own.items()},
+            "note": next((answer.note for answer in own.values() if answer.note), ""),
+            "other_species": next((a.other_species for a in own.values() if a.other_species), ""),
+        }
+
+    def _progress(self) -> dict[str, Any]:
+        return {
+            "total": len(self._windows),
+            "answered": len(self._windows) - len(self._waiting),
+            "missing": self._missing,
+            "shared": len(self._agreed),
+            "agreed": self._agreements,
+        }
+
+    def _in_turn(self, name: str, windows: Mapping[Window, None]) -> Iterator[Window]:
+        """In the listening order, but those in another listener's hand come late and skipped ones last."""
+        taken = {window for other, hand in self._in_hand.items() if other != name for window in hand}
+        taken -= set(self._in_hand.get(name, ()))
         return chain(
-            (clip for clip in clips if clip not in self._skipped and clip not in taken),
-            (clip for clip in clips if clip not in self._skipped and clip in taken),
-            filter(set(clips).__contains__, self._skipped),
+            (window for window in windows if window not in self._skipped and window not in taken),
+            (window for window in windows if window not in self._skipped and window in taken),
+            (window for window in self._skipped if window in windows),
         )
 
-    def _answers_of(self, listener: Listener) -> dict[str, Label]:
-        standing = latest(a for a in self.review.answers if a.listener == listener.name)
-        return {clip: heard[listener.name].label for clip, heard in standing.items() if clip in self._clips}
-
-    def _list_clips(self) -> dict[str, dict[str, Any]]:
-        drawn = self.review.drawn
-        rows = drawn.loc[drawn["species"].isin(self._species), COLUMNS[:-1]]
-        return {row[0]: dict(zip(COLUMNS, row, strict=False)) for row in rows.to_numpy().tolist()}
-
     def _folder_stamp(self) -> dict[str, tuple[int, int]]:
-        stamp = {}
-        for path in self.folder.glob("[!.~]*.*"):
-            with suppress(FileNotFoundError):
-                stamp[path.name] = path.stat().st_mtime_ns, path.stat().st_size
-        return stamp
-
-    def _refresh(self) -> None:
-        if (stamp := self._folder_stamp()) != self._stamp:
-            drawn, self.review = len(self.review.drawn), load_review(self.folder)
-            self._stamp, self._clips = stamp, self._list_clips()
-            if len(self.review.drawn) != drawn:
-                self._recordings = locate_recordings(self.review) | self._recordings
+        """Changes with a new draw or sheet. Answers from other pages come through the journal."""
+        with os.scandir(self.folder) as entries:
+            files = [e for e in entries if e.name[0] not in ".~" and e.name not in (LABELS, AUDIO_NOTE)]
+            return {e.name: (e.stat().st_mtime_ns, e.stat().st_size) for e in files if e.is_file()}

@@ -18,8 +18,18 @@ export function setGain(decibels) {
   gain.gain.value = 10 ** (decibels / 20);
 }
 
+export const isPlaying = () => playing !== null;
+
+// A browser keeps a page silent until it is first clicked or typed in.
+export function whenMuted(tell) {
+  context.onstatechange = () => tell(context.state !== "running");
+  context.onstatechange();
+}
+
 export function stop() {
-  playing?.stop();
+  if (!playing) return;
+  playing.source.stop();
+  playing.cursor.hidden = true;
   playing = null;
 }
 
@@ -30,13 +40,13 @@ export function play(sound, cursor, from = 0, to = 1) {
   const source = new AudioBufferSourceNode(context, { buffer: sound });
   const began = context.currentTime;
   source.connect(gain);
+  source.onended = () => playing?.source === source && stop();
   source.start(0, from * sound.duration, (to - from) * sound.duration);
-  playing = source;
+  playing = { source, cursor };
+  cursor.hidden = false;
   (function follow() {
-    if (playing && playing !== source) return;
-    const share = from + (context.currentTime - began) / sound.duration;
-    cursor.hidden = !playing || share >= to;
-    cursor.style.left = `${100 * share}%`;
-    if (!cursor.hidden) requestAnimationFrame(follow);
+    if (playing?.source !== source) return;
+    cursor.style.left = `${100 * (from + (context.currentTime - began) / sound.duration)}%`;
+    requestAnimationFrame(follow);
   })();
 }
