@@ -17,7 +17,9 @@ CONTEXTS = 5 * RIVALS
 REACH = (1, 4, 16)  # in window lengths: beside, near, some way
 _DETECTED_SHARE = 0.04
 # Levels are cut where the logarithm of (detections / windows that score higher) has these values.
-_STRENGTHS = np.array([-2.8, -2.45, -2.1, -1.6, -1.1, -0.55, 0, 0.3, 0.65, 1.05, 1.5, 2, 2.6, 3.3, 4.2])
+_STRENGTHS = np.array(
+    [-2.8, -2.45, -2.1, -1.6, -1.1, -0.55, 0, 0.12, 0.33, 0.65, 1.05, 1.5, 2, 2.6, 3.3, 4.2]
+)
 
 
 def level_edges(values: Floats, counts: Ints, windows: int) -> tuple[Floats, float]:

@@ -149,7 +149,8 @@ def _refine_activity(community: Sequence[Species], posterior: Posterior, mode: S
     A species that many places show in just one block is overlooked at others. One that many blocks show in
     just one detection calls in blocks that have none.
     """
-    once, never, singles, blocks = np.zeros((4, len(community)))
+    once, never = np.zeros((2, len(community)))
+    singles, blocks = np.zeros((2, len(community), community[0].places))
     for number, species in enumerate(community):
         chances = _chances(posterior, number, species, features(species), mode, _EVEN, None)
         active = chances.active[:, 0].astype(np.float64).clip(max=1 - 1e-5) * species.detected
@@ -157,12 +158,13 @@ def _refine_activity(community: Sequence[Species], posterior: Posterior, mode: S
         species.active, species.found = species.by_place(active), (present * (1 - none)).clip(max=0.999)
         once[number] = present @ (none * species.by_place(active / (1 - active)))
         never[number] = (1 - species.found).sum()
-        singles[number] = present @ species.by_place(active * (species.summary["detections"] < 1.5))
-        blocks[number] = present @ species.active
+        singles[number] = present * species.by_place(active * (species.summary["detections"] < 1.5))
+        blocks[number] = present * species.active
     usual, usually_single = (once.sum() + 0.5) / (never.sum() + 10), (singles.sum() + 3) / (blocks.sum() + 10)
     for number, species in enumerate(community):
         species.overlooked = (once[number] + 1) / (never[number] + 1 / usual)
-        species.singles = (singles[number] + 10 * usually_single) / (blocks[number] + 10)
+        own = (singles[number].sum() + 4 * usually_single) / (blocks[number].sum() + 4)
+        species.singles = (singles[number] + 8 * own) / (blocks[number] + 8)
 
 
 def _chances(

@@ -13,6 +13,7 @@ from calldensity.stats.community.prior import DEPARTURES, LAYERS, Departure
 from calldensity.stats.community.units import Outcome, Species
 from calldensity.stats.counting import adder
 
+_FINE = ("unit", "row")
 _CERTAIN = np.float32(60)
 _BELIEFS = np.array([belief for layer in LAYERS for belief in layer.values()], dtype=np.float32)
 _FIRST = np.cumsum([0, *map(len, LAYERS)])
@@ -30,6 +31,10 @@ def _softplus(logit: Singles) -> tuple[Singles, Singles]:
     odds = np.exp(np.minimum(logit, _CERTAIN))
     total = odds + 1
     return np.maximum(np.log(total), logit), odds / total
+
+
+def _heavy_tailed(normal: Singles) -> Singles:
+    return np.asarray(normal * (1 - 2 * prior.TAILS + prior.TAILS * normal**2))
 
 
 class States(NamedTuple):
@@ -173,6 +178,9 @@ class Posterior:
         self.transposed = self.design.T.tocsr()
         spread, self.scale, colour = map(np.concatenate, zip(*self._blocks, strict=True))
         self.spread = spread.astype(np.float32)[:, None]
+        fine = [len(LAYERS) + number for number, d in enumerate(DEPARTURES) if d.by in _FINE]
+        self.heavy = ~np.isin(self.scale, [*fine, _SCALES])
+        self.tailed = np.flatnonzero(self.heavy)
         self.by_scale = adder(self.scale, _SCALES + 1)[:_SCALES]
         # Parameters of one colour belong to different species or levels, so they never interact.
         self.colour = np.append(colour[self.dense :], np.full(_SCALES, -1 - self.dense))
@@ -227,9 +235,11 @@ class Posterior:
         )
 
     def values(self, point: Singles) -> tuple[Singles, Singles]:
-        """The coefficients and departures, and the spread of each."""
+        """The coefficients and departures, and how fast each moves with its parameter."""
         spread = self.spread * self.scales(point).take(self.scale, axis=0)
-        values = spread * point[: self.size]
+        values, raw = spread * point[: self.size], point[self.tailed]
+        values[self.tailed] = spread[self.tailed] * _heavy_tailed(raw)
+        spread[self.tailed] *= 1 - 2 * prior.TAILS + 3 * prior.TAILS * raw**2
         values[: self.dense] += _BELIEFS[:, :1]
         return values, spread
 
@@ -246,7 +256,8 @@ class Posterior:
 
     def _part(self, point: Singles, start: int, count: int) -> Singles:
         span = slice(start, start + count)
-        return np.asarray(self.spread[span] * self.scales(point)[self.scale[span]] * point[span])
+        raw = _heavy_tailed(point[span]) if count and self.heavy[start] else point[span]
+        return np.asarray(self.spread[span] * self.scales(point)[self.scale[span]] * raw)
 
     def coefficients(self, number: int, point: Singles) -> list[Singles]:
         """One species' coefficients in each layer."""
@@ -273,8 +284,8 @@ class Posterior:
                 np.zeros(shape, np.float32) if rng is None else rng.standard_normal(shape, dtype=np.float32)
             )
             spread = departure.spread * scales[len(LAYERS) + which]
-            effects *= spread
-            if departure.by in ("unit", "row") and rng is not None:
+            effects = spread * (effects if departure.by in _FINE else _heavy_tailed(effects))
+            if departure.by in _FINE and rng is not None:
                 # A unit of many blocks has the mean of their rates: steadier, and nearer to a half.
                 copies = (
                     species.copies[species.unit if departure.by == "row" else slice(len(effects)), None]

@@ -25,10 +25,10 @@ PLACE = {
 }
 # Whether it is active in a block there. A dark block has no detection.
 BLOCK = {
-    "dark": Belief(-1.3, 0.9, 0.7),
+    "dark": Belief(-1.2, 0.9, 0.9),
     "dark, effort": Belief(-1.0, 0.1),
-    "dark, activity": Belief(0.8, 0.2),
-    "dark, singles": Belief(1.4, 0.4),
+    "dark, activity": Belief(0.9, 0.2),
+    "dark, singles": Belief(1.2, 0.4),
     "dark, length": Belief(-0.5, 0.2),
     "dark, chorus": Belief(0.2, 0.4, 0.2),
     "dark, faint": Belief(1.0, 1.0),
@@ -45,12 +45,15 @@ BLOCK = {
 }
 # Whether a window of an active block holds a call. It is found if it is a detection, and otherwise missed.
 WINDOW = {
-    "missed": Belief(-2.2, 0.8, 0.5),
-    "missed, length": Belief(-0.5, 0.2),
+    "missed": Belief(-2.7, 0.9, 0.6),
+    "missed, length": Belief(-0.2, 0.2),
+    "missed, far, length": Belief(-0.7, 0.2),
+    "missed, weak": Belief(0.5, 0.3),
+    "missed, place": Belief(0.6, 0.3),
     "missed, among detections": Belief(-0.3, 0.6),
-    "missed, number": Belief(0.1, 0.3),
+    "missed, number": Belief(-0.2, 0.3),
     "missed, clustered": Belief(0.0, 0.4),
-    "missed, loudness": Belief(-0.5, 0.4),
+    "missed, loudness": Belief(-0.4, 0.3),
     "missed, chorus": Belief(0.0, 0.2),
     "missed, some way": Belief(0.3, 0.4),
     "missed, near": Belief(0.7, 0.4),
@@ -60,7 +63,7 @@ WINDOW = {
     "faint, strength": Belief(0.7, 0.7, 0.4),
     "faint, upper": Belief(0.3, 0.8, 0.4),
     "faint, recording": Belief(0.3, 0.6),
-    "found": Belief(1.5, 1.2, 0.6),
+    "found": Belief(2.0, 1.3, 0.6),
     "found, strength": Belief(0.8, 0.5, 0.3),
     "found, upper": Belief(0.0, 0.5),
     "found, near": Belief(0.5, 0.6),
@@ -82,15 +85,16 @@ class Departure(NamedTuple):
 
 DEPARTURES = (
     Departure(0, "site", None, 0.4),  # one for all species; the others are each species' own
-    Departure(1, "place", "dark", 0.7),
+    Departure(1, "place", "dark", 0.8),
     Departure(1, "place", "detected", 1.0),
     Departure(1, "period", None, 0.7),
     Departure(1, "group", None, 0.7),
-    Departure(2, "place", "missed", 0.4),
+    Departure(2, "place", "missed", 0.65),
     Departure(2, "place", "found", 0.7),
     Departure(2, "unit", None, 0.7),
     Departure(2, "row", "missed", 0.7),  # calls come in bouts
 )
+TAILS = 0.08  # the cubic term that lets an odd species or place be very odd
 SCALE_DOUBT = 0.35  # the standard deviation of the logarithm of each spread that species or levels share
 # How much likelier a call is to be answered unsure than another sound: chains span this range.
 UNSURE_RATIOS = (0.1, 300.0)

@@ -12,6 +12,7 @@ from calldensity.stats import context
 from calldensity.stats.context import CONTEXTS, RIVALS
 
 _USUALLY_SINGLE = 0.3
+_WEAK = 0.5  # the strength under which a detection was nearly missed
 
 
 class Outcome(IntEnum):
@@ -103,7 +104,7 @@ class Species:
     overlooked
         The places that show the species in just one block, for each that shows it in none.
     singles
-        The share of its active blocks with detections that have just one.
+        (places,): the share of the active blocks with detections that have just one.
     """
 
     def __init__(self, counted: Counted, layout: Layout) -> None:
@@ -140,7 +141,7 @@ class Species:
         self.part = self.place + self.places * ~self.detected
         # First guesses, which the fit refines.
         self.active, self.found, self.overlooked = self.by_place(self.suggested), np.zeros(self.places), 0.1
-        self.singles = _USUALLY_SINGLE
+        self.singles = np.full(self.places, _USUALLY_SINGLE)
 
     @property
     def suggested(self) -> Floats:
@@ -191,7 +192,7 @@ class Species:
             "dark": dark,
             "dark, effort": dark * np.log(blocks),
             "dark, activity": dark * np.log(self.active[self.place] + 0.5),
-            "dark, singles": dark * np.log(self.singles / _USUALLY_SINGLE),
+            "dark, singles": dark * np.log(self.singles / _USUALLY_SINGLE)[self.place],
             "dark, length": dark * s["length"],
             "dark, chorus": dark * s["chorus"],
             "dark, faint": dark * s["faint"],
@@ -216,7 +217,10 @@ class Species:
         return {
             "missed": missed,
             "missed, length": missed * s["length"][unit],
+            "missed, far, length": missed * (close == context.FAR) * s["length"][unit],
             "missed, among detections": among,
+            "missed, weak": among * np.log1p(2 * s["weak"])[unit],
+            "missed, place": among * self._weakness()[self.place[unit]],
             "missed, number": among * np.log(s["detections"].clip(min=1))[unit],
             "missed, clustered": among * (s["clustered"][unit] > 0),
             "missed, loudness": among * (s["loudness"][unit] - 1),
@@ -237,6 +241,12 @@ class Species:
             "found, leading": (rival == context.LEADING) * 1.0,
             "found, beaten": (rival == context.BEATEN) * 1.0,
         }
+
+    def _weakness(self) -> Floats:
+        """(places,): how much more than usual the likely calls pile up at the cut-off, as a far bird's do."""
+        weak, all = (self.by_place(self.suggested**2 * self.summary[name]) for name in ("weak", "detections"))
+        usual = (weak.sum() + 1) / (all.sum() + 5)
+        return np.log((weak + 8 * usual) / (all + 8) / 0.2)
 
     def _season(self) -> Floats:
         """How much more active each unit's place is in its period than at other times, by the scores."""
@@ -278,6 +288,7 @@ def _summarise(counted: Counted, layout: Layout) -> dict[str, Floats]:
     summary = {
         "detections": detections,
         "clustered": np.log1p(total(found & (close >= context.NEAR))),
+        "weak": total(found * (1 - strength / _WEAK).clip(min=0)),
         "best": highest(strength * found),
         "loudness": total(strength * found) / detections.clip(min=1),
         "beaten": total(rival == context.BEATEN) / detections.clip(min=1),
