@@ -2,6 +2,15 @@
 
 from calldensity.audio.decode import Recording, read_clip
 from calldensity.audio.harp import write_xwav
-from calldensity.audio.header import Header, Record, find_audio, read_header
+from calldensity.audio.header import Header, Record, find_audio, read_header, stated_starts
 
-__all__ = ["Header", "Record", "Recording", "find_audio", "read_clip", "read_header", "write_xwav"]
+__all__ = [
+    "Header",
+    "Record",
+    "Recording",
+    "find_audio",
+    "read_clip",
+    "read_header",
+    "stated_starts",
+    "write_xwav",
+]

@@ -229,7 +229,7 @@ def fit(
         raise TypeError(f"sampling takes a bayes.Sampling, such as Sampling(draws=2000); got {sampling!r}.")
     parsed, sample = _prepare(review, formula, species, priors)
     generator = np.random.default_rng(rng)
-    text, notes = describe_review(sample), review_cautions(sample)
+    text, notes = " ".join([describe_review(sample), *(review.origin.notes or ())]), review_cautions(sample)
     about = About(sample.species, parsed.text, method, level, float(review.window), text, notes)
     if method == "beta":
         from calldensity.bayes.pymc_models import PerBin

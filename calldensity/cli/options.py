@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -42,7 +42,14 @@ def moved_scores(review: cd.Review, path: Path | None) -> cd.Scores | None:
     """The review's scores, read from a new place with the options that they were first read with."""
     from calldensity.review.options import find_scores
 
+    tell_notes(review.origin.notes or ())
     return None if path is None else find_scores(review, path)
+
+
+def tell_notes(notes: Sequence[str]) -> None:
+    """What was left out or assumed in reading the scores, kept apart from a table that may be piped."""
+    for note in notes:
+        click.echo(f"Note: {note}", err=True)
 
 
 def emit(result: object, table: pd.DataFrame, out: Path | None) -> None:
@@ -131,7 +138,10 @@ def score_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(command)
     def reading(source: str, **values: Any) -> Any:
         options = {name: values.pop(f"scores_{name}") for name in _READING}
-        return command(scores=_read(source, options), **values)
+        scores = _read(source, options)
+        if command.__name__ != "scores":  # whose printout has them
+            tell_notes(scores.notes)
+        return command(scores=scores, **values)
 
     for name, settings in reversed(_READING.items()):
         click.option(f"--{name.replace('_', '-')}", f"scores_{name}", **settings)(reading)

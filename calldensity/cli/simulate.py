@@ -12,7 +12,7 @@ import click
 
 import calldensity as cd
 from calldensity import choices
-from calldensity.cli.options import emit, out_option, protect_answers, score_options, seed_option
+from calldensity.cli.options import emit, out_option, protect_answers, score_options, seed_option, tell_notes
 
 if TYPE_CHECKING:
     import numpy as np
@@ -227,5 +227,6 @@ def dataset(
 
     calls = {"powdermill": cd.simulations.powdermill, "hawaii": cd.simulations.hawaii}[name](folder)
     real, classifier = None if scores is None else cd.read_scores(scores), replace(STAND_IN, auc=auc)
+    tell_notes(real.notes if real else ())
     names = calls.species if species == ("all",) else dict.fromkeys(species)
     return [calls.world(name, real, classifier=classifier, rng=rng) for name in names]

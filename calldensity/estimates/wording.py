@@ -70,7 +70,8 @@ def methods_paragraph(estimate: "Estimate") -> str:
     length = f"{review.window:g} s " if review is not None and np.isfinite(review.window) else ""
     sentences = [f"Call density is the share of analysed {length}windows that hold some part of a call."]
     if review is not None:
-        sentences += [_searched(review, list(estimate.fits)), _drawing(review, list(estimate.fits))]
+        sentences += [_searched(review, list(estimate.fits)), *(review.origin.notes or ())]
+        sentences.append(_drawing(review, list(estimate.fits)))
     curve = question.modelled
     fate = "" if not unsure else ", which could be either" if curve else ", which were left out"
     sentences.append(f"The answers were {yes:,} yes, {no:,} no and {unsure:,} unsure{fate}.")

@@ -17,13 +17,11 @@ from calldensity.review.review import Review, Round
 from calldensity.review.sheets import Sheet, add_sheet, sorted_clips
 from calldensity.review.storage import MANIFEST
 from calldensity.scores import Scores
-from calldensity.tables import name_rows, read_table, to_numbers
+from calldensity.tables import Chunk, name_rows, raven, read_table, to_numbers
 
 _SEGMENT = re.compile(r"(?P<score>\d\.\d+)_\d+_(?P<file>.+)_(?P<start>\d+\.?\d*)s_\d+\.?\d*s")
 # Only Perch's log uses 0 for unsure.
 _PERCH: dict[str, Label | None] = {"": None, "1": "yes", "-1": "no", "0": "unsure"}
-_RAVEN = ("Begin Time (s)", "File Offset (s)", "File Offset", "Begin Path", "Begin File")
-_RAVEN_SPECIES = ("Common Name", "Scientific Name", "Species Code", "Species")
 # What plain tables and Dipper call these. After Dipper exports clips, `file` names the clip.
 _PLAIN = {
     "file": ("original_file", "file", "filename", "file_name", "filepath", "file_path", "path", "recording"),
@@ -147,7 +145,7 @@ def _read_source(
     """A source's name, and its answered rows. `species` is "" where it is not recorded."""
     if isinstance(source, Review):
         return Path((source.origin.folder or Path("a review")).name), _answered(source)
-    expect = [*_RAVEN, *_RAVEN_SPECIES, "timestamp_offset", "is_pos", *_VERDICTS]
+    expect = [*raven.NAMES, "timestamp_offset", "is_pos", *_VERDICTS]
     expect = [*expect, *(name for names in _PLAIN.values() for name in names), *([column] if column else [])]
     if isinstance(source, pd.DataFrame):
         spelling = {name.casefold(): name for name in expect}
@@ -179,7 +177,7 @@ def _table(path: Path, table: pd.DataFrame, column: str | None) -> pd.DataFrame:
         words = table["is_pos"].str.replace(r"[.,]0$", "", regex=True)
         return _rows(path, table["filename"], table["timestamp_offset"], species, words, _PERCH)
     file, start, end, named = (_first(table, *names) for names in _PLAIN.values())
-    if "Begin Time (s)" in table:
+    if raven.BEGIN in table:
         return _raven(path, table, _verdicts(path, table, column))
     if file is None or start is None:
         raise ValueError(
@@ -231,14 +229,13 @@ def _birdnet_folders(folder: Path) -> pd.DataFrame:
 
 
 def _raven(path: Path, table: pd.DataFrame, words: "pd.Series[str]") -> pd.DataFrame:
-    file, start = _first(table, "Begin Path", "Begin File"), _first(table, "File Offset (s)", "File Offset")
-    if file is None:
-        file = pd.Series(re.split(r"\.(?:BirdNET|HawkEars|Table)\b", path.stem)[0], table.index)
-    if start is None and file.nunique() > 1:
-        raise ValueError(f"{path} spans several recordings, so it needs Raven's File Offset (s) column.")
-    species = _first(table, *_RAVEN_SPECIES)
-    start = table["Begin Time (s)"] if start is None else start
-    return _rows(path, file, start, "" if species is None else species, words, MEANINGS)
+    chunk = Chunk.of(table, str(path))
+    # A verdict may have been written in any view's row, so all are kept.
+    rows = raven.selections(
+        chunk.holding(chunk.pick(raven.COLUMNS).drop(columns="view", errors="ignore"))
+    ).table
+    file = rows["file"] if "file" in rows else pd.Series(raven.named_after(path.name), rows.index)
+    return _rows(path, file, rows["start"], rows.get("species", ""), words, MEANINGS)
 
 
 def _rows(

@@ -103,7 +103,9 @@ def draw(
             binned, like = None if design == "auto" else groups, censuses.get(names[0])
             censuses[name] = Census.take(scores, name, shares, binned, like)
             bar.update()
-    origin = Origin(scores.source, None if scores.audio_root is None else str(scores.audio_root))
+    origin = Origin(
+        scores.source, None if scores.audio_root is None else str(scores.audio_root), notes=scores.notes
+    )
     review = Review(
         scores.blocks,
         censuses,

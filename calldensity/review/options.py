@@ -71,15 +71,23 @@ def scores_of(review: Review, scores: Scores | None = None) -> Scores:
             raise ValueError(
                 f"The scores of {species!r} have changed since this review was drawn: other windows, scores "
                 "or recordings. Its labels still give estimates for the scores as they were. To draw more, "
-                "restore those scores; for the new ones, draw a new review."
+                "restore those scores; for the new ones, draw a new review." + _mended(review)
             )
         windows, listed = split_counts(scores.count(species, census.edges))
         if not np.array_equal(windows, census.windows) or (listed - census.listed).count_nonzero():
             raise ValueError(
                 "These scores have changed since this review was drawn: their times or covariates split "
-                "the recordings differently. Read them with the same options as before."
+                "the recordings differently. Read them with the same options as before." + _mended(review)
             )
     return scores
+
+
+def _mended(review: Review) -> str:
+    return (review.origin.notes is None) * (
+        " This review is from calldensity 0.1, which misread some files. If yours are unchanged, they are "
+        "now read differently: CHANGELOG.md lists the cases, and adopt_labels takes the answers to a new "
+        "review."
+    )
 
 
 def find_scores(review: Review, path: Path | None = None) -> Scores:
@@ -99,6 +107,8 @@ def find_scores(review: Review, path: Path | None = None) -> Scores:
 
     try:
         return reopen(recipe, moved, path=path)
+    except ValueError as error:
+        raise ValueError(f"{error}{_mended(review)}") from error
     except OSError as error:
         raise ValueError(
             f"This review's scores, or a table read with them, are no longer where they were ({error}). "

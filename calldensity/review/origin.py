@@ -36,7 +36,8 @@ _TABLE = re.compile(r".+\.(csv|tsv|txt|gz|xlsx|parquet|npy|npz|nc)", re.IGNORECA
 class Origin:
     """Paths as they were when the review was first saved, in `first_folder`; it is now in `folder`.
 
-    `recipe` reads the scores again, and is None if they came from memory.
+    `recipe` reads the scores again, and is None if they came from memory. `notes` say what was left out or
+    assumed in reading them, and are None in a review by version 0.1.
     """
 
     recipe: dict[str, Any] | None
@@ -44,11 +45,17 @@ class Origin:
     first_folder: str | None = None
     folder: Path | None = None
     stored_channel: int | None = None
+    notes: Sequence[str] | None = None
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any], folder: Path) -> Self:
         return cls(
-            stored["scores"], stored["audio"], stored["first_folder"], folder.resolve(), stored.get("channel")
+            stored["scores"],
+            stored["audio"],
+            stored["first_folder"],
+            folder.resolve(),
+            stored.get("channel"),
+            stored.get("notes"),
         )
 
     def stored(self, folder: Path) -> dict[str, Any]:
@@ -61,6 +68,7 @@ class Origin:
             "audio": self.audio and veiled(self.audio),
             "first_folder": veiled(self.first_folder or folder.resolve()),
             "channel": self.channel(),
+            "notes": self.notes,
         }
 
     def channel(self) -> int | None:

@@ -1,13 +1,13 @@
 """Classifier scores with their recording effort: reading them, and counting by block and cell."""
 
 from calldensity.scores.covariates import join_covariates
+from calldensity.scores.formats import Format
 from calldensity.scores.formats import register as register_format
-from calldensity.scores.formats.base import Format
 from calldensity.scores.groups import Groups, group_blocks
-from calldensity.scores.names import folded
+from calldensity.scores.queries import Effort, Stretch
 from calldensity.scores.read import read_scores, reopen
 from calldensity.scores.scores import Scores
-from calldensity.scores.stretches import Effort, Stretch
+from calldensity.scores.species import folded
 
 __all__ = [
     "Effort",

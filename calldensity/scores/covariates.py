@@ -1,5 +1,6 @@
-"""Type covariates, and join them on from another table."""
+"""Covariates and sites: typing them, and joining them on from a table or a path."""
 
+import re
 from collections.abc import Collection, Sequence
 from os import PathLike
 from pathlib import Path
@@ -9,26 +10,32 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Ints
+from calldensity.scores.options import Table
 from calldensity.scores.paths import match_files
-from calldensity.tables import name_rows, parse_numbers, read_table, refuse_repeats
+from calldensity.scores.species import folded
+from calldensity.tables import as_text, name_rows, parse_numbers, read_table, refuse_repeats
 
 
-def typed(text: "pd.Series[Any]") -> "pd.Series[Any]":
-    """Numbers if that loses nothing (`007`, or `1.1` beside `1.10`, stay text), with blanks missing."""
-    text = text.astype(str).mask(text.isna(), "").str.strip()
+def typed(text: "pd.Series[Any]", names: bool = False) -> "pd.Series[Any]":
+    """Numbers if that loses nothing, with blanks missing. `007`, or `1.1` beside `1.10`, stay text.
+
+    So do `names`, such as those of sites, unless all are whole numbers.
+    """
+    text = as_text(text).str.strip()
     numbers, bad = parse_numbers(text)
     present = ~np.isnan(numbers)
     codes = text.str.contains(r"^[+-]?0\d|^\d+[eE]\d+$|^\d{16}").any()
     if bad.any() or codes or not present.any():
         return text.mask(text == "")
-    if text.name == "site" and text[present].nunique() != len(np.unique(numbers[present])):
+    spellings = text[present].drop_duplicates().str.replace(r"[.,]0+$", "", regex=True).drop_duplicates()
+    if len(spellings) > len(np.unique(numbers[present])) or (names and spellings.str.contains("[.,]").any()):
         return text.mask(text == "")
     whole = present.all() and text.str.fullmatch(r"[+-]?\d+").all()
     return pd.Series(numbers.astype(np.int64) if whole else numbers, text.index, name=text.name)
 
 
 def compact(column: "pd.Series[Any]") -> "pd.Series[Any]":
-    """Text as a categorical with sorted levels, unless the user has ordered them."""
+    """Text, stripped, as a categorical with sorted levels, unless the user has ordered them."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         if column.cat.ordered:
             return column
@@ -36,19 +43,37 @@ def compact(column: "pd.Series[Any]") -> "pd.Series[Any]":
     column = column.infer_objects()
     if column.dtype == object and pd.api.types.infer_dtype(column).startswith("mixed"):
         column = column.astype(str).mask(column.isna())
-    return column.astype("category") if pd.api.types.is_string_dtype(column.dtype) else column
+    if not pd.api.types.is_string_dtype(column.dtype):
+        return column
+    return (column.str.strip() if pd.api.types.infer_dtype(column) == "string" else column).astype("category")
+
+
+def twin_spellings(column: "pd.Series[Any]") -> tuple[str, str] | None:
+    """Two values that differ only in letter case or the like, and so are probably one."""
+    seen: dict[str, str] = {}
+    for value in map(str, column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else ()):
+        if (first := seen.setdefault(folded(" ".join(value.split())), value)) != value:
+            return first, value
+    return None
 
 
 def load_table(
-    table: pd.DataFrame | str | PathLike[str], expect: Collection[str], *, text: Collection[str] = ()
+    table: pd.DataFrame | str | PathLike[str],
+    expect: Collection[str],
+    *,
+    text: Collection[str] = (),
+    site: object = None,
 ) -> tuple[pd.DataFrame, str]:
     """A user's table with its `expect` columns in our spelling, and its name for messages.
 
-    Columns read from a file are typed, except those in `text`.
+    Columns read from a file are typed, except those in `text`. `site` may name the column of sites.
     """
     if not isinstance(table, pd.DataFrame):
         frame = read_table(Path(table).expanduser(), expect=expect)
-        columns = {name: frame[name] if name in text else typed(frame[name]) for name in frame}
+        columns = {
+            name: frame[name] if name in text else typed(frame[name], name in ("site", site))
+            for name in frame
+        }
         return pd.DataFrame(columns), str(table)
     spelling = {name.casefold(): name for name in expect}
     keyed = [name for name in table.index.names if str(name).casefold() in spelling and name not in table]
@@ -129,7 +154,7 @@ def add_columns(blocks: pd.DataFrame, frame: pd.DataFrame, rows: Ints, title: st
 
 def spelled(column: "pd.Series[Any]") -> "pd.Series[str]":
     """Values as text, so that 7, 7.0 and "7" are one key."""
-    text = column.astype(str).mask(column.isna(), "").str.strip()
+    text = as_text(column).str.strip()
     return text.str.removesuffix(".0") if pd.api.types.is_float_dtype(column) else text
 
 
@@ -141,3 +166,45 @@ def _rows(blocks: pd.DataFrame, frame: pd.DataFrame, keys: list[str]) -> Ints:
         pd.MultiIndex.from_arrays([spelled(side[key]) for key in keys]) for side in (blocks, frame)
     )
     return np.asarray(theirs.get_indexer(ours), np.int64)
+
+
+def with_site(blocks: pd.DataFrame, site: str | int | Table | None) -> pd.DataFrame:
+    if site is None:
+        return blocks
+    if not isinstance(site, str | int):
+        return join_covariates(blocks, site)
+    if site in blocks and site != "file":
+        if site != "site" and "site" in blocks:
+            raise ValueError(f"site={site!r} would replace the column that is already called site. Drop one.")
+        return blocks.assign(site=compact(blocks[site]))
+    codes, files = pd.factorize(blocks["file"])
+    pattern = _pattern(site)
+    sites = []
+    for file in files:
+        found = pattern.search(file.replace("\\", "/"))
+        name = found and found["site" if "site" in pattern.groupindex else 1]
+        if not name:
+            raise ValueError(
+                f"site={site!r} finds no site in {file!r}. Choose a folder level or a pattern that every "
+                "path has, or pass a table of file and site."
+            )
+        sites.append(name)
+    return add_columns(blocks, pd.DataFrame({"site": sites}), np.asarray(codes, np.int64), "its path")
+
+
+def _pattern(site: str | int) -> re.Pattern[str]:
+    level = 1 if site == "folder" else site
+    if isinstance(level, int):
+        if not 1 <= level <= 50:
+            raise ValueError(f"site={level}: 1 is the recording's own folder, 2 the one above it, and so on.")
+        return re.compile(rf"([^/]+)(?:/+[^/]+){{{level}}}$")
+    try:
+        pattern = re.compile(level)
+    except re.error as error:
+        raise ValueError(f"site={site!r} is not a valid pattern: {error}.") from None
+    if not pattern.groups:
+        raise ValueError(
+            f"site={site!r} is no column or table. Use 'folder', a folder level such as 2, a pattern with "
+            "the site in brackets such as '([A-Z]+)_', or a table of file and site."
+        )
+    return pattern

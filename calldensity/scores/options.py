@@ -12,6 +12,7 @@ PLAIN_COLUMNS = ("file", "start", "end", "species", "score", "time", "site")
 MAX_SECONDS = 400 * 86400
 MIN_SECONDS = 0.01
 MAX_BLOCKS = 5_000_000
+MAX_RECORDING_ROWS = 50_000_000
 
 Table = pd.DataFrame | Path
 Columns = Mapping[str, str | Sequence[str]]

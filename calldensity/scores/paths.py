@@ -40,6 +40,11 @@ def is_absolute(name: str) -> bool:
     return bool(_ABSOLUTE.match(name))
 
 
+def short_name(name: str) -> str:
+    """A file or folder as a shared note may name it: without the folders of the user's computer."""
+    return "/".join(name.replace("\\", "/").split("/")[-1 if is_absolute(name) else -2 :])
+
+
 def match_files(
     names: Sequence[str], known: Sequence[str], *, root: str = "", skip_shared: bool = False
 ) -> Ints:

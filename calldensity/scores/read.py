@@ -1,8 +1,9 @@
 """`read_scores`, and reading the same scores again later."""
 
+import math
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from os import PathLike
 from pathlib import Path
@@ -11,13 +12,18 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from calldensity.scores.build import build
-from calldensity.scores.inputs import arrays
-from calldensity.scores.inputs.files import TABLES
-from calldensity.scores.inputs.source import open_frame, open_path
-from calldensity.scores.options import PLAIN_COLUMNS, Columns, Options
-from calldensity.scores.runs import Array
-from calldensity.scores.scores import Scores
+from calldensity.arrays import Array, Bools, Floats, Ints
+from calldensity.scores.blocks import Arranger, Layout
+from calldensity.scores.formats import PROJECTS
+from calldensity.scores.ingest import Ingest
+from calldensity.scores.layouts import from_array
+from calldensity.scores.options import PLAIN_COLUMNS, Columns, Options, SharedNameError
+from calldensity.scores.paths import short_name
+from calldensity.scores.recordings import Matching, Recordings, Spans, folders_of, read_recordings
+from calldensity.scores.scores import Contents, Scores
+from calldensity.scores.sources import TABLES, Source, open_frame, open_path
+from calldensity.scores.times import TRIGGERED
+from calldensity.scores.windows import Survey, sample_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -64,11 +70,12 @@ def read_scores(
     format
         A format's name, if a folder holds several or the header is taken for the wrong one.
     clock
-        The zone that the recorders' clocks were set to. By default UTC for AudioMoth names, else `timezone`.
+        The zone that the recorders' clocks were set to. By default UTC for AudioMoth names, else `timezone`
+        if its offset is the same for all the recordings.
     species
         Species that the classifier looked for, which may have no row at all.
     covariates
-        The columns of a plain table to keep as covariates. By default, all.
+        The columns to keep as covariates. By default, all but a classifier's own.
     complete
         True if every analysed window has a row although there are gaps; False if not although there are
         none. By default the rows decide.
@@ -103,8 +110,8 @@ def read_scores(
     )
     if isinstance(source, str | PathLike):
         path = _path(source)
-        return Scores(build(open_path(path, options), options), _recipe(path, options))
-    return Scores(build(open_frame(_as_frame(source, options), options), options), None)
+        return Scores(_build(open_path(path, options)), _recipe(path, options))
+    return Scores(_build(open_frame(_as_frame(source, options), options)), None)
 
 
 def _path(path: str | PathLike[str]) -> Path:
@@ -128,9 +135,12 @@ def _as_frame(source: object, options: Options) -> pd.DataFrame:
     if isinstance(source, pd.Series):
         return source.to_frame("score")
     if isinstance(source, np.ndarray):
-        return arrays.from_array(source, "The scores")
+        return from_array(source, "The scores")
     if "xarray" in sys.modules and isinstance(source, sys.modules["xarray"].DataArray):
-        return arrays.from_data_array(source, str(options.columns.get("score", "score")))
+        # Coordinates become columns. A dimension with no coordinate only orders the windows.
+        bare = [dim for dim in source.dims if dim not in source.coords and dim not in ("file", "species")]
+        table: pd.DataFrame = source.to_dataframe(str(options.columns.get("score", "score")))
+        return table.reset_index().drop(columns=bare)
     raise ValueError(
         f"Cannot read scores from a {type(source).__name__}. Pass a file, folder, glob, DataFrame or array."
     )
@@ -160,3 +170,217 @@ def reopen(
     for step in source["steps"]:
         scores = scores.filter(**step["filter"]) if "filter" in step else scores.pool(**step["pool"])
     return scores
+
+
+def _build(source: Source) -> Contents:
+    """Read the rows once or, if sites turn out to share file names, again with the site before each name."""
+    options = source.options
+    recordings = read_recordings(options)
+    columns = [options.site] * isinstance(options.site, str) + ["site", *PROJECTS]
+    prefix = next((str(name) for name in columns if name in source.columns - {"file"}), None)
+    try:
+        return _Builder(Ingest(source, options, None), recordings, prefix).contents()
+    except SharedNameError:
+        if prefix is None:
+            raise
+    return _Builder(Ingest(source, options, prefix), recordings, None).contents()
+
+
+class _Builder:
+    """Reads the rows, then works out the effort behind them. The column `place` may tell files apart."""
+
+    def __init__(self, ingest: Ingest, given: Recordings | None, place: str | None) -> None:
+        self.ingest, self.source, self.options = ingest, ingest.source, ingest.options
+        pile = ingest.pile_up()
+        if (ingest.settings.number("merge_consecutive") or 1) > 1:
+            raise ValueError(
+                f"This run merged neighbouring windows, losing their scores. {self.source.format.rerun}"
+            )
+        self.survey = Survey(pile, ingest)
+        self.shared = (
+            place in ingest.covariates
+            and len(ingest.part_file) > len(ingest.files)
+            and (ingest.covariates[place].groupby(ingest.part_file).nunique().max() > 1)
+        )
+        if ingest.positional and self.survey.steps and "file" in self.source.columns:
+            if not self.options.window:
+                raise ValueError(
+                    "The scores have several rows for a file but no start. Name it with "
+                    "columns={'start': ...}. If the rows are each file's windows in order, pass window= "
+                    "(and hop=)."
+                )
+            if len(ingest.gaps()[0]) and not self.options.complete:
+                raise ValueError(
+                    "The scores have no start, and their time column shows that the rows are not consecutive "
+                    "windows. Add a start column, of seconds into the recording."
+                )
+        self.window = self.source.window or self.survey.window()
+        files = ingest.files
+        self.recordings = given or Recordings(
+            files, None, pd.DataFrame(index=range(len(files))), Spans.whole(np.empty(0))
+        )
+        self.matching = given and Matching(ingest, given)
+        self.recording = self.matching.recording if self.matching else np.arange(len(files))
+        self.notes = [*self.source.notes, *ingest.notes]
+        self.arranger = Arranger(self.survey, self.recordings, self.recording, self.notes)
+        self.status = np.full(len(self.recordings.files), "never analysed", object)
+        """Of each recording, should it turn out to have no block."""
+        # A triggered file packs its loud stretches together, so neither its length nor its offsets are time.
+        self.triggered: Bools = (
+            pd.Series(self.recordings.files, dtype=str).str.contains(TRIGGERED).to_numpy(bool)
+        )
+        if len(self.triggered) and self.triggered.all():
+            raise ValueError(
+                "These are triggered AudioMoth recordings (T.WAV), whose lengths are not the time that was "
+                "monitored. Expand them with the AudioMoth Configuration App, and score the expanded files."
+            )
+
+    def contents(self) -> Contents:
+        source, survey, duration = self.source, self.survey, self.recordings.duration
+        claimed = source.run if self.options.complete is None else self.options.complete
+        told = survey.told_hop(self.window)
+        hop = told or survey.usual_hop(self.window)
+        no_effort = survey.uneven_species() if claimed else survey.missing_rows(hop)
+        if no_effort and self.shared:
+            raise SharedNameError
+        unlisted = no_effort or len(self.recording) < len(self.recordings.files)
+        if self.matching and duration is None and unlisted and not claimed:
+            raise ValueError("The recordings table has no duration column. Add one, in seconds.")
+        if (
+            self.matching
+            and duration is not None
+            and not claimed
+            and (no_effort or source.format.listing != "all")
+        ):
+            layout, hop = self._on_grid(self.matching, duration, told, whole=not no_effort)
+            no_effort = None
+        elif not len(survey.table):
+            raise ValueError("There are no rows of scores. If nothing passed the cut-off, pass recordings=.")
+        else:
+            self.status[self.recording] = "shorter than a window" if source.run else "unreadable"
+            if math.isnan(self.window):
+                hop = math.nan if self.ingest.positional and not told else hop
+            elif no_effort and not told:
+                hop = survey.inferred_hop(self.window) or math.nan
+            if not (no_effort or source.run or survey.shows_gaps or source.format.listing == "all"):
+                self.notes.append("The rows were taken to be all the analysed windows.")
+            layout = self.arranger.from_rows(hop, ~self.triggered)
+        top_k = self.ingest.settings.number("top_n") or survey.top_k(hop if hop > 0 else self.window)
+        left_out = self._left_out(layout)
+        file, second = self.ingest.gaps()
+        return Contents(
+            layout=layout,
+            gaps=pd.DataFrame(
+                {"file": [self.recordings.files[at] for at in self.recording[file]], "second": second}
+            ),
+            names=self.ingest.names,
+            format=source.format.name,
+            window=float(self.window),
+            hop=float(hop),
+            no_effort=no_effort,
+            left_out=left_out,
+            audio_root=self.recordings.root or source.audio_root,
+            top_k=int(top_k) if top_k else None,
+            notes=(*self._notes(layout, left_out, top_k, cut=bool(layout.slots or no_effort)), *self.notes),
+        )
+
+    def _on_grid(
+        self, matching: Matching, duration: Floats, told: float | None, *, whole: bool
+    ) -> tuple[Layout, float]:
+        survey, recording = self.survey, self.recording
+        grid = survey.grid(duration[recording], self.window, told, self.notes)
+        if self.recordings.root is None and self.options.complete is None:
+            self._check_unit(duration[recording])
+        whole = whole and len(self.ingest.names.all) == len(survey.listed)
+        whole = whole and grid.count(duration[recording]).sum() == survey.listed[0]
+        usable = (duration > 0) & ~self.triggered
+        kept = matching.analysed(usable, whole and survey.shows_gaps) & usable
+        self.status[kept] = "shorter than a window"
+        # A grid cannot have holes, so a recording with unreadable windows goes as a whole.
+        for batch in survey.table.batches() if self.ingest.unreadable_rows else ():
+            broken = recording[batch.spread(batch.recording)[np.isnan(batch.read("score"))]]
+            kept[broken], self.status[broken] = False, "unreadable"
+        if whole and kept[recording].all() and grid.count(duration[kept]).sum() == survey.listed[0]:
+            return self.arranger.from_rows(
+                grid.hop, kept
+            ), grid.hop  # which keeps covariates that vary in a file
+        if self.ingest.positional and survey.steps:
+            raise ValueError(
+                "The rows do not fill the recordings, and have no start column to place them by."
+            )
+        layout = self.arranger.from_grid(grid, duration, kept)
+        self.notes[:0] = matching.doubts(layout.blocks)
+        return layout, grid.hop
+
+    def _check_unit(self, duration: Floats) -> None:
+        """Durations in milliseconds or samples leave all the rows at the very start of their recordings."""
+        own = duration[self.ingest.part_file]
+        reach = ((self.survey.last_start + self.window)[own > 0] / own[own > 0]).max(initial=0)
+        if 0 < reach < 0.02 and reach ** (len(duration) + (len(self.survey.table) >= 10)) < 1e-5:
+            raise ValueError(
+                f"Every row lies in the first {reach:.2%} of its recording. Are the durations in another "
+                "unit than seconds, or was only the start of each analysed? Give the seconds that were "
+                "analysed. If they are right, pass complete=False."
+            )
+
+    def _left_out(self, layout: Layout) -> pd.DataFrame:
+        if self.recordings.duration is not None:
+            self.status[self.recordings.duration == 0] = "unreadable"
+        self.status[self.triggered] = "triggered"
+        files = pd.Index(self.recordings.files, dtype=str)
+        lost = layout.blocks["file"].cat.categories.get_indexer(files) < 0
+        names, failed = files[lost].tolist(), self.source.unreadable
+        table = pd.DataFrame(
+            {"file": [*failed, *names], "status": ["unreadable"] * len(failed) + self.status[lost].tolist()},
+            dtype=str,
+        )
+        return table.drop_duplicates("file").sort_values("file", ignore_index=True) if len(table) else table
+
+    def _notes(
+        self, layout: Layout, left_out: pd.DataFrame, top_k: float | None, *, cut: bool
+    ) -> Iterator[str]:
+        for status, files in left_out.groupby("status")["file"] if len(left_out) else ():
+            several = len(files) > 1
+            yield (
+                f"{len(files):,} recording{'s were' if several else ' was'} left out as {status} "
+                f"({'such as ' * several}{short_name(files.iloc[0])})."
+            )
+        species = max(len(self.survey.listed), 1)
+        if rows := self.ingest.unreadable_rows:
+            yield f"{rows // species:,} windows of unreadable audio were left out."
+        if rows := self.ingest.remainders:
+            yield f"{rows // species:,} remainders shorter than half a window were left out."
+        if self.ingest.dates_only:
+            yield "The time column held only dates, so the hours are not known."
+        if top_k:
+            yield f"At most {top_k:g} species were listed for a window, so an unlisted score need not be low."
+        elif cut:
+            yield from _other_cut_offs(layout)
+
+
+def _other_cut_offs(layout: Layout) -> Iterator[str]:
+    """Sites, folders or recordings whose many scores stop at a round number above the others' lowest."""
+    table, files = layout.table, layout.blocks["file"]
+    if len(table) < 80:
+        return
+    scores = np.sort(sample_of(table))
+    lowest = np.concatenate(
+        list(table.map(lambda batch: np.minimum.reduceat(batch.read("score"), batch.heads)))
+    )
+    unit = 0.05 if scores[0] >= 0 and scores[-1] <= 1 else 0.5
+    folders = folders_of(files.cat.categories.tolist()).array.take(layout.recording)
+    places: dict[str, Any] = {"site": layout.blocks.get("site"), "folder": folders, "recording": files}
+    for kind, place in ((kind, place) for kind, place in places.items() if place is not None):
+        codes, names = pd.factorize(place, use_na_sentinel=False)
+        group: Ints = codes[table.block]
+        np.minimum.at(least := np.full(len(names), scores[-1]), group, lowest)
+        rows, floor = np.bincount(group, table.size, len(names)), np.floor(least / unit + 1e-6) * unit
+        below = np.searchsorted(scores, floor - 1e-6) / len(scores)
+        odd = (rows >= 40) & (least - floor < unit / 5) & ((1 - below) ** rows * len(names) < 1e-6)
+        if (count := int(odd.sum())) > (kind == "recording"):
+            yield (
+                f"The cut-offs seem to differ: scores go down to {scores[0]:.3g}, but stop at "
+                f"{floor[odd][0]:.3g} in {count:,} {kind}{'s' * (count > 1)} (such as "
+                f"{short_name(str(names[odd.argmax()]))})."
+            )
+            return

@@ -1,7 +1,11 @@
-"""The `Scores` class."""
+"""The `Scores` class, and its printout."""
 
+import html
+import math
+import textwrap
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,15 +15,39 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from calldensity.arrays import Bools, Floats, Ints
-from calldensity.scores import display, filters, stretches
-from calldensity.scores.contents import Contents
+from calldensity.scores import groups, queries
+from calldensity.scores.blocks import Layout
+from calldensity.scores.options import check_seconds
+from calldensity.scores.paths import match_files
 from calldensity.scores.pooling import Pooling, pool
-from calldensity.scores.queries import counting, lookup
-from calldensity.scores.queries.listing import Listing
-from calldensity.scores.queries.memo import Memo
-from calldensity.scores.stretches import Effort, Stretch
+from calldensity.scores.queries import Effort, Stretch
+from calldensity.scores.species import Names
+from calldensity.scores.store import Rows, Table
 
 Result = TypeVar("Result")
+_SHOWN_SPECIES = 15
+# Simulations draw from the same few scores again and again, so those results are kept.
+_FEW_ROWS = 2**21
+_KEPT_RESULTS = 8
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All that a `Scores` is made of."""
+
+    layout: Layout
+    gaps: pd.DataFrame
+    """The `file` and `second` at which a duty-cycled recorder went on."""
+    names: Names
+    format: str
+    window: float
+    hop: float
+    no_effort: str | None
+    """Why the number of windows is unknown, if it is."""
+    left_out: pd.DataFrame
+    audio_root: Path | None
+    top_k: int | None
+    notes: tuple[str, ...]
 
 
 class Scores:
@@ -38,6 +66,8 @@ class Scores:
         One row for each block: ``file``, the local ``time`` of its first window if known, and covariates.
     left_out
         The ``file`` and ``status`` of recordings that count as no effort.
+    notes
+        Sentences on all that was left out or assumed. A review keeps them for its methods paragraph.
     audio_root
         The folder that ``file`` is relative to, if known.
     top_k
@@ -49,19 +79,13 @@ class Scores:
 
     def __init__(self, contents: Contents, source: dict[str, Any] | None) -> None:
         self._contents, self.source = contents, source
-        self._memory = {
-            "listing": Memo(lambda listing: listing.weight),
-            "listed": Memo(len),
-            "tally": Memo(lambda tally: 2 * len(tally[0])),
-            "count": Memo(lambda counts: 2 * counts.nnz),
-            "fingerprint": Memo(len),
-            "effort": Memo(lambda effort: 4 * len(effort.size)),
-        }
+        self._layout, self._kept = contents.layout, dict[Hashable, Any]()
         self.species: tuple[str, ...] = contents.names.all
         self.window: float = contents.window
         self.hop: float = contents.hop
         self.blocks: pd.DataFrame = contents.layout.blocks.copy()
         self.left_out: pd.DataFrame = contents.left_out
+        self.notes: tuple[str, ...] = contents.notes
         self.audio_root: Path | None = contents.audio_root
         self.top_k: int | None = contents.top_k
 
@@ -69,14 +93,47 @@ class Scores:
         return Scores, (self._contents, self.source)
 
     def __repr__(self) -> str:
-        return display.as_text(self._contents, self.summary())
+        facts, table, more = self._printout()
+        lines = (
+            textwrap.fill(text, 100, initial_indent=f"  {name:<12}", subsequent_indent=" " * 14)
+            for name, text in facts
+        )
+        rows = table.to_string(index=False, float_format="{:.4g}".format)
+        return "\n".join([f"Scores of {len(self.species):,} species", *lines, "", rows, more]).rstrip()
 
     def _repr_html_(self) -> str:
-        return display.as_html(self._contents, self.summary())
+        facts, table, more = self._printout()
+        cell = 'style="text-align: left"'
+        lines = "".join(
+            f"<tr><th {cell}>{name}</th><td {cell}>{html.escape(text)}</td></tr>" for name, text in facts
+        )
+        rows = table.to_html(index=False, float_format="{:.4g}".format)
+        title = f"<b>Scores of {len(self.species):,} species</b>"
+        return f"<div>{title}<table>{lines}</table>{rows}<p>{more}</p></div>"
 
     def summary(self) -> pd.DataFrame:
         """One row for each species: `windows` (NA if effort is unknown), `listed`, `lowest`, `highest`."""
-        return display.summarise(self._contents)
+        table, slots, size = self._layout.table, self._layout.slots, len(self.species) + 1
+
+        def extremes(batch: Table) -> tuple[Ints, Floats, Floats]:
+            score = batch.read("score")
+            return (
+                batch.species,
+                np.minimum.reduceat(score, batch.heads),
+                np.maximum.reduceat(score, batch.heads),
+            )
+
+        lowest, highest = np.full((2, size), np.nan)
+        for code, low, high in table.map(extremes):
+            np.fmin.at(lowest, code, low)
+            np.fmax.at(highest, code, high)
+        codes = [self._contents.names.codes[name] for name in self.species]  # -1 for one with no row
+        listed = np.bincount(table.species, table.size, size).astype(np.int64)[codes]
+        windows = pd.Series(slots.size.sum() if slots else listed, range(len(codes)))
+        if not slots and (self._contents.no_effort or not windows.all()):
+            windows = windows.astype("Int64").mask((windows == 0) | bool(self._contents.no_effort))
+        columns = {"windows": windows, "listed": listed, "lowest": lowest[codes], "highest": highest[codes]}
+        return pd.DataFrame({"species": self.species, **columns})
 
     def filter(
         self,
@@ -99,11 +156,10 @@ class Scores:
         **covariates
             A value, or a list of values, to keep.
         """
-        recipe = filters.as_recipe(hours, dates, matched, covariates)
-        layout = self._contents.layout
-        kept = layout.take(np.flatnonzero(filters.choose(layout.blocks, recipe)))
-        notes = (*self._contents.notes, f"Filtered by {display.describe_filter(recipe)}.")
-        return self._then(replace(self._contents, layout=kept, notes=notes), {"filter": recipe})
+        recipe = groups.as_recipe(hours, dates, matched, covariates)
+        kept = self._layout.take(np.flatnonzero(groups.choose(self._layout.blocks, recipe)))
+        note = f"The windows were filtered by {groups.describe_filter(recipe)}."
+        return self._then({"filter": recipe}, note, layout=kept)
 
     def pool(self, seconds: float, pooling: Pooling = "mean") -> "Scores":
         """Pool windows into segments of so many seconds, by the mean or maximum of their scores.
@@ -111,8 +167,24 @@ class Scores:
         A window goes to the segment that holds its centre. Segments start afresh with each recording and, in
         the scores of our detectors, after each duty-cycle gap. Those less than half full are left out.
         """
-        contents = pool(self._contents, seconds, pooling)
-        return self._then(contents, {"pool": {"seconds": float(seconds), "pooling": pooling}})
+        check_seconds("seconds", seconds)
+        if pooling not in ("mean", "max"):
+            raise ValueError(f"pooling={pooling!r}: choose 'mean' or 'max'.")
+        if not (seconds >= self.window and not seconds < self.hop):
+            raise ValueError(
+                f"Cannot pool windows of {self.window:g} s into segments of {seconds:g} s. The window must "
+                "be known (window=), and a segment at least as long as the window and the hop."
+            )
+        whole = not (self._layout.slots or self._contents.no_effort)
+        if pooling == "mean" and not whole:
+            raise ValueError("A mean needs every window's score, and some are not listed. Use pooling='max'.")
+        layout = pool(self._layout, self._contents.gaps, self.window, self.hop, seconds, pooling, whole=whole)
+        note = (
+            f"Windows of {self.window:g} s were pooled by their {pooling}, and segments under half full were "
+            "left out."
+        )
+        step = {"pool": {"seconds": float(seconds), "pooling": pooling}}
+        return self._then(step, note, layout=layout, window=float(seconds), hop=float(seconds))
 
     def resolve_species(self, name: str) -> str:
         """The species meant by a common name, scientific name or code, in any letter case."""
@@ -125,7 +197,7 @@ class Scores:
         if contents.names.codes[self.resolve_species(species)] < 0 and not contents.layout.slots:
             reason = reason or f"{species} has no row"
         if reason:
-            raise ValueError(display.no_effort(reason))
+            raise ValueError(_no_effort(reason))
 
     def tally(self, species: str, blocks: Bools | None = None) -> tuple[Floats, Ints]:
         """The distinct listed scores, ascending, and their counts, in all blocks or the marked ones.
@@ -134,123 +206,179 @@ class Scores:
         """
         mask = None if blocks is None else np.asarray(blocks, bool)
 
-        def work() -> tuple[Floats, Ints]:
-            rows = self._listed(species)[slice(None) if mask is None else mask].sum()
-            values, counts = counting.tally(self._listing(species), mask, int(rows))
+        def work(table: Table) -> tuple[Floats, Ints]:
+            values, counts = queries.tally(table if mask is None else table.take(mask[table.block]))
             values.flags.writeable = counts.flags.writeable = False
             return values, counts
 
-        key = None if mask is None else np.packbits(mask).tobytes()
-        return self._remember("tally", species, key, work)
+        return self._remember(species, "tally", work) if mask is None else work(self._table(species))
 
     def count(self, species: str, edges: ArrayLike) -> sparse.csr_array:
         """Windows by block and cell. Cell 1 + k holds the scores in (edges[k - 1], edges[k]]."""
         bounds = np.asarray(edges, np.float64)
 
-        def work() -> sparse.csr_array:
-            unlisted = self._windows(species) - self._listed(species)
+        def work(table: Table) -> sparse.csr_array:
+            listed, windows = self._sizes(table)
             if not len(bounds):
-                return sparse.csr_array(np.column_stack([unlisted, self._listed(species)]))
-            return counting.count(self._listing(species), bounds, unlisted)
+                return sparse.csr_array(np.column_stack([windows - listed, listed]))
+            return queries.count(table, bounds, windows - listed)
 
-        return self._remember("count", species, bounds.tobytes(), work)
+        return self._remember(species, bounds.tobytes(), work)
 
     def locate(self, species: str, edges: ArrayLike, block: Ints, cell: Ints, rank: Ints) -> pd.DataFrame:
         """The file, start, end and score of each rank-th window (from 0, by start) of a block and cell."""
-        wanted = (np.asarray(values, np.int64) for values in (block, cell, rank))
-        return lookup.locate(self._listing(species), np.asarray(edges, np.float64), *wanted)
+        block, cell, rank = (np.asarray(values, np.int64) for values in (block, cell, rank))
+        found = queries.locate(
+            self._layout, self._table(species), np.asarray(edges, np.float64), block, cell, rank
+        )
+        return queries.frame(self._layout, found).drop(columns="block")
 
     def top(self, species: str, groups: Ints, k: int) -> pd.DataFrame:
         """The k highest windows of each group of blocks, by group and then from the highest."""
-        return lookup.top(self._listing(species), np.asarray(groups, np.int64), k)
+        return queries.frame(
+            self._layout, queries.top(self._layout, self._table(species), np.asarray(groups, np.int64), k)
+        )
 
     def find(self, species: str, file: Iterable[str], start: ArrayLike) -> pd.DataFrame:
         """The windows at these files and starts (within 0.06 s), with block -1 where there is none."""
-        return lookup.find(self._listing(species), list(map(str, file)), np.asarray(start, np.float64))
+        file, start = list(map(str, file)), np.asarray(start, np.float64)
+        found = queries.frame(self._layout, self._nearest(species, file, start))
+        none = found["block"] < 0
+        return found.assign(file=found["file"].mask(none, file), start=found["start"].mask(none, start))
 
     def rows(self, species: str) -> Iterator[pd.DataFrame]:
         """The listed windows in chunks of whole recordings: block, file, start, end and score."""
-        listing = self._listing(species)
-        return listing.map(lambda listed: listing.frame(**listed.columns()))
+        return self._table(species).map(lambda batch: queries.frame(self._layout, queries.rows_of(batch)))
 
     def stretches(self, species: Sequence[str] | None = None) -> Iterator[Stretch]:
         """The listed rows of these species, or of all, in batches of whole recordings, which ascend.
 
         A batch has a million rows or so. A window of `effort` that has no row for a species is unlisted.
         """
-        names = self.species if species is None else species
-        rows = np.sum([self._listed(name) for name in names], axis=0)
-        return stretches.stretches(self._contents, [self._listing(name) for name in names], rows)
+        codes = [
+            self._contents.names.codes[self.resolve_species(name)]
+            for name in (self.species if species is None else species)
+        ]
+        place = np.full(len(self.species) + 1, -1)
+        place[codes] = np.arange(len(codes))
+        table = self._layout.table.take(place[self._layout.table.species] >= 0)
+        return table.by_recording().map(partial(queries.stretch, self._layout, place))
 
     def effort(self) -> Effort:
         """The analysed windows, which all species share, numbered as in `stretches`."""
-        species = max(self.species, key=self._contents.names.codes.__getitem__)
-        self.require_effort(species)
-        return self._remember(
-            "effort", species, None, lambda: stretches.effort(self._contents, self._listing(species))
-        )
+        self.require_effort(self._listed_species)
+        return queries.effort(self._layout, self._table(self._listed_species))
 
     def at(self, species: str, recording: Ints, index: Ints) -> pd.DataFrame:
         """The block, file, start, end and score (NaN if unlisted) of windows numbered as in `stretches`."""
+        self.require_effort(species)
         recording, index = np.asarray(recording, np.int64), np.asarray(index, np.int64)
-        block, listing = self.effort().block_of(recording, index), self._listing(species)
-        if (block < 0).any():
-            at = block.argmin()
-            raise ValueError(f"Window {index[at]} of recording {recording[at]} was not analysed.")
-        rows, keys = self._numbered(listing, recording)
-        row = keys.get_indexer(pd.MultiIndex.from_arrays([recording, index]))
-        found = {name: np.append(rows[name], np.nan)[row] for name in ("start", "length", "score")}
-        if slots := self._contents.layout.slots:
-            start = slots.grid.start(index[row < 0])
-            found["start"][row < 0] = start
-            found["length"][row < 0] = np.minimum(slots.grid.window, slots.duration[block[row < 0]] - start)
-        return listing.frame(block, **found)
+        found = queries.at(self._layout, self._table(species), recording, index)
+        if (none := found["block"] < 0).any():
+            raise ValueError(f"Window {index[none][0]} of recording {recording[none][0]} was not analysed.")
+        return queries.frame(self._layout, found)
 
     def number(self, file: Iterable[str], start: ArrayLike) -> tuple[Ints, Ints]:
         """The reverse of `at`: the recording and index at these files and starts, or -1 and -1."""
-        species = max(self.species, key=self._contents.names.codes.__getitem__)
-        found, listing = self.find(species, file, start), self._listing(species)
-        block, begin = found["block"].to_numpy(), found["start"].to_numpy()
-        recording, index = np.where(block < 0, -1, listing.file_codes[block]), np.full(len(block), -1)
-        if slots := self._contents.layout.slots:
-            index[block >= 0] = slots.grid.index(begin[block >= 0])
-            return recording, index
-        rows, keys = self._numbered(listing, recording)
-        starts = pd.MultiIndex.from_arrays([keys.get_level_values(0), rows["start"]])
-        row = starts.get_indexer(pd.MultiIndex.from_arrays([recording, begin]))
-        return recording, np.append(keys.get_level_values(1), -1)[row]
-
-    def _numbered(self, listing: Listing, recording: Ints) -> tuple[dict[str, Any], pd.MultiIndex]:
-        rows = listing.in_blocks(np.flatnonzero(np.isin(listing.file_codes, recording)))
-        own = listing.file_codes[rows["block"]]
-        return rows, pd.MultiIndex.from_arrays([own, stretches.number(self._contents, own, rows["start"])])
+        found = self._nearest(self._listed_species, list(map(str, file)), np.asarray(start, np.float64))
+        return np.append(self._layout.recording, -1)[found["block"]], found["index"]
 
     def fingerprint(self, species: str) -> str:
         """A digest of the windows, scores and effort, which covariates and row order do not change."""
+        return self._remember(
+            species,
+            "fingerprint",
+            lambda table: queries.fingerprint(self._layout, table, self._sizes(table)[1], self.window),
+        )
 
-        def work() -> str:
-            return counting.fingerprint(self._listing(species), self._windows(species), self.window)
+    @cached_property
+    def _listed_species(self) -> str:
+        return max(self.species, key=self._contents.names.codes.__getitem__)
 
-        return self._remember("fingerprint", species, None, work)
-
-    def _then(self, contents: Contents, step: dict[str, Any]) -> "Scores":
+    def _then(self, step: dict[str, Any], note: str, **changes: Any) -> "Scores":
+        contents = replace(self._contents, notes=(*self.notes, note), **changes)
         return Scores(contents, self.source and {**self.source, "steps": [*self.source["steps"], step]})
 
-    def _listing(self, species: str) -> Listing:
-        contents = self._contents
-        code = contents.names.codes[self.resolve_species(species)]
-        return self._remember(
-            "listing", species, None, lambda: Listing(contents.pages, code, contents.layout)
+    def _table(self, species: str) -> Table:
+        table, code = self._layout.table, self._contents.names.codes[self.resolve_species(species)]
+        return table.take(
+            slice(*np.searchsorted(table.species, np.array([code, code + 1], table.species.dtype)))
         )
 
-    def _listed(self, species: str) -> Ints:
-        return self._remember(
-            "listed", species, None, lambda: counting.listed_by_block(self._listing(species))
+    def _sizes(self, table: Table) -> tuple[Ints, Ints]:
+        """Each block's listed rows, and its windows."""
+        listed = np.bincount(table.block, table.size, len(self.blocks)).astype(np.int64)
+        return listed, self._layout.slots.size if self._layout.slots else listed
+
+    def _nearest(self, species: str, file: list[str], start: Floats) -> Rows:
+        codes, names = pd.factorize(pd.Series(file, dtype=object))
+        recording = match_files(list(names), self._layout.blocks["file"].cat.categories.tolist())[codes]
+        return queries.nearest(self._layout, self._table(species), recording, start)
+
+    def _remember(self, species: str, what: Hashable, work: Callable[[Table], Result]) -> Result:
+        key = self.resolve_species(species), what
+        if key in self._kept:
+            kept: Result = self._kept[key]
+            return kept
+        result = work(self._table(species))
+        if (
+            what == "fingerprint"
+            or len(self._layout.table) + len(self.blocks) * len(self.species) <= _FEW_ROWS
+        ):
+            if len(self._kept) >= _KEPT_RESULTS * len(self.species):
+                self._kept.clear()
+            self._kept[key] = result
+        return result
+
+    def _printout(self) -> tuple[list[tuple[str, str]], pd.DataFrame, str]:
+        """What was understood, the species with the most rows, and a line on the others."""
+        contents, layout, blocks, summary = self._contents, self._layout, self._layout.blocks, self.summary()
+        facts = [("Format", contents.format)]
+        for name, seconds in (("Window", self.window), ("Hop", self.hop)):
+            facts.append((name, "unknown" if math.isnan(seconds) else f"{seconds:g} s"))
+        if not layout.slots and not contents.no_effort:
+            facts.append(("Cut-off", "none: every window is listed"))
+        elif summary["listed"].any():
+            facts.append(("Cut-off", f"apparently {summary['lowest'].min():.3g} (the lowest listed score)"))
+        total = len(blocks["file"].cat.categories)
+        silent = f", of which {total - len(np.unique(layout.table.recording)):,} silent (no row)" * bool(
+            layout.slots
+        )
+        facts.append(
+            ("Recordings", f"{total:,} with a row" if contents.no_effort else f"{total:,} analysed{silent}")
+        )
+        if contents.no_effort:
+            facts.append(("Effort", _no_effort(contents.no_effort)))
+        else:
+            windows = int(summary["windows"].max()) if summary["windows"].notna().any() else 0
+            hours = windows * np.fmin(self.hop, self.window) / 3600
+            facts.append(
+                ("Effort", f"{windows:,} windows" + ("" if math.isnan(hours) else f", {hours:,.2f} hours"))
+            )
+        if "time" in blocks:
+            time = blocks["time"]
+            facts.append(
+                ("Time", f"{time.min():%Y-%m-%d %H:%M} to {time.max():%Y-%m-%d %H:%M} ({time.dt.tz})")
+            )
+        if covariates := [name for name in blocks if name not in ("file", "time")]:
+            facts.append(
+                ("Covariates", ", ".join(f"{name} ({blocks[name].nunique():,})" for name in covariates))
+            )
+        most = summary.sort_values("listed", ascending=False, kind="stable").head(_SHOWN_SPECIES)
+        more = f"... and {len(summary) - len(most):,} more species; summary() has them all" * (
+            len(summary) > len(most)
+        )
+        return (
+            [*facts, *(("Note", note) for note in self.notes)],
+            most.dropna(axis="columns", how="all"),
+            more,
         )
 
-    def _windows(self, species: str) -> Ints:
-        slots = self._contents.layout.slots
-        return slots.size if slots else self._listed(species)
 
-    def _remember(self, kind: str, species: str, key: Hashable, work: Callable[[], Result]) -> Result:
-        return self._memory[kind].get((self.resolve_species(species), key), work)
+def _no_effort(reason: str) -> str:
+    return (
+        f"The recording effort is unknown: {reason}. A density needs every analysed window, those of silent "
+        "recordings too. Read the scores with recordings= (--recordings on the command line): the audio "
+        "folder, or a table of file and duration. If every analysed window does have a row, pass "
+        "complete=True (--complete)."
+    )

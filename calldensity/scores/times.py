@@ -11,18 +11,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calldensity.arrays import Floats
+from calldensity.tables import as_text
 
 HOUR = 3600
 
 _HARP = r"(?i)\.x(?:\.wav|\.flac)?$"
 _DAY, _CLOCK = r"(?P<day>(?:19|20)\d{6})", r"(?P<clock>\d{6})"
-_AUDIOMOTH = rf"^(?:[0-9A-F]{{16}}_)?{_DAY}_{_CLOCK}T?(?:\.[A-Za-z0-9]+)?$"
+_END = r"(?:\.[A-Za-z0-9]+)?$"
+# Its utilities add a prefix, which hides the recorder unless the device's id, T or _SYNC gives it away.
+_PIECE = r"\d{8}_\d{6}(?:_\d{3})?"
+_AUDIOMOTH = rf"(?:^|(?:^|_)[0-9A-F]{{16}}_){_PIECE}{_END}|{_PIECE}(?:T|_SYNC){_END}"
+TRIGGERED = rf"\d{{8}}_\d{{6}}T{_END}"
 _STAMPS = (
-    rf"(?:^|\D){_DAY}[_T$ -]?{_CLOCK}(?:\D|$)",  # AudioMoth, Song Meter, Swift, PAMGuard
+    rf"(?:^|\D){_DAY}[_T$ -]?{_CLOCK}(?:\D|$)",  # AudioMoth, Song Meter, Swift, PAMGuard, Frontier Labs
     rf"^\d+\.(?P<day>\d{{6}}){_CLOCK}(?:\D|$)",  # SoundTrap
     r"(?P<day>\d{4}-\d\d-\d\d)_?T(?P<clock>\d\d-\d\d-\d\d)",  # OwlSense
 )
-_OFFSET = r"\d{6}_?\(?(?P<offset>[+-](?:0\d|1[0-4])(?:00|30|45)|Z)\)?(?:\.[A-Za-z0-9]+)?$"
+_OFFSET = r"\d{6}(?:\.\d+)?(?P<offset>_?\(?[+-](?:0\d|1[0-4]):?(?:00|30|45)|_?\(?Z)(?:[^A-Za-z0-9]|$)"
+_ZONED = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d?(?::?\d\d)?)$"
+_SPREADSHEET = r"^(\d\d?)([./-])(\d\d?)[./-](\d{4}|\d\d)\b,?(.*)"
 _HEXADECIMAL = r"(?i)^(?P<seconds>[56][0-9A-F]{7})(?:\.wav)?$"  # early AudioMoth: Unix time, 2012 to 2029
 
 
@@ -72,15 +79,43 @@ def localise(wall: "pd.Series[Any]", clock: datetime.tzinfo) -> "pd.Series[Any]"
 
 
 def parse_times(column: "pd.Series[Any]", clock: datetime.tzinfo) -> "pd.Series[Any]":
-    """Zoned times from timestamps or ISO 8601 text; NaT for anything else, since 01/02 is ambiguous."""
-    if not pd.api.types.is_datetime64_any_dtype(column):
-        text = column.astype(str).str.strip().str.replace(r" ?UTC$", "Z", regex=True)
-        text = text.where(text.str.match(r"\d{4}[-/]\d\d[-/]\d\d"))
-        zoned = text.str.contains(r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d(?::?\d\d)?)$", na=False)
-        utc = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
-        wall = utc.dt.tz_localize(None).mask(zoned)
-        return utc.where(zoned, localise(wall, clock).dt.tz_convert("UTC"))
-    return column if column.dt.tz else localise(column, clock)
+    """Zoned times from timestamps, or from text as ISO 8601 or a spreadsheet has it; NaT for anything else.
+
+    >>> times = parse_times(pd.Series(["5/6/23 6:30 PM", "5/18/2023 6:30"]), zone("UTC"))
+    >>> times.dt.strftime("%d %b %H").tolist()
+    ['06 May 18', '18 May 06']
+    """
+    if pd.api.types.is_datetime64_any_dtype(column):
+        return column if column.dt.tz else localise(column, clock)
+    text = as_text(column).str.strip().str.replace(r" ?UTC$", "Z", regex=True)
+    if (written := text.str.match(_SPREADSHEET)).any():
+        text[written] = _year_first(text[written])
+    if (half_day := text.str.contains(r"(?i)[AP]M$")).any():
+        text[half_day] = as_text(pd.to_datetime(text[half_day], format="mixed", errors="coerce"))
+    text = text.str.replace(r"(:\d\d[.\d]* ?[+-])(\d(?::\d\d)?)$", r"\g<1>0\2", regex=True)
+    zoned = text.str.contains(_ZONED)
+    utc = pd.to_datetime(
+        text.where(text.str.match(r"\d{4}[-/]\d\d?[-/]\d")), format="ISO8601", errors="coerce", utc=True
+    )
+    return utc.where(zoned, localise(utc.dt.tz_localize(None).mask(zoned), clock).dt.tz_convert("UTC"))
+
+
+def _year_first(text: "pd.Series[str]") -> "pd.Series[str]":
+    """One order must fit the whole column. Blank where both do, since 01/02 could be either."""
+    first, mark, second, year, rest = (part for _, part in text.str.extract(_SPREADSHEET).items())
+    one, two = first.astype(int), second.astype(int)
+    day_first, month_first = (two <= 12).all(), (one <= 12).all() and not (mark == ".").any()
+    if day_first == month_first and (one != two).any():
+        return pd.Series("", text.index, str)
+    day, month = (first, second) if day_first else (second, first)
+    return (
+        year.str.replace(r"^(\d\d)$", r"20\1", regex=True)
+        + "-"
+        + month.str.zfill(2)
+        + "-"
+        + day.str.zfill(2)
+        + rest
+    )
 
 
 def _extract(names: "pd.Series[str]", pattern: str) -> pd.DataFrame:
@@ -89,33 +124,47 @@ def _extract(names: "pd.Series[str]", pattern: str) -> pd.DataFrame:
     return groups.set_axis(names.index)
 
 
-def name_times(
-    files: "pd.Series[str]", local: datetime.tzinfo, clock: datetime.tzinfo | None
-) -> pd.DataFrame:
-    """When each recording began (`time`, in Unix seconds), and whether it was taken for an `audiomoth`.
-
-    A name's own offset comes first, then `clock`, then UTC for an AudioMoth and `local` for the rest.
-    """
+def name_walls(files: "pd.Series[str]") -> "pd.Series[Any]":
+    """The clock time in each file's name, or NaT."""
     names = files.str.replace(r"^.*[/\\]", "", regex=True)
     wall = pd.Series(pd.NaT, names.index, "datetime64[us]")
     for pattern in _STAMPS:
-        if (found := _extract(names[wall.isna()], pattern).dropna()).empty:
-            continue
-        digits = (
-            (found["day"] + found["clock"])
-            .str.replace("-", "")
-            .str.replace(r"^(\d{12})$", r"20\1", regex=True)
-        )
-        wall[found.index] = pd.to_datetime(digits, format="%Y%m%d%H%M%S", errors="coerce")
-    offset = _extract(names, _OFFSET)["offset"].replace("Z", "+0000")
+        if not (found := _extract(names[wall.isna()], pattern).dropna()).empty:
+            digits = (found["day"] + found["clock"]).str.replace("-", "")
+            digits = digits.str.replace(r"^(\d{12})$", r"20\1", regex=True)
+            wall[found.index] = pd.to_datetime(digits, format="%Y%m%d%H%M%S", errors="coerce")
+    # A HARP file packs records with gaps between them, so its name says nothing of a window's time.
+    return wall.mask(names.str.contains(_HARP))
+
+
+def name_times(files: "pd.Series[str]", timezone: str, clock: str | None, notes: list[str]) -> Floats:
+    """When each recording began, in Unix seconds. What had to be assumed is added to `notes`.
+
+    A name's own offset comes first, then `clock`, then UTC for an AudioMoth and `timezone` for the rest.
+    """
+    names, wall = files.str.replace(r"^.*[/\\]", "", regex=True), name_walls(files)
+    offset = _extract(names, _OFFSET)["offset"].str.strip("_(").replace("Z", "+0000")
     east = offset.map({text: zone(text).utcoffset(None) for text in offset.dropna().unique()})
-    audiomoth = names.str.match(_AUDIOMOTH) & (clock is None)
+    audiomoth = names.str.contains(_AUDIOMOTH) & east.isna() & wall.notna() & (clock is None)
     fixed = audiomoth | east.notna()
-    seconds = to_seconds(localise(wall.mask(fixed), clock or local))
+    seconds = to_seconds(localise(wall.mask(fixed), zone(clock or timezone)))
+    shifts = np.unique((to_seconds(wall.dt.tz_localize("UTC")) - seconds)[~np.isnan(seconds)])
+    spelled = [datetime.timezone(datetime.timedelta(seconds=shift)).tzname(None) for shift in shifts]
+    if clock is None and len(shifts) > 1:
+        raise ValueError(
+            f"The recordings span a daylight-saving change in {timezone}, which recorders do not follow. "
+            f"Pass the offset that their clocks were set to: clock={spelled[0]!r} or clock={spelled[-1]!r}. "
+            f"If the clocks did follow it, pass clock={timezone!r}. If they differ, give the recordings a "
+            "time column."
+        )
+    if clock is None and len(shifts):
+        notes.append(f"Times in file names were taken for local time ({spelled[0]}).")
+    if audiomoth.any():
+        notes.append("Times in AudioMoth file names were taken for UTC.")
     utc = wall - pd.to_timedelta(east).fillna(pd.Timedelta(0))
     seconds = np.where(fixed, to_seconds(utc.dt.tz_localize("UTC")), seconds)
     unix = _extract(names, _HEXADECIMAL)["seconds"].dropna()
     seconds[names.index.get_indexer(unix.index)] = [int(text, 16) for text in unix]
-    # A HARP file packs records with gaps between them, so its name says nothing of a window's time.
-    seconds[names.str.contains(_HARP).to_numpy(bool)] = np.nan
-    return pd.DataFrame({"time": seconds, "audiomoth": audiomoth})
+    if (unknown := np.isnan(seconds)).any():
+        notes.append(f"No time was found for {unknown.sum():,} files, such as {names[unknown].min()}.")
+    return seconds

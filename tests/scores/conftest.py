@@ -63,14 +63,12 @@ def audio(tmp_path):
 
 
 @pytest.fixture
-def tiny_pages(monkeypatch):
+def on_disk(monkeypatch):
     """Call it to send even small tables down the out-of-core path."""
 
     def shrink():
-        for name in ("rows.store.PAGE_ROWS", "inputs.files.PAGE_ROWS"):
-            monkeypatch.setattr(f"calldensity.scores.{name}", 170)
-        for name in ("rows.store.MEMORY_ROWS", "queries.listing.MEMORY_ROWS"):
-            monkeypatch.setattr(f"calldensity.scores.{name}", 0)
-        monkeypatch.setattr("calldensity.scores.inputs.delimited.BATCH_BYTES", 5000)
+        monkeypatch.setattr("calldensity.scores.store.BATCH_ROWS", 170)
+        monkeypatch.setattr("calldensity.scores.store.MEMORY_ROWS", 0)
+        monkeypatch.setattr("calldensity.scores.layouts.BATCH_BYTES", 5000)
 
     return shrink

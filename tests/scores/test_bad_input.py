@@ -36,8 +36,8 @@ def test_a_bad_row_is_named(write, row, message):
         read_scores(write("t.csv", f"{HEAD}\n{row}\n"))
 
 
-def test_rows_are_named_among_many_files_and_across_pieces(write, tiny_pages):
-    tiny_pages()
+def test_rows_are_named_among_many_files_and_across_pieces(write, on_disk):
+    on_disk()
     for at in range(5):
         rows = [
             f"{3 * k},{3 * k + 3},S,Owl,{'x' if (at, k) == (3, 400) else 0.5},{at}.wav\n" for k in range(500)
@@ -47,8 +47,8 @@ def test_rows_are_named_among_many_files_and_across_pieces(write, tiny_pages):
         read_scores(path.parent)
 
 
-def test_a_repeat_far_from_its_twin_is_found_out_of_core(whole_table, tiny_pages):
-    tiny_pages()
+def test_a_repeat_far_from_its_twin_is_found_out_of_core(whole_table, on_disk):
+    on_disk()
     table = whole_table([f"{at}.wav" for at in range(30)])
     with pytest.raises(ValueError, match="rows 5 and 600"):
         read_scores(pd.concat([table, table.iloc[[5]]]))
@@ -134,7 +134,7 @@ def test_damaged_and_wrong_files(write, tmp_path, whole_table):
 
 
 def test_a_covariate_for_each_row_hits_the_limit(whole_table, monkeypatch):
-    monkeypatch.setattr("calldensity.scores.rows.parts.MAX_BLOCKS", 50)
+    monkeypatch.setattr("calldensity.scores.ingest.MAX_BLOCKS", 50)
     table = whole_table().assign(noise=range(60), habitat="bog")
     with pytest.raises(ValueError, match="covariates="):
         read_scores(table)

@@ -62,8 +62,8 @@ def test_cut_tables_are_summarised_but_give_no_effort(whole_table):
     assert pd.isna(windows(read_scores(table, complete=False)))
 
 
-def test_a_bare_column_maps_back_by_position(all_windows, tiny_pages):
-    tiny_pages()
+def test_a_bare_column_maps_back_by_position(all_windows, on_disk):
+    on_disk()
     score = np.random.default_rng(0).standard_normal(500)
     found = all_windows(read_scores(pd.DataFrame({"score": score}, index=np.arange(500)[::-1])), edges=[0.0])
     assert found["start"].tolist() == list(range(500))
@@ -151,7 +151,7 @@ def test_a_missing_result_file_is_not_guessed_at(write, durations):
     write("out/b.BirdNET.results.csv", CSV)
     assert windows(read_scores(folder, recordings=recordings)) == 20
     write("out/birdnet.analyze-params.csv", "\ufeffParameter,Value\nSegment overlap,1.5\n")
-    assert windows(read_scores(folder, recordings=recordings)) == 3 * 19
+    assert windows(read_scores(folder, recordings=recordings)) == 3 * 20
 
 
 def test_a_combined_table_uses_its_list_of_recordings(write, durations):

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from calldensity.scores import group_blocks, read_scores, reopen
-from calldensity.scores.queries import counting
+from calldensity.scores import group_blocks, queries, read_scores, reopen
 from calldensity.stats.bins import cell_of
 
 EDGES = np.array([0.2, 0.5, 0.9])
@@ -27,10 +26,10 @@ def case(request, whole_table):
 
 
 @pytest.fixture(params=["memory", "pages", "scattered", "csv"])
-def scores(request, case, tiny_pages, tmp_path):
+def scores(request, case, on_disk, tmp_path):
     _, rows, options = case
     if request.param != "memory":
-        tiny_pages()
+        on_disk()
     source = rows.sort_values("file") if request.param == "pages" else rows.sample(frac=1, random_state=1)
     if request.param == "csv":
         source.to_csv(source := tmp_path / "t.csv", index=False)
@@ -78,11 +77,11 @@ def test_top_and_find(case, scores):
 
 
 @pytest.mark.parametrize("by", [["score"], ["species", "start"], ["start", "file"]])
-def test_scattered_rows_of_very_unequal_recordings_are_all_kept(whole_table, tiny_pages, all_windows, by):
+def test_scattered_rows_of_very_unequal_recordings_are_all_kept(whole_table, on_disk, all_windows, by):
     files = [whole_table([f"{k:02}.wav"], size, seed=k) for k, size in enumerate([3, 900, 2, 40] * 4)]
     table = pd.concat([pd.concat(files).assign(species=name) for name in ("owl", "wren")], ignore_index=True)
     expected = all_windows(read_scores(table), "wren")
-    tiny_pages()
+    on_disk()
     pd.testing.assert_frame_equal(all_windows(read_scores(table.sort_values(by)), "wren"), expected)
 
 
@@ -129,10 +128,10 @@ def test_the_fingerprint_sees_scores_and_effort_but_not_covariates(whole_table, 
     assert read_scores(varying).fingerprint("target") == read_scores(whole_table()).fingerprint("target")
 
 
-def test_a_huge_tally_is_close_in_rank_and_exact_at_the_top(whole_table, monkeypatch, tiny_pages):
-    tiny_pages()
+def test_a_huge_tally_is_close_in_rank_and_exact_at_the_top(whole_table, monkeypatch, on_disk):
+    on_disk()
     for name, value in (("EXACT_ROWS", 100), ("SAMPLE_ROWS", 1500), ("EXACT_TAIL", 200)):
-        monkeypatch.setattr(counting, name, value)
+        monkeypatch.setattr(queries, name, value)
     table = whole_table([f"{at}.wav" for at in range(60)], 100)
     table["score"] = (table["score"] - 0.5).clip(lower=-0.2)
     values, counts = read_scores(table).tally("target")
@@ -145,7 +144,7 @@ def test_a_huge_tally_is_close_in_rank_and_exact_at_the_top(whole_table, monkeyp
 
 
 def test_counts_of_large_tables_are_exact_at_the_edges(monkeypatch):
-    monkeypatch.setattr(counting, "SAMPLE_ROWS", 0)
+    monkeypatch.setattr(queries, "SAMPLE_ROWS", 0)
     edges = np.array([-1e300, -2.5, -1e-60, 0.0, 1e-60, 0.1, 0.1 + 1e-12, 7, 1e300])
     noise = np.random.default_rng(0).standard_normal(5000) * 4
     score = np.concatenate([edges, np.nextafter(edges, np.inf), np.nextafter(edges, -np.inf), [-0.0], noise])

@@ -28,7 +28,7 @@ def streamed(scores, species=None):
 
 
 def test_stretches_hold_every_listed_row_in_whole_recordings(scores, monkeypatch):
-    monkeypatch.setattr("calldensity.scores.stretches.BATCH_ROWS", 20)
+    monkeypatch.setattr("calldensity.scores.store.BATCH_ROWS", 20)
     batches = streamed(scores, ["z", "x"])
     assert len(batches) > 1
     assert (np.diff(np.concatenate([np.unique(batch["recording"]) for batch in batches])) > 0).all()

@@ -1,0 +1,242 @@
+"""Blocks: the analysed windows of one recording that share a local hour and every covariate."""
+
+import datetime
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from calldensity.arrays import Array, Bools, Floats, Ints, places, run_heads, run_lengths
+from calldensity.scores.covariates import add_columns, compact, twin_spellings, with_site
+from calldensity.scores.options import MAX_BLOCKS
+from calldensity.scores.recordings import Recordings, Spans
+from calldensity.scores.store import Table
+from calldensity.scores.times import HOUR, from_seconds, name_times, past_the_hour, zone
+from calldensity.scores.windows import Grid, Survey, window_keys
+
+
+@dataclass(frozen=True)
+class Slots:
+    """On a grid, each block is `size` windows from window `first` of a recording of `duration` seconds."""
+
+    grid: Grid
+    first: Ints
+    size: Ints
+    duration: Floats
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The blocks, their listed rows and, if unlisted windows are counted, the grid."""
+
+    blocks: pd.DataFrame
+    table: Table
+    slots: Slots | None
+
+    @property
+    def recording(self) -> Ints:
+        """Each block's file, as its place in sorted order."""
+        return np.asarray(self.blocks["file"].cat.codes, np.int64)
+
+    def take(self, rows: Ints) -> "Layout":
+        """These blocks, in this order."""
+        blocks, slots = self.blocks.iloc[rows].reset_index(drop=True), self.slots
+        blocks["file"] = blocks["file"].cat.remove_unused_categories()
+        mapping = np.full(len(self.blocks), -1)
+        mapping[rows] = np.arange(len(rows))
+        table = self.table.moved(mapping, np.asarray(blocks["file"].cat.codes))
+        return Layout(
+            blocks,
+            table,
+            slots and Slots(slots.grid, slots.first[rows], slots.size[rows], slots.duration[rows]),
+        )
+
+
+def numbered(batch: Table, hop: float) -> Ints:
+    """Number the windows where there is no grid, so that only neighbours differ by 1."""
+    start, heads = (
+        batch.read("start") / (hop if hop > 0 else 1),
+        batch.heads[run_heads(batch.species, batch.recording)],
+    )
+    index = np.cumsum(np.rint(np.diff(start, prepend=0)).astype(np.int64).clip(min=1))
+    first = np.rint(start[heads]).astype(np.int64) - index[heads]
+    return np.asarray(index + np.repeat(first, run_lengths(heads, len(start))))
+
+
+class Arranger:
+    """Arranges the windows into blocks: from the rows where they are all there, else from a grid.
+
+    `recording` is that of each file that the scores name. `kept` marks the recordings that are effort.
+    """
+
+    def __init__(self, survey: Survey, recordings: Recordings, recording: Ints, notes: list[str]) -> None:
+        self.survey, self.ingest, self.recordings, self.notes = survey, survey.ingest, recordings, notes
+        self.recording = recording[survey.ingest.part_file]
+        self.local = survey.ingest.zone or (zone("UTC") if len(recordings.spans.owner) else None)
+
+    def from_rows(self, hop: float, kept: Bools) -> Layout:
+        survey, began, table = self.survey, self.ingest.began, self.survey.table
+        own = ~np.isnan(began)
+        whole = self._spans(np.unique(self.recording[~own]), np.full(len(kept), np.nan))
+        first, stop = (np.searchsorted(whole.owner, self.recording, side=side) for side in ("left", "right"))
+        count = np.where(own, 1, stop - first)
+        part = np.repeat(np.arange(len(count)), count)
+        row = np.where(own[part], -1, first[part] + places(count))
+        offset = np.where(own[part], survey.first_start[part], np.append(whole.offset, 0)[row])
+        time = np.where(own[part], began[part], np.append(whole.time, 0)[row])
+        # A part with times of its own is within one hour already.
+        spans = _by_hour(
+            Spans(part, offset, time), np.where(own, survey.first_start, survey.last_start), self.local
+        )
+        even = all(abs(step - hop) < hop / 4 for step in survey.steps) and len(began) == len(
+            self.ingest.files
+        )
+        if (
+            even
+            and len(spans.owner) == len(began)
+            and not (self.ingest.unreadable_rows or self.ingest.remainders)
+        ):
+            earliest = survey.first_start
+            table = replace(
+                table, first=np.rint(earliest / (hop if hop > 0 else 1)).astype(np.int64)[table.block]
+            )
+        else:
+            keys = _keys(spans)
+
+            def place(batch: Table) -> tuple[Ints, Ints]:
+                span = _span_of(keys, batch.spread(batch.block), batch.read("start"))
+                return np.where(np.isnan(batch.read("score")), -1, span), numbered(batch, hop)
+
+            table, starts = table.split(place)
+            np.minimum.at(earliest := np.full(len(spans.owner), np.inf), table.block, starts)
+        recording = self.recording[spans.owner]
+        occupied = np.isfinite(earliest) & kept[recording]
+        covariates = self.ingest.covariates.iloc[spans.owner]
+        return self._finish(
+            table, None, recording, spans, np.where(occupied, earliest, 0), occupied, covariates
+        )
+
+    def from_grid(self, grid: Grid, duration: Floats, kept: Bools) -> Layout:
+        # When each recording began, where its rows' times agree on that.
+        anchors = np.full(len(kept), np.nan)
+        if "time" in self.ingest.columns:
+            began = (
+                pd.Series(self.ingest.began - self.survey.first_start)
+                .groupby(self.recording)
+                .agg(["min", "max"])
+            )
+            anchors[began.index] = began["min"].where(began["max"] - began["min"] < 1)
+        spans = _by_hour(self._spans(np.flatnonzero(kept), anchors), duration, self.local)
+        total = grid.count(duration)[spans.owner]
+        first = np.minimum(grid.first_from(spans.offset), total)
+        size = (
+            np.where(np.append(spans.owner[1:] == spans.owner[:-1], False), np.roll(first, -1), total) - first
+        )
+        table = self.survey.table
+        table = replace(table, block=self.recording[table.block]).take(kept[self.recording[table.block]])
+        if len(spans.owner) == kept.sum():
+            table = replace(table, block=np.searchsorted(spans.owner, table.block))
+        else:
+            # Halfway between windows, so that a rounded start cannot fall into the wrong hour.
+            keys = _keys(replace(spans, offset=(first - 0.5) * grid.hop))
+            table, _ = table.split(
+                lambda one: (_span_of(keys, one.spread(one.block), one.read("start")), np.arange(len(one)))
+            )
+        slots = Slots(grid, first, size, duration[spans.owner])
+        return self._finish(
+            table,
+            slots,
+            spans.owner,
+            spans,
+            grid.start(first),
+            size > 0,
+            self._by_recording().reindex(spans.owner),
+        )
+
+    def _by_recording(self) -> pd.DataFrame:
+        """The scores' own covariates. An unlisted window has no value for one that varies in its file."""
+        covariates = self.ingest.covariates
+        grouped = covariates.groupby(self.recording)
+        varying = [name for name in covariates.columns if grouped[name].nunique(dropna=False).max() > 1]
+        self.ingest.varying.update(varying)
+        known = covariates.drop(columns=varying).set_axis(self.recording)
+        return known[~known.index.duplicated()]
+
+    def _spans(self, owners: Ints, anchors: Floats) -> Spans:
+        """Times from headers or the recordings table, else from the rows, else from names."""
+        known, options = self.recordings.spans, self.ingest.options
+        used, others = np.isin(known.owner, owners), np.setdiff1d(owners, known.owner, assume_unique=True)
+        time = anchors[others]
+        if options.timezone and (unknown := np.isnan(time)).any():
+            names = pd.Series([self.recordings.files[at] for at in others[unknown].tolist()], dtype=str)
+            time[unknown] = name_times(names, options.timezone, options.clock, self.notes)
+        order = np.argsort(owner := np.concatenate([others, known.owner[used]]), kind="stable")
+        offset = np.concatenate([np.zeros(len(others)), known.offset[used]])
+        return Spans(owner[order], offset[order], np.concatenate([time, known.time[used]])[order])
+
+    def _finish(
+        self,
+        table: Table,
+        slots: Slots | None,
+        recording: Ints,
+        spans: Spans,
+        offset: Floats,
+        occupied: Bools,
+        covariates: pd.DataFrame,
+    ) -> Layout:
+        """Keep the spans that hold windows, by file and then by the `offset` of their first window."""
+        rows = np.flatnonzero(occupied)
+        if not len(rows):
+            raise ValueError("No analysed window is left: the recordings are unreadable or shorter than one.")
+        if len(rows) > MAX_BLOCKS:
+            raise ValueError(f"These scores make {len(rows):,} blocks; the limit is {MAX_BLOCKS:,}.")
+        blocks = covariates.reset_index(drop=True)
+        if self.local and not np.isnan(spans.time).all():
+            blocks.insert(0, "time", from_seconds(spans.time + offset - spans.offset, self.local))
+        blocks.insert(0, "file", compact(pd.Series(self.recordings.files, dtype=str)).array.take(recording))
+        layout = Layout(
+            add_columns(blocks, self.recordings.covariates, recording, "the recordings"), table, slots
+        )
+        layout = layout.take(rows[np.lexsort((offset[rows], layout.recording[rows]))])
+        blocks = with_site(layout.blocks, self.ingest.options.site)
+        for name in blocks.columns[1:]:
+            if (twins := twin_spellings(blocks[name])) and name == "site":
+                raise ValueError(
+                    f"The sites {twins[0]!r} and {twins[1]!r} are spelled almost alike, which would split "
+                    "one in two. Spell them alike or, if they differ, rename one."
+                )
+            if twins:
+                self.notes.append(f"{twins[0]} and {twins[1]} were taken for different values of {name}.")
+        if varying := sorted(self.ingest.varying):
+            self.notes.append(
+                f"These columns vary within a recording, and were not used: {', '.join(varying)}."
+            )
+        return replace(layout, blocks=blocks)
+
+
+def _by_hour(spans: Spans, end: Floats, local: datetime.tzinfo | None) -> Spans:
+    """Cut unbroken stretches at each hour, and join those that follow within one. `end` is each owner's."""
+    owner, offset, time = spans.owner, spans.offset, spans.time
+    if local is None or np.isnan(time).all():
+        heads = run_heads(owner)
+        return Spans(owner[heads], offset[heads], np.full(len(heads), np.nan))
+    goes_on = np.append(owner[1:] == owner[:-1], False)
+    length = np.minimum(np.where(goes_on, np.roll(offset, -1), np.inf), end[owner]) - offset
+    past = past_the_hour(time, local)
+    count = np.nan_to_num((past + length.clip(min=0)) // HOUR).astype(np.int64) + 1
+    if count.sum() > 4 * MAX_BLOCKS:
+        raise ValueError(f"The recordings span {count.sum():,} hours; the limit is {MAX_BLOCKS:,} blocks.")
+    row, nth = np.repeat(np.arange(len(owner)), count), places(count)
+    into = np.where(nth > 0, nth * HOUR - past[row], 0)
+    heads = run_heads(owner[row], np.rint(np.nan_to_num(time - past))[row] + nth * HOUR)
+    return Spans(owner[row][heads], (offset[row] + into)[heads], (time[row] + into)[heads])
+
+
+def _keys(spans: Spans) -> Ints:
+    offset = spans.offset.clip(min=0)
+    offset[run_heads(spans.owner)] = 0
+    return window_keys(spans.owner, offset)
+
+
+def _span_of(keys: Ints, owner: Array, start: Floats) -> Ints:
+    return np.searchsorted(keys, window_keys(owner, start), side="right") - 1

@@ -1,1 +1,0 @@
-"""Which windows were analysed, where and when, arranged in blocks."""

@@ -1,1 +1,0 @@
-"""Sources of scores, opened as chunks of plain tables."""

@@ -1,3 +1,0 @@
-from calldensity.tables.cells import ROW_BITS, Chunk, Origins
-
-__all__ = ["ROW_BITS", "Chunk", "Origins"]

@@ -1,0 +1,303 @@
+"""Counting and finding the windows of one species, whose rows are a `Table` sorted by recording and start."""
+
+import hashlib
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from calldensity.arrays import Array, Floats, Ints, places, run_heads, run_lengths
+from calldensity.scores.blocks import Layout
+from calldensity.scores.store import Rows, Table
+from calldensity.scores.windows import MILLISECOND_BITS, START_SLACK, window_keys
+from calldensity.stats.bins import cell_of
+
+EXACT_ROWS = 2**21
+SAMPLE_ROWS = 2**19
+EXACT_TAIL = 2**17
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_TABLE_SHIFT = 14
+_INDEX_BITS = 36
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The listed rows of some whole recordings, in no particular order. The arrays are equally long.
+
+    Attributes
+    ----------
+    block
+        The row of `Scores.blocks`.
+    recording
+        The file's place in ``Scores.blocks["file"].cat.categories``.
+    index
+        The window's number in its recording. Neighbours differ by 1.
+    species
+        The place in the list of species that was asked for.
+    """
+
+    block: Ints
+    recording: Ints
+    index: Ints
+    species: Ints
+    score: Floats
+
+
+@dataclass(frozen=True)
+class Effort:
+    """Every analysed window, as spans of consecutive windows, sorted by recording and first window.
+
+    Span k is the `size[k]` windows numbered from `first[k]` in `recording[k]`, which all lie in `block[k]`.
+    A block is one span, unless it has gaps or a covariate comes and goes within its recording. A number that
+    is in no span is no effort: a gap, unreadable audio, or a window that a filter removed.
+    """
+
+    block: Ints
+    recording: Ints
+    first: Ints
+    size: Ints
+
+    def block_of(self, recording: Ints, index: Ints) -> Ints:
+        """The block of each window, or -1 where it is no effort."""
+        keys = self.recording << _INDEX_BITS | self.first
+        span = (np.searchsorted(keys, (recording << _INDEX_BITS) + index, side="right") - 1).clip(min=0)
+        nth = index - self.first[span]
+        inside = (self.recording[span] == recording) & (nth >= 0) & (nth < self.size[span])
+        return np.where(inside, self.block[span], -1)
+
+
+def effort(layout: Layout, table: Table) -> Effort:
+    if slots := layout.slots:
+        return Effort(np.arange(len(slots.size)), layout.recording, slots.first, slots.size)
+    return Effort(*(one.astype(np.int64) for one in (table.block, table.recording, table.first, table.size)))
+
+
+def _index(layout: Layout, table: Table) -> Ints:
+    return layout.slots.grid.index(table.read("start")) if layout.slots else table.numbers()
+
+
+def stretch(layout: Layout, place: Ints, batch: Table) -> Stretch:
+    """`place` is that of each species code in the list that was asked for."""
+    block, recording, species = (
+        batch.spread(one.astype(np.int64)) for one in (batch.block, batch.recording, place[batch.species])
+    )
+    return Stretch(block, recording, _index(layout, batch), species, batch.read("score"))
+
+
+def tally(table: Table) -> tuple[Floats, Ints]:
+    """Distinct scores and their counts."""
+    if (rows := len(table)) <= EXACT_ROWS:
+        return np.unique(table.read("score"), return_counts=True)
+    floor = -np.inf
+
+    def sift(batch: Table) -> tuple[Floats, Floats]:
+        score = batch.read("score")
+        picks = np.random.default_rng(len(score)).integers(len(score), size=len(score) * SAMPLE_ROWS // rows)
+        return score[picks], score[np.flatnonzero(score > floor)]
+
+    samples, tail = [], np.empty(0)
+    for sample, high in table.map(sift):
+        samples.append(sample)
+        tail = np.concatenate([tail, high[high > floor]])
+        if len(tail) > EXACT_TAIL:
+            floor = max(floor, np.partition(tail, -EXACT_TAIL - 1)[-EXACT_TAIL - 1])
+            tail = tail[tail > floor]
+    sample = np.concatenate(samples)
+    values, counts = np.unique(np.append(sample[sample <= floor], floor), return_counts=True)
+    below = np.rint(np.cumsum(counts) * ((rows - len(tail)) / counts.sum())).astype(np.int64)
+    top, top_counts = np.unique(tail, return_counts=True)
+    return np.append(values, top), np.append(np.diff(below, prepend=0), top_counts)
+
+
+def _table_search(edges: Floats) -> Callable[[Floats], Array]:
+    """`np.searchsorted`, but quicker: a score's leading bits settle it, unless an edge shares them."""
+
+    def bucket(values: Floats) -> Array:
+        with np.errstate(over="ignore"):
+            return values.astype(np.float32).view(np.uint32) >> _TABLE_SHIFT
+
+    with np.errstate(invalid="ignore"):
+        members = (np.arange(2 ** (32 - _TABLE_SHIFT), dtype=np.uint32) << _TABLE_SHIFT).view(np.float32)
+        table = np.searchsorted(edges, members.astype(np.float64)).astype(np.int32)
+    table[bucket(np.append(edges, [0.0, -0.0]))] = -1
+
+    def search(scores: Floats) -> Array:
+        below = table.take(bucket(scores))
+        unsettled = np.flatnonzero(below < 0)
+        below[unsettled] = np.searchsorted(edges, scores[unsettled])
+        return below
+
+    return search
+
+
+def count(table: Table, edges: Floats, unlisted: Ints) -> sparse.csr_array:
+    cells = len(edges) + 2
+    edges_below = partial(np.searchsorted, edges) if len(table) <= SAMPLE_ROWS else _table_search(edges)
+
+    def entries(batch: Table) -> tuple[Array, Array, Array]:
+        blocks, local = np.unique(batch.block, return_inverse=True)
+        key = batch.spread(local * cells + 1)
+        key += edges_below(batch.read("score"))
+        if len(blocks) * cells <= 8 * len(key):
+            dense = np.bincount(key)
+            key = np.flatnonzero(dense)
+            counts = dense[key]
+        else:
+            key, counts = np.unique(key, return_counts=True)
+        return blocks[key // cells].astype(np.int32), (key % cells).astype(np.int32), counts.astype(np.int32)
+
+    some = np.flatnonzero(unlisted).astype(np.int32)
+    pieces = [(some, np.zeros_like(some), unlisted[some]), *table.map(entries)]
+    block, cell, counts = (np.concatenate(column) for column in zip(*pieces, strict=True))
+    del pieces
+    return sparse.csr_array((counts, (block, cell)), shape=(len(unlisted), cells))
+
+
+def _mix(bits: Array) -> Array:
+    """Scramble 64-bit integers in place, by the finaliser of SplitMix64."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    bits ^= bits >> np.uint64(31)
+    return bits
+
+
+def fingerprint(layout: Layout, table: Table, windows: Ints, window: float) -> str:
+    """SHA-256 over the files, each one's number of windows, and a sum over rows. Saved reviews hold it."""
+
+    def row_sum(batch: Table) -> int:
+        # Plus 1, or a score of 0 in the very first window would add nothing.
+        bits = batch.spread((batch.recording.astype(np.int64) << MILLISECOND_BITS) + 1)
+        bits += (batch.read("start") * 1000 + 0.5).astype(np.int64)
+        bits = bits.view(np.uint64)
+        bits *= _GOLDEN
+        bits ^= (batch.read("score") + 0.0).view(np.uint64)  # adding 0 turns -0 into 0
+        return int(_mix(bits).sum())
+
+    digest = hashlib.sha256(f"{window:.4f} {sum(table.map(row_sum)) % 2**64}".encode())
+    files = layout.blocks["file"].cat.categories.tolist()
+    digest.update(unicodedata.normalize("NFC", "\n".join(files).replace("\\", "/")).encode())
+    digest.update(np.bincount(layout.recording, windows).astype("<i8").tobytes())
+    return digest.hexdigest()
+
+
+def rows_of(table: Table) -> Rows:
+    return {
+        "block": table.spread(table.block),
+        **{name: table.read(name) for name in ("start", "length", "score")},
+    }
+
+
+def frame(layout: Layout, rows: Rows) -> pd.DataFrame:
+    block, start = rows["block"].astype(np.int64), rows["start"]
+    file = layout.blocks["file"].cat.categories.array.take(layout.recording[block])
+    end = (start + rows["length"].round(4)).round(6)
+    return pd.DataFrame({"block": block, "file": file, "start": start, "end": end, "score": rows["score"]})
+
+
+def _pick(rows: Rows, row: Ints) -> Rows:
+    """With block -1 and NaN for row -1."""
+    return {
+        name: np.append(values, -1 if name in ("block", "index") else np.nan)[row]
+        for name, values in rows.items()
+    }
+
+
+def at(layout: Layout, table: Table, recording: Ints, index: Ints) -> Rows:
+    """The windows with these numbers, listed or not. The block is -1 where there is none."""
+    block = effort(layout, table).block_of(recording, index)
+    table = table.take(np.isin(table.block, block))
+    keys = np.append(
+        table.spread(table.recording.astype(np.int64) << _INDEX_BITS) | _index(layout, table), 2**62
+    )
+    row = np.searchsorted(keys, wanted := (recording << _INDEX_BITS) + index)
+    found = _pick(rows_of(table), np.where(keys[row] == wanted, row, -1))
+    if slots := layout.slots:
+        unlisted = (found["block"] < 0) & (block >= 0)
+        start = found["start"][unlisted] = slots.grid.start(index[unlisted])
+        found["length"][unlisted] = np.minimum(slots.grid.window, slots.duration[block[unlisted]] - start)
+    return found | {"block": block, "index": index}
+
+
+def nearest(layout: Layout, table: Table, recording: Ints, start: Floats) -> Rows:
+    """As `at`, for the windows that begin within `START_SLACK` of these seconds."""
+    seconds: Floats = np.nan_to_num(start).clip(0, 2.0**25)
+    if layout.slots:
+        found = at(layout, table, recording, layout.slots.grid.index(seconds))
+    else:
+        table = table.take(np.isin(table.recording, recording))
+        rows, wanted = rows_of(table), window_keys(recording, seconds)
+        rows["index"] = table.numbers()
+        keys = np.concatenate(
+            [[-(2**62)], window_keys(table.spread(table.recording), rows["start"]), [2**62]]
+        )
+        after = np.searchsorted(keys, wanted)
+        row = after - (wanted - keys[after - 1] <= keys[after] - wanted)
+        found = _pick(rows, np.where(keys[row] >> MILLISECOND_BITS == recording, row - 1, -1))
+    return _pick(found, np.where(np.abs(found["start"] - start) <= START_SLACK, np.arange(len(start)), -1))
+
+
+def locate(layout: Layout, table: Table, edges: Floats, block: Ints, cell: Ints, rank: Ints) -> Rows:
+    cells, slots = len(edges) + 2, layout.slots
+    if ((block < 0) | (block >= len(layout.blocks)) | (cell < 0) | (cell >= cells) | (rank < 0)).any():
+        raise ValueError("A block, cell or rank is out of range.")
+    table = table.take(np.isin(table.block, block))
+    rows = rows_of(table)
+    key = rows["block"].astype(np.int64) * cells + cell_of(rows["score"], edges)
+    order = np.argsort(key, kind="stable")
+    first, stop = (np.searchsorted(key[order], block * cells + cell, side=side) for side in ("left", "right"))
+    exists = first + rank < stop
+    found = _pick(rows, np.append(order, -1)[np.where(exists, first + rank, -1)]) | {"block": block}
+    if slots and (unlisted := cell == 0).any():
+        own, taken = block[unlisted], slots.grid.index(rows["start"]) - slots.first[rows["block"]]
+        nth = _nth_missing(rows["block"].astype(np.int64), taken, own, rank[unlisted])
+        exists[unlisted] = nth < slots.size[own]
+        start = found["start"][unlisted] = slots.grid.start(slots.first[own] + nth)
+        found["length"][unlisted] = np.minimum(slots.grid.window, slots.duration[own] - start)
+    if not exists.all():
+        bad = exists.argmin()
+        raise ValueError(f"Cell {cell[bad]} of block {block[bad]} has no window of rank {rank[bad]}.")
+    return found
+
+
+def _nth_missing(taken_group: Ints, taken: Ints, group: Ints, rank: Ints) -> Ints:
+    """The rank-th whole number from 0 that its group has not taken. `taken` is sorted within sorted groups.
+
+    >>> _nth_missing(np.array([0, 0]), np.array([0, 2]), np.array([0, 0, 1]), np.array([0, 1, 0]))
+    array([1, 3, 0])
+    """
+    free_before = taken - (np.arange(len(taken)) - np.searchsorted(taken_group, taken_group))
+    span = max(int(free_before.max(initial=0)), int(rank.max(initial=0))) + 1
+    passed = np.searchsorted(taken_group * span + free_before, group * span + rank, side="right")
+    return rank + passed - np.searchsorted(taken_group, group)
+
+
+def top(layout: Layout, table: Table, groups: Ints, k: int) -> Rows:
+    """The k highest of each group, with ties broken by a hash of the window."""
+    recording = layout.recording
+
+    def leading(group: Ints, score: Floats, luck: Array) -> Ints:
+        order = np.lexsort((luck, -score, group))
+        return order[places(run_lengths(run_heads(group[order]), len(order))) < k]
+
+    def best(rows: Rows) -> Rows:
+        luck = _mix(window_keys(recording[rows["block"]], rows["start"]).view(np.uint64))
+        return _pick(rows, leading(groups[rows["block"]], rows["score"], luck))
+
+    def candidates(batch: Table) -> Rows:
+        # The k-th highest of a group's maxima over short stretches is a floor for its k highest rows.
+        rows = rows_of(batch)
+        heads = np.union1d(batch.heads, np.arange(0, len(batch), 256))
+        group, highest = groups[rows["block"][heads]], np.maximum.reduceat(rows["score"], heads)
+        kept, floor = leading(group, highest, heads), np.full(groups.max() + 1, np.inf)
+        np.minimum.at(floor, group[kept], highest[kept])
+        floor[np.bincount(group, minlength=len(floor)) < k] = -np.inf
+        high = np.flatnonzero(rows["score"] >= np.repeat(floor[group], run_lengths(heads, len(batch))))
+        return best({name: values[high] for name, values in rows.items()})
+
+    pieces = [rows_of(table.take(slice(0))), *table.map(candidates)]
+    return best({name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]})

@@ -1,1 +1,0 @@
-"""Counting and finding the windows of one species."""

@@ -1,0 +1,338 @@
+"""Recording effort: the recordings, from their headers or a table, and which of them were analysed."""
+
+import datetime
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from calldensity.arrays import Bools, Floats, Ints, run_heads, run_lengths
+from calldensity.scores.covariates import load_table, spelled
+from calldensity.scores.formats import PLAIN
+from calldensity.scores.ingest import Ingest
+from calldensity.scores.options import MAX_BLOCKS, MAX_SECONDS, Options, SharedNameError
+from calldensity.scores.paths import match_files, short_name
+from calldensity.scores.sources import TABLES, progress
+from calldensity.scores.store import side_by_side
+from calldensity.scores.times import name_walls, parse_times, to_seconds, zone
+from calldensity.tables import Chunk, to_numbers
+from calldensity.tables.cells import THOUSANDS
+
+_ASK = (
+    "If they were analysed and nothing passed the cut-off, pass without_results='silent'. If they were never "
+    "analysed, take them out of recordings=, or pass without_results='skipped' to leave out every recording "
+    "that has no result."
+)
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Unbroken stretches of time, sorted by their owner (a recording or a part) and their offset in it."""
+
+    owner: Ints
+    offset: Floats
+    time: Floats
+    """Unix time at the offset, or NaN."""
+
+    @classmethod
+    def whole(cls, began: Floats) -> "Spans":
+        """One for each owner whose time is known."""
+        owner = np.flatnonzero(~np.isnan(began))
+        return cls(owner, np.zeros(len(owner)), began[owner])
+
+
+@dataclass
+class Recordings:
+    """One entry for each recording. A duration of 0 marks one that is empty or unreadable."""
+
+    files: list[str]
+    duration: Floats | None
+    covariates: pd.DataFrame
+    spans: Spans
+    """Of those whose times are known without their names."""
+    root: Path | None = None
+
+    def of(self, files: list[str], detours: frozenset[str] = frozenset()) -> Ints:
+        """The recording of each name. `detours` are folders that hold results but no audio."""
+        found = match_files(files, self.files, root=str(self.root or ""))
+        if (found < 0).any() and detours:
+            lost = np.flatnonzero(found < 0)
+            direct = ["/".join(part for part in files[at].split("/") if part not in detours) for at in lost]
+            found[lost] = match_files(direct, self.files, root=str(self.root or ""), skip_shared=True)
+        if absent := [files[at] for at in np.flatnonzero(found < 0)]:
+            raise ValueError(
+                f"{len(absent):,} of the files that the results name are not among the recordings, such as "
+                f"{min(absent)!r}. The recordings have names like {self.files[0]!r}. Pass the folder or "
+                "table that holds them all. If they have moved, start the table's paths below the move."
+            )
+        return found
+
+
+def read_recordings(options: Options) -> Recordings | None:
+    source = options.recordings
+    if isinstance(source, Path) and (source.is_dir() or source.suffix.lower() not in (*TABLES, ".xls")):
+        return _from_audio(source, options)
+    return None if source is None else _from_table(source, options)
+
+
+def _from_table(source: pd.DataFrame | Path, options: Options) -> Recordings:
+    if isinstance(source, pd.DataFrame) and len(source) > MAX_BLOCKS:
+        raise ValueError(
+            f"The recordings table lists {len(source):,} recordings; the limit is {MAX_BLOCKS:,}."
+        )
+    table, title = load_table(
+        source, ("file", "duration", "site", "time"), text=("file", "duration", "time"), site=options.site
+    )
+    title = "The recordings table" if isinstance(source, pd.DataFrame) else title
+    if "file" not in table or table.empty:
+        raise ValueError(f"{title} needs a row for each recording, with the columns file and duration.")
+    chunk, files = Chunk.of(table, title), spelled(table["file"])
+    chunk.refuse((files == "").to_numpy(), "the file is blank.")
+    totals = files.str.fullmatch(r"(?i)(grand )?(totals?|sum):?").to_numpy(bool)
+    chunk.refuse(totals, "a total is no recording. Remove the row.")
+    site = options.site if isinstance(options.site, str) and options.site in table else "site"
+    if site in table and files.duplicated().any():
+        files = spelled(table[site]) + "/" + files
+    chunk.refuse(
+        files.str.replace("\\", "/").duplicated(keep=False).to_numpy(),
+        "a file is listed more than once. Give each recording one row, with its folder or a site column.",
+    )
+    duration = _durations(chunk) if "duration" in table else None
+    began, used = np.full(len(table), np.nan), ["file", "duration", "time"]
+    if "time" in table:
+        date = next((name for name in table.columns if name.casefold() == "date"), None)
+        if date and chunk.words("time").str.fullmatch(r"(?i)\d\d?:\d\d(:[\d.]+)?( ?[AP]M)?").all():
+            chunk = chunk.holding(chunk.table.assign(time=chunk.words("date") + " " + chunk.words("time")))
+            used.append(date)
+        began = _beginnings(chunk, files, duration, options)
+    covariates = table.drop(columns=used, errors="ignore").reset_index(drop=True)
+    return Recordings(files.tolist(), duration, covariates, Spans.whole(began))
+
+
+def _durations(chunk: Chunk) -> Floats:
+    column = chunk.table["duration"]
+    if pd.api.types.is_timedelta64_dtype(column):
+        column = column.dt.total_seconds()
+    elif (
+        not pd.api.types.is_numeric_dtype(column)
+        and (clock := chunk.words("duration").str.fullmatch(r"\d+:\d\d:[\d.]+")).any()
+    ):
+        column = column.mask(
+            clock, pd.to_timedelta(column[clock], errors="coerce").dt.total_seconds().astype(str)
+        )
+    seconds = to_numbers(column, source=chunk.origins.titles[0])
+    problem = f"the duration is {{}}. Give seconds, from 0 (unreadable) to {MAX_SECONDS:,}."
+    chunk.refuse(~((seconds >= 0) & (seconds <= MAX_SECONDS)), problem, "duration")
+    if not pd.api.types.is_numeric_dtype(column):
+        pointed, marked = (
+            chunk.words("duration").str.fullmatch(form).to_numpy(bool) for form in (r".*\..*", THOUSANDS)
+        )
+        if (whole := seconds[~pointed & (seconds > 0)]).size and (pointed == marked).all():
+            # Nearer to the others as thousands than as it stands.
+            problem = "the duration is {}, whose point may mark thousands. Write 1200, or else 1.2000."
+            chunk.refuse(marked & (seconds * 1000**0.5 < np.median(whole)), problem, "duration")
+    return seconds
+
+
+def _beginnings(chunk: Chunk, files: "pd.Series[str]", duration: Floats | None, options: Options) -> Floats:
+    column, words = chunk.table["time"], chunk.words("time")
+    times = parse_times(column, zone(options.clock or options.timezone or "UTC"))
+    chunk.refuse(
+        (times.isna() & (words != "")).to_numpy(),
+        "write the time at which the recording began as 2023-05-18 06:30:00, or rename the column. Day and "
+        "month can come first only where the column shows their order.",
+    )
+    if not words.str.contains(r":|T\d").any():
+        # Dates alone would put every recording at midnight.
+        times = times.mask(name_walls(files).notna() & bool(options.timezone))
+        if not pd.api.types.is_datetime64_any_dtype(column):
+            chunk.refuse(
+                times.notna().to_numpy() & (True if duration is None else duration < 23 * 3600),
+                "time is {}, a date with no time of day. Add that, or pass timezone= to read it from the "
+                "file names, or rename the column to date.",
+                "time",
+            )
+    return to_seconds(times)
+
+
+def _from_audio(folder: Path, options: Options) -> Recordings:
+    from calldensity import audio
+
+    def inspect(path: Path) -> tuple[float, list[tuple[float, float]], dict[str, str]]:
+        try:
+            header = audio.read_header(path)
+        except ValueError:
+            return 0.0, [], {}
+        records = [(part.offset, part.time.timestamp()) for part in header.stretches if part.time]
+        return header.duration, records, {} if records else audio.stated_starts(path)
+
+    if not (paths := audio.find_audio(folder)):
+        raise ValueError(f"{folder} holds no audio. Pass the audio folder, or a table of file and duration.")
+    root = folder if folder.is_dir() else folder.parent
+    files = pd.Series([path.relative_to(root).as_posix() for path in paths], dtype=str)
+    durations, records, stated = zip(
+        *side_by_side(inspect, progress(paths, "Reading audio headers")), strict=True
+    )
+    said = pd.DataFrame(stated, columns=["guano", "log", "comment"], dtype=object)
+    # A program that splits a file copies its comment to each piece, so the name's time is used with its zone.
+    named = (
+        name_walls(files).dt.strftime("%Y-%m-%d %H:%M:%S") + said["comment"].fillna("").astype(str).str[19:]
+    )
+    text = named.where(said["comment"].notna())
+    if options.timezone:
+        text = said["guano"].combine_first(said["log"]).combine_first(text).combine_first(said["comment"])
+    began = Spans.whole(to_seconds(parse_times(text, datetime.UTC)))
+    harp = np.array([(at, *record) for at, own in enumerate(records) for record in own]).reshape(-1, 3)
+    owner, offset, time = np.hstack([[began.owner, began.offset, began.time], harp.T])
+    order = np.argsort(owner, kind="stable")
+    spans = Spans(owner[order].astype(np.int64), offset[order], time[order])
+    return Recordings(files.tolist(), np.array(durations), pd.DataFrame(index=files.index), spans, root)
+
+
+class Matching:
+    """The recording of each file that the scores name, and what became of the other recordings."""
+
+    def __init__(self, ingest: Ingest, recordings: Recordings) -> None:
+        self._ingest, self._recordings = ingest, recordings
+        self._detours = self._find_detours()
+        self.recording = found = recordings.of(ingest.files, self._detours)
+        if len(np.unique(found)) < len(found):
+            shared = int(np.flatnonzero(np.bincount(found) > 1)[0])
+            first, second = (ingest.files[at] for at in np.flatnonzero(found == shared)[:2])
+            raise SharedNameError(
+                f"{first!r} and {second!r} in the scores both match the recording "
+                f"{recordings.files[shared]!r}. Spell each file one way, and pass the recordings of every "
+                "site."
+            )
+        self.assumed = np.zeros(len(recordings.files), bool)
+        """The recordings that count as silent with no result of their own to show it."""
+
+    def _find_detours(self) -> frozenset[str]:
+        """Folders of results that hold no audio: one that all have, or one that their rows' paths lack."""
+        ingest, paths = self._ingest, self._ingest.source.origins.paths
+        folders = [set(folder.parts) for folder in {path.parent for path in paths}]
+        if len(folders) < 2:
+            return frozenset()
+        tables, first = np.unique(ingest.table_of_file, return_index=True)
+        detours = set.intersection(*folders)
+        for table, file in zip(tables.tolist(), first.tolist(), strict=True):
+            detours.update(part for part in paths[table].parts[:-1] if part not in ingest.files[file])
+        audio = {part for folder in folders_of(self._recordings.files).unique() for part in folder.split("/")}
+        return frozenset(detours - audio)
+
+    def analysed(self, usable: Bools, whole: bool) -> Bools:
+        """Which recordings the classifier heard. `whole` says that those with rows list every window.
+
+        One that has no result is judged by the runs that analysed the nearest folder.
+        """
+        ingest, results, files = self._ingest, self._ingest.source.results, self._recordings.files
+        empty = [
+            (one.recording, at)
+            for at, one in enumerate(results)
+            if one.recording and at not in ingest.listing_tables
+        ]
+        listed = [(name, at) for at, one in enumerate(results) for name in one.analysed]
+        table = np.full(len(files), -1)
+        for named in (listed, empty, sorted(ingest.silent.items())):
+            table[self._recordings.of([name for name, _ in named], self._detours)] = [at for _, at in named]
+        table[self.recording] = ingest.table_of_file
+        heard, choice = table >= 0, ingest.options.without_results
+        without = ~heard & usable
+        if not without.any() or choice == "skipped":
+            return heard
+        rule = np.full(len(files), choice, object)
+        if choice is None:
+            # A run that leaves a mark for a silent recording would have left one for these.
+            marks = {results[at].shape for _, at in empty}
+            rules = [
+                "skipped"
+                if one.shape in marks and one.recording and not one.without
+                else None
+                if whole
+                else one.without
+                for one in results
+            ]
+            for at in set(ingest.silent.values()):
+                rules[at] = "skipped"
+            rule[without] = _nearest_rule(
+                folders_of(files), heard, np.array(rules, object)[table[heard]], without, set(rules)
+            )
+        if (doubtful := without & pd.isna(rule)).any():
+            raise ValueError(
+                f"{doubtful.sum():,} of {len(files):,} recordings have no result, such as "
+                f"{files[doubtful.argmax()]!r}, and the results do not show why. {_ASK}"
+            )
+        self.assumed = without & (rule == "silent")
+        return np.asarray(heard | self.assumed)
+
+    def doubts(self, blocks: pd.DataFrame) -> list[str]:
+        """Notes on the recordings that were taken for silent. A place that cannot be is refused."""
+        if not self.assumed.any():
+            return []
+        first = blocks.filter(["file", "site"]).drop_duplicates("file")
+        names = first["file"].astype(str).tolist()
+        rows = pd.Index(self._recordings.files).get_indexer(pd.Index(names))
+        assumed, listed = self.assumed[rows], np.isin(rows, self.recording)
+        notes = [
+            f"{assumed.sum():,} of {len(rows):,} recordings had no result, and were taken to be analysed and "
+            "silent."
+        ]
+        # A plain table may well be of one species, which a site can lack.
+        asks = self._ingest.options.without_results is None and self._ingest.source.format not in PLAIN
+        places = {"site": first.get("site"), "folder": folders_of(names)}
+        for kind, place in ((kind, place) for kind, place in places.items() if place is not None):
+            counts = (
+                pd.DataFrame({"all": 1, "assumed": assumed, "listed": listed}).groupby(place.to_numpy()).sum()
+            )
+            blank = counts["all"][(counts["assumed"] == counts["all"]) & (counts.index != "")]
+            rarest = (counts["listed"] / (counts["all"] + 2))[counts["listed"] > 0].min()
+            if asks and len(odd := blank[(1 - rarest) ** blank * len(counts) < 1e-3]):
+                raise ValueError(
+                    f"None of the {odd.iloc[0]:,} recordings of the {kind} {odd.index[0]!r} has a result, "
+                    f"although at least {rarest:.0%} do elsewhere. {_ASK}"
+                )
+            if len(blank) and len(notes) == 1:
+                shown = ", ".join(short_name(str(name)) for name in blank.index[:5]) + ", ..." * (
+                    len(blank) > 5
+                )
+                notes.append(f"They include every recording of the {kind}{'s' * (len(blank) > 1)} {shown}.")
+        heads = run_heads(assumed)
+        longest = int(np.argmax(lengths := run_lengths(heads, len(rows)) * assumed[heads]))
+        begin, length = heads[longest], lengths[longest]
+        if (
+            len(notes) == 1
+            and length >= 10
+            and (1 - listed.sum() / (len(rows) - length + 2)) ** length * len(rows) < 1e-4
+        ):
+            ends = (short_name(names[at]) for at in (begin, begin + length - 1))
+            notes.append(f"They include {length:,} in a row, from {' to '.join(ends)}.")
+        return notes
+
+
+def folders_of(files: list[str]) -> "pd.Series[str]":
+    return pd.Series(files, dtype=str).str.replace("\\", "/").str.replace(r"/?[^/]*$", "", regex=True)
+
+
+def _nearest_rule(
+    folders: "pd.Series[str]", heard: Bools, rules: "np.ndarray", without: Bools, everywhere: set[str | None]
+) -> list[str | None]:
+    """For each recording `without`, the rule of the `heard` ones in the nearest folder, if they agree."""
+
+    def upward(folder: str) -> list[str]:
+        parts = folder.split("/")
+        return ["/".join(parts[:depth]) for depth in range(len(parts), -1, -1)]
+
+    own, below = defaultdict(set), defaultdict(set)
+    for folder, rule in set(zip(folders[heard].tolist(), rules.tolist(), strict=True)):
+        own[folder].add(rule)
+        for above in upward(folder):
+            below[above].add(rule)
+    nearest = {}
+    for folder in folders[without].unique():
+        found = own.get(folder) or next(
+            (below[above] for above in upward(folder) if above in below), everywhere
+        )
+        nearest[folder] = next(iter(found)) if len(found) == 1 else None
+    return [nearest[folder] for folder in folders[without].tolist()]

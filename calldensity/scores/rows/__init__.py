@@ -1,1 +1,0 @@
-"""Rows of scores: checked, coded, sorted into pages and surveyed."""
