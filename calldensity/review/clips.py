@@ -57,7 +57,7 @@ def stack_clips(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
         return parts[0].reset_index(drop=True)
     clips = pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
     drawn = clips.loc[clips["random"], "clip"]
-    clips = clips[clips["random"] | ~(clips["clip"].isin(drawn) | clips["clip"].duplicated())]
+    clips = clips[(clips["random"] | ~clips["clip"].isin(drawn)) & ~clips.duplicated(["clip", "random"])]
     return clips.sort_values("species", kind="stable", ignore_index=True)
 
 

@@ -1,0 +1,233 @@
+"""A whole survey on one budget, from the draw to the estimate."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special
+
+import calldensity as cd
+from calldensity.stats import context
+
+
+class Survey:
+    """Four species at six sites. Half of the calls are listed, and no species is at the last site."""
+
+    def __init__(self, files=12, length=30, seed=0):
+        rng = np.random.default_rng(seed)
+        self.recordings = pd.DataFrame(
+            [(f"s{s}/{f:02}.wav", f"s{s}", f % 2, 3 * length) for s in range(6) for f in range(files)],
+            columns=["file", "site", "visit", "duration"],
+        )
+        windows = self.recordings.merge(pd.DataFrame({"start": 3.0 * np.arange(length)}), how="cross")
+        parts = []
+        for number, name in enumerate(["jay", "owl", "tit", "wren"]):
+            present = np.arange(6) <= number + 1
+            active = (present[:, None] & (rng.random((6, files)) < 0.4)).ravel().repeat(length)
+            call = active & (rng.random(len(active)) < 0.3)
+            logit = np.where(call, rng.normal(-2.2, 1.5, len(call)), rng.normal(-6, 1.3, len(call)))
+            parts.append(windows.assign(species=name, score=special.expit(logit), call=call))
+        self.truth = pd.concat(parts, ignore_index=True)
+        self.table = self.truth.query("score > 0.1")[["file", "start", "species", "score"]]
+        self.scores = self.read(self.table)
+
+    def read(self, table):
+        return cd.read_scores(table, recordings=self.recordings, window=3, hop=3, without_results="silent")
+
+    def fill(self, sheet):
+        call = sheet.merge(self.truth, on=["species", "file", "start"], how="left")["call"]
+        return sheet.assign(label=np.where(call, "yes", "no"))
+
+    def answer(self, review):
+        return review.with_labels(self.fill(review.sheet()))
+
+    def density(self, by):
+        return self.truth.groupby(["species", *by])["call"].mean().to_numpy()
+
+
+def cost(sheet):
+    return sheet.groupby(["file", "start"]).size().clip(upper=3).sum()
+
+
+@pytest.fixture(scope="module")
+def survey():
+    return Survey()
+
+
+@pytest.fixture(scope="module")
+def review(survey):
+    first = survey.answer(cd.draw(survey.scores, budget=100, by="site", rng=1))
+    return survey.answer(cd.draw_more(first, budget=200, rng=2))
+
+
+@pytest.fixture(scope="module")
+def fit(review):
+    return cd.estimate(review, by="site", rng=1)
+
+
+@pytest.mark.parametrize("budget", [1, 5, 150])
+def test_a_budget_is_spent_and_never_exceeded(survey, budget):
+    sheet = cd.draw(survey.scores, budget=budget, by="site", rng=1).sheet()
+    assert 0.9 * budget <= cost(sheet) <= budget
+    assert sheet["clip"].is_unique
+
+
+def test_a_checklists_rows_adjoin_and_the_random_ones_have_chances(review, survey):
+    sheet = cd.draw(survey.scores, budget=150, by="site", rng=1).sheet()
+    window = sheet.groupby(["file", "start"], sort=False).ngroup()
+    assert window.is_monotonic_increasing
+    clips = review.clips().query("random")
+    assert (clips.groupby(["file", "start"]).size() == 4).all()
+    assert (1 / clips["inclusion"]).sum() == pytest.approx(len(survey.truth), rel=0.1)
+
+
+def test_presence_and_densities_are_recovered(survey, fit):
+    truth, tidy, presence = survey.density(["site"]), fit.tidy(), fit.presence()
+    assert set(tidy["method"]) == {"community"}
+    assert ((presence["heard"] > 0) == (truth > 0)).all()
+    assert presence["probability"][truth == 0].max() < 0.15
+    assert ((tidy["conf_low"] <= truth) & (truth <= tidy["conf_high"]))[truth > 0].mean() >= 0.85
+    assert np.abs(tidy["estimate"] - truth).mean() < 0.02
+    assert cd.richness(fit).tidy()["estimate"].round().tolist() == [4, 4, 3, 2, 1, 0]
+
+
+def test_an_interval_from_zero_allows_for_a_species_that_was_overlooked(fit):
+    unheard = fit.presence()["heard"] == 0
+    assert (fit.tidy().loc[unheard, ["estimate", "conf_low"]] == 0).all(axis=None)
+    assert (fit.tidy().loc[unheard, "conf_high"] >= fit.presence().loc[unheard, "detectable"]).all()
+    assert (fit.presence().loc[unheard, "detectable"] > 0).all()
+
+
+@pytest.mark.parametrize("by", [[], ["visit"], ["site", "visit"]])
+def test_any_groups_can_be_estimated_afterwards(survey, review, by):
+    tidy = cd.estimate(review, by=by, level=0.99, rng=1).tidy().query("term == 'density'")
+    assert ((tidy["conf_low"] <= survey.density(by)) & (survey.density(by) <= tidy["conf_high"])).mean() > 0.9
+
+
+def test_a_budget_that_covers_everything_leaves_no_doubt():
+    small = Survey(files=3, length=8)
+    review = small.answer(cd.draw(small.scores, budget=10_000, by="site", rng=1))
+    tidy = cd.estimate(review, by="site", rng=1).tidy()
+    for column in ("estimate", "conf_low", "conf_high"):
+        np.testing.assert_allclose(tidy[column], small.density(["site"]))
+    with pytest.raises(ValueError, match="drawn already"):
+        cd.draw_more(review, budget=10, rng=1)
+
+
+def test_a_saved_review_gives_the_same_estimate_without_its_scores(review, fit, tmp_path):
+    review.save(tmp_path / "spring")
+    pd.testing.assert_frame_equal(
+        cd.estimate(cd.load_review(tmp_path / "spring"), by="site", rng=1).tidy(), fit.tidy()
+    )
+
+
+def test_the_order_of_the_rows_does_not_change_the_draw(survey):
+    shuffled = survey.read(survey.table.sample(frac=1, random_state=0))
+    one, other = (
+        cd.draw(scores, budget=60, by="site", rng=1).sheet() for scores in (survey.scores, shuffled)
+    )
+    pd.testing.assert_frame_equal(one, other)
+
+
+def test_a_round_keeps_to_the_species_and_groups_asked_for(review):
+    sheet = cd.draw_more(review, budget=30, species="owl", groups=["s0", "s5"], rng=1).sheet()
+    assert set(sheet["species"]) == {"owl"}
+    assert set(sheet["file"].str[:2]) <= {"s0", "s5"}
+
+
+def test_a_review_drawn_species_by_species_can_go_on_with_a_budget(survey):
+    first = survey.answer(cd.draw(survey.scores, 30, by="site", rng=1))
+    second = survey.answer(cd.draw_top(cd.draw_more(first, budget=50, rng=2), 1, rng=3))
+    assert first.labels.items() <= second.labels.items()
+    assert cd.estimate(second, by="site", rng=1).presence()["clips"].sum() == len(second.labels)
+
+
+def test_rejecting_a_sites_best_scores_lowers_its_presence(survey):
+    review = cd.draw(survey.scores, budget=200, by="site", rng=1)
+    sheet = survey.fill(review.sheet())
+    there = (sheet["species"] == "wren") & sheet["file"].str.startswith("s0")
+    before = review.with_labels(sheet[~sheet["file"].str.startswith("s0")])
+    after = before.with_labels(sheet[there].assign(label="no"))
+    chances = [
+        cd.estimate(r, by="site", species="wren", rng=1).presence().loc[0, "probability"]
+        for r in (before, after)
+    ]
+    assert 0.9 < chances[0] < 1
+    assert chances[1] < chances[0] - 0.3
+
+
+def test_unsure_answers_widen_the_intervals(survey, fit):
+    first = cd.draw(survey.scores, budget=300, by="site", rng=1)
+    sheet = survey.fill(first.sheet())
+    doubted = sheet.assign(label=sheet["label"].where(np.arange(len(sheet)) % 4 > 0, "unsure"))
+    sure, unsure = (
+        cd.estimate(first.with_labels(s), rng=1).tidy().query("term == 'density'") for s in (sheet, doubted)
+    )
+    assert (unsure["conf_high"] - unsure["conf_low"]).sum() > 1.3 * (
+        sure["conf_high"] - sure["conf_low"]
+    ).sum()
+
+
+def test_marking_only_the_calls_is_refused(survey):
+    review = cd.draw(survey.scores, budget=300, by="site", rng=1)
+    with pytest.raises(ValueError, match="only calls were marked"):
+        cd.estimate(review.with_labels(survey.fill(review.sheet()).query("label == 'yes'")), rng=1)
+
+
+def test_each_windows_probability_adds_up_to_the_density(fit):
+    table = cd.probabilities(fit)
+    expected = fit.draws["density"].mean(["group", "draw"]).to_numpy()
+    np.testing.assert_allclose(table.groupby("species")["probability"].mean(), expected, rtol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"n": 10, "budget": 10}, "one of n="),
+        ({"budget": 0}, "budget must"),
+        ({"budget": 9, "design": "log"}, "n="),
+    ],
+)
+def test_a_budget_that_cannot_be_meant_is_refused(survey, options, message):
+    with pytest.raises(ValueError, match=message):
+        cd.draw(survey.scores, **options)
+
+
+def test_every_window_is_counted_in_its_own_context(survey, review):
+    kept, length = review.surroundings, 30
+    score = survey.truth.pivot(index=["file", "start"], columns="species", values="score").where(
+        lambda s: s > 0.1
+    )
+    found = (score > kept.least).to_numpy().reshape(-1, length, 4)
+    values = score.fillna(0).to_numpy().reshape(found.shape)
+    for number, name in enumerate(review.species):
+        expected = np.zeros((len(found), context.CONTEXTS), int)
+        for block, at in np.ndindex(len(found), length):
+            gaps = [other - at for other in np.flatnonzero(found[block, :, number]) if other != at]
+            close = sum(min(map(abs, gaps), default=99) <= reach for reach in (1, 4, 16)) + (
+                {-1, 1} <= set(gaps)
+            )
+            others = np.delete(values[block, at] * found[block, at], number).max()
+            rival = found[block, at, number] * (int(others > 0) + int(others > values[block, at, number]))
+            expected[block, 3 * close + rival] += 1
+        counted, kinds = np.zeros_like(expected), kept.kinds[name]
+        np.add.at(counted, (kinds.block, kinds.kind % context.CONTEXTS), kinds.windows)
+        np.testing.assert_array_equal(counted[:, 1:], expected[:, 1:])
+
+
+def test_rejected_top_scores_count_against_a_site_for_one_species_too(make_study):
+    study = make_study(densities=[0.005] * 7 + [0], size=2000, gap=5)
+    before = study.review(40, by="site")
+    after = study.answer(cd.draw_top(before, 10, rng=1))
+    chances = [
+        cd.estimate(review, by="site", rng=1).presence()["probability"].iloc[-1] for review in (before, after)
+    ]
+    assert chances[1] < chances[0]
+
+
+def test_silence_elsewhere_gives_no_estimate_for_a_site_with_higher_scores(make_study):
+    study = make_study(densities=[0, 0, 0.05], gap=6)
+    review = cd.draw(study.scores, 90, by="site", rng=1)
+    sheet = study.fill(review.sheet())
+    fit = cd.estimate(review.with_labels(sheet[~sheet["file"].str.startswith("s2")]), by="site", rng=1)
+    assert fit.tidy()["estimate"].isna().tolist() == [False, False, True]
+    assert "no estimate" in " ".join(str(fit).split())

@@ -1,0 +1,215 @@
+"""Do the samplers sample their models?
+
+Parameters are drawn from the prior, written out here afresh, and answers from the parameters. A draw from
+the posterior is then interchangeable with the true parameters, so any statistic has the same mean for both.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from calldensity.stats import cells, hamiltonian
+from calldensity.stats.community import Counted, Layout, Outcome, Species, posterior, prior
+from calldensity.stats.context import CONTEXTS
+from calldensity.stats.curve import groups, path
+from calldensity.stats.curve.prior import DEFAULT
+
+LIMIT = 4  # standard errors
+
+
+def discrepancy(true, drawn):
+    """The largest gap between the means of paired statistics, in standard errors."""
+    gap = np.array(true) - np.array(drawn)
+    return np.abs(gap.mean(axis=1) / (stats.sem(gap, axis=1) + 1e-9)).max()
+
+
+def curve_discrepancy(keep=slice(None), studies=300, sites=5, clips=25):
+    rng, belief = np.random.default_rng(0), replace(DEFAULT, lean=0.5, most_occupied=1)
+    windows = np.array([0, 500, 300, 150, 40, 10])
+    site, cell = np.repeat(np.arange(sites), 5), np.tile(np.arange(1, 6), sites)
+    tilt = groups.tilt_shape(windows, np.ones(6))
+    terms = groups.departures([np.arange(sites)], windows, tilt, belief)
+    band, band_shape = terms[2].band[cell], terms[2].shape[cell, None]
+    pattern = rng.normal(size=(sites, 6))
+
+    def effects(spread, *shape):
+        scale = spread * np.exp(rng.normal(0, 0.4, studies))
+        return scale, scale * rng.standard_t(4, (*shape, studies))
+
+    (scale, level), (_, tilts) = effects(belief.level_spread, sites), effects(belief.tilt_spread, sites)
+    flat = np.zeros((6, 1, len(path.GRID)))
+    weight = rng.normal(0.3, 0.5, studies)
+    logit = path.draw_curves(flat, windows, np.zeros(studies, int), belief, rng)[cell]
+    logit += level[site] + tilts[site] * tilt[cell, None] + weight * pattern[site, cell, None]
+    logit += effects(belief.band_spread, sites, band.max() + 1)[1][site, band] * band_shape
+    present = rng.random((sites, studies)) < rng.beta(2, 1, studies)
+    yes = rng.binomial(clips, special.expit(logit) * present[site])
+
+    labels = path.Labels(site, cell, np.full(len(site), clips), yes, yes.reshape(sites, 5, -1).any(axis=1))
+    shared = [groups.Shared(pattern, 0.3, 0.5, 0)]
+    sampler = groups.Sampler(
+        labels, windows, shared, terms[keep], [np.arange(sites)], np.full(len(site), 2.0), belief, rng
+    )
+    for sweep in range(150):
+        sampler.move_groups()
+        if sweep % 5 == 0:
+            sampler.move_curve()
+
+    def statistics(logit, present, scale, weight):
+        fit = (stats.binom.logpmf(yes, clips, special.expit(logit.clip(-15, 15))) * present[site]).sum(axis=0)
+        table = logit.reshape(sites, 5, -1)
+        own = table - table.mean(axis=0) - table.mean(axis=1, keepdims=True) + table.mean(axis=(0, 1))
+        spreads = np.log(own.std(axis=(0, 1))), np.log(table.mean(axis=1).std(axis=0))
+        return [
+            fit,
+            *spreads,
+            present.sum(axis=0),
+            np.log(scale),
+            weight,
+            weight**2,
+            np.tanh(logit).mean(axis=0),
+        ]
+
+    drawn = sampler.logit, sampler.occupancy[0].present, sampler.effects[0].scale, sampler.weights[0]
+    return discrepancy(statistics(logit, present, scale, weight), statistics(*drawn))
+
+
+def test_the_grouped_curve_sampler_samples_its_model():
+    assert curve_discrepancy() < LIMIT
+
+
+def test_the_curve_check_notices_a_dropped_jacobian(monkeypatch):
+    right = groups.Effects.log_prior
+    monkeypatch.setattr(groups.Effects, "log_prior", lambda e, x, scale: right(e, x, scale) + np.log(scale))
+    assert curve_discrepancy(studies=100) > LIMIT
+
+
+def test_the_curve_check_notices_missing_tilts_and_bands():
+    assert curve_discrepancy(keep=slice(1), studies=100) > LIMIT
+
+
+def small_community(rng, places=4, blocks=3, clips=4):
+    """Two species, with clips of two kinds in every block and a detection in every other one."""
+    size = places * blocks
+    layout = Layout(
+        np.arange(size) // blocks,
+        rng.random(size),
+        np.arange(places),
+        np.zeros(places, int),
+        np.array([0, 1.0]),
+    )
+    lit = np.arange(0, size, 2)
+    block = np.repeat(np.concatenate([np.arange(size), lit]), clips)
+    kind = np.repeat(np.repeat([0, CONTEXTS], [size, len(lit)]), clips)
+    counted = Counted(np.full(size, 10), lit, lit * 0 + CONTEXTS, lit * 0 + clips, block, kind, block * 0)
+    return [Species(counted, layout) for _ in range(2)]
+
+
+def community_truth(community, rng):
+    """Each species' log-odds in the three layers, from the prior."""
+
+    def heavy(size):
+        normal = rng.normal(size=size)
+        return (1 - 2 * prior.TAILS) * normal + prior.TAILS * normal**3
+
+    by_layer, by_departure = (np.exp(rng.normal(0, prior.SCALE_DOUBT, n)) for n in (3, len(prior.DEPARTURES)))
+    beliefs = [np.array(list(layer.values())).T for layer in prior.LAYERS]
+    shared, of_sites = [rng.normal(mean, spread) for mean, spread, _ in beliefs], heavy(community[0].places)
+    for species in community:
+        tables = posterior.features(species)
+        own = [scale * b[2] * heavy(len(b[2])) for scale, b in zip(by_layer, beliefs, strict=True)]
+        logits = [table @ (a + b) for table, a, b in zip(tables, shared, own, strict=True)]
+        units, rows = len(species.place), len(species.unit)
+        for departure, scale in zip(prior.DEPARTURES, by_departure, strict=True):
+            place = species.place[species.unit] if departure.layer == 2 else species.place
+            effect = {
+                "site": np.tile(of_sites, 2),
+                "place": heavy(species.places)[place],
+                "unit": rng.normal(size=units)[species.unit],
+                "row": rng.normal(size=rows),
+            }.get(departure.by, 0)
+            logits[departure.layer] += (
+                departure.spread * scale * effect * posterior.reach(tables[departure.layer], departure)
+            )
+        yield logits
+
+
+def community_discrepancy(studies=30):
+    rng, true, drawn = np.random.default_rng(0), [], []
+
+    def statistics(logits, yes):
+        part, unit, row = (
+            np.concatenate(layer).reshape(sum(map(len, layer)), -1) for layer in zip(*logits, strict=True)
+        )
+        agreement = (np.tanh(row / 2) * (yes[:, None] - 2)).mean(axis=0)
+        means = [np.tanh(layer / 3).mean(axis=0) for layer in (part, unit, row)]
+        return np.mean(
+            [agreement, *means, *(np.log(layer.std(axis=0)) for layer in (part, unit, row))], axis=1
+        )
+
+    for _ in range(studies):
+        community = small_community(rng)
+        truth = list(community_truth(community, rng))
+        for species, logits in zip(community, truth, strict=True):
+            present, active = (rng.random(len(logit)) < special.expit(logit) for logit in logits[:2])
+            chance = special.expit(logits[2]) * (active & present[species.part])[species.unit]
+            species.outcome = np.where(rng.random(len(species.clip_row)) < chance[species.clip_row], 0, 1)
+        model = posterior.Posterior(community)
+        density = partial(model, unsure_odds=np.zeros(1, np.float32))
+        mode = hamiltonian.find_mode(density, np.zeros(model.parameters, np.float32), model.size)
+        metric = hamiltonian.Metric.at(density, mode, model.dense, model.colour)
+        points = hamiltonian.sample(density, np.tile(mode[:, None], 8), metric, 20, 10, 8, rng)
+        logits = [model.logits(n, s, posterior.features(s), points, rng) for n, s in enumerate(community)]
+        yes = np.concatenate([species.clips(Outcome.YES) for species in community])
+        true.append(statistics(truth, yes))
+        drawn.append(statistics(logits, yes))
+    return discrepancy(np.transpose(true), np.transpose(drawn))
+
+
+def test_the_community_sampler_samples_its_model():
+    assert community_discrepancy() < LIMIT
+
+
+def test_the_community_check_notices_states_that_are_never_off(monkeypatch):
+    right = posterior._sum_out
+    monkeypatch.setattr(posterior, "_sum_out", lambda fit, logit, _: right(fit, logit, np.arange(len(fit))))
+    assert community_discrepancy(10) > LIMIT
+
+
+def test_the_community_check_notices_a_missing_prior(monkeypatch):
+    right = posterior.Posterior.__call__
+
+    def loose(model, point, unsure_odds):
+        height, slope = right(model, point, unsure_odds)
+        return height + 0.3 * np.square(point).sum(axis=0), slope + 0.6 * point
+
+    monkeypatch.setattr(posterior.Posterior, "__call__", loose)
+    assert community_discrepancy(10) > LIMIT
+
+
+def test_the_community_gradient_is_the_slope_of_its_density():
+    rng = np.random.default_rng(1)
+    community = small_community(rng)
+    for species in community:
+        species.outcome = rng.choice(3, len(species.outcome), p=[0.05, 0.9, 0.05])
+    model, odds = posterior.Posterior(community), np.array([1.5])
+    point = rng.normal(size=(model.parameters, 1))
+    nudge = 1e-5 * np.eye(model.parameters)
+    slope = (model(point + nudge, odds)[0] - model(point - nudge, odds)[0]) / 2e-5
+    np.testing.assert_allclose(model(point, odds)[1][:, 0], slope, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [0.7, 5])
+def test_hamiltonian_draws_follow_a_skewed_density(shape):
+    def density(point):
+        return (shape * point - np.exp(point)).sum(axis=0, dtype=float), shape - np.exp(point)
+
+    mode = hamiltonian.find_mode(density, np.zeros(4, np.float32), 4)
+    metric = hamiltonian.Metric.at(density, mode, 2, np.zeros(2, int))
+    draws = hamiltonian.sample(
+        density, np.tile(mode[:, None], 200), metric, 30, 30, 5, np.random.default_rng(0)
+    )
+    assert stats.kstest(np.exp(draws).ravel(), stats.gamma(shape).cdf).statistic < 0.02
