@@ -113,6 +113,12 @@ def draw(
 @audio_option
 @click.option("--listener", default="", show_default=False, help="Your name. Otherwise the page asks.")
 @species_option
+@click.option(
+    "--budget",
+    type=click.IntRange(min=1),
+    help="Draw further rounds until the review has cost this many answers.",
+)
+@by_option("The groups that further rounds are for. By default, as first drawn.")
 @click.option("--band", type=(float, float), metavar="LOW HIGH", help="The frequencies to show, in Hz.")
 @click.option("--speed", type=float, help="Of playback: 0.1 for bats, 16 for blue whales.")
 @channel_option
@@ -123,7 +129,7 @@ def draw(
 )
 @click.option("--port", type=click.IntRange(0, 65535), help="By default 8642, or any free one.")
 @click.option("--browser/--no-browser", default=True, help="Open the page in a browser.")
-def listen(folder: Path, browser: bool, **options: Any) -> None:
+def listen(folder: Path, browser: bool, by: tuple[str, ...], **options: Any) -> None:
     """Hear a review's clips in a local page, and answer with Y, N or U.
 
     Each answer is saved at once, so you can stop whenever you like and go on another day.
@@ -132,7 +138,7 @@ def listen(folder: Path, browser: bool, **options: Any) -> None:
     Example:
       calldensity listen owl --audio /Volumes/field --band 0 3000
     """
-    with cd.listen(folder, browser=browser, **options) as page, suppress(KeyboardInterrupt):
+    with cd.listen(folder, browser=browser, by=by or None, **options) as page, suppress(KeyboardInterrupt):
         click.echo(f"{page}\nPress Ctrl+C to stop.")
         page.wait()
     click.echo(f"\n{page.progress()}\nNext: calldensity estimate {folder}")

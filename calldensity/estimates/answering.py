@@ -168,6 +168,7 @@ def _orders(review: Review) -> list[Ints]:
         np.argsort(listening_order(drawn)),
         np.argsort(np.lexsort((start, block))),
         *(pd.factorize(drawn[name], sort=True)[0] for name in ("clip", "start")),
+        drawn.groupby(["file", "start"])["clip"].transform("size").to_numpy(),  # checklists left for last
         *by_column,
     ]
 

@@ -66,18 +66,25 @@ def listening_order(clips: pd.DataFrame) -> Ints:
 
     Within a round the species take turns, each with the same share of its clips, so that all are equally
     far along wherever the listener stops. A species' own clips keep their random order. A window that
-    is asked about several species comes up once, with all its rows.
+    is asked about several species comes up once, with all its rows, and such windows take a turn too.
     """
     if clips.empty:
         return np.empty(0, np.int64)
-    species, round = pd.factorize(clips["species"])[0], clips["round"].to_numpy()
-    own = pd.Series(species).groupby([round, species])
-    rank, size = own.cumcount().to_numpy(), own.transform("size").to_numpy()
+    window = clips.groupby(["file", "start"], sort=False).ngroup().to_numpy()
+    round = clips["round"].to_numpy()
+    _, first, asking, rows = np.unique(
+        window * (round.max() + 1) + round, return_index=True, return_inverse=True, return_counts=True
+    )
+    several, round = rows > 1, round[first]
+    kind = np.where(several, -1, pd.factorize(clips["species"])[0][first])
+    # An id is a hash, so it shuffles windows that no one species' order could.
+    shuffled = np.where(several, pd.factorize(clips["clip"].to_numpy()[first], sort=True)[0], first)
+    own = pd.Series(shuffled).groupby([round, kind])
+    rank, size = own.rank().to_numpy() - 1, own.transform("size").to_numpy()
     usual = pd.Series(1 / size).groupby(round).transform("mean").to_numpy() ** -1
     turns = np.maximum(np.ceil(usual / _CLIPS_A_TURN), _LEAST_TURNS)
-    place = np.argsort(np.lexsort((rank, species, rank * turns // size, round)))
-    window = pd.Series(place).groupby([clips["file"].to_numpy(), clips["start"].to_numpy()])
-    return np.lexsort((place, window.transform("min").to_numpy()))
+    place = np.argsort(np.lexsort((rank, kind, rank * turns // size, round)))[asking]
+    return np.lexsort((place, pd.Series(place).groupby(window).transform("min").to_numpy()))
 
 
 def check_budget(n: int, species: int, name: str = "n") -> None:

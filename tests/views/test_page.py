@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import pandas as pd
 import pytest
 
 import calldensity as cd
@@ -379,6 +380,48 @@ def test_every_control_fits_and_the_answers_are_in_view(field, tabs, size, check
             box = part.bounding_box()
             assert box["height"] >= 44
             assert box["y"] + box["height"] <= size[1]
+
+
+def survey(field, budget):
+    table = pd.concat(field.table.assign(species=name) for name in BIRDS)
+    table.to_csv(field.root / "scores.csv", index=False)
+    scores = cd.read_scores(field.root / "scores.csv", recordings=field.audio)
+    cd.draw(scores, budget=budget, by="site", rng=0).save(field.root / "survey")
+    return field.root / "survey"
+
+
+def test_the_page_draws_rounds_until_the_budget_is_spent_and_sums_up(field, tabs):
+    folder = survey(field, 9)
+    with cd.listen(folder, listener="First", budget=24, port=0) as page:
+        tab, cost = tabs(page.url), 0
+        settle(tab)
+        assert "up to" in tab.inner_text("#left")
+        while tab.wait_for_selector("#clip:visible, #next-step:visible").get_attribute("id") == "clip":
+            settle(tab)
+            rows = tab.locator("#list li:visible").count()
+            cost += min(rows, 3) or 1
+            press(tab, "Enter" if rows else "n")
+        assert 21 <= cost <= 24
+        tab.click("#sum-up")
+        tab.wait_for_selector("#settled td")
+        assert tab.locator("#settled tr").count() == 1 + len(BIRDS)
+        assert not re.search("north|south", tab.inner_text("#so-far"))
+    review = cd.load_review(folder)
+    assert len(review.rounds) > 1
+    assert review.sheet().empty
+
+
+def test_scores_that_are_gone_stop_the_rounds_and_not_the_listening(field, tabs):
+    folder = survey(field, 3)
+    (field.root / "scores.csv").unlink()
+    with cd.listen(folder, listener="First", budget=50, port=0) as page:
+        tab = tabs(page.url)
+        while clip_on(tab) and tab.is_visible("#clip"):
+            press(tab, "Enter" if tab.is_visible("#checklist") else "n")
+        tab.wait_for_selector("#next-step")
+        assert "no longer where they were" in tab.text_content("#notices")
+    with pytest.raises(ValueError, match="came from memory"):
+        cd.listen(field.folder, budget=50)
 
 
 def test_the_report_shows_its_figures_with_no_network(field, tabs):

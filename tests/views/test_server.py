@@ -18,6 +18,7 @@ import soundfile
 
 import calldensity as cd
 from calldensity.views.listening.references import References
+from calldensity.views.listening.rounds import Rounds
 from calldensity.views.listening.routes import Sitting, make_app
 from calldensity.views.listening.session import Listener, Session
 
@@ -29,7 +30,7 @@ def session_of(field):
 @pytest.fixture
 def client(field):
     session = session_of(field)
-    return make_app(Sitting(session, References(session, None)), "key").test_client()
+    return make_app(Sitting(session, References(session, None), Rounds(session)), "key").test_client()
 
 
 def answer(client, clip, label="yes", listener="First", **options):

@@ -16,6 +16,7 @@ from calldensity.review.sheets import YES_MEANS
 from calldensity.views.excerpts import Excerpt
 from calldensity.views.listening.references import References
 from calldensity.views.listening.rendering import Tuning, as_png, as_wav, spectrogram
+from calldensity.views.listening.rounds import Rounds
 from calldensity.views.listening.session import ChangedElsewhereError, Listener, Session
 
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
@@ -38,6 +39,7 @@ class Sitting:
 
     session: Session
     references: References
+    rounds: Rounds
     listener: str = ""
     tuning: Tuning | None = None
 
@@ -96,7 +98,13 @@ def _routes(sitting: Sitting) -> Blueprint:
         return clip if clip in session.rows else abort(404, "This review has no such clip.")
 
     def state_of(listener: Listener) -> dict[str, Any]:
-        return session.state(listener)
+        state = session.state(listener)
+        coming = sitting.rounds.keep_ahead(state["total"] - state["answered"])
+        return state | coming | {"notices": [*state["notices"], *filter(None, [coming["stopped"]])]}
+
+    @routes.get("/so-far")
+    def so_far() -> dict[str, Any]:
+        return sitting.rounds.so_far(session.answers())
 
     @routes.get("/review")
     def review() -> dict[str, Any]:

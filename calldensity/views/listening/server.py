@@ -15,6 +15,7 @@ from calldensity.estimates.display import plural
 from calldensity.review.options import Names
 from calldensity.views.listening.references import References
 from calldensity.views.listening.rendering import Tuning
+from calldensity.views.listening.rounds import Rounds
 from calldensity.views.listening.routes import Sitting, make_app
 from calldensity.views.listening.session import Listener, Session
 
@@ -48,6 +49,7 @@ class ListeningPage:
         """Stop serving. Every answer is already on disk."""
         self._server.shutdown()
         self._thread.join()
+        self._sitting.rounds.stop()
 
     def progress(self) -> str:
         """The clips answered, the recordings missing, and how well listeners agree."""
@@ -88,6 +90,8 @@ def listen(
     audio: str | PathLike[str] | None = None,
     listener: str = "",
     species: Names = None,
+    budget: int | None = None,
+    by: Names = None,
     band: tuple[float, float] | None = None,
     speed: float | None = None,
     channel: int | None = None,
@@ -110,6 +114,11 @@ def listen(
         Who is listening. Otherwise the page asks.
     species
         Only some of the review's species.
+    budget
+        The answers that the review may cost in all, those so far included. The page draws further rounds,
+        as `draw_more` does, until they are spent.
+    by
+        The groups that those rounds are for, and that the page sums up. By default, as first drawn.
     band, speed
         The frequencies to show, in Hz, and the speed of playback. The page can change both, for each
         species.
@@ -130,7 +139,12 @@ def listen(
     low, high = band or (0.0, None)
     tuning = None if band is None and speed is None else Tuning(low, high, 1.0 if speed is None else speed)
     session = Session(Path(folder).expanduser().resolve(), audio=audio, species=species, channel=channel)
-    page = ListeningPage(Sitting(session, References(session, references), listener, tuning), port)
+    sitting = Sitting(session, References(session, references), Rounds(session, budget, by), listener, tuning)
+    try:
+        page = ListeningPage(sitting, port)
+    except OSError:
+        sitting.rounds.stop()
+        raise
     if browser:
         webbrowser.open(page.url)
     return page

@@ -124,6 +124,10 @@ class Session:
         with self._up_to_date():
             return self._progress()
 
+    def answers(self) -> int:
+        with self._up_to_date():
+            return len(self._journal.history)
+
     def last_listener(self) -> str:
         with self._lock:
             names = [answer.listener for answer in self._journal.history]

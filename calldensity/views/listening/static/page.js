@@ -33,6 +33,7 @@ let shownAt, examples, holding, paintings = 0, busy = false;
 
 const speciesOf = (task) => (task.rows.length > 1 ? CHECKLIST : task.rows[0][1]);
 const isPressed = (id) => $(id).ariaPressed === "true";
+const element = (tag, textContent) => Object.assign(document.createElement(tag), { textContent });
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
 async function ask(path, body) {
@@ -106,22 +107,26 @@ function reveal(section) {
   for (const id of ["welcome", "clip", "done"]) $(id).hidden = id !== section;
 }
 
-function showProgress({ answered, total, own, by_others, notices = [] }) {
+function showProgress({ answered, total, own, by_others, undrawn = 0, notices = [] }) {
   const second = who?.hearing === "answered";
   const [done, all] = second ? [own, own + by_others] : [answered, total];
   Object.assign($("bar"), { max: all || 1, value: done });
   $("progress").textContent = `${done.toLocaleString("en")} of ${all.toLocaleString("en")} answered${second ? " by you" : ""}`;
   const pace = seconds.length >= 5 && seconds.toSorted((a, b) => a - b)[seconds.length >> 1];
-  const minutes = pace ? `, about ${count(Math.ceil(((all - done) * pace) / 60), "minute")}` : "";
-  $("left").textContent = all > done ? ` · ${count(all - done, "clip")} left${minutes}` : "";
+  const left = all - done + (second ? 0 : undrawn);
+  const minutes = pace ? `, about ${count(Math.ceil((left * pace) / 60), "minute")}` : "";
+  $("left").textContent = left ? ` · ${left > all - done ? "up to " : ""}${count(left, "clip")} left${minutes}` : "";
   $("notices").hidden = !notices.length;
-  $("notice-list").replaceChildren(...notices.map((text) => Object.assign(document.createElement("li"), { textContent: text })));
+  $("notice-list").replaceChildren(...notices.map((text) => element("li", text)));
 }
+
+const awaitsRound = () => who?.hearing === "waiting" && state.undrawn > 0;
 
 function showEnd() {
   const waiting = state.total - state.answered;
   const more = who.hearing === "answered" ? waiting : state.by_others;
-  $("ending").textContent = "That was the last clip.";
+  $("ending").textContent = awaitsRound() ? "Choosing the next clips from your answers…" : "That was the last clip.";
+  $("next-step").hidden = awaitsRound();
   $("agreement").textContent = state.shared
     ? `Listeners agree on ${state.agreed} of the ${state.shared} clips that several have heard. Where they differ, both answers are kept and the clip counts as unsure.`
     : "";
@@ -206,6 +211,22 @@ async function hearExample() {
   $("caption").textContent = media.caption;
   example.show(media);
   example.play();
+}
+
+async function sumUp() {
+  player.stop();
+  $("so-far-heading").textContent = "Fitting the answers so far…";
+  $("advice").textContent = "This can take a minute or two. You can close this and go on listening.";
+  $("settled").replaceChildren();
+  $("so-far").showModal();
+  const { heading, advice, columns, rows } = await ask("so-far").catch(({ message }) => ({ heading: "Nothing can be said yet", advice: message, columns: [], rows: [] }));
+  $("so-far-heading").textContent = heading;
+  $("advice").textContent = advice;
+  $("settled").replaceChildren(...[columns, ...rows].map((cells, at) => {
+    const row = document.createElement("tr");
+    row.append(...cells.map((text) => element(at ? "td" : "th", text)));
+    return row;
+  }));
 }
 
 // Answering and moving
@@ -307,6 +328,16 @@ $("tell").onclick = () =>
     $("source").hidden = false;
   });
 $("message").onclick = () => ($("message").hidden = true);
+$("sum-up").onclick = sumUp;
+// The focus would return to the button, and open this again at the next Space or Enter.
+$("so-far").onclose = () => $("sum-up").blur();
+setInterval(() => {
+  if ($("done").hidden || $("so-far").open || !awaitsRound()) return;
+  act(async () => {
+    state = await ask("state", {});
+    await show();
+  });
+}, 1000);
 $("who").onclick = () => act(welcome);
 $("switch").onclick = () => act(() => begin(who.listener, who.hearing === "answered" ? "waiting" : "answered"));
 $("skip").onclick = () =>
@@ -332,7 +363,7 @@ function isTaken({ key, target }) {
 }
 
 document.onkeydown = (event) => {
-  if (!$("welcome").hidden || event.metaKey || event.isComposing) return;
+  if (!$("welcome").hidden || $("so-far").open || event.metaKey || event.isComposing) return;
   if (event.target.matches("#note, #other, [type=number]") && ["Enter", "Escape"].includes(event.key)) return event.target.blur();
   if (isTaken(event) || (event.ctrlKey && !event.altKey)) return;
   const several = !$("clip").hidden && !$("checklist").hidden;
