@@ -94,9 +94,14 @@ def _work(pickled: bytes, items: Sequence[Any]) -> list[Any]:
     return [_held.function(item) for item in items]
 
 
-class _Cores:
-    """Local processes. loky needs no ``if __name__ == "__main__"`` in the user's script, and never forks."""
+def local_processes(workers: int) -> Any:
+    """An executor. loky needs no ``if __name__ == "__main__"`` in the user's script, and never forks."""
+    from loky import ProcessPoolExecutor
 
+    return ProcessPoolExecutor(workers, initializer=_follow_parent, initargs=(os.getpid(),), env=ONE_THREAD)
+
+
+class _Cores:
     lost: type[Exception] = BrokenExecutor
 
     def __init__(self, workers: int) -> None:
@@ -104,11 +109,7 @@ class _Cores:
         self._start()
 
     def _start(self) -> None:
-        from loky import ProcessPoolExecutor
-
-        self.executor = ProcessPoolExecutor(
-            self.workers, initializer=_follow_parent, initargs=(os.getpid(),), env=ONE_THREAD
-        )
+        self.executor = local_processes(self.workers)
 
     def size(self) -> int:
         return self.workers

@@ -89,6 +89,8 @@ def estimate(
             f"Cannot estimate by {clash.pop()!r}, which is a column of the result. "
             "Species are always kept apart; a covariate of that name must be renamed."
         )
+    # A seed that was not given is chosen here, so that a report can state it.
+    rng = int(np.random.default_rng().integers(10**9)) if rng is None else rng
     names, generator = species_in(review, species), np.random.default_rng(rng)
     if method == "community":
         samples = answered_community(review)
@@ -98,7 +100,11 @@ def estimate(
     fits = _fit(question, samples, seeds)
     tallies = {name: _tally(samples[name], question) for name in names}
     keys = review.groups(question.by).keys
-    return Estimate(question, level, keys, fits, tallies, review, partial(_refit, question, samples, seeds))
+    refit, seed = (
+        partial(_refit, question, samples, seeds),
+        int(rng) if isinstance(rng, int | np.integer) else None,
+    )
+    return Estimate(question, level, keys, fits, tallies, review, refit, seed)
 
 
 def _refit(

@@ -43,6 +43,7 @@ class Estimate(Printed):
     tallies: Mapping[str, Tally]
     review: Review | None
     refit: Callable[[Sequence[str], Label], Mapping[str, Fit]]
+    seed: int | None = None
 
     @property
     def by(self) -> tuple[str, ...]:

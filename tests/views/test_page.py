@@ -430,3 +430,14 @@ def test_the_report_shows_its_figures_with_no_network(field, tabs):
     tab = tabs(cd.report(fit, field.root / "report.html").as_uri())
     assert field.species in tab.inner_text("h1")
     assert tab.evaluate("[...document.images].map((image) => image.naturalWidth > 500)") == [True] * 4
+
+
+def test_the_report_shows_every_row_and_a_seed_that_repeats_it(make_study, tabs, tmp_path):
+    review = make_study([0.3] * 40, size=20).review(80, design="log")
+    fit = cd.estimate(review, by="site", method="bin_rate")
+    tab = tabs(cd.report(fit, tmp_path / "report.html").as_uri())
+    table = tab.locator(".rows").first
+    assert table.locator("tbody tr").count() == 40
+    assert table.evaluate("(rows) => rows.scrollHeight <= rows.clientHeight")
+    seed = int(re.search(r"The seed was (\d+)", tab.inner_text("body"))[1])
+    assert cd.estimate(review, by="site", method="bin_rate", rng=seed).tidy().equals(fit.tidy())

@@ -2,6 +2,7 @@
 
 import math
 import threading
+import zlib
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import lru_cache
@@ -17,6 +18,7 @@ from calldensity.review.options import Names, as_names, scores_of
 from calldensity.scores import Scores
 from calldensity.stats.community.budget import CHECKLIST
 from calldensity.views.listening.session import Session
+from calldensity.workers import local_processes
 
 _ROUNDS, _LEAST_ROUND = 8, 30
 # The next round is drawn while this much of one is still to be heard: some minutes' worth.
@@ -91,10 +93,8 @@ class Rounds:
         return left if left >= CHECKLIST else 0
 
     def _submit(self, job: Any, *arguments: object) -> Future[Any]:
-        from loky import ProcessPoolExecutor
-
         if self._pool is None:
-            self._pool = ProcessPoolExecutor(1)
+            self._pool = local_processes(1)
         future: Future[Any] = self._pool.submit(job, *arguments)
         return future
 
@@ -119,8 +119,9 @@ def _draw(folder: Path, after: int, budget: int, species: list[str], by: tuple[s
     """Unless another page on the same folder draws this round first."""
     review = replace(load_review(folder), scores=_scores(folder))
     if len(review.rounds) == after:
+        seed = zlib.crc32("".join(review.drawn["clip"]).encode())
         try:
-            draw_more(review, budget=budget, species=species, by=by).save(folder)
+            draw_more(review, budget=budget, species=species, by=by, rng=seed).save(folder)
         except FileExistsError:
             if len(load_review(folder).rounds) == after:
                 raise

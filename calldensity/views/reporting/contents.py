@@ -82,4 +82,5 @@ def call(estimate: Estimate) -> str:
         options["method"] = question.method
     options |= {"prior": None if question.modelled else question.prior, "level": estimate.level}
     start = "estimate(review" if estimate.review else "estimate_from_counts(yes, no, weights"
-    return f"calldensity.{start}{''.join(f', {name}={value!r}' for name, value in options.items() if value)})"
+    given = "".join(f", {name}={value!r}" for name, value in options.items() if value)
+    return f"calldensity.{start}{given}{'' if estimate.seed is None else f', rng={estimate.seed}'})"

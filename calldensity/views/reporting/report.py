@@ -16,7 +16,6 @@ from calldensity.tables import write_table
 from calldensity.views.reporting import contents, figures
 from calldensity.views.reporting.citing import cited_methods
 
-MOST_ROWS = 1000
 _PACKAGES = ("calldensity", "numpy", "scipy", "pandas", "xarray", "matplotlib")
 
 
@@ -47,7 +46,7 @@ def report(estimate: Estimate, out: str | PathLike[str]) -> Path:
     html = environment.get_template("report.html").render(
         title=printout.title,
         date=date.today(),
-        most_rows=MOST_ROWS,
+        seed=estimate.seed,
         estimates=printout.table,
         cautions=[note for note in printout.notes if note != estimate.methods()],
         study=contents.study_table(study) if study and estimate.by else None,

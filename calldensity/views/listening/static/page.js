@@ -150,6 +150,7 @@ function showQuestion(task) {
   $("question").classList.toggle("changing", changed);
   $("changed").textContent = several ? "Checklist" : "New species";
   $("changed").hidden = !changed;
+  if (changed) $("question").scrollIntoView({ block: "nearest" });
   $("checklist").hidden = !several;
   if (several) checklist.show(task.rows, draft.labels);
   const earlier = several ? undefined : task.was[task.clip];
@@ -211,6 +212,7 @@ async function hearExample() {
   $("caption").textContent = media.caption;
   example.show(media);
   example.play();
+  $("reference").scrollIntoView({ block: "nearest" });
 }
 
 async function sumUp() {
