@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from calldensity.stats import cells, hamiltonian
+from calldensity.stats import hamiltonian
 from calldensity.stats.community import Counted, Layout, Outcome, Species, posterior, prior
 from calldensity.stats.context import CONTEXTS
 from calldensity.stats.curve import groups, path
