@@ -20,6 +20,16 @@ def real_data():
     return Path(folder)
 
 
+@pytest.fixture(scope="session")
+def birdnet_folder():
+    if "CALLDENSITY_BIRDNET" not in os.environ:
+        (pytest.fail if os.environ.get("CALLDENSITY_REQUIRE_ALL") else pytest.skip)(
+            "needs CALLDENSITY_BIRDNET"
+        )
+    pytest.importorskip("ai_edge_litert")
+    return Path(os.environ["CALLDENSITY_BIRDNET"])
+
+
 class Study:
     """Windows with known labels, at sites of given densities."""
 

@@ -30,20 +30,43 @@ def _parse_options(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]
 @click.command()
 @click.argument("audio", type=click.Path(exists=True, path_type=Path))
 @click.option(
-    "--detector", "name", required=True, metavar="NAME", help="gpl, energy, humpback, or a plug-in."
+    "--detector",
+    "name",
+    required=True,
+    metavar="NAME",
+    help="birdnet, model (any LiteRT or ONNX file), gpl, energy, humpback, or a plug-in.",
 )
 @click.option(
     "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="Results folder."
 )
 @click.option(
     "--weights",
-    metavar="FOLDER",
-    help="For humpback: a model from `train`, or Google's.  [default: fetch Google's]",
+    metavar="PATH",
+    help="The model's file or folder.  [default: fetch BirdNET's, or Google's for humpback]",
 )
+@click.option(
+    "--labels", metavar="FILE", help="The model's labels, one a line.  [default: beside the weights]"
+)
+@click.option(
+    "--species",
+    multiple=True,
+    help="For birdnet and model: keep every score of this species, or of those in a .txt file; repeat for "
+    "several. For the others: the name that the scores carry.",
+)
+@click.option(
+    "--place", nargs=2, type=float, metavar="LAT LON", help="For birdnet: also of those likely here."
+)
+@click.option(
+    "--months", nargs=2, type=int, metavar="FIRST LAST", help="The season there.  [default: all year]"
+)
+@click.option(
+    "--cutoff", type=float, help="Keep only scores from this up.  [default: 0.01 for all of BirdNET]"
+)
+@click.option("--embeddings", is_flag=True, default=None, help="Also keep each window's embedding.")
+@click.option("--rate", type=int, help="For model: the sample rate that it takes, in Hz.")
 @click.option("--band", nargs=2, type=float, metavar="LOW HIGH", help="The frequencies to search, in Hz.")
 @click.option("--window", type=float, help="The seconds that a score describes.  [default: the detector's]")
 @click.option("--hop", type=float, help="The seconds from one window to the next.  [default: the window]")
-@click.option("--species", help="The name that the scores carry.")
 @click.option(
     "--set",
     "options",
@@ -52,7 +75,7 @@ def _parse_options(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]
     callback=_parse_options,
     help="Any other option of the detector, such as preset=helble or pooling=max. May be repeated.",
 )
-@click.option("--channel", type=click.IntRange(1), default=1, show_default=True, help="Counted from 1.")
+@click.option("--channel", type=click.IntRange(1), help="Counted from 1.  [default: 1; birdnet mixes all]")
 @click.option("--workers", type=click.IntRange(1), help="Local processes.  [default: every core]")
 @click.option("--scheduler", metavar="ADDRESS", help="A Dask scheduler, whose workers can see AUDIO.")
 @click.option("--quiet", is_flag=True, help="Show no progress bar.")
@@ -61,7 +84,8 @@ def detect(
     name: str,
     out: Path,
     options: dict[str, Any],
-    channel: int,
+    channel: int | None,
+    species: tuple[str, ...],
     workers: int | None,
     scheduler: str | None,
     quiet: bool,
@@ -75,8 +99,10 @@ def detect(
 
     \b
     Example:
+      calldensity detect audio/ --detector birdnet --place 40.2 -79.3 --out scores/
       calldensity detect hydrophone/ --detector gpl --out scores/
     """
+    common["species"] = species if len(species) > 1 else next(iter(species), None)
     options |= {option: value for option, value in common.items() if value is not None}
     try:
         detector = cd.detectors.get(name, **options)

@@ -1,13 +1,15 @@
 from .humpback.architecture import FrontEnd, Network
 from .humpback.training import Training, train
 from .plugins import from_function, get, names, register
-from .protocol import Detector, Scored, Spec
-from .runner import detect, run
+from .protocol import Detector, Embedded, Scored, Spec
+from .runner import Run, detect, run
 
 __all__ = [
     "Detector",
+    "Embedded",
     "FrontEnd",
     "Network",
+    "Run",
     "Scored",
     "Spec",
     "Training",

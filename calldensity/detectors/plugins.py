@@ -18,6 +18,8 @@ from calldensity.detectors.protocol import Detector, Spec
 
 GROUP = "calldensity.detectors"
 BUILT_IN = (
+    EntryPoint("birdnet", "calldensity.detectors.classifiers:BirdNET", GROUP),
+    EntryPoint("model", "calldensity.detectors.classifiers:ModelFile", GROUP),
     EntryPoint("energy", "calldensity.detectors.energy:Energy", GROUP),
     EntryPoint("gpl", "calldensity.detectors.gpl:GPL", GROUP),
     EntryPoint("humpback", "calldensity.detectors.humpback.detector:Humpback", GROUP),
@@ -48,7 +50,8 @@ def get(name: str, /, **options: Any) -> Detector:
     Parameters
     ----------
     name
-        ``"energy"``, ``"gpl"``, ``"humpback"``, or the name of a plug-in.
+        ``"birdnet"``, ``"model"`` (any LiteRT or ONNX file), ``"energy"``, ``"gpl"``, ``"humpback"``, or the
+        name of a plug-in.
     **options
         The detector's own options.
 

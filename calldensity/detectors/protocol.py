@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -38,6 +39,14 @@ class Spec:
         The shortest remainder, in seconds, that it can score. By default it gets whole windows only.
     settings
         Whatever else changes the scores, as JSON values. A run resumes only with the same settings.
+    scientific
+        A scientific name for each species, or "", by which the scores can be asked for too.
+    channel
+        The channel that is read unless the user names one. None averages them.
+    cutoff
+        Lower scores are not stored. Their windows still count as analysed.
+    embeddings
+        Whether `score` returns `Embedded`, so that each window's embedding is stored.
     """
 
     name: str
@@ -48,6 +57,10 @@ class Spec:
     band: tuple[float, float] | None = None
     shortest: float | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    scientific: tuple[str, ...] | None = None
+    channel: int | None = 1
+    cutoff: float | None = None
+    embeddings: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.rate, int) or self.rate < 1:
@@ -63,6 +76,10 @@ class Spec:
             len(self.band) == 2 and 0 <= self.band[0] < self.band[1] <= self.rate / 2
         ):
             raise ValueError(f"band must be (low, high) within 0 to {self.rate / 2:g} Hz, not {self.band!r}.")
+        if self.scientific is not None and len(self.scientific) != len(self.species):
+            raise ValueError("scientific must have one name for each species.")
+        if self.cutoff is not None and not (isinstance(self.cutoff, Real) and math.isfinite(self.cutoff)):
+            raise ValueError(f"cutoff must be a number, not {self.cutoff!r}.")
         try:
             json.dumps(dict(self.settings), allow_nan=False)
         except (TypeError, ValueError) as error:
@@ -89,6 +106,13 @@ class Scored(NamedTuple):
     events: Floats
 
 
+class Embedded(NamedTuple):
+    """Scores, with a row of embeddings for each window."""
+
+    scores: ArrayLike
+    embeddings: Samples
+
+
 @runtime_checkable
 class Detector(Protocol):
     """Anything that gives each window of a segment of audio a score.
@@ -101,7 +125,7 @@ class Detector(Protocol):
     @property
     def spec(self) -> Spec: ...
 
-    def score(self, samples: Samples, windows: Ints) -> ArrayLike | Scored:
+    def score(self, samples: Samples, windows: Ints) -> ArrayLike | Scored | Embedded:
         """Return a row for each window, with a column for each species. Higher means more likely a call.
 
         ``samples`` is 75 s of unbroken mono audio (less if the recorder ran for less, more if a window is

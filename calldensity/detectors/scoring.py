@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from tqdm import tqdm
 
 from calldensity.arrays import Floats, Ints
 from calldensity.audio import Header, Record, Recording, find_audio, read_header
 from calldensity.audio.decode import Samples
-from calldensity.detectors.protocol import EVENT_COLUMNS, SEGMENT_S, Detector, Scored, Spec
+from calldensity.detectors.protocol import EVENT_COLUMNS, SEGMENT_S, Detector, Embedded, Scored, Spec
 from calldensity.workers import spread
 
 
@@ -66,7 +67,7 @@ class Portion(NamedTuple):
 
     file: str
     path: Path
-    channel: int
+    channel: int | None
     segments: tuple[Segment, ...]
     ends_file: bool
 
@@ -74,7 +75,11 @@ class Portion(NamedTuple):
 class ScoredRows(NamedTuple):
     """Results. Start and end are seconds into the file; time is Unix time, NaN where unknown."""
 
-    windows: Floats  # start, end, time, then a score for each species
+    windows: Floats  # start, end, time
+    listed: Ints  # the number of each window's scores that are kept
+    species: NDArray[np.int32]  # of each of those
+    scores: Floats
+    embeddings: Samples  # with no columns, unless they are kept
     events: Floats  # EVENT_COLUMNS, then time
     seconds: float
 
@@ -114,8 +119,10 @@ def _one_ahead(audio: Generator[Samples, None, None]) -> Generator[Samples, None
 
 
 def join_rows(parts: list[ScoredRows]) -> ScoredRows:
-    windows, events, seconds = zip(*parts, strict=True)
-    return ScoredRows(np.concatenate(windows), np.concatenate(events), sum(seconds))
+    if len(parts) == 1:
+        return parts[0]
+    *arrays, seconds = zip(*parts, strict=True)
+    return ScoredRows._make([*map(np.concatenate, arrays), sum(seconds)])
 
 
 def _score_segment(
@@ -129,8 +136,9 @@ def _score_segment(
     except Exception as error:
         error.add_note(f"The detector {spec.name} failed on {where}.")
         raise
-    scores, events = answer if isinstance(answer, Scored) else (answer, np.empty(0))
-    scores = np.asarray(scores, dtype=float)
+    events = answer.events if isinstance(answer, Scored) else np.empty(0)
+    embeddings = answer.embeddings if isinstance(answer, Embedded) else np.empty((len(windows), 0))
+    scores = np.asarray(answer.scores if isinstance(answer, Scored | Embedded) else answer, dtype=float)
     shape = (len(windows), len(spec.species))
     if scores.shape != shape and not (shape[1] == 1 and scores.shape == shape[:1]):
         raise ValueError(
@@ -139,6 +147,10 @@ def _score_segment(
         )
     if not np.isfinite(scores).all():
         raise ValueError(f"The detector {spec.name} gave a NaN or infinite score for {where}.")
+    if spec.embeddings and not (embeddings.size and embeddings.shape[:-1] == shape[:1]):
+        raise ValueError(f"The detector {spec.name} needs to give each window one row of embeddings.")
+    scores = scores.reshape(shape)
+    kept = scores >= (-np.inf if spec.cutoff is None else spec.cutoff)
 
     owned = np.array([segment.starts[0], segment.owns_until]) / spec.rate
     events = np.array(events, dtype=float).reshape(-1, len(EVENT_COLUMNS))
@@ -146,7 +158,11 @@ def _score_segment(
     events = events[events[:, 1] > events[:, 0]]
     bounds = (offset + windows / spec.rate).round(9)
     return ScoredRows(
-        np.column_stack([bounds, _unix_times(recording, bounds[:, 0]), scores]),
+        np.column_stack([bounds, _unix_times(recording, bounds[:, 0])]),
+        kept.sum(axis=1),
+        kept.nonzero()[1].astype(np.int32),
+        scores[kept],
+        np.asarray(embeddings, np.float32),
         np.column_stack([events, _unix_times(recording, events[:, 0])]),
         float(owned[1] - owned[0]),
     )
@@ -157,7 +173,8 @@ def _unix_times(recording: Recording, offsets: Floats) -> Floats:
     return np.array([time.timestamp() if time else np.nan for time in times])
 
 
-SEGMENTS_A_TASK = 16
+# Sixteen segments at 10 kHz, and three at 48 kHz.
+SAMPLES_A_TASK = 12_000_000
 # Resampling passes about this share of the frequencies below the Nyquist limit untouched.
 CLEAN_BANDWIDTH = 0.9
 
@@ -185,12 +202,15 @@ def locate(audio: str | os.PathLike[str]) -> tuple[Path, dict[str, Path]]:
 class Job:
     """Reads every header first, so that settings that do not suit the audio fail before any work."""
 
-    def __init__(self, detector: Detector, files: dict[str, Path], *, channel: int, progress: bool) -> None:
+    def __init__(
+        self, detector: Detector, files: dict[str, Path], *, channel: int | None, progress: bool
+    ) -> None:
         self.detector, self.files, self.channel, self.progress = detector, files, channel, progress
         self.durations: dict[str, float] = {}
         self.left_out: list[Outcome] = []
         self.segments = 0
         spec = detector.spec
+        self.a_task = min(16, max(1, SAMPLES_A_TASK // spec.samples(max(SEGMENT_S, spec.window))))
         rates, channels = {}, {}
         for file, path in tqdm(files.items(), "Checking", unit=" files", delay=1, disable=not progress):
             try:
@@ -199,13 +219,20 @@ class Job:
                 self.left_out.append(Outcome(_printable(file), "failed", _printable(str(error))))
                 continue
             rates[file], channels[file] = header.rate, header.channels
+            if spec.cutoff is not None and len(header.stretches) > 1:
+                raise ValueError(
+                    f"{file} has gaps between its records, so all its windows must be listed. Name the "
+                    "species to keep, and give no cutoff."
+                )
             if count := sum(1 for _ in plan_segments(header, spec)):
                 self.durations[file] = header.duration
                 self.segments += count
             else:
                 self.left_out.append(Outcome(file, "too short", _too_short(path, header, spec)))
         _require_band(spec, rates)
-        if lacking := [file for file, count in channels.items() if not 1 <= channel <= count]:
+        if lacking := [
+            file for file, count in channels.items() if channel not in (None, *range(1, count + 1))
+        ]:
             raise ValueError(
                 f"There is no channel {channel} in {_some(lacking, channels)}, which has "
                 f"{channels[lacking[0]]}. Channels count from 1."
@@ -219,7 +246,7 @@ class Job:
         score = partial(score_portion, self.detector)
         answers = spread(
             ((score, portions) for portions in self._tasks()),
-            math.ceil(self.segments / SEGMENTS_A_TASK),
+            math.ceil(self.segments / self.a_task),
             workers=workers,
             cluster=scheduler,
             most_workers=getattr(self.detector, "workers_for", None),
@@ -249,7 +276,7 @@ class Job:
     def _tasks(self) -> Iterator[list[Portion]]:
         """Equal amounts of work: long recordings are split, and short ones share a task."""
         task: list[Portion] = []
-        room = SEGMENTS_A_TASK
+        room = self.a_task
         for file in self.durations:
             # An archive's headers would not all fit in memory, so each is read again in its turn.
             segments = tuple(plan_segments(read_header(self.files[file]), self.detector.spec))
@@ -259,7 +286,7 @@ class Job:
                 room -= len(taken)
                 if not room:
                     yield task
-                    task, room = [], SEGMENTS_A_TASK
+                    task, room = [], self.a_task
         if task:
             yield task
 

@@ -77,7 +77,7 @@ class Origin:
             return self.stored_channel
         source = self.now(self.recipe["paths"]["source"])
         for folder in (source, *source.parents[:2]):
-            with suppress(OSError, ValueError, KeyError):
+            with suppress(OSError, ValueError, KeyError, TypeError):
                 return int(json.loads((folder / _RUN_FILE).read_bytes())["settings"]["channel"])
         return None
 

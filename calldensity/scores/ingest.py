@@ -189,7 +189,9 @@ class Ingest:
 
         self.species_of, listed, aliases, self.notes = identify(list(self._spellings), files_of)
         nameless = not listed and self.source.format.name == "long" and "species" not in self.source.columns
-        self.names = Names(listed, aliases, self.options.species or [TARGET] * nameless)
+        self.names = Names(
+            listed, {**aliases, **self.source.scientific}, self.options.species or [TARGET] * nameless
+        )
         return pile
 
     def refuse(

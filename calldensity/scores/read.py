@@ -4,7 +4,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -23,7 +23,7 @@ from calldensity.scores.recordings import Matching, Recordings, Spans, folders_o
 from calldensity.scores.scores import Contents, Scores
 from calldensity.scores.sources import TABLES, Source, open_frame, open_path
 from calldensity.scores.times import TRIGGERED
-from calldensity.scores.windows import Survey, sample_of
+from calldensity.scores.windows import EPSILON, Grid, Survey, sample_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -175,7 +175,7 @@ def reopen(
 def _build(source: Source) -> Contents:
     """Read the rows once or, if sites turn out to share file names, again with the site before each name."""
     options = source.options
-    recordings = read_recordings(options)
+    recordings = read_recordings(options) or read_recordings(replace(options, recordings=source.scored))
     columns = [options.site] * isinstance(options.site, str) + ["site", *PROJECTS]
     prefix = next((str(name) for name in columns if name in source.columns - {"file"}), None)
     try:
@@ -238,6 +238,7 @@ class _Builder:
     def contents(self) -> Contents:
         source, survey, duration = self.source, self.survey, self.recordings.duration
         claimed = source.run if self.options.complete is None else self.options.complete
+        claimed = claimed or source.scored is not None
         told = survey.told_hop(self.window)
         hop = told or survey.usual_hop(self.window)
         no_effort = survey.uneven_species() if claimed else survey.missing_rows(hop)
@@ -246,7 +247,9 @@ class _Builder:
         unlisted = no_effort or len(self.recording) < len(self.recordings.files)
         if self.matching and duration is None and unlisted and not claimed:
             raise ValueError("The recordings table has no duration column. Add one, in seconds.")
-        if (
+        if source.scored is not None:
+            layout, no_effort = self._on_own_grid(source.scored, hop), None
+        elif (
             self.matching
             and duration is not None
             and not claimed
@@ -283,6 +286,14 @@ class _Builder:
             top_k=int(top_k) if top_k else None,
             notes=(*self._notes(layout, left_out, top_k, cut=bool(layout.slots or no_effort)), *self.notes),
         )
+
+    def _on_own_grid(self, scored: pd.DataFrame, hop: float) -> Layout:
+        """Our runner scores one last window for what the others leave, which is effort if half full."""
+        duration = np.zeros(len(self.recordings.files))
+        duration[self.recordings.of(scored["file"].tolist())] = scored["duration"]
+        self.status[duration > 0] = "shorter than a window"
+        grid = Grid(self.window, hop, max(self.window / 2, self.window - hop + 2 * EPSILON), pads_short=True)
+        return self.arranger.from_grid(grid, duration, (duration >= self.window / 2) & ~self.triggered)
 
     def _on_grid(
         self, matching: Matching, duration: Floats, told: float | None, *, whole: bool

@@ -87,6 +87,9 @@ class Source:
     hop: float | None = None
     audio_root: Path | None = None
     unreadable: list[str] = field(default_factory=list)
+    scored: pd.DataFrame | None = None
+    """Each recording's file and duration, if that detector had a cut-off and so left windows unlisted."""
+    scientific: dict[str, set[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         headers = [set(names) - {""} for names in {result.shape.names for result in self.results}]
@@ -108,6 +111,10 @@ class Source:
     def chunks(self) -> Iterator[Chunk]:
         spread = len({path.parent for path in self.origins.paths}) > 1
         for chunk in self.tables():
+            if self.scored is not None and self.window:
+                chunk = chunk.holding(
+                    chunk.table[chunk.numbers("end") - chunk.numbers("start") >= self.window / 2]
+                )
             if len(chunk.table):
                 yield self._with_files(chunk.holding(self._plain(chunk)), spread)
 
@@ -154,7 +161,12 @@ class Source:
         ]
         return chunk.holding(table.assign(file=pd.Categorical(names).take(codes)))
 
-    def mark_run(self, run: Mapping[Any, Any]) -> None:
+    def mark_run(self, run: Mapping[Any, Any], recordings: pd.DataFrame) -> None:
+        settings = run.get("settings", {})
+        names = zip(settings.get("species", ()), settings.get("scientific") or (), strict=False)
+        self.scientific = {name: {other} for name, other in names if other}
+        if settings.get("cutoff") is not None:
+            self.scored = recordings.loc[recordings["status"] == "scored", ["file", "duration"]]
         self.run, self.window, self.hop = True, run.get("window"), run.get("hop")
         self.audio_root = Path(run["audio"]) if run.get("audio") else None
         if self.window and self.options.window and abs(self.window - self.options.window) > 1e-3:
@@ -179,7 +191,8 @@ def open_frame(frame: pd.DataFrame, options: Options) -> Source:
     source = Source(format, origins, [result], tables, options, recogniser.species_columns)
     # Attributes outlive a filter on rows, so the claim holds only while every row is there.
     if frame.attrs.get("complete") is True and frame.attrs.get("rows") == len(frame):
-        source.mark_run(frame.attrs)
+        run = {**frame.attrs, **json.loads(frame.attrs.get("run", "{}"))}
+        source.mark_run(run, pd.DataFrame(run.get("recordings")))
         source.unreadable = list(frame.attrs.get("left_out", ()))
     return source
 
@@ -341,20 +354,20 @@ def _read_parameters(path: Path) -> dict[str, str]:
 
 
 def _open_run(folder: Path, options: Options) -> Source:
-    """A folder written by a detector run, which lists every window that it analysed."""
+    """A folder written by a detector run, which records all that it analysed."""
     try:
         run = json.loads((folder / RUN_FILE).read_text("utf-8"))
         version, finished = run["format"], run["complete"]
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{folder / RUN_FILE} is damaged ({error}). Run the detector again.") from None
-    if version != 1:
+    if version not in (1, 2):
         raise ValueError(f"{folder} was written by a newer calldensity (format {version}). Upgrade it.")
     if not finished:
         raise ValueError(
             f"The detector run in {folder} is not finished. Run the same command again to finish it."
         )
     source = open_path(folder / "scores", options)
-    source.mark_run(run)
     recordings = pd.read_parquet(folder / "recordings.parquet")
+    source.mark_run(run, recordings)
     source.unreadable = recordings["file"][recordings["status"] == "failed"].tolist()
     return source

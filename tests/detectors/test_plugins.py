@@ -68,7 +68,7 @@ def test_registering_in_code():
     register("table", lambda: {})
     with pytest.raises(ValueError, match="no detector"):
         get("table")
-    with pytest.raises(ValueError, match=r"Choose from energy, gpl, .*range"):
+    with pytest.raises(ValueError, match=r"Choose from birdnet, energy, gpl, .*range"):
         get("gbl")
 
 

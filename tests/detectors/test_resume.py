@@ -68,16 +68,16 @@ def test_a_killed_run_leaves_no_workers_and_resumes_exactly(archive, tmp_path):
 @pytest.mark.parametrize("failing", ["events/", "scores/", "recordings"])
 def test_a_run_that_stops_between_two_writes_resumes_exactly(archive, tmp_path, monkeypatch, failing):
     audio, out = archive([150] * 3), tmp_path / "out"
-    write = runner.Store._write_table
+    write = runner.Store._write_tables
 
-    def disk_fills(self, table, name):
+    def disk_fills(self, table, name, *notes):
         if name.startswith(failing) and self.done:
             raise OSError("No space left")
-        write(self, table, name)
+        write(self, table, name, *notes)
 
     with monkeypatch.context() as patch:
-        patch.setattr(runner, "MOST_PENDING_SCORES", 0)
-        patch.setattr(runner.Store, "_write_table", disk_fills)
+        patch.setattr(runner, "MOST_PENDING_NUMBERS", 0)
+        patch.setattr(runner.Store, "_write_tables", disk_fills)
         with pytest.raises(OSError, match="No space"):
             detect(MEAN, audio, out)
     assert manifest(out)["complete"] is False

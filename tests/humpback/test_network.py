@@ -1,3 +1,7 @@
+import importlib.util
+import runpy
+import sys
+
 import numpy as np
 import pytest
 
@@ -105,3 +109,13 @@ def test_folding_changes_no_output(layers, mels, blocks):
 def test_bad_settings_are_named(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize(("machine", "message"), [("x86_64", "Intel Macs"), ("arm64", r"calldensity\[cnn\]")])
+def test_a_missing_tensorflow_is_explained(monkeypatch, machine, message):
+    path = importlib.util.find_spec("calldensity.detectors.humpback.framework").origin
+    monkeypatch.setitem(sys.modules, "keras", None)
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr("platform.machine", lambda: machine)
+    with pytest.raises(ImportError, match=message):
+        runpy.run_path(path)

@@ -1,6 +1,8 @@
 """Keras and TensorFlow. Importing this module takes seconds, so others do it only when they must compute."""
 
 import os
+import platform
+import sys
 from typing import Any
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -12,6 +14,11 @@ os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 try:
     import keras
 except ImportError as error:
+    if (sys.platform, platform.machine()) == ("darwin", "x86_64"):
+        raise ImportError(
+            "The network needs TensorFlow 2.19 or later, which is not made for Intel Macs. Use another "
+            "computer or, on an Apple silicon Mac, a Python that is built for it."
+        ) from None
     raise ImportError(
         f"The network needs TensorFlow ({error}). Run: pip install 'calldensity[cnn]'"
     ) from None
