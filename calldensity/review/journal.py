@@ -20,9 +20,9 @@ from typing import get_args
 import pandas as pd
 
 from calldensity.files import append_durably, make_subfolder, write_durably
-from calldensity.review.labels import Answer, History, Label
-from calldensity.review.sheets import COLUMNS, as_csv, distinct_rows, open_sheet, parse_sheet, tell
-from calldensity.tables import unguard
+from calldensity.review.labels import Answer, History, Label, verdicts
+from calldensity.review.sheets import COLUMNS, distinct_rows, open_sheet, parse_sheet, tell
+from calldensity.tables import guard_cell, unguard
 
 JOURNAL = "journal"
 LABELS = "labels.csv"
@@ -40,13 +40,14 @@ class Journal:
         self._journalled: set[Answer] = set()
         self._listed: set[Answer] = set()
         self._read_to: dict[str, int] = {}
-        self._name, self._labels_plain = "", False
+        self._name, self._labels_plain, self._labels_faulty = "", False, False
         self.expect(clips)
 
     def expect(self, clips: pd.DataFrame) -> None:
         """Say which clips the review has drawn."""
         self._clips = clips[COLUMNS[:-1]]
-        self._place = {clip: place for place, clip in enumerate(clips["clip"].tolist())}
+        rows = zip(*(clips[name].tolist() for name in COLUMNS[:-1]), strict=True)
+        self._windows = {row[0]: row for row in rows}
 
     def open(self, saved: Sequence[Answer], *, first_format: bool) -> None:
         """Read every copy of the answers. `saved` are those that the last save committed."""
@@ -56,11 +57,15 @@ class Journal:
         if first_format:
             if not path.is_file():
                 raise FileNotFoundError(f"{path} is missing, and with it the review's answers. Restore it.")
-            self._take(self._read_labels(path), path)
+            self._take_first_format(self._read_labels(path))
         for copy in sorted(self.folder.glob("*labels*.csv"), key=lambda copy: (copy != path, copy)):
             if not copy.name.startswith((".", "~")):
-                with suppress(ValueError):  # what cannot be read here is looked at with the other files
+                try:
                     self._take_labels(copy)
+                except ValueError as error:  # a copy is looked at again, with the other files
+                    if copy == path and not _LABELS_HEADER.startswith(path.read_bytes()):
+                        self._labels_faulty = True
+                        tell(f"{error} The journal stands, and the next save keeps this file aside.")
 
     def catch_up(self) -> list[Answer]:
         """Take in, and return, what other programs have added since the last look."""
@@ -97,10 +102,10 @@ class Journal:
         """Give the journal and `labels.csv` whatever of the history they lack."""
         self._write([answer for answer in self.history if answer not in self._journalled])
         path = self.folder / LABELS
-        if self._labels_as_written() and os.access(path, os.W_OK):
+        if not self._labels_faulty and self._labels_as_written() and os.access(path, os.W_OK):
             self._list([answer for answer in self.history if answer not in self._listed])
             return
-        content = as_csv(self._table(list(self.history)))
+        content = _LABELS_HEADER + self._rows(self.history)
         if path.exists() and not content.startswith(held := path.read_bytes()):
             names = (self.folder / f"labels-kept-{number}.csv" for number in count(1))
             write_durably(
@@ -123,19 +128,24 @@ class Journal:
     def _take(self, answers: Sequence[Answer], path: Path) -> None:
         """Where one listener answered differently in two copies of the review, neither answer wins."""
         torn = [(kept, other) for kept, other in self.history.merge(answers) if self.history.stands(kept)]
-        self.history.merge(
-            kept._replace(
-                label="unsure",
-                revision=kept.revision + 1,
-                note=f"{kept.note} (answered both {kept.label} and {other.label})".strip(),
-            )
-            for kept, other in torn
-        )
+        for kept, other in torn:
+            note = f"answered both {kept.label} and {other.label}"
+            doubt = kept._replace(label="unsure", revision=kept.revision + 2, note=note)
+            self.history.merge([other._replace(revision=kept.revision + 1), doubt])
         if torn:
             tell(
                 f"{path} has other answers by the same listener to {name_clips(a.clip for a, _ in torn)}. "
                 "They count as unsure until they are corrected."
             )
+
+    def _take_first_format(self, answers: Sequence[Answer]) -> None:
+        """Format 1 took two spellings for two listeners. Where those differed, the clip stays unsure."""
+        self._take(answers, self.folder / LABELS)
+        for clip, label in verdicts(answers).items():
+            if verdicts(self.history.of(clip))[clip] != label:
+                last = max(self.history.standing(clip).values(), key=lambda answer: answer.revision)
+                note = "answered differently under two spellings of the name"
+                self.history.merge([last._replace(label=label, revision=last.revision + 1, note=note)])
 
     def _take_labels(self, path: Path) -> None:
         answers = self._read_labels(path)
@@ -166,12 +176,12 @@ class Journal:
         return answers
 
     def _are_drawn(self, clips: list[str], path: Path) -> list[bool]:
-        if strangers := [clip for clip in clips if clip not in self._place]:
+        if strangers := [clip for clip in clips if clip not in self._windows]:
             tell(
                 f"{path} has answers to {name_clips(strangers)}, which this review has not drawn, so they "
                 "are left out. Another copy of it drew more: if that is still being copied here, wait."
             )
-        return [clip in self._place for clip in clips]
+        return [clip in self._windows for clip in clips]
 
     def _write(self, answers: Sequence[Answer]) -> None:
         if not answers:
@@ -197,12 +207,17 @@ class Journal:
     def _list(self, answers: Sequence[Answer]) -> None:
         if answers:
             with (self.folder / LABELS).open("ab") as stream:
-                stream.write(as_csv(self._table(answers), header=False))
+                stream.write(self._rows(answers))
             self._listed.update(answers)
 
-    def _table(self, answers: Sequence[Answer]) -> pd.DataFrame:
-        windows = self._clips.take([self._place[answer.clip] for answer in answers]).reset_index(drop=True)
-        return pd.concat([windows, as_table(answers).drop(columns="clip")], axis="columns")
+    def _rows(self, answers: Iterable[Answer]) -> bytes:
+        """Without a DataFrame, which would take most of the time that the page has for an answer."""
+        text = io.StringIO()
+        rows = ((*self._windows[answer.clip], *answer[1:]) for answer in answers)
+        csv.writer(text, lineterminator="\n").writerows(
+            [guard_cell(str(cell)) for cell in row] for row in rows
+        )
+        return text.getvalue().encode()
 
 
 def as_table(answers: Sequence[Answer]) -> pd.DataFrame:

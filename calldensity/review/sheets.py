@@ -88,10 +88,10 @@ def take_sheet(
     return taken
 
 
-def as_csv(table: pd.DataFrame, *, header: bool = True) -> bytes:
+def as_csv(table: pd.DataFrame) -> bytes:
     text = io.StringIO()
-    write_table(table, text, header=header)
-    return text.getvalue().encode("utf-8-sig" if header else "utf-8")
+    write_table(table, text)
+    return text.getvalue().encode("utf-8-sig")
 
 
 def sorted_clips(folder: Path) -> list[tuple[Path, Label]]:

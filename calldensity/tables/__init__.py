@@ -2,13 +2,14 @@
 
 from calldensity.tables.cells import Chunk, Origins, as_text, name_rows, parse_numbers, to_numbers
 from calldensity.tables.read import find_header, open_bytes, read_table, refuse_repeats
-from calldensity.tables.write import unguard, write_table
+from calldensity.tables.write import guard_cell, unguard, write_table
 
 __all__ = [
     "Chunk",
     "Origins",
     "as_text",
     "find_header",
+    "guard_cell",
     "name_rows",
     "open_bytes",
     "parse_numbers",

@@ -1,5 +1,6 @@
 """Write a table that a spreadsheet opens safely: text that looks like a formula stays text."""
 
+import re
 from os import PathLike
 from pathlib import Path
 from typing import Any, TextIO
@@ -17,6 +18,11 @@ _NUMBER = r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?"
 def guard(text: "pd.Series[str]") -> "pd.Series[str]":
     """Put an apostrophe before each would-be formula."""
     return text.mask(text.str.match(_FORMULA) & ~text.str.fullmatch(_NUMBER), "'" + text)
+
+
+def guard_cell(text: str) -> str:
+    """`guard`, for one cell."""
+    return f"'{text}" if re.match(_FORMULA, text) and not re.fullmatch(_NUMBER, text) else text
 
 
 def unguard(text: "pd.Series[str]") -> "pd.Series[str]":

@@ -153,6 +153,16 @@ def test_an_edit_of_labels_csv_is_named_and_kept(review, sheet, folder):
     assert cd.load_review(folder).labels[sheet["clip"][3]] == "yes"
 
 
+def test_a_typing_slip_in_labels_csv_is_named_and_set_aside(review, sheet, folder):
+    answered, path = review.with_labels(sheet.assign(label="no")), folder / "labels.csv"
+    answered.save(folder)
+    path.write_bytes(slip := path.read_bytes().replace(b",no,", b",yse,", 1))
+    with pytest.warns(UserWarning, match="yse"):
+        review.save(folder)
+    assert (folder / "labels-kept-1.csv").read_bytes() == slip
+    assert len(pd.read_csv(path)) == len(cd.load_review(folder).answers) == 30
+
+
 def sorted_into(folder, sheet):
     (folder / "clips/Negative").mkdir(parents=True)
     (folder / f"clips/Negative/{sheet['clip'][0]}.wav").touch()

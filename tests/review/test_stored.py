@@ -35,3 +35,20 @@ def test_format_1_migrates_with_every_answer_and_keeps_its_labels_file(tmp_path)
     assert migrated.answers == review.answers
     assert migrated.clips().equals(review.clips())
     assert len(cd.draw_more(migrated, 5, by=[], rng=0).clips()) > 30
+
+
+def test_format_1_keeps_its_verdicts_where_one_name_was_written_two_ways(tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name("stored"), tmp_path / "survey") / "owl"
+    first, second = cd.load_review(folder).sheet()["clip"][:2]
+    said = [
+        (first, "yes", "Zoë", 1),
+        (first, "no", "zoë", 1),
+        (second, "no", "zoë", 1),
+        (second, "yes", "Zoë", 2),
+    ]
+    with (folder / "labels.csv").open("a", encoding="utf-8") as stream:
+        stream.writelines(f"{clip},,,,,{label},{name},{revision}\n" for clip, label, name, revision in said)
+    with pytest.warns(UserWarning, match="same listener"):
+        cd.load_review(folder).save(folder)
+    labels = cd.load_review(folder).labels
+    assert (labels[first], labels[second]) == ("unsure", "unsure")

@@ -192,7 +192,8 @@ async function paint({ aloud }) {
   tuning.show(speciesOf(task), media.band);
   if (!media.problem) figure.show(media);
   if (aloud || (fresh && tuning.autoplay())) figure.play();
-  fetchAhead(key, before && address(before));
+  // Rendering the clips to come must not hold up this one.
+  setTimeout(fetchAhead, 100, key, before && address(before));
 }
 
 function show(task = state.queue[0] ?? null) {

@@ -46,7 +46,7 @@ export function play(sound, cursor, from = 0, to = 1) {
   cursor.hidden = false;
   (function follow() {
     if (playing?.source !== source) return;
-    cursor.style.left = `${100 * (from + (context.currentTime - began) / sound.duration)}%`;
+    cursor.style.translate = `${100 * (from + (context.currentTime - began) / sound.duration)}%`;
     requestAnimationFrame(follow);
   })();
 }
