@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 # The method of an Estimate that gives each table.
 _TABLES = {
     "estimates": "tidy",
-    "presence": "presence",
     "bins": "bins",
     "shift": "shift",
     "unsure": "unsure_range",
@@ -81,7 +80,7 @@ def open_review(folder: Path, covariates: str | None) -> cd.Review:
 @estimate_options
 @click.option(
     "--table",
-    type=click.Choice([*_TABLES, "richness", "species", "history"]),
+    type=click.Choice([*_TABLES, "presence", "richness", "species", "history"]),
     default="estimates",
     help="The table to give.",
 )
@@ -98,6 +97,8 @@ def estimate(fit: cd.Estimate, table: str, out: Path | None) -> None:
         emit(richness := cd.richness(fit), richness.tidy(), out)
     elif table in ("species", "history"):
         emit(None, cd.richness(fit).species() if table == "species" else cd.detection_history(fit), out)
+    elif table == "presence":
+        emit(fit.presence(printed=True), fit.presence(), out)
     else:
         emit(fit if table == "estimates" else None, getattr(fit, _TABLES[table])(), out)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Ints
-from calldensity.estimates.display import Printed, Printout, figure, percent, spans
+from calldensity.estimates.display import Printed, Printout, chance, figure, percent, spans
 from calldensity.estimates.result import Estimate
 from calldensity.review.evidence import member_of
 from calldensity.review.options import Names
@@ -85,7 +85,7 @@ class Comparison(Printed):
             table[f"its {percent(estimate.level)} interval" + " " * (name == "ratio")] = spans(
                 rows["conf_low"], rows["conf_high"]
             )
-        table["P(greater)"] = [f"{p:.2f}" for p in gaps["p_greater"]]
+        table["P(greater)"] = [chance(min(p, 0.999)) for p in gaps["p_greater"]]
         notes = ["Each interval is for one pair, and compares these recordings only."]
         if self._spans_sites():
             notes.append(

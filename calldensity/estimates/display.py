@@ -1,36 +1,41 @@
 """One look for every result, as text and as HTML."""
 
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 
 import numpy as np
 import pandas as pd
 
-_MOST_ROWS = 60
+MOST_ROWS = 60
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Printout:
+    """A title, a table of text, and notes. With `whole`, no row is held back."""
+
     title: str
     table: pd.DataFrame
     notes: list[str]
+    whole: bool = False
 
-    def text(self) -> str:
-        table, notes = self._shown(_MOST_ROWS)
+    def __repr__(self) -> str:
+        table, notes = self._shown()
         return "\n".join([self.title, "", table.to_string(index=False), "", *map(_wrap, notes)]).rstrip()
 
-    def html(self, most_rows: int = _MOST_ROWS) -> str:
-        table, notes = self._shown(most_rows)
+    def _repr_html_(self) -> str:
+        table, notes = self._shown()
         paragraphs = "".join(f"<p>{escape(note)}</p>" for note in notes)
         return (
             f"<div><p><b>{escape(self.title)}</b></p>{table.to_html(index=False, border=0)}{paragraphs}</div>"
         )
 
-    def _shown(self, most_rows: int) -> tuple[pd.DataFrame, list[str]]:
-        hidden = len(self.table) - most_rows
-        more = [f"{hidden:,} more rows are in tidy()."] if hidden > 0 else []
-        return self.table.head(most_rows), [*more, *self.notes]
+    def _shown(self) -> tuple[pd.DataFrame, list[str]]:
+        hidden = len(self.table) - MOST_ROWS
+        if self.whole or hidden <= 0:
+            return self.table, self.notes
+        return self.table.head(MOST_ROWS), [f"{hidden:,} more rows are in tidy().", *self.notes]
 
 
 class Printed:
@@ -40,10 +45,10 @@ class Printed:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return self.printout().text()
+        return repr(self.printout())
 
     def _repr_html_(self) -> str:
-        return self.printout().html()
+        return self.printout()._repr_html_()
 
 
 def figure(value: float) -> str:
@@ -58,6 +63,31 @@ def figure(value: float) -> str:
     while abs(value) < 1 and float(f"{abs(value):.{digits}g}") == 1:
         digits += 1
     return np.format_float_positional(value, digits, fractional=False, trim="-")
+
+
+def chance(probability: float) -> str:
+    """Two decimals, but 1.00 only for a certainty, and never 0.00.
+
+    >>> chance(1.0), chance(0.998), chance(0.126), chance(0.0)
+    ('1.00', '>0.99', '0.13', '<0.01')
+    """
+    if np.isnan(probability):
+        return "NA"
+    return "<0.01" if probability < 0.01 else ">0.99" if 0.99 < probability < 1 else f"{probability:.2f}"
+
+
+def amount(value: float) -> str:
+    """Hours and the like: three significant digits, or all the whole ones."""
+    return f"{value:,.0f}" if value >= 100 else figure(value)
+
+
+def some_of(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def by_words(by: Sequence[str]) -> str:
+    """The end of a title."""
+    return f", by {' and '.join(by)}" if by else ""
 
 
 def percent(level: float) -> str:

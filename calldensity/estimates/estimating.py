@@ -59,8 +59,8 @@ def estimate(
     prior
         The constant c of the paper's Beta(c, c) priors; 0.1 unless told.
     rng
-        A seed for the posterior draws. Another kind of processor rounds differently, so there the same seed
-        gives figures that agree only within Monte Carlo error.
+        A seed for the posterior draws; without one, the estimate's `seed` is the one that was chosen. Another
+        kind of processor rounds differently, so there it gives figures that agree within Monte Carlo error.
 
     Examples
     --------
@@ -89,9 +89,8 @@ def estimate(
             f"Cannot estimate by {clash.pop()!r}, which is a column of the result. "
             "Species are always kept apart; a covariate of that name must be renamed."
         )
-    # A seed that was not given is chosen here, so that a report can state it.
-    rng = int(np.random.default_rng().integers(10**9)) if rng is None else rng
-    names, generator = species_in(review, species), np.random.default_rng(rng)
+    seed = _seed(rng)
+    names, generator = species_in(review, species), np.random.default_rng(seed)
     if method == "community":
         samples = answered_community(review)
     else:
@@ -100,11 +99,13 @@ def estimate(
     fits = _fit(question, samples, seeds)
     tallies = {name: _tally(samples[name], question) for name in names}
     keys = review.groups(question.by).keys
-    refit, seed = (
-        partial(_refit, question, samples, seeds),
-        int(rng) if isinstance(rng, int | np.integer) else None,
-    )
+    refit = partial(_refit, question, samples, seeds)
     return Estimate(question, level, keys, fits, tallies, review, refit, seed)
+
+
+def _seed(rng: Seed) -> int:
+    """A number that repeats the estimate, small enough to be typed into R."""
+    return int(rng if isinstance(rng, int | np.integer) else np.random.default_rng(rng).integers(2**31))
 
 
 def _refit(
@@ -224,11 +225,12 @@ def estimate_from_counts(
             "and a bin cannot be dropped or read as zero. Listen to some of its windows."
         )
     question = Question("beta", (), (), prior)
-    fit = partial(_fit_table, table, prior, int(np.random.default_rng(rng).integers(2**63)))
+    seed = _seed(rng)
+    fit = partial(_fit_table, table, prior, int(np.random.default_rng(seed).integers(2**63)))
     yes, no, unsure = (table[name].sum(keepdims=True).astype(np.int64) for name in ("yes", "no", "unsure"))
     tallies = {_SPECIES: Tally(np.array([np.nan]), yes, no, unsure, yes * 0, yes * 0)}
     fits = fit([_SPECIES], "unsure")
-    return Estimate(question, level, pd.DataFrame(index=[0]), fits, tallies, None, fit)
+    return Estimate(question, level, pd.DataFrame(index=[0]), fits, tallies, None, fit, seed)
 
 
 def _fit_table(

@@ -7,51 +7,103 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Floats, Ints
-from calldensity.estimates.display import Printed, Printout, percent
+from calldensity.estimates.display import Printed, Printout, amount, by_words, chance, figure, percent
+from calldensity.estimates.fits import keyed
 from calldensity.scores.groups import PERIODS
 from calldensity.stats.intervals import check_level
 
 if TYPE_CHECKING:
     from calldensity.estimates.result import Estimate
+    from calldensity.views.plots.canvas import Drawn, Target
 
 SETTLED = 0.05
-_MOST_WITHOUT_A_YES = 0.99
+LIKELY = 0.5
+# A thousand draws cannot vouch for more than this, either way.
+_WITHOUT_A_YES = 0.001, 0.99
 
 
 def probability_of(estimate: "Estimate", species: str) -> Floats:
-    """(groups,): the probability of any call. Only a yes makes it certain."""
+    """(groups,): the probability of any call. Only a yes, or hearing every window, makes it certain."""
     estimate.calibration(species, "Presence")
+    tally = estimate.tallies[species]
     share = (estimate.fits[species].draws > 0).mean(axis=0)
-    return np.where(estimate.tallies[species].heard > 0, 1, share.clip(max=_MOST_WITHOUT_A_YES))
+    share = np.where(tally.no < tally.windows, share.clip(*_WITHOUT_A_YES), 0)
+    return np.where(tally.heard > 0, 1, np.where(tally.windows > 0, share, np.nan))
 
 
 def presence_table(estimate: "Estimate") -> pd.DataFrame:
     hop = np.nan if estimate.review is None else estimate.review.step
 
     def columns(species: str) -> dict[str, Any]:
-        fit, tally, probability = (
-            estimate.fits[species],
-            estimate.tallies[species],
+        fit, tally = estimate.fits[species], estimate.tallies[species]
+        probability, calibration = (
             probability_of(estimate, species),
+            estimate.calibration(species, "Presence"),
         )
-        calibration, needed = estimate.calibration(species, "Presence"), np.zeros(len(probability), np.int64)
+        needed = np.zeros(len(probability), np.int64)
         for group in np.flatnonzero((tally.heard == 0) & (probability > SETTLED)).tolist():
             needed[group] = _clips_to_settle(*calibration.of_group(group), probability[group])
         return {
-            "status": np.where(tally.heard > 0, "heard", "not heard"),
+            "status": np.select([tally.heard > 0, tally.windows > 0], ["heard", "not heard"], "not recorded"),
             "probability": probability,
             "upper_bound": np.quantile(fit.draws, estimate.level, axis=0),
             "conf_level": estimate.level,
             "heard": tally.heard,
             "reviewed": tally.reviewed,
+            "unsure": tally.unsure,
             "clips": tally.reviewed + tally.picked,
             "windows": tally.windows,
             "hours": tally.windows * hop / 3600,
             "detectable": np.where(tally.heard > 0, np.nan, fit.most_if_present(estimate.level)),
             "clips_to_settle": needed,
+            "voucher": _vouchers(estimate, species),
         }
 
     return estimate.per_group(columns)
+
+
+def _vouchers(estimate: "Estimate", species: str) -> list[str]:
+    """Where to find each group's best-scoring yes."""
+    review = estimate.review
+    assert review is not None
+    clips = review.drawn.take(review.rows_of(species))
+    clips = clips[[review.labels.get(clip) == "yes" for clip in clips["clip"].tolist()]]
+    clips = clips.sort_values("score", na_position="first", kind="stable")
+    groups = review.groups(estimate.by).codes[clips["block"].to_numpy()].tolist()
+    best = dict(zip(groups, map("{} at {:.10g} s".format, clips["file"], clips["start"]), strict=True))
+    return [best.get(group, "") for group in range(len(estimate.keys))]
+
+
+def presence_printout(estimate: "Estimate") -> Printout:
+    rows = estimate.presence()
+    rows = rows.sort_values([*estimate.by, "probability"], ascending=[*[True] * len(estimate.by), False])
+    table, probability = rows[[*estimate.by, "species"]].copy(), rows["probability"]
+    table["finding"] = np.select(
+        [rows["status"] != "not heard", probability > LIKELY, probability > SETTLED],
+        [rows["status"], "not heard, likely", "not heard, unsettled"],
+        "not heard, unlikely",
+    )
+    table["P(present)"] = probability.map(chance)
+    table["yes of clips"] = [
+        f"{yes} of {clips}" + (f", {unsure} unsure" if unsure else "")
+        for yes, clips, unsure in zip(rows["heard"], rows["clips"], rows["unsure"], strict=True)
+    ]
+    effort = "hours" if rows["hours"].notna().all() else "windows"
+    table[effort] = rows[effort].map(amount)
+    table["detectable"] = rows["detectable"].map(figure).replace("NA", "")
+    table["to settle"] = [f"{clips:,}" if clips else "" for clips in rows["clips_to_settle"]]
+    table["voucher"] = rows["voucher"]
+    notes = [
+        "Present means that at least one analysed window holds a call. Only a listener's yes proves it, and "
+        "the voucher is the best-scoring such clip. Without one, P(present) is the model's: likely above "
+        f"{LIKELY:g}, unlikely at {SETTLED:g} or less. A species that was there but silent, or out of "
+        "earshot, is not present in this sense.",
+        f"The classifier searched these {effort}; listeners heard only the clips. If a species is present "
+        f"unheard, the share of windows with its call is under 'detectable', with {percent(estimate.level)} "
+        "probability. 'To settle' is about how many more of its best clips must be answered no to make it "
+        "unlikely.",
+    ]
+    return Printout("Presence" + by_words(estimate.by), table.reset_index(drop=True), notes, whole=True)
 
 
 def _clips_to_settle(windows: Ints, calls: Ints, probability: float) -> int:
@@ -91,7 +143,9 @@ class Richness(Printed):
             "heard": np.sum([tally.heard > 0 for tally in tallies], axis=0),
             "windows": tallies[0].windows,
         }
-        return estimate.keys.reset_index(drop=True).assign(**columns)
+        table = keyed("", estimate.keys, columns).drop(columns="species")
+        table.loc[table["windows"] == 0, ["estimate", "std_error", "conf_low", "conf_high"]] = np.nan
+        return table
 
     def species(self, least: float = SETTLED) -> pd.DataFrame:
         """Each group's species list: those heard, then those with a probability over `least`."""
@@ -108,8 +162,15 @@ class Richness(Printed):
         )
         return table[[*estimate.by, "species", "heard", "probability"]].reset_index(drop=True)
 
+    def plot(self, *, ax: "Target" = None) -> "Drawn":
+        """Draw each group's species heard, and its richness. `ax` and the result are as in `Estimate.plot`."""
+        from calldensity.views.plots.presence import plot_richness
+
+        return plot_richness(self, ax)
+
     def printout(self) -> Printout:
         tidy, estimate = self.tidy(), self.estimate
+        tidy = tidy[tidy["windows"] > 0]
         table = tidy[[*estimate.by, "heard"]].assign(richness=[f"{mean:.1f}" for mean in tidy["estimate"]])
         ends = zip(np.floor(tidy["conf_low"]), np.ceil(tidy["conf_high"]), strict=True)
         table[f"{percent(estimate.level)} interval"] = [f"{low:.0f} to {high:.0f}" for low, high in ends]
@@ -118,9 +179,7 @@ class Richness(Printed):
             f"Richness counts those of the {len(estimate.fits)} reviewed species that call in the "
             "recordings, heard or not. More audio holds more species, so compare groups of like effort."
         ]
-        return Printout(
-            "Species richness" + (f", by {' and '.join(estimate.by)}" if estimate.by else ""), table, notes
-        )
+        return Printout("Species richness" + by_words(estimate.by), table, notes)
 
 
 def richness(estimate: "Estimate") -> Richness:
@@ -134,7 +193,7 @@ def richness(estimate: "Estimate") -> Richness:
     Returns
     -------
     Richness
-        Print it, or take `tidy()` or `species()`.
+        Print it, or take `tidy()`, `species()` or `plot()`.
     """
     _check(estimate, "richness")
     draws = np.zeros(next(iter(estimate.fits.values())).draws.shape, np.int64)
@@ -158,7 +217,8 @@ def detection_history(estimate: "Estimate") -> pd.DataFrame:
     DataFrame
         A row for each species and recorded group: `windows`, the `clips` answered, how many were `heard`
         as yes, and the `probability` of any call. `detected` is 1 after a yes and otherwise 0, but missing
-        where a call is more likely than not and nobody has heard it.
+        where a call is more likely than not and nobody has heard it. Do not take `clips` for effort in a
+        model of detection: the listening stops at a yes.
     """
     _check(estimate, "detection_history")
     if len(estimate.by) < 2:
@@ -169,7 +229,7 @@ def detection_history(estimate: "Estimate") -> pd.DataFrame:
 
     def columns(species: str) -> dict[str, Any]:
         tally, probability = estimate.tallies[species], probability_of(estimate, species)
-        detected = np.where(tally.heard > 0, 1, np.where(probability > 0.5, np.nan, 0))
+        detected = np.where(tally.heard > 0, 1, np.where(probability <= LIKELY, 0, np.nan))
         counts = {"windows": tally.windows, "clips": tally.reviewed + tally.picked, "heard": tally.heard}
         return {**counts, "probability": probability, "detected": detected}
 

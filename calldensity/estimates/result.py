@@ -1,16 +1,16 @@
 """The Estimate: posterior draws, and the tables made from them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 import numpy as np
 import pandas as pd
 
 from calldensity.estimates.display import Printed, Printout
 from calldensity.estimates.fits import Calibration, Fit, Question, Tally, keyed
-from calldensity.estimates.presence import presence_table
+from calldensity.estimates.presence import presence_printout, presence_table
 from calldensity.estimates.wording import estimate_printout, methods_paragraph
 from calldensity.review.labels import Label
 from calldensity.review.options import Names
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from calldensity.views.plots.canvas import Drawn, Target
 
-Kind: TypeAlias = Literal["intervals", "posterior", "time", "calibration", "scores", "shift"]
+Kind: TypeAlias = Literal["presence", "intervals", "posterior", "time", "calibration", "scores", "shift"]
 # Every estimator's tidy() has these, with the `by` columns after `species`.
 TIDY_COLUMNS = (
     *("species", "term", "method", "estimate", "std_error", "conf_low", "conf_high", "conf_level"),
@@ -43,7 +43,7 @@ class Estimate(Printed):
     tallies: Mapping[str, Tally]
     review: Review | None
     refit: Callable[[Sequence[str], Label], Mapping[str, Fit]]
-    seed: int | None = None
+    seed: int
 
     @property
     def by(self) -> tuple[str, ...]:
@@ -113,22 +113,34 @@ class Estimate(Printed):
         """
         return _shift_table(self)
 
-    def presence(self) -> pd.DataFrame:
+    @overload
+    def presence(self, *, printed: Literal[False] = False) -> pd.DataFrame: ...
+    @overload
+    def presence(self, *, printed: Literal[True]) -> Printout: ...
+    def presence(self, *, printed: bool = False) -> pd.DataFrame | Printout:
         """For each species and group: heard or not, the probability of any call, and what that rests on.
+
+        Parameters
+        ----------
+        printed
+            Give it in words and rounded figures, group by group, with notes on how to read it.
 
         Returns
         -------
         DataFrame
-            `status` is "heard" or "not heard", and `probability` is at most 0.99 without a yes. `heard`
-            counts the yes answers and `clips` all answers, however their clips were chosen; `reviewed` is
-            as in `tidy`. `windows` and `hours` are the audio that the classifier searched. `upper_bound` is
+            `status` is "heard", "not heard" or "not recorded". Without a yes, `probability` lies between
+            0.001 and 0.99, unless every window was heard. `heard` counts the yes answers and `clips` all
+            answers, however their clips were chosen; `voucher` is the best-scoring yes. `reviewed` and
+            `unsure` are as in `tidy`.
+
+            `windows` and `hours` are the audio that the classifier searched. `upper_bound` is
             the density that is not exceeded, with probability `conf_level`.
 
             Where nothing was heard, `detectable` is the same bound if the species is there after all: a
             higher density would have been found. `clips_to_settle` is about how many more of the group's
             best clips must be answered no to bring the probability down to 0.05.
         """
-        return self._presence.copy()
+        return presence_printout(self) if printed else self._presence.copy()
 
     @cached_property
     def _presence(self) -> pd.DataFrame:
@@ -166,8 +178,9 @@ class Estimate(Printed):
         Parameters
         ----------
         kind
-            By default "time" for an estimate by a period, "intervals" for other groups, and otherwise
-            "posterior". "calibration", "scores" and "shift" show `bins()` and `shift()`.
+            By default "time" for an estimate by a period; "presence", a heat map, for several species by
+            one other column; "intervals" for other groups or several species; and otherwise "posterior".
+            "calibration", "scores" and "shift" show `bins()` and `shift()`.
         species
             Only some of the species.
         ax
@@ -185,6 +198,19 @@ class Estimate(Printed):
         if calibration is None:
             raise ValueError(f"{purpose} needs method='curve' or 'community', not {self.question.method!r}.")
         return calibration
+
+    def whole_study(self) -> "Estimate | None":
+        """The groups added up, draw by draw. Only the default methods fit them as parts of one whole."""
+        if not self.question.modelled or self.question.average_over:
+            return None
+        if not self.by:
+            return self
+        fits, tallies, counts = {}, {}, ("windows", "yes", "no", "unsure", "picked_yes", "picked")
+        for name, tally in self.tallies.items():
+            fits[name] = self.fits[name].combined(np.zeros(len(self.keys), np.int64), tally.windows)
+            tallies[name] = replace(tally, **{c: getattr(tally, c).sum(keepdims=True) for c in counts})
+        question, keys = replace(self.question, by=()), pd.DataFrame(index=[0])
+        return replace(self, question=question, keys=keys, fits=fits, tallies=tallies)
 
     def per_group(self, columns: Callable[[str], dict[str, Any]]) -> pd.DataFrame:
         """A table of each species' columns, one row a group."""

@@ -6,8 +6,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from calldensity.estimates.display import Printout, figure, percent, plural, spans
-from calldensity.estimates.presence import probability_of
+from calldensity.estimates.display import (
+    MOST_ROWS,
+    Printout,
+    amount,
+    by_words,
+    chance,
+    figure,
+    percent,
+    plural,
+    spans,
+)
+from calldensity.estimates.presence import SETTLED, probability_of
 from calldensity.review.labels import agreement
 from calldensity.review.review import Review, Round
 
@@ -28,10 +38,58 @@ _METHODS = {
     "assuming that calls and non-calls score alike in all groups",
     "ensemble": f"strategy 3 of {_PAPER}, the geometric mean of strategies 1 and 2, with {_BINS}",
 }
+_SILENCE = {
+    "community": "No call was heard: report `detectable`, from presence().",
+    "curve": "No call was heard: report the upper bound, from presence(). Silence cannot tell absent from "
+    "very rare, so P(present) is then mostly the prior's.",
+    "beta": "No call was heard, so these figures are the prior's. This method can never reach zero.",
+}
 _FEW_CLIPS = 5
 
 
 def estimate_printout(estimate: "Estimate") -> Printout:
+    several = len(estimate.fits) > 1
+    title = "Call density" + (f" of {next(iter(estimate.fits))}" if estimate.review and not several else "")
+    title, notes = title + by_words(estimate.by), [methods_paragraph(estimate), *cautions(estimate)]
+    if not is_survey(estimate):
+        return Printout(title, density_table(estimate), notes)
+    guide = f"Of {plural(len(estimate.keys), 'group')}, those in which each species was heard"
+    if estimate.question.modelled:
+        guide += f", and those in which it was not but has a probability over {SETTLED:g} (unsettled)"
+    guide += ". tidy() has every density; see also presence(printed=True), plot() and richness."
+    return Printout(title, species_table(estimate), [guide, *notes], whole=True)
+
+
+def is_survey(estimate: "Estimate") -> bool:
+    """Whether there are too many species and groups to read a row for each."""
+    return (
+        len(estimate.fits) > 2
+        and len(estimate.keys) > 1
+        and len(estimate.fits) * len(estimate.keys) > MOST_ROWS
+    )
+
+
+def species_table(estimate: "Estimate") -> pd.DataFrame:
+    """A row for each species, the most widely heard first."""
+    study, rows = estimate.whole_study(), []
+    for name, fit in estimate.fits.items():
+        tally = estimate.tallies[name]
+        row: dict[str, object] = {"species": name, "heard in": int((tally.heard > 0).sum())}
+        if estimate.question.modelled:
+            row["unsettled"] = int(((tally.heard == 0) & (probability_of(estimate, name) > SETTLED)).sum())
+        if study is not None:
+            low, high = study.fits[name].interval(estimate.level)
+            row["density in all"] = figure(study.fits[name].density[0])
+            row[f"{percent(estimate.level)} interval"] = f"{figure(low[0])} to {figure(high[0])}"
+        top = int(np.nan_to_num(fit.density).argmax())
+        where = ", ".join(estimate.keys.iloc[[top]].astype(str).iloc[0])
+        row["highest"] = f"{figure(fit.density[top])} ({where})" if fit.density[top] > 0 else ""
+        counts = {"clips": tally.reviewed + tally.picked, "yes": tally.heard, "unsure": tally.unsure}
+        rows.append(row | {column: int(count.sum()) for column, count in counts.items()})
+    return pd.DataFrame(rows).sort_values("heard in", ascending=False, kind="stable")
+
+
+def density_table(estimate: "Estimate") -> pd.DataFrame:
     tidy, several = estimate.tidy(), len(estimate.fits) > 1
     table = tidy[["species"] * several + list(estimate.by or ["term"])].copy()
     table["density" if estimate.by else "estimate"] = tidy["estimate"].map(figure)
@@ -51,14 +109,17 @@ def estimate_printout(estimate: "Estimate") -> Printout:
         add("other clips", [str(count) for tally in tallies for count in tally.picked])
         add("their yes", [str(count) for tally in tallies for count in tally.picked_yes])
     if estimate.question.modelled and not all(tally.heard.all() for tally in tallies):
-        add("P(present)", [f"{p:.2f}" for name in estimate.fits for p in probability_of(estimate, name)])
-    if tidy["unsure"].any():
+        add("P(present)", [chance(p) for name in estimate.fits for p in probability_of(estimate, name)])
+    # The range takes two more fits, which for a whole survey are long.
+    if tidy["unsure"].any() and not _is_slow(estimate):
         moved = estimate.unsure_range()
         add("unsure all no", list(map(figure, moved["if_no"])))
         add("all yes", list(map(figure, moved["if_yes"])))
-    title = "Call density" + (f" of {next(iter(estimate.fits))}" if estimate.review and not several else "")
-    title += f", by {' and '.join(estimate.by)}" if estimate.by else ""
-    return Printout(title, table, [methods_paragraph(estimate), *_cautions(estimate)])
+    return table
+
+
+def _is_slow(estimate: "Estimate") -> bool:
+    return is_survey(estimate) or estimate.question.method == "community"
 
 
 def methods_paragraph(estimate: "Estimate") -> str:
@@ -90,7 +151,8 @@ def methods_paragraph(estimate: "Estimate") -> str:
     sentences += [
         f"Densities come from {_METHODS[question.method].format(prior=question.prior)} "
         f"(calldensity {version('calldensity')}, method {question.method!r}).",
-        f"Estimates are {point}, with equal-tailed {percent(estimate.level)} intervals from {draws:,} draws.",
+        f"Estimates are {point}, with equal-tailed {percent(estimate.level)} intervals from {draws:,} draws "
+        f"(seed {estimate.seed}).",
     ]
     if question.method == "community":
         sentences.append(
@@ -106,8 +168,10 @@ def _searched(review: Review, species: list[str]) -> str:
     windows = max(int(census.windows.sum()) for census in censuses)
     text = f"The classifier scored {plural(windows, 'window')}"
     if np.isfinite(hours := windows * review.step / 3600):
-        text += f" ({figure(hours) if hours < 100 else f'{hours:,.0f}'} hours)"
+        text += f" ({amount(hours)} hours)"
     text += f" in {plural(review.blocks['file'].nunique(), 'recording')}"
+    if "site" in review.blocks and (sites := review.blocks["site"].nunique()):
+        text += f" at {plural(sites, 'site')}"
     if "time" in review.blocks and review.blocks["time"].notna().any():
         text += f" from {review.blocks['time'].min():%Y-%m-%d} to {review.blocks['time'].max():%Y-%m-%d}"
     if not any(census.unlisted.any() for census in censuses):
@@ -126,8 +190,8 @@ def _drawing(review: Review, species: list[str]) -> str:
             rounds.append(_on_budget(review, clips[clips["round"].isin(budgeted)], budgeted))
         elif number not in budgeted and (count := int((clips["round"] == number).sum())):
             rounds.append(f"{plural(count, 'clip')} {_design(review, round, species[0])}")
-    text = "The review held " + ", then ".join(rounds)
-    return text + (f", over {len(species)} species." if len(species) > 1 else ".")
+    whose = f" of {len(species)} species" if len(species) > 1 else ""
+    return f"The review{whose} held {', then '.join(rounds)}."
 
 
 def _on_budget(review: Review, clips: pd.DataFrame, rounds: list[int]) -> str:
@@ -158,30 +222,21 @@ def _design(review: Review, round: Round, species: str) -> str:
     return f"drawn at random from {plural(bins, f'{kind} score bin')}{f' in each {by}' if by else ''}"
 
 
-def _cautions(estimate: "Estimate") -> list[str]:
-    question = estimate.question
+def cautions(estimate: "Estimate") -> list[str]:
+    question, several = estimate.question, len(estimate.fits) > 1
     concerns: dict[str, list[str]] = {}
     for species, fit in estimate.fits.items():
-        tally = estimate.tallies[species]
-        heard, own = int(tally.heard.sum()), list(fit.notes)
-        if not heard and question.modelled:
-            own.append(
-                "No call was heard: report the upper bound, from presence(). Silence cannot tell absent from "
-                "very rare, so P(present) is then mostly the prior's."
-                if question.method == "curve"
-                else "No call was heard: report `detectable`, from presence()."
-            )
-        elif not heard:
-            own.append(
-                "No call was heard, so these figures are the prior's. This method can never reach zero."
-            )
+        heard, own = int(estimate.tallies[species].heard.sum()), list(fit.notes)
+        if not heard:
+            own.append(_SILENCE.get(question.method, _SILENCE["beta"]))
         elif heard <= _FEW_CLIPS:
-            own.append(f"Presence rests on {plural(heard, 'clip')} answered yes. Listen to them again.")
+            few = f"{_FEW_CLIPS} clips or fewer" if several else plural(heard, "clip")
+            own.append(f"Presence rests on {few} answered yes. Listen to them again.")
         for note in own:
             concerns.setdefault(note, []).append(species)
-    notes = [
-        f"{', '.join(names)}: {note}" if len(estimate.fits) > 1 else note for note, names in concerns.items()
-    ]
+    notes = [f"{', '.join(names)}: {note}" if several else note for note, names in concerns.items()]
+    if _is_slow(estimate) and any(tally.unsure.any() for tally in estimate.tallies.values()):
+        notes.append("unsure_range() gives the densities if every unsure clip were no, or yes.")
     if waiting := sum(tally.waiting for tally in estimate.tallies.values()):
         notes.insert(0, f"{plural(waiting, 'clip')} not yet heard: left out, not counted as no.")
     if not question.modelled and question.method != "beta" and (question.by or question.average_over):

@@ -10,7 +10,6 @@ from click.testing import CliRunner
 
 import calldensity as cd
 from calldensity.cli.main import main
-from calldensity.views.reporting.contents import whole_study
 
 
 def embedded(html, kind):
@@ -31,7 +30,7 @@ def test_the_report_holds_this_estimate_and_nothing_from_elsewhere(study, tmp_pa
 
     assert methods_of(html).startswith(fit.methods())
     assert "10 clips not yet heard" in html
-    assert "by=['place'], method='curve', level=0.8" in unescape(html)
+    assert "by=['place'], method='curve', level=0.8, rng=0)" in unescape(html)
     assert f"calldensity {cd.__version__}" in html
     table = pd.read_csv(io.StringIO(embedded(html, "text/csv")[0]))
     assert table["conf_high"].tolist() == pytest.approx(fit.tidy()["conf_high"].tolist())
@@ -41,7 +40,7 @@ def test_the_report_holds_this_estimate_and_nothing_from_elsewhere(study, tmp_pa
     assert "森林" in pictures[0]
     assert not re.search("<script|Private Listener", html + "".join(pictures))
     assert all(
-        url.startswith(("data:", "https://doi.org/")) for url in re.findall('(?:src|href)="([^"]*)', html)
+        url.startswith(("#", "data:", "https://doi.org/")) for url in re.findall('(?:src|href)="([^"]*)', html)
     )
 
 
@@ -49,7 +48,7 @@ def test_the_total_is_the_groups_added_by_effort(make_study):
     study = make_study((0.4, 0.05), size=200)
     scores = cd.read_scores(study.table.iloc[:260])
     fit = cd.estimate(study.answer(cd.draw(scores, 260, by="site", rng=0)), by="site", rng=0)
-    total = whole_study(fit).tidy().iloc[0]
+    total = fit.whole_study().tidy().iloc[0]
     assert total["estimate"] == pytest.approx(study.truth["label"][:260].mean())
     assert (total["windows"], total["reviewed"]) == (260, 260)
 

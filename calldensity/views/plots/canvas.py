@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from calldensity.arrays import Bools, Floats
+from calldensity.estimates.result import Estimate
 
 # Where to draw: the axes, one for each panel; an empty figure to fill; or None for a new figure.
 Target: TypeAlias = Axes | Sequence[Axes] | NDArray[np.object_] | Figure | None
@@ -139,6 +140,11 @@ def _cut(name: str, width: int, wrap: bool) -> str:
     first = textwrap.wrap(name, width)[0]
     rest = name[len(first) :].strip()
     return f"{first}\n{rest if len(rest) <= width else '…' + rest[1 - width :]}"
+
+
+def density_label(estimate: Estimate) -> str:
+    window = np.nan if estimate.review is None else estimate.review.window
+    return f"Call density (share of {'' if np.isnan(window) else f'{window:g} s '}windows)"
 
 
 def literal(text: str) -> str:

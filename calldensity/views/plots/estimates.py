@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 from scipy import ndimage
 
 from calldensity.arrays import Floats
-from calldensity.estimates.display import percent
+from calldensity.estimates.display import chance, percent
 from calldensity.estimates.result import Estimate, Kind
 from calldensity.review.options import Names, check_choice, choose_species
 from calldensity.views.plots.canvas import (
@@ -22,12 +22,14 @@ from calldensity.views.plots.canvas import (
     Drawn,
     GroupRows,
     Target,
+    density_label,
     finish,
     legend,
     names_of,
     panels,
     title_panels,
 )
+from calldensity.views.plots.presence import plot_presence
 from calldensity.views.plots.seasons import PERIODS, Timeline, draw_timeline, finish_timeline
 
 _STEPS = 120
@@ -40,11 +42,6 @@ def density_table(estimate: Estimate, species: Sequence[str]) -> pd.DataFrame:
     heard = np.concatenate([tally.yes + tally.picked_yes for tally in estimate.tallies.values()])
     table = tidy[tidy["term"] == "density"].assign(_heard=heard)
     return table[table["species"].isin(species)].reset_index(drop=True)
-
-
-def density_label(estimate: Estimate) -> str:
-    window = np.nan if estimate.review is None else estimate.review.window
-    return f"Call density (share of {'' if np.isnan(window) else f'{window:g} s '}windows)"
 
 
 def plot_intervals(estimate: Estimate, species: Sequence[str], target: Target) -> Drawn:
@@ -72,7 +69,7 @@ def plot_posterior(estimate: Estimate, species: Sequence[str], target: Target) -
         ax.plot(x, base - tall * height, color=BLUE, linewidth=0.8)
         ax.vlines(point[row], base, base - tall, color="black", linewidth=1.2)
         if (absent := (draws[row] == 0).mean()) >= _LEAST_ABSENCE_SHOWN:
-            place, text = ax.get_yaxis_transform(), f"P(absent) {absent:.2f}"
+            place, text = ax.get_yaxis_transform(), f"P(absent) {chance(min(absent, 0.999))}"
             ax.text(1, rows.y[row], text, transform=place, ha="right", va="center", fontsize=7)
     rows.remark(ax, np.isnan(point), "no estimate")
     ax.set_xlim(left=0)
@@ -251,6 +248,7 @@ def _number(column: str) -> int:
 
 
 _PLOTS = {
+    "presence": plot_presence,
     "intervals": plot_intervals,
     "posterior": plot_posterior,
     "calibration": plot_calibration,
@@ -260,7 +258,11 @@ _PLOTS = {
 
 
 def default_kind(estimate: Estimate, species: int) -> Kind:
-    return "time" if period_of(estimate) else "intervals" if estimate.by or species > 1 else "posterior"
+    if period_of(estimate):
+        return "time"
+    if species > 1 and len(estimate.by) == 1 and estimate.question.modelled:
+        return "presence"
+    return "intervals" if estimate.by or species > 1 else "posterior"
 
 
 def plot_estimate(estimate: Estimate, kind: Kind | None, species: Names, target: Target) -> Drawn:

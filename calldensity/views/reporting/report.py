@@ -1,21 +1,37 @@
-"""Putting the report together."""
+"""The report: its tables, its figures, and the works that it cites."""
 
 import io
 import platform
+import warnings
 from base64 import b64encode
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
+from html import escape
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib import rc_context
+from matplotlib.figure import Figure
 
-from calldensity.estimates.result import Estimate
+from calldensity.estimates.display import amount, by_words, chance, figure, percent, spans
+from calldensity.estimates.fits import Bins
+from calldensity.estimates.presence import richness
+from calldensity.estimates.result import Estimate, Kind
+from calldensity.estimates.thresholds import thresholds
+from calldensity.estimates.wording import cautions, density_table, is_survey, species_table
 from calldensity.files import write_durably
 from calldensity.tables import write_table
-from calldensity.views.reporting import contents, figures
-from calldensity.views.reporting.citing import cited_methods
+from calldensity.views.plots.canvas import BLUE, MAX_PANELS, PALE
+from calldensity.views.plots.estimates import default_kind
 
+_MOST_DIAGNOSED = 3  # species that get full plots, which take half a second each
 _PACKAGES = ("calldensity", "numpy", "scipy", "pandas", "xarray", "matplotlib")
 
 
@@ -37,27 +53,36 @@ def report(estimate: Estimate, out: str | PathLike[str]) -> Path:
             "report(estimate(review, by='site'), 'report.html')."
         )
     path = check_report_path(out)
-    printout, study, csv = estimate.printout(), contents.whole_study(estimate), io.StringIO()
-    write_table(estimate.tidy(), csv)
-    methods, references = cited_methods(estimate)
+    study, several = estimate.whole_study(), len(estimate.fits) > 1
+    survey = _survey(estimate) if several and estimate.question.modelled else None
+    kind, (methods, references) = default_kind(estimate, len(estimate.fits)), _cited_methods(estimate)
+    # A survey leads with its heat map, and hundreds of intervals in one plot could not be read.
+    kind = "intervals" if kind == "presence" else kind
+    diagnosed = estimate.fits if len(estimate.fits) <= _MOST_DIAGNOSED else ()
     environment = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
+    environment.filters |= {"rows": _rows, "csv": _csv}
     html = environment.get_template("report.html").render(
-        title=printout.title,
+        title="Species and call density" + by_words(estimate.by) if survey else estimate.printout().title,
         date=date.today(),
-        seed=estimate.seed,
-        estimates=printout.table,
-        cautions=[note for note in printout.notes if note != estimate.methods()],
-        study=contents.study_table(study) if study and estimate.by else None,
-        csv=b64encode(csv.getvalue().encode("utf-8-sig")).decode(),
-        overview=figures.overview(estimate),
-        checks=contents.checks_table(estimate),
-        diagnoses={name: figures.diagnoses(estimate, study, name) for name in estimate.fits},
-        effort=contents.effort_table(estimate),
+        cautions=cautions(estimate),
+        survey=survey,
+        presence=estimate.presence(printed=True) if estimate.question.modelled else None,
+        estimate=estimate,
+        overview=None if is_survey(estimate) and kind == "intervals" else _of_kind(estimate, kind),
+        by_species=species_table(estimate) if is_survey(estimate) else None,
+        estimates=density_table(estimate),
+        study=_study_table(study) if study and estimate.by else None,
+        checks=_checks_table(estimate),
+        diagnoses={name: _diagnoses(estimate, study, name) for name in diagnosed},
+        curves={
+            n: _curve(f.bins) for n, f in estimate.fits.items() if not diagnosed and len(f.bins.rate) == 1
+        },
+        effort=_effort_table(estimate),
         methods=methods,
         references=references,
-        call=contents.call(estimate),
+        call=_call(estimate),
         versions={"Python": platform.python_version()} | {name: version(name) for name in _PACKAGES},
     )
     write_durably(path, html.encode())
@@ -71,3 +96,211 @@ def check_report_path(out: str | PathLike[str]) -> Path:
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: the folder {path.parent} does not exist.")
     return path
+
+
+# Tables
+
+
+def _rows(table: pd.DataFrame) -> str:
+    """A table's body, far faster than a template's loop would write it."""
+    rows = table.astype(str).to_numpy().tolist()
+    return "\n".join(f"<tr><td>{'<td>'.join(escape(str(cell)) for cell in row)}" for row in rows)
+
+
+def _csv(table: pd.DataFrame) -> str:
+    stream = io.StringIO()
+    write_table(table, stream)
+    return b64encode(stream.getvalue().encode("utf-8-sig")).decode()
+
+
+def _survey(estimate: Estimate) -> dict[str, Any]:
+    """What a report on several species leads with."""
+    counted = richness(estimate)
+    lists: dict[str, tuple[list[str], list[str]]] = {name: ([], []) for name in _names(estimate.keys)}
+    found = counted.species()
+    for group, name, heard, probability in zip(
+        _names(found[list(estimate.by)]), found["species"], found["heard"], found["probability"], strict=True
+    ):
+        lists[group][not heard].append(name if heard else f"{name} ({chance(probability)})")
+    pictures = [_of_kind(estimate, "presence"), _picture(counted.plot, _RICHNESS)] if estimate.by else []
+    return {"lists": lists, "richness": counted.printout(), "pictures": pictures}
+
+
+def _names(keys: pd.DataFrame) -> list[str]:
+    return [", ".join(row) or "All recordings" for row in keys.astype(str).to_numpy().tolist()]
+
+
+def _study_table(study: Estimate) -> pd.DataFrame:
+    tidy, table = study.tidy(), pd.DataFrame({"species": list(study.fits)})
+    for term, name in (("density", "density"), ("roc_auc", "classifier's ROC-AUC")):
+        rows = tidy[tidy["term"] == term]
+        ends = zip(rows["estimate"], spans(rows["conf_low"], rows["conf_high"]), strict=True)
+        table[f"{name} ({percent(study.level)} interval)"] = [
+            "unknown" if np.isnan(point) else f"{figure(point)} ({span})" for point, span in ends
+        ]
+    return table
+
+
+def _checks_table(estimate: Estimate) -> pd.DataFrame | None:
+    if not estimate.question.modelled:
+        return None
+    checks = estimate.checks()
+    means = zip(checks["weighted_mean"], checks["weighted_mean_error"], strict=True)
+    return pd.DataFrame(
+        {
+            "species": checks["species"],
+            "weighted mean of the labels": [f"{figure(mean)} ± {figure(error)}" for mean, error in means],
+            "model agrees": np.where(checks["agrees"], "yes", "NO"),
+            "effective draws": [f"{draws:,.0f}" for draws in checks["effective_draws"]],
+            "action taken": checks["action"].replace("", "none needed"),
+        }
+    )
+
+
+def _effort_table(estimate: Estimate) -> pd.DataFrame:
+    """Each group's recordings, dates and windows, and its answers on all species."""
+    table, tallies = estimate.keys.astype(str), list(estimate.tallies.values())
+    if (review := estimate.review) is not None:
+        blocks = review.blocks.groupby(review.groups(estimate.by).codes)
+        table["recordings"] = blocks["file"].nunique().map("{:,}".format).to_numpy()
+        if "time" in review.blocks:
+            for name, times in (("from", blocks["time"].min()), ("to", blocks["time"].max())):
+                table[name] = times.dt.strftime("%Y-%m-%d").fillna("").to_numpy()
+        windows = np.max([tally.windows for tally in tallies], axis=0)
+        table["windows"] = [f"{count:,}" for count in windows]
+        if np.isfinite(review.step):
+            table["hours"] = list(map(amount, windows * review.step / 3600))
+    answers = {
+        "clips": [tally.reviewed + tally.picked for tally in tallies],
+        "yes": [tally.heard for tally in tallies],
+        "unsure": [tally.unsure for tally in tallies],
+    }
+    return table.assign(**{name: [f"{n:,}" for n in np.sum(each, axis=0)] for name, each in answers.items()})
+
+
+def _call(estimate: Estimate) -> str:
+    """The options behind the estimate, as Python."""
+    question = estimate.question
+    options: dict[str, object] = {"by": list(question.by), "average_over": list(question.average_over)}
+    if estimate.review is not None:
+        options["species"] = list(estimate.fits) if len(estimate.fits) < len(estimate.review.species) else []
+        options["method"] = question.method
+    options |= {"prior": None if question.modelled else question.prior, "level": estimate.level}
+    options["rng"] = estimate.seed
+    given = "".join(f", {name}={value!r}" for name, value in options.items() if value or name == "rng")
+    start = "estimate(review" if estimate.review else "estimate_from_counts(yes, no, weights"
+    return f"calldensity.{start}{given})"
+
+
+# Figures
+
+_CAPTIONS: dict[Kind, str] = {
+    "presence": "A filled cell is a species that a listener heard there, shaded by its call density. A circle "
+    "is one that nobody heard, and its area is the probability that it is there all the same.",
+    "intervals": "Call density with its interval.",
+    "posterior": "The posterior distribution of call density.",
+    "time": "Call density through time, under the recording effort. Unrecorded periods have no estimate.",
+    "calibration": "The share of windows with a call at each score, and a tick for each answered clip. "
+    "Larger circles rest on more clips; one that rests on few can lie far from the fit by chance.",
+    "scores": "How the classifier scores windows with a call and without. The less they overlap, the better.",
+    "shift": "How each group's scores differ from the study's. More or less calling moves them in a known "
+    "way. What that leaves unexplained points to another cause, such as noise or a similar species.",
+}
+_RICHNESS = "The number of species in each group: those heard, and all that the model expects."
+_THRESHOLDS = "Precision and recall of counting every window above a threshold, over the whole study."
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An SVG image in base 64."""
+
+    svg: str
+    caption: str
+
+
+def _curve(bins: Bins) -> str:
+    """A small SVG of the call rate in each score bin, with the middle 90% of its draws."""
+    held = bins.weight[0] > 0
+    low, high = np.quantile(bins.rate_draws[:, 0, held], [0.05, 0.95], axis=0)
+    x = np.linspace(0, 100, held.sum() + 1).repeat(2)[1:-1]
+    below, line, above = (
+        [f"{a:.0f},{b:.1f}" for a, b in zip(x, 41 - 40 * rate.repeat(2), strict=True)]
+        for rate in (low, bins.rate[0, held], high)
+    )
+    return (
+        f'<svg viewBox="0 0 100 42"><polygon fill="{PALE}" points="{" ".join(below + above[::-1])}"/>'
+        f'<polyline fill="none" stroke="{BLUE}" points="{" ".join(line)}"/></svg>'
+    )
+
+
+def _diagnoses(estimate: Estimate, study: Estimate | None, species: str) -> list[Picture]:
+    estimate = _only(estimate, species)
+    # The paper's method has bins for each group, and many of those cannot be drawn.
+    kinds: list[Kind] = (
+        ["calibration", "scores"] if len(estimate.fits[species].bins.rate) <= MAX_PANELS else []
+    )
+    pictures = [_of_kind(estimate, kind) for kind in kinds]
+    if len(estimate.keys) > 1:
+        pictures.append(_of_kind(estimate, "shift"))
+    if study is not None and study.tallies[species].yes.any():
+        pictures.append(_picture(thresholds(_only(study, species)).plot, _THRESHOLDS))
+    return pictures
+
+
+def _only(estimate: Estimate, species: str) -> Estimate:
+    return replace(
+        estimate, fits={species: estimate.fits[species]}, tallies={species: estimate.tallies[species]}
+    )
+
+
+def _of_kind(estimate: Estimate, kind: Kind) -> Picture:
+    return _picture(partial(estimate.plot, kind), _CAPTIONS[kind])
+
+
+def _picture(plot: Callable[..., object], caption: str) -> Picture:
+    stream = io.BytesIO()
+    # The reader's browser sets the text, so it can show scripts that Matplotlib's font lacks.
+    with warnings.catch_warnings(), rc_context({"svg.fonttype": "none", "svg.hashsalt": "calldensity"}):
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        canvas = Figure()
+        plot(ax=canvas)
+        canvas.savefig(stream, format="svg", dpi=150, metadata={"Date": None})
+    return Picture(b64encode(stream.getvalue()).decode(), caption)
+
+
+# Methods
+
+
+@dataclass(frozen=True)
+class Reference:
+    text: str
+    doi: str = ""
+
+
+_NAVINE = Reference(
+    "Navine, A. K., Denton, T., Weldy, M. J. and Hart, P. J. (2024). All thresholds barred: direct "
+    "estimation of call density in bioacoustic data. Frontiers in Bird Science 3, 1380636.",
+    "10.3389/fbirs.2024.1380636",
+)
+_HORVITZ = Reference(
+    "Horvitz, D. G. and Thompson, D. J. (1952). A generalization of sampling without replacement from a "
+    "finite universe. Journal of the American Statistical Association 47, 663\N{EN DASH}685.",
+    "10.1080/01621459.1952.10483446",
+)
+
+
+def _cited_methods(estimate: Estimate) -> tuple[str, list[Reference]]:
+    software = Reference(f"calldensity, version {version('calldensity')}. Python package.")
+    if not estimate.question.modelled:
+        return estimate.methods(), [software, _NAVINE]
+    checks = estimate.checks()
+    if checks["weighted_mean"].isna().all():
+        return estimate.methods(), [software, _NAVINE]
+    failed = checks.loc[~checks["agrees"], "species"].tolist()
+    text = (
+        f"{estimate.methods()} Call density is defined as in Navine et al. (2024). The fit was compared with "
+        "the mean of the random clips' labels, weighted by their inverse inclusion probabilities (Horvitz "
+        "and Thompson 1952)"
+        + (f", and disagreed for {', '.join(failed)}." if failed else ", and agreed with it.")
+    )
+    return text, [software, _HORVITZ, _NAVINE]
