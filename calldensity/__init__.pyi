@@ -4,7 +4,7 @@ from .estimates.comparing import Comparison, compare
 from .estimates.estimating import estimate, estimate_from_counts
 from .estimates.evaluation import Evaluation, evaluate
 from .estimates.occurrence import Occurrence, occurrence
-from .estimates.planning import Plan, plan
+from .estimates.planning import Plan, SurveyPlan, plan
 from .estimates.presence import Richness, detection_history, richness
 from .estimates.result import Estimate
 from .estimates.thresholds import Thresholds, probabilities, probability_chunks, thresholds
@@ -25,6 +25,7 @@ __all__ = [
     "Review",
     "Richness",
     "Scores",
+    "SurveyPlan",
     "Thresholds",
     "adopt_labels",
     "bayes",

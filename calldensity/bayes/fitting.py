@@ -295,6 +295,7 @@ def _problem(sample: Evidence, formula: Formula, priors: Priors) -> Problem:
             raise ValueError(
                 f"No randomly drawn clip of {sample.species!r} was answered {label}, so nothing ties its "
                 "scores to calls. Answer more clips (draw_more), or report the bounds that estimate gives."
+                + sample.review.why_few_random()
             )
     if len(counts.position) < 2:
         raise ValueError(

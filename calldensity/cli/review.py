@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
@@ -49,8 +51,31 @@ def save_and_tell(review: cd.Review, folder: Path) -> None:
         click.echo(f"\nNext: calldensity estimate {folder}")
 
 
+def _or_review(command: Callable[..., None]) -> Callable[..., None]:
+    """Add SOURCE, which is scores with the options for reading them, or a review's folder."""
+    reading = score_options(command)
+
+    @functools.wraps(reading)
+    def either(source: str, **options: Any) -> None:
+        from calldensity.review.storage import MANIFEST
+
+        if Path(source, MANIFEST).is_file():
+            command(
+                cd.load_review(source), **{n: v for n, v in options.items() if not n.startswith("scores_")}
+            )
+        else:
+            reading(source, **options)
+
+    return either
+
+
 @click.command()
-@click.option("-n", "--clips", multiple=True, type=int, default=choices.BUDGETS, help="A budget to try.")
+@click.option("--budget", type=int, help="Plan a survey: further answers in all, for all species and groups.")
+@click.option("--rounds", type=int, help="The rounds of --budget.  [default: 4, or 1 for a review]")
+@click.option("--trials", type=int, help="Simulations to run.  [default: 5 with --budget, else 20]")
+@click.option(
+    "-n", "--clips", multiple=True, type=int, default=choices.BUDGETS, help="Clips a species to try."
+)
 @click.option("--density", multiple=True, type=float, default=choices.DENSITIES, help="A density to assume.")
 @click.option("--auc", default=0.9, help="The classifier's assumed ROC-AUC.")
 @click.option("--width", type=float, help="Give the budget for an interval this wide.")
@@ -59,9 +84,18 @@ def save_and_tell(review: cd.Review, folder: Path) -> None:
 @level_option
 @seed_option
 @out_option
-@score_options
+@_or_review
 def plan(scores: cd.Scores, width: float | None, seed: int | None, out: Path | None, **options: Any) -> None:
-    """Before anyone listens: how wide an interval each budget of clips buys."""
+    """What listening would buy: the species that a budget settles, or one species' interval.
+
+    SOURCE is the scores. With --budget it can be a review, to see what further answers would add.
+
+    \b
+    Example:
+      calldensity plan spring --budget 500
+    """
+    if width is not None and options["budget"] is not None:
+        raise click.UsageError("Give --width or --budget, not both.")
     result = cd.plan(scores, rng=seed, **options)
     if width is None:
         emit(result, result.tidy(), out)

@@ -31,6 +31,7 @@ class Evaluation(Printed):
     labelled: pd.DataFrame
     keys: tuple[str, ...]
     unsure: int
+    caution: str = ""
 
     def tidy(self) -> pd.DataFrame:
         """One row a group. `prevalence` is the average precision that random scores would get."""
@@ -70,6 +71,7 @@ class Evaluation(Printed):
             notes.append(f"With under {_FEW_CALLS} calls the figures are unreliable ({plural(few, 'row')}).")
         if self.unsure:
             notes.append(f"Left out as unsure: {plural(self.unsure, 'window')}.")
+        notes += [self.caution] * bool(self.caution)
         for name in ("average_precision", "roc_auc", "prevalence"):
             table[name] = table[name].round(12).map(figure)
         return Printout("Scores against labels", table, notes)
@@ -112,12 +114,12 @@ def evaluate(labelled: Review | pd.DataFrame | str | PathLike[str], *, by: Names
         raise ValueError(f"Cannot evaluate by {clash.pop()!r}. Choose another column, or rename it.")
     rows = _from_review(labelled, names) if isinstance(labelled, Review) else _from_table(labelled, names)
     decided = rows[rows["label"].isin(["yes", "no"])]
+    caution = labelled.why_few_random() if isinstance(labelled, Review) else ""
     if decided.empty:
-        raise ValueError("No window is labelled yes or no yet.")
+        raise ValueError(f"No window is labelled yes or no yet.{caution}")
     keys = ("species", *names) if "species" in rows else names
-    return Evaluation(
-        decided.assign(call=decided["label"] == "yes"), keys, int((rows["label"] == "unsure").sum())
-    )
+    unsure = int((rows["label"] == "unsure").sum())
+    return Evaluation(decided.assign(call=decided["label"] == "yes"), keys, unsure, caution.strip())
 
 
 def _from_review(review: Review, by: tuple[str, ...]) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from calldensity.arrays import Floats, Ints, Seed
 from calldensity.estimates.display import Printed, Printout, figure, percent
 from calldensity.estimates.estimating import estimate
 from calldensity.estimates.evaluation import evaluate
+from calldensity.estimates.thresholds import thresholds
 from calldensity.review.options import Names, as_names, scores_of, species_in, species_to_draw
 from calldensity.review.review import Review
 from calldensity.scores import Groups, Scores, group_blocks
@@ -218,6 +219,9 @@ def occurrence(
     check_level(level)
     if isinstance(source, Review):
         chosen, scores = species_in(source, species), scores_of(source, scores)
+        if threshold is None and source.surroundings is not None:  # too few of its clips are random
+            fitted = estimate(source, by=names, species=chosen, rng=rng)
+            threshold = thresholds(fitted, precision=precision).choose()
         threshold = _from_labels(source, names, precision) if threshold is None else threshold
         fits = estimate(source, by=[*names, "week"], species=chosen, level=level, rng=rng).fits
     else:

@@ -119,5 +119,6 @@ def _no_answers(sample: Evidence, keys: pd.DataFrame, silent: Bools, of_clip: In
     )
     return (
         f"{sample.species!r} has no yes or no answer in {silent.sum()} of its bins ({'; '.join(names)}), "
-        f"and a bin cannot be dropped or read as zero. {remedy}, or use method='curve'."
+        f"and a bin cannot be dropped or read as zero. {remedy}, or use the default method."
+        + sample.review.why_few_random()
     )

@@ -1,27 +1,37 @@
 """How much listening a question needs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Ints, Seed
 from calldensity.choices import BUDGETS, DENSITIES
-from calldensity.estimates.display import Printed, Printout, figure, percent
+from calldensity.estimates.answering import answered_community
+from calldensity.estimates.display import Printed, Printout, figure, percent, plural
+from calldensity.estimates.presence import SETTLED
+from calldensity.progress import progress_bar
 from calldensity.review.census import Census
 from calldensity.review.clips import check_budget
-from calldensity.review.options import Names, as_names, species_to_draw
+from calldensity.review.drawing import undrawn
+from calldensity.review.evidence import Community, member_of
+from calldensity.review.options import Names, as_names, scores_of, species_in, species_to_draw
+from calldensity.review.review import Review
+from calldensity.review.surroundings import Detections
 from calldensity.scores import Scores, group_blocks
 from calldensity.stats.allocation import first_round
 from calldensity.stats.intervals import check_level
-from calldensity.stats.planning import simulated_width, smallest_heard
+from calldensity.stats.planning import Rehearsal, Standing, simulated_width, smallest_heard
 
 if TYPE_CHECKING:
     from calldensity.views.plots.canvas import Drawn, Target
 
+TERMS = {"confirmed": "pairs confirmed", "unsettled": "pairs unsettled", "relative_width": "relative width"}
 _TYPICAL_GROUPS = 15
+_AUC, _POWER = 0.9, 0.8
+_MOST_ROUNDS = 50
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,36 +96,138 @@ class Plan(Printed):
         return Printout("Listening plan", table, notes)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class SurveyPlan(Printed):
+    """What further answers on one budget are expected to settle."""
+
+    by: tuple[str, ...]
+    level: float
+    pairs: int
+    answered: int
+    waiting: int
+    _trials: pd.DataFrame
+
+    def tidy(self) -> pd.DataFrame:
+        """One row for each number of further `answers` and each `term`: the trials' median, `low` and `high`.
+
+        A pair is a species in a group. `confirmed` counts the pairs with a yes, and `unsettled` those without
+        one whose probability is over 0.05. `width` is that of a typical confirmed pair's interval, and
+        `relative_width` the same as a multiple of its estimate.
+        """
+        long = self._trials.melt("answers", var_name="term").groupby(["answers", "term"], sort=False)["value"]
+        table = long.agg(estimate="median", low="min", high="max").reset_index()
+        return table.sort_values("answers", kind="stable", ignore_index=True)
+
+    def plot(self, *, ax: "Target" = None) -> "Drawn":
+        """Draw each term against the answers. `ax` and the result are as in `Estimate.plot`."""
+        from calldensity.views.plots.budget import plot_survey_plan
+
+        return plot_survey_plan(self, ax)
+
+    def printout(self) -> Printout:
+        tidy = self.tidy()
+        table = pd.DataFrame({"further answers": [f"{count:,}" for count in tidy["answers"].unique()]})
+        for term, name in TERMS.items():
+            show = "{:,.0f}".format if term in ("confirmed", "unsettled") else figure
+            rows = tidy.loc[tidy["term"] == term, ["estimate", "low", "high"]].to_numpy().tolist()
+            table[name] = [
+                show(middle) + (f" ({show(low)} to {show(high)})" if low < high else "")
+                for middle, low, high in rows
+            ]
+        trials = int(self._trials["answers"].value_counts().max())
+        where = f"in a {' and '.join(self.by)}" if self.by else "in the study"
+        notes = [
+            f"There are {self.pairs:,} pairs of a species {where}. Confirmed ones have a yes; unsettled ones "
+            f"have none, and a probability over {SETTLED:g}. The width is that of a typical confirmed pair's "
+            f"{percent(self.level)} interval, as a multiple of its density.",
+            f"Each row is one round. Brackets span {trials} simulated surveys, in which every answer is "
+            "right and none is unsure.",
+            "The simulated calls follow the model's fit to the answers so far."
+            if self.answered
+            else "Nobody has listened yet, so the simulated calls rest on the scores and on what "
+            "classifiers usually miss. A good one leaves far fewer pairs unsettled. Plan again after the "
+            "first round, which shows how good this one is.",
+        ]
+        if self.waiting:
+            notes.append(
+                f"The {plural(self.waiting, 'clip')} not yet heard count in every row but the first."
+            )
+        return Printout("Listening plan on one budget", table, notes)
+
+
+@overload
 def plan(
     scores: Scores,
+    clips: int | Sequence[int] = ...,
+    *,
+    species: Names = ...,
+    by: Names = ...,
+    density: float | Sequence[float] = ...,
+    auc: float = ...,
+    level: float = ...,
+    power: float = ...,
+    trials: int | None = ...,
+    rng: Seed = ...,
+) -> Plan: ...
+@overload
+def plan(
+    scores: Scores | Review,
+    *,
+    budget: int,
+    rounds: int | None = ...,
+    species: Names = ...,
+    by: Names = ...,
+    level: float = ...,
+    trials: int | None = ...,
+    rng: Seed = ...,
+) -> SurveyPlan: ...
+def plan(
+    scores: Scores | Review,
     clips: int | Sequence[int] = BUDGETS,
     *,
+    budget: int | None = None,
+    rounds: int | None = None,
     species: Names = None,
     by: Names = None,
     density: float | Sequence[float] = DENSITIES,
-    auc: float = 0.9,
+    auc: float = _AUC,
     level: float = 0.9,
-    power: float = 0.8,
-    trials: int = 20,
+    power: float = _POWER,
+    trials: int | None = None,
     rng: Seed = None,
-) -> Plan:
-    """Before anyone listens: the interval width for a budget, and the least density told from zero.
+) -> Plan | SurveyPlan:
+    """What listening would buy, found by simulating the default design and method on these scores.
 
-    It simulates the default design and method on these scores' counts. `Plan.clips_for` turns a wanted
-    width into a budget.
+    With `budget`: how many species would be confirmed in their groups, and how many left unsettled.
+    Otherwise, for each species: the interval's width, and the least density told from zero.
 
     Parameters
     ----------
+    scores
+        From `read_scores`. With `budget`, it can be a review, whose answers so far then shape the plan.
     clips
-        The budgets to try, for each species.
+        The numbers of clips to try, for each species.
+    budget, rounds
+        Further answers in all, as in `draw`, and the equal rounds in which they are spent: 4 unless told,
+        or 1 for a review.
+    by
+        The groups, such as "site". A review's are by default those that it was drawn by.
     density, auc
         What to assume of the species and the classifier. A pilot review's estimates are a good choice.
     power
         How often a call must be heard for a density to count as told from zero.
     trials
-        Simulated reviews for each budget and density. With many groups, fewer are needed and run.
+        Simulated surveys: 5 unless told, each as slow as drawing its rounds. Without `budget`, 20 reviews for
+        each number of clips and density, and fewer with many groups.
     """
-    names = species_to_draw(scores, species)
+    if budget is not None:
+        given = (clips, BUDGETS), (density, DENSITIES), (auc, _AUC), (power, _POWER)
+        if not all(np.array_equal(*pair) for pair in given):
+            raise ValueError("With budget=, a plan assumes nothing: leave out clips, density, auc and power.")
+        return _plan_survey(scores, budget, rounds, species, by, level, 5 if trials is None else trials, rng)
+    if isinstance(scores, Review) or rounds is not None:
+        raise ValueError("Say how many further answers to plan for, as in plan(review, budget=500).")
+    names, trials = species_to_draw(scores, species), 20 if trials is None else trials
     check_level(level)
     budgets, densities = np.unique(clips).tolist(), np.unique(density).tolist()
     for name, values, least in (("density", densities, 0), ("auc", [auc], 0.4999), ("power", [power], 0)):
@@ -123,8 +235,7 @@ def plan(
             raise ValueError(f"{name} must lie between {least:.1g} and 1; got {values}.")
     for budget in budgets or [0]:
         check_budget(budget, 1, "clips")
-    if trials < 2:
-        raise ValueError(f"trials must be at least 2; got {trials!r}.")
+    _check_trials(trials)
     groups, generator = group_blocks(scores.blocks, as_names(by)), np.random.default_rng(rng)
     trials = max(2, round(trials / len(groups.keys) ** 0.5))
     rows = []
@@ -149,3 +260,52 @@ def _typical_smallest(windows: Ints, budget: int, auc: float, power: float) -> f
     found = [smallest_heard(windows[g], clips[g], auc, power) for g in np.argsort(clips.sum(axis=1))[spread]]
     # NaN sorts last, as it should: no density is high enough.
     return float(np.sort(found)[len(found) // 2])
+
+
+def _check_trials(trials: int) -> None:
+    if trials < 2:
+        raise ValueError(f"trials must be at least 2; got {trials!r}.")
+
+
+def _plan_survey(
+    source: Scores | Review,
+    budget: int,
+    rounds: int | None,
+    species: Names,
+    by: Names,
+    level: float,
+    trials: int,
+    rng: Seed,
+) -> SurveyPlan:
+    check_budget(budget, 1, "budget")
+    check_level(level)
+    _check_trials(trials)
+    rounds = min(budget, 1 if isinstance(source, Review) else 4) if rounds is None else rounds
+    if rounds not in range(1, min(budget, _MOST_ROUNDS) + 1):
+        raise ValueError(
+            f"rounds must be a whole number from 1 to {min(budget, _MOST_ROUNDS)}; got {rounds!r}."
+        )
+    if isinstance(source, Review):
+        review, names = source, species_in(source, species)
+        by = review.rounds[0].by if by is None else as_names(by)
+    else:
+        names, by = species_to_draw(source, as_names(species) or "all"), as_names(by)
+        review = undrawn(source, names)
+    if review.surroundings is None:
+        detections = Detections(scores_of(review), review.species)
+        review = replace(review, surroundings=detections.surroundings(review.drawn))
+    samples = list(answered_community(review).values()) if review.labels else None
+    evidence, groups = Community.of(review, by, samples), review.groups(by)
+    wanted, aim = [review.species.index(name) for name in names], groups.codes[member_of(evidence.groups)]
+    spent = np.linspace(0, budget, rounds + 1).round().astype(np.int64)
+    with progress_bar("Simulating", trials * rounds) as bar:
+        rehearsal = Rehearsal(
+            evidence.counted, evidence.layout, wanted, aim, level, SETTLED, np.random.default_rng(rng)
+        )
+        rows = [(0, *rehearsal.standing(rehearsal.fit))]
+        for trial in range(trials):
+            path = rehearsal.run(trial, np.diff(spent).tolist(), bar.update)
+            rows += [(answers, *standing) for answers, standing in zip(spent[1:], path, strict=True)]
+    table = pd.DataFrame(rows, columns=["answers", *Standing._fields])
+    pairs, answered = len(names) * len(groups.keys), len(review.labels)
+    return SurveyPlan(by, level, pairs, answered, len(review.drawn) - answered, table)

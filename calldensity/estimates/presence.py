@@ -163,7 +163,7 @@ class Richness(Printed):
         return table[[*estimate.by, "species", "heard", "probability"]].reset_index(drop=True)
 
     def plot(self, *, ax: "Target" = None) -> "Drawn":
-        """Draw each group's species heard, and its richness. `ax` and the result are as in `Estimate.plot`."""
+        """Draw each group's richness, and what was heard. `ax` and the result are as in `Estimate.plot`."""
         from calldensity.views.plots.presence import plot_richness
 
         return plot_richness(self, ax)

@@ -97,31 +97,11 @@ def draw(
         raise ValueError(f"n={n} cannot give each of {len(groups.keys)} groups a clip: use design='auto'.")
     shares = (uniform_shares if design == "uniform" else log_shares)(bins)
 
-    censuses: dict[str, Census] = {}
-    with progress_bar("Counting scores", len(names)) as bar:
-        for name in names:
-            binned, like = None if design == "auto" else groups, censuses.get(names[0])
-            censuses[name] = Census.take(scores, name, shares, binned, like)
-            bar.update()
-    origin = Origin(
-        scores.source, None if scores.audio_root is None else str(scores.audio_root), notes=scores.notes
-    )
-    review = Review(
-        scores.blocks,
-        censuses,
-        (),
-        no_clips(),
-        (),
-        scores.window,
-        origin,
-        scores,
-        scores.hop,
-        _groups={by: groups},
-    )
+    review = undrawn(scores, names, shares, None if design == "auto" else groups)
     if budget is not None:
         return budget_round(review, scores, budget, names, by, _wanted(groups, None), generator)
     chance, clips = {}, []
-    for name, census in censuses.items():
+    for name, census in review.censuses.items():
         windows = census.by_group(groups)
         if design == "auto":
             expected = first_round(census.merge(windows, census.curve_edges).astype(np.int64), n)
@@ -131,6 +111,23 @@ def draw(
         chance[name] = allotment.chance
         clips.append(_take(scores, name, census, groups, allotment, None, generator))
     return replace(review, rounds=(Round(design, by, chance),), drawn=stack_clips(clips))
+
+
+def undrawn(
+    scores: Scores, names: Sequence[str], shares: Floats | None = None, binned: Groups | None = None
+) -> Review:
+    """A review with no round yet. `shares` and `binned` are as in `Census.take`."""
+    shares = log_shares(PAPER_BINS) if shares is None else shares
+    censuses: dict[str, Census] = {}
+    with progress_bar("Counting scores", len(names)) as bar:
+        for name in names:
+            like = censuses.get(names[0])
+            censuses[name] = Census.take(scores, name, shares, binned, like)
+            bar.update()
+    origin = Origin(
+        scores.source, None if scores.audio_root is None else str(scores.audio_root), notes=scores.notes
+    )
+    return Review(scores.blocks, censuses, (), no_clips(), (), scores.window, origin, scores, scores.hop)
 
 
 def draw_more(

@@ -183,6 +183,13 @@ class Review:
         """The rounds that drew this species at random."""
         return [round for round in self.rounds if species in round.chance]
 
+    def why_few_random(self) -> str:
+        """For whatever takes only the random clips: why they may be few, and the way to more. Or ""."""
+        return (self.surroundings is not None) * (
+            " On one budget, only the random checklists count here, and the clips that were picked do not. "
+            "For random clips across a species' scores, use draw_more(review, 200, species=...)."
+        )
+
     def summary(self) -> pd.DataFrame:
         """One row a species: its windows, its clips, and how they were answered."""
         labels = [self.labels.get(clip, "waiting") for clip in self.drawn["clip"]]

@@ -31,7 +31,7 @@ def listen():
 
 
 @pytest.fixture(scope="session")
-def project(tmp_path_factory, listen):
+def project(tmp_path_factory, listen, make_spring):
     root, rng = tmp_path_factory.mktemp("project"), np.random.default_rng(0)
     files = [f"{site}/202305{day}_120000.WAV" for site in SITES for day in (15, 22, 29)]
     for file in files:
@@ -71,6 +71,13 @@ def project(tmp_path_factory, listen):
     birdnet.to_csv(root / "birdnet-results/BirdNET_CombinedTable.csv", index=False, header=header)
     calls = table[called].assign(start=table["start"] + 1, end=table["start"] + 2, species="BADO")
     calls[["file", "start", "end", "species"]].to_csv(root / "raven-tables/calls.csv", index=False)
+
+    spring = make_spring()
+    results = spring.table.assign(end=spring.table["start"] + 3, scientific=spring.table["species"] + "us")
+    (root / "spring-results").mkdir()
+    results = results[["start", "end", "scientific", "species", "score", "file"]]
+    results.to_csv(root / "spring-results/BirdNET_CombinedTable.csv", index=False, header=header)
+    spring.recordings.to_csv(root / "spring-recordings.csv", index=False)
 
     scores = cd.read_scores(root / "scores.csv", recordings=root / "audio")
     cd.draw(scores, 200, by="site", rng=1).save(root / "owl")

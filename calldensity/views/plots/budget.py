@@ -5,12 +5,14 @@ from itertools import cycle
 from matplotlib import ticker
 
 from calldensity.estimates.display import percent
-from calldensity.estimates.planning import Plan
+from calldensity.estimates.planning import TERMS, Plan, SurveyPlan
 from calldensity.review.options import Names, choose_species
 from calldensity.views.plots.canvas import (
+    BLUE,
     COLOURS,
     LINES,
     MARKERS,
+    PALE,
     Drawn,
     Target,
     finish,
@@ -47,3 +49,17 @@ def plot_budget(plan: Plan, species: Names, target: Target) -> Drawn:
     legend(axes, target, entries)
     whose = f"\nfor a typical {fitted([' and '.join(plan.by)], 24, wrap=False)[0]}" if plan.by else ""
     return finish(axes, target, "Clips heard", f"Width of the {percent(plan.level)} interval{whose}")
+
+
+def plot_survey_plan(plan: SurveyPlan, target: Target) -> Drawn:
+    table = plan.tidy()
+    axes = panels(target, len(TERMS), 2.4, columns=len(TERMS))
+    title_panels(axes, [name.capitalize() for name in TERMS.values()])
+    for ax, term in zip(axes, TERMS, strict=True):
+        rows = table[table["term"] == term]
+        band = ax.fill_between(rows["answers"], rows["low"], rows["high"], color=PALE, linewidth=0)
+        [line] = ax.plot(rows["answers"], rows["estimate"], "o-", color=BLUE, ms=4)
+        ax.set_ylim(bottom=0)
+        ax.grid(color="0.92")
+    legend(axes, target, {"Median and range of the simulated surveys": (band, line)})
+    return finish(axes, target, "Further answers")

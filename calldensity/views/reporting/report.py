@@ -195,7 +195,7 @@ def _call(estimate: Estimate) -> str:
 # Figures
 
 _CAPTIONS: dict[Kind, str] = {
-    "presence": "A filled cell is a species that a listener heard there, shaded by its call density. A circle "
+    "presence": "A filled cell is a species that was heard there, shaded by its call density. A circle "
     "is one that nobody heard, and its area is the probability that it is there all the same.",
     "intervals": "Call density with its interval.",
     "posterior": "The posterior distribution of call density.",
