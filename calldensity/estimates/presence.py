@@ -1,6 +1,7 @@
 """Which species are where: the presence table, richness, and detection histories."""
 
 from dataclasses import dataclass
+from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from calldensity.arrays import Floats, Ints
 from calldensity.estimates.display import Printed, Printout, amount, by_words, chance, figure, percent
 from calldensity.estimates.fits import keyed
 from calldensity.scores.groups import PERIODS
+from calldensity.scores.paths import is_absolute
 from calldensity.stats.intervals import check_level
 
 if TYPE_CHECKING:
@@ -70,7 +72,9 @@ def _vouchers(estimate: "Estimate", species: str) -> list[str]:
     clips = clips[[review.labels.get(clip) == "yes" for clip in clips["clip"].tolist()]]
     clips = clips.sort_values("score", na_position="first", kind="stable")
     groups = review.groups(estimate.by).codes[clips["block"].to_numpy()].tolist()
-    best = dict(zip(groups, map("{} at {:.10g} s".format, clips["file"], clips["start"]), strict=True))
+    # Reports are sent on, so a full path keeps only the folder that tells recorders apart.
+    files = ["/".join(PureWindowsPath(f).parts[-2:]) if is_absolute(f) else f for f in clips["file"].tolist()]
+    best = dict(zip(groups, map("{} at {:.10g} s".format, files, clips["start"]), strict=True))
     return [best.get(group, "") for group in range(len(estimate.keys))]
 
 

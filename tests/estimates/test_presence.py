@@ -84,7 +84,7 @@ def test_richness_lists_and_draws_what_was_heard(spring_fit):
 
 def test_the_report_leads_with_the_species_and_holds_every_row(spring_fit, tmp_path):
     html = unescape(cd.report(spring_fit, tmp_path / "spring.html").read_text("utf-8"))
-    assert re.findall("<h2>(.*?)</h2>", html)[:3] == ["Species", "Estimates", "Presence"]
+    assert re.findall(">(.*?)</h2>", html)[:3] == ["Species", "Estimates", "Presence"]
     heard = spring_fit.presence().query("site == 'site03' and heard > 0")["species"]
     assert f"<dt>site03</dt><dd>Heard ({len(heard)}): {', '.join(heard)}." in html
     assert html.count("<td>not heard") + html.count("<td>heard") == 64
@@ -111,13 +111,17 @@ def test_what_needs_random_clips_says_why_it_has_so_few(spring_fit):
     assert weekly["estimate"].notna().all()
 
 
-def test_a_plan_foresees_what_the_next_round_confirms(spring, spring_fit):
-    review = spring_fit.review
+def pairs_confirmed(review):
+    clips = review.clips().query("label == 'yes'")
+    return clips.groupby(["species", clips["file"].str[:6]]).ngroups
+
+
+def test_a_plan_foresees_what_the_next_round_confirms(spring):
+    review = spring.answer(cd.draw(spring.scores, budget=30, by="site", rng=0))
     plan = cd.plan(review, budget=100, trials=4, rng=0)
     rows = plan.tidy().set_index(["answers", "term"])
-    assert rows.loc[(0, "confirmed"), "estimate"] == (spring_fit.presence()["heard"] > 0).sum()
-    clips = spring.answer(cd.draw_more(review, budget=100, rng=0)).clips().query("label == 'yes'")
-    confirmed = clips.groupby(["species", clips["file"].str[:6]]).ngroups
+    assert rows.loc[(0, "confirmed"), "estimate"] == pairs_confirmed(review)
+    confirmed = pairs_confirmed(spring.answer(cd.draw_more(review, budget=100, rng=0)))
     assert rows.loc[(100, "confirmed"), "estimate"] == pytest.approx(confirmed, abs=3)
     assert confirmed > rows.loc[(0, "confirmed"), "estimate"] + 3
     assert rows.loc[(100, "unsettled"), "estimate"] < rows.loc[(0, "unsettled"), "estimate"]

@@ -40,7 +40,8 @@ def test_the_report_holds_this_estimate_and_nothing_from_elsewhere(study, tmp_pa
     assert "森林" in pictures[0]
     assert not re.search("<script|Private Listener", html + "".join(pictures))
     assert all(
-        url.startswith(("#", "data:", "https://doi.org/")) for url in re.findall('(?:src|href)="([^"]*)', html)
+        url.startswith(("#", "data:", "https://doi.org/"))
+        for url in re.findall('(?:src|href)="([^"]*)', html)
     )
 
 
