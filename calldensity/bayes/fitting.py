@@ -46,8 +46,8 @@ from calldensity.bayes.sampling import (
     checked_run,
     pooled,
 )
-from calldensity.estimates.answering import answered_part
 from calldensity.estimates.display import plural
+from calldensity.review.answering import answered_part
 from calldensity.review.evidence import Evidence
 from calldensity.review.options import check_choice, species_in
 from calldensity.review.review import Review

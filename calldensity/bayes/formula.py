@@ -11,7 +11,7 @@ from formulae.environment import Environment
 from formulae.scanner import Scanner
 
 from calldensity.arrays import Floats, Ints
-from calldensity.estimates.answering import split_by_file, uneven_columns, uneven_within
+from calldensity.review.answering import split_by_file, uneven_columns, uneven_within
 from calldensity.review.evidence import Evidence
 from calldensity.review.review import Review
 from calldensity.scores import Groups, group_blocks

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 
 from calldensity.arrays import Bools, Floats, Ints, Seed
 from calldensity.choices import Method
-from calldensity.estimates.answering import answered_community, answered_part
 from calldensity.estimates.fits import Bins, Fit, Question, Tally
 from calldensity.estimates.models import fit_by_community, fit_by_curve
 from calldensity.estimates.paper import draws_for, fit_bins, fit_by_paper
 from calldensity.estimates.result import TIDY_COLUMNS, Estimate
+from calldensity.review.answering import answered_community, answered_part
 from calldensity.review.evidence import Evidence, member_of
 from calldensity.review.labels import Label
 from calldensity.review.options import Names, as_names, check_choice, species_in

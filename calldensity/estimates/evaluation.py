@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from calldensity.estimates.answering import answered_part
 from calldensity.estimates.display import Printed, Printout, figure, plural
+from calldensity.review.answering import answered_part
 from calldensity.review.labels import MEANINGS
 from calldensity.review.options import Names, as_names, species_in
 from calldensity.review.review import Review

@@ -7,9 +7,9 @@ from functools import lru_cache, partial
 import numpy as np
 
 from calldensity.arrays import Floats, Ints
-from calldensity.estimates.answering import split_by_file, uneven_columns, uneven_within
 from calldensity.estimates.fits import Bins, Calibration, Fit, add_up, bin_bounds
 from calldensity.progress import progress_bar
+from calldensity.review.answering import split_by_file, uneven_columns, uneven_within
 from calldensity.review.evidence import Community, Evidence, member_of
 from calldensity.stats.checks import check_against_density, effective_draws
 from calldensity.stats.community import CommunityFit, Outcome, fit_community

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Bools, Floats, Ints
-from calldensity.estimates.answering import uneven_columns, uneven_within
 from calldensity.estimates.fits import Bins, Fit, bin_bounds
+from calldensity.review.answering import uneven_columns, uneven_within
 from calldensity.review.evidence import Evidence, member_of
 from calldensity.stats import beta
 from calldensity.stats.mixture import STRATEGIES

@@ -9,10 +9,10 @@ import pandas as pd
 
 from calldensity.arrays import Ints, Seed
 from calldensity.choices import BUDGETS, DENSITIES
-from calldensity.estimates.answering import answered_community
 from calldensity.estimates.display import Printed, Printout, figure, percent, plural
 from calldensity.estimates.presence import SETTLED
 from calldensity.progress import progress_bar
+from calldensity.review.answering import answered_community
 from calldensity.review.census import Census
 from calldensity.review.clips import check_budget
 from calldensity.review.drawing import undrawn

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import calldensity as cd
-from calldensity.estimates.answering import check_blanks
+from calldensity.review.answering import check_blanks
 from calldensity.review.clips import listening_order
 
 SEEDS = range(6)
