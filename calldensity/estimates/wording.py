@@ -166,7 +166,8 @@ def methods_paragraph(estimate: "Estimate") -> str:
 def _searched(review: Review, species: list[str]) -> str:
     censuses = [review.censuses[name] for name in species]
     windows = max(int(census.windows.sum()) for census in censuses)
-    text = f"The classifier scored {plural(windows, 'window')}"
+    named = f" ({review.origin.classifier})" if review.origin.classifier else ""
+    text = f"The classifier{named} scored {plural(windows, 'window')}"
     if np.isfinite(hours := windows * review.step / 3600):
         text += f" ({amount(hours)} hours)"
     text += f" in {plural(review.blocks['file'].nunique(), 'recording')}"

@@ -124,9 +124,8 @@ def undrawn(
             like = censuses.get(names[0])
             censuses[name] = Census.take(scores, name, shares, binned, like)
             bar.update()
-    origin = Origin(
-        scores.source, None if scores.audio_root is None else str(scores.audio_root), notes=scores.notes
-    )
+    audio = None if scores.audio_root is None else str(scores.audio_root)
+    origin = Origin(scores.source, audio, notes=scores.notes, classifier=scores.classifier)
     return Review(scores.blocks, censuses, (), no_clips(), (), scores.window, origin, scores, scores.hop)
 
 

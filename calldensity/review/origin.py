@@ -46,6 +46,7 @@ class Origin:
     folder: Path | None = None
     stored_channel: int | None = None
     notes: Sequence[str] | None = None
+    classifier: str = ""
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any], folder: Path) -> Self:
@@ -56,6 +57,7 @@ class Origin:
             folder.resolve(),
             stored.get("channel"),
             stored.get("notes"),
+            stored.get("classifier", ""),
         )
 
     def stored(self, folder: Path) -> dict[str, Any]:
@@ -69,6 +71,7 @@ class Origin:
             "first_folder": veiled(self.first_folder or folder.resolve()),
             "channel": self.channel(),
             "notes": self.notes,
+            "classifier": self.classifier,
         }
 
     def channel(self) -> int | None:

@@ -95,6 +95,18 @@ class _Codebook:
         return codes[local], row[arriving]
 
 
+_STATED = {
+    "model": "model",
+    "model_name": "model",
+    "model_version": "version",
+    "version": "version",
+    "classifier": "custom classifier",
+    "sensitivity": "sensitivity",
+    "overlap": "overlap",
+    "min_conf": "minimum confidence",
+}
+
+
 class Settings:
     """The one value of each setting of a classifier, from columns and from the files beside its results."""
 
@@ -107,6 +119,12 @@ class Settings:
     def number(self, name: str) -> float | None:
         value = self._values.get(name, [None])[0]
         return value if isinstance(value, float) else None
+
+    def described(self) -> list[str]:
+        """Those that a methods section states, such as "sensitivity 1"."""
+        values = {name.removesuffix(" column"): value for name, (value, _) in self._values.items()}
+        words = {name: f"{v:g}" if isinstance(v, float) else v for name, v in values.items() if v != ""}
+        return [f"{title} {words[name]}" for name, title in _STATED.items() if name in words]
 
     def take(self, chunk: Chunk, name: str) -> None:
         few = chunk.holding(chunk.table[[name]].iloc[_kinds(_codes(chunk.table[name]))[1][:100]])

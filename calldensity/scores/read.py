@@ -285,7 +285,14 @@ class _Builder:
             audio_root=self.recordings.root or source.audio_root,
             top_k=int(top_k) if top_k else None,
             notes=(*self._notes(layout, left_out, top_k, cut=bool(layout.slots or no_effort)), *self.notes),
+            classifier=self._classifier(),
         )
+
+    def _classifier(self) -> str:
+        makers = {"birdnet": "BirdNET", "hawkears": "HawkEars", "perch": "Perch"}
+        name = makers.get(self.source.format.name.partition("-")[0], "")
+        name = f"calldensity's {self.source.detector} detector" if self.source.detector else name
+        return ", ".join(filter(None, [name, *self.ingest.settings.described()]))
 
     def _on_own_grid(self, scored: pd.DataFrame, hop: float) -> Layout:
         """Our runner scores one last window for what the others leave, which is effort if half full."""

@@ -48,6 +48,7 @@ class Contents:
     audio_root: Path | None
     top_k: int | None
     notes: tuple[str, ...]
+    classifier: str
 
 
 class Scores:
@@ -68,6 +69,8 @@ class Scores:
         The ``file`` and ``status`` of recordings that count as no effort.
     notes
         Sentences on all that was left out or assumed. A review keeps them for its methods paragraph.
+    classifier
+        Its name and settings, as far as the results tell them; or "".
     audio_root
         The folder that ``file`` is relative to, if known.
     top_k
@@ -86,6 +89,7 @@ class Scores:
         self.blocks: pd.DataFrame = contents.layout.blocks.copy()
         self.left_out: pd.DataFrame = contents.left_out
         self.notes: tuple[str, ...] = contents.notes
+        self.classifier: str = contents.classifier
         self.audio_root: Path | None = contents.audio_root
         self.top_k: int | None = contents.top_k
 

@@ -81,6 +81,7 @@ class Source:
     settings: dict[str, dict[str, str]] = field(default_factory=dict)
     """Each run's, by the file that holds them."""
     notes: list[str] = field(default_factory=list)
+    detector: str = ""
     run: bool = False
     """Whether one of our detectors wrote it: every window is listed, short remainders too."""
     window: float | None = None
@@ -369,5 +370,6 @@ def _open_run(folder: Path, options: Options) -> Source:
     source = open_path(folder / "scores", options)
     recordings = pd.read_parquet(folder / "recordings.parquet")
     source.mark_run(run, recordings)
+    source.detector = str(run.get("detector", ""))
     source.unreadable = recordings["file"][recordings["status"] == "failed"].tolist()
     return source

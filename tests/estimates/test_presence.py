@@ -149,3 +149,14 @@ def test_the_commands_print_presence_and_plan_from_a_folder(spring_fit, tmp_path
     assert run.output.strip() == str(spring_fit.presence(printed=True))
     run = CliRunner().invoke(main, ["plan", folder, "--budget", "30", "--trials", "2", "--out", "-"])
     assert "30,confirmed" in run.output
+
+
+def test_the_methods_name_the_classifier_as_its_results_do(spring, tmp_path):
+    rows = spring.table.query("species == 'Varied Thrush'")
+    rows = rows.rename(columns={"file": "filepath", "species": "common_name", "score": "confidence"})
+    settings = {"sensitivity": 1.25, "min_conf": 0.1, "model": r"C:\models\V2.4.tflite"}
+    rows = rows.assign(end=rows["start"] + 3, scientific_name="Ixoreus naevius", **settings)
+    rows.to_csv(tmp_path / "results.csv", index=False)
+    spring.answer(cd.draw(spring.read(tmp_path / "results.csv"), 30, rng=0)).save(tmp_path / "thrush")
+    methods = cd.estimate(cd.load_review(tmp_path / "thrush"), rng=0).methods()
+    assert "(BirdNET, model V2.4.tflite, sensitivity 1.25, minimum confidence 0.1) scored" in methods
