@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Array, Bools, Floats, Ints, places, run_heads, run_lengths
-from calldensity.scores.covariates import add_columns, compact, twin_spellings, with_site
+from calldensity.scores.covariates import add_columns, twin_spellings, with_site
 from calldensity.scores.options import MAX_BLOCKS
 from calldensity.scores.recordings import Recordings, Spans
 from calldensity.scores.store import Table
@@ -193,7 +193,8 @@ class Arranger:
         blocks = covariates.reset_index(drop=True)
         if self.local and not np.isnan(spans.time).all():
             blocks.insert(0, "time", from_seconds(spans.time + offset - spans.offset, self.local))
-        blocks.insert(0, "file", compact(pd.Series(self.recordings.files, dtype=str)).array.take(recording))
+        files = pd.Series(self.recordings.files, dtype=str).astype("category")
+        blocks.insert(0, "file", files.array.take(recording))
         layout = Layout(
             add_columns(blocks, self.recordings.covariates, recording, "the recordings"), table, slots
         )

@@ -1,6 +1,7 @@
 """Covariates and sites: typing them, and joining them on from a table or a path."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from os import PathLike
 from pathlib import Path
@@ -35,7 +36,7 @@ def typed(text: "pd.Series[Any]", names: bool = False) -> "pd.Series[Any]":
 
 
 def compact(column: "pd.Series[Any]") -> "pd.Series[Any]":
-    """Text, stripped, as a categorical with sorted levels, unless the user has ordered them."""
+    """Text, tidied, as a categorical with sorted levels, unless the user has ordered them."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         if column.cat.ordered:
             return column
@@ -45,14 +46,21 @@ def compact(column: "pd.Series[Any]") -> "pd.Series[Any]":
         column = column.astype(str).mask(column.isna())
     if not pd.api.types.is_string_dtype(column.dtype):
         return column
-    return (column.str.strip() if pd.api.types.infer_dtype(column) == "string" else column).astype("category")
+    codes, values = pd.factorize(column)
+    levels = pd.Categorical(values.map(lambda value: tidy(value) if isinstance(value, str) else value))
+    return pd.Series(levels.take(codes, allow_fill=True), column.index, name=column.name)
+
+
+def tidy(text: str) -> str:
+    """Spaces and accents are typed in several ways, which must not split a name in two."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 def twin_spellings(column: "pd.Series[Any]") -> tuple[str, str] | None:
     """Two values that differ only in letter case or the like, and so are probably one."""
     seen: dict[str, str] = {}
     for value in map(str, column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else ()):
-        if (first := seen.setdefault(folded(" ".join(value.split())), value)) != value:
+        if (first := seen.setdefault(folded(value), value)) != value:
             return first, value
     return None
 

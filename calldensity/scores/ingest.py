@@ -2,9 +2,9 @@
 
 import datetime
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,7 +12,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from calldensity.arrays import Array, Bools, Floats, Ints, places, run_heads, run_lengths
-from calldensity.scores.covariates import compact, typed
+from calldensity.scores.covariates import compact, tidy, typed
 from calldensity.scores.formats import CODE, PROJECTS, SCIENTIFIC, SETTINGS, SILENT, UNREADABLE
 from calldensity.scores.options import MAX_BLOCKS, MAX_RECORDING_ROWS, MAX_SECONDS, PLAIN_COLUMNS, Options
 from calldensity.scores.sources import UNNAMED, Source
@@ -170,9 +170,9 @@ class Ingest:
         self.listing_tables: set[int] = set()
         self.positional = self.dates_only = False
         self.unreadable_rows = self.remainders = 0
-        self._files, self._names, self._tables = _Codebook(), list["pd.Series[str]"](), list[Ints]()
+        self._files, self._names, self._tables = _Codebook(), list["pd.Series[str]"](), list[Array]()
         self._backslashed: dict[int, str] = {}
-        self._file_rows = np.zeros(0, np.int64)
+        self._file_rows = np.zeros(0, np.int32)
         self._spellings: dict[Spelling, int] = {}
         self._class_names: dict[str, set[str]] = defaultdict(set)
         self._values: dict[str, dict[Any, int]] = defaultdict(dict)
@@ -279,8 +279,7 @@ class Ingest:
         names = ("species", SCIENTIFIC, CODE)
         kind, row = _kinds(*(_codes(table[name]) for name in names if name in table))
         columns = (as_text(table[name].iloc[row]) if name in table else [""] * len(row) for name in names)
-        # Spaces and accents are typed in several ways, which must not split a species in two.
-        found = [(_tidy(name), _tidy(latin), _tidy(code)) for name, latin, code in zip(*columns, strict=True)]
+        found = [(tidy(name), tidy(latin), tidy(code)) for name, latin, code in zip(*columns, strict=True)]
         if not all(name for name, _, _ in found):
             blank = np.array([not name for name, _, _ in found])[kind]
             chunk.refuse(blank, "the species is blank. Name it, or remove the row.")
@@ -358,18 +357,19 @@ class Ingest:
         slashed = names.str.contains("\\", regex=False).to_numpy(bool)
         keys = names.str.replace("\\", "/", regex=False) if slashed.any() else names
         # By their hashes, since millions of names take too much memory as keys of a dictionary.
-        file, new = self._files.encode(np.fromiter(map(hash, keys.to_numpy(object)), np.int64, len(keys)))
+        few = (keys.iloc[first : first + 2**14].to_numpy(object) for first in range(0, len(keys), 2**14))
+        file, new = self._files.encode(np.fromiter(map(hash, chain.from_iterable(few)), np.int64, len(keys)))
         if len(self._files) > MAX_BLOCKS:
             raise ValueError(f"The scores name more than {MAX_BLOCKS:,} recordings, which is the limit.")
         self._names.append(keys.iloc[new].reset_index(drop=True))
-        self._tables.append(tables[new])
+        self._tables.append(tables[new].astype(np.int32))
         if self._backslashed or slashed.any():
             first = len(self._file_rows)
             for code, name in zip(file.tolist(), names.tolist(), strict=True):
                 if code >= first or code in self._backslashed:
                     self._backslashed[code] = min(name, self._backslashed.get(code, name))
-        self._file_rows = np.append(self._file_rows, np.zeros(len(new), np.int64))
-        np.add.at(self._file_rows, file, rows)
+        self._file_rows = np.append(self._file_rows, np.zeros(len(new), np.int32))
+        np.add.at(self._file_rows, file, rows.astype(np.int32))
         if self._file_rows[file].max() > MAX_RECORDING_ROWS:
             raise ValueError(
                 f"One recording has more than {MAX_RECORDING_ROWS:,} scores, which is the limit. "
@@ -381,7 +381,7 @@ class Ingest:
         kind, row = _kinds(_codes(column))
         known, found = self._values[name], column.iloc[row]
         values = found.astype(object).where(found.notna(), None).tolist()
-        keys = (_tidy(value) if isinstance(value, str) else value for value in values)
+        keys = (tidy(value) if isinstance(value, str) else value for value in values)
         return np.array([known.setdefault(key, len(known)) for key in keys])[kind]
 
     def _times(self, chunk: Chunk) -> tuple[Floats, Floats]:
@@ -488,10 +488,6 @@ class Ingest:
             unusable = length < self.source.window / 2
             self.remainders += int(unusable.sum())
         return np.where(unusable, np.nan, score) if unusable.any() else score
-
-
-def _tidy(text: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 def _unrounded(chunk: Chunk, start: Floats, hop: float) -> Floats:

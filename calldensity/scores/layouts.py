@@ -3,11 +3,11 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -24,7 +24,7 @@ from calldensity.scores.options import Options
 from calldensity.tables import Chunk, Origins, find_header, open_bytes, read_table, refuse_repeats
 from calldensity.tables.cells import ROW_BITS
 
-BATCH_BYTES = 16 * 2**20
+BATCH_BYTES = 8 * 2**20
 HEAD_LINES = 100
 _VALUE = re.compile(r"-?\d*[.,]\d+|\d+[-/:]\d+[-/:]\d+")
 _STARTS_WITH_NUMBER = re.compile(r'\s*"?\d[\d.,eE+-]*"?(?:[\t;,]|\s*$)')
@@ -184,7 +184,9 @@ def _head(path: Path) -> Iterator[str]:
 
 def _pieces(path: Path, shape: Shape, line: int) -> Iterator[_Piece]:
     """The lines below the header. `line` is the file's line 0."""
-    with open_bytes(path) as stream, io.TextIOWrapper(stream, "utf-8-sig") as text:  # type: ignore[type-var]
+    # The header's line holds any byte-order mark, and plain UTF-8 is decoded much faster.
+    encoding = "utf-8" if shape.header_line else "utf-8-sig"
+    with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding) as text:  # type: ignore[type-var]
         for _ in range(shape.header_line):
             text.readline()
         line += shape.header_line + 1
@@ -218,7 +220,7 @@ def _parse(batch: list[_Piece], shape: Shape, origins: Origins) -> pd.DataFrame:
     try:
         parsed = pyarrow.csv.read_csv(
             pa.BufferReader(content),
-            pyarrow.csv.ReadOptions(column_names=numbered, block_size=4 * 2**20),
+            pyarrow.csv.ReadOptions(column_names=numbered, block_size=2**21),
             pyarrow.csv.ParseOptions(delimiter=shape.separator, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(numbered, pa.large_string())),
         )
@@ -266,6 +268,16 @@ def _parse_irregular(content: str, lines: Ints, shape: Shape, name: Callable[[in
 
 
 def read_files(paths: list[Path], shapes: list[Shape], origins: Origins) -> Iterator[Chunk]:
+    """Each chunk is fetched on another thread while the caller works on the one before."""
+    chunks = _chunks(paths, shapes, origins)
+    with closing(chunks), ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, chunks, None)
+        while (chunk := coming.result()) is not None:
+            coming = reader.submit(next, chunks, None)
+            yield chunk
+
+
+def _chunks(paths: list[Path], shapes: list[Shape], origins: Origins) -> Generator[Chunk, None, None]:
     """One huge file in pieces, or thousands of small ones parsed together. `origins` lists the same files."""
     for shape, numbers in groupby(range(len(paths)), shapes.__getitem__):
         if shape.separator:
@@ -288,19 +300,36 @@ def _binary(path: Path, relative: Path, shape: Shape) -> Iterator[pd.DataFrame]:
             raise ValueError(f"{path} is cut off or is not a NumPy array of numbers.") from None
         yield from_array(np.array(scores), str(path))
     else:
-        with _parquet(path) as file:
-            text = [f.name for f in file.schema_arrow if f.type in (pa.string(), pa.large_string())]
-        with _parquet(path, text) as file, ThreadPoolExecutor(1) as reader:
-            batches, row = file.iter_batches(shape.rows_at_once), 1
-            coming = reader.submit(next, batches, None)
-            while (batch := coming.result()) is not None:
-                coming = reader.submit(next, batches, None)
-                table = batch.replace_schema_metadata().to_pandas(split_blocks=True)
-                for name, value in _partitions(relative).items():
-                    if name not in table:
-                        table[name] = pd.Categorical([value]).take(np.zeros(len(table), np.intp))
-                yield table.set_axis(pd.RangeIndex(row, row + len(table)))
-                row += len(table)
+        row = 1
+        for table in _row_groups(path, shape.rows_at_once):
+            for name, value in _partitions(relative).items():
+                if name not in table:
+                    table[name] = pd.Categorical([value]).take(np.zeros(len(table), np.intp))
+            yield table.set_axis(pd.RangeIndex(row, row + len(table)))
+            row += len(table)
+
+
+def _row_groups(path: Path, rows: int) -> Iterator[pd.DataFrame]:
+    """Names come as a dictionary for each group of rows, unless most of them are different."""
+    with _parquet(path) as file:
+        text = [field.name for field in file.schema_arrow if field.type in (pa.string(), pa.large_string())]
+        first = (
+            next(file.iter_batches(rows // 2 + 1, [0], text), None) if file.metadata.num_rows > rows else None
+        )
+        if first and any(len(column.unique()) > rows // 4 for column in first):
+            text, rows = [], rows // 4
+    with _parquet(path, text) as file:
+        held, size = [], 0
+        groups = (file.iter_batches(rows, [group]) for group in range(file.num_row_groups))
+        for batch in chain(chain.from_iterable(groups), [None]):
+            if batch is not None:
+                held.append(batch.replace_schema_metadata())
+                size += len(batch)
+            # Scattered rows bring the same long dictionary again and again, so more are taken at once.
+            names = max((len(one[name].dictionary) for one in held[:1] for name in text), default=0)
+            if held and (batch is None or size >= np.clip(64 * names, rows // 8, 2 * rows)):
+                yield pa.Table.from_batches(held).to_pandas(split_blocks=True, use_threads=False)
+                held, size = [], 0
 
 
 def _partitions(relative: Path) -> dict[str, str]:

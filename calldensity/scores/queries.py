@@ -151,7 +151,7 @@ def count(table: Table, edges: Floats, unlisted: Ints) -> sparse.csr_array:
         return blocks[key // cells].astype(np.int32), (key % cells).astype(np.int32), counts.astype(np.int32)
 
     some = np.flatnonzero(unlisted).astype(np.int32)
-    pieces = [(some, np.zeros_like(some), unlisted[some]), *table.map(entries)]
+    pieces = [(some, np.zeros_like(some), unlisted[some]), *table.as_stored().map(entries)]
     block, cell, counts = (np.concatenate(column) for column in zip(*pieces, strict=True))
     del pieces
     return sparse.csr_array((counts, (block, cell)), shape=(len(unlisted), cells))
@@ -172,13 +172,17 @@ def fingerprint(layout: Layout, table: Table, windows: Ints, window: float) -> s
     def row_sum(batch: Table) -> int:
         # Plus 1, or a score of 0 in the very first window would add nothing.
         bits = batch.spread((batch.recording.astype(np.int64) << MILLISECOND_BITS) + 1)
-        bits += (batch.read("start") * 1000 + 0.5).astype(np.int64)
+        milliseconds, score = batch.read("start"), batch.read("score")
+        milliseconds *= 1000
+        milliseconds += 0.5
+        score += 0.0  # which turns -0 into 0
+        bits += milliseconds.astype(np.int64)
         bits = bits.view(np.uint64)
         bits *= _GOLDEN
-        bits ^= (batch.read("score") + 0.0).view(np.uint64)  # adding 0 turns -0 into 0
+        bits ^= score.view(np.uint64)
         return int(_mix(bits).sum())
 
-    digest = hashlib.sha256(f"{window:.4f} {sum(table.map(row_sum)) % 2**64}".encode())
+    digest = hashlib.sha256(f"{window:.4f} {sum(table.as_stored().map(row_sum)) % 2**64}".encode())
     files = layout.blocks["file"].cat.categories.tolist()
     digest.update(unicodedata.normalize("NFC", "\n".join(files).replace("\\", "/")).encode())
     digest.update(np.bincount(layout.recording, windows).astype("<i8").tobytes())
@@ -299,5 +303,5 @@ def top(layout: Layout, table: Table, groups: Ints, k: int) -> Rows:
         high = np.flatnonzero(rows["score"] >= np.repeat(floor[group], run_lengths(heads, len(batch))))
         return best({name: values[high] for name, values in rows.items()})
 
-    pieces = [rows_of(table.take(slice(0))), *table.map(candidates)]
+    pieces = [rows_of(table.take(slice(0))), *table.as_stored().map(candidates)]
     return best({name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]})

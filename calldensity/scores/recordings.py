@@ -235,7 +235,7 @@ class Matching:
         ]
         listed = [(name, at) for at, one in enumerate(results) for name in one.analysed]
         table = np.full(len(files), -1)
-        for named in (listed, empty, sorted(ingest.silent.items())):
+        for named in filter(None, (listed, empty, sorted(ingest.silent.items()))):
             table[self._recordings.of([name for name, _ in named], self._detours)] = [at for _, at in named]
         table[self.recording] = ingest.table_of_file
         heard, choice = table >= 0, ingest.options.without_results

@@ -128,7 +128,7 @@ class Scores:
             )
 
         lowest, highest = np.full((2, size), np.nan)
-        for code, low, high in table.map(extremes):
+        for code, low, high in table.as_stored().map(extremes):
             np.fmin.at(lowest, code, low)
             np.fmax.at(highest, code, high)
         codes = [self._contents.names.codes[name] for name in self.species]  # -1 for one with no row

@@ -18,7 +18,7 @@ from calldensity.scores.formats import CODE, PLAIN, SCIENTIFIC, SETTINGS, WIDE, 
 from calldensity.scores.groups import PERIODS
 from calldensity.scores.layouts import Recogniser, Shape, read_files
 from calldensity.scores.options import PLAIN_COLUMNS, Options
-from calldensity.tables import Chunk, Origins
+from calldensity.tables import Chunk, Origins, as_text
 
 Item = TypeVar("Item")
 TABLES = (".csv", ".tsv", ".txt", ".tab", ".gz", ".parquet", ".xlsx")
@@ -138,7 +138,9 @@ class Source:
     def _with_files(self, chunk: Chunk, spread: bool) -> Chunk:
         """Name recordings after their result file, and tell bare names apart by the result's folder."""
         table = chunk.table
-        if "file" in table and not spread:
+        if "file" in table and (
+            not spread or as_text(table["file"].drop_duplicates()).str.contains(r"[/\\]").all()
+        ):
             return chunk
         codes, numbers = pd.factorize(chunk.tables)
         if "file" in table:
@@ -204,11 +206,9 @@ def open_path(path: Path, options: Options) -> Source:
     recogniser = Recogniser(options)
     root, paths = _list_files(path)
     own = [table for table in (options.recordings, options.site) if isinstance(table, Path)]
-    paths = [path for path in paths if path not in own] or paths
-    found = {
-        path: recogniser.of_file(root / path, path)
-        for path in progress([p.relative_to(root) for p in paths], "Opening")
-    }
+    places = {path: root / path for path in paths}
+    places = {path: place for path, place in places.items() if place not in own} or places
+    found = {path: recogniser.of_file(places[path], path) for path in progress(list(places), "Opening")}
     format, kept = _choose_files(root, found, options, recogniser)
     settings: dict[str, dict[str, str]] = {}
 
@@ -232,7 +232,7 @@ def open_path(path: Path, options: Options) -> Source:
         one = Result(shape, format.recording_of(path.as_posix()), newer=writes_silent is False)
         if one.recording:
             one.without = None if writes_silent is None else "skipped" if writes_silent else "silent"
-        elif formats.is_combined(path) and (listed := (root / path).with_suffix(_ANALYSED)).is_file():
+        elif formats.is_combined(path) and (listed := places[path].with_suffix(_ANALYSED)).is_file():
             lines = listed.read_text("utf-8-sig", "replace").splitlines()
             one.without, one.analysed = "skipped", [line.strip() for line in lines if line.strip()]
         return one
@@ -243,12 +243,12 @@ def open_path(path: Path, options: Options) -> Source:
         ((path, result(path)) for path in kept), key=lambda one: (not one[1].recording, order[one[1].shape])
     )
     kept, shapes = [path for path, _ in results], [one.shape for _, one in results]
-    origins = Origins([str(root / path) for path in kept], kept)
+    origins = Origins([str(places[path]) for path in kept], kept)
     source = Source(
         format,
         origins,
         [one for _, one in results],
-        lambda: read_files([root / path for path in kept], shapes, origins),
+        lambda: read_files([places[path] for path in kept], shapes, origins),
         options,
         recogniser.species_columns,
         settings,
@@ -273,9 +273,9 @@ def progress(items: list[Item], verb: str) -> Iterator[Item]:
 
 
 def _list_files(source: Path) -> tuple[Path, list[Path]]:
-    """The folder that a source's files share, and the files."""
+    """The folder that a source's files share, and their paths below it."""
     if source.is_file():
-        return source.parent, [source]
+        return source.parent, [Path(source.name)]
     if source.is_dir():
         root, names = source, glob.glob("**", root_dir=source, recursive=True)  # noqa: PTH207
     else:
@@ -287,7 +287,7 @@ def _list_files(source: Path) -> tuple[Path, list[Path]]:
         names = glob.glob(os.sep.join(parts[fixed:]), root_dir=root, recursive=True)  # noqa: PTH118, PTH207
     beside = (_OLD_PARAMETERS, _NEW_PARAMETERS, _ANALYSED)
     paths = [
-        root / name
+        Path(name)
         for name in sorted(names)
         if name.lower().endswith(SUFFIXES) and not name.lower().endswith(beside)
     ]

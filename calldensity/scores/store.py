@@ -26,6 +26,7 @@ MEMORY_ROWS = 2**21
 THREADS = min(os.cpu_count() or 1, 8)
 _BUCKETS = 128
 _VALUES = ("start", "length", "score")
+_STORED = ("species", "part", *_VALUES)
 # Starts that are closer than a tick are refused later, as one window listed twice.
 _TICKS_A_SECOND = 3000
 
@@ -61,7 +62,7 @@ class _Spool:
     def reserve(self, size: int) -> int:
         with self._lock:
             offset, self._end = self._end, self._end + size + -size % 8
-            self._file.truncate(self._end + 8)
+            self._file.truncate(self._end)
         return offset
 
     def write(self, offset: int, values: Array) -> None:
@@ -70,9 +71,17 @@ class _Spool:
             self._file.write(np.ascontiguousarray(values).data)
             self._file.flush()
 
-    def view(self) -> mmap.mmap:
-        """A fresh one for each use, so that what was read does not stay in memory."""
-        return mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) if self._end else mmap.mmap(-1, 1)
+    def read(self, kind: np.dtype[Any], offset: int, firsts: Iterable[int], sizes: Iterable[int]) -> Array:
+        values = np.empty(sum(sizes), kind)
+        with self._lock:
+            for first, size, end in zip(firsts, sizes, itertools.accumulate(sizes), strict=True):
+                self._file.seek(offset + first * kind.itemsize)
+                self._file.readinto(values.data[end - size : end])
+        return values
+
+    def mapped(self, kind: np.dtype[Any], offset: int, size: int) -> Array:
+        """Mapped afresh for each use, so that what was read does not stay in memory."""
+        return np.frombuffer(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ), kind, size, offset)
 
 
 @dataclass(frozen=True)
@@ -84,14 +93,24 @@ class _Columns:
     spool: _Spool | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Columns, (self.size, {name: _narrow(np.array(self.get(name))) for name in self.columns})
+        return _Columns, (
+            self.size,
+            {name: _narrow(self.read(name, [0], [self.size])) for name in self.columns},
+        )
 
-    def get(self, name: str, view: mmap.mmap | None = None) -> Array:
+    def read(self, name: str, firsts: Sequence[int] | Ints, sizes: Sequence[int] | Ints) -> Array:
+        """Some runs of rows, end to end."""
         column = self.columns[name]
-        if isinstance(column, np.ndarray):
-            return column if len(column) == self.size else np.broadcast_to(column, self.size)
-        assert self.spool
-        return np.frombuffer(view or self.spool.view(), column[0], self.size, column[1])
+        if isinstance(column, tuple):
+            assert self.spool
+            if len(sizes) == 1 or np.mean(sizes) >= 128:
+                return self.spool.read(*column, firsts, sizes)
+            column = self.spool.mapped(*column, self.size)
+        if len(column) != self.size:
+            return column.repeat(np.sum(sizes))
+        if len(sizes) == 1:
+            return column[firsts[0] : firsts[0] + sizes[0]]
+        return column.take(np.repeat(firsts, sizes) + places(np.asarray(sizes)))
 
 
 def _narrow(values: Array) -> Array:
@@ -110,39 +129,49 @@ class Pile:
     """Rows as they arrive. Many are dealt into buckets on disk, which each hold some whole recordings."""
 
     def __init__(self, pieces: Iterable[Rows]) -> None:
-        coming, held, size = (rows for rows in pieces if len(rows["file"])), [], 0
+        coming, held, size = _joined(pieces), [], 0
         for rows in coming:
             held.append(rows)
             if (size := size + len(rows["file"])) > MEMORY_ROWS:
                 break
         self._spool = _Spool() if size > MEMORY_ROWS else None
-        if self._spool:
-            self._pieces = list(side_by_side(self._deal, itertools.chain(held, coming)))
-        else:
-            self._pieces = [
-                (_Columns(len(rows["file"]), {**rows}), np.array([0, len(rows["file"])])) for rows in held
-            ]
-        self._bounds = np.atleast_1d(sum(bounds for _, bounds in self._pieces))
+        self._pieces = list(side_by_side(self._deal, itertools.chain(held, coming) if self._spool else held))
+        self._bounds = np.atleast_1d(np.sum([bounds for _, bounds in self._pieces], axis=0, dtype=np.int64))
         self.buckets: list[int] = np.flatnonzero(np.diff(self._bounds)).tolist()
+        self._constant, self._kinds = dict[str, Array](), dict[str, np.dtype[Any]]()
+        for name in _STORED if self._spool else ():
+            kept: list[Any] = [piece.columns[name] for piece, _ in self._pieces]
+            self._kinds[name] = np.result_type(*(one[0] if isinstance(one, tuple) else one for one in kept))
+            if not any(isinstance(one, tuple) for one in kept) and len(np.unique(np.hstack(kept))) == 1:
+                self._constant[name] = kept[0]
 
-    def _deal(self, rows: Rows) -> tuple[_Columns, Ints]:
-        assert self._spool
+    def _deal(self, rows: Rows) -> tuple[_Columns, list[int]]:
+        if not self._spool:
+            return _Columns(len(rows["file"]), {**rows}), [0, len(rows["file"])]
         bucket = rows["file"].astype(np.uint8) % _BUCKETS
-        order, columns = np.argsort(bucket, kind="stable"), dict[str, Any]()
-        for name in ("species", "part", *_VALUES):
+        heads, columns = run_heads(bucket), dict[str, Any]()
+        sizes = run_lengths(heads, len(bucket)) if 128 * len(heads) < len(bucket) else None
+        order = np.argsort(bucket if sizes is None else bucket[heads], kind="stable")
+        runs = (
+            [] if sizes is None else list(map(slice, heads[order].tolist(), (heads + sizes)[order].tolist()))
+        )
+        for name in _STORED:
             values = columns[name] = _narrow(rows[name])
             if len(values) > 1:
                 columns[name] = values.dtype, self._spool.reserve(values.nbytes)
-                self._spool.write(columns[name][1], values.take(order))
-        bounds = np.searchsorted(bucket, np.arange(_BUCKETS + 1, dtype=np.uint8), sorter=order)
-        return _Columns(len(order), columns, self._spool), bounds
+                self._spool.write(
+                    columns[name][1],
+                    np.concatenate([values[run] for run in runs]) if runs else values.take(order),
+                )
+        counts = np.bincount(bucket[heads] if runs else bucket, sizes, _BUCKETS).astype(np.int64)
+        return _Columns(len(bucket), columns, self._spool), [0, *np.cumsum(counts).tolist()]
 
     def read(self, bucket: int, names: Iterable[str]) -> Rows:
-        view = self._spool.view() if self._spool else None
+        runs = [(piece, [at[bucket]], [at[bucket + 1] - at[bucket]]) for piece, at in self._pieces]
         return {
-            name: np.concatenate(
-                [piece.get(name, view)[at[bucket] : at[bucket + 1]] for piece, at in self._pieces]
-            )
+            name: np.broadcast_to(self._constant[name], self._bounds[bucket + 1] - self._bounds[bucket])
+            if name in self._constant
+            else np.concatenate([piece.read(name, *run) for piece, *run in runs])
             for name in names
         }
 
@@ -154,18 +183,21 @@ class Pile:
         `file_of` is each part's file, and `species_of` the code that replaces each species code.
         """
         size, spool, columns = int(self._bounds[-1]), _Spool() if self._spool else None, dict[str, Any]()
-        for name in _VALUES if spool else ():
-            kept: list[Any] = [piece.columns[name] for piece, _ in self._pieces]
-            kind = np.result_type(*(one[0] if isinstance(one, tuple) else one.dtype for one in kept))
-            single = not any(isinstance(one, tuple) for one in kept) and len(np.unique(np.hstack(kept))) == 1
-            columns[name] = kept[0] if single or not spool else (kind, spool.reserve(size * kind.itemsize))
+        if spool:
+            for name, kind in ((name, self._kinds[name]) for name in _VALUES):
+                single = name in self._constant
+                columns[name] = (
+                    self._constant[name] if single else (kind, spool.reserve(size * kind.itemsize))
+                )
 
         def one(bucket: int) -> tuple[Ints, Result]:
-            rows, first = self.read(bucket, ("species", "part", *_VALUES)), self._bounds[bucket]
-            rows["species"], rows["file"] = species_of.take(rows["species"]), file_of.take(rows["part"])
-            rows = _sorted(rows)
+            rows, first = self.read(bucket, _STORED), self._bounds[bucket]
+            rows["species"], rows["file"] = _take(species_of, rows["species"]), _take(file_of, rows["part"])
+            if (order := _order(rows)) is not None:
+                rows = {name: _take(values, order) for name, values in rows.items()}
             if drop_copies:
-                rows = _take(rows, run_heads(rows["species"], rows["file"], rows["start"], rows["score"]))
+                order = run_heads(rows["species"], rows["file"], rows["start"], rows["score"])
+                rows = {name: _take(values, order) for name, values in rows.items()}
             for name in _VALUES:
                 if not spool:
                     columns[name] = rows[name]
@@ -185,25 +217,48 @@ class Pile:
         return table, [seen for _, seen in done]
 
 
-def _take(rows: Rows, which: Array) -> Rows:
-    return {name: values.take(which) for name, values in rows.items()}
+def _joined(pieces: Iterable[Rows]) -> Iterator[Rows]:
+    """Small pieces put together, since each is read back in as many slices as there are buckets."""
+    held, size = [], 0
+    for rows in itertools.chain(pieces, [None]):
+        if rows and len(rows["file"]):
+            held.append(rows)
+            size += len(rows["file"])
+        if held and (rows is None or size >= BATCH_ROWS // 8):
+            yield (
+                {name: np.concatenate([one[name] for one in held]) for name in held[0]}
+                if held[1:]
+                else held[0]
+            )
+            held, size = [], 0
 
 
-def _sorted(rows: Rows) -> Rows:
-    """Each species' rows in each file together, and by start."""
+def _order(rows: Rows) -> Ints | None:
+    """The order that brings each species' rows in each file together, by start. None if they are so."""
     heads = run_heads(rows["species"], rows["file"])
-    rank, pairs = pd.factorize(rows["species"][heads].astype(np.int64) << 32 | rows["file"][heads], sort=True)
+    pair = rows["species"][heads].astype(np.int64) * (int(rows["file"].max()) + 1) + rows["file"][heads]
     backward = rows["start"][1:] < rows["start"][:-1]
     backward[heads[1:] - 1] = False
-    if len(pairs) == len(heads) and not backward.any():
-        return rows
+    if not backward.any() and np.diff(np.sort(pair)).all():
+        return None
     # As one integer they sort several times faster, and faster again with the row's place in it too.
     key = np.multiply(rows["start"], _TICKS_A_SECOND, dtype=np.float64).astype(np.int64)
-    key += np.repeat(rank * (key.max() + 1), run_lengths(heads, len(key)))
-    bits = len(key).bit_length()
-    if key.max() >> (63 - bits):
-        return _take(rows, np.argsort(key))
-    return _take(rows, np.sort(key << bits | np.arange(len(key))) & (2**bits - 1))
+    ticks, bits = int(key.max()) + 1, len(key).bit_length()
+    if (int(pair.max()) + 1) * ticks >> (63 - bits):
+        pair = pd.factorize(pair, sort=True)[0]
+    key += np.repeat(pair * ticks, run_lengths(heads, len(key)))
+    return (
+        np.argsort(key)
+        if key.max() >> (63 - bits)
+        else np.sort(key << bits | np.arange(len(key))) & (2**bits - 1)
+    )
+
+
+def _take(values: Array, which: Array) -> Array:
+    """`take`, at no cost where either is one value repeated."""
+    if not values.strides[0] or not which.strides[0]:
+        return np.broadcast_to(values[which[0]], len(which))
+    return values.take(which)
 
 
 @dataclass(frozen=True)
@@ -241,11 +296,10 @@ class Table:
     def read(self, name: str) -> Floats:
         if not len(self.size):
             return np.empty(0)
-        column = self.stored.get(name)
-        if len(self) < 64 * len(self.size):
-            return column[self.spread(self.offset - self.heads) + np.arange(len(self))].astype(np.float64)
-        bounds = zip(self.offset.tolist(), (self.offset + self.size).tolist(), strict=True)
-        return np.concatenate([column[first:stop] for first, stop in bounds], dtype=np.float64)
+        runs = run_heads(self.offset - self.heads)
+        return self.stored.read(
+            name, self.offset[runs], np.add.reduceat(self.size, runs, dtype=np.int64)
+        ).astype(np.float64)
 
     def batches(self) -> list["Table"]:
         """About a million rows each, cut only where the recording changes."""
@@ -261,6 +315,10 @@ class Table:
     def by_recording(self) -> "Table":
         """With all the species of a recording together."""
         return self.take(np.argsort(self.recording, kind="stable"))
+
+    def as_stored(self) -> "Table":
+        """In the order that is quickest to read."""
+        return self.take(np.argsort(self.offset))
 
     def moved(self, block: Ints, recording: Ints) -> "Table":
         """With each block sent to another, or dropped by -1, and sorted by species, recording and start.

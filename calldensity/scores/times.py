@@ -29,6 +29,7 @@ _STAMPS = (
 )
 _OFFSET = r"\d{6}(?:\.\d+)?(?P<offset>_?\(?[+-](?:0\d|1[0-4]):?(?:00|30|45)|_?\(?Z)(?:[^A-Za-z0-9]|$)"
 _ZONED = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d?(?::?\d\d)?)$"
+_WORDED = r"(?i)(\d{4}-.*[AP]M|(\d\d?[ -][a-z]{3,9}\.?|[a-z]{3,9}\.? \d\d?),?[ -]\d{4}[\d :,.]*([AP]M)?)$"
 _SPREADSHEET = r"^(\d\d?)([./-])(\d\d?)[./-](\d{4}|\d\d)\b,?(.*)"
 _HEXADECIMAL = r"(?i)^(?P<seconds>[56][0-9A-F]{7})(?:\.wav)?$"  # early AudioMoth: Unix time, 2012 to 2029
 
@@ -90,8 +91,8 @@ def parse_times(column: "pd.Series[Any]", clock: datetime.tzinfo) -> "pd.Series[
     text = as_text(column).str.strip().str.replace(r" ?UTC$", "Z", regex=True)
     if (written := text.str.match(_SPREADSHEET)).any():
         text[written] = _year_first(text[written])
-    if (half_day := text.str.contains(r"(?i)[AP]M$")).any():
-        text[half_day] = as_text(pd.to_datetime(text[half_day], format="mixed", errors="coerce"))
+    if (worded := text.str.match(_WORDED)).any():
+        text[worded] = as_text(pd.to_datetime(text[worded], format="mixed", errors="coerce"))
     text = text.str.replace(r"(:\d\d[.\d]* ?[+-])(\d(?::\d\d)?)$", r"\g<1>0\2", regex=True)
     zoned = text.str.contains(_ZONED)
     utc = pd.to_datetime(

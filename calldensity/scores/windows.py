@@ -134,7 +134,11 @@ class Survey:
         runs = run_heads(rows["species"], rows["part"])
         np.minimum.at(self.first_start, rows["part"][runs], start[runs])
         np.maximum.at(self.last_start, rows["part"][runs], start[np.append(runs[1:], len(start)) - 1])
-        lengths = (length[inner], length[tails], length[tails][start[tails] == 0])
+        lengths = (
+            length[inner] if length.strides[0] else length[len(tails) :],
+            length[tails],
+            length[tails][start[tails] == 0],
+        )
         return signature, [_tally(start[heads], 6), _tally(steps, 6), *(_tally(one, 4) for one in lengths)]
 
     def _refuse(self, bad: Callable[[Table], Bools], problem: Callable[[dict[str, Any]], str]) -> None:
