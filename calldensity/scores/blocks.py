@@ -194,7 +194,7 @@ class Arranger:
         if self.local and not np.isnan(spans.time).all():
             blocks.insert(0, "time", from_seconds(spans.time + offset - spans.offset, self.local))
         files = pd.Series(self.recordings.files, dtype=str).astype("category")
-        blocks.insert(0, "file", files.array.take(recording))
+        blocks.insert(0, "file", files.take(recording).reset_index(drop=True))
         layout = Layout(
             add_columns(blocks, self.recordings.covariates, recording, "the recordings"), table, slots
         )

@@ -1,7 +1,6 @@
 """The one long table of scores: sorted once, then read by segments. Past two million rows it is on disk.
 
-DuckDB would do this in fewer lines, but takes longer to order 100 million rows by recording than the whole
-job from file to estimate may take. See docs/development.md.
+It is ours because DuckDB is several times slower at ordering rows by recording: see docs/scores.md.
 """
 
 import itertools
@@ -110,7 +109,7 @@ class _Columns:
             return column.repeat(np.sum(sizes))
         if len(sizes) == 1:
             return column[firsts[0] : firsts[0] + sizes[0]]
-        return column.take(np.repeat(firsts, sizes) + places(np.asarray(sizes)))
+        return np.asarray(column[np.repeat(firsts, sizes) + places(np.asarray(sizes))])
 
 
 def _narrow(values: Array) -> Array:
