@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -105,8 +105,19 @@ def find_scores(review: Review, path: Path | None = None) -> Scores:
             return known
         return Origin(recipe, None, recipe["paths"]["source"], path.absolute()).now(old)
 
+    def read(answers: dict[str, Any]) -> Scores:
+        try:
+            return reopen(recipe | {"options": answers | recipe["options"]}, moved, path=path)
+        except ValueError as error:
+            # Version 0.1 assumed these where it now asks. The fingerprint vouches for the result.
+            assumed = {"clock": recipe["options"].get("timezone"), "without_results": "silent"}
+            asked = {name: value for name, value in assumed.items() if f"{name}=" in str(error)}
+            if review.origin.notes is not None or asked.keys() <= answers.keys():
+                raise
+            return read(answers | asked)
+
     try:
-        return reopen(recipe, moved, path=path)
+        return read({})
     except ValueError as error:
         raise ValueError(f"{error}{_mended(review)}") from error
     except OSError as error:

@@ -29,7 +29,8 @@ def typed(text: "pd.Series[Any]", names: bool = False) -> "pd.Series[Any]":
     if bad.any() or codes or not present.any():
         return text.mask(text == "")
     spellings = text[present].drop_duplicates().str.replace(r"[.,]0+$", "", regex=True).drop_duplicates()
-    if len(spellings) > len(np.unique(numbers[present])) or (names and spellings.str.contains("[.,]").any()):
+    plain = not spellings.str.contains("[.,]").any() and (present | (text == "")).all()
+    if len(spellings) > len(np.unique(numbers[present])) or (names and not plain):
         return text.mask(text == "")
     whole = present.all() and text.str.fullmatch(r"[+-]?\d+").all()
     return pd.Series(numbers.astype(np.int64) if whole else numbers, text.index, name=text.name)

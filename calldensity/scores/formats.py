@@ -28,6 +28,7 @@ SETTINGS = (
     "sensitivity",
     "overlap",
     "min_conf",
+    "min_confidence",
     "species_list",
 )
 PROJECTS = ("project", "dataset_name")

@@ -29,6 +29,7 @@ _LIKE_SPECIES = re.compile(
     r"(?i)(species|scientific|common|latin|taxon|class|label|sp)([ _.]?(name|code|id))?"
     r"|name|tag|category|prediction"
 )
+_CLASSIFIER = re.compile(r"(?i)(birdnet|hawkears|perch|opensoundscape)(-analyzer)?[ _-]?v?[\d.]*")
 _VERDICT = re.compile(
     r"(?i)|-?[012](\.0)?|y(es)?|no?|t(rue)?|f(alse)?|u(nsure|ncertain)?|na|\?|(posi|nega)tive"
 )
@@ -251,9 +252,10 @@ class Ingest:
                     bar.update(len(chunk.table))
 
     def _rows(self, chunk: Chunk) -> Rows:
-        for name in SETTINGS:
-            if name in chunk.table and name not in (self.options.covariates or ()):
-                self.settings.take(chunk, name)
+        for name, column in chunk.table.items():
+            is_setting = name in SETTINGS or (name not in PLAIN_COLUMNS and _names_classifiers(column))
+            if is_setting and name not in (self.options.covariates or ()):
+                self.settings.take(chunk, str(name))
         species, (file, part, times) = self._encode_species(chunk), self._encode_parts(chunk)
         start, length = self._windows(chunk, file, species)
         if times is not None and (self.source.run or self.positional):
@@ -488,6 +490,12 @@ class Ingest:
             unusable = length < self.source.window / 2
             self.remainders += int(unusable.sum())
         return np.where(unusable, np.nan, score) if unusable.any() else score
+
+
+def _names_classifiers(column: "pd.Series[Any]") -> bool:
+    if not _CLASSIFIER.fullmatch(str(column.iloc[0])):
+        return False
+    return sum(bool(_CLASSIFIER.fullmatch(str(value))) for value in column.unique()[:100]) > 1
 
 
 def _unrounded(chunk: Chunk, start: Floats, hop: float) -> Floats:

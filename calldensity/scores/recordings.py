@@ -16,7 +16,7 @@ from calldensity.scores.options import MAX_BLOCKS, MAX_SECONDS, Options, SharedN
 from calldensity.scores.paths import match_files, short_name
 from calldensity.scores.sources import TABLES, progress
 from calldensity.scores.store import side_by_side
-from calldensity.scores.times import name_walls, parse_times, to_seconds, zone
+from calldensity.scores.times import ZONED, name_walls, one_offset, parse_times, to_seconds, zone
 from calldensity.tables import Chunk, to_numbers
 from calldensity.tables.cells import THOUSANDS
 
@@ -154,6 +154,8 @@ def _beginnings(chunk: Chunk, files: "pd.Series[str]", duration: Floats | None, 
                 "file names, or rename the column to date.",
                 "time",
             )
+    elif options.timezone and not options.clock:
+        one_offset(to_seconds(times[~words.str.contains(ZONED + "|UTC$")]), options.timezone)
     return to_seconds(times)
 
 

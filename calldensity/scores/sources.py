@@ -14,7 +14,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from calldensity.scores import formats
-from calldensity.scores.formats import CODE, PLAIN, SCIENTIFIC, SETTINGS, WIDE, Format
+from calldensity.scores.formats import CODE, PLAIN, SCIENTIFIC, WIDE, Format
 from calldensity.scores.groups import PERIODS
 from calldensity.scores.layouts import Recogniser, Shape, read_files
 from calldensity.scores.options import PLAIN_COLUMNS, Options
@@ -99,13 +99,11 @@ class Source:
         """The user's own columns in a tool's tables."""
         if self.format in PLAIN or self.species_columns:
             return
-        own = self.columns - self.format.columns - {*self.options.columns} - {
-            *PLAIN_COLUMNS
-        } | self.columns & {"site"}
+        own = self.columns - self.format.columns - ({*self.options.columns} - {"site"})
         own = {name for name in own if not name.startswith(formats.ROW_NUMBERS)}
         # A column named like a period would stand in the way of the recordings' own times.
-        self.added = own.intersection(*headers) - {*(PERIODS if self.options.timezone else ())}
-        self.added |= {*SETTINGS} & self.columns & {*(self.options.covariates or ())}
+        taken = {*PLAIN_COLUMNS, "label", *(PERIODS if self.options.timezone else ())} - {"site"}
+        self.added = (own - taken | {*(self.options.covariates or ())}).intersection(*headers)
         if unused := sorted(own - self.added):
             self.notes.append(f"These columns of the results were not used: {', '.join(unused)}.")
 

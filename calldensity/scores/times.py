@@ -21,14 +21,14 @@ _END = r"(?:\.[A-Za-z0-9]+)?$"
 # Its utilities add a prefix, which hides the recorder unless the device's id, T or _SYNC gives it away.
 _PIECE = r"\d{8}_\d{6}(?:_\d{3})?"
 _AUDIOMOTH = rf"(?:^|(?:^|_)[0-9A-F]{{16}}_){_PIECE}{_END}|{_PIECE}(?:T|_SYNC){_END}"
-TRIGGERED = rf"\d{{8}}_\d{{6}}T{_END}"
+TRIGGERED = rf"(?:\d{{8}}_\d{{6}}|\b[56][0-9A-F]{{7}})T(?:_SYNC)?{_END}"
 _STAMPS = (
     rf"(?:^|\D){_DAY}[_T$ -]?{_CLOCK}(?:\D|$)",  # AudioMoth, Song Meter, Swift, PAMGuard, Frontier Labs
     rf"^\d+\.(?P<day>\d{{6}}){_CLOCK}(?:\D|$)",  # SoundTrap
     r"(?P<day>\d{4}-\d\d-\d\d)_?T(?P<clock>\d\d-\d\d-\d\d)",  # OwlSense
 )
 _OFFSET = r"\d{6}(?:\.\d+)?(?P<offset>_?\(?[+-](?:0\d|1[0-4]):?(?:00|30|45)|_?\(?Z)(?:[^A-Za-z0-9]|$)"
-_ZONED = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d?(?::?\d\d)?)$"
+ZONED = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d?(?::?\d\d)?)$"
 _WORDED = r"(?i)(\d{4}-.*[AP]M|(\d\d?[ -][a-z]{3,9}\.?|[a-z]{3,9}\.? \d\d?),?[ -]\d{4}[\d :,.]*([AP]M)?)$"
 _SPREADSHEET = r"^(\d\d?)([./-])(\d\d?)[./-](\d{4}|\d\d)\b,?(.*)"
 _HEXADECIMAL = r"(?i)^(?P<seconds>[56][0-9A-F]{7})(?:\.wav)?$"  # early AudioMoth: Unix time, 2012 to 2029
@@ -63,10 +63,13 @@ def from_seconds(seconds: Floats, local: datetime.tzinfo) -> "pd.Series[Any]":
     return pd.Series(pd.DatetimeIndex(utc).tz_localize("UTC").tz_convert(local))
 
 
+def _wall(seconds: Floats, local: datetime.tzinfo) -> Floats:
+    return to_seconds(from_seconds(seconds, local).dt.tz_localize(None).dt.tz_localize("UTC"))
+
+
 def past_the_hour(seconds: Floats, local: datetime.tzinfo) -> Floats:
     """Seconds since the local clock last struck the hour."""
-    wall = from_seconds(seconds, local).dt.tz_localize(None).dt.tz_localize("UTC")
-    return (to_seconds(wall) % HOUR).round(3)
+    return (_wall(seconds, local) % HOUR).round(3)
 
 
 def localise(wall: "pd.Series[Any]", clock: datetime.tzinfo) -> "pd.Series[Any]":
@@ -94,7 +97,7 @@ def parse_times(column: "pd.Series[Any]", clock: datetime.tzinfo) -> "pd.Series[
     if (worded := text.str.match(_WORDED)).any():
         text[worded] = as_text(pd.to_datetime(text[worded], format="mixed", errors="coerce"))
     text = text.str.replace(r"(:\d\d[.\d]* ?[+-])(\d(?::\d\d)?)$", r"\g<1>0\2", regex=True)
-    zoned = text.str.contains(_ZONED)
+    zoned = text.str.contains(ZONED)
     utc = pd.to_datetime(
         text.where(text.str.match(r"\d{4}[-/]\d\d?[-/]\d")), format="ISO8601", errors="coerce", utc=True
     )
@@ -138,6 +141,21 @@ def name_walls(files: "pd.Series[str]") -> "pd.Series[Any]":
     return wall.mask(names.str.contains(_HARP))
 
 
+def one_offset(seconds: Floats, timezone: str) -> str | None:
+    """The offset from UTC at all these times, which were read from clocks that know no daylight saving."""
+    seconds = seconds[~np.isnan(seconds)]
+    shifts = np.unique((_wall(seconds, zone(timezone)) - seconds).round())
+    spelled = [datetime.timezone(datetime.timedelta(seconds=shift)).tzname(None) for shift in shifts]
+    if len(spelled) > 1:
+        raise ValueError(
+            f"The recordings span a daylight-saving change in {timezone}, which recorders do not follow. "
+            f"Pass the offset that their clocks were set to: clock={spelled[0]!r} or clock={spelled[-1]!r}. "
+            f"If the times do follow it, pass clock={timezone!r}. If the clocks differ, give the recordings "
+            "a time column with offsets, as in 2023-05-18 06:30-08:00."
+        )
+    return spelled[0] if spelled else None
+
+
 def name_times(files: "pd.Series[str]", timezone: str, clock: str | None, notes: list[str]) -> Floats:
     """When each recording began, in Unix seconds. What had to be assumed is added to `notes`.
 
@@ -149,17 +167,8 @@ def name_times(files: "pd.Series[str]", timezone: str, clock: str | None, notes:
     audiomoth = names.str.contains(_AUDIOMOTH) & east.isna() & wall.notna() & (clock is None)
     fixed = audiomoth | east.notna()
     seconds = to_seconds(localise(wall.mask(fixed), zone(clock or timezone)))
-    shifts = np.unique((to_seconds(wall.dt.tz_localize("UTC")) - seconds)[~np.isnan(seconds)])
-    spelled = [datetime.timezone(datetime.timedelta(seconds=shift)).tzname(None) for shift in shifts]
-    if clock is None and len(shifts) > 1:
-        raise ValueError(
-            f"The recordings span a daylight-saving change in {timezone}, which recorders do not follow. "
-            f"Pass the offset that their clocks were set to: clock={spelled[0]!r} or clock={spelled[-1]!r}. "
-            f"If the clocks did follow it, pass clock={timezone!r}. If they differ, give the recordings a "
-            "time column."
-        )
-    if clock is None and len(shifts):
-        notes.append(f"Times in file names were taken for local time ({spelled[0]}).")
+    if clock is None and (shift := one_offset(seconds, timezone)):
+        notes.append(f"Times in file names were taken for local time ({shift}).")
     if audiomoth.any():
         notes.append("Times in AudioMoth file names were taken for UTC.")
     utc = wall - pd.to_timedelta(east).fillna(pd.Timedelta(0))

@@ -433,7 +433,7 @@ def sample_of(table: Table) -> Floats:
 def cliff(scores: Floats) -> float | None:
     """Where the scores were cut, if they crowd up against their lowest value instead of thinning out.
 
-    A few hundred show that only at a round number.
+    A few hundred show that only at a round number, or at a probability of 0.1 or more.
 
     >>> cliff(np.linspace(0.251, 1, 500)), cliff(np.linspace(0, 1, 500)), cliff(np.linspace(0.001, 9, 500))
     (0.25, None, 0.0)
@@ -450,6 +450,8 @@ def cliff(scores: Floats) -> float | None:
     near = reach <= unit / 3 or (unit == 0.05 and len(scores) >= 100 and 2 * reach < least)
     if not natural and near and least - floor <= reach + 1e-6 and low - least <= spread * (higher - low):
         return float(floor)
+    if not logits and least >= 0.1 and low - least <= min(spread, 2) * (higher - low):
+        return float(f"{least:.3g}")
     if len(scores) < 500 or tied > 0.02 or 0 <= least < 0.005:
         return None
     # On these scales, whole scores have a long lower tail.

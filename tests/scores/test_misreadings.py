@@ -1,6 +1,7 @@
 """Each kind of input that could pass for something else is read rightly, or refused with its cause."""
 
 import struct
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -130,6 +131,10 @@ class TestCompleteness:
         with pytest.raises(ValueError, match="stop dead"):
             read_scores(logit[logit > floor]).require_effort("target")
 
+    def test_a_short_list_of_high_probabilities(self):
+        with pytest.raises(ValueError, match="stop dead"):
+            read_scores(np.sort(np.random.default_rng(0).beta(1, 4, 5000))[-80:]).require_effort("target")
+
     def test_whole_scores_of_many_shapes_pass(self):
         rng = np.random.default_rng(0)
         for size in (60, 200, 600, 5000):
@@ -230,6 +235,8 @@ class TestUnlikeRuns:
         table = whole_table().assign(version=np.repeat(["one", "two", "two"], 20))
         with pytest.raises(ValueError, match="version is 'one'"):
             read_scores(table)
+        with pytest.raises(ValueError, match="source is 'BirdNET 2'"):
+            read_scores(whole_table().assign(source=["BirdNET 2", "perch_v2"] * 30))
         assert read_scores(table, covariates=["version"]).blocks["version"].tolist() == ["one", "two", "two"]
 
     @pytest.mark.parametrize("files", [["a/1", "a/2", "b/1", "b/2"], ["1", "2", "3", "4"]])
@@ -302,10 +309,12 @@ class TestNames:
 
 class TestColumns:
     def test_columns_added_to_a_tool_s_table(self, save):
-        rows = detections(["a", "b"]).assign(habitat=np.repeat(["fen", "moor"], 4), remark=range(8))
+        rows = detections(["a", "b"]).assign(
+            habitat=np.repeat(["fen", "moor"], 4), remark=range(8), species="x"
+        )
         scores = read_scores(save("all.csv", rows), recordings=lasting(60, ["a", "b"]))
         assert scores.blocks.to_numpy().tolist() == [["a", "fen"], ["b", "moor"]]
-        assert "not used: remark" in noted(scores)
+        assert ("not used: remark" in noted(scores), "not used: species" in noted(scores)) == (True, True)
 
     def test_columns_overrule_a_tool_s_own(self):
         scores = read_scores(
@@ -361,6 +370,10 @@ class TestTimes:
         files = ["S_20241020_060000.wav", "S_20241030_060000.wav"]
         with pytest.raises(ValueError, match=r"clock='UTC\+01:00' or clock='UTC\+02:00'"):
             self.times(files)
+        with pytest.raises(ValueError, match="daylight"):
+            self.times(
+                ["a", "b"], recordings=lasting(60, ["a", "b"], time=["2024-10-20 6:00", "2024-10-30 6:00"])
+            )
         assert self.times(files, clock="UTC+02:00") == ["10-20 04:00", "10-30 04:00"]
         assert self.times(files, clock="Europe/Oslo") == ["10-20 04:00", "10-30 05:00"]
 
@@ -443,3 +456,19 @@ def test_notes_reach_the_shell_the_review_and_the_methods_paragraph(save, tmp_pa
         assert (result.exit_code, note in result.stderr) == (0, True), result.output
     review = cd.load_review(folder)
     assert note in cd.estimate(review.with_labels(review.sheet().assign(label="no")), rng=0).methods()
+
+
+def test_a_review_from_before_the_notes_draws_more_or_says_why_not(save, tmp_path):
+    files = [f"S_202410{day}_060000.wav" for day in (20, 30)]
+    table, folder = save("all.csv", detections(files)), tmp_path / "review"
+    options = {"recordings": save("r.csv", lasting(60, files)), "timezone": "Europe/Oslo"}
+    cd.draw(read_scores(table, clock="Europe/Oslo", **options), 8, rng=0).save(folder)
+    review = cd.load_review(folder)
+    del review.origin.recipe["options"]["clock"]
+    with pytest.raises(ValueError, match="daylight"):
+        cd.draw_more(review, 2, rng=0)
+    older = replace(review, origin=replace(review.origin, notes=None))
+    assert len(cd.draw_more(older, 2, rng=0).sheet()) == 10
+    save("r.csv", lasting(63, files))
+    with pytest.raises(ValueError, match="now read differently"):
+        cd.draw_more(older, 2, rng=0)
