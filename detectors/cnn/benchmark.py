@@ -20,7 +20,7 @@ from scipy.special import expit
 from calldensity.detectors import FrontEnd, Training, get, run, train
 from calldensity.detectors.humpback.framework import keras
 
-SEGMENTS, CONTEXTS, TURNS = 8, 19, 9
+SEGMENTS, CONTEXTS, TURNS = 4, 19, 5
 
 
 def briefly_trained(folder: Path, song: np.ndarray) -> Training:
@@ -53,14 +53,18 @@ def main() -> None:
             "200 kHz FLAC to scores": lambda: run(detector, folder / "200kHz.flac"),
         }
         # They take turns, so that a slow spell falls on all alike. The first turn loads and traces.
-        seconds = np.zeros((1 + TURNS, len(jobs)))
-        for turn, index in np.ndindex(seconds.shape):
-            began = time.perf_counter()
+        seconds = np.zeros((1 + TURNS, len(jobs), 2))
+        for turn, index in np.ndindex(seconds.shape[:2]):
+            began = np.array([time.perf_counter(), time.process_time()])
             list(jobs.values())[index]()
-            seconds[turn, index] = time.perf_counter() - began
+            seconds[turn, index] = [time.perf_counter(), time.process_time()] - began
         rates = len(ready) / np.median(seconds[1:], axis=0)
         for job, rate in zip(jobs, rates, strict=True):
-            print(f"{job:28}{rate:6.1f} contexts a second, {rate / rates[0]:.2f} times the bare network")
+            ratio = rate / rates[0]
+            print(
+                f"{job:28}{rate[0]:6.1f} contexts a second ({ratio[0]:.2f} times the bare network), ", end=""
+            )
+            print(f"{rate[1]:.1f} a CPU second ({ratio[1]:.2f})")
 
         expected = expit(bare.predict(ready[:CONTEXTS], verbose=0)[:, 0])
         scores = run(get("humpback", weights=trained.folder, window=3.84), folder / "song.wav")["score"]

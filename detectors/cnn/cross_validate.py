@@ -29,7 +29,7 @@ MODELS = {
 }
 # These are also scored on the altered audio, to see what they have learnt.
 CHECKED = ("cnn", "real_only")
-ALTERED = ("levelled", "background", "song_and_other")
+ALTERED = ("masked", "levelled", "background", "song_and_other")
 
 
 def out_of_fold(work: Path, folder: Path, model: str, seed: int, fold: int) -> pd.DataFrame:
@@ -47,8 +47,9 @@ def out_of_fold(work: Path, folder: Path, model: str, seed: int, fold: int) -> p
 
 def baselines(work: Path) -> pd.DataFrame:
     parts = {
-        (model, "real"): pd.concat(score(work / "audio/real" / str(fold), model) for fold in range(FOLDS))
+        (model, kind): pd.concat(score(work / "audio" / kind / str(fold), model) for fold in range(FOLDS))
         for model in ("gpl", "energy")
+        for kind in ("real", "masked")
     }
     facts = annotations().set_index("name")
     parts["no_seam", "real"] = 1.0 * ~facts["seam"]
@@ -68,6 +69,7 @@ def checks(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
     of = dict(list(rows.groupby("set")))
     real = of["real"]
     found = {
+        "record seams masked in both classes": of["masked"],
         "no record seam in either class": real[~real["seam"]],
         "clips under 5 s in both classes": real[real["duration_s"] < 5],
     }

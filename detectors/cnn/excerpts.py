@@ -36,7 +36,8 @@ def annotations() -> pd.DataFrame:
     centred = (rows["begin_s"] + rows["end_s"]) / 2 * RATE - LENGTH / 2
     rows["first"] = centred.clip(0, (rows["duration_s"] * RATE).round() - LENGTH).astype(int)
     rows["call"] = rows["label"] == "Mn"
-    rows["seam"] = (rows["source_offset_s"] + rows["first"] / RATE) % RECORD_S + SECONDS > RECORD_S
+    rows["seam_s"] = RECORD_S - (rows["source_offset_s"] + rows["first"] / RATE) % RECORD_S
+    rows["seam"] = rows["seam_s"] < SECONDS
     # Dealing out the deployments from the most song to the least gives every fold both classes.
     ranked = rows.groupby("deployment")["call"].sum().sort_values(ascending=False, kind="stable").index
     there_and_back = [*range(FOLDS), *reversed(range(FOLDS))]

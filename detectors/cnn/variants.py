@@ -37,6 +37,16 @@ def filtered(samples: np.ndarray, gain: np.ndarray) -> np.ndarray:
     return np.fft.irfft(np.fft.rfft(np.pad(samples, margin, "reflect")) * gain)[margin:-margin]
 
 
+def masked(samples: np.ndarray, seam: float, colour: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """With background in place of the click, which lasts from 0.03 s before a seam to 0.11 s after it."""
+    time = np.arange(LENGTH) / RATE - seam
+    fade = np.interp(time, [-0.08, -0.05, 0.15, 0.18], [0, np.pi / 2, np.pi / 2, 0])
+    # The recorder's offset can step at a seam, which would click too.
+    sides = [samples[side].mean() for side in (time < -0.05, time > 0.15) if side.any()]
+    offset = np.interp(time, [-0.05, 0.15], [sides[0], sides[-1]])
+    return offset + (samples - offset) * np.cos(fade) + noise_in(colour, rng) * np.sin(fade)
+
+
 def moved(samples: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.poly1d]:
     """Up to 20% faster or slower, and up to 0.8 s earlier or later. Also gives new seconds from old."""
     rate = round(RATE * 1.2 ** rng.uniform(-1, 1))
@@ -110,6 +120,13 @@ def write_sets(work: Path) -> None:
         write("background", at, at, noise_in(colours[at], rng), None)
         if call[at]:
             write("song_and_other", at, at, with_other(real[at], at, 0.6), song)
+
+    # Every excerpt is masked, those with no seam where the "Other" ones have theirs, so a mask tells nothing.
+    masking, usual = np.random.default_rng(1), rows.loc[rows["seam"] & ~call, "seam_s"].to_numpy()
+    for at, seam in enumerate(rows["seam_s"].where(rows["seam"], masking.choice(usual, len(rows)))):
+        write(
+            "masked", at, at, masked(real[at], seam, colours[at], masking), marked[at] if call[at] else None
+        )
 
     # One deployment has over half of the song. The square root lets the others be heard too.
     chance = call / np.sqrt(rows.groupby("deployment")["call"].transform("sum").clip(lower=1).to_numpy())

@@ -133,6 +133,15 @@ def test_a_trained_model_scores_as_plain_keras_does_after_pcen_on_the_whole_segm
     )
 
 
+def test_keras_which_serves_a_gpu_gives_the_same_scores(sea, model, monkeypatch):
+    found, path = get("humpback", weights=model.folder, window=3.84), next(sea.audio.iterdir())
+    expected = run(found, path)["score"]
+    monkeypatch.setattr(models, "has_gpu", lambda: True)
+    monkeypatch.delattr(models.Saved, "compiled")
+    monkeypatch.setattr(detector, "_load", detector._load.__wrapped__)
+    np.testing.assert_allclose(run(found, path)["score"], expected, atol=1e-4)
+
+
 def test_a_run_does_not_resume_with_other_weights(release, model, clock, tmp_path):
     detect(get("humpback", weights=release, species="Mn"), clock, tmp_path)
     with pytest.raises(ValueError, match="weights"):

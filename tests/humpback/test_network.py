@@ -7,6 +7,8 @@ import pytest
 
 from calldensity.detectors import FrontEnd, Network
 from calldensity.detectors.humpback.architecture import with_running_mean
+from calldensity.detectors.humpback.compiled import Compiled
+from calldensity.detectors.humpback.models import named_weights
 
 TONE = 0.01 * np.sin(2 * np.pi * 500 * np.arange(2000) / 10_000)
 NOISE = np.random.default_rng(0).normal(0, 0.003, 750_000).astype(np.float32)
@@ -81,9 +83,16 @@ def test_the_papers_network_is_resnet_50_with_a_stride_1_stem(layers):
     assert model.get_layer("logit").input.shape == (None, 2048)
 
 
-@pytest.mark.parametrize(("mels", "blocks"), [(96, (2, 1, 3, 2)), (37, (1, 2, 1))])
-def test_folding_changes_no_output(layers, mels, blocks):
-    front_end, network, rng = FrontEnd(mels=mels), Network(4, blocks), np.random.default_rng(0)
+@pytest.mark.parametrize(
+    ("compression", "mels", "network"),
+    [
+        ("pcen", 96, Network(4, (2, 1, 3, 2))),
+        ("log", 37, Network(32, (1, 2, 1))),
+        ("root", 18, Network(64, (1,))),
+    ],
+)
+def test_compiling_changes_no_output(layers, compression, mels, network):
+    front_end, rng = FrontEnd(compression, mels=mels), np.random.default_rng(0)
     model = layers.build(front_end, network, rng)
     for weight in model.weights:
         if weight.name != "kernel":
@@ -91,9 +100,9 @@ def test_folding_changes_no_output(layers, mels, blocks):
     features = front_end.features(NOISE)[: 3 * 128].reshape(3, 128, mels, 2)
     expected = np.asarray(model(features))
     assert np.ptp(expected) > 1e-3
-    np.testing.assert_allclose(
-        layers.fold(model, front_end, network)(features), expected, rtol=1e-5, atol=1e-5
-    )
+    weights = {name: np.asarray(value) for name, value in named_weights(model).items()}
+    found = Compiled(weights, front_end, network)(features)
+    np.testing.assert_allclose(found, expected[:, 0], rtol=2e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize(

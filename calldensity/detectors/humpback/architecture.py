@@ -15,6 +15,8 @@ RATE = 10_000
 FFT = 1024
 FRAMES = 128
 SMOOTHING = 0.04
+PCEN_FLOOR = 1e-6
+NORM_EPSILON = 1e-4
 
 _FRAMES_AT_ONCE = 512
 _TAPER = signal.get_window("hann", FFT).astype(np.float32)

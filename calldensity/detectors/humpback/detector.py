@@ -22,6 +22,7 @@ from calldensity.detectors.humpback.models import (
     Saved,
     Trained,
     download,
+    has_gpu,
     released_digest,
 )
 from calldensity.detectors.protocol import SEGMENT_S, Spec, check_pooling
@@ -29,7 +30,7 @@ from calldensity.detectors.protocol import SEGMENT_S, Spec, check_pooling
 BATCH = 20
 # The paper leaves the last 2.6% of a segment unscored. A larger share gets a context of its own.
 MOST_UNSCORED = 0.05
-# One process already spreads the network over the cores, and each new one must start TensorFlow.
+# One process already spreads the network over the cores, and each new one must load it again.
 WORTH_A_POOL_S = 600
 
 _loading = threading.Lock()
@@ -95,12 +96,10 @@ class Humpback:
 
     def workers_for(self, seconds: float) -> int | None:
         """The most processes worth starting for a job that would take this one so long."""
-        from calldensity.detectors.humpback.framework import tensorflow
-
         if seconds < WORTH_A_POOL_S:
             return 1
         # On a GPU a few hide the decoding, and more would only take its memory.
-        return 4 if tensorflow().config.list_physical_devices("GPU") else None
+        return 4 if has_gpu() else None
 
     def score(self, samples: Samples, windows: Ints) -> Floats:
         contexts = [context_starts(first, last, self.front_end) for first, last in windows.tolist()]

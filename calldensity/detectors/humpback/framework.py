@@ -16,8 +16,8 @@ try:
 except ImportError as error:
     if (sys.platform, platform.machine()) == ("darwin", "x86_64"):
         raise ImportError(
-            "The network needs TensorFlow 2.19 or later, which is not made for Intel Macs. Use another "
-            "computer or, on an Apple silicon Mac, a Python that is built for it."
+            "Training, and Google's model, need TensorFlow 2.19 or later, which is not made for Intel Macs. "
+            "Use another computer or, on an Apple silicon Mac, a Python that is built for it."
         ) from None
     raise ImportError(
         f"The network needs TensorFlow ({error}). Run: pip install 'calldensity[cnn]'"

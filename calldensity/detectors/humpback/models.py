@@ -3,10 +3,12 @@
 import hashlib
 import io
 import json
+import shutil
 import zipfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,6 +18,7 @@ from scipy.special import expit
 from calldensity.arrays import Floats, Ints
 from calldensity.audio.decode import Samples
 from calldensity.detectors.humpback.architecture import FRAMES, RATE, FrontEnd, Network
+from calldensity.detectors.humpback.compiled import Compiled
 from calldensity.files import write_durably
 
 FORMAT = 1
@@ -65,6 +68,13 @@ class Saved:
         assign(named_weights(model), unpack(self._content(), self.folder / WEIGHTS), self.folder / WEIGHTS)
         return model
 
+    def compiled(self) -> Compiled:
+        """The same function without TensorFlow, and faster on a CPU."""
+        try:
+            return Compiled(unpack(self._content(), self.folder / WEIGHTS), self.front_end, self.network)
+        except KeyError as error:
+            raise _misfit(self.folder / WEIGHTS) from error
+
     def _content(self) -> bytes:
         path = self.folder / WEIGHTS
         content = path.read_bytes() if path.is_file() else b""
@@ -110,30 +120,42 @@ def unpack(content: bytes, source: Path, names: Sequence[str] | None = None) -> 
         raise ValueError(f"{source} is damaged, or holds something other than plain arrays.") from error
 
 
+def _misfit(source: Path) -> ValueError:
+    return ValueError(f"The weights in {source} do not fit the network that its settings describe.")
+
+
 def assign(variables: dict[str, Any], arrays: dict[str, Any], source: Path) -> None:
     """Set every variable, so that none can keep its untrained start."""
     shapes = {name: tuple(variable.shape) for name, variable in variables.items()}
     if shapes != {name: array.shape for name, array in arrays.items()}:
-        raise ValueError(f"The weights in {source} do not fit the network that its settings describe.")
+        raise _misfit(source)
     for name, variable in variables.items():
         variable.assign(arrays[name])
+
+
+def has_gpu() -> bool:
+    """Whether TensorFlow finds one. It takes seconds to start, so it is asked only if there is a driver."""
+    if not (shutil.which("nvidia-smi") and find_spec("tensorflow")):
+        return False
+    from calldensity.detectors.humpback.framework import tensorflow
+
+    return bool(tensorflow().config.list_physical_devices("GPU"))
 
 
 class Trained:
     """Applies PCEN to the whole segment, as in training, and then cuts the contexts."""
 
     def __init__(self, folder: Path) -> None:
-        from calldensity.detectors.humpback.layers import fold
-
         saved = Saved.read(folder)
         self._front_end = saved.front_end
-        self._model = fold(saved.model(), saved.front_end, saved.network)
+        on_keras = has_gpu() or not (find_spec("onnx") and find_spec("onnxruntime"))
+        self._predict = saved.model().predict_on_batch if on_keras else saved.compiled()
 
     def __call__(self, samples: Samples, batches: list[Ints]) -> Floats:
         features, logits = self._front_end.features(samples), []
         for starts in batches:
             first = np.minimum(np.rint(starts / self._front_end.hop).astype(int), len(features) - FRAMES)
-            logits.append(self._model.predict_on_batch(features[first[:, None] + np.arange(FRAMES)])[:, 0])
+            logits.append(np.ravel(self._predict(features[first[:, None] + np.arange(FRAMES)])))
         # In single precision the surest scores would all tie at 1.
         return np.asarray(expit(np.concatenate(logits, dtype=np.float64)))
 
