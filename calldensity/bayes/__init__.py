@@ -6,7 +6,10 @@ from importlib.util import find_spec
 if missing := [
     name for name in ("pymc", "nutpie", "numba", "arviz", "formulae", "h5netcdf") if not find_spec(name)
 ]:
-    raise ImportError(f"calldensity.bayes needs {', '.join(missing)}. Run: pip install 'calldensity[bayes]'")
+    raise ImportError(
+        f"calldensity.bayes needs {', '.join(missing)}. Run: pip install 'calldensity[bayes]'. On an Intel "
+        "Mac, that leaves out Numba, nutpie and PyMC, as pip has no Numba for it that is new enough."
+    )
 
 with warnings.catch_warnings():
     # ArviZ 0.23 announces its next version on import. This package works with both.

@@ -41,7 +41,7 @@ from calldensity.bayes.sampling import (
     UNSURE_READINGS,
     ConvergenceWarning,
     Diagnostics,
-    Sampler,
+    RegressionSampler,
     Sampling,
     checked_run,
     pooled,
@@ -86,10 +86,10 @@ class Problem:
 
         return build_model(self.inputs, self.counts, answers(self.counts, 0.5), self.coords)
 
-    def posterior(self, unsure: float) -> Sampler:
+    def posterior(self, unsure: float) -> RegressionSampler:
         answer = answers(self.counts, unsure)
         yes, no = (self.counts.add_up(self.counts.weight * share) for share in (answer, 1 - answer))
-        return Sampler(self.inputs, yes, no)
+        return RegressionSampler(self.inputs, yes, no)
 
     def solve(self, about: About, settings: Sampling, rng: np.random.Generator) -> FitRecord:
         counts = self.counts

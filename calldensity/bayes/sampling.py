@@ -246,7 +246,7 @@ _PILOT_START, _CHAIN_START = 0.5, 3.0
 
 
 @dataclass(frozen=True, eq=False)
-class Sampler:
+class RegressionSampler:
     """Samples the model, given the clips' weights of yes and of no by group and cell."""
 
     inputs: Inputs

@@ -25,7 +25,7 @@ import pyarrow.parquet as pq
 from calldensity.arrays import Floats
 from calldensity.detectors.plugins import get
 from calldensity.detectors.protocol import EVENT_COLUMNS, Detector, Spec
-from calldensity.detectors.scoring import Job, Outcome, ScoredRows, join_rows, locate
+from calldensity.detectors.scoring import Job, RecordingOutcome, ScoredRows, join_rows, locate
 from calldensity.files import locked, replacing, write_durably
 
 MANIFEST = "calldensity-run.json"
@@ -280,7 +280,7 @@ class Store:
         self._require_same_audio()
         self.next_part = 1 + max((int(part.stem) for part in parts), default=0)
         self.left_out: list[dict[str, Any]] = []
-        self.pending: list[Outcome] = []
+        self.pending: list[RecordingOutcome] = []
         self.pending_numbers = 0
         self.began = self.saved = time.monotonic()
 
@@ -321,7 +321,7 @@ class Store:
             for partial in self.folder.glob(f"{name}/.*.partial.*"):  # left by a run that was killed
                 partial.unlink()
 
-    def add(self, outcome: Outcome) -> None:
+    def add(self, outcome: RecordingOutcome) -> None:
         if outcome.rows is None:
             self.left_out.append(recording_row(outcome))
             return
@@ -418,7 +418,7 @@ def _fingerprint(path: Path) -> list[int]:
         return [size, zlib.crc32(file.read(FINGERPRINT_BYTES))]
 
 
-def score_tables(outcomes: Sequence[Outcome], species: tuple[str, ...]) -> Iterator[pa.Table]:
+def score_tables(outcomes: Sequence[RecordingOutcome], species: tuple[str, ...]) -> Iterator[pa.Table]:
     """A row for each kept score, some at a time."""
     names = pa.array(species)
     for files, rows in _in_groups(outcomes):
@@ -432,7 +432,7 @@ def score_tables(outcomes: Sequence[Outcome], species: tuple[str, ...]) -> Itera
             yield pa.table({**place, **scores, "time": _timestamps(unix)})
 
 
-def embedding_tables(outcomes: Sequence[Outcome]) -> Iterator[pa.Table]:
+def embedding_tables(outcomes: Sequence[RecordingOutcome]) -> Iterator[pa.Table]:
     """A row for each window, in tables so small that one window can be read back quickly."""
     for files, rows in _in_groups(outcomes):
         vectors = pa.FixedSizeListArray.from_arrays(rows.embeddings.ravel(), rows.embeddings.shape[1])
@@ -441,7 +441,7 @@ def embedding_tables(outcomes: Sequence[Outcome]) -> Iterator[pa.Table]:
         yield from (table.slice(at, EMBEDDINGS_AT_ONCE) for at in range(0, len(table), EMBEDDINGS_AT_ONCE))
 
 
-def _in_groups(outcomes: Sequence[Outcome]) -> Iterator[tuple[pa.Array, ScoredRows]]:
+def _in_groups(outcomes: Sequence[RecordingOutcome]) -> Iterator[tuple[pa.Array, ScoredRows]]:
     """The rows of a few recordings at a time, with each window's file."""
     scored = [(outcome.file, outcome.rows) for outcome in outcomes if outcome.rows]
     ends = np.cumsum([rows.scores.size + rows.embeddings.size for _, rows in scored]) // ROWS_AT_ONCE
@@ -451,13 +451,13 @@ def _in_groups(outcomes: Sequence[Outcome]) -> Iterator[tuple[pa.Array, ScoredRo
         yield files, join_rows(list(parts.values()))
 
 
-def events_table(outcomes: Sequence[Outcome]) -> pa.Table:
+def events_table(outcomes: Sequence[RecordingOutcome]) -> pa.Table:
     files, rows = _stack({outcome.file: outcome.rows.events for outcome in outcomes if outcome.rows})
     columns = dict(zip(EVENT_COLUMNS, rows.T, strict=False))
     return pa.table({"file": files, **columns, "time": _timestamps(rows[:, -1])})
 
 
-def recording_row(outcome: Outcome) -> dict[str, Any]:
+def recording_row(outcome: RecordingOutcome) -> dict[str, Any]:
     scored = outcome.rows.seconds if outcome.rows else 0.0
     return {
         "file": outcome.file,

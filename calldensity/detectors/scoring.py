@@ -85,10 +85,10 @@ class ScoredRows(NamedTuple):
 
 
 # A portion gives its rows, or the reason why its recording cannot be used.
-Result: TypeAlias = ScoredRows | str
+PortionResult: TypeAlias = ScoredRows | str
 
 
-def score_portion(detector: Detector, portion: Portion) -> Result:
+def score_portion(detector: Detector, portion: Portion) -> PortionResult:
     """Bad audio is a result. A lost disk or a faulty detector is raised, as it would spoil every file."""
     try:
         recording = Recording(portion.path, channel=portion.channel)
@@ -179,7 +179,7 @@ SAMPLES_A_TASK = 12_000_000
 CLEAN_BANDWIDTH = 0.9
 
 
-class Outcome(NamedTuple):
+class RecordingOutcome(NamedTuple):
     """What became of a recording. Only a scored one has a duration, because only it is effort."""
 
     file: str
@@ -207,7 +207,7 @@ class Job:
     ) -> None:
         self.detector, self.files, self.channel, self.progress = detector, files, channel, progress
         self.durations: dict[str, float] = {}
-        self.left_out: list[Outcome] = []
+        self.left_out: list[RecordingOutcome] = []
         self.segments = 0
         spec = detector.spec
         self.a_task = min(16, max(1, SAMPLES_A_TASK // spec.samples(max(SEGMENT_S, spec.window))))
@@ -216,7 +216,7 @@ class Job:
             try:
                 header = read_header(path)
             except (ValueError, OSError) as error:
-                self.left_out.append(Outcome(_printable(file), "failed", _printable(str(error))))
+                self.left_out.append(RecordingOutcome(_printable(file), "failed", _printable(str(error))))
                 continue
             rates[file], channels[file] = header.rate, header.channels
             if spec.cutoff is not None and len(header.stretches) > 1:
@@ -228,7 +228,7 @@ class Job:
                 self.durations[file] = header.duration
                 self.segments += count
             else:
-                self.left_out.append(Outcome(file, "too short", _too_short(path, header, spec)))
+                self.left_out.append(RecordingOutcome(file, "too short", _too_short(path, header, spec)))
         _require_band(spec, rates)
         if lacking := [
             file for file, count in channels.items() if channel not in (None, *range(1, count + 1))
@@ -238,7 +238,7 @@ class Job:
                 f"{channels[lacking[0]]}. Channels count from 1."
             )
 
-    def outcomes(self, *, workers: int | None, scheduler: str | None) -> Generator[Outcome]:
+    def outcomes(self, *, workers: int | None, scheduler: str | None) -> Generator[RecordingOutcome]:
         """Yield each recording once all of it is scored. A fault anywhere in it leaves all of it out."""
         yield from self.left_out
         if not self.segments:
@@ -266,9 +266,9 @@ class Job:
                     parts.append(result)
                 if portion.ends_file:
                     if errors:
-                        yield Outcome(portion.file, "failed", errors[0])
+                        yield RecordingOutcome(portion.file, "failed", errors[0])
                     else:
-                        yield Outcome(
+                        yield RecordingOutcome(
                             portion.file, "scored", None, self.durations[portion.file], join_rows(parts)
                         )
                     parts, errors = [], []

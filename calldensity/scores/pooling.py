@@ -1,18 +1,16 @@
 """Pool windows into longer segments."""
 
 from dataclasses import replace
-from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Array, Floats, Ints, run_heads, run_lengths
+from calldensity.choices import Pooling
 from calldensity.scores import queries
 from calldensity.scores.blocks import Layout, Slots, numbered
 from calldensity.scores.store import Pile, Rows, Table
 from calldensity.scores.windows import EPSILON, Grid, window_keys
-
-Pooling: TypeAlias = Literal["mean", "max"]
 
 
 def pool(

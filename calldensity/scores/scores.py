@@ -15,11 +15,12 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from calldensity.arrays import Bools, Floats, Ints
+from calldensity.choices import Pooling
 from calldensity.scores import groups, queries
 from calldensity.scores.blocks import Layout
 from calldensity.scores.options import check_seconds
 from calldensity.scores.paths import match_files
-from calldensity.scores.pooling import Pooling, pool
+from calldensity.scores.pooling import pool
 from calldensity.scores.queries import Effort, Stretch
 from calldensity.scores.species import Names
 from calldensity.scores.store import Rows, Table

@@ -98,8 +98,8 @@ def fingerprint(path: str) -> str:
         return hashlib.sha256(f"{Path(path).name} {size}".encode() + file.read()).hexdigest()[:12]
 
 
-Table: TypeAlias = pd.DataFrame | str | PathLike[str]
-LabelSource: TypeAlias = Table | Annotations | Review
+TableSource: TypeAlias = pd.DataFrame | str | PathLike[str]
+LabelSource: TypeAlias = TableSource | Annotations | Review
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +127,7 @@ def gather(
     species: str | None = None,
     labels: Names = None,
     negatives: Names = None,
-    audited: bool | Table = False,
+    audited: bool | TableSource = False,
     columns: Mapping[str, str] | None = None,
 ) -> KnownSpans:
     opened = [_open(source, columns) for source in sources]
@@ -199,7 +199,7 @@ def _from_annotations(
     return rows.assign(kind=np.where(rows.index.isin(calls.index), "call", kind))
 
 
-def _audits(annotations: Annotations, audited: bool | Table, recordings: LabelledAudio) -> pd.DataFrame:
+def _audits(annotations: Annotations, audited: bool | TableSource, recordings: LabelledAudio) -> pd.DataFrame:
     if isinstance(audited, bool | np.bool_):
         files = pd.DataFrame({"file": annotations.recordings if audited else ()}, dtype=str)
         return files.assign(start=0.0, end=np.inf)
@@ -235,7 +235,7 @@ HELD_OUT_SHARE = 0.2
 _RECORDER = re.compile(r"(.+?)[_.-](?:\d{2})?\d{6}[_T-]?\d{6}(?:\D|$)")
 
 
-def deployments_of(labels: KnownSpans, table: Table | None = None) -> dict[str, str]:
+def deployments_of(labels: KnownSpans, table: TableSource | None = None) -> dict[str, str]:
     """Each path's deployment: from a table, a review's sites, the recorder in its name, or its top folder."""
     paths = list(map(Path, labels.spans["path"].unique()))
     names = _guessed(paths, labels.sites) if table is None else _from_table(paths, table)
@@ -260,7 +260,7 @@ def _guessed(paths: list[Path], sites: dict[str, str]) -> dict[str, str]:
     return {file: min(sites_of[guess], default=guess) for file, guess in guesses.items()} | sites
 
 
-def _from_table(paths: list[Path], table: Table) -> dict[str, str]:
+def _from_table(paths: list[Path], table: TableSource) -> dict[str, str]:
     rows = read_file_table(table, "deployments", deployment=("deployment", "site"))
     if "deployment" not in rows:
         raise ValueError("deployments needs a column named deployment, or site.")

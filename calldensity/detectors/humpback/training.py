@@ -22,7 +22,7 @@ from calldensity.arrays import Floats, Ints, Seed
 from calldensity.detectors.humpback.architecture import PRESETS, FrontEnd, Network
 from calldensity.detectors.humpback.labels import (
     LabelSource,
-    Table,
+    TableSource,
     deployments_of,
     fingerprint,
     gather,
@@ -118,9 +118,9 @@ def train(
     species: str | None = None,
     labels: Names = None,
     negatives: Names = None,
-    audited: bool | Table = False,
+    audited: bool | TableSource = False,
     columns: Mapping[str, str] | None = None,
-    deployments: Table | None = None,
+    deployments: TableSource | None = None,
     validation: Names = None,
     front_end: FrontEnd | None = None,
     network: Literal["small", "paper"] | Network | None = None,
