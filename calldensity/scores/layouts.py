@@ -21,6 +21,7 @@ from calldensity.arrays import Array, Ints, places
 from calldensity.scores import formats, store
 from calldensity.scores.formats import WIDE, Format
 from calldensity.scores.options import Options
+from calldensity.scores.store import in_lots
 from calldensity.tables import Chunk, Origins, find_header, open_bytes, read_table, refuse_repeats
 from calldensity.tables.cells import ROW_BITS
 
@@ -198,21 +199,8 @@ def _pieces(path: Path, shape: Shape, line: int) -> Iterator[_Piece]:
             yield piece
 
 
-def _tables(source: Iterable[_Piece], shape: Shape, origins: Origins) -> Iterator[pd.DataFrame]:
-    """Tables of text, indexed by line, without empty rows or unnamed columns."""
-    batch: list[_Piece] = []
-    size = 0
-    for piece in source:
-        batch.append(piece)
-        size += len(piece.content)
-        if size >= BATCH_BYTES:
-            yield _parse(batch, shape, origins)
-            batch, size = [], 0
-    if batch:
-        yield _parse(batch, shape, origins)
-
-
 def _parse(batch: list[_Piece], shape: Shape, origins: Origins) -> pd.DataFrame:
+    """A table of text, indexed by line, without empty rows or unnamed columns."""
     counts = np.array([piece.lines for piece in batch])
     lines = np.repeat([piece.line for piece in batch], counts) + places(counts)
     content = b"".join(piece.content for piece in batch)
@@ -282,7 +270,8 @@ def _chunks(paths: list[Path], shapes: list[Shape], origins: Origins) -> Generat
     for shape, numbers in groupby(range(len(paths)), shapes.__getitem__):
         if shape.separator:
             pieces = (piece for at in numbers for piece in _pieces(paths[at], shape, at << ROW_BITS))
-            yield from (Chunk(table, origins, True) for table in _tables(pieces, shape, origins))
+            lots = in_lots(pieces, lambda piece: len(piece.content), BATCH_BYTES)
+            yield from (Chunk(_parse(lot, shape, origins), origins, True) for lot in lots)
             continue
         for at in numbers:
             for table in _binary(paths[at], origins.paths[at], shape):
@@ -310,26 +299,27 @@ def _binary(path: Path, relative: Path, shape: Shape) -> Iterator[pd.DataFrame]:
 
 
 def _row_groups(path: Path, rows: int) -> Iterator[pd.DataFrame]:
-    """Names come as a dictionary for each group of rows, unless most of them are different."""
+    """Text comes as categories, unless most of it is different."""
     with _parquet(path) as file:
         text = [field.name for field in file.schema_arrow if field.type in (pa.string(), pa.large_string())]
-        first = (
-            next(file.iter_batches(rows // 2 + 1, [0], text), None) if file.metadata.num_rows > rows else None
-        )
-        if first and any(len(column.unique()) > rows // 4 for column in first):
-            text, rows = [], rows // 4
+        large = text and file.metadata.num_rows > rows
+        first = next(file.iter_batches(rows, [0], text), None) if large else None
+        shares = {name: len(first[name].unique()) / len(first) for name in text} if first else {}
+    # Scattered rows bring the same many names again and again, which is cheaper in long pieces.
+    scattered, least = [name for name, share in shares.items() if share > 1 / 64], rows // 8
+    if max(shares.values(), default=0) * len(first or ()) > rows / 4:
+        text, scattered, rows = [], [], rows // 4
+    elif scattered:
+        text, least = [name for name in text if name not in scattered], 2 * rows
     with _parquet(path, text) as file:
-        held, size = [], 0
         groups = (file.iter_batches(rows, [group]) for group in range(file.num_row_groups))
-        for batch in chain(chain.from_iterable(groups), [None]):
-            if batch is not None:
-                held.append(batch.replace_schema_metadata())
-                size += len(batch)
-            # Scattered rows bring the same long dictionary again and again, so more are taken at once.
-            names = max((len(one[name].dictionary) for one in held[:1] for name in text), default=0)
-            if held and (batch is None or size >= np.clip(64 * names, rows // 8, 2 * rows)):
-                yield pa.Table.from_batches(held).to_pandas(split_blocks=True, use_threads=False)
-                held, size = [], 0
+        for batches in in_lots(chain.from_iterable(groups), len, least):
+            table = pa.Table.from_batches(batches).replace_schema_metadata()
+            for name in scattered:
+                table = table.set_column(
+                    table.schema.get_field_index(name), name, table[name].dictionary_encode()
+                )
+            yield table.unify_dictionaries().to_pandas(split_blocks=True, use_threads=False)
 
 
 def _partitions(relative: Path) -> dict[str, str]:

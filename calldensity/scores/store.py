@@ -50,6 +50,18 @@ def side_by_side(work: Callable[[Item], Result], items: Iterable[Item]) -> Itera
             yield pending.popleft().result()
 
 
+def in_lots(items: Iterable[Item], size: Callable[[Item], int], least: int) -> Iterator[list[Item]]:
+    """Items gathered until their sizes add up to `least`."""
+    lot, total = [], 0
+    for item in items:
+        lot.append(item)
+        if (total := total + size(item)) >= least:
+            yield lot
+            lot, total = [], 0
+    if lot:
+        yield lot
+
+
 class _Spool:
     """An unnamed temporary file, which the system removes however the process ends."""
 
@@ -128,7 +140,15 @@ class Pile:
     """Rows as they arrive. Many are dealt into buckets on disk, which each hold some whole recordings."""
 
     def __init__(self, pieces: Iterable[Rows]) -> None:
-        coming, held, size = _joined(pieces), [], 0
+        # Each piece is read back in as many slices as there are buckets, so small ones are joined.
+        lots = in_lots(
+            (rows for rows in pieces if len(rows["file"])), lambda rows: len(rows["file"]), BATCH_ROWS // 8
+        )
+        coming = (
+            {name: np.concatenate([one[name] for one in lot]) for name in lot[0]} if lot[1:] else lot[0]
+            for lot in lots
+        )
+        held, size = [], 0
         for rows in coming:
             held.append(rows)
             if (size := size + len(rows["file"])) > MEMORY_ROWS:
@@ -191,9 +211,10 @@ class Pile:
 
         def one(bucket: int) -> tuple[Ints, Result]:
             rows, first = self.read(bucket, _STORED), self._bounds[bucket]
-            rows["species"], rows["file"] = _take(species_of, rows["species"]), _take(file_of, rows["part"])
-            if (order := _order(rows)) is not None:
+            rows["species"] = _take(species_of, rows["species"])
+            if (order := _order(rows["species"], _take(file_of, rows["part"]), rows["start"])) is not None:
                 rows = {name: _take(values, order) for name, values in rows.items()}
+            rows["file"] = _take(file_of, rows["part"])
             if drop_copies:
                 order = run_heads(rows["species"], rows["file"], rows["start"], rows["score"])
                 rows = {name: _take(values, order) for name, values in rows.items()}
@@ -216,41 +237,24 @@ class Pile:
         return table, [seen for _, seen in done]
 
 
-def _joined(pieces: Iterable[Rows]) -> Iterator[Rows]:
-    """Small pieces put together, since each is read back in as many slices as there are buckets."""
-    held, size = [], 0
-    for rows in itertools.chain(pieces, [None]):
-        if rows and len(rows["file"]):
-            held.append(rows)
-            size += len(rows["file"])
-        if held and (rows is None or size >= BATCH_ROWS // 8):
-            yield (
-                {name: np.concatenate([one[name] for one in held]) for name in held[0]}
-                if held[1:]
-                else held[0]
-            )
-            held, size = [], 0
-
-
-def _order(rows: Rows) -> Ints | None:
+def _order(species: Array, file: Array, start: Array) -> Ints | None:
     """The order that brings each species' rows in each file together, by start. None if they are so."""
-    heads = run_heads(rows["species"], rows["file"])
-    pair = rows["species"][heads].astype(np.int64) * (int(rows["file"].max()) + 1) + rows["file"][heads]
-    backward = rows["start"][1:] < rows["start"][:-1]
-    backward[heads[1:] - 1] = False
-    if not backward.any() and np.diff(np.sort(pair)).all():
+    pair = species * np.int64(file.max() + 1) + file
+    follows = pair[1:] == pair[:-1]
+    if not (follows & (start[1:] < start[:-1])).any() and np.diff(np.sort(pair[run_heads(pair)])).all():
         return None
     # As one integer they sort several times faster, and faster again with the row's place in it too.
-    key = np.multiply(rows["start"], _TICKS_A_SECOND, dtype=np.float64).astype(np.int64)
+    key = np.multiply(start, _TICKS_A_SECOND, dtype=np.float64).astype(np.int64)
     ticks, bits = int(key.max()) + 1, len(key).bit_length()
-    if (int(pair.max()) + 1) * ticks >> (63 - bits):
-        pair = pd.factorize(pair, sort=True)[0]
-    key += np.repeat(pair * ticks, run_lengths(heads, len(key)))
-    return (
-        np.argsort(key)
-        if key.max() >> (63 - bits)
-        else np.sort(key << bits | np.arange(len(key))) & (2**bits - 1)
-    )
+    fits = not (int(pair.max()) + 1) * ticks >> (63 - bits)
+    key += (pair if fits else pd.factorize(pair, sort=True)[0]) * ticks
+    if not fits:
+        return np.argsort(key)
+    key <<= bits
+    key |= np.arange(len(key))
+    key.sort()
+    key &= 2**bits - 1
+    return np.asarray(key)
 
 
 def _take(values: Array, which: Array) -> Array:

@@ -141,6 +141,15 @@ def test_a_covariate_for_each_row_hits_the_limit(whole_table, monkeypatch):
     assert list(read_scores(table, covariates=["habitat"]).blocks) == ["file", "habitat"]
 
 
+@pytest.mark.parametrize(
+    ("limit", "message"), [("MAX_BLOCKS", "2 recordings"), ("MAX_RECORDING_ROWS", "2 scores")]
+)
+def test_too_many_recordings_or_rows(whole_table, monkeypatch, limit, message):
+    monkeypatch.setattr(f"calldensity.scores.ingest.{limit}", 2)
+    with pytest.raises(ValueError, match=f"more than {message}"):
+        read_scores(whole_table())
+
+
 def test_odd_names_stay_text(whole_table):
     name = '=x\'); DROP TABLE "é" <b>{}'
     scores = read_scores(whole_table([name]).assign(species=name))

@@ -85,6 +85,23 @@ def test_scattered_rows_of_very_unequal_recordings_are_all_kept(whole_table, on_
     pd.testing.assert_frame_equal(all_windows(read_scores(table.sort_values(by)), "wren"), expected)
 
 
+@pytest.mark.parametrize("files", [1, 20, 600])
+def test_parquet_names_whether_few_scattered_or_all_different(whole_table, on_disk, tmp_path, files):
+    table = whole_table([f"{at}.wav" for at in range(files)], 600 // files).sample(frac=1, random_state=0)
+    table.to_parquet(tmp_path / "t.parquet", row_group_size=250)
+    expected = read_scores(table).fingerprint("target")
+    on_disk()
+    assert read_scores(tmp_path / "t.parquet").fingerprint("target") == expected
+
+
+def test_long_and_short_segments_come_back_from_disk(whole_table, on_disk, monkeypatch):
+    table = pd.concat([whole_table(["b", "a"], 3000), whole_table(list("cdefgh"), 2)])
+    expected = next(read_scores(table).rows("target"))
+    on_disk()
+    monkeypatch.setattr("calldensity.scores.store.BATCH_ROWS", 2000)
+    pd.testing.assert_frame_equal(pd.concat(read_scores(table).rows("target"), ignore_index=True), expected)
+
+
 def test_filtering_and_pooling(case, scores, all_windows):
     truth = case[0]
     kept = scores.filter(hours=[6, 9], site=["s0", "s2"])
