@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import calldensity as cd
 from calldensity.simulations import Listener, Settings, World, grid, simulate, study, summarise, synthetic
 
 WORLD = World(synthetic(6000, 0.1, rng=0), "plain")
@@ -28,12 +29,13 @@ def test_the_interval_covers(method):
 
 @pytest.mark.parametrize("method", ["beta", "curve"])
 def test_that_test_fails_when_the_interval_is_narrowed(monkeypatch, method):
-    from calldensity.stats.intervals import equal_tailed
+    tidy = cd.Estimate.tidy
 
-    def halved(draws, estimate, level):
-        return tuple((end + estimate) / 2 for end in equal_tailed(draws, estimate, level))
+    def halved(fit):
+        rows = tidy(fit)
+        return rows.assign(**{end: (rows[end] + rows["estimate"]) / 2 for end in ("conf_low", "conf_high")})
 
-    monkeypatch.setattr("calldensity.estimates.result.equal_tailed", halved)
+    monkeypatch.setattr(cd.Estimate, "tidy", halved)
     with pytest.raises(AssertionError):
         assert_covers(method)
 
