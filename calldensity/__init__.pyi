@@ -6,7 +6,7 @@ from .estimates.evaluation import Evaluation, evaluate
 from .estimates.occurrence import Occurrence, occurrence
 from .estimates.planning import Plan, SurveyPlan, plan
 from .estimates.presence import Richness, detection_history, richness
-from .estimates.result import Estimate
+from .estimates.result import Estimate, load_estimate
 from .estimates.thresholds import Thresholds, probabilities, probability_chunks, thresholds
 from .review import Review, adopt_labels, draw, draw_more, draw_top, load_review
 from .scores import Scores, read_scores
@@ -41,6 +41,7 @@ __all__ = [
     "evaluate",
     "export_clips",
     "listen",
+    "load_estimate",
     "load_review",
     "occurrence",
     "plan",

@@ -39,6 +39,7 @@ _TABLES = {
     "unsure": "unsure_range",
     "checks": "checks",
 }
+_FITTING = ("by", "average_over", "covariates", "species", "method", "prior", "level", "seed")
 covariates_option = click.option(
     "--covariates",
     type=click.Path(exists=True, dir_okay=False),
@@ -49,7 +50,7 @@ covariates_option = click.option(
 def estimate_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds FOLDER and the options of `estimate`; the command receives `fit`."""
 
-    @folder_argument
+    @click.argument("folder", type=click.Path(exists=True, path_type=Path))
     @by_option("Estimate for each group of a column, or each hour, date, week, month or year.")
     @click.option("--average-over", multiple=True, metavar="COLUMN", help="Weight its groups equally.")
     @covariates_option
@@ -63,12 +64,27 @@ def estimate_options(command: Callable[..., None]) -> Callable[..., None]:
     @level_option
     @seed_option
     @functools.wraps(command)
-    def with_fit(folder: Path, covariates: str | None, seed: int | None, **options: Any) -> None:
-        review = open_review(folder, covariates)
-        names = ("by", "average_over", "species", "method", "prior", "level")
-        command(fit=cd.estimate(review, rng=seed, **{name: options.pop(name) for name in names}), **options)
+    def with_fit(folder: Path, **options: Any) -> None:
+        fit = functools.partial(_fit, **{name: options.pop(name) for name in _FITTING})
+        if "others" in options:
+            options["others"] = {path: fit(path=path) for path in options["others"]}
+        command(fit=fit(path=folder), **options)
 
     return with_fit
+
+
+def _fit(path: Path, covariates: str | None, seed: int | None, **options: Any) -> cd.Estimate:
+    """A saved estimate, or one made from a review's folder."""
+    if path.is_dir():
+        return cd.estimate(open_review(path, covariates), rng=seed, **options)
+    context = click.get_current_context()
+    for name in _FITTING:
+        if context.get_parameter_source(name) is not click.core.ParameterSource.DEFAULT:
+            raise ValueError(
+                f"{path} is a file, and a saved estimate is not fitted again: leave out "
+                f"--{name.replace('_', '-')}, or give the review's folder."
+            )
+    return cd.load_estimate(path)
 
 
 def open_review(folder: Path, covariates: str | None) -> cd.Review:
@@ -84,8 +100,13 @@ def open_review(folder: Path, covariates: str | None) -> cd.Review:
     default="estimates",
     help="The table to give.",
 )
+@click.option(
+    "--save",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Keep the whole estimate in a file, which this and other commands take in place of FOLDER.",
+)
 @out_option
-def estimate(fit: cd.Estimate, table: str, out: Path | None) -> None:
+def estimate(fit: cd.Estimate, table: str, save: Path | None, out: Path | None) -> None:
     """Estimate call density from a review's answers.
 
     \b
@@ -93,6 +114,8 @@ def estimate(fit: cd.Estimate, table: str, out: Path | None) -> None:
       calldensity estimate owl --by site --by week --out density.csv
       calldensity estimate spring --by site --table presence --out presence.xlsx
     """
+    if save is not None:
+        fit.save(save)
     if table == "richness":
         emit(richness := cd.richness(fit), richness.tidy(), out)
     elif table in ("species", "history"):
@@ -112,10 +135,10 @@ def _before_estimating(command: Callable[..., None]) -> Callable[..., None]:
         from calldensity.views.reporting.report import check_report_path
 
         check_report_path(options["out"])
-        if overall and options["by"]:
-            raise ValueError("Give --overall or --by, not both.")
-        if not (overall or options["by"] or options["average_over"]):
-            options["by"] = read_saved(options["folder"]).rounds[0].by
+        if overall and (options["by"] or options["folder"].is_file()):
+            raise ValueError("Give --overall or --by, not both. A saved estimate keeps its own groups.")
+        if options["folder"].is_dir() and not (overall or options["by"] or options["average_over"]):
+            options["by"] = read_saved(options["folder"]).by
         command(**options)
 
     return prepared
@@ -142,16 +165,40 @@ def report(fit: cd.Estimate, out: Path) -> None:
 @estimate_options
 @click.option("--column", help="The --by column to compare, within each group of the others.")
 @click.option("--reference", metavar="LEVEL", help="Compare every level with this one.  [default: all pairs]")
+@click.option(
+    "--with",
+    "others",
+    multiple=True,
+    type=click.Path(exists=True, path_type=Path),
+    help="Another review or saved estimate, to compare group by group. Repeat for several.",
+)
+@click.option(
+    "--table",
+    type=click.Choice(["densities", "classifiers"]),
+    default="densities",
+    help="The table to give. Classifiers need --with, on the same audio.",
+)
 @out_option
-def compare(fit: cd.Estimate, column: str | None, reference: str | None, out: Path | None) -> None:
-    """Differences and ratios of call density between groups.
+def compare(
+    fit: cd.Estimate,
+    column: str | None,
+    reference: str | None,
+    others: dict[Path, cd.Estimate],
+    table: str,
+    out: Path | None,
+) -> None:
+    """Differences and ratios of call density between groups, or between surveys.
 
     \b
     Example:
       calldensity compare owl --by site --reference north
+      calldensity compare 2023.estimate --with 2024.estimate
     """
-    comparison = cd.compare(fit, column, reference=reference)
-    emit(comparison, comparison.tidy(), out)
+    fits = {Path(click.get_current_context().params["folder"]): fit, **others}
+    named = {path.stem: fit for path, fit in fits.items()}
+    named = named if len(named) == len(fits) else {str(path): fit for path, fit in fits.items()}
+    comparison = cd.compare(named if others else fit, column, reference=reference)
+    emit(comparison, comparison.tidy() if table == "densities" else comparison.classifiers(), out)
 
 
 @click.command()

@@ -18,7 +18,7 @@ STAGES = {
     ],
     "From audio to scores": [scores.detect, scores.train],
     "More clips": [review.more, review.top, review.borderline],
-    "Answers from elsewhere": [review.clips, review.label, review.adopt],
+    "Answers from elsewhere": [review.clips, review.label, review.adopt, review.reuse],
     "More results": [
         estimate.compare,
         estimate.fit,

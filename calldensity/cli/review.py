@@ -45,6 +45,8 @@ def save_and_tell(review: cd.Review, folder: Path) -> None:
     review.save(folder)
     saved = cd.load_review(folder)
     click.echo(saved.summary().to_string(index=False))
+    if note := saved.rounds[-1].note:
+        click.echo(f"\n{note}")
     if sheets := sheets_waiting(saved, folder):
         click.echo(f"\nNext: fill in {' and '.join(map(str, sheets))} with yes, no or unsure.\n{YES_MEANS}")
     else:
@@ -250,7 +252,7 @@ def more(
     if study and (by or groups):
         raise click.UsageError("--study cannot be combined with --by or --group.")
     review = cd.load_review(folder)
-    columns = len(by or review.rounds[0].by)
+    columns = len(by or review.by)
     review = cd.draw_more(
         review,
         100 if clips is None and budget is None else clips,
@@ -314,29 +316,57 @@ def borderline(
     )
 
 
+def _adopting_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--species", help="Take only this species, or name the one that the labels are for."),
+        by_option("A column that the labelled windows were chosen by too, such as site."),
+        click.option(
+            "--chosen",
+            type=click.Choice(get_args(choices.Chosen)),
+            default="unknown",
+            help="by_score: from bands of these scores or from the top, so that they inform the model.",
+        ),
+    ):
+        command = option(command)
+    return command
+
+
 @click.command()
 @folder_argument
 @click.argument("sources", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
-@click.option("--species", help="Take only this species, or name the one that the labels are for.")
 @click.option("--column", help="The column with the verdicts, if its name is unusual.")
+@_adopting_options
 @click.option("--replace", is_flag=True, help="Take changed verdicts of the same source as corrections.")
 @scores_option
-def adopt(
-    folder: Path,
-    sources: tuple[Path, ...],
-    species: str | None,
-    column: str | None,
-    replace: bool,
-    moved: Path | None,
-) -> None:
+def adopt(folder: Path, sources: tuple[Path, ...], moved: Path | None, **options: Any) -> None:
     """Add labels from another review, a table, BirdNET's review tab, Raven, Dipper or Perch.
 
-    They can prove presence, and never count as a random sample.
+    A review's random clips keep their chances. Other labels can prove presence, and inform the model only
+    with --chosen by_score.
     """
     review = cd.load_review(folder)
     scores = moved_scores(review, moved)
     for source in sources:
-        review = cd.adopt_labels(
-            review, source, species=species, column=column, replace=replace, scores=scores
-        )
+        review = cd.adopt_labels(review, source, scores=scores, **options)
     save_and_tell(review, folder)
+
+
+@click.command()
+@click.option(
+    "--labels",
+    required=True,
+    type=click.Path(exists=True, path_type=Path),
+    help="An earlier review, or anything else that `adopt` reads.",
+)
+@click.option("--out", required=True, type=click.Path(path_type=Path), help="A new folder for the review.")
+@_adopting_options
+@click.option("--verdicts", metavar="COLUMN", help="The column with the verdicts, if its name is unusual.")
+@score_options
+def reuse(scores: cd.Scores, labels: Path, out: Path, verdicts: str | None, **options: Any) -> None:
+    """Start a review from old answers: for a new classifier, more recordings, or earlier validations.
+
+    \b
+    Example:
+      calldensity reuse new-results/ --recordings audio/ --site folder --labels spring --out spring-2
+    """
+    save_and_tell(cd.adopt_labels(scores, labels, column=verdicts, **options), out)

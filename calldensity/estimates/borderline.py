@@ -42,7 +42,7 @@ def draw_borderline(
         The scores, if they cannot be found again where the review last saw them.
     """
     names, generator = species_in(review, species), np.random.default_rng(rng)
-    by = review.rounds[0].by if by is None else as_names(by)
+    by = review.by if by is None else as_names(by)
     check_budget(n, len(names))
     scores, groups = scores_of(review, scores), review.groups(by)
     fit = estimate(review, by=by, species=names, rng=generator)

@@ -1,68 +1,122 @@
-"""Differences and ratios between groups, draw by draw, so that their shared calibration cancels."""
+"""Differences and ratios between groups, or between separate estimates, draw by draw."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
 
-from calldensity.arrays import Ints
-from calldensity.estimates.display import Printed, Printout, chance, figure, percent, spans
+from calldensity.arrays import Floats, Ints
+from calldensity.estimates.display import Printed, Printout, chance, figure, percent, some_of, spans
+from calldensity.estimates.fits import Fit
 from calldensity.estimates.result import Estimate
 from calldensity.review.evidence import member_of
 from calldensity.review.options import Names
 from calldensity.stats.intervals import check_level, equal_tailed, ratio_quantiles
+from calldensity.stats.ranking import cell_average_precision
 
 if TYPE_CHECKING:
     from calldensity.views.plots.canvas import Drawn, Target
 
 MAX_PAIRS = 25_000
+# Effort is unlike if over this share of it would have to move to other hours, or all of it by so many days.
+_OTHER_HOURS, _OTHER_DAYS = 0.2, 7
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Printed):
-    """Pairs of an estimate's groups, which differ in `column` alone."""
+    """Pairs of an estimate's groups, which differ in `column` alone.
+
+    Separate estimates, the `parts`, are stacked into one whose last `by` column tells them apart.
+    `unlike` then says of each pair how its recordings differ, if they do.
+    """
 
     estimate: Estimate
     column: str
     group: Ints
     reference: Ints
+    parts: Mapping[str, Estimate] = field(default_factory=dict)
+    unlike: tuple[str, ...] = ()
+    cautions: tuple[str, ...] = ()
 
     def tidy(self, level: float | None = None) -> pd.DataFrame:
         """A `difference` row (group - reference) and a `ratio` row (group / reference) for each pair.
 
         `p_greater` is the probability that the group's density is the higher. A ratio is infinite where the
-        reference may hold no calls.
+        reference may hold no calls. For separate estimates, `unlike` names any difference in the hours or
+        dates recorded, which may be all that the pair shows.
         """
         estimate = self.estimate
         level = estimate.level if level is None else level
         check_level(level)
         pairs = estimate.keys.take(self.group).reset_index(drop=True)
         pairs["reference"] = estimate.keys[self.column].take(self.reference).reset_index(drop=True)
-        parts = []
+        parts, unlike = [], {"unlike": list(self.unlike)} if self.parts else {}
         for species, fit in estimate.fits.items():
             top, bottom = fit.draws[:, self.group], fit.draws[:, self.reference]
             gap = top - bottom
             middle = np.median(gap, axis=0)
             terms = {"difference": (middle, *equal_tailed(gap, middle, level))}
             terms["ratio"] = ratio_quantiles(top, bottom, level)
-            recorded = np.where(np.isnan(middle), np.nan, 0)
+            recorded = 0 * (middle + fit.density[self.group] + fit.density[self.reference])
             rows = [
                 pairs.assign(
                     term=term,
                     method=estimate.question.method,
                     estimate=point + recorded,
-                    std_error=gap.std(axis=0) if term == "difference" else np.nan,
+                    std_error=gap.std(axis=0) + recorded if term == "difference" else np.nan,
                     conf_low=low + recorded,
                     conf_high=high + recorded,
                     conf_level=level,
                     p_greater=(gap > 0).mean(axis=0) + recorded,
+                    **unlike,
                 )
                 for term, (point, low, high) in terms.items()
             ]
             parts.append(pd.concat(rows).sort_index(kind="stable"))
             parts[-1].insert(0, "species", species)
         return pd.concat(parts, ignore_index=True)
+
+    def classifiers(self) -> pd.DataFrame:
+        """For estimates of the same audio under different scores: which classifier ranks the calls better.
+
+        A `roc_auc` and an `average_precision` row for each species and pair of estimates, over all groups.
+        `estimate` is the `value` less the `reference_value`, and `p_greater` the chance that it is positive.
+        Estimates that share answers err alike, so the interval is on the wide side.
+        """
+        if not self._same_audio():
+            raise ValueError(
+                "Classifiers are compared on the same recordings and windows: estimate from "
+                "adopt_labels(new_scores, review), then compare({'old': fit, 'new': new_fit})."
+            )
+        names, level, rows = self.estimate.keys[self.column].to_numpy(), self.estimate.level, []
+        for species in self.estimate.fits:
+            skill = {name: _skill(part, species, k) for k, (name, part) in enumerate(self.parts.items())}
+            for name, reference in dict.fromkeys(zip(names[self.group], names[self.reference], strict=True)):
+                for term, draws in skill[name].items():
+                    other = skill[reference][term]
+                    gap = draws[: len(other)] - other[: len(draws)]
+                    numbers = np.full(6, np.nan)
+                    if len(gap):
+                        ends = np.quantile(gap, [0.5, (1 - level) / 2, (1 + level) / 2])
+                        numbers = np.array([np.median(draws), np.median(other), *ends, (gap > 0).mean()])
+                    rows.append((species, name, reference, term, *numbers))
+        columns = ["species", self.column, "reference", "term", "value", "reference_value", "estimate"]
+        table = pd.DataFrame(rows, columns=[*columns, "conf_low", "conf_high", "p_greater"])
+        table.insert(len(table.columns) - 1, "conf_level", level)
+        return table
+
+    def _same_audio(self) -> bool:
+        reviews = [part.review for part in self.parts.values() if part.review is not None]
+        if not reviews or len(reviews) < len(self.parts):
+            return False
+        files = [
+            {PureWindowsPath(file).stem for file in review.blocks["file"].unique()} for review in reviews
+        ]
+        windows = [next(iter(review.censuses.values())).windows.sum() * review.step for review in reviews]
+        return all(own == files[0] for own in files) and not np.ptp(windows) > 0.05 * np.max(windows)
 
     def plot(
         self,
@@ -77,6 +131,8 @@ class Comparison(Printed):
         return plot_comparison(self, term, species, ax)
 
     def printout(self) -> Printout:
+        if self._shares_answers() and all(part.question.modelled for part in self.parts.values()):
+            return self._classifier_printout()
         tidy, estimate = self.tidy(), self.estimate
         gaps, ratios = (tidy[tidy["term"] == term] for term in ("difference", "ratio"))
         table = gaps[["species"] * (len(estimate.fits) > 1) + [*estimate.by, "reference"]].copy()
@@ -86,7 +142,9 @@ class Comparison(Printed):
                 rows["conf_low"], rows["conf_high"]
             )
         table["P(greater)"] = [chance(min(p, 0.999)) for p in gaps["p_greater"]]
-        notes = ["Each interval is for one pair, and compares these recordings only."]
+        if any(self.unlike):
+            table["not comparable in"] = gaps["unlike"]
+        notes = [*self.cautions, "Each interval is for one pair, and compares these recordings only."]
         if self._spans_sites():
             notes.append(
                 f"Some groups span several sites. To claim an effect of {self.column} in general, "
@@ -98,6 +156,31 @@ class Comparison(Printed):
             )
         return Printout(f"Call density compared by {self.column}", table, notes)
 
+    def _shares_answers(self) -> bool:
+        """Recorders repeat their file names, so names alone do not make two surveys the same audio."""
+        reviews = [part.review for part in self.parts.values() if part.review is not None]
+        return self._same_audio() and any(r.carried or r.note for review in reviews for r in review.rounds)
+
+    def _classifier_printout(self) -> Printout:
+        rows = self.classifiers()
+        table = rows[["species", self.column, "reference", "term"]].copy()
+        for name, column in (
+            ("its value", "value"),
+            ("reference's", "reference_value"),
+            ("gain", "estimate"),
+        ):
+            table[name] = rows[column].round(3).map(figure)
+        table[f"{percent(self.estimate.level)} interval"] = spans(
+            *(rows[c].round(3) for c in ("conf_low", "conf_high"))
+        )
+        table["P(better)"] = [chance(min(p, 0.999)) for p in rows["p_greater"]]
+        notes = [
+            "These estimates are of the same audio, so their densities differ by error alone (see tidy()). "
+            "Average precision tells more than ROC-AUC about finding a scarce call. Both count unlisted "
+            "windows as tied, so a lower cut-off raises them. classifiers() gives this table."
+        ]
+        return Printout("Classifiers compared", table, notes)
+
     def _spans_sites(self) -> bool:
         review = self.estimate.review
         if review is None or "site" not in review.blocks or "site" in self.estimate.by:
@@ -105,21 +188,40 @@ class Comparison(Printed):
         return len(member_of(review.groups((*self.estimate.by, "site")))) > len(self.estimate.keys)
 
 
-def compare(estimate: Estimate, column: str | None = None, *, reference: object = None) -> Comparison:
-    """Compare the groups of an estimate.
+def _skill(estimate: Estimate, species: str, stream: int) -> dict[str, Floats]:
+    """Draws of the whole study's ROC-AUC and average precision, in an order of their own; none if unknown."""
+    calibration, auc = (
+        estimate.calibration(species, "Comparing classifiers"),
+        estimate.fits[species].auc_draws,
+    )
+    precision = cell_average_precision(calibration.cell_calls, calibration.windows.sum(axis=0))
+    order = np.random.default_rng(stream).permutation(np.flatnonzero(np.isfinite(auc)))
+    return {"roc_auc": auc[order], "average_precision": precision[order]}
+
+
+def compare(
+    estimate: Estimate | Mapping[str, Estimate], column: str | None = None, *, reference: object = None
+) -> Comparison:
+    """Compare the groups of an estimate, or separate estimates group by group.
 
     Parameters
     ----------
     estimate
-        From `estimate(review, by=...)`.
+        From `estimate(review, by=...)`. Or several by name, with the same `by`, as in
+        ``{"2023": fit, "2024": other}``. Different window lengths are refused, and groups that were recorded
+        at other hours or dates are marked.
     column
         The `by` column whose levels are compared, within each group of the others. It can be left out
-        when there is one.
+        when there is one. For separate estimates, what to call their names: "survey" unless told.
     reference
         Compare every level with this one. By default, all pairs.
     """
+    if isinstance(estimate, Mapping):
+        return _compare_separate({str(name): part for name, part in estimate.items()}, column, reference)
     if not isinstance(estimate, Estimate) or not estimate.by:
-        raise ValueError("compare takes an estimate of groups, such as estimate(review, by='site').")
+        raise ValueError(
+            "compare takes an estimate of groups, such as estimate(review, by='site'), or several by name."
+        )
     column = estimate.by[0] if column is None and len(estimate.by) == 1 else column
     if column not in estimate.by:
         raise ValueError(f"Name the column to compare, one of {list(estimate.by)}; got {column!r}.")
@@ -146,3 +248,106 @@ def compare(estimate: Estimate, column: str | None = None, *, reference: object 
     if pairs.empty:
         raise ValueError(f"There is nothing to compare: no two groups differ in {column} alone.")
     return Comparison(estimate, column, pairs["row_x"].to_numpy(), pairs["row_y"].to_numpy())
+
+
+def _compare_separate(parts: Mapping[str, Estimate], column: str | None, reference: object) -> Comparison:
+    if len(parts) < 2 or not all(isinstance(part, Estimate) for part in parts.values()):
+        raise ValueError("Give two or more estimates by name, as in compare({'2023': fit, '2024': other}).")
+    first, column = next(iter(parts.values())), column or "survey"
+    _check_alike(parts)
+    if column in first.by:
+        raise ValueError(f"{column!r} is already a `by` column. Name the estimates otherwise, with column=.")
+    species = [name for name in first.fits if all(name in part.fits for part in parts.values())]
+    if not species:
+        held = "; ".join(f"{name} has {some_of(list(part.fits))}" for name, part in parts.items())
+        raise ValueError(f"These estimates share no species: {held}.")
+    keys = pd.concat([part.keys.assign(**{column: name}) for name, part in parts.items()], ignore_index=True)
+    keys = keys[[*first.by, column]]
+    for name in first.by:  # a site may have been read as 7 in one year and as "7" in the next
+        keys[name] = keys[name].astype(str) if keys[name].dtype == object else keys[name]
+    shared = keys.duplicated(list(first.by), keep=False) if first.by else pd.Series(True, keys.index)
+    if not shared.any():
+        raise ValueError(
+            f"These estimates share no {' and '.join(first.by)}. Dates, weeks and months carry their year, so "
+            "for those add a column of your own with with_covariates, or estimate the whole study."
+        )
+    methods = dict.fromkeys(part.question.method for part in parts.values())
+    question = replace(first.question, by=(*first.by, column))
+    fits = {name: _side_by_side([part.fits[name] for part in parts.values()]) for name in species}
+    stacked = replace(first, question=question, keys=keys, fits=fits, tallies={}, review=None)
+    comparison = compare(stacked, column, reference=reference)
+
+    unlike, cautions = _unlike(parts, comparison), []
+    if unlike is None:
+        cautions.append(
+            "Not all recording times are known, so check yourself that the hours and dates are alike."
+        )
+    elif any(unlike):
+        cautions.append(
+            "Some pairs are not comparable: they were recorded at other hours, or dates of the year, and "
+            "calling changes with both. Keep what they share with scores.filter(hours=, dates=), carry the "
+            "answers over with adopt_labels(filtered_scores, review), and estimate again."
+        )
+    left = dict.fromkeys(name for part in parts.values() for name in part.fits if name not in species)
+    alone = [", ".join(row) for row in keys.loc[~shared, list(first.by)].astype(str).to_numpy().tolist()]
+    if left or alone:
+        cautions.append(f"Left out, as not in every estimate: {some_of([*left, *alone])}.")
+    if "site" not in first.by and len({_sites(part) for part in parts.values()}) > 1:
+        cautions.append(
+            "These estimates cover different sites, so they may differ for that alone. Estimate by site."
+        )
+    if len(methods) > 1:
+        cautions.append(f"These estimates come from different methods: {', '.join(methods)}.")
+    unlike = unlike or [""] * len(comparison.group)
+    return replace(comparison, parts=parts, unlike=tuple(unlike), cautions=tuple(cautions))
+
+
+def _check_alike(parts: Mapping[str, Estimate]) -> None:
+    def each(values: Mapping[str, object]) -> str:
+        return "; ".join(f"{name}: {value}" for name, value in values.items())
+
+    windows = {n: p.review.window for n, p in parts.items() if p.review and np.isfinite(p.review.window)}
+    if windows and np.ptp(list(windows.values())) > 0.001 * max(windows.values()):
+        raise ValueError(
+            f"Densities at different window lengths are not comparable ({each(windows)} s), since a longer "
+            "window holds a call more often. Score both with the same window."
+        )
+    for option in ("by", "average_over"):
+        columns = {name: sorted(getattr(part.question, option)) for name, part in parts.items()}
+        if len(set(map(tuple, columns.values()))) > 1:
+            raise ValueError(f"Estimate them all with the same {option}= ({each(columns)}).")
+
+
+def _side_by_side(fits: list[Fit]) -> Fit:
+    # Two fits with one seed draw alike, which would pass for a shared error and narrow their difference.
+    count = min(len(fit.draws) for fit in fits)
+    draws = [np.random.default_rng(k).permutation(fit.draws)[:count] for k, fit in enumerate(fits)]
+    density = np.concatenate([fit.density for fit in fits])
+    return replace(fits[0], density=density, draws=np.hstack(draws), calibration=None, if_present=None)
+
+
+def _sites(estimate: Estimate) -> frozenset[str]:
+    review = estimate.review
+    return frozenset(map(str, review.blocks["site"].unique()) if review and "site" in review.blocks else ())
+
+
+def _unlike(parts: Mapping[str, Estimate], comparison: Comparison) -> list[str] | None:
+    """How each pair's effort differs by the clock and the calendar, or None if the times are not known."""
+    by_hour, by_day = [], []
+    for part in parts.values():
+        review = part.review
+        if review is None or "time" not in review.blocks or review.blocks["time"].isna().any():
+            return None
+        time, windows = review.blocks["time"].dt, next(iter(review.censuses.values())).windows
+        group, groups = review.groups(part.by).codes, len(part.keys)
+        share = windows / np.bincount(group, windows, groups).clip(min=1)[group]
+        by_hour.append(np.bincount(group * 24 + time.hour, share, groups * 24).reshape(groups, -1))
+        by_day.append(
+            np.bincount(group * 366 + time.day_of_year - 1, share, groups * 366).reshape(groups, -1)
+        )
+    hours, days = (a[comparison.group] - a[comparison.reference] for a in map(np.vstack, (by_hour, by_day)))
+    # The earth mover's distance round the year: the days by which the effort would have to move, on average.
+    ahead = days.cumsum(axis=1)
+    moved = np.abs(ahead - np.median(ahead, axis=1, keepdims=True)).sum(axis=1)
+    differs = zip(np.abs(hours).sum(axis=1) / 2 > _OTHER_HOURS, moved > _OTHER_DAYS, strict=True)
+    return [" and ".join(["hours"] * int(hour) + ["dates"] * int(day)) for hour, day in differs]

@@ -1,6 +1,6 @@
 """From a review, or a published table of answers, to an Estimate."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import get_args
@@ -114,11 +114,12 @@ def _refit(
     seeds: Mapping[str, int],
     species: Sequence[str],
     unsure: Label,
-) -> dict[str, Fit]:
+) -> dict[str, Floats]:
     settled = {name: sample.with_unsure_as(unsure) for name, sample in samples.items()}
     if question.method == "community":  # one seed serves all species
-        return _fit(question, settled, dict.fromkeys(species, next(iter(seeds.values()))))
-    return _fit(question, settled, {name: seeds[name] for name in species})
+        seeds = dict.fromkeys(species, next(iter(seeds.values())))
+    fits = _fit(question, settled, {name: seeds[name] for name in species})
+    return {name: fit.density for name, fit in fits.items()}
 
 
 def _fit(question: Question, samples: Mapping[str, Evidence], seeds: Mapping[str, int]) -> dict[str, Fit]:
@@ -157,7 +158,8 @@ def _average(question: Question, sample: Evidence, fit: Fit, rng: np.random.Gene
 
 def _tally(sample: Evidence, question: Question) -> Tally:
     groups = sample.review.groups(question.by)
-    inside = sample.informative if question.method == "community" else sample.random
+    inside = sample.random | (sample.borrowed if question.modelled else sample.carried > 0)
+    inside = sample.ignorable if question.method == "community" else inside
 
     def count(which: Bools) -> Ints:
         return np.bincount(groups.codes[sample.block[which]], minlength=len(groups.keys))
@@ -229,17 +231,19 @@ def estimate_from_counts(
     fit = partial(_fit_table, table, prior, int(np.random.default_rng(seed).integers(2**63)))
     yes, no, unsure = (table[name].sum(keepdims=True).astype(np.int64) for name in ("yes", "no", "unsure"))
     tallies = {_SPECIES: Tally(np.array([np.nan]), yes, no, unsure, yes * 0, yes * 0)}
-    fits = fit([_SPECIES], "unsure")
-    return Estimate(question, level, pd.DataFrame(index=[0]), fits, tallies, None, fit, seed)
+    keys, if_unsure = pd.DataFrame(index=[0]), partial(_refit_table, fit)
+    return Estimate(question, level, keys, {_SPECIES: fit("unsure")}, tallies, None, if_unsure, seed)
 
 
-def _fit_table(
-    table: dict[str, Floats], prior: float, seed: int, species: Sequence[str], unsure: Label
-) -> dict[str, Fit]:
+def _refit_table(fit: Callable[[Label], Fit], species: Sequence[str], unsure: Label) -> dict[str, Floats]:
+    return dict.fromkeys(species, fit(unsure).density)
+
+
+def _fit_table(table: dict[str, Floats], prior: float, seed: int, unsure: Label) -> Fit:
     yes, no = ((table[label] + table["unsure"] * (unsure == label))[None] for label in ("yes", "no"))
     weight = (table["weights"] / table["weights"].sum())[None]
     unknown = np.full(weight.shape, np.nan)
     draws = beta.draw_rates(yes, no, prior, draws=draws_for(1), rng=np.random.default_rng(seed))
     rate = beta.mean_rates(yes, no, prior)
     bins = Bins(unknown, unknown, weight, unknown, yes, no, table["unsure"][None], rate, draws)
-    return dict.fromkeys(species, fit_bins(bins))
+    return fit_bins(bins)

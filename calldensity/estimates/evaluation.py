@@ -129,15 +129,17 @@ def _from_review(review: Review, by: tuple[str, ...]) -> pd.DataFrame:
             clip in review.labels for clip in review.drawn["clip"][review.drawn["species"] == species]
         ):
             continue
-        clips = answered_part(review, species).review.clips()
-        parts.append(clips[(clips["species"] == species) & (clips["inclusion"] > 0)])
+        sample = answered_part(review, species)
+        sample.check_reached("evaluate")
+        clips = review.drawn.take(review.rows_of(species)).assign(label=sample.label, weight=sample.weights())
+        parts.append(clips[clips["weight"] > 0])
     if not parts:
         raise ValueError("No clip has been answered yet. Fill in the sheet first.")
     clips = pd.concat(parts, ignore_index=True)
     keys = groups.keys.take(groups.codes[clips["block"].to_numpy()]).reset_index(drop=True)
     # An unlisted window scored below every listed one.
     scores = clips["score"].fillna(-np.inf)
-    return clips[["species", "label"]].join(keys).assign(score=scores, weight=1 / clips["inclusion"])
+    return clips[["species", "label", "weight"]].join(keys).assign(score=scores)
 
 
 def _from_table(table: pd.DataFrame | str | PathLike[str], by: tuple[str, ...]) -> pd.DataFrame:

@@ -219,7 +219,7 @@ def occurrence(
     check_level(level)
     if isinstance(source, Review):
         chosen, scores = species_in(source, species), scores_of(source, scores)
-        if threshold is None and source.surroundings is not None:  # too few of its clips are random
+        if threshold is None and source.why_few_random():
             fitted = estimate(source, by=names, species=chosen, rng=rng)
             threshold = thresholds(fitted, precision=precision).choose()
         threshold = _from_labels(source, names, precision) if threshold is None else threshold

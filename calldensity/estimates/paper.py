@@ -30,6 +30,7 @@ def fit_by_paper(
             f"was sorted and not finished, so method={method!r} cannot take them for a random sample. "
             "Finish the sheet, or use method='curve'."
         )
+    sample.check_reached(f"method={method!r}")
     groups = sample.review.groups(by)
     draws = draws_for(len(groups.keys))
     bins, weighted = _count_bins(sample, by if method == "beta" else (), prior, draws, rng)
@@ -74,19 +75,20 @@ def _count_bins(
     size = shape[0] * shape[1]
     totals = np.bincount(stratum.ravel(), census.by_group(groups).ravel(), size)
     windows = totals.reshape(shape).astype(np.float64)
-    of_clip = stratum[groups.codes[sample.block], sample.cell]
+    of_clip, weights = stratum[groups.codes[sample.block], sample.cell], sample.weights()
 
     def count(label: str) -> Floats:
-        answered = of_clip[sample.random & (sample.label == label)]
+        answered = of_clip[(weights > 0) & (sample.label == label)]
         return np.bincount(answered, minlength=size).reshape(shape).astype(np.float64)
 
     yes, no, held = count("yes"), count("no"), windows > 0
     if (silent := held & (yes + no == 0)).any():
         raise ValueError(_no_answers(sample, groups.keys, silent, of_clip))
-    sure = sample.random & np.isin(sample.label, ["yes", "no"])
-    weight = 1 / sample.review.inclusion(sample.species, sample.block[sure], sample.cell[sure])
+    sure = (weights > 0) & np.isin(sample.label, ["yes", "no"])
     is_yes = (sample.label[sure] == "yes") * 1.0
-    yeses, noes = (a.reshape(shape) for a in beta.effective_counts(of_clip[sure], is_yes, weight, size))
+    yeses, noes = (
+        a.reshape(shape) for a in beta.effective_counts(of_clip[sure], is_yes, weights[sure], size)
+    )
     rate_draws = np.zeros((draws, *shape))
     rate_draws[:, held] = beta.draw_rates(yeses[held], noes[held], prior, draws=draws, rng=rng)
     low, high = np.array([bin_bounds(group_edges, shape[1]) for group_edges in edges]).swapaxes(0, 1)

@@ -287,7 +287,7 @@ def _plan_survey(
         )
     if isinstance(source, Review):
         review, names = source, species_in(source, species)
-        by = review.rounds[0].by if by is None else as_names(by)
+        by = review.by if by is None else as_names(by)
     else:
         names, by = species_to_draw(source, as_names(species) or "all"), as_names(by)
         review = undrawn(source, names)

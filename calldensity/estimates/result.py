@@ -1,16 +1,21 @@
 """The Estimate: posterior draws, and the tables made from them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 import numpy as np
 import pandas as pd
 
+from calldensity.arrays import Floats
 from calldensity.estimates.display import Printed, Printout
 from calldensity.estimates.fits import Calibration, Fit, Question, Tally, keyed
 from calldensity.estimates.presence import presence_printout, presence_table
+from calldensity.estimates.storage import read_estimate, write_estimate
 from calldensity.estimates.wording import estimate_printout, methods_paragraph
 from calldensity.review.labels import Label
 from calldensity.review.options import Names
@@ -42,8 +47,9 @@ class Estimate(Printed):
     fits: Mapping[str, Fit]
     tallies: Mapping[str, Tally]
     review: Review | None
-    refit: Callable[[Sequence[str], Label], Mapping[str, Fit]]
+    if_unsure: Callable[[Sequence[str], Label], Mapping[str, Floats]]  # densities, with that label for those
     seed: int
+    version: str = field(default_factory=lambda: version("calldensity"))
 
     @property
     def by(self) -> tuple[str, ...]:
@@ -154,12 +160,12 @@ class Estimate(Printed):
     def _unsure_range(self) -> pd.DataFrame:
         doubted = [name for name, tally in self.tallies.items() if tally.unsure.any()]
         labels: tuple[Label, Label] = "no", "yes"
-        refits = [self.refit(doubted, label) if doubted else {} for label in labels]
+        refits = [self.if_unsure(doubted, label) if doubted else {} for label in labels]
 
         def columns(species: str) -> dict[str, Any]:
             fit, unsure = self.fits[species], self.tallies[species].unsure
-            no, yes = (refit.get(species, fit) for refit in refits)
-            return {"unsure": unsure, "estimate": fit.density, "if_no": no.density, "if_yes": yes.density}
+            no, yes = (refit.get(species, fit.density) for refit in refits)
+            return {"unsure": unsure, "estimate": fit.density, "if_no": no, "if_yes": yes}
 
         return self.per_group(columns)
 
@@ -190,6 +196,13 @@ class Estimate(Printed):
 
         return plot_estimate(self, kind, species, ax)
 
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the estimate, with its review, to one file that `load_estimate` opens.
+
+        Only an earlier estimate of that name is replaced.
+        """
+        write_estimate(self, Path(path).expanduser())
+
     def printout(self) -> Printout:
         return estimate_printout(self)
 
@@ -216,6 +229,11 @@ class Estimate(Printed):
         """A table of each species' columns, one row a group."""
         parts = [keyed(name, self.keys, columns(name)) for name in self.fits]
         return pd.concat(parts, ignore_index=True)
+
+
+def load_estimate(path: str | PathLike[str]) -> Estimate:
+    """Open a saved estimate: the same tables, plots and methods paragraph, without a refit."""
+    return Estimate(**read_estimate(Path(path).expanduser()))
 
 
 def _bin_table(estimate: Estimate) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """What an estimate says of itself: its printout and its methods paragraph."""
 
-from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -133,6 +132,7 @@ def methods_paragraph(estimate: "Estimate") -> str:
     if review is not None:
         sentences += [_searched(review, list(estimate.fits)), *(review.origin.notes or ())]
         sentences.append(_drawing(review, list(estimate.fits)))
+        sentences += [round.note for round in review.rounds if round.note]
     curve = question.modelled
     fate = "" if not unsure else ", which could be either" if curve else ", which were left out"
     sentences.append(f"The answers were {yes:,} yes, {no:,} no and {unsure:,} unsure{fate}.")
@@ -150,7 +150,7 @@ def methods_paragraph(estimate: "Estimate") -> str:
     point = "posterior medians" if curve else "computed from the bins' posterior means"
     sentences += [
         f"Densities come from {_METHODS[question.method].format(prior=question.prior)} "
-        f"(calldensity {version('calldensity')}, method {question.method!r}).",
+        f"(calldensity {estimate.version}, method {question.method!r}).",
         f"Estimates are {point}, with equal-tailed {percent(estimate.level)} intervals from {draws:,} draws "
         f"(seed {estimate.seed}).",
     ]
@@ -216,11 +216,23 @@ def _design(review: Review, round: Round, species: str) -> str:
         return "picked among borderline scores to train a classifier"
     if round.design == "adopted":
         return "labelled elsewhere, which were not taken for a random sample"
+    if round.design == "by_score":
+        return f"labelled elsewhere after being chosen by score{f' and {by}' if by else ''}"
+    if round.design == "carried":
+        return "drawn at random for an earlier review, and weighted by the inverse of their chances there"
+    if round.design == "checklists":
+        return "drawn at random for an earlier review, whatever their scores"
     if round.design == "auto":
         return f"drawn at random, stratified by score{f' and {by}' if by else ''}"
     bins = max(len(edges) for edges in review.censuses[species].own_edges) + 1
     kind = "logarithmic" if round.design == "log" else "equal-sized"
     return f"drawn at random from {plural(bins, f'{kind} score bin')}{f' in each {by}' if by else ''}"
+
+
+def _unlisted_unheard(review: Review, species: str) -> bool:
+    clips = review.drawn.take(review.rows_of(species))
+    heard = any(clip in review.labels for clip in clips["clip"][clips["score"].isna()].tolist())
+    return not heard and bool(review.censuses[species].unlisted.any())
 
 
 def cautions(estimate: "Estimate") -> list[str]:
@@ -233,11 +245,16 @@ def cautions(estimate: "Estimate") -> list[str]:
         elif heard <= _FEW_CLIPS:
             few = f"{_FEW_CLIPS} clips or fewer" if several else plural(heard, "clip")
             own.append(f"Presence rests on {few} answered yes. Listen to them again.")
+        if question.method == "curve" and estimate.review and _unlisted_unheard(estimate.review, species):
+            own.append(
+                "Nobody has heard a window under the cut-off, so the calls there are a guess, and the "
+                "interval is wide. Hear some, with draw_more."
+            )
         for note in own:
             concerns.setdefault(note, []).append(species)
     notes = [f"{', '.join(names)}: {note}" if several else note for note, names in concerns.items()]
-    if question.method != "community" and estimate.review and (few := estimate.review.why_few_random()):
-        notes.append(few.strip())
+    if question.method != "community" and estimate.review and estimate.review.surroundings is not None:
+        notes.append(estimate.review.why_few_random().strip())
     if _is_slow(estimate) and any(tally.unsure.any() for tally in estimate.tallies.values()):
         notes.append("unsure_range() gives the densities if every unsure clip were no, or yes.")
     if waiting := sum(tally.waiting for tally in estimate.tallies.values()):

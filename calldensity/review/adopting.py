@@ -1,24 +1,30 @@
-"""Take in labels made in other tools and other reviews, whose sampling is unknown."""
+"""Take in labels made in other tools and other reviews."""
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path, PureWindowsPath
+from typing import get_args
 
 import numpy as np
 import pandas as pd
 
+from calldensity.choices import Chosen
+from calldensity.review.carrying import carry
 from calldensity.review.clips import clip_table
+from calldensity.review.drawing import undrawn
 from calldensity.review.folder import load_review
 from calldensity.review.labels import ADOPTED, MEANINGS, Answer, Label
-from calldensity.review.options import scores_of, species_in
+from calldensity.review.options import Names, as_names, check_choice, scores_of, species_in, species_to_draw
 from calldensity.review.review import Review, Round
 from calldensity.review.sheets import Sheet, add_sheet, sorted_clips
 from calldensity.review.storage import MANIFEST
 from calldensity.scores import Scores
 from calldensity.tables import Chunk, name_rows, raven, read_table, to_numbers
 
+_BY_SCORE = "validated in "  # starts the listener of such a label
 _SEGMENT = re.compile(r"(?P<score>\d\.\d+)_\d+_(?P<file>.+)_(?P<start>\d+\.?\d*)s_\d+\.?\d*s")
 # Only Perch's log uses 0 for unsure.
 _PERCH: dict[str, Label | None] = {"": None, "1": "yes", "-1": "no", "0": "unsure"}
@@ -35,38 +41,65 @@ _SCORE_ROUNDING = 0.00051  # a segment's name gives three decimals
 
 
 def adopt_labels(
-    review: Review,
+    review: Review | Scores,
     source: str | PathLike[str] | pd.DataFrame | Review,
     *,
+    chosen: Chosen = "unknown",
+    by: Names = None,
     species: str | None = None,
     column: str | None = None,
     replace: bool = False,
     scores: Scores | None = None,
 ) -> Review:
-    """The review with labels from another review, BirdNET's review tab, Raven, Dipper, Perch or a table.
+    """A review with the labels of another review, BirdNET's review tab, Raven, Dipper, Perch or a table.
 
-    Nobody knows with what chance those windows were chosen, so they never count as a random sample, and
-    never answer a clip of one. A yes proves presence, and an estimate never contradicts them.
+    Print the result to see what was used, and what was left out.
 
     Parameters
     ----------
+    review
+        A review to add them to, or the scores on which to start one.
     source
-        A review or its folder; a folder that holds Positive and Negative folders; a Raven table; Perch's
-        validation log; or a table with `file`, `start` and verdicts, such as Dipper's.
+        A folder that holds Positive and Negative folders; a Raven table; Perch's validation log; or a table
+        with `file`, `start` and verdicts, such as Dipper's. Or a review or its folder, whose random clips
+        keep their chances of being drawn: the scores may be another classifier's, or cover more recordings.
+    chosen
+        How the labelled windows were chosen, for any source but a review. Labels that are "by_score" were
+        taken from bands of these scores, or from the top, and every verdict was kept. They inform the
+        model. "unknown" ones may exist because of what they say, so they are facts about their own windows:
+        a yes proves presence, and an estimate never contradicts them.
+    by
+        Any columns that they were chosen by too, such as "site". Further rounds go by them.
     species
-        Take only this species' labels; or, where the source names none, the species they are for.
+        Take only this species' labels; or, where the source names none, the species they are for. A new
+        review is of the labelled species, or with "all" of every species of the scores.
     column
         The column with the verdicts, unless it is annotation, label, verdict, correct or validation.
     replace
         Take verdicts that have changed since this source was last adopted as corrections.
     scores
-        The scores, if they cannot be found again where the review last saw them.
+        The review's scores, if they cannot be found again where it last saw them.
     """
-    scores = scores_of(review, scores)
+    check_choice("chosen", chosen, get_args(Chosen))
+    if not isinstance(review, Review | Scores):
+        raise TypeError(f"adopt_labels takes a Review or Scores, not a {type(review).__name__}.")
+    scores = review if isinstance(review, Scores) else scores_of(review, scores)
+    everything, species = species == "all", None if species == "all" else species
+    if isinstance(source, str | PathLike) and (Path(source).expanduser() / MANIFEST).is_file():
+        source = load_review(source)
+    if isinstance(source, Review):
+        if chosen != "unknown" or by:
+            raise ValueError("A review knows how its clips were chosen: leave out chosen= and by=.")
+        return _adopt_review(review, source, scores, species, everything)
     path, rows = _read_source(source, column)
+    if isinstance(review, Scores):
+        named = [species] if species else _known(scores, rows["species"].unique().tolist()).values()
+        review = undrawn(scores, species_to_draw(scores, "all" if everything else list(named)))
+    review.groups(as_names(by))
     rows = _with_species(rows, review, scores, species, path)
     if rows.empty:
         raise ValueError(f"{path} has no verdicts{f' on {species!r}' if species else ''}.")
+    listener = f"{_BY_SCORE if chosen == 'by_score' else ADOPTED}{path.name}"
     clips, answers = [], []
     for name, own in rows.groupby("species"):
         windows = _find(scores, str(name), own)
@@ -86,10 +119,44 @@ def adopt_labels(
         block = windows["block"].to_numpy()
         clips.append(clip_table(str(name), block, windows, round=len(review.rounds) + 1, random=False))
         labelled = zip(own.index, clips[-1]["clip"], own["label"], strict=True)
-        answers += [(row, Answer(clip, label, f"{ADOPTED}{path.name}")) for row, clip, label in labelled]
+        answers += [(row, Answer(clip, label, listener)) for row, clip, label in labelled]
     sheet = Sheet(str(path), answers, "adopt FOLDER SOURCE", "give it another name")
-    review = review.with_round(Round("adopted", (), {}), clips, scores)
+    round = Round("by_score" if chosen == "by_score" else "adopted", as_names(by), {})
+    review = review.with_round(round, clips, scores)
     return dataclasses.replace(review, answers=add_sheet(review.answers, sheet, replace=replace))
+
+
+def _adopt_review(
+    review: Review | Scores, old: Review, scores: Scores, species: str | None, everything: bool
+) -> Review:
+    names = _known(scores, old.species)
+    if not names and len(old.species) == 1 and (species or len(scores.species) == 1):
+        if not (species or "target" in (*old.species, *scores.species)):
+            raise ValueError(
+                f"The earlier review is of {old.species[0]!r}. If that is {scores.species[0]!r}, say so with "
+                "species=."
+            )
+        names = {old.species[0]: scores.resolve_species(species or scores.species[0])}
+    wanted = [scores.resolve_species(species)] if species else review.species
+    names = {before: name for before, name in names.items() if name in wanted and name in review.species}
+    if not names:
+        raise ValueError(
+            f"The earlier review is of {list(old.species[:8])}, and here there is {list(wanted[:8])}. "
+            "Give the species the same names in both."
+        )
+    if isinstance(review, Scores):
+        review = undrawn(scores, species_to_draw(scores, "all" if everything else list(names.values())))
+    name = "an earlier review" if old.origin.folder is None else f"the review {old.origin.folder.name!r}"
+    return carry(old, review, scores, names, name)
+
+
+def _known(scores: Scores, names: Sequence[str]) -> dict[str, str]:
+    """The scores' own name for each of these species that they hold."""
+    known = {}
+    for name in names:
+        with suppress(ValueError):
+            known[name] = scores.resolve_species(name)
+    return known
 
 
 def _scored(score: float) -> str:
@@ -100,14 +167,8 @@ def _with_species(
     rows: pd.DataFrame, review: Review, scores: Scores, species: str | None, path: Path
 ) -> pd.DataFrame:
     wanted = species_in(review, species and scores.resolve_species(species))
-
-    def canonical(name: str) -> str:
-        try:
-            return scores.resolve_species(name)
-        except ValueError:
-            return name
-
-    named = rows["species"].map({name: canonical(name) for name in rows["species"].unique()})
+    known = _known(scores, rows["species"].unique().tolist())
+    named = rows["species"].map(lambda name: known.get(name, name))
     # A name that the scores do not know, such as a folder's, may be overruled only by the user's word.
     unnamed = (named == "").all() or (
         species and named.nunique() == 1 and named.iloc[0] not in scores.species
@@ -139,12 +200,8 @@ def _find(scores: Scores, species: str, rows: pd.DataFrame) -> pd.DataFrame:
 # The readers, which give rows of file, start, species, score and label.
 
 
-def _read_source(
-    source: str | PathLike[str] | pd.DataFrame | Review, column: str | None
-) -> tuple[Path, pd.DataFrame]:
+def _read_source(source: str | PathLike[str] | pd.DataFrame, column: str | None) -> tuple[Path, pd.DataFrame]:
     """A source's name, and its answered rows. `species` is "" where it is not recorded."""
-    if isinstance(source, Review):
-        return Path((source.origin.folder or Path("a review")).name), _answered(source)
     expect = [*raven.NAMES, "timestamp_offset", "is_pos", *_VERDICTS]
     expect = [*expect, *(name for names in _PLAIN.values() for name in names), *([column] if column else [])]
     if isinstance(source, pd.DataFrame):
@@ -153,16 +210,9 @@ def _read_source(
         table = table.rename(columns=lambda name: spelling.get(str(name).strip().casefold(), name))
         return Path("a table"), _table(Path("a table"), table, column)
     path = Path(source).expanduser().resolve()
-    if (path / MANIFEST).is_file():
-        return path, _answered(load_review(path))
     if path.is_dir():
         return path, _birdnet_folders(path)
     return path, _table(path, read_table(path, expect=expect), column)
-
-
-def _answered(review: Review) -> pd.DataFrame:
-    clips = review.drawn.set_index("clip")[["file", "start", "end", "species"]]
-    return clips.assign(score=np.nan, label=clips.index.map(review.labels)).dropna(subset="label")
 
 
 def _first(table: pd.DataFrame, *names: str) -> "pd.Series[str] | None":

@@ -27,7 +27,13 @@ _SCATTERED: WeakKeyDictionary[Review, pd.DataFrame] = WeakKeyDictionary()
 def answered_part(review: Review, species: str) -> Evidence:
     """A species' clips, with each round's chances scaled by the share of it that was answered."""
     sample = Evidence.of(review, species)
-    heard = sample.random & (sample.label != "")
+    heard = (sample.random | sample.borrowed) & (sample.label != "")
+    if not heard.any() and not sample.informative.any():
+        raise ValueError(
+            f"Nothing is known of how the clips of {species!r} were chosen, so they give no density. "
+            "Add random ones with draw_more. Labels that were chosen by these scores alone can be adopted "
+            "with chosen='by_score'."
+        )
     if not heard.any():
         raise ValueError(
             f"No clip of {species!r} has been answered yet. Fill in its rows of the sheet"
@@ -38,20 +44,21 @@ def answered_part(review: Review, species: str) -> Evidence:
             f"Every answer on {species!r} is unsure, which says nothing of its density. "
             "Answer some clips yes or no."
         )
-    return _with_answered_chances(sample)
+    return with_answered_chances(sample)
 
 
 def answered_community(review: Review) -> dict[str, Evidence]:
     """Every species' clips. One that nobody has heard yet is judged by the others."""
     samples = {name: Evidence.of(review, name) for name in review.species}
     if not any(
-        (sample.informative & np.isin(sample.label, ["yes", "no"])).any() for sample in samples.values()
+        (sample.ignorable & np.isin(sample.label, ["yes", "no"])).any() for sample in samples.values()
     ):
-        raise ValueError("No clip has been answered yes or no yet. Fill in the sheet first.")
-    return {name: _with_answered_chances(sample) for name, sample in samples.items()}
+        raise ValueError("No clip has been answered yes or no yet. Fill in the sheet, or draw_more, first.")
+    return {name: with_answered_chances(sample) for name, sample in samples.items()}
 
 
-def _with_answered_chances(sample: Evidence) -> Evidence:
+def with_answered_chances(sample: Evidence) -> Evidence:
+    """The clips, once their blanks are checked, with each round's chances scaled by its answered share."""
     review, species, heard = sample.review, sample.species, sample.random & (sample.label != "")
     if (sample.label[sample.random | sample.informative] == "").any():
         check_blanks(review, species)

@@ -1,5 +1,6 @@
 """What a review keeps of one species' scores: windows counted by block and score cell."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,9 +42,18 @@ class Census:
 
     @classmethod
     def take(
-        cls, scores: Scores, species: str, shares: Floats, binned: Groups | None, like: "Census | None" = None
+        cls,
+        scores: Scores,
+        species: str,
+        shares: Floats,
+        binned: Groups | None,
+        like: "Census | None" = None,
+        kept: Sequence[Floats] = (),
     ) -> "Census":
-        """Count a species, with bins at `shares` for the study and for each group of `binned`."""
+        """Count a species, with bins at `shares` for the study and for each group of `binned`.
+
+        `kept` are further edges, such as those of cells that earlier rounds were drawn from.
+        """
         values, counts = scores.tally(species)
         study_edges = edges_at(values, counts, shares)
         unlisted = int(scores.count(species, np.empty(0))[:, [0]].sum())
@@ -52,7 +62,7 @@ class Census:
         if binned is not None:
             members = (binned.codes == group for group in range(len(binned.keys)))
             own_edges = tuple(edges_at(*scores.tally(species, blocks), shares) for blocks in members)
-        edges = np.unique(np.concatenate([curve_edges, study_edges, *own_edges]))
+        edges = np.unique(np.concatenate([curve_edges, study_edges, *own_edges, *kept]))
         windows, listed = split_counts(scores.count(species, edges))
         windows = like.windows if like is not None and np.array_equal(windows, like.windows) else windows
         lowest = float(values[0]) if len(values) else -np.inf

@@ -160,8 +160,8 @@ def draw_more(
     names, generator = species_in(review, species), np.random.default_rng(rng)
     n = _check_size(n, budget, len(names))
     scores, first = scores_of(review, scores), review.rounds[0]
-    design = first.design if by is None and groups is None and first.design != "budget" else "auto"
-    aim = first.by if by is None else as_names(by)
+    design = first.design if by is None and groups is None and first.design in get_args(Design) else "auto"
+    aim = review.by if by is None else as_names(by)
     if budget is not None:
         return budget_round(
             review, scores, budget, names, aim, _wanted(review.groups(aim), groups), generator
@@ -213,7 +213,7 @@ def draw_top(
         The scores, if they cannot be found again where the review last saw them.
     """
     names, generator = species_in(review, species), np.random.default_rng(rng)
-    by = review.rounds[0].by if by is None else as_names(by)
+    by = review.by if by is None else as_names(by)
     groups = review.groups(by)
     check_budget(k, len(names) * len(groups.keys), "k")
     scores = scores_of(review, scores)

@@ -13,7 +13,7 @@ from calldensity.review.review import Review
 from calldensity.scores import Groups
 from calldensity.scores.groups import PERIODS
 from calldensity.stats.bins import cell_of
-from calldensity.stats.cells import CellCounts
+from calldensity.stats.cells import CellCounts, carried_worth
 from calldensity.stats.community import Counted, Layout, Outcome
 
 MAX_PAIRS = 500_000
@@ -33,6 +33,7 @@ class Evidence:
     informative: Bools
     kind: Ints | None
     label: NDArray[np.str_]
+    carried: Floats
 
     @classmethod
     def of(cls, review: Review, species: str) -> "Evidence":
@@ -42,18 +43,19 @@ class Evidence:
         label = np.array([review.labels.get(clip, "") for clip in clips["clip"].tolist()], dtype="U6")
         block, start, round, random = (clips[c].to_numpy() for c in ("block", "start", "round", "random"))
         kind = None if review.surroundings is None else review.surroundings.clip_kind[rows]
-        return cls(review, species, block, cell, start, round, random, review.informative[rows], kind, label)
+        informative, carried = review.informative[rows], review.carried[rows]
+        return cls(review, species, block, cell, start, round, random, informative, kind, label, carried)
 
     def counted(self) -> Counted:
         """The windows and clips by kind, for the community model."""
         assert self.review.surroundings is not None
         assert self.kind is not None
         outcome = np.full(len(self.label), Outcome.WAITING)
-        outcome[self.informative & (self.label == "unsure")] = Outcome.UNSURE
-        outcome[self.label == "yes"] = np.where(self.informative, Outcome.YES, Outcome.KNOWN_YES)[
+        outcome[self.ignorable & (self.label == "unsure")] = Outcome.UNSURE
+        outcome[self.label == "yes"] = np.where(self.ignorable, Outcome.YES, Outcome.KNOWN_YES)[
             self.label == "yes"
         ]
-        outcome[self.label == "no"] = np.where(self.informative, Outcome.NO, Outcome.KNOWN_NO)[
+        outcome[self.label == "no"] = np.where(self.ignorable, Outcome.NO, Outcome.KNOWN_NO)[
             self.label == "no"
         ]
         block, kind, count = self.review.surroundings.kinds[self.species]
@@ -63,12 +65,50 @@ class Evidence:
     def census(self) -> Census:
         return self.review.censuses[self.species]
 
+    def in_rounds(self, *designs: str) -> Bools:
+        of_design = np.array([round.design in designs for round in self.review.rounds], dtype=np.bool_)
+        return np.asarray(of_design[self.round - 1] & self.informative & ~self.random)
+
+    @property
+    def borrowed(self) -> Bools:
+        """The clips from elsewhere of which it is known how they were chosen."""
+        return self.in_rounds("by_score", "carried", "checklists")
+
+    @property
+    def ignorable(self) -> Bools:
+        """The clips that a model can take at face value: what they were chosen by, it sees too."""
+        return self.informative & ~self.in_rounds("carried")
+
+    def weights(self) -> Floats:
+        """The windows that each answered random clip stands for, carried ones included, and 0 for others.
+
+        Where several samples cover the same recordings, each counts by its share of the clips there.
+        """
+        review, chance, own = self.review, self.carried.copy(), self.random & (self.label != "")
+        chance[own] = review.inclusion(self.species, self.block[own], self.cell[own])
+        used = (chance > 0) & (self.label != "")
+        part = review.instalments().codes[self.block]
+        sample = part * (len(review.rounds) + 1) + np.where(self.random, 0, self.round)
+        share = np.bincount(sample, used)[sample] / np.bincount(part, used)[part].clip(min=1)
+        return np.asarray(np.divide(share, chance, out=np.zeros(len(used)), where=used))
+
+    def check_reached(self, purpose: str) -> None:
+        """Refuse, for what cannot extrapolate, a review with added recordings that no draw has reached."""
+        groups = self.review.instalments()
+        windows = np.bincount(groups.codes, self.census.windows)
+        reached = np.bincount(groups.codes[self.block], self.weights(), len(windows)) > 0
+        if reached.any() and windows[~reached].any():
+            raise ValueError(
+                f"{windows[~reached].sum():,.0f} windows were added to this review, and no random clip of "
+                f"{self.species!r} among them has been heard. {purpose} needs some: use draw_more."
+            )
+
     def with_unsure_as(self, label: Label) -> "Evidence":
         return replace(self, label=np.where(self.label == "unsure", label, self.label))
 
     def with_design(self, by: Sequence[str]) -> tuple[str, ...]:
         """`by`, after every column that clips were drawn by: leaving one out would bias an estimate."""
-        numbers = np.unique(self.round[self.picked_by_score])
+        numbers = np.unique(self.round[self.picked_by_score | self.borrowed])
         rounds = [
             *self.review.rounds_of(self.species),
             *(self.review.rounds[number - 1] for number in numbers),
@@ -79,8 +119,7 @@ class Evidence:
     @property
     def picked_by_score(self) -> Bools:
         """The clips picked for their own score alone. Those of a budget were picked for their context too."""
-        by_score = np.array([round.design in ("top", "borderline") for round in self.review.rounds])
-        return np.asarray(by_score[self.round - 1] & self.informative & ~self.random)
+        return self.in_rounds("top", "borderline")
 
     def count(self, groups: Groups, which: Bools) -> Ints:
         """Some of the clips, counted by group and cell."""
@@ -98,21 +137,42 @@ class Evidence:
         def answers(kind: Bools, label: Label) -> Ints:
             return merged(self.count(groups, kind & (self.label == label)))
 
-        picked = self.picked_by_score
+        picked = self.picked_by_score | self.borrowed
         windows = census.by_group(groups)
         chance = self.review.inclusion(self.species, member_of(groups)[:, None], np.arange(census.cells))
         return CellCounts(
             windows=merged(windows),
             yes=answers(self.random | picked, "yes"),
             no=answers(self.random | picked, "no"),
-            unsure=answers(self.random, "unsure"),
+            unsure=answers(self.random | self.borrowed, "unsure"),
             chosen_yes=answers(~self.random & ~picked, "yes"),
             chosen_no=answers(~self.random & ~picked, "no"),
             inclusion=census.merge(windows * chance, census.curve_edges) / merged(windows).clip(min=1),
             factors=groups.factors,
             picked_yes=answers(picked, "yes"),
             picked_no=answers(picked, "no"),
+            worth=self._worth(groups, self.random | picked),
         )
+
+    def _worth(self, groups: Groups, taught: Bools) -> Floats | None:
+        """`CellCounts.worth`. Clips drawn by other scores are no fair sample of these scores' cells."""
+        census, weighted = self.census, self.in_rounds("carried") & (self.label != "")
+        if not weighted.any():
+            return None
+        cell, worth = census.bin_of_cell(census.curve_edges)[self.cell], np.ones(len(self.cell))
+        windows = census.merge(census.by_group(self.review.groups(()))[0], census.curve_edges).astype(
+            np.int64
+        )
+        for number in np.unique(self.round[weighted]):
+            own = weighted & (self.round == number)
+            worth[own] = carried_worth(self.carried[own], cell[own], windows)
+        shape, means = (len(groups.keys), len(windows)), []
+        place = np.ravel_multi_index((groups.codes[self.block], cell), shape)
+        for label in ("yes", "no", "unsure"):
+            which = taught & (self.label == label)
+            total, count = (np.bincount(place, w * which, shape[0] * shape[1]) for w in (worth, 1))
+            means.append(np.where(count > 0, total / count.clip(min=1), 1).reshape(shape))
+        return np.array(means)
 
 
 @dataclass(frozen=True, eq=False)

@@ -71,7 +71,8 @@ def scores_of(review: Review, scores: Scores | None = None) -> Scores:
             raise ValueError(
                 f"The scores of {species!r} have changed since this review was drawn: other windows, scores "
                 "or recordings. Its labels still give estimates for the scores as they were. To draw more, "
-                "restore those scores; for the new ones, draw a new review." + _mended(review)
+                "restore those scores. To go on with the new ones and keep the answers, use "
+                "adopt_labels(new_scores, review), or `calldensity reuse`." + _mended(review)
             )
         windows, listed = split_counts(scores.count(species, census.edges))
         if not np.array_equal(windows, census.windows) or (listed - census.listed).count_nonzero():

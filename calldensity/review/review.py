@@ -22,6 +22,15 @@ from calldensity.review.surroundings import Detections, Surroundings
 from calldensity.scores import Groups, Scores, group_blocks, join_covariates
 from calldensity.stats.bins import cell_of
 
+# Starts the name of a column that tells recordings which a round could reach from those added later.
+INSTALMENT = "instalment"
+ELSEWHERE = ("by_score", "adopted", "carried", "checklists")  # rounds whose clips came with their labels
+_ROUND_NAMES = {
+    "budget": "one budget",
+    "by_score": "labels chosen by score",
+    "carried": "another review's sample",
+    "checklists": "another review's checklists",
+}
 _with = replace  # `replace` is also an option of Review.with_labels
 
 
@@ -30,16 +39,22 @@ class Round:
     """One act of drawing.
 
     `chance` holds, for each species drawn at random, the chance by group and cell that a window not yet
-    in the sample was drawn. Rounds of picked clips ("top", "borderline", "adopted") have none. A round on one
-    "budget" has it for its random checklists.
+    in the sample was drawn. Rounds of picked clips ("top", "borderline", "by_score", "adopted") have none. A
+    round on one "budget" has it for its random checklists.
+
+    A random sample of another review is "carried" over with each clip's own chance, by id, since that
+    followed other scores. Its "checklists" are too, and their chance followed no score at all.
+    `note` says what was taken from elsewhere, and what was left out.
     """
 
-    design: Design | Literal["budget", "top", "borderline", "adopted"]
+    design: Design | Literal["budget", "top", "borderline", "by_score", "adopted", "carried", "checklists"]
     by: tuple[str, ...]
     chance: Mapping[str, Floats]
+    carried: Mapping[str, float] = field(default_factory=dict)
+    note: str = ""
 
     def __str__(self) -> str:
-        name = "one budget" if self.design == "budget" else f"{self.design} design"
+        name = _ROUND_NAMES.get(self.design, f"{self.design} design")
         return name + (f" by {' and '.join(self.by)}" if self.by else "")
 
 
@@ -67,6 +82,20 @@ class Review:
         return tuple(self.censuses)
 
     @property
+    def by(self) -> tuple[str, ...]:
+        """The columns that the clips were first drawn by."""
+        return tuple(name for name in self.rounds[0].by if not name.startswith(INSTALMENT))
+
+    @cached_property
+    def carried(self) -> Floats:
+        """Each clip's chance of being drawn by the review that it was carried over from, or NaN."""
+        chance, number = np.full(len(self.drawn), np.nan), self.drawn["round"].to_numpy()
+        for place, round in enumerate(self.rounds, 1):
+            if round.carried:
+                chance[number == place] = self.drawn["clip"][number == place].map(round.carried)
+        return chance
+
+    @property
     def step(self) -> float:
         """The seconds of audio that each window adds, or NaN."""
         return float(np.fmin(self.hop, self.window))
@@ -77,7 +106,7 @@ class Review:
         if not any(answer.listener.startswith(ADOPTED) for answer in self.answers):
             return verdicts(self.answers)
         # Which windows have an adopted label may depend on the answer, so those cannot stand in a sample.
-        sample = set(self.drawn["clip"][self.drawn["random"]].tolist())
+        sample = set(self.drawn["clip"][self.drawn["random"] | (self.carried > 0)].tolist())
         return verdicts(a for a in self.answers if not (a.listener.startswith(ADOPTED) and a.clip in sample))
 
     @cached_property
@@ -132,7 +161,14 @@ class Review:
 
     def with_round(self, round: Round, clips: Sequence[pd.DataFrame], scores: Scores) -> "Review":
         """This review with a further round, whose clips come from these scores."""
-        drawn = stack_clips([self.drawn, *clips])
+        earlier = self.drawn
+        if round.design in ("by_score", "carried", "checklists"):  # more is now known of how they were chosen
+            unknown = [number for number, old in enumerate(self.rounds, 1) if old.design == "adopted"]
+            again = earlier["clip"].isin([clip for part in clips for clip in part["clip"].tolist()])
+            earlier = earlier[
+                ~(again & (earlier["round"].isin(unknown) | (self.carried > 0) & bool(round.carried)))
+            ]
+        drawn = stack_clips([earlier, *clips])
         surroundings = self.surroundings and Detections(scores, self.species).surroundings(drawn)
         return _with(
             self, rounds=(*self.rounds, round), drawn=drawn, scores=scores, surroundings=surroundings
@@ -146,7 +182,7 @@ class Review:
 
     def clips(self) -> pd.DataFrame:
         """Every clip with its score, round, label and chance of being drawn. Not for the listener's eyes."""
-        inclusion = np.full(len(self.drawn), np.nan)
+        inclusion = self.carried.copy()
         random, score, block = (self.drawn[name].to_numpy() for name in ("random", "score", "block"))
         for species, census in self.censuses.items():
             rows = self.rows_of(species)[random[self.rows_of(species)]]
@@ -160,6 +196,10 @@ class Review:
         if key not in self._groups:
             self._groups[key] = group_blocks(self.blocks, key)
         return self._groups[key]
+
+    def instalments(self) -> Groups:
+        """The blocks, grouped by the rounds that could reach them."""
+        return self.groups([name for name in map(str, self.blocks) if name.startswith(INSTALMENT)])
 
     def inclusion(self, species: str, block: Ints, cell: Ints) -> Floats:
         """The chance, over all rounds, that a window of a block and cell is in the random sample."""
@@ -185,10 +225,13 @@ class Review:
 
     def why_few_random(self) -> str:
         """For whatever takes only the random clips: why they may be few, and the way to more. Or ""."""
-        return (self.surroundings is not None) * (
-            " On one budget, only the random checklists count here, and the clips that were picked do not. "
-            "For random clips across a species' scores, use draw_more(review, 200, species=...)."
-        )
+        if self.surroundings is not None:
+            cause = "On one budget, only the random checklists count here, and the picked clips do not."
+        elif self.rounds[0].design in ELSEWHERE:
+            cause = "This review began with labels from elsewhere, which are no random draw from its scores."
+        else:
+            return ""
+        return f" {cause} For random clips across a species' scores, use draw_more(review, 200, species=...)."
 
     def summary(self) -> pd.DataFrame:
         """One row a species: its windows, its clips, and how they were answered."""
@@ -202,7 +245,7 @@ class Review:
     def _lines(self) -> tuple[str, list[str]]:
         rounds = "; ".join(map(str, self.rounds))
         title = f"Review of {len(self.drawn):,} clips, {len(self.labels):,} answered ({rounds})"
-        notes = []
+        notes = [round.note for round in self.rounds if round.note]
         shared, agreed = agreement(self.answers)
         if shared:
             notes.append(f"Listeners agree on {agreed} of the {shared} clips that more than one has heard.")

@@ -61,7 +61,7 @@ def write_draw(review: Review, folder: Path, answers: pd.DataFrame, earlier: Man
         "answers": {"table": answers_file, "count": len(answers)},
         "window": _finite(review.window),
         "hop": _finite(review.hop),
-        "rounds": [{"design": round.design, "by": round.by} for round in review.rounds],
+        "rounds": [{"design": r.design, "by": r.by, "note": r.note} for r in review.rounds],
         "surroundings": surroundings,
         "tables": files,
         **review.origin.stored(folder),
@@ -145,7 +145,11 @@ def _assemble(folder: Path, manifest: Manifest) -> Review:
         for name, drawn in tables["chances"][tables["chances"]["round"] == number].groupby("species"):
             table = chance[str(name)] = np.zeros((len(groups[by].keys), censuses[str(name)].cells))
             table[groups[by].codes[drawn["block"]], drawn["cell"]] = drawn["chance"]
-        rounds.append(Round(design, by, chance))
+        carried = {}
+        if design in ("carried", "checklists"):
+            clips = tables["clips"][tables["clips"]["round"] == number]
+            carried = dict(zip(clips["clip"].tolist(), clips["inclusion"].tolist(), strict=True))
+        rounds.append(Round(design, by, chance, carried, manifest["rounds"][number - 1].get("note", "")))
     surroundings = None
     if stored := manifest.get("surroundings"):
         kinds = {name: Kinds(**rows) for name, rows in _of_each_species(tables["kinds"], censuses).items()}

@@ -32,6 +32,8 @@ class CellCounts:
         window, and a yes proves presence, but they are no sample of their cell.
     inclusion
         The chance that a window was drawn at random, over all rounds.
+    worth
+        (3, groups, cells): how many answers each yes, no and unsure one counts for in the fit, if not 1.
     factors
         (groups, factors): each group's level, from 0, of what it is made from, such as site and week.
     """
@@ -46,12 +48,14 @@ class CellCounts:
     factors: Ints
     picked_yes: Ints | int = 0
     picked_no: Ints | int = 0
+    worth: Floats | None = None
 
 
 STEP = 0.2
 BOTTOM = -1.8
 _FEWEST_ON_TOP = 4
 _WIDE = 4 * STEP
+_NEARBY = 0.5  # on the rank scale
 
 
 def cell_edges(values: Floats, counts: Ints, unlisted: int) -> Floats:
@@ -97,3 +101,20 @@ def are_wide(windows: Ints) -> Bools:
     wide = np.maximum(high, BOTTOM) - np.maximum(low, BOTTOM) > _WIDE
     wide[0] = True
     return wide
+
+
+def carried_worth(chance: Floats, cell: Ints, windows: Ints) -> Floats:
+    """How many answers each clip counts for, when it was drawn with a chance that followed other scores.
+
+    A clip stands for (1 - chance) / chance unheard windows. Those weights are scaled so that the clips of
+    like score add up to Kish's effective number. The scale is smooth over the cells: one taken from each
+    cell's own few clips would favour the cells that happened to miss the heavy ones.
+
+    >>> carried_worth(np.array([0.1, 0.1, 0.5]), np.array([1, 1, 1]), np.array([0, 100])).round(2)
+    array([1.05, 1.05, 0.12])
+    """
+    weight, place = (1 - chance) / chance, positions(windows)
+    near = np.exp(-0.5 * ((place[:, None] - place) / _NEARBY) ** 2)
+    near[0, 1:] = near[1:, 0] = 0
+    total, squares = (near @ np.bincount(cell, w, len(windows)) for w in (weight, weight**2))
+    return np.asarray(weight * (total / squares.clip(min=1e-300))[cell])

@@ -131,14 +131,3 @@ def test_a_plain_tables_columns_are_used_or_asked_about(review):
         cd.adopt_labels(review, table.assign(label="no"))
     with pytest.raises(ValueError, match="more than one window"):
         cd.adopt_labels(review, table.assign(end=60), species="Owl")
-
-
-def test_an_earlier_review_is_adopted_as_picked_clips(study, tmp_path):
-    earlier = study.review(50, rng=1)
-    earlier.save(tmp_path / "2023")
-    review = cd.draw(study.scores, 50, rng=2)
-    others = {clip: label for clip, label in earlier.labels.items() if clip not in set(review.drawn["clip"])}
-    for source in (earlier, tmp_path / "2023"):
-        both = cd.adopt_labels(review, source)
-        assert both.labels == others
-        assert both.clips()["random"].sum() == 50

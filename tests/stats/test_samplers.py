@@ -48,7 +48,9 @@ def curve_discrepancy(keep=slice(None), studies=300, sites=5, clips=25):
     present = rng.random((sites, studies)) < rng.beta(2, 1, studies)
     yes = rng.binomial(clips, special.expit(logit) * present[site])
 
-    labels = path.Labels(site, cell, np.full(len(site), clips), yes, yes.reshape(sites, 5, -1).any(axis=1))
+    labels = path.Labels(
+        site, cell, np.full(len(site), clips), yes, yes.reshape(sites, 5, -1).any(axis=1), yes
+    )
     shared = [groups.Shared(pattern, 0.3, 0.5, 0)]
     sampler = groups.Sampler(
         labels, windows, shared, terms[keep], [np.arange(sites)], np.full(len(site), 2.0), belief, rng

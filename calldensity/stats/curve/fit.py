@@ -145,7 +145,7 @@ def _start(evidence: CellCounts, labels: Labels, prior: Prior, rng: np.random.Ge
     pilot = special.expit(_one_curve(labels, windows, _PILOT_DRAWS, prior, rng).curve).mean(axis=1)
     copies = CHAINS // labels.yes.shape[1]
     labels = replace(
-        labels, yes=labels.yes.repeat(copies, axis=1), proven=labels.proven.repeat(copies, axis=1)
+        labels, **{n: getattr(labels, n).repeat(copies, axis=1) for n in ("yes", "proven", "calls")}
     )
     information = 0.7 * labels.heard * (pilot * (1 - pilot))[labels.cell]
     tilt = tilt_shape(windows, adder(labels.cell, len(windows)) @ information)
@@ -277,7 +277,7 @@ def _count_calls(e: CellCounts, posterior: Posterior, group: int) -> tuple[Ints,
     np.maximum(counts, e.chosen_yes[group, :, None], out=counts)
     np.minimum(counts, (unheard - e.chosen_no[group])[:, None], out=counts)
     rows = slice(*np.searchsorted(labels.group, [group, group + 1]))
-    counts[labels.cell[rows]] += labels.yes[rows][:, posterior.version]
+    counts[labels.cell[rows]] += labels.calls[rows][:, posterior.version]
     return counts.T, chance.mean(axis=1)
 
 
@@ -287,12 +287,13 @@ def _check_against_labels(labels: Labels, evidence: CellCounts, probability: Flo
         np.broadcast_to(picked, probability.shape)[labels.group, labels.cell]
         for picked in (evidence.picked_yes, evidence.picked_no)
     )
-    inclusion, heard = evidence.inclusion, labels.heard - picked_yes - picked_no
+    answered = (evidence.yes + evidence.no + evidence.unsure)[labels.group, labels.cell]
+    inclusion, heard = evidence.inclusion, answered - picked_yes - picked_no
     rows = (inclusion[labels.group, labels.cell] > 0) & (heard > 0)
     if not rows.any():
         return Checks(draws, np.nan, np.nan, agrees=True)
     where = labels.group[rows], labels.cell[rows]
-    count, chance, yes = heard[rows], probability[where], (labels.yes.mean(axis=1) - picked_yes)[rows]
+    count, chance, yes = heard[rows], probability[where], (labels.calls.mean(axis=1) - picked_yes)[rows]
     weight = 1 / inclusion[where]
     weight /= weight @ count
     seen = weight**2 @ (yes * (1 - chance) ** 2 + (count - yes) * chance**2)

@@ -163,17 +163,18 @@ class Labels:
     ----------
     group, cell, heard
         (rows,)
-    yes
-        (rows, versions)
+    yes, calls
+        (rows, versions). `heard` and `yes` count each answer by its worth, and `calls` counts it once.
     proven
         (groups, versions): whether any clip of the group, however it was picked, is a yes.
     """
 
     group: Ints
     cell: Ints
-    heard: Ints
-    yes: Ints
+    heard: Ints | Floats
+    yes: Ints | Floats
     proven: Bools
+    calls: Ints
 
 
 def sure_labels(evidence: CellCounts) -> Labels:
@@ -181,7 +182,12 @@ def sure_labels(evidence: CellCounts) -> Labels:
     heard = evidence.yes + evidence.no + evidence.unsure
     group, cell = np.nonzero(heard)
     proven = (evidence.yes + evidence.chosen_yes).sum(axis=1, keepdims=True) > 0
-    return Labels(group, cell, heard[group, cell], evidence.yes[group, cell, None], proven)
+    yes, no, unsure = (1, 1, 1) if evidence.worth is None else evidence.worth
+    heard, calls = (
+        evidence.yes * yes + evidence.no * no + evidence.unsure * unsure,
+        evidence.yes[group, cell, None],
+    )
+    return Labels(group, cell, heard[group, cell], (evidence.yes * yes)[group, cell, None], proven, calls)
 
 
 def settle_unsure(evidence: CellCounts, sure: Floats, rng: np.random.Generator) -> Labels:
@@ -199,10 +205,11 @@ def settle_unsure(evidence: CellCounts, sure: Floats, rng: np.random.Generator) 
     for _ in range(50):  # expectation-maximisation of the rate at which other clips are hard to judge
         hard = (unsure @ (1 - called) + 0.01) / (heard @ (1 - sure) - unsure @ called).clip(min=1)
         called = faint / (faint + hard * (1 - sure) + 1e-12)
-    yes = labels.yes + rng.binomial(evidence.unsure[labels.group, labels.cell, None], called[labels.cell])
+    more = rng.binomial(evidence.unsure[labels.group, labels.cell, None], called[labels.cell])
+    worth = 1 if evidence.worth is None else evidence.worth[2, labels.group, labels.cell, None]
     proven = labels.proven.repeat(versions, axis=1)
-    np.logical_or.at(proven, labels.group, yes > 0)
-    return replace(labels, yes=yes, proven=proven)
+    np.logical_or.at(proven, labels.group, more > 0)
+    return replace(labels, yes=labels.yes + more * worth, proven=proven, calls=labels.calls + more)
 
 
 @cache
@@ -230,5 +237,7 @@ def curves_given(
     cost *= (labels.heard[:, None] * counted).astype(np.float32)[:, :, None]
     versions = offset.shape[1]
     cost = (by_cell @ cost.reshape(len(cost), versions * len(_KNOTS))).reshape(-1, len(_KNOTS)) @ _spline()
-    log_likelihood = (by_cell @ labels.yes)[:, :, None] * GRID - cost.reshape(len(windows), versions, -1)
+    log_likelihood = np.asarray(by_cell @ labels.yes)[:, :, None] * GRID - cost.reshape(
+        len(windows), versions, -1
+    )
     return draw_curves(log_likelihood, windows, source, prior, rng)

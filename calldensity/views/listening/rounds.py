@@ -15,6 +15,7 @@ from calldensity.estimates.presence import SETTLED
 from calldensity.review import Review, draw_more, load_review
 from calldensity.review.clips import check_budget
 from calldensity.review.options import Names, as_names, scores_of
+from calldensity.review.review import ELSEWHERE
 from calldensity.scores import Scores
 from calldensity.stats.community.budget import CHECKLIST
 from calldensity.views.listening.session import Session
@@ -31,7 +32,7 @@ class Rounds:
 
     def __init__(self, session: Session, budget: int | None = None, by: Names = None) -> None:
         self._session, self._budget = session, budget or 0
-        self._by = session.review.rounds[0].by if by is None else as_names(by)
+        self._by = session.review.by if by is None else as_names(by)
         session.review.groups(self._by)
         self._lock = threading.Lock()
         self._pool: Any = None
@@ -101,7 +102,7 @@ class Rounds:
 
 def _cost(review: Review) -> int:
     """In answers, as `draw` counts them. Adopted labels cost none."""
-    adopted = [number for number, round in enumerate(review.rounds, 1) if round.design == "adopted"]
+    adopted = [number for number, round in enumerate(review.rounds, 1) if round.design in ELSEWHERE]
     asked = review.drawn[~review.drawn["round"].isin(adopted)]
     return int(asked.groupby(["round", "file", "start"]).size().clip(upper=CHECKLIST).sum())
 

@@ -32,7 +32,7 @@ from calldensity.views.plots.canvas import BLUE, MAX_PANELS, PALE
 from calldensity.views.plots.estimates import default_kind
 
 _MOST_DIAGNOSED = 3  # species that get full plots, which take half a second each
-_PACKAGES = ("calldensity", "numpy", "scipy", "pandas", "xarray", "matplotlib")
+_PACKAGES = ("numpy", "scipy", "pandas", "xarray", "matplotlib")
 
 
 def report(estimate: Estimate, out: str | PathLike[str]) -> Path:
@@ -83,7 +83,9 @@ def report(estimate: Estimate, out: str | PathLike[str]) -> Path:
         methods=methods,
         references=references,
         call=_call(estimate),
-        versions={"Python": platform.python_version()} | {name: version(name) for name in _PACKAGES},
+        versions={"Python": platform.python_version()}
+        | {name: version(name) for name in _PACKAGES}
+        | {"calldensity": estimate.version},
     )
     write_durably(path, html.encode())
     return path
@@ -290,7 +292,7 @@ _HORVITZ = Reference(
 
 
 def _cited_methods(estimate: Estimate) -> tuple[str, list[Reference]]:
-    software = Reference(f"calldensity, version {version('calldensity')}. Python package.")
+    software = Reference(f"calldensity, version {estimate.version}. Python package.")
     if not estimate.question.modelled:
         return estimate.methods(), [software, _NAVINE]
     checks = estimate.checks()
