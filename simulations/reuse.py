@@ -63,9 +63,9 @@ def new_classifier(call, old, new, cut, rng):
     return row
 
 
-def validations(call, score, rng, *, top=False, more=40):
+def validations(call, score, rng, *, top=False, more=40, cut=0.1):
     """180 verdicts, from the top or 20 in each band of 0.1, and then some random clips."""
-    scores, size = read(score, 0.1), len(call) // LENGTH * LENGTH
+    scores, size = read(score, cut), len(call) // LENGTH * LENGTH
     band = np.floor(score[:size] * 10).clip(max=9)
     picks = np.concatenate([rng.permutation(np.flatnonzero(band == b))[:20] for b in range(1, 10)])
     picks = np.argsort(-score[:size])[: min(180, (band > 0).sum())] if top else picks
@@ -106,7 +106,12 @@ def cases():
         ):
             name = f"classifier {aucs[0]} to {aucs[1]}{', cut' * bool(cut)}"
             yield name, d, lambda rng, d=d, a=aucs, c=cut: new_classifier(*generated(d, a, rng), c, rng)
-        for name, options in {"bands": {}, "top": {"top": True}, "bands alone": {"more": 0}}.items():
+        for name, options in {
+            "bands": {},
+            "bands, every score kept": {"cut": None},
+            "top": {"top": True},
+            "bands alone": {"more": 0},
+        }.items():
             yield name, d, lambda rng, d=d, o=options: validations(*generated(d, [0.95], rng), rng, **o)
         for more in (0, 100):
             yield f"growing, {more} more clips", d, lambda rng, d=d, m=more: growing(d, rng, m)
@@ -133,7 +138,7 @@ def cases():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help="Only those whose names hold these words; nothing is saved.")
-    parser.add_argument("--trials", type=int, default=200)
+    parser.add_argument("--trials", type=int, default=100)
     args, rows = parser.parse_args(), []
     for number, (name, density, trial) in enumerate(cases()):
         if not args.cases or any(word in name for word in args.cases):

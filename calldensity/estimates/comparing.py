@@ -256,7 +256,7 @@ def _compare_separate(parts: Mapping[str, Estimate], column: str | None, referen
     first, column = next(iter(parts.values())), column or "survey"
     _check_alike(parts)
     if column in first.by:
-        raise ValueError(f"{column!r} is already a `by` column. Name the estimates otherwise, with column=.")
+        raise ValueError(f"{column!r} is a `by` column. Call the estimates something else, with column=.")
     species = [name for name in first.fits if all(name in part.fits for part in parts.values())]
     if not species:
         held = "; ".join(f"{name} has {some_of(list(part.fits))}" for name, part in parts.items())
@@ -268,8 +268,8 @@ def _compare_separate(parts: Mapping[str, Estimate], column: str | None, referen
     shared = keys.duplicated(list(first.by), keep=False) if first.by else pd.Series(True, keys.index)
     if not shared.any():
         raise ValueError(
-            f"These estimates share no {' and '.join(first.by)}. Dates, weeks and months carry their year, so "
-            "for those add a column of your own with with_covariates, or estimate the whole study."
+            f"These estimates share no {' and '.join(first.by)}. Dates, weeks and months carry their year, "
+            "so for those add a column of your own with with_covariates, or estimate the whole study."
         )
     methods = dict.fromkeys(part.question.method for part in parts.values())
     question = replace(first.question, by=(*first.by, column))
@@ -328,7 +328,9 @@ def _side_by_side(fits: list[Fit]) -> Fit:
 
 def _sites(estimate: Estimate) -> frozenset[str]:
     review = estimate.review
-    return frozenset(map(str, review.blocks["site"].unique()) if review and "site" in review.blocks else ())
+    if review is None or "site" not in review.blocks:
+        return frozenset()
+    return frozenset(map(str, review.blocks["site"].unique()))
 
 
 def _unlike(parts: Mapping[str, Estimate], comparison: Comparison) -> list[str] | None:

@@ -55,6 +55,7 @@ STEP = 0.2
 BOTTOM = -1.8
 _FEWEST_ON_TOP = 4
 _WIDE = 4 * STEP
+_TOWARDS_KISH = 1 / 3
 _NEARBY = 0.5  # on the rank scale
 
 
@@ -107,14 +108,17 @@ def carried_worth(chance: Floats, cell: Ints, windows: Ints) -> Floats:
     """How many answers each clip counts for, when it was drawn with a chance that followed other scores.
 
     A clip stands for (1 - chance) / chance unheard windows. Those weights are scaled so that the clips of
-    like score add up to Kish's effective number. The scale is smooth over the cells: one taken from each
-    cell's own few clips would favour the cells that happened to miss the heavy ones.
+    like score add up to a number between their own and Kish's effective one. Kish's alone is too cautious,
+    since the heavy clips are those with low old scores, which seldom hold a call. The scale is smooth over
+    the cells: one from each cell's own few clips would favour the cells that happened to miss the heavy ones.
 
     >>> carried_worth(np.array([0.1, 0.1, 0.5]), np.array([1, 1, 1]), np.array([0, 100])).round(2)
-    array([1.05, 1.05, 0.12])
+    array([1.28, 1.28, 0.14])
     """
     weight, place = (1 - chance) / chance, positions(windows)
     near = np.exp(-0.5 * ((place[:, None] - place) / _NEARBY) ** 2)
     near[0, 1:] = near[1:, 0] = 0
-    total, squares = (near @ np.bincount(cell, w, len(windows)) for w in (weight, weight**2))
-    return np.asarray(weight * (total / squares.clip(min=1e-300))[cell])
+    clips, total, squares = (
+        (near @ np.bincount(cell, weight**k, len(windows)))[cell] + 1e-30 for k in range(3)
+    )
+    return np.asarray(weight * (total / squares) ** _TOWARDS_KISH * (clips / total) ** (1 - _TOWARDS_KISH))

@@ -56,6 +56,8 @@ def project(tmp_path_factory, listen, make_spring):
     table["site"] = table["file"].str.split("/").str[0]
     table.to_csv(root / "scores.csv", index=False)
     table.assign(label=called).to_csv(root / "audit.csv", index=False)
+    table.assign(label=called).nlargest(100, "score").to_csv(root / "validations.csv", index=False)
+    table.assign(score=np.random.default_rng(1).normal(4 * called)).to_csv(root / "rescored.csv", index=False)
     sites = {
         "site": SITES,
         "treatment": ["burned", "control"] * 3,
