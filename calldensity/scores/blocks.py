@@ -2,11 +2,12 @@
 
 import datetime
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from calldensity.arrays import Array, Bools, Floats, Ints, places, run_heads, run_lengths
+from calldensity.arrays import Bools, Floats, Ints, places, run_heads, run_lengths
 from calldensity.scores.covariates import add_columns, twin_spellings, with_site
 from calldensity.scores.options import MAX_BLOCKS
 from calldensity.scores.recordings import Recordings, Spans
@@ -52,7 +53,7 @@ class Layout:
         )
 
 
-def numbered(batch: Table, hop: float) -> Ints:
+def numbered(hop: float, batch: Table) -> Ints:
     """Number the windows where there is no grid, so that only neighbours differ by 1."""
     start, heads = (
         batch.read("start") / (hop if hop > 0 else 1),
@@ -103,12 +104,11 @@ class Arranger:
         else:
             keys = _keys(spans)
 
-            def place(batch: Table) -> tuple[Ints, Ints]:
-                span = _span_of(keys, batch.spread(batch.block), batch.read("start"))
-                return np.where(np.isnan(batch.read("score")), -1, span), numbered(batch, hop)
+            def span(batch: Table) -> Ints:
+                return np.where(np.isnan(batch.read("score")), -1, _span_of(keys, batch))
 
-            table, starts = table.split(place)
-            np.minimum.at(earliest := np.full(len(spans.owner), np.inf), table.block, starts)
+            table, earliest = table.split(span, partial(numbered, hop)), np.full(len(spans.owner), np.inf)
+            np.minimum.at(earliest, table.block, table.each("start", np.minimum))
         recording = self.recording[spans.owner]
         occupied = np.isfinite(earliest) & kept[recording]
         covariates = self.ingest.covariates.iloc[spans.owner]
@@ -133,15 +133,14 @@ class Arranger:
             np.where(np.append(spans.owner[1:] == spans.owner[:-1], False), np.roll(first, -1), total) - first
         )
         table = self.survey.table
-        table = replace(table, block=self.recording[table.block]).take(kept[self.recording[table.block]])
+        table = replace(table, block=self.recording.astype(np.int32)[table.block])
+        table = table if kept[self.recording].all() else table.take(kept[table.block])
         if len(spans.owner) == kept.sum():
             table = replace(table, block=np.searchsorted(spans.owner, table.block))
         else:
             # Halfway between windows, so that a rounded start cannot fall into the wrong hour.
             keys = _keys(replace(spans, offset=(first - 0.5) * grid.hop))
-            table, _ = table.split(
-                lambda one: (_span_of(keys, one.spread(one.block), one.read("start")), np.arange(len(one)))
-            )
+            table = table.split(partial(_span_of, keys))
         slots = Slots(grid, first, size, duration[spans.owner])
         return self._finish(
             table,
@@ -239,5 +238,7 @@ def _keys(spans: Spans) -> Ints:
     return window_keys(spans.owner, offset)
 
 
-def _span_of(keys: Ints, owner: Array, start: Floats) -> Ints:
-    return np.searchsorted(keys, window_keys(owner, start), side="right") - 1
+def _span_of(keys: Ints, batch: Table) -> Ints:
+    return (
+        np.searchsorted(keys, window_keys(batch.spread(batch.block), batch.read("start")), side="right") - 1
+    )

@@ -1,6 +1,7 @@
 """Pool windows into longer segments."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -73,7 +74,7 @@ def pool(
     if slots:
         slots = _regrid(slots, seconds)
     else:
-        table, _ = table.split(lambda batch: (batch.spread(batch.block), numbered(batch, seconds)))
+        table = table.split(lambda batch: batch.spread(batch.block), partial(numbered, seconds))
     occupied = slots.size > 0 if slots else np.zeros(len(layout.blocks), bool)
     occupied[table.block] = True
     if not occupied.any():

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from calldensity.arrays import Array, Bools, Floats, Ints
+from calldensity.arrays import Array, Bools, Floats
 from calldensity.scores.blocks import Arranger, Layout
 from calldensity.scores.formats import PROJECTS
 from calldensity.scores.ingest import Ingest
@@ -382,17 +382,15 @@ def _other_cut_offs(layout: Layout) -> Iterator[str]:
     if len(table) < 80:
         return
     scores = np.sort(sample_of(table))
-    lowest = np.concatenate(
-        list(table.map(lambda batch: np.minimum.reduceat(batch.read("score"), batch.heads)))
-    )
+    listed, lowest = np.bincount(table.block, table.size, len(files)), np.full(len(files), scores[-1])
+    np.minimum.at(lowest, table.block, table.each("score", np.minimum))
     unit = 0.05 if scores[0] >= 0 and scores[-1] <= 1 else 0.5
     folders = folders_of(files.cat.categories.tolist()).array.take(layout.recording)
     places: dict[str, Any] = {"site": layout.blocks.get("site"), "folder": folders, "recording": files}
     for kind, place in ((kind, place) for kind, place in places.items() if place is not None):
-        codes, names = pd.factorize(place, use_na_sentinel=False)
-        group: Ints = codes[table.block]
+        group, names = pd.factorize(place, use_na_sentinel=False)
         np.minimum.at(least := np.full(len(names), scores[-1]), group, lowest)
-        rows, floor = np.bincount(group, table.size, len(names)), np.floor(least / unit + 1e-6) * unit
+        rows, floor = np.bincount(group, listed, len(names)), np.floor(least / unit + 1e-6) * unit
         below = np.searchsorted(scores, floor - 1e-6) / len(scores)
         odd = (rows >= 40) & (least - floor < unit / 5) & ((1 - below) ** rows * len(names) < 1e-6)
         if (count := int(odd.sum())) > (kind == "recording"):

@@ -118,20 +118,11 @@ class Scores:
 
     def summary(self) -> pd.DataFrame:
         """One row for each species: `windows` (NA if effort is unknown), `listed`, `lowest`, `highest`."""
-        table, slots, size = self._layout.table, self._layout.slots, len(self.species) + 1
-
-        def extremes(batch: Table) -> tuple[Ints, Floats, Floats]:
-            score = batch.read("score")
-            return (
-                batch.species,
-                np.minimum.reduceat(score, batch.heads),
-                np.maximum.reduceat(score, batch.heads),
-            )
+        table, slots, size = self._layout.table.as_stored(), self._layout.slots, len(self.species) + 1
 
         lowest, highest = np.full((2, size), np.nan)
-        for code, low, high in table.as_stored().map(extremes):
-            np.fmin.at(lowest, code, low)
-            np.fmax.at(highest, code, high)
+        np.fmin.at(lowest, table.species, table.each("score", np.minimum))
+        np.fmax.at(highest, table.species, table.each("score", np.maximum))
         codes = [self._contents.names.codes[name] for name in self.species]  # -1 for one with no row
         listed = np.bincount(table.species, table.size, size).astype(np.int64)[codes]
         windows = pd.Series(slots.size.sum() if slots else listed, range(len(codes)))

@@ -12,7 +12,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -209,7 +209,7 @@ class Pile:
                     self._constant[name] if single else (kind, spool.reserve(size * kind.itemsize))
                 )
 
-        def one(bucket: int) -> tuple[Ints, Result]:
+        def one(bucket: int) -> tuple[list[Array], Result]:
             rows, first = self.read(bucket, _STORED), self._bounds[bucket]
             rows["species"] = _take(species_of, rows["species"])
             if (order := _order(rows["species"], _take(file_of, rows["part"]), rows["start"])) is not None:
@@ -226,15 +226,17 @@ class Pile:
                     spool.write(offset + first * kind.itemsize, rows[name].astype(kind, copy=False))
             heads = run_heads(rows["species"], rows["part"])
             codes = (rows[name][heads] for name in ("species", "file", "part"))
-            segments = np.array([*codes, run_lengths(heads, len(rows["file"])), first + heads])
-            return segments, look(rows | {"start": rows["start"].astype(np.float64, copy=False)})
+            segments = [one.astype(np.int32) for one in (*codes, run_lengths(heads, len(rows["file"])))]
+            return [*segments, first + heads], look(
+                rows | {"start": rows["start"].astype(np.float64, copy=False)}
+            )
 
         done = list(side_by_side(one, self.buckets))
-        segments = np.concatenate([np.empty((5, 0), np.int64), *(found for found, _ in done)], axis=1)
+        segments = [
+            np.concatenate([np.empty(0, np.int32), *(found[at] for found, _ in done)]) for at in range(5)
+        ]
         stored = _Columns(size if spool else int(segments[3].sum()), columns, spool)
-        species, file, part, sizes = (row.astype(np.int32) for row in segments[:4])
-        table = Table(stored, species, file, part, sizes, segments[4].copy(), np.broadcast_to(0, len(part)))
-        return table, [seen for _, seen in done]
+        return Table(stored, *segments), [seen for _, seen in done]
 
 
 def _order(species: Array, file: Array, start: Array) -> Ints | None:
@@ -278,7 +280,7 @@ class Table:
     block: Array
     size: Array
     offset: Ints
-    first: Ints
+    first: Ints = field(default_factory=lambda: np.empty(0, np.int64))
 
     def __len__(self) -> int:
         return int(self.size.sum())
@@ -291,7 +293,7 @@ class Table:
 
     def take(self, which: Array | slice) -> "Table":
         segments = (self.species, self.recording, self.block, self.size, self.offset, self.first)
-        return Table(self.stored, *(values[which] for values in segments))
+        return Table(self.stored, *(values[which] for values in segments[: 5 + bool(len(self.first))]))
 
     def spread(self, by_segment: Array) -> Array:
         return np.repeat(by_segment, self.size)
@@ -328,29 +330,38 @@ class Table:
 
         `recording` is that of each new block.
         """
-        table = self.take(block[self.block] >= 0)
-        new = block[table.block].astype(np.int32)
-        table = replace(table, block=new, recording=recording[new].astype(np.int32))
-        return table.take(np.argsort(table.species.astype(np.int64) << 32 | table.recording, kind="stable"))
+        new = block.astype(np.int32)[self.block]
+        table = replace(self, block=new, recording=recording.astype(np.int32)[new])
+        key = np.where(new < 0, -1, table.species.astype(np.int64) << 32 | table.recording)
+        return table.take(np.argsort(key, kind="stable")[np.count_nonzero(new < 0) :])
 
-    def split(self, place: Callable[["Table"], tuple[Ints, Ints]]) -> tuple["Table", Floats]:
-        """Cut the segments by each row's block (-1 for none) and window number. Also their first starts."""
+    def split(
+        self, block: Callable[["Table"], Ints], number: Callable[["Table"], Ints] | None = None
+    ) -> "Table":
+        """Cut the segments by each row's block (-1 for none) and, if given, where its number jumps."""
 
-        def cut(batch: Table) -> tuple[Ints, Floats]:
-            block, number = place(batch)
-            segment = batch.spread(np.arange(len(batch.size)))
-            heads = run_heads(segment, block, number - np.arange(len(block)))
-            old, size = segment[heads], run_lengths(heads, len(block))
-            offset = batch.offset[old] + heads - batch.heads[old]
-            found = np.array(
-                [batch.species[old], batch.recording[old], block[heads], size, offset, number[heads]]
+        def cut(batch: Table) -> list[Array]:
+            own, segment = block(batch), batch.spread(np.arange(len(batch.size)))
+            numbers = [number(batch)] if number else []
+            heads = run_heads(segment, own, *(one - np.arange(len(own)) for one in numbers))
+            size, heads = run_lengths(heads, len(own))[own[heads] >= 0], heads[own[heads] >= 0]
+            old = segment[heads]
+            codes = (
+                one.astype(np.int32) for one in (batch.species[old], batch.recording[old], own[heads], size)
             )
-            return found[:, found[2] >= 0], batch.read("start")[heads[found[2] >= 0]]
+            return [*codes, batch.offset[old] + heads - batch.heads[old], *(one[heads] for one in numbers)]
 
-        if not len(self.size):
-            return self, np.empty(0)
-        segments, starts = zip(*self.map(cut), strict=True)
-        return Table(self.stored, *np.concatenate(segments, axis=1)), np.concatenate(starts)
+        return (
+            Table(self.stored, *map(np.concatenate, zip(*self.map(cut), strict=True)))
+            if len(self.size)
+            else self
+        )
+
+    def each(self, name: str, reduce: np.ufunc) -> Floats:
+        """A column reduced over each segment."""
+        return np.concatenate(
+            [np.empty(0), *self.map(lambda batch: reduce.reduceat(batch.read(name), batch.heads))]
+        )
 
     def numbers(self) -> Ints:
         """Each row's window number, where there is no grid."""

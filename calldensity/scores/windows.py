@@ -12,7 +12,7 @@ from scipy import special
 from calldensity.arrays import Array, Bools, Floats, Ints, run_heads, run_lengths
 from calldensity.scores.ingest import Ingest
 from calldensity.scores.options import MIN_SECONDS, SharedNameError
-from calldensity.scores.store import Pile, Rows, Table
+from calldensity.scores.store import MEMORY_ROWS, Pile, Rows, Table
 
 START_SLACK = 0.06
 EPSILON = 1e-6
@@ -273,7 +273,8 @@ class Survey:
             windows = np.maximum.reduceat(start, heads) / hop + 1
             return tally, float(((run_lengths(heads, len(file)) ** 2 - squares) / 2 / windows).sum())
 
-        tallies, chance = zip(*self.table.by_recording().map(look), strict=True)
+        some = self.table.take(self.table.recording % (len(self.table) // MEMORY_ROWS + 1) == 0)
+        tallies, chance = zip(*some.by_recording().map(look), strict=True)
         tally = np.sum([one[: len(self.listed) + 1] for one in tallies], axis=0)
         k = int(np.flatnonzero(tally)[-1])
         piled = sum(chance) >= 15 if k == 1 else tally[k] >= max(10, tally[k - 1])
