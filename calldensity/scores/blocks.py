@@ -46,19 +46,13 @@ class Layout:
         mapping = np.full(len(self.blocks), -1)
         mapping[rows] = np.arange(len(rows))
         table = self.table.moved(mapping, np.asarray(blocks["file"].cat.codes))
-        return Layout(
-            blocks,
-            table,
-            slots and Slots(slots.grid, slots.first[rows], slots.size[rows], slots.duration[rows]),
-        )
+        slots = slots and Slots(slots.grid, slots.first[rows], slots.size[rows], slots.duration[rows])
+        return Layout(blocks, table, slots)
 
 
 def numbered(hop: float, batch: Table) -> Ints:
     """Number the windows where there is no grid, so that only neighbours differ by 1."""
-    start, heads = (
-        batch.read("start") / (hop if hop > 0 else 1),
-        batch.heads[run_heads(batch.species, batch.recording)],
-    )
+    start, heads = batch.read("start") / hop, batch.heads[run_heads(batch.species, batch.recording)]
     index = np.cumsum(np.rint(np.diff(start, prepend=0)).astype(np.int64).clip(min=1))
     first = np.rint(start[heads]).astype(np.int64) - index[heads]
     return np.asarray(index + np.repeat(first, run_lengths(heads, len(start))))
@@ -86,21 +80,13 @@ class Arranger:
         offset = np.where(own[part], survey.first_start[part], np.append(whole.offset, 0)[row])
         time = np.where(own[part], began[part], np.append(whole.time, 0)[row])
         # A part with times of its own is within one hour already.
-        spans = _by_hour(
-            Spans(part, offset, time), np.where(own, survey.first_start, survey.last_start), self.local
-        )
-        even = all(abs(step - hop) < hop / 4 for step in survey.steps) and len(began) == len(
-            self.ingest.files
-        )
-        if (
-            even
-            and len(spans.owner) == len(began)
-            and not (self.ingest.unreadable_rows or self.ingest.remainders)
-        ):
+        end = np.where(own, survey.first_start, survey.last_start)
+        spans, hop = _by_hour(Spans(part, offset, time), end, self.local), hop if hop > 0 else 1
+        unbroken = all(abs(step - hop) < hop / 4 for step in survey.steps)
+        unbroken &= not (self.ingest.unreadable_rows or self.ingest.remainders)
+        if unbroken and len(spans.owner) == len(began) == len(self.ingest.files):
             earliest = survey.first_start
-            table = replace(
-                table, first=np.rint(earliest / (hop if hop > 0 else 1)).astype(np.int64)[table.block]
-            )
+            table = replace(table, first=np.rint(earliest / hop).astype(np.int64)[table.block])
         else:
             keys = _keys(spans)
 
@@ -111,27 +97,21 @@ class Arranger:
             np.minimum.at(earliest, table.block, table.each("start", np.minimum))
         recording = self.recording[spans.owner]
         occupied = np.isfinite(earliest) & kept[recording]
-        covariates = self.ingest.covariates.iloc[spans.owner]
-        return self._finish(
-            table, None, recording, spans, np.where(occupied, earliest, 0), occupied, covariates
-        )
+        unfinished = Layout(self.ingest.covariates.iloc[spans.owner], table, None)
+        return self._finish(unfinished, recording, spans, np.where(occupied, earliest, 0), occupied)
 
     def from_grid(self, grid: Grid, duration: Floats, kept: Bools) -> Layout:
         # When each recording began, where its rows' times agree on that.
         anchors = np.full(len(kept), np.nan)
         if "time" in self.ingest.columns:
-            began = (
-                pd.Series(self.ingest.began - self.survey.first_start)
-                .groupby(self.recording)
-                .agg(["min", "max"])
-            )
+            by_part = pd.Series(self.ingest.began - self.survey.first_start)
+            began = by_part.groupby(self.recording).agg(["min", "max"])
             anchors[began.index] = began["min"].where(began["max"] - began["min"] < 1)
         spans = _by_hour(self._spans(np.flatnonzero(kept), anchors), duration, self.local)
         total = grid.count(duration)[spans.owner]
         first = np.minimum(grid.first_from(spans.offset), total)
-        size = (
-            np.where(np.append(spans.owner[1:] == spans.owner[:-1], False), np.roll(first, -1), total) - first
-        )
+        goes_on = np.append(spans.owner[1:] == spans.owner[:-1], False)
+        size = np.where(goes_on, np.roll(first, -1), total) - first
         table = self.survey.table
         table = replace(table, block=self.recording.astype(np.int32)[table.block])
         table = table if kept[self.recording].all() else table.take(kept[table.block])
@@ -142,15 +122,8 @@ class Arranger:
             keys = _keys(replace(spans, offset=(first - 0.5) * grid.hop))
             table = table.split(partial(_span_of, keys))
         slots = Slots(grid, first, size, duration[spans.owner])
-        return self._finish(
-            table,
-            slots,
-            spans.owner,
-            spans,
-            grid.start(first),
-            size > 0,
-            self._by_recording().reindex(spans.owner),
-        )
+        unfinished = Layout(self._by_recording().reindex(spans.owner), table, slots)
+        return self._finish(unfinished, spans.owner, spans, grid.start(first), size > 0)
 
     def _by_recording(self) -> pd.DataFrame:
         """The scores' own covariates. An unlisted window has no value for one that varies in its file."""
@@ -174,29 +147,21 @@ class Arranger:
         return Spans(owner[order], offset[order], np.concatenate([time, known.time[used]])[order])
 
     def _finish(
-        self,
-        table: Table,
-        slots: Slots | None,
-        recording: Ints,
-        spans: Spans,
-        offset: Floats,
-        occupied: Bools,
-        covariates: pd.DataFrame,
+        self, layout: Layout, recording: Ints, spans: Spans, offset: Floats, occupied: Bools
     ) -> Layout:
-        """Keep the spans that hold windows, by file and then by the `offset` of their first window."""
+        """Give each span its file, time and site. Keep the occupied, by file and first window's `offset`."""
         rows = np.flatnonzero(occupied)
         if not len(rows):
             raise ValueError("No analysed window is left: the recordings are unreadable or shorter than one.")
         if len(rows) > MAX_BLOCKS:
             raise ValueError(f"These scores make {len(rows):,} blocks; the limit is {MAX_BLOCKS:,}.")
-        blocks = covariates.reset_index(drop=True)
+        blocks = layout.blocks.reset_index(drop=True)
         if self.local and not np.isnan(spans.time).all():
             blocks.insert(0, "time", from_seconds(spans.time + offset - spans.offset, self.local))
         files = pd.Series(self.recordings.files, dtype=str).astype("category")
         blocks.insert(0, "file", files.take(recording).reset_index(drop=True))
-        layout = Layout(
-            add_columns(blocks, self.recordings.covariates, recording, "the recordings"), table, slots
-        )
+        blocks = add_columns(blocks, self.recordings.covariates, recording, "the recordings")
+        layout = replace(layout, blocks=blocks)
         layout = layout.take(rows[np.lexsort((offset[rows], layout.recording[rows]))])
         blocks = with_site(layout.blocks, self.ingest.options.site)
         for name in blocks.columns[1:]:

@@ -34,11 +34,8 @@ def pool(
     resumed = resumed[resumed["file"] >= 0].sort_values(["file", "second"])
 
     def segments(batch: Table) -> Rows:
-        rows, species, file = (
-            queries.rows_of(batch),
-            batch.spread(batch.species),
-            batch.spread(batch.recording),
-        )
+        rows = queries.rows_of(batch)
+        species, file = batch.spread(batch.species), batch.spread(batch.recording)
         if slots:
             start = slots.grid.start(slots.grid.index(rows["start"]))
             origin, centre = np.zeros(len(start)), start + window / 2

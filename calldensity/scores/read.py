@@ -226,9 +226,8 @@ class _Builder:
         self.status = np.full(len(self.recordings.files), "never analysed", object)
         """Of each recording, should it turn out to have no block."""
         # A triggered file packs its loud stretches together, so neither its length nor its offsets are time.
-        self.triggered: Bools = (
-            pd.Series(self.recordings.files, dtype=str).str.contains(TRIGGERED).to_numpy(bool)
-        )
+        names = pd.Series(self.recordings.files, dtype=str)
+        self.triggered: Bools = names.str.contains(TRIGGERED).to_numpy(bool)
         if len(self.triggered) and self.triggered.all():
             raise ValueError(
                 "These are triggered AudioMoth recordings (T.WAV), whose lengths are not the time that was "
@@ -247,14 +246,10 @@ class _Builder:
         unlisted = no_effort or len(self.recording) < len(self.recordings.files)
         if self.matching and duration is None and unlisted and not claimed:
             raise ValueError("The recordings table has no duration column. Add one, in seconds.")
+        gridded = not claimed and (no_effort or source.format.listing != "all")
         if source.scored is not None:
             layout, no_effort = self._on_own_grid(source.scored, hop), None
-        elif (
-            self.matching
-            and duration is not None
-            and not claimed
-            and (no_effort or source.format.listing != "all")
-        ):
+        elif gridded and self.matching and duration is not None:
             layout, hop = self._on_grid(self.matching, duration, told, whole=not no_effort)
             no_effort = None
         elif not len(survey.table):
@@ -271,11 +266,10 @@ class _Builder:
         top_k = self.ingest.settings.number("top_n") or survey.top_k(hop if hop > 0 else self.window)
         left_out = self._left_out(layout)
         file, second = self.ingest.gaps()
+        resuming = [self.recordings.files[at] for at in self.recording[file]]
         return Contents(
             layout=layout,
-            gaps=pd.DataFrame(
-                {"file": [self.recordings.files[at] for at in self.recording[file]], "second": second}
-            ),
+            gaps=pd.DataFrame({"file": resuming, "second": second}),
             names=self.ingest.names,
             format=source.format.name,
             window=float(self.window),
@@ -319,9 +313,8 @@ class _Builder:
             broken = recording[batch.spread(batch.recording)[np.isnan(batch.read("score"))]]
             kept[broken], self.status[broken] = False, "unreadable"
         if whole and kept[recording].all() and grid.count(duration[kept]).sum() == survey.listed[0]:
-            return self.arranger.from_rows(
-                grid.hop, kept
-            ), grid.hop  # which keeps covariates that vary in a file
+            # The rows' own blocks keep the covariates that vary within a file.
+            return self.arranger.from_rows(grid.hop, kept), grid.hop
         if self.ingest.positional and survey.steps:
             raise ValueError(
                 "The rows do not fill the recordings, and have no start column to place them by."
@@ -334,12 +327,15 @@ class _Builder:
         """Durations in milliseconds or samples leave all the rows at the very start of their recordings."""
         own = duration[self.ingest.part_file]
         reach = ((self.survey.last_start + self.window)[own > 0] / own[own > 0]).max(initial=0)
-        if 0 < reach < 0.02 and reach ** (len(duration) + (len(self.survey.table) >= 10)) < 1e-5:
+        if not (0 < reach < 0.02 and reach ** (len(duration) + (len(self.survey.table) >= 10)) < 1e-5):
+            return
+        early = f"Every row lies in the first {reach:.2%} of its recording"
+        if reach < 0.0011 and self.survey.last_start.max() >= 3 * self.window:
             raise ValueError(
-                f"Every row lies in the first {reach:.2%} of its recording. Are the durations in another "
-                "unit than seconds, or was only the start of each analysed? Give the seconds that were "
+                f"{early}. Are the durations in another unit than seconds? Give the seconds that were "
                 "analysed. If they are right, pass complete=False."
             )
+        self.notes.append(f"{early}, and the rest was taken to be analysed and silent.")
 
     def _left_out(self, layout: Layout) -> pd.DataFrame:
         if self.recordings.duration is not None:
@@ -347,11 +343,9 @@ class _Builder:
         self.status[self.triggered] = "triggered"
         files = pd.Index(self.recordings.files, dtype=str)
         lost = layout.blocks["file"].cat.categories.get_indexer(files) < 0
-        names, failed = files[lost].tolist(), self.source.unreadable
-        table = pd.DataFrame(
-            {"file": [*failed, *names], "status": ["unreadable"] * len(failed) + self.status[lost].tolist()},
-            dtype=str,
-        )
+        failed = self.source.unreadable
+        status = ["unreadable"] * len(failed) + self.status[lost].tolist()
+        table = pd.DataFrame({"file": [*failed, *files[lost]], "status": status}, dtype=str)
         return table.drop_duplicates("file").sort_values("file", ignore_index=True) if len(table) else table
 
     def _notes(

@@ -248,14 +248,10 @@ class Matching:
         if choice is None:
             # A run that leaves a mark for a silent recording would have left one for these.
             marks = {results[at].shape for _, at in empty}
-            rules = [
-                "skipped"
-                if one.shape in marks and one.recording and not one.without
-                else None
-                if whole
-                else one.without
-                for one in results
-            ]
+            rules = [None if whole else one.without for one in results]
+            for at, one in enumerate(results):
+                if one.recording and not one.without and one.shape in marks:
+                    rules[at] = "skipped"
             for at in set(ingest.silent.values()):
                 rules[at] = "skipped"
             rule[without] = _nearest_rule(

@@ -364,11 +364,8 @@ class Scores:
         more = f"... and {len(summary) - len(most):,} more species; summary() has them all" * (
             len(summary) > len(most)
         )
-        return (
-            [*facts, *(("Note", note) for note in self.notes)],
-            most.dropna(axis="columns", how="all"),
-            more,
-        )
+        facts += [("Note", note) for note in self.notes]
+        return facts, most.dropna(axis="columns", how="all"), more
 
 
 def _no_effort(reason: str) -> str:

@@ -351,11 +351,8 @@ class Table:
             )
             return [*codes, batch.offset[old] + heads - batch.heads[old], *(one[heads] for one in numbers)]
 
-        return (
-            Table(self.stored, *map(np.concatenate, zip(*self.map(cut), strict=True)))
-            if len(self.size)
-            else self
-        )
+        pieces = list(self.map(cut))
+        return Table(self.stored, *map(np.concatenate, zip(*pieces, strict=True))) if pieces else self
 
     def each(self, name: str, reduce: np.ufunc) -> Floats:
         """A column reduced over each segment."""

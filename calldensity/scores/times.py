@@ -112,14 +112,8 @@ def _year_first(text: "pd.Series[str]") -> "pd.Series[str]":
     if day_first == month_first and (one != two).any():
         return pd.Series("", text.index, str)
     day, month = (first, second) if day_first else (second, first)
-    return (
-        year.str.replace(r"^(\d\d)$", r"20\1", regex=True)
-        + "-"
-        + month.str.zfill(2)
-        + "-"
-        + day.str.zfill(2)
-        + rest
-    )
+    year = year.str.replace(r"^(\d\d)$", r"20\1", regex=True)
+    return year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + rest
 
 
 def _extract(names: "pd.Series[str]", pattern: str) -> pd.DataFrame:

@@ -125,20 +125,14 @@ class Survey:
         signature = np.zeros(self._species, np.int64)
         if self._species > 1:
             starts = np.add.reduceat(np.rint(start * 100).astype(np.int64) + 1, heads)
-            np.add.at(
-                signature,
-                rows["species"][heads],
-                starts * (rows["file"][heads].astype(np.int64) * 2654435761 + 1) ** 2,
-            )
+            salt = (rows["file"][heads].astype(np.int64) * 2654435761 + 1) ** 2
+            np.add.at(signature, rows["species"][heads], starts * salt)
         # No other bucket has these parts.
         runs = run_heads(rows["species"], rows["part"])
         np.minimum.at(self.first_start, rows["part"][runs], start[runs])
         np.maximum.at(self.last_start, rows["part"][runs], start[np.append(runs[1:], len(start)) - 1])
-        lengths = (
-            length[inner] if length.strides[0] else length[len(tails) :],
-            length[tails],
-            length[tails][start[tails] == 0],
-        )
+        followed = length[inner] if length.strides[0] else length[len(tails) :]  # which are then all alike
+        lengths = (followed, length[tails], length[tails][start[tails] == 0])
         return signature, [_tally(start[heads], 6), _tally(steps, 6), *(_tally(one, 4) for one in lengths)]
 
     def _refuse(self, bad: Callable[[Table], Bools], problem: Callable[[dict[str, Any]], str]) -> None:

@@ -111,14 +111,15 @@ class TestEffort:
             (["59.977", "60", "60.001"], 60),
             (["900", "900", "3.600"], "thousands"),
             (["60000"] * 3, "another unit"),
-            (["3600"] * 3, "only the start"),
+            (["3600"] * 3, 3600),
         ],
     )
     def test_the_unit_of_durations(self, save, durations, expected):
         files = ["a.wav", "b.wav", "c.wav"]
         recordings = save("r.csv", lasting(durations, files), sep=";")
         if isinstance(expected, int):
-            assert windows(read_scores(detections(files), recordings=recordings)) == expected
+            scores = read_scores(detections(files), recordings=recordings)
+            assert (windows(scores), "Every row lies" in noted(scores)) == (expected, expected == 3600)
         else:
             with pytest.raises(ValueError, match=expected):
                 read_scores(detections(files), recordings=recordings)
