@@ -158,8 +158,14 @@ class Comparison(Printed):
 
     def _shares_answers(self) -> bool:
         """Recorders repeat their file names, so names alone do not make two surveys the same audio."""
-        reviews = [part.review for part in self.parts.values() if part.review is not None]
-        return self._same_audio() and any(r.carried or r.note for review in reviews for r in review.rounds)
+        if not self._same_audio():
+            return False
+        clips = [part.review.drawn for part in self.parts.values() if part.review is not None]
+        heard = [
+            {(PureWindowsPath(f).stem, s) for f, s in zip(own["file"], own["start"], strict=True)}
+            for own in clips
+        ]
+        return 2 * len(set.intersection(*heard)) > min(map(len, heard))
 
     def _classifier_printout(self) -> Printout:
         rows = self.classifiers()

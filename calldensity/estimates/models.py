@@ -102,9 +102,12 @@ def _count(
     species, shape = model.community[number], (len(part_of), len(evidence.layout.strength))
     group, level = species.group[species.unit], species.kind // CONTEXTS
     by_part, by_level = adder(part_of[group], part_of.max() + 1), adder(level, shape[1])
-    parts = []
+    # The calls by group and level are kept if they are few, since drawing them again is as slow as this.
+    parts, kept = [], _CallsByCell(model, number) if repeats > 1 else None
     for if_present, present in model.calls(number, repeats):
         calls = if_present * present
+        if kept:
+            kept.add(calls)
         parts.append(
             (by_part @ calls, by_part @ if_present, by_level @ calls, calls.sum(axis=1, keepdims=True))
         )
@@ -132,7 +135,7 @@ def _count(
         windows.astype(np.int64),
         in_cells(by_row.sum(axis=1) / len(total)) / windows.clip(min=1),
         cell_calls.T.astype(np.int64),
-        lambda group: by_cell(number)(group),
+        kept or (lambda group: by_cell(number)(group)),
         checks,
         lambda block, kind: probability(number)[species.row_of(block, kind)],
     )
@@ -145,24 +148,32 @@ def _count(
 
 
 def _calls_by_group_and_level(model: CommunityFit, repeats: int, number: int) -> Callable[[int], Ints]:
-    """A function from a group to its (draws, levels) calls of one species."""
-    species = model.community[number]
-    levels = len(species.layout.strength)
-    keys, index = np.unique(
-        species.group[species.unit] * levels + species.kind // CONTEXTS, return_inverse=True
-    )
-    by_key = adder(index, len(keys))
-    calls = np.hstack(
-        [(by_key @ (c.if_present * c.present)).astype(np.int32) for c in model.calls(number, repeats)]
-    )
+    table = _CallsByCell(model, number)
+    for if_present, present in model.calls(number, repeats):
+        table.add(if_present * present)
+    return table
 
-    def of_group(group: int) -> Ints:
-        span = slice(*np.searchsorted(keys, [group * levels, (group + 1) * levels]))
-        own = np.zeros((calls.shape[1], levels), np.int64)
-        own[:, keys[span] % levels] = calls[span].T
+
+class _CallsByCell:
+    """One species' calls, added some draws at a time. Called with a group, it gives (draws, levels) calls."""
+
+    def __init__(self, model: CommunityFit, number: int) -> None:
+        species = model.community[number]
+        self.levels, self.parts = len(species.layout.strength), list[Ints]()
+        keys = species.group[species.unit] * self.levels + species.kind // CONTEXTS
+        self.keys, index = np.unique(keys, return_inverse=True)
+        self.by_key = adder(index, len(self.keys))
+
+    def add(self, calls: Ints) -> None:
+        summed = self.by_key @ calls
+        self.parts.append(summed.astype(np.min_scalar_type(int(summed.max()))))
+
+    def __call__(self, group: int) -> Ints:
+        span = slice(*np.searchsorted(self.keys, [group * self.levels, (group + 1) * self.levels]))
+        calls = np.hstack([part[span] for part in self.parts])
+        own = np.zeros((calls.shape[1], self.levels), np.int64)
+        own[:, self.keys[span] % self.levels] = calls.T
         return own
-
-    return of_group
 
 
 def _thresholds(sample: Evidence, edges: Floats) -> Floats:
