@@ -12,6 +12,7 @@ from calldensity.arrays import Floats, Ints, Singles
 Density: TypeAlias = Callable[[Singles], tuple[Floats, Singles]]  # the log density and its gradient
 _ACCEPTANCE = 0.8
 _NUDGE = 0.05
+_AT_ONCE = 200_000
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,13 @@ class Metric:
         """
         direction = np.concatenate([np.arange(dense), dense + colour])
         curvature, full = np.ones(len(point), np.float32), np.empty((dense, dense))
-        for which in range(direction.max() + 1):
-            moved = direction == which
-            slopes = density(point[:, None] + np.outer(moved, [-_NUDGE, _NUDGE]).astype(np.float32))[1]
-            bend = (slopes[:, 0] - slopes[:, 1]) / (2 * _NUDGE)
-            curvature[moved] = bend[moved]
-            full[which : which + 1] = bend[:dense]
+        directions = np.arange(direction.max() + 1)
+        for which in np.array_split(directions, min(len(directions), 1 + len(directions) * len(point) // _AT_ONCE)):
+            moved = direction[:, None] == which
+            nudge = moved * np.float32(_NUDGE)
+            bend = (density(point[:, None] - nudge)[1] - density(point[:, None] + nudge)[1]) / (2 * _NUDGE)
+            curvature[moved.any(axis=1)] = bend[moved]
+            full[which[which < dense]] = bend[:dense, which < dense].T
         values, vectors = np.linalg.eigh((full + full.T) / 2)
         root = vectors / np.sqrt(values.clip(min=1))
         return cls(root.astype(np.float32), curvature[:, None].clip(min=1) ** -0.5)

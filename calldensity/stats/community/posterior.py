@@ -11,6 +11,7 @@ from calldensity.arrays import Floats, Ints, Singles
 from calldensity.stats.community import prior
 from calldensity.stats.community.prior import DEPARTURES, LAYERS, Departure
 from calldensity.stats.community.units import Outcome, Species
+from calldensity.stats.context import CONTEXTS
 from calldensity.stats.counting import adder
 
 _FINE = ("unit", "row")
@@ -120,6 +121,8 @@ def levels(species: Species, departure: Departure) -> Ints | None:
     layout = species.layout
     if departure.layer == 0:
         return np.tile(np.arange(species.places), 2)
+    if departure.by == "level":
+        return species.kind // CONTEXTS
     if departure.by == "row":
         return np.arange(len(species.unit))
     if departure.by in ("period", "group") and not layout.period.any():

@@ -18,6 +18,7 @@ PLACE = {
     "best": Belief(0.45, 0.2),
     "range": Belief(0.4, 0.3),
     "dark": Belief(0.7, 0.5, 0.8),
+    "dark, sampled": Belief(1.0, 1.5),
     "dark, overlooked": Belief(1.0, 0.1),
     "dark, found": Belief(1.0, 0.0),
     "dark, faint": Belief(1.0, 1.0),
@@ -26,6 +27,7 @@ PLACE = {
 # Whether it is active in a block there. A dark block has no detection.
 BLOCK = {
     "dark": Belief(-1.2, 0.9, 0.9),
+    "dark, sampled": Belief(0.5, 1.5),
     "dark, effort": Belief(-1.0, 0.1),
     "dark, activity": Belief(0.9, 0.2),
     "dark, singles": Belief(1.2, 0.4),
@@ -46,6 +48,7 @@ BLOCK = {
 # Whether a window of an active block holds a call. It is found if it is a detection, and otherwise missed.
 WINDOW = {
     "missed": Belief(-2.7, 0.9, 0.6),
+    "missed, sampled": Belief(0.3, 0.7),
     "missed, length": Belief(-0.2, 0.2),
     "missed, far, length": Belief(-0.7, 0.2),
     "missed, weak": Belief(0.5, 0.3),
@@ -91,6 +94,7 @@ DEPARTURES = (
     Departure(1, "group", None, 0.7),
     Departure(2, "place", "missed", 0.65),
     Departure(2, "place", "found", 0.7),
+    Departure(2, "level", None, 0.4),
     Departure(2, "unit", None, 0.7),
     Departure(2, "row", "missed", 0.7),  # calls come in bouts
 )

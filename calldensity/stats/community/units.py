@@ -65,6 +65,9 @@ class Layout:
         (groups,): where and when each group is.
     strength
         (levels,): see `context.strengths`.
+    sampled
+        Whether each species has a random sample of its own. That can bound what the classifier misses, so
+        the prior need not.
     """
 
     group: Ints
@@ -72,6 +75,7 @@ class Layout:
     place: Ints
     period: Ints
     strength: Floats
+    sampled: bool = False
 
     @cached_property
     def liveliness(self) -> Floats:
@@ -173,6 +177,7 @@ class Species:
         }
         dark = {
             "dark": 1,
+            "dark, sampled": self.layout.sampled,
             "dark, overlooked": np.log(self.overlooked),
             "dark, found": np.log1p(self.found / (1 - self.found) * (1 + 1 / self.overlooked)),
             "dark, faint": faint - faint.mean(),
@@ -190,6 +195,7 @@ class Species:
         noise = self.by_place(detected - self.suggested)[self.place]
         return {
             "dark": dark,
+            "dark, sampled": dark * self.layout.sampled,
             "dark, effort": dark * np.log(blocks),
             "dark, activity": dark * np.log(self.active[self.place] + 0.5),
             "dark, singles": dark * np.log(self.singles / _USUALLY_SINGLE)[self.place],
@@ -216,6 +222,7 @@ class Species:
         missed, among = 1 - found, (strength <= 0) * self.detected[unit] * 1.0
         return {
             "missed": missed,
+            "missed, sampled": missed * self.layout.sampled,
             "missed, length": missed * s["length"][unit],
             "missed, far, length": missed * (close == context.FAR) * s["length"][unit],
             "missed, among detections": among,
