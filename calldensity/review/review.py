@@ -74,7 +74,7 @@ class Review:
     origin: Origin
     scores: Scores | None = None
     hop: float = np.nan
-    surroundings: Surroundings | None = None  # from the first round on one budget
+    surroundings: Surroundings | None = None  # on one budget, or if the scores show any context
     _groups: dict[tuple[str, ...], Groups] = field(default_factory=dict)
 
     @property
@@ -94,6 +94,10 @@ class Review:
             if round.carried:
                 chance[number == place] = self.drawn["clip"][number == place].map(round.carried)
         return chance
+
+    @property
+    def on_budget(self) -> bool:
+        return any(round.design == "budget" for round in self.rounds)
 
     @property
     def step(self) -> float:
@@ -127,7 +131,7 @@ class Review:
         On one budget the species take turns, and the rows of a window that is asked about several adjoin.
         """
         waiting = [clip not in self.labels for clip in self.drawn["clip"].tolist()]
-        order = np.arange(len(waiting)) if self.surroundings is None else listening_order(self.drawn)
+        order = listening_order(self.drawn) if self.on_budget else np.arange(len(waiting))
         sheet = self.drawn.take(order[np.array(waiting)[order]])[COLUMNS[:-1]].reset_index(drop=True)
         # Untyped, so that words, booleans and numbers can all be assigned to it.
         sheet["label"] = pd.Series("", index=sheet.index, dtype=object)
@@ -225,7 +229,7 @@ class Review:
 
     def why_few_random(self) -> str:
         """For whatever takes only the random clips: why they may be few, and the way to more. Or ""."""
-        if self.surroundings is not None:
+        if self.on_budget:
             cause = "On one budget, only the random checklists count here, and the picked clips do not."
         elif self.rounds[0].design in ELSEWHERE:
             cause = "This review began with labels from elsewhere, which are no random draw from its scores."

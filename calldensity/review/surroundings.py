@@ -1,8 +1,9 @@
-"""What a review on one budget keeps of the scores: every window counted by its score level and context."""
+"""What a review keeps of the context: every window counted by its score level and context."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,8 @@ from calldensity.stats.context import CONTEXTS, RIVALS
 # A window's position is its recording in the high bits, and its number there in the low ones.
 _INDEX_BITS = 37
 _MIDDLE = 2 ** (_INDEX_BITS - 1)
+_FEWEST_BLOCKS = 10
+_SHOWS_CONTEXT: WeakKeyDictionary[Scores, bool] = WeakKeyDictionary()
 
 
 class Kinds(NamedTuple):
@@ -63,12 +66,37 @@ def window_at(position: Ints) -> tuple[Ints, Ints]:
     return position >> _INDEX_BITS, (position & (2 * _MIDDLE - 1)) - _MIDDLE
 
 
+def shows_context(scores: Scores) -> bool:
+    """Whether a window's neighbours and recording say anything of it. The first recordings decide."""
+    if scores not in _SHOWS_CONTEXT:
+        stretch = next(scores.stretches(), None) if len(scores.blocks) >= _FEWEST_BLOCKS else None
+        _SHOWS_CONTEXT[scores] = stretch is not None and len(stretch.score) > 0 and _in_runs(scores, stretch)
+    return _SHOWS_CONTEXT[scores]
+
+
+def _in_runs(scores: Scores, stretch: Stretch) -> bool:
+    effort, species = scores.effort(), len(scores.species)
+    site = pd.factorize(scores.blocks.get("site", np.zeros(len(scores.blocks))), use_na_sentinel=False)[0]
+    read = effort.recording <= stretch.recording.max()
+    windows = np.bincount(site[effort.block[read]], effort.size[read], site.max() + 1)
+    share = context.DETECTED_SHARE * windows.sum() * species / len(stretch.score)
+    found = stretch.score > (np.quantile(stretch.score, 1 - share) if share < 1 else -np.inf)
+    part = site[stretch.block[found]] * species + stretch.species[found]
+    position = position_of(stretch.recording[found], stretch.index[found])
+    return context.come_in_runs(position, part, windows.repeat(species).astype(np.float64), _step(scores))
+
+
+def _step(scores: Scores) -> int:
+    """The windows from one to the next that shares no audio with it."""
+    return int(np.ceil(scores.window / scores.hop - 0.01)) if scores.window / scores.hop > 1 else 1
+
+
 class Detections:
     """Where each species is detected, from one pass over the scores. It tells the kind of any window."""
 
     def __init__(self, scores: Scores, species: Sequence[str]) -> None:
         self.scores, self.effort = scores, scores.effort()
-        self._step = max(1, round(scores.window / scores.hop)) if scores.window / scores.hop > 0 else 1
+        self._step = _step(scores)
         values, counts = map(np.concatenate, zip(*map(scores.tally, species), strict=True))
         values, which = np.unique(values, return_inverse=True)
         windows = int(self.effort.size.sum()) * len(species)

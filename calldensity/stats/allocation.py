@@ -51,7 +51,7 @@ def _planned(windows: Ints) -> Floats:
     return _shares(planned / np.sqrt(np.where(size > 0, size, 1)))
 
 
-def next_round(evidence: CellCounts, n: int, wanted: Bools | None, rng: np.random.Generator) -> Floats:
+def next_round(evidence: CellCounts, n: int, wanted: Bools | None, rng: np.random.Generator, chance: Floats | None = None) -> Floats:
     """The expected clips in each group and cell for a further round, among the unheard windows.
 
     Most go where the answers so far leave the most doubt. The rest follow the first round's plan, so that
@@ -67,10 +67,13 @@ def next_round(evidence: CellCounts, n: int, wanted: Bools | None, rng: np.rando
         (groups,): the groups whose own densities matter; no other gets a clip. None for the study total.
     rng
         The source of randomness.
+    chance
+        (groups, cells): the chance of a call, if a better model than the curve knows it.
     """
     heard = evidence.yes + evidence.no + evidence.unsure
     room = evidence.windows - heard
-    chance = fit_curve(evidence, draws=400, rng=rng).probability.clip(1e-6, 1 - 1e-6)
+    chance = fit_curve(evidence, draws=400, rng=rng).probability if chance is None else chance
+    chance = chance.clip(1e-6, 1 - 1e-6)
     doubt = evidence.windows * np.sqrt(chance * (1 - chance))
     planned = _planned(evidence.windows)
     if wanted is not None:

@@ -15,7 +15,7 @@ ALONE, LEADING, BEATEN = range(3)
 RIVALS = 3
 CONTEXTS = 5 * RIVALS
 REACH = (1, 4, 16)  # in window lengths: beside, near, some way
-_DETECTED_SHARE = 0.04
+DETECTED_SHARE = 0.04
 # Levels are cut where the logarithm of (detections / windows that score higher) has these values.
 _STRENGTHS = np.array(
     [-2.8, -2.45, -2.1, -1.6, -1.1, -0.55, 0, 0.12, 0.33, 0.65, 1.05, 1.5, 2, 2.6, 3.3, 4.2]
@@ -29,7 +29,7 @@ def level_edges(values: Floats, counts: Ints, windows: int) -> tuple[Floats, flo
     the analysed windows times the species.
     """
     listed = int(counts.sum())
-    detections = min(listed, _DETECTED_SHARE * windows)
+    detections = min(listed, DETECTED_SHARE * windows)
     above = detections * np.exp(-_STRENGTHS)
     edges = edges_at(values, counts, 1 - above[(above >= 2) & (above < listed)] / max(listed, 1))
     least = edges_at(values, counts, np.array([1 - detections / listed] if detections < listed else []))
@@ -46,6 +46,25 @@ def strengths(rows: Ints, first_detected: int) -> Floats:
     strength[:first_detected] = strength[:first_detected].clip(max=-0.01)
     strength[0] = 0
     return np.asarray(strength.clip(max=5))
+
+
+def come_in_runs(position: Ints, part: Ints, windows: Floats, step: int) -> bool:
+    """Whether detections lie beside each other clearly more often than they would in shuffled audio.
+
+    Each detection belongs to a `part`, such as a species at a site, which has so many `windows`.
+
+    >>> runs, part = np.arange(60).reshape(6, 10) + np.arange(0, 6000, 1000)[:, None], np.zeros(60, int)
+    >>> come_in_runs(runs.ravel(), part, np.array([6000]), 1), come_in_runs(runs.ravel() * 2, part, np.array([12000]), 1)
+    (True, False)
+    """
+    order = np.lexsort((position, part))
+    position, part = position[order], part[order]
+    beside = sum(
+        int(((position[lag:] - position[:-lag] == step) & (part[lag:] == part[:-lag])).sum()) for lag in range(1, step + 1)
+    )
+    found = np.bincount(part, minlength=len(windows))
+    by_chance = float((found * (found - 1) / windows.clip(min=1)).sum())
+    return bool(beside > 1.5 * by_chance + 4 * by_chance**0.5 + 5)
 
 
 def closeness(detected: Ints, position: Ints, step: int) -> Ints:

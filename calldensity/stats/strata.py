@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from calldensity.arrays import Bools, Ints
+from calldensity.arrays import Bools, Floats, Ints
 
 
 def equal_shares(room: Ints, total: int) -> Ints:
@@ -61,3 +61,28 @@ def clustered(flags: Bools, z_limit: float = 3.0) -> bool:
     runs = 1 + np.count_nonzero(flags[1:] != flags[:-1])
     # The half is a continuity correction: with few unanswered clips, one chance pair must not count.
     return bool(expected - runs - 0.5 > z_limit * max(variance, 1) ** 0.5)
+
+
+def spread_evenly(expected: Floats, rng: np.random.Generator) -> Ints:
+    """Round each entry up or down at random, keeping its expectation, and every running total within one.
+
+    This is Deville's systematic sampling: one pick from each unit stretch of the running total, which unlike
+    a fixed step cannot fall in with a rhythm in the list. The total must be a whole number.
+
+    >>> spread_evenly(np.full(6, 0.5), np.random.default_rng(0)).reshape(3, 2).sum(axis=1).tolist()
+    [1, 1, 1]
+    """
+    counts = np.floor(expected + 1e-9).astype(np.int64)
+    ends = (expected - counts).clip(min=0).cumsum()
+    picks, last = round(ends[-1]) if len(ends) else 0, -1
+    ends *= picks / ends[-1] if picks else 1
+    for stretch, (luck, where) in enumerate(rng.random((picks, 2)).tolist()):
+        # One entry straddles the start of the stretch, and must not be picked from both sides.
+        shared = int(ends.searchsorted(stretch, side="right"))
+        before, inside = stretch - (ends[shared - 1] if shared else 0), ends[shared] - stretch
+        if last != shared and luck * (1 - before) < inside:
+            last = shared
+        else:
+            last = min(int(ends.searchsorted(stretch + inside + where * (1 - inside))), len(ends) - 1)
+        counts[last] += 1
+    return counts

@@ -300,6 +300,10 @@ class Posterior:
                 logits[2] -= np.tanh(logits[2] / 4) * lost[level] / 2 * reach(tables[2], departure)[:, None]
             effects[keys] = self._part(point, start, len(keys))
             logits[departure.layer] += effects[level] * reach(tables[departure.layer], departure)[:, None]
+        if species.layout.sampled and rng is not None:
+            missed = tables[2][:, [list(LAYERS[2]).index("missed")]]
+            spread = prior.MISFIT / np.sqrt(2 + species.clips(Outcome.YES) @ missed)
+            logits[2] += missed * (spread * rng.standard_normal(point.shape[1])).astype(np.float32)
         return logits
 
 

@@ -131,7 +131,7 @@ def _draw(folder: Path, after: int, budget: int, species: list[str], by: tuple[s
 def _sum_up(folder: Path, species: list[str], by: tuple[str, ...]) -> dict[str, Any]:
     """Counts of groups, never their names: the listener is to stay blind to what is where."""
     review = load_review(folder)
-    if review.surroundings is None:  # each species is then fitted alone, and needs answers of its own
+    if not review.on_budget:  # each species then needs answers of its own
         heard = review.drawn["random"] & review.drawn["clip"].map(review.labels).isin(["yes", "no"])
         begun = set(review.drawn["species"][heard])
         species = [name for name in species if name in begun] or species
