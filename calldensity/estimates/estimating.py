@@ -45,11 +45,11 @@ def estimate(
     by
         One or more columns, or the periods "hour", "date", "week", "month" and "year".
     method
-        By default "community" for a review on one budget: one model of all species, which knows each
-        window's context. Otherwise "curve", which fits each species from its own scores. Both share strength
-        between groups, and can say that a species is absent. The others
-        are Navine et al.'s: "beta" (each group from its own clips), and "bin_rate", "mixture" and
-        "ensemble" (strategies 1 to 3, each group from the whole study's clips).
+        By default "community": one model of all species, which knows each window's context. Where the scores
+        show none, or clips were drawn by the paper's designs, "curve", which fits each species from its own
+        scores. Both share strength between groups, and can say that a species is absent. The others are
+        Navine et al.'s: "beta" (each group from its own clips), and "bin_rate", "mixture" and "ensemble"
+        (strategies 1 to 3, each group from the whole study's clips).
     level
         The probability that each interval holds.
     species
@@ -77,7 +77,10 @@ def estimate(
         method = "curve" if review.surroundings is None else "community"
     check_choice("method", method, get_args(Method))
     if method == "community" and review.surroundings is None:
-        raise ValueError("method='community' needs a round on one budget: see budget= in draw and draw_more.")
+        raise ValueError(
+            "method='community' needs each window's context, which this review did not keep. "
+            "A round on one budget adds it: see budget= in draw_more."
+        )
     check_level(level)
     if prior is not None and method in ("community", "curve"):
         raise ValueError("prior= belongs to the paper's methods: add method='beta', for instance.")
@@ -91,10 +94,10 @@ def estimate(
         )
     seed = _seed(rng)
     names, generator = species_in(review, species), np.random.default_rng(seed)
+    alone = [] if method == "community" and review.on_budget else names  # these need answers of their own
+    samples = {name: answered_part(review, name) for name in alone}
     if method == "community":
         samples = answered_community(review)
-    else:
-        samples = {name: answered_part(review, name) for name in names}
     seeds = {name: int(generator.integers(2**63)) for name in names}
     fits = _fit(question, samples, seeds)
     tallies = {name: _tally(samples[name], question) for name in names}

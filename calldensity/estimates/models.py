@@ -13,7 +13,7 @@ from calldensity.review.answering import split_by_file, uneven_columns, uneven_w
 from calldensity.review.evidence import Community, Evidence, member_of
 from calldensity.stats.checks import check_against_density, effective_draws
 from calldensity.stats.community import CommunityFit, Outcome, fit_community
-from calldensity.stats.community.fit import CHAINS, THOROUGH
+from calldensity.stats.community.fit import THOROUGH
 from calldensity.stats.context import CONTEXTS
 from calldensity.stats.counting import adder
 from calldensity.stats.curve import fit_curve
@@ -124,7 +124,7 @@ def _count(
     size = np.where(size > 0, size, np.nan)
     random = sample.random & np.isin(sample.label, ["yes", "no"])
     chance = sample.review.inclusion(sample.species, sample.block[random], sample.cell[random])
-    effective = effective_draws(total[: model.points.shape[1]], CHAINS)
+    effective = effective_draws(total[: model.points.shape[1]], model.chains)
     checks = check_against_density(
         sample.label[random] == "yes", 1 / chance, total / windows.sum(), effective
     )

@@ -93,6 +93,13 @@ class Census:
         merged: Floats = by_cell @ np.eye(len(edges) + 2)[self.bin_of_cell(edges)]
         return merged
 
+    def entries(self, group: Ints) -> tuple[Ints, Ints, Ints]:
+        """The block, cell and windows of each count, in the order of the groups and their blocks."""
+        order = np.argsort(group, kind="stable")
+        table = sparse.hstack([sparse.csc_array(self.unlisted[:, None]), self.listed[:, 1:]], format="csr")
+        counts = sparse.coo_array(table[order])
+        return order[counts.row], counts.col.astype(np.int64), counts.data
+
     def find_blocks(self, groups: Groups, group: Ints, cell: Ints, rank: Ints) -> tuple[Ints, Ints]:
         """Turn ranks within a group and cell into blocks, and ranks within a block and cell."""
         block, block_rank = np.empty_like(rank), np.empty_like(rank)

@@ -14,14 +14,18 @@ from calldensity.progress import progress_bar
 from calldensity.review.budgeting import budget_round
 from calldensity.review.census import Census
 from calldensity.review.clips import check_budget, clip_table, no_clips, stack_clips
-from calldensity.review.evidence import Evidence, member_of
+from calldensity.review.evidence import Community, Evidence, member_of
 from calldensity.review.options import Names, as_names, check_choice, scores_of, species_in, species_to_draw
 from calldensity.review.origin import Origin
 from calldensity.review.review import Review, Round
+from calldensity.review.surroundings import Detections, shows_context
 from calldensity.scores import Groups, Scores, group_blocks
 from calldensity.stats.allocation import first_round, next_round, round_randomly
-from calldensity.stats.bins import log_shares, uniform_shares
-from calldensity.stats.strata import equal_shares, sample_strata
+from calldensity.stats.bins import cell_of, log_shares, uniform_shares
+from calldensity.stats.community import CommunityFit, fit_community
+from calldensity.stats.community.fit import BRIEF
+from calldensity.stats.context import CONTEXTS
+from calldensity.stats.strata import equal_shares, sample_strata, spread_evenly
 
 CLIPS = 200
 PAPER_BINS = 4
@@ -100,6 +104,7 @@ def draw(
     review = undrawn(scores, names, shares, None if design == "auto" else groups)
     if budget is not None:
         return budget_round(review, scores, budget, names, by, _wanted(groups, None), generator)
+    detections = Detections(scores, names) if design == "auto" and shows_context(scores) else None
     chance, clips = {}, []
     for name, census in review.censuses.items():
         windows = census.by_group(groups)
@@ -109,8 +114,10 @@ def draw(
         else:
             allotment = paper_allotment(census, windows, n, first=True)
         chance[name] = allotment.chance
-        clips.append(_take(scores, name, census, groups, allotment, None, generator))
-    return replace(review, rounds=(Round(design, by, chance),), drawn=stack_clips(clips))
+        clips.append(_take(scores, name, census, groups, allotment, None, bool(detections), generator))
+    drawn = stack_clips(clips)
+    surroundings = detections.surroundings(drawn) if detections else None
+    return replace(review, rounds=(Round(design, by, chance),), drawn=drawn, surroundings=surroundings)
 
 
 def undrawn(
@@ -169,6 +176,14 @@ def draw_more(
     samples = [Evidence.of(review, name) for name in names]
     spread = tuple(dict.fromkeys(c for sample in samples for c in sample.with_design(aim)))
     spread = spread if design == "auto" else first.by
+    model = None
+    if design == "auto" and review.surroundings is not None:
+        community = Community.of(review, spread)
+        model, spread = (
+            fit_community(community.counted, community.layout, BRIEF, generator),
+            (*spread, *community.places),
+        )
+        spread = tuple(dict.fromkeys(spread))
     strata = review.groups(spread)
     wanted = _wanted(review.groups(aim), groups)[review.groups(aim).codes[member_of(strata)]]
 
@@ -179,12 +194,15 @@ def draw_more(
         if not (room if design != "auto" else room[wanted]).any():
             continue
         if design == "auto":
-            expected = next_round(sample.cells(strata), n, wanted if aim else None, generator)
+            known = None if model is None else _chance_by_cell(model, community, sample, strata)
+            expected = next_round(sample.cells(strata), n, wanted if aim else None, generator, known)
             allotment = curve_allotment(census, room, expected, generator)
         else:
             allotment = paper_allotment(census, room, n, first=False)
         chance[sample.species] = allotment.chance
-        clips.append(_take(scores, sample.species, census, strata, allotment, sample, generator))
+        clips.append(
+            _take(scores, sample.species, census, strata, allotment, sample, model is not None, generator)
+        )
     if not chance:
         where = "" if groups is None else " in these groups"
         raise ValueError(f"Every window of {', '.join(map(repr, names))}{where} has been drawn already.")
@@ -260,18 +278,35 @@ def _take(
     groups: Groups,
     allotment: Allotment,
     earlier: Evidence | None,
+    evenly: bool,
     rng: np.random.Generator,
 ) -> pd.DataFrame:
-    """New clips, shuffled: uniform within each stratum, among the windows not yet in the sample."""
-    stratum, take = allotment.stratum.ravel(), allotment.take
-    spare: Ints = np.zeros_like(take)
-    if earlier is not None:
-        # Drawing extra, one for each earlier clip, leaves enough once repeats are thrown out.
-        used = np.bincount(stratum, earlier.count(groups, earlier.random).ravel(), len(take))
-        spare = np.where(take > 0, used, 0).astype(np.int64)
-    part, rank = sample_strata(census.by_group(groups).ravel(), stratum, take + spare, rng)
-    group, cell = np.divmod(part, census.cells)
-    block, rank = census.find_blocks(groups, group, cell, rank)
+    """New clips, shuffled: uniform within each stratum, among the windows not yet in the sample.
+
+    `evenly` spreads them over the recordings with the same chances. Calls come in bouts, so two clips of one
+    recording say less than two of different ones.
+    """
+    taken = (
+        np.empty((2, 0), np.int64)
+        if earlier is None
+        else np.array([earlier.block, earlier.cell])[:, earlier.random]
+    )
+    if evenly:
+        block, cell, sizes = census.entries(groups.codes)
+        stratum = np.arange(len(sizes))
+        used = pd.Series(taken[0] * census.cells + taken[1]).value_counts()
+        used = used.reindex(block * census.cells + cell, fill_value=0).to_numpy()
+        take = spread_evenly(allotment.chance[groups.codes[block], cell] * (sizes - used), rng)
+    else:
+        sizes, stratum, take = census.by_group(groups).ravel(), allotment.stratum.ravel(), allotment.take
+        used = np.bincount(allotment.stratum[groups.codes[taken[0]], taken[1]], minlength=len(take))
+    # Drawing extra, one for each earlier clip, leaves enough once repeats are thrown out.
+    part, rank = sample_strata(sizes, stratum, take + used * (take > 0), rng)
+    if evenly:
+        block, cell = block[part], cell[part]
+    else:
+        group, cell = np.divmod(part, census.cells)
+        block, rank = census.find_blocks(groups, group, cell, rank)
     windows = scores.locate(species, census.edges, block, cell, rank)
     round = 1 if earlier is None else len(earlier.review.rounds) + 1
     clips = clip_table(species, block, windows, round=round, random=True)
@@ -282,6 +317,24 @@ def _take(
         of = stratum[part[keep]]
         keep = keep[np.arange(len(keep)) - np.searchsorted(of, of) < take[of]]
     return clips.take(rng.permutation(keep))
+
+
+def _chance_by_cell(model: CommunityFit, community: Community, sample: Evidence, strata: Groups) -> Floats:
+    """(strata, curve cells): the mean chance of a call, by the community model."""
+    assert sample.review.surroundings is not None
+    number, edges = sample.review.species.index(sample.species), sample.review.surroundings.edges
+    species, shape = model.community[number], (len(strata.keys), len(edges) + 2)
+    stratum = strata.codes[member_of(community.groups)][species.group[species.unit]]
+    key = np.ravel_multi_index((stratum, species.kind // CONTEXTS), shape)
+    calls, windows = (
+        np.bincount(key, species.windows * weight, shape[0] * shape[1]).reshape(shape)
+        for weight in (model.probability(number), 1)
+    )
+    # A stratum's few windows in a level borrow from that level elsewhere.
+    chance = (calls + calls.sum(axis=0) / windows.sum(axis=0).clip(min=1)) / (windows + 1)
+    return np.asarray(
+        chance[:, cell_of(np.concatenate([[np.nan], sample.census.curve_edges, [np.inf]]), edges)]
+    )
 
 
 def own_bins(census: Census) -> Ints:

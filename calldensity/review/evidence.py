@@ -205,11 +205,12 @@ class Community:
             )
         place, period = (review.groups(names).codes[member_of(groups)] for names in (places, periods))
         counted = [sample.counted() for sample in samples or (Evidence.of(review, s) for s in review.species)]
+        sampled = any(round.design == "auto" for round in review.rounds[:1])
         chorus = review.surroundings.detections / counted[0].windows.clip(min=1)
         return cls(
             groups,
             places,
-            Layout(groups.codes, chorus, place, period, review.surroundings.strength()),
+            Layout(groups.codes, chorus, place, period, review.surroundings.strength(), sampled),
             counted,
         )
 

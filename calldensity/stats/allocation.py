@@ -51,7 +51,9 @@ def _planned(windows: Ints) -> Floats:
     return _shares(planned / np.sqrt(np.where(size > 0, size, 1)))
 
 
-def next_round(evidence: CellCounts, n: int, wanted: Bools | None, rng: np.random.Generator, chance: Floats | None = None) -> Floats:
+def next_round(
+    evidence: CellCounts, n: int, wanted: Bools | None, rng: np.random.Generator, chance: Floats | None = None
+) -> Floats:
     """The expected clips in each group and cell for a further round, among the unheard windows.
 
     Most go where the answers so far leave the most doubt. The rest follow the first round's plan, so that

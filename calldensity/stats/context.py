@@ -54,13 +54,14 @@ def come_in_runs(position: Ints, part: Ints, windows: Floats, step: int) -> bool
     Each detection belongs to a `part`, such as a species at a site, which has so many `windows`.
 
     >>> runs, part = np.arange(60).reshape(6, 10) + np.arange(0, 6000, 1000)[:, None], np.zeros(60, int)
-    >>> come_in_runs(runs.ravel(), part, np.array([6000]), 1), come_in_runs(runs.ravel() * 2, part, np.array([12000]), 1)
-    (True, False)
+    >>> [come_in_runs(runs.ravel() * gap, part, np.array([6000.0 * gap]), 1) for gap in (1, 2)]
+    [True, False]
     """
     order = np.lexsort((position, part))
     position, part = position[order], part[order]
     beside = sum(
-        int(((position[lag:] - position[:-lag] == step) & (part[lag:] == part[:-lag])).sum()) for lag in range(1, step + 1)
+        int(((position[lag:] - position[:-lag] == step) & (part[lag:] == part[:-lag])).sum())
+        for lag in range(1, step + 1)
     )
     found = np.bincount(part, minlength=len(windows))
     by_chance = float((found * (found - 1) / windows.clip(min=1)).sum())

@@ -32,7 +32,9 @@ class Metric:
         direction = np.concatenate([np.arange(dense), dense + colour])
         curvature, full = np.ones(len(point), np.float32), np.empty((dense, dense))
         directions = np.arange(direction.max() + 1)
-        for which in np.array_split(directions, min(len(directions), 1 + len(directions) * len(point) // _AT_ONCE)):
+        for which in np.array_split(
+            directions, min(len(directions), 1 + len(directions) * len(point) // _AT_ONCE)
+        ):
             moved = direction[:, None] == which
             nudge = moved * np.float32(_NUDGE)
             bend = (density(point[:, None] - nudge)[1] - density(point[:, None] + nudge)[1]) / (2 * _NUDGE)

@@ -14,7 +14,8 @@ from calldensity.stats.community.prior import BLOCK, PLACE
 from calldensity.stats.community.units import Counted, Layout, Outcome, Species
 from calldensity.stats.counting import adder, binomial
 
-CHAINS = 8
+_CHAINS = 8
+_FEW_PARAMETERS = 1500
 _VALUES_AT_ONCE = 2_000_000
 _EVEN = np.zeros(1, np.float32)  # the odds at which an unsure answer says nothing
 
@@ -23,7 +24,7 @@ class Length(NamedTuple):
     """How long each chain runs."""
 
     warm_up: int
-    kept: int
+    kept: int  # by each of the usual number of chains
     leaps: int
 
     @property
@@ -31,7 +32,7 @@ class Length(NamedTuple):
         return self.warm_up + self.kept
 
 
-THOROUGH, BRIEF = Length(22, 50, 12), Length(11, 6, 8)
+THOROUGH, BRIEF = Length(20, 50, 11), Length(11, 6, 8)
 
 
 class Chances(NamedTuple):
@@ -62,18 +63,19 @@ class CommunityFit:
     community: Sequence[Species]
     posterior: Posterior
     points: Singles
+    chains: int
     seed: int
 
     def chances(self, number: int, repeats: int = 1) -> Iterator[Chances]:
         """One species' chances, some draws at a time. Each draw of the parameters serves `repeats` times."""
         species, rng = self.community[number], np.random.default_rng([self.seed, number])
         tables, draws = features(species), np.tile(np.arange(self.points.shape[1]), repeats)
-        odds = self.posterior.unsure_odds(CHAINS)
+        odds = self.posterior.unsure_odds(self.chains)
         for part in np.array_split(
             draws, min(len(draws), 1 + len(draws) * len(species.unit) // _VALUES_AT_ONCE)
         ):
             yield _chances(
-                self.posterior, number, species, tables, self.points[:, part], odds[part % CHAINS], rng
+                self.posterior, number, species, tables, self.points[:, part], odds[part % self.chains], rng
             )
 
     def probability(self, number: int) -> Floats:
@@ -125,14 +127,17 @@ def fit_community(
         if refine:
             refine(community, posterior, mode[:, None])
     metric = hamiltonian.Metric.at(density, mode, posterior.dense, posterior.colour)
-    start = mode[:, None] + metric.move(rng.standard_normal((len(mode), CHAINS), dtype=np.float32))
+    # In a small model a step costs the same for many chains as for few, so more chains take fewer turns.
+    more = max(1, length.kept // 16) if posterior.parameters < _FEW_PARAMETERS else 1
+    chains, length = _CHAINS * more, length._replace(kept=-(-length.kept // more))
+    start = mode[:, None] + metric.move(rng.standard_normal((len(mode), chains), dtype=np.float32))
     start[posterior.size :] = 0
     # At the mode the departures are too small to show how firmly they hold their scales.
     typical = hamiltonian.Metric.at(density, start[:, 0].copy(), 0, posterior.scale_colour)
     metric.spread[posterior.size :] = typical.spread[posterior.size :]
-    density = partial(posterior, unsure_odds=posterior.unsure_odds(CHAINS))
+    density = partial(posterior, unsure_odds=posterior.unsure_odds(chains))
     points = hamiltonian.sample(density, start, metric, *length, rng, tick)
-    return CommunityFit(community, posterior, points, int(rng.integers(2**63)))
+    return CommunityFit(community, posterior, points, chains, int(rng.integers(2**63)))
 
 
 def _refine_suggestions(community: Sequence[Species], posterior: Posterior, mode: Singles) -> None:
