@@ -24,8 +24,7 @@ _GRID: dict[str, dict[str, Any]] = {
     "clips": {"type": int, "default": [200], "help": "Clips to draw."},
     "method": {
         "type": click.Choice(get_args(choices.Method)),
-        "default": ["curve"],
-        "help": "The estimator.",
+        "help": "The estimator; that of `estimate` unless told.",
     },
     "design": {
         "type": click.Choice(get_args(choices.Design)),

@@ -294,8 +294,8 @@ def _take(
     if evenly:
         block, cell, sizes = census.entries(groups.codes)
         stratum = np.arange(len(sizes))
-        used = pd.Series(taken[0] * census.cells + taken[1]).value_counts()
-        used = used.reindex(block * census.cells + cell, fill_value=0).to_numpy()
+        keys = np.sort(taken[0] * census.cells + taken[1])
+        used = np.diff(np.searchsorted(keys, block * census.cells + cell + np.array([[0], [1]])), axis=0)[0]
         take = spread_evenly(allotment.chance[groups.codes[block], cell] * (sizes - used), rng)
     else:
         sizes, stratum, take = census.by_group(groups).ravel(), allotment.stratum.ravel(), allotment.take

@@ -1,7 +1,7 @@
 """How a simulated study is reviewed and analysed: its listener, its choices, and grids of them."""
 
 import itertools
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, get_args
 
 import numpy as np
@@ -12,6 +12,7 @@ from calldensity.choices import Design, Method
 from calldensity.review import Review
 from calldensity.review.drawing import MAX_BINS, PAPER_BINS
 from calldensity.review.options import Names, as_names, check_choice
+from calldensity.review.surroundings import shows_context
 from calldensity.simulations.world import World, check_counts, check_shares, check_spreads
 from calldensity.stats.beta import PRIOR
 from calldensity.stats.intervals import check_level
@@ -63,6 +64,7 @@ class Listener:
 
 
 PERFECT = Listener()
+_OURS = (None, "community", "curve")
 _STRATEGIES = ("bin_rate", "mixture", "ensemble")
 _ALWAYS_SHOWN = ("clips", "design", "method")
 
@@ -74,7 +76,7 @@ class Settings:
     Attributes
     ----------
     clips, design, bins
-        As for `draw`. The design is "auto" for method="curve" and "log" for the paper's, unless told.
+        As for `draw`. The design is "auto" for our methods and "log" for the paper's, unless told.
     by, method, prior, level
         As for `estimate`.
     draw_by
@@ -99,7 +101,7 @@ class Settings:
     bins: int | None = None
     by: Names = None
     draw_by: Names = None
-    method: Method = "curve"
+    method: Method | None = None
     prior: float | None = None
     level: float = 0.9
     listener: Listener = PERFECT
@@ -114,14 +116,14 @@ class Settings:
 
     def __post_init__(self) -> None:
         """Check every choice and fill in those left open, so that a result shows what was run."""
-        check_choice("method", self.method, get_args(Method))
-        design = self.design or ("auto" if self.method == "curve" else "log")
+        check_choice("method", self.method or "curve", get_args(Method))
+        design = self.design or ("auto" if self.method in _OURS else "log")
         check_choice("design", design, get_args(Design))
         draw_by = self.by if self.draw_by is None and self.method not in _STRATEGIES else self.draw_by
         filled = {
             "design": design,
             "bins": PAPER_BINS if self.bins is None and design != "auto" else self.bins,
-            "prior": PRIOR if self.prior is None and self.method != "curve" else self.prior,
+            "prior": PRIOR if self.prior is None and self.method not in _OURS else self.prior,
             "by": as_names(self.by),
             "draw_by": as_names(draw_by),
             "more": self.clips if self.more is None and self.rounds > 1 else self.more,
@@ -140,13 +142,14 @@ class Settings:
             and self.bins is not None,
             f"bins must be a whole number from 1 to {MAX_BINS}.": self.bins
             not in (None, *range(1, MAX_BINS + 1)),
-            "prior belongs to the paper's methods.": self.method == "curve" and self.prior is not None,
+            "prior belongs to the paper's methods.": self.method in _OURS and self.prior is not None,
             "prior must be a positive number.": self.prior is not None and not 0 < self.prior < float("inf"),
             "answered must be above 0.": self.answered == 0,
             "more and a stopping rule need rounds of 2 or more.": self.rounds == 1
             and bool(self.more or self.stop_width or self.stop_relative),
             "compare needs by to name one column.": self.compare and len(self.groups) != 1,
-            "precision needs method='curve'.": self.precision is not None and self.method != "curve",
+            "precision needs method='curve' or 'community'.": self.precision is not None
+            and self.method not in _OURS,
             "precision must lie between 0 and 1.": self.precision is not None and not 0 < self.precision <= 1,
         }
         for message, found in faults.items():
@@ -156,6 +159,14 @@ class Settings:
     @property
     def groups(self) -> tuple[str, ...]:
         return as_names(self.by)
+
+    def for_world(self, world: World) -> "Settings":
+        """These settings, with the method that `estimate` would choose there unless one is named."""
+        if self.method is not None:
+            return self
+        return replace(
+            self, method="community" if self.design == "auto" and shows_context(world.scores) else "curve"
+        )
 
     def shown(self) -> dict[str, object]:
         """The choices as plain values for a table, leaving out those at their defaults."""
@@ -207,6 +218,6 @@ def _axis(name: str, value: Any) -> list[Any]:
 
 
 def _not_taken(choices: dict[str, Any]) -> set[str]:
-    curve = choices.get("method", "curve") == "curve"
+    curve = choices.get("method") in _OURS
     auto = (choices.get("design") or ("auto" if curve else "log")) == "auto"
     return {"prior" if curve else "precision", *["bins"] * auto}

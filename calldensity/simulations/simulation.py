@@ -140,7 +140,7 @@ def simulate(
     names = tuple(name for name in Settings.__dataclass_fields__ if name in shown)
     labels = pd.DataFrame(
         {"world": world.name, "source": world.source}
-        | {name: plain(getattr(batch.settings, name)) for name in names}
+        | {name: plain(getattr(batch.settings.for_world(world), name)) for name in names}
         for world in worlds
         for batch in batches
     )

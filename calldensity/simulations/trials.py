@@ -84,7 +84,7 @@ class Trials:
     """The trials of one world under one choice of settings."""
 
     def __init__(self, world: World, settings: Settings) -> None:
-        self.world, self.settings = world, settings
+        self.world, self.settings = world, settings.for_world(world)
         self.groups = world.groups(settings.groups)
         self.names = pd.Index(group_names(self.groups.keys))
         self.density = world.truth(settings.groups)["density"].to_numpy()

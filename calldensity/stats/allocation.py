@@ -76,7 +76,7 @@ def next_round(
     room = evidence.windows - heard
     chance = fit_curve(evidence, draws=400, rng=rng).probability if chance is None else chance
     chance = chance.clip(1e-6, 1 - 1e-6)
-    doubt = evidence.windows * np.sqrt(chance * (1 - chance))
+    doubt = np.asarray(evidence.windows * np.sqrt(chance * (1 - chance)))
     planned = _planned(evidence.windows)
     if wanted is not None:
         room = room * wanted[:, None]

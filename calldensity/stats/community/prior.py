@@ -94,6 +94,8 @@ DEPARTURES = (
     Departure(1, "group", None, 0.7),
     Departure(2, "place", "missed", 0.65),
     Departure(2, "place", "found", 0.7),
+    Departure(2, "period", None, 0.5),
+    Departure(2, "group", None, 0.5),
     Departure(2, "level", None, 0.4),
     Departure(2, "unit", None, 0.7),
     Departure(2, "row", "missed", 0.7),  # calls come in bouts

@@ -253,7 +253,7 @@ class Species:
         """(places,): how much more than usual the likely calls pile up at the cut-off, as a far bird's do."""
         weak, all = (self.by_place(self.suggested**2 * self.summary[name]) for name in ("weak", "detections"))
         usual = (weak.sum() + 1) / (all.sum() + 5)
-        return np.log((weak + 8 * usual) / (all + 8) / 0.2)
+        return np.asarray(np.log((weak + 8 * usual) / (all + 8) / 0.2))
 
     def _season(self) -> Floats:
         """How much more active each unit's place is in its period than at other times, by the scores."""
