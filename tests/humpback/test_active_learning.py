@@ -37,10 +37,12 @@ def test_they_are_new_clips_and_no_sample(sites, tmp_path):
     sites.answer(after).save(tmp_path / "review")
     after = cd.load_review(tmp_path / "review")
     pd.testing.assert_frame_equal(cd.evaluate(after).tidy(), cd.evaluate(before).tidy())
-    for method in ("curve", "beta"):
-        old, new = (cd.estimate(review, by="site", method=method, rng=0).tidy() for review in (before, after))
-        np.testing.assert_allclose(new["estimate"], old["estimate"], rtol=0.02)
-        assert new["reviewed"].tolist() == old["reviewed"].tolist()
+    old, new = (cd.estimate(review, by="site", method="beta", rng=0).tidy() for review in (before, after))
+    pd.testing.assert_frame_equal(new, old)
+    old, new = (cd.estimate(review, by="site", rng=0).tidy() for review in (before, after))
+    assert new["reviewed"].tolist() == old["reviewed"].tolist()
+    assert new["std_error"].sum() < old["std_error"].sum()
+    assert ((new["conf_low"] <= sites.by_site) & (sites.by_site <= new["conf_high"])).all()
     assert "120 clips picked" not in (text := " ".join(repr(cd.estimate(after, rng=0)).split()))
     assert "60 clips picked among borderline scores" in text
 
