@@ -74,7 +74,7 @@ def estimate(
     if not isinstance(review, Review):
         raise TypeError(f"estimate takes a Review, not a {type(review).__name__}: see draw and load_review.")
     if method is None:
-        method = "curve" if review.surroundings is None else "community"
+        method = review.default_method
     check_choice("method", method, get_args(Method))
     if method == "community" and review.surroundings is None:
         raise ValueError(

@@ -12,12 +12,12 @@ from calldensity.progress import progress_bar
 from calldensity.review.answering import split_by_file, uneven_columns, uneven_within
 from calldensity.review.evidence import Community, Evidence, member_of
 from calldensity.stats.checks import check_against_density, effective_draws
-from calldensity.stats.community import CommunityFit, Outcome, fit_community
+from calldensity.stats.community import CommunityFit, Outcome, Species, fit_community
 from calldensity.stats.community.fit import THOROUGH
 from calldensity.stats.context import CONTEXTS
 from calldensity.stats.counting import adder
 from calldensity.stats.curve import fit_curve
-from calldensity.stats.ranking import cell_auc
+from calldensity.stats.ranking import binned_auc, cell_auc
 
 _MOST_PAIRS_DRAWN_TWICE = 5000
 
@@ -143,8 +143,23 @@ def _count(
         in_cells(species.clips(outcome)).sum(axis=0) for outcome in (Outcome.YES, Outcome.NO, Outcome.UNSURE)
     ]
     fit = _fit(counts.T / size, calibration, answers)
-    notes = (checks.action,) if checks.action else ()
-    return replace(fit, notes=notes, if_present=(forced.T / size).astype(np.float32))
+    notes = [checks.action] if checks.action else []
+    if len(model.community) == 1 and species.clips(Outcome.YES).any():
+        notes += _what_helped(species, by_row.sum(axis=1) / len(total))
+    return replace(fit, notes=tuple(notes), if_present=(forced.T / size).astype(np.float32))
+
+
+def _what_helped(species: Species, calls: Floats) -> list[str]:
+    """How much better the context tells the unheard calls, whose expected number in each row is given."""
+    calls = (calls - species.clips(Outcome.YES, Outcome.KNOWN_YES)).clip(min=0)
+    windows = species.windows - species.clips(Outcome.YES, Outcome.KNOWN_YES, Outcome.NO, Outcome.KNOWN_NO)
+    ranks = species.kind // CONTEXTS, np.unique(calls / windows.clip(min=1), return_inverse=True)[1]
+    alone, around = (binned_auc(*(np.bincount(r, w) * 1.0 for w in (calls, windows - calls))) for r in ranks)
+    note = (
+        f"By the model's own reckoning, a window's neighbours, recording and site lift the ROC-AUC on "
+        f"unheard windows from {alone:.2f} to {around:.2f}."
+    )
+    return [note] if around >= alone + 0.01 else []
 
 
 def _calls_by_group_and_level(model: CommunityFit, repeats: int, number: int) -> Callable[[int], Ints]:

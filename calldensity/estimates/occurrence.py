@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Floats, Ints, Seed
+from calldensity.choices import Method
 from calldensity.estimates.display import Printed, Printout, figure, percent
 from calldensity.estimates.estimating import estimate
 from calldensity.estimates.evaluation import evaluate
@@ -223,7 +224,9 @@ def occurrence(
             fitted = estimate(source, by=names, species=chosen, rng=rng)
             threshold = thresholds(fitted, precision=precision).choose()
         threshold = _from_labels(source, names, precision) if threshold is None else threshold
-        fits = estimate(source, by=[*names, "week"], species=chosen, level=level, rng=rng).fits
+        # A season's ends lie in weeks with few calls, which the curve judges better where it can be used.
+        method: Method = "community" if source.on_budget else "curve"
+        fits = estimate(source, by=[*names, "week"], method=method, species=chosen, level=level, rng=rng).fits
     else:
         chosen, scores, fits = species_to_draw(source, species), source, {}
     assert threshold is not None

@@ -253,7 +253,7 @@ def cautions(estimate: "Estimate") -> list[str]:
         for note in own:
             concerns.setdefault(note, []).append(species)
     notes = [f"{', '.join(names)}: {note}" if several else note for note, names in concerns.items()]
-    if question.method != "community" and estimate.review and estimate.review.surroundings is not None:
+    if question.method != "community" and estimate.review and estimate.review.on_budget:
         notes.append(estimate.review.why_few_random().strip())
     if _is_slow(estimate) and any(tally.unsure.any() for tally in estimate.tallies.values()):
         notes.append("unsure_range() gives the densities if every unsure clip were no, or yes.")

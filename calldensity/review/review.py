@@ -100,6 +100,12 @@ class Review:
         return any(round.design == "budget" for round in self.rounds)
 
     @property
+    def default_method(self) -> Literal["community", "curve"]:
+        """Only the curve can weigh clips that were drawn from other scores."""
+        carried = any(round.design == "carried" for round in self.rounds)
+        return "community" if self.on_budget or (self.surroundings and not carried) else "curve"
+
+    @property
     def step(self) -> float:
         """The seconds of audio that each window adds, or NaN."""
         return float(np.fmin(self.hop, self.window))

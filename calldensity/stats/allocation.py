@@ -76,11 +76,11 @@ def next_round(
     room = evidence.windows - heard
     chance = fit_curve(evidence, draws=400, rng=rng).probability if chance is None else chance
     chance = chance.clip(1e-6, 1 - 1e-6)
-    doubt = np.asarray(evidence.windows * np.sqrt(chance * (1 - chance)))
+    doubt: Floats = np.sqrt(chance * (1 - chance)) * evidence.windows
     planned = _planned(evidence.windows)
     if wanted is not None:
         room = room * wanted[:, None]
-        doubt = doubt * wanted[:, None] / np.maximum(evidence.windows.sum(axis=1, keepdims=True), 1)
+        doubt *= wanted[:, None] / np.maximum(evidence.windows.sum(axis=1, keepdims=True), 1)
     planned = fill(planned, room, n)
     n = min(n, int(room.sum()))
     return _PLANNED_SHARE * planned + (1 - _PLANNED_SHARE) * fill(doubt, room, n, heard)

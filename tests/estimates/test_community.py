@@ -7,6 +7,7 @@ from scipy import special
 
 import calldensity as cd
 from calldensity.stats import context
+from calldensity.stats.strata import spread_evenly
 
 
 class Survey:
@@ -231,3 +232,30 @@ def test_silence_elsewhere_gives_no_estimate_for_a_site_with_higher_scores(make_
     fit = cd.estimate(review.with_labels(sheet[~sheet["file"].str.startswith("s2")]), by="site", rng=1)
     assert fit.tidy()["estimate"].isna().tolist() == [False, False, True]
     assert "no estimate" in " ".join(str(fit).split())
+
+
+def test_one_species_gets_its_context_only_where_the_audio_is_in_order(survey, study):
+    ordered = cd.estimate(survey.answer(cd.draw(survey.scores, 150, species="wren", rng=1)), rng=1)
+    density = ordered.tidy().iloc[0]
+    assert density["method"] == "community"
+    assert density["conf_low"] < survey.density([])[3] < density["conf_high"]
+    assert "lift the ROC-AUC" in " ".join(str(ordered).split())
+    assert set(cd.estimate(study.review(40), rng=1).tidy()["method"]) == {"curve"}
+
+
+def test_clips_are_spread_over_the_recordings_with_the_stated_chances(survey):
+    first = [cd.draw(survey.scores, 72, species="jay", rng=seed) for seed in range(12)]
+    clips = pd.concat(review.clips() for review in first)
+    # Drawn independently, 72 clips would miss about 26 of the 72 recordings.
+    assert min(review.clips()["file"].nunique() for review in first) > 55
+    assert (1 / clips["inclusion"]).sum() / 12 == pytest.approx(len(survey.truth) / 4, rel=0.03)
+    second = cd.draw_more(survey.answer(first[0]), 50, rng=1).clips()
+    assert len(second) == second["clip"].nunique() == 122
+
+
+def test_even_rounding_keeps_each_chance():
+    expected, rng = np.array([0.3, 0, 0.9, 1, 2.45, 0.05, 0.7, 0.6]), np.random.default_rng(0)
+    counts = np.array([spread_evenly(expected, rng) for _ in range(5000)])
+    np.testing.assert_allclose(counts.mean(axis=0), expected, atol=0.02)
+    assert (np.abs(counts - expected) < 1).all()
+    assert (counts.sum(axis=1) == 6).all()

@@ -117,7 +117,8 @@ def community_truth(community, rng):
         normal = rng.normal(size=size)
         return (1 - 2 * prior.TAILS) * normal + prior.TAILS * normal**3
 
-    by_layer, by_departure = (np.exp(rng.normal(0, prior.SCALE_DOUBT, n)) for n in (3, len(prior.DEPARTURES)))
+    by_layer = np.exp(rng.normal(0, prior.SCALE_DOUBT, 3))
+    by_departure = np.exp(rng.normal(0, prior.SCALE_DOUBT, len(prior.DEPARTURES)))
     beliefs = [np.array(list(layer.values())).T for layer in prior.LAYERS]
     shared, of_sites = [rng.normal(mean, spread) for mean, spread, _ in beliefs], heavy(community[0].places)
     for species in community:
@@ -131,6 +132,7 @@ def community_truth(community, rng):
                 "site": np.tile(of_sites, 2),
                 "place": heavy(species.places)[place],
                 "unit": rng.normal(size=units)[species.unit],
+                "level": heavy(2)[species.kind // CONTEXTS],
                 "row": rng.normal(size=rows),
             }.get(departure.by, 0)
             logits[departure.layer] += (
