@@ -154,7 +154,9 @@ def _what_helped(species: Species, calls: Floats) -> list[str]:
     calls = (calls - species.clips(Outcome.YES, Outcome.KNOWN_YES)).clip(min=0)
     windows = species.windows - species.clips(Outcome.YES, Outcome.KNOWN_YES, Outcome.NO, Outcome.KNOWN_NO)
     ranks = species.kind // CONTEXTS, np.unique(calls / windows.clip(min=1), return_inverse=True)[1]
-    alone, around = (binned_auc(*(np.bincount(r, w) * 1.0 for w in (calls, windows - calls))) for r in ranks)
+    alone, around = (
+        binned_auc(*np.array([np.bincount(r, calls), np.bincount(r, windows - calls)])) for r in ranks
+    )
     note = (
         f"By the model's own reckoning, a window's neighbours, recording and site lift the ROC-AUC on "
         f"unheard windows from {alone:.2f} to {around:.2f}."
