@@ -29,7 +29,7 @@ def timed(step):
     yield
     TIMES[step] = time.process_time() - began
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(f"{step:28}{TIMES[step]:8.1f} CPU s{memory:8.2f} GB so far", flush=True)
+    print(f"\r{step:28}{TIMES[step]:8.1f} CPU s{memory:8.2f} GB so far", flush=True)
 
 
 def write_survey(path, species, sites, rows_a_pair, rng):

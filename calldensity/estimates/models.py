@@ -19,7 +19,7 @@ from calldensity.stats.counting import adder
 from calldensity.stats.curve import fit_curve
 from calldensity.stats.ranking import binned_auc, cell_auc
 
-_MOST_PAIRS_DRAWN_TWICE = 5000
+_MOST_PAIRS_DRAWN_TWICE = 2000
 
 
 def fit_by_curve(sample: Evidence, by: tuple[str, ...], rng: np.random.Generator) -> Fit:

@@ -18,10 +18,14 @@ def adder(index: Ints, size: int) -> "sparse.csr_array[np.float32]":
 
 def binomial(windows: Ints, chance: Floats | Singles, rng: np.random.Generator) -> Ints:
     """Binomial draws, quick where most are zero: find the first call, and only then count the rest."""
+    counts = np.zeros(chance.shape, np.int64)
+    one, many = np.flatnonzero(windows == 1), np.flatnonzero(windows > 1)
+    counts[one] = rng.random((len(one), chance.shape[1])) < chance[one]
+    chance = chance[many]
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         before_first = rng.standard_exponential(chance.shape) / np.abs(np.log1p(-chance))
-    after_first = (windows[:, None] - 1 - np.floor(before_first)).ravel()
-    counts = (after_first >= 0).astype(np.int64)
-    more = np.flatnonzero(after_first > 0)
-    counts[more] += rng.binomial(after_first[more].astype(np.int64), chance.take(more))
-    return counts.reshape(chance.shape)
+    after_first = (windows[many, None] - 1 - np.floor(before_first)).ravel()
+    found, more = (after_first >= 0).astype(np.int64), np.flatnonzero(after_first > 0)
+    found[more] += rng.binomial(after_first[more].astype(np.int64), chance.take(more))
+    counts[many] = found.reshape(chance.shape)
+    return counts

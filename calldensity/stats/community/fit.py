@@ -16,7 +16,7 @@ from calldensity.stats.counting import adder, binomial
 
 _CHAINS = 8
 _FEW_PARAMETERS = 1500
-_VALUES_AT_ONCE = 2_000_000
+_VALUES_AT_ONCE = 1_000_000
 _EVEN = np.zeros(1, np.float32)  # the odds at which an unsure answer says nothing
 
 

@@ -29,7 +29,7 @@ def expit(logit: Singles) -> Singles:
 
 def _softplus(logit: Singles) -> tuple[Singles, Singles]:
     """log(1 + exp(logit)), and its slope."""
-    odds = np.exp(np.minimum(logit, _CERTAIN))
+    odds = np.exp(logit.clip(-25, _CERTAIN))  # products of smaller ones are subnormal, and slow
     total = odds + 1
     return np.maximum(np.log(total), logit), odds / total
 
@@ -279,27 +279,37 @@ class Posterior:
         """One species' log-odds in every part, unit and row. Without `rng`, unseen departures are zero."""
         scales = self.scales(point)
         logits = [table @ part for table, part in zip(tables, self.coefficients(number, point), strict=True)]
+        effects: list[list[Singles]] = [[] for _ in LAYERS]
+        entries: list[list[Ints]] = [[] for _ in LAYERS]
         for which, (departure, (keys, start)) in enumerate(zip(DEPARTURES, self.known[number], strict=True)):
             if (level := levels(species, departure)) is None:
                 continue
-            shape = int(level.max(initial=0)) + 1, point.shape[1]
-            effects = (
-                np.zeros(shape, np.float32) if rng is None else rng.standard_normal(shape, dtype=np.float32)
-            )
-            spread = departure.spread * scales[len(LAYERS) + which]
-            effects = spread * (effects if departure.by in _FINE else _heavy_tailed(effects))
-            if departure.by in _FINE and rng is not None:
+            layer, spread = departure.layer, departure.spread * scales[len(LAYERS) + which]
+            row = np.flatnonzero(reach(tables[layer], departure))
+            used, first, column = np.unique(level[row], return_index=True, return_inverse=True)
+            if rng is None:
+                own = np.zeros((len(used), point.shape[1]), np.float32)
+            elif departure.by in _FINE:
                 # A unit of many blocks has the mean of their rates: steadier, and nearer to a half.
-                copies = (
-                    species.copies[species.unit if departure.by == "row" else slice(len(effects)), None]
-                    .clip(min=1)
-                    .astype(np.float32)
+                copies = species.copies[species.unit[row], None].clip(min=1).astype(np.float32)
+                own = (
+                    rng.standard_normal((len(used), len(spread)), np.float32)
+                    * spread
+                    / np.sqrt(copies[first])
                 )
-                effects /= np.sqrt(copies)
-                lost = spread**2 * (1 - 1 / copies)
-                logits[2] -= np.tanh(logits[2] / 4) * lost[level] / 2 * reach(tables[2], departure)[:, None]
-            effects[keys] = self._part(point, start, len(keys))
-            logits[departure.layer] += effects[level] * reach(tables[departure.layer], departure)[:, None]
+                many = np.flatnonzero(copies > 1)
+                logits[2][row[many]] -= (
+                    np.tanh(logits[2][row[many]] / 4) * (0.5 - 0.5 / copies[many]) * spread**2
+                )
+            else:
+                own = spread * _heavy_tailed(rng.standard_normal((len(used), len(spread)), np.float32))
+            own[np.searchsorted(used, keys)] = self._part(point, start, len(keys))
+            entries[layer].append(np.array([row, column + sum(map(len, effects[layer]))]))
+            effects[layer].append(own)
+        for logit, parts, cells in zip(logits, effects, entries, strict=True):
+            stacked, (row, column) = np.vstack(parts), np.hstack(cells)
+            ones = np.ones(len(row), np.float32)
+            logit += sparse.csr_array((ones, (row, column)), (len(logit), len(stacked))) @ stacked
         if species.layout.sampled and rng is not None:
             missed = tables[2][:, [list(LAYERS[2]).index("missed")]]
             spread = prior.MISFIT / np.sqrt(2 + species.clips(Outcome.YES) @ missed)
