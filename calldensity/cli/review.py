@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, get_args
 
@@ -186,6 +187,7 @@ def listen(folder: Path, browser: bool, by: tuple[str, ...], **options: Any) -> 
 @audio_option
 @species_option
 @click.option("--answered", is_flag=True, help="Include answered clips, for a second opinion.")
+@click.option("--second", metavar="NAME", help="Just the second hearings that the review asks of a listener.")
 @click.option("--context", default=0.0, help="Seconds to add on each side of the window.")
 @channel_option
 def clips(folder: Path, out: Path, **options: Any) -> None:
@@ -202,9 +204,7 @@ def clips(folder: Path, out: Path, **options: Any) -> None:
 @click.command()
 @folder_argument
 @click.argument("sheets", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
-@click.option(
-    "--listener", default="", show_default=False, help="Who answered. Disagreements count as unsure."
-)
+@click.option("--listener", default="", show_default=False, help="Who answered.")
 @click.option(
     "--replace", is_flag=True, help="Take changed answers as corrections. The old ones are kept on file."
 )
@@ -235,6 +235,7 @@ def label(folder: Path, sheets: tuple[Path, ...], listener: str, replace: bool) 
     "--group", "groups", multiple=True, help="Only this group; with several --by, as in north,2024."
 )
 @click.option("--study", is_flag=True, help="Narrow the estimate of the whole study, not of its groups.")
+@click.option("--second", metavar="NAME", help="In place of new clips: a sheet of second hearings for NAME.")
 @scores_option
 @seed_option
 def more(
@@ -245,6 +246,7 @@ def more(
     by: tuple[str, ...],
     groups: tuple[str, ...],
     study: bool,
+    second: str | None,
     moved: Path | None,
     seed: int | None,
 ) -> None:
@@ -252,6 +254,11 @@ def more(
     if study and (by or groups):
         raise click.UsageError("--study cannot be combined with --by or --group.")
     review = cd.load_review(folder)
+    if second is not None:
+        if any([clips, budget, by, groups, study]):
+            raise click.UsageError("--second draws no new clips, and takes no other option than --species.")
+        _write_second_sheet(review, folder, second, species)
+        return
     columns = len(by or review.by)
     review = cd.draw_more(
         review,
@@ -264,6 +271,21 @@ def more(
         rng=seed,
     )
     save_and_tell(review, folder)
+
+
+def _write_second_sheet(review: cd.Review, folder: Path, listener: str, species: tuple[str, ...]) -> None:
+    from calldensity.files import write_durably
+    from calldensity.review.options import species_in
+    from calldensity.review.sheets import YES_MEANS, as_csv
+
+    sheet = review.sheet(second=listener)
+    sheet = sheet[sheet["species"].isin(species_in(review, species))]
+    if sheet.empty:
+        click.echo(f"No clip needs a second hearing by {listener}.")
+        return
+    path = next(path for path in (folder / f"sheet-second-{k}.csv" for k in count(1)) if not path.exists())
+    write_durably(path, as_csv(sheet))
+    click.echo(f"Next: {listener} fills in {path} ({len(sheet):,} rows) with yes, no or unsure.\n{YES_MEANS}")
 
 
 @click.command()

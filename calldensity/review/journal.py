@@ -20,7 +20,7 @@ from typing import get_args
 import pandas as pd
 
 from calldensity.files import append_durably, make_subfolder, write_durably
-from calldensity.review.labels import Answer, History, Label, verdicts
+from calldensity.review.labels import Answer, History, Label, latest
 from calldensity.review.sheets import COLUMNS, distinct_rows, open_sheet, parse_sheet, tell
 from calldensity.tables import guard_cell, unguard
 
@@ -141,11 +141,12 @@ class Journal:
     def _take_first_format(self, answers: Sequence[Answer]) -> None:
         """Format 1 took two spellings for two listeners. Where those differed, the clip stays unsure."""
         self._take(answers, self.folder / LABELS)
-        for clip, label in verdicts(answers).items():
-            if verdicts(self.history.of(clip))[clip] != label:
-                last = max(self.history.standing(clip).values(), key=lambda answer: answer.revision)
+        for clip, heard in latest(answers).items():
+            now = self.history.standing(clip).values()
+            if len({a.label for a in heard.values()}) > 1 and {a.label for a in now} in ({"yes"}, {"no"}):
+                last = max(now, key=lambda answer: answer.revision)
                 note = "answered differently under two spellings of the name"
-                self.history.merge([last._replace(label=label, revision=last.revision + 1, note=note)])
+                self.history.merge([last._replace(label="unsure", revision=last.revision + 1, note=note)])
 
     def _take_labels(self, path: Path) -> None:
         answers = self._read_labels(path)

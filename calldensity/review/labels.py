@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
 Label: TypeAlias = Literal["yes", "no", "unsure"]
@@ -58,9 +58,19 @@ def latest(answers: Iterable[Answer]) -> dict[str, dict[str, Answer]]:
 
 
 def verdicts(answers: Iterable[Answer]) -> dict[str, Label]:
-    """Each answered clip's label. Where listeners disagree it is unsure."""
-    said = {clip: {a.label for a in heard.values()} for clip, heard in latest(answers).items()}
-    return {clip: labels.pop() if len(labels) == 1 else "unsure" for clip, labels in said.items()}
+    """Each answered clip's label."""
+    return {clip: verdict(heard) for clip, heard in latest(answers).items()}
+
+
+def verdict(heard: Mapping[str, Answer]) -> Label:
+    """What most of a clip's listeners said, of those who were sure. An adopted label outvotes nobody."""
+    said = [answer.label for answer in heard.values()]
+    if len(said) == 1:
+        return said[0]
+    if len(set(said)) > 1 and any(name.startswith(ADOPTED) for name in heard):
+        return "unsure"
+    lead = said.count("yes") - said.count("no")
+    return "yes" if lead > 0 else "no" if lead < 0 else "unsure"
 
 
 def agreement(answers: Iterable[Answer]) -> tuple[int, int]:

@@ -15,8 +15,9 @@ from calldensity.arrays import Bools, Floats, Ints
 from calldensity.choices import Design
 from calldensity.review.census import Census
 from calldensity.review.clips import listening_order, stack_clips
-from calldensity.review.labels import ADOPTED, Answer, Label, agreement, verdicts
+from calldensity.review.labels import ADOPTED, Answer, History, Label, agreement, one_line, verdicts
 from calldensity.review.origin import Origin
+from calldensity.review.rehearing import Rehearing
 from calldensity.review.sheets import COLUMNS, YES_MEANS, take_sheet
 from calldensity.review.surroundings import Detections, Surroundings
 from calldensity.scores import Groups, Scores, group_blocks, join_covariates
@@ -130,18 +131,32 @@ class Review:
         chosen = np.array([round.design != "adopted" for round in self.rounds], dtype=np.bool_)
         return np.asarray(chosen[self.drawn["round"].to_numpy() - 1] & ~self.drawn["clip"].isin(borrowed))
 
-    def sheet(self) -> pd.DataFrame:
+    def sheet(self, *, second: str | None = None) -> pd.DataFrame:
         """The clips not yet answered, shuffled within each species, with an empty `label` to fill in.
 
         Write yes if some part of a call lies inside the window, no if none does, or unsure.
         On one budget the species take turns, and the rows of a window that is asked about several adjoin.
+
+        Parameters
+        ----------
+        second
+            A listener's name. The sheet then has the clips that others answered and that most need a second
+            hearing: unsure or disputed ones, the only yes at a site, and a random share.
         """
-        waiting = [clip not in self.labels for clip in self.drawn["clip"].tolist()]
+        clips = self.drawn["clip"].tolist()
+        waiting = [clip not in self.labels for clip in clips]
+        if second is not None:
+            history, rehearing = History(self.answers), Rehearing(self.drawn, self.blocks, self.by)
+            if not (second := history.listeners.spell(one_line(second))):
+                raise ValueError("Name the listener who gives the second hearing, as in second='Ana'.")
+            for clip in self.labels:
+                rehearing.take_in(clip, history.standing(clip))
+            waiting = [rehearing.asks(clip, second) for clip in clips]
         order = listening_order(self.drawn) if self.on_budget else np.arange(len(waiting))
         sheet = self.drawn.take(order[np.array(waiting)[order]])[COLUMNS[:-1]].reset_index(drop=True)
         # Untyped, so that words, booleans and numbers can all be assigned to it.
         sheet["label"] = pd.Series("", index=sheet.index, dtype=object)
-        return sheet
+        return sheet if second is None else sheet.assign(listener=second, hearing="second")
 
     def with_labels(
         self, sheet: pd.DataFrame | str | PathLike[str], *, listener: str = "", replace: bool = False
@@ -154,8 +169,8 @@ class Review:
             A table, CSV file or workbook with `clip` and `label`, in any order of rows. Blank labels
             are clips not yet heard. Or a folder of exported clips, sorted into Positive and Negative.
         listener
-            Who answered, unless the sheet has a `listener` column. Where listeners disagree, both
-            answers are kept and the clip counts as unsure.
+            Who answered, unless the sheet has a `listener` column. Every listener's answer is kept, and
+            the clips that several have heard show how often each errs.
         replace
             Take changed answers as corrections. The earlier ones stay in the saved history. An old copy
             of a sheet does not undo corrections made since.

@@ -34,7 +34,7 @@ class Sheet:
     """A sheet's answers, each with the row it came from.
 
     `numbered` says that it gave their revisions, as `labels.csv` does. `signers` are known to have
-    put their names to answers that were unsigned.
+    put their names to answers that were unsigned. Nobody does so on a sheet of `second` hearings.
     """
 
     source: str
@@ -43,6 +43,7 @@ class Sheet:
     second_opinion: str = "name the listener (listener=, or `calldensity label FOLDER SHEET --listener NAME`)"
     numbered: bool = False
     signers: Collection[str] = ()
+    second: bool = False
 
     @property
     def answers(self) -> list[Answer]:
@@ -119,7 +120,7 @@ def open_sheet(path: str | PathLike[str]) -> pd.DataFrame:
         rows = [(file.stem, label) for file, label in clips]
         return pd.DataFrame(rows, [str(file.relative_to(path)) for file, _ in clips], ["clip", "label"])
     # Ids and labels are ASCII, so a file that Excel saved in a local code page still reads.
-    return read_table(path, expect=[*COLUMNS, *Answer._fields[2:]], errors="replace")
+    return read_table(path, expect=[*COLUMNS, *Answer._fields[2:], "hearing"], errors="replace")
 
 
 def parse_sheet(table: pd.DataFrame, source: str, clips: pd.DataFrame, listener: str = "") -> Sheet:
@@ -174,7 +175,7 @@ def parse_sheet(table: pd.DataFrame, source: str, clips: pd.DataFrame, listener:
         )
         if (label := MEANINGS[word])
     ]
-    return Sheet(source, answers, numbered=numbered)
+    return Sheet(source, answers, numbered=numbered, second="second" in map(_word, texts("hearing")))
 
 
 def add_sheet(answers: Sequence[Answer], sheet: Sheet, *, replace: bool) -> tuple[Answer, ...]:
@@ -278,7 +279,7 @@ def _signers(sheet: Sheet, history: History, *, correcting: bool) -> set[str]:
             expected = correcting or answer.listener in sheet.signers
             if (differs and not expected) or answer.revision > 1 or answer.clip in unsigned_here:
                 others.add(answer.listener)
-    return named - others
+    return set() if sheet.second else named - others
 
 
 def distinct_rows(sheet: Sheet) -> list[tuple[object, Answer]]:
@@ -347,6 +348,7 @@ _ANSWER_HEADING = re.compile(r"^$|label|answer|verdict")
 _OUR_HEADINGS = {
     *COLUMNS[:-1],
     *Answer._fields[2:],
+    "hearing",
     *("notes", "score", "block", "round", "random", "inclusion", "audio", "window_start", "window_end"),
     *("selection", "channel", "begin_time_(s)", "end_time_(s)", "file_offset_(s)", "low_freq_(hz)"),
 }

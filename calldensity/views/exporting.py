@@ -59,6 +59,7 @@ def export_clips(
     audio: str | PathLike[str] | None = None,
     species: Names = None,
     answered: bool = False,
+    second: str | None = None,
     context: float = 0.0,
     channel: int | None = None,
 ) -> Export:
@@ -74,6 +75,8 @@ def export_clips(
         Only some of the review's species.
     answered
         Include the clips that have an answer, for a second opinion.
+    second
+        A listener's name: export just the second hearings that the review asks of them.
     context
         Seconds to add on each side. The sheet and the Raven table then say where the window lies;
         BirdNET's Review tab cannot show that, so leave this at 0 for it.
@@ -86,8 +89,13 @@ def export_clips(
         raise ValueError(f"context is in seconds, from 0 to 600; got {context!r}.")
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise FileExistsError(f"{out} is not empty, and may hold answers. Choose a new folder.")
-    clips = review.drawn[COLUMNS[:-1]].assign(label="") if answered else review.sheet()
+    if answered and second is not None:
+        raise ValueError("Ask for all clips (answered) or for the second hearings (second), not both.")
+    clips = review.drawn[COLUMNS[:-1]].assign(label="") if answered else review.sheet(second=second)
+    asked = list(clips.columns)
     clips = clips[clips["species"].isin(species_in(review, species))]
+    if clips.empty and second is not None:
+        raise ValueError(f"No clip needs a second hearing by {second}.")
     if clips.empty:
         raise ValueError("Every clip has an answer. For a second opinion, pass answered=True (--answered).")
     folders = {name: _folder_name(number, name) for number, name in enumerate(review.species, 1)}
@@ -102,7 +110,7 @@ def export_clips(
         table = _raven_table(part.sort_values("audio"))
         with (out / folders[str(name)] / "selections.txt").open("w", encoding="utf-8", newline="") as stream:
             table.to_csv(stream, sep="\t", index=False, float_format="%.6f")
-    sheet = clips.loc[written, [*COLUMNS, "audio", *["window_start", "window_end"] * bool(context)]]
+    sheet = clips.loc[written, [*asked, "audio", *["window_start", "window_end"] * bool(context)]]
     write_table(sheet, out / "sheet.csv")
     window = (
         "It runs from window_start to window_end, in seconds into the file; the rest is context."

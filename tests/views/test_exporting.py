@@ -72,3 +72,10 @@ def test_no_species_name_can_leave_the_folder_or_pass_for_a_verdict(field):
     cd.export_clips(cd.draw(scores, 2, rng=0), out, audio=field.audio)
     assert sorted(path.name for path in out.glob("*/")) == ["01 up", "02 CON", "03 Positive", "04 Positive"]
     assert ",'=CON," in (out / "sheet.csv").read_text("utf-8")
+
+
+def test_second_hearings_go_out_under_the_listeners_name(field, tmp_path):
+    review = field.review.with_labels(field.review.sheet().head(3).assign(label="unsure"))
+    cd.export_clips(review, tmp_path / "out", second="Ben")
+    sheet = pd.read_csv(tmp_path / "out" / "sheet.csv").assign(label="yes")
+    assert [answer[1:3] for answer in review.with_labels(sheet).answers[3:]] == [("yes", "Ben")] * 3

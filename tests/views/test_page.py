@@ -441,3 +441,15 @@ def test_the_report_shows_every_row_and_a_seed_that_repeats_it(make_study, tabs,
     assert table.evaluate("(rows) => rows.scrollHeight <= rows.clientHeight")
     seed = int(re.search(r"The seed was (\d+)", tab.inner_text("body"))[1])
     assert cd.estimate(review, by="site", method="bin_rate", rng=seed).tidy().equals(fit.tidy())
+
+
+def test_second_hearings_come_up_by_themselves(field, tabs):
+    sheet = field.review.sheet().assign(label="unsure")
+    field.review.with_labels(sheet.head(2), listener="First").save(field.folder)
+    with cd.listen(field.folder, listener="Second", port=0) as page:
+        tab = tabs(page.url)
+        assert (clip_on(tab), tab.inner_text("#earlier")) == (sheet["clip"][0], "")
+        assert "12 clips left (2 second hearings)" in tab.inner_text("#left")
+        press(tab, "y")
+        assert clip_on(tab) == sheet["clip"][1]
+    assert field.saved().labels == {sheet["clip"][0]: "yes", sheet["clip"][1]: "unsure"}

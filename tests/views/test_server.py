@@ -230,3 +230,21 @@ def test_the_listener_hears_the_channel_that_was_scored_even_without_the_run(tmp
     shutil.rmtree(tmp_path / "run")
     session = Session(tmp_path / "owl")
     assert session.excerpt(next(iter(session.rows))).samples.std() == pytest.approx(0.01, rel=0.1)
+
+
+def test_second_hearings_come_up_for_another_listener_and_never_displace_what_was_fetched(field):
+    session, one, two = session_of(field), Listener("First"), Listener("Second")
+    fetched = session.state(two)["queue"]
+    doubted = session.state(one)["queue"][0]["clip"]
+    session.answer(one, {doubted: "unsure"})
+    assert session.state(one)["asked"] == 0
+    assert (session.state(two)["asked"], session.state(two)["queue"]) == (1, fetched)
+    session.answer(two, {fetched[0]["clip"]: "no"})
+    assert session.state(two)["queue"][-1]["clip"] == doubted
+    session.answer(two, {doubted: "yes"})
+    assert (session.state(two)["asked"], field.saved().labels[doubted]) == (0, "yes")
+
+
+def test_nobody_is_asked_to_repeat_unsigned_answers_which_may_be_their_own(field):
+    field.review.with_labels(field.review.sheet().assign(label="unsure")).save(field.folder)
+    assert session_of(field).state(Listener("First"))["queue"] == []

@@ -18,6 +18,7 @@ from calldensity.review.journal import LABELS
 from calldensity.review.labels import ADOPTED, Answer, Label, agreement, verdicts
 from calldensity.review.options import Names, species_in
 from calldensity.review.origin import AUDIO_NOTE, locate_recordings, remember_audio
+from calldensity.review.rehearing import Rehearing
 from calldensity.review.sheets import overhearing
 from calldensity.views.excerpts import Excerpt, cut_excerpt, require_times
 
@@ -45,7 +46,10 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Listener:
-    """With `second`, they hear what others have answered; otherwise what nobody has."""
+    """With `second`, they hear what others have answered; otherwise what nobody has.
+
+    Either way, the second hearings that the review asks for come first.
+    """
 
     name: str
     second: bool = False
@@ -58,11 +62,15 @@ class Listener:
 
 @dataclass
 class _Seat:
-    """A listener's windows: those that they answered, in that order, and those that only others did."""
+    """A listener's windows: those that they answered, in that order, and those that only others did.
+
+    `asked` are those of the others' that need a second hearing.
+    """
 
     own: list[Window] = field(default_factory=list)
     places: dict[Window, int] = field(default_factory=dict)
     by_others: OrderedDict[Window, None] = field(default_factory=OrderedDict)
+    asked: OrderedDict[Window, None] = field(default_factory=OrderedDict)
 
     def add(self, window: Window) -> None:
         if self.places.setdefault(window, len(self.own)) == len(self.own):
@@ -139,9 +147,14 @@ class Session:
             name = self._spell(listener)
             seat = self._seat(name)
             windows = seat.by_others if listener.second else self._waiting
-            hand = self._in_hand[name] = list(islice(self._in_turn(name, windows), _IN_HAND))
+            # What the page has fetched ahead stays in front, though second hearings are asked for meanwhile.
+            held = [w for w in self._in_hand.get(name, ()) if w in seat.asked or w in windows]
+            turns = chain(
+                [w for w in held if w not in self._skipped], self._in_turn(name, seat.asked, windows)
+            )
+            hand = self._in_hand[name] = list(dict.fromkeys(islice(turns, 3 * _IN_HAND)))[:_IN_HAND]
             queue = [self._task(self._open_rows(window, name, listener.second), name) for window in hand]
-            counts = {"own": len(seat.own), "by_others": len(seat.by_others)}
+            counts = {"own": len(seat.own), "by_others": len(seat.by_others), "asked": len(seat.asked)}
             return self._progress() | counts | {"queue": queue, "notices": self._notices}
 
     def answered(self, listener: Listener, place: int | str) -> dict[str, Any]:
@@ -245,6 +258,7 @@ class Session:
             self._windows[row.window].append(row)
         self._waiting = OrderedDict.fromkeys(self._windows)
         self._done: set[str] = set()
+        self._rehearing = Rehearing(review.drawn, review.blocks, review.by)
         self._agreed: dict[str, bool] = {}
         self._agreements = 0
         self._seats: dict[str, _Seat] = {}
@@ -262,6 +276,8 @@ class Session:
             if (row := self.rows.get(answer.clip)) is None:
                 continue
             touched[row.window] = None
+            for clip in self._rehearing.take_in(row.clip, self._journal.history.standing(row.clip)):
+                touched[self.rows[clip].window] = None
             # An adopted label never answers a clip of the random sample.
             if not (row.random and answer.listener.startswith(ADOPTED)):
                 self._done.add(row.clip)
@@ -292,6 +308,10 @@ class Session:
             seat.by_others.pop(window, None)
         else:
             seat.by_others[window] = None
+        if any(self._asks(row, name) for row in self._windows[window]):
+            seat.asked[window] = None
+        else:
+            seat.asked.pop(window, None)
 
     def _spell(self, listener: Listener) -> str:
         return self._journal.history.listeners.spell(listener.name)
@@ -301,8 +321,12 @@ class Session:
         return max(own, key=lambda answer: answer.revision, default=None)
 
     def _open_rows(self, window: Window, name: str, second: bool) -> list[Row]:
-        rows = self._windows[window]
-        return [row for row in rows if (row.clip in self._done) == second and not self._own(row, name)]
+        rows = [row for row in self._windows[window] if not self._own(row, name)]
+        return [r for r in rows if (r.clip in self._done) == second or self._asks(r, name)]
+
+    def _asks(self, row: Row, name: str) -> bool:
+        # An unsigned answer may be this listener's own.
+        return self._rehearing.asks(row.clip, name) and self._rehearing.asks(row.clip, "")
 
     def _task(self, rows: list[Row], name: str) -> dict[str, Any]:
         """Species come in alphabetical order: any order by score would hint at the answer."""
@@ -324,14 +348,14 @@ class Session:
             "agreed": self._agreements,
         }
 
-    def _in_turn(self, name: str, windows: Mapping[Window, None]) -> Iterator[Window]:
+    def _in_turn(self, name: str, *queues: Mapping[Window, None]) -> Iterator[Window]:
         """In the listening order, but those in another listener's hand come late and skipped ones last."""
         taken = {window for other, hand in self._in_hand.items() if other != name for window in hand}
         taken -= set(self._in_hand.get(name, ()))
         return chain(
-            (window for window in windows if window not in self._skipped and window not in taken),
-            (window for window in windows if window not in self._skipped and window in taken),
-            (window for window in self._skipped if window in windows),
+            (window for window in chain(*queues) if window not in self._skipped and window not in taken),
+            (window for window in chain(*queues) if window not in self._skipped and window in taken),
+            (window for window in self._skipped if any(window in queue for queue in queues)),
         )
 
     def _folder_stamp(self) -> dict[str, tuple[int, int]]:

@@ -107,15 +107,16 @@ function reveal(section) {
   for (const id of ["welcome", "clip", "done"]) $(id).hidden = id !== section;
 }
 
-function showProgress({ answered, total, own, by_others, undrawn = 0, notices = [] }) {
+function showProgress({ answered, total, own, by_others, asked = 0, undrawn = 0, notices = [] }) {
   const second = who?.hearing === "answered";
   const [done, all] = second ? [own, own + by_others] : [answered, total];
   Object.assign($("bar"), { max: all || 1, value: done });
   $("progress").textContent = `${done.toLocaleString("en")} of ${all.toLocaleString("en")} answered${second ? " by you" : ""}`;
   const pace = seconds.length >= 5 && seconds.toSorted((a, b) => a - b)[seconds.length >> 1];
-  const left = all - done + (second ? 0 : undrawn);
+  const again = second ? 0 : asked;
+  const left = all - done + again + (second ? 0 : undrawn);
   const minutes = pace ? `, about ${count(Math.ceil((left * pace) / 60), "minute")}` : "";
-  $("left").textContent = left ? ` · ${left > all - done ? "up to " : ""}${count(left, "clip")} left${minutes}` : "";
+  $("left").textContent = left ? ` · ${!second && undrawn ? "up to " : ""}${count(left, "clip")} left${again ? ` (${count(again, "second hearing")})` : ""}${minutes}` : "";
   $("notices").hidden = !notices.length;
   $("notice-list").replaceChildren(...notices.map((text) => element("li", text)));
 }
@@ -128,7 +129,7 @@ function showEnd() {
   $("ending").textContent = awaitsRound() ? "Choosing the next clips from your answers…" : "That was the last clip.";
   $("next-step").hidden = awaitsRound();
   $("agreement").textContent = state.shared
-    ? `Listeners agree on ${state.agreed} of the ${state.shared} clips that several have heard. Where they differ, both answers are kept and the clip counts as unsure.`
+    ? `Listeners agree on ${state.agreed} of the ${state.shared} clips that several have heard. Every answer is kept, and estimates learn from them how often each listener errs.`
     : "";
   $("switch").textContent = waiting ? `Hear the ${more} that nobody has answered` : `Give a second opinion on ${more}`;
   $("switch").hidden = !more;
