@@ -37,6 +37,7 @@ _TABLES = {
     "bins": "bins",
     "shift": "shift",
     "unsure": "unsure_range",
+    "listeners": "listeners",
     "checks": "checks",
 }
 _FITTING = ("by", "average_over", "covariates", "species", "method", "prior", "level", "seed")

@@ -28,7 +28,7 @@ def fit_by_curve(sample: Evidence, by: tuple[str, ...], rng: np.random.Generator
     if uneven_within(sample, groups):
         groups, uneven = split_by_file(sample, groups), [*uneven, "file name"]
     evidence = sample.cells(groups)
-    model = fit_curve(evidence, rng=rng)
+    model = fit_curve(evidence, steady=True, rng=rng)
     part_of = sample.review.groups(by).codes[member_of(groups)]
     thresholds = _thresholds(sample, sample.census.curve_edges)
     calibration = Calibration(
@@ -125,9 +125,11 @@ def _count(
     random = sample.random & np.isin(sample.label, ["yes", "no"])
     chance = sample.review.inclusion(sample.species, sample.block[random], sample.cell[random])
     effective = effective_draws(total[: model.points.shape[1]], model.chains)
-    checks = check_against_density(
-        sample.label[random] == "yes", 1 / chance, total / windows.sum(), effective
-    )
+    said_yes = total / windows.sum()
+    if sample.rates is not None:
+        miss, false_yes = np.resize(sample.rates.T, (len(total), 2)).T
+        said_yes = said_yes * (1 - miss) + (1 - said_yes) * false_yes
+    checks = check_against_density(sample.label[random] == "yes", 1 / chance, said_yes, effective)
     calibration = Calibration(
         evidence.groups,
         part_of,

@@ -25,12 +25,12 @@ _WITHOUT_A_YES = 0.001, 0.99
 
 
 def probability_of(estimate: "Estimate", species: str) -> Floats:
-    """(groups,): the probability of any call. Only a yes, or hearing every window, makes it certain."""
+    """(groups,): the probability of any call. A trusted yes, or hearing every window, makes it certain."""
     estimate.calibration(species, "Presence")
     tally = estimate.tallies[species]
     share = (estimate.fits[species].draws > 0).mean(axis=0)
-    share = np.where(tally.no < tally.windows, share.clip(*_WITHOUT_A_YES), 0)
-    return np.where(tally.heard > 0, 1, np.where(tally.windows > 0, share, np.nan))
+    unheard = np.where(tally.no < tally.windows, share.clip(*_WITHOUT_A_YES), share)
+    return np.where(tally.heard > 0, share, np.where(tally.windows > 0, unheard, np.nan))
 
 
 def presence_table(estimate: "Estimate") -> pd.DataFrame:
@@ -83,8 +83,13 @@ def presence_printout(estimate: "Estimate") -> Printout:
     rows = rows.sort_values([*estimate.by, "probability"], ascending=[*[True] * len(estimate.by), False])
     table, probability = rows[[*estimate.by, "species"]].copy(), rows["probability"]
     table["finding"] = np.select(
-        [rows["status"] != "not heard", probability > LIKELY, probability > SETTLED],
-        [rows["status"], "not heard, likely", "not heard, unsettled"],
+        [
+            (rows["heard"] > 0) & (probability < 1 - SETTLED),
+            rows["status"] != "not heard",
+            probability > LIKELY,
+            probability > SETTLED,
+        ],
+        ["heard, in doubt", rows["status"], "not heard, likely", "not heard, unsettled"],
         "not heard, unlikely",
     )
     table["P(present)"] = probability.map(chance)
@@ -107,6 +112,10 @@ def presence_printout(estimate: "Estimate") -> Printout:
         "probability. 'To settle' is about how many more of its best clips must be answered no to make it "
         "unlikely.",
     ]
+    if (table["finding"] == "heard, in doubt").any():
+        notes.append(
+            "'In doubt': at the listeners' measured rates, the yes may be false. Have it heard again."
+        )
     return Printout("Presence" + by_words(estimate.by), table.reset_index(drop=True), notes, whole=True)
 
 
@@ -221,8 +230,8 @@ def detection_history(estimate: "Estimate") -> pd.DataFrame:
     DataFrame
         A row for each species and recorded group: `windows`, the `clips` answered, how many were `heard`
         as yes, and the `probability` of any call. `detected` is 1 after a yes and otherwise 0, but missing
-        where a call is more likely than not and nobody has heard it. Do not take `clips` for effort in a
-        model of detection: the listening stops at a yes.
+        where a call is more likely than not and nobody has heard it, or where a yes is probably false. Do
+        not take `clips` for effort in a model of detection: the listening stops at a yes.
     """
     _check(estimate, "detection_history")
     if len(estimate.by) < 2:
@@ -233,7 +242,8 @@ def detection_history(estimate: "Estimate") -> pd.DataFrame:
 
     def columns(species: str) -> dict[str, Any]:
         tally, probability = estimate.tallies[species], probability_of(estimate, species)
-        detected = np.where(tally.heard > 0, 1, np.where(probability <= LIKELY, 0, np.nan))
+        detected = np.where((tally.heard > 0) == (probability > LIKELY), tally.heard > 0, np.nan)
+        detected[np.isnan(probability)] = np.nan
         counts = {"windows": tally.windows, "clips": tally.reviewed + tally.picked, "heard": tally.heard}
         return {**counts, "probability": probability, "detected": detected}
 

@@ -14,6 +14,7 @@ import pandas as pd
 from calldensity.arrays import Floats
 from calldensity.estimates.display import Printed, Printout
 from calldensity.estimates.fits import Calibration, Fit, Question, Tally, keyed
+from calldensity.estimates.listeners import listeners_table
 from calldensity.estimates.presence import presence_printout, presence_table
 from calldensity.estimates.storage import read_estimate, write_estimate
 from calldensity.estimates.wording import estimate_printout, methods_paragraph
@@ -84,24 +85,24 @@ class Estimate(Printed):
 
     @cached_property
     def draws(self) -> "xr.Dataset":
-        """`density` (species, group, draw) with `by`; otherwise `density` and `roc_auc` (species, draw).
+        """`density` (species, group, chain, draw) with `by`. Otherwise `roc_auc` too, and no group.
 
-        The `by` columns label the groups, so `draws.sel(site="north")` works.
+        The `by` columns label the groups, so `draws.sel(site="north")` works. All draws form one chain,
+        for ArviZ: `summary(draws, kind="stats")`. For the sampler's diagnostics, see `checks`.
         """
         import xarray as xr
 
-        density = np.array([fit.draws.T for fit in self.fits.values()])
-        coords: dict[str, Any] = {"species": list(self.fits)}
+        density = np.array([fit.draws.T for fit in self.fits.values()])[:, :, None]
+        coords: dict[str, Any] = {"species": list(self.fits), "chain": [0], "draw": range(density.shape[-1])}
         attrs = {"method": self.question.method}
         if not self.by:
-            auc = np.array([fit.auc_draws for fit in self.fits.values()])
-            dims = ("species", "draw")
+            auc = np.array([fit.auc_draws for fit in self.fits.values()])[:, None]
+            dims = ("species", "chain", "draw")
             return xr.Dataset({"density": (dims, density[:, 0]), "roc_auc": (dims, auc)}, coords, attrs)
         coords |= {name: ("group", self.keys[name].to_numpy()) for name in self.by}
-        dataset = xr.Dataset({"density": (("species", "group", "draw"), density)}, coords, attrs)
-        for name in self.by:
-            dataset = dataset.set_xindex(name)
-        return dataset
+        coords["group"] = [", ".join(row) for row in self.keys.astype(str).to_numpy().tolist()]
+        # The groups' names are their only index: ArviZ 1 refuses a second.
+        return xr.Dataset({"density": (("species", "group", "chain", "draw"), density)}, coords, attrs)
 
     def bins(self) -> pd.DataFrame:
         """Each score bin's weight, answers, call rate with its interval, P(bin | call) and P(bin | no call).
@@ -168,6 +169,13 @@ class Estimate(Printed):
             return {"unsure": unsure, "estimate": fit.density, "if_no": no, "if_yes": yes}
 
         return self.per_group(columns)
+
+    def listeners(self) -> pd.DataFrame:
+        """Each listener's `miss` and `false_yes` rates, with intervals, from the clips that several heard.
+
+        `answers` counts their yeses and noes, and `shared` those on a clip that another answered too.
+        """
+        return listeners_table(self)
 
     def checks(self) -> pd.DataFrame:
         """The default model's checks on itself, and what it did about any that failed."""

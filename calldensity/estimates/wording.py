@@ -16,8 +16,8 @@ from calldensity.estimates.display import (
     plural,
     spans,
 )
+from calldensity.estimates.listeners import listeners_caution, listeners_sentences
 from calldensity.estimates.presence import SETTLED, probability_of
-from calldensity.review.labels import agreement
 from calldensity.review.review import Review, Round
 
 if TYPE_CHECKING:
@@ -28,9 +28,9 @@ _BINS = "a Beta({prior:g}, {prior:g}) prior on each score bin's call rate"
 _METHODS = {
     "community": "one Bayesian model of all species, in which a species is present or not at each site, and "
     "active or not in each recording, and a window's chance of a call follows from its score, the detections "
-    "around it and the other species' scores in it; heard windows counted as they were labelled",
+    "around it and the other species' scores in it; heard windows counted as their answers said",
     "curve": "a Bayesian curve from score rank to the chance of a call, which lets each score range and "
-    "group depart from it and the species be absent; heard windows counted as they were labelled",
+    "group depart from it and the species be absent; heard windows counted as their answers said",
     "beta": f"the method of {_PAPER}, with {_BINS}",
     "bin_rate": f"strategy 1 of {_PAPER}, with {_BINS}, assuming that this rate is the same in all groups",
     "mixture": f"strategy 2 of {_PAPER}, with {_BINS}, "
@@ -107,8 +107,10 @@ def density_table(estimate: "Estimate") -> pd.DataFrame:
     if any(tally.picked.any() for tally in tallies):
         add("other clips", [str(count) for tally in tallies for count in tally.picked])
         add("their yes", [str(count) for tally in tallies for count in tally.picked_yes])
-    if estimate.question.modelled and not all(tally.heard.all() for tally in tallies):
-        add("P(present)", [chance(p) for name in estimate.fits for p in probability_of(estimate, name)])
+    if estimate.question.modelled:
+        present = np.concatenate([probability_of(estimate, name) for name in estimate.fits])
+        if (present != 1).any():
+            add("P(present)", list(map(chance, present)))
     # The range takes two more fits, which for a whole survey are long.
     if tidy["unsure"].any() and not _is_slow(estimate):
         moved = estimate.unsure_range()
@@ -140,12 +142,7 @@ def methods_paragraph(estimate: "Estimate") -> str:
         sentences.append(
             f"Of {plural(picked, 'further clip')} not drawn at random, {picked_yes:,} held a call."
         )
-    shared, agreed = agreement(() if review is None else review.answers)
-    if shared:
-        sentences.append(
-            f"Listeners agreed on {agreed} of {plural(shared, 'clip')} heard by more than one; "
-            "a disagreement counted as unsure."
-        )
+    sentences += listeners_sentences(estimate)
     draws = len(next(iter(estimate.fits.values())).draws)
     point = "posterior medians" if curve else "computed from the bins' posterior means"
     sentences += [
@@ -253,6 +250,7 @@ def cautions(estimate: "Estimate") -> list[str]:
         for note in own:
             concerns.setdefault(note, []).append(species)
     notes = [f"{', '.join(names)}: {note}" if several else note for note, names in concerns.items()]
+    notes += listeners_caution(estimate)
     if question.method != "community" and estimate.review and estimate.review.on_budget:
         notes.append(estimate.review.why_few_random().strip())
     if _is_slow(estimate) and any(tally.unsure.any() for tally in estimate.tallies.values()):

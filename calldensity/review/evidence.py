@@ -1,22 +1,77 @@
-"""What any model may see of a review: each species' clips as arrays, counted into the form that it takes."""
+"""What any model may see of a review: each species' clips as arrays, counted into the form that it takes.
+
+Every model reads the answers by one rule. A clip on which no listener was sure is unsure. The others count
+as labelled, until listeners share enough clips to show how often each errs. From then on a yes or a no is
+*weighed*: it is evidence by its listener's rates, and no proof.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.review.census import Census
-from calldensity.review.labels import Label
+from calldensity.review.labels import ADOPTED, Label, latest
 from calldensity.review.review import Review
 from calldensity.scores import Groups
 from calldensity.scores.groups import PERIODS
 from calldensity.stats.bins import cell_of
-from calldensity.stats.cells import CellCounts, carried_worth
+from calldensity.stats.cells import CellCounts, Doubts, carried_worth, positions
 from calldensity.stats.community import Counted, Layout, Outcome
+from calldensity.stats.listeners import BANDS, UNWEIGHED, Errors, Weighed, fit_errors
 
 MAX_PAIRS = 500_000
+LEAST_SHARED = 20  # clips with a yes or no from two listeners
+
+
+class Hearing(NamedTuple):
+    """A review's listeners and their errors. `pattern` is -1 for each clip that is not weighed."""
+
+    names: list[str]
+    shared: Ints
+    errors: Errors
+    pattern: Ints
+
+
+_HEARINGS: WeakKeyDictionary[Review, Hearing | None] = WeakKeyDictionary()
+
+
+def hearing_of(review: Review) -> Hearing | None:
+    """None unless listeners share enough clips. The same answers always give the same rates."""
+    if review not in _HEARINGS:
+        _HEARINGS[review] = _hearing(review)
+    return _HEARINGS[review]
+
+
+def _hearing(review: Review) -> Hearing | None:
+    own = [answer for answer in review.answers if not answer.listener.startswith(ADOPTED)]
+    if len(names := sorted({answer.listener for answer in own})) < 2:
+        return None
+    standing, number = latest(own), {name: place for place, name in enumerate(names)}
+    said, first = np.zeros((len(review.drawn), len(names)), np.int8), np.zeros(len(review.drawn), np.int64)
+    for row, clip in enumerate(review.drawn["clip"].tolist()):
+        for name, answer in reversed(standing.get(clip, {}).items()):
+            said[row, number[name]] = (answer.label == "yes") - (answer.label == "no")
+            # Listeners may have been given different sites, and an unsure clip is unlike the others.
+            first[row] = 2 * number[name] + (answer.label == "unsure")
+    said[~review.informative] = 0
+    hearings = np.count_nonzero(said, axis=1)
+    if (hearings > 1).sum() < LEAST_SHARED:
+        return None
+    species, band, score = np.zeros_like(first), np.zeros_like(first), review.drawn["score"].to_numpy()
+    for place, (name, census) in enumerate(review.censuses.items()):
+        rows, windows = review.rows_of(name), census.by_group(review.groups(()))[0]
+        species[rows] = place
+        band[rows] = np.digitize(positions(windows), BANDS)[cell_of(score[rows], census.edges)]
+    used, population = hearings > 0, first * (len(BANDS) + 1) + band
+    errors = fit_errors(said[used], species[used], population[used], np.random.default_rng(0))
+    pattern = np.full(len(used), -1)
+    pattern[used] = errors.pattern
+    return Hearing(names, np.count_nonzero(said[hearings > 1], axis=0), errors, pattern)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +89,8 @@ class Evidence:
     kind: Ints | None
     label: NDArray[np.str_]
     carried: Floats
+    weighed: Weighed
+    rates: Floats | None  # if any clip is weighed: (2, draws) of the listeners' miss and false-yes rates
 
     @classmethod
     def of(cls, review: Review, species: str) -> "Evidence":
@@ -44,7 +101,12 @@ class Evidence:
         block, start, round, random = (clips[c].to_numpy() for c in ("block", "start", "round", "random"))
         kind = None if review.surroundings is None else review.surroundings.clip_kind[rows]
         informative, carried = review.informative[rows], review.carried[rows]
-        return cls(review, species, block, cell, start, round, random, informative, kind, label, carried)
+        weighed, rates = UNWEIGHED, None
+        if (hearing := hearing_of(review)) and ((pattern := hearing.pattern[rows]) >= 0).any():
+            weighed = Weighed(np.arange(len(rows)), pattern, hearing.errors.odds).among(pattern >= 0)
+            rates = hearing.errors.mean_rates(hearing.errors.species == review.species.index(species))
+        arrays = block, cell, start, round, random, informative, kind, label, carried
+        return cls(review, species, *arrays, weighed, rates)
 
     def counted(self) -> Counted:
         """The windows and clips by kind, for the community model."""
@@ -59,7 +121,8 @@ class Evidence:
             self.label == "no"
         ]
         block, kind, count = self.review.surroundings.kinds[self.species]
-        return Counted(self.census.windows, block, kind, count, self.block, self.kind, outcome)
+        weighed = self.weighed.among(self.ignorable)
+        return Counted(self.census.windows, block, kind, count, self.block, self.kind, outcome, weighed)
 
     @property
     def census(self) -> Census:
@@ -104,7 +167,8 @@ class Evidence:
             )
 
     def with_unsure_as(self, label: Label) -> "Evidence":
-        return replace(self, label=np.where(self.label == "unsure", label, self.label))
+        unsure = self.label == "unsure"
+        return replace(self, label=np.where(unsure, label, self.label), weighed=self.weighed.among(~unsure))
 
     def with_design(self, by: Sequence[str]) -> tuple[str, ...]:
         """`by`, after every column that clips were drawn by: leaving one out would bias an estimate."""
@@ -152,7 +216,21 @@ class Evidence:
             picked_yes=answers(picked, "yes"),
             picked_no=answers(picked, "no"),
             worth=self._worth(groups, self.random | picked),
+            doubts=self._doubts(groups, picked),
         )
+
+    def _doubts(self, groups: Groups, picked: Bools) -> Doubts | None:
+        # A disputed clip that was picked is left out, as an unsure one is.
+        weighed = self.weighed.among(self.random | self.borrowed | picked & (self.label != "unsure"))
+        if not len(weighed.clip):
+            return None
+        label = np.select([self.label == "yes", self.label == "no"], [0, 1], 2)
+        cell = self.census.bin_of_cell(self.census.curve_edges)[self.cell]
+        shape = 3, 2, len(groups.keys), len(self.census.curve_edges) + 2
+        place = np.ravel_multi_index((label, picked & (label < 2), groups.codes[self.block], cell), shape)
+        place, clips, odds = weighed.gathered(place)
+        label, chosen, group, cell = np.unravel_index(place, shape)
+        return Doubts(label, chosen, group, cell, clips, odds)
 
     def _worth(self, groups: Groups, taught: Bools) -> Floats | None:
         """`CellCounts.worth`. Clips drawn by other scores are no fair sample of these scores' cells."""

@@ -5,12 +5,28 @@ The rank scale is the normal score of a window's rank: 0 at the median, 2.3 at t
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.stats.bins import edges_at
+
+
+class Doubts(NamedTuple):
+    """The clips of `CellCounts` whose listeners may have erred, in sets that were answered alike.
+
+    `label` says where they are counted: 0 as yes, 1 as no and 2 as unsure. `odds` is (sets, versions), as
+    in `listeners.Errors`.
+    """
+
+    label: Ints
+    picked: Ints
+    group: Ints
+    cell: Ints
+    clips: Ints
+    odds: Floats
 
 
 @dataclass(frozen=True)
@@ -49,6 +65,14 @@ class CellCounts:
     picked_yes: Ints | int = 0
     picked_no: Ints | int = 0
     worth: Floats | None = None
+    doubts: Doubts | None = None
+
+    def certain(self) -> Ints:
+        """(3, groups, cells): the yes, no and unsure answers that are not among the `doubts`."""
+        answers = np.array([self.yes, self.no, self.unsure])
+        if (d := self.doubts) is not None:
+            np.subtract.at(answers, (d.label, d.group, d.cell), d.clips)
+        return answers
 
 
 STEP = 0.2

@@ -176,7 +176,7 @@ def test_marking_only_the_calls_is_refused(survey):
 
 def test_each_windows_probability_adds_up_to_the_density(fit):
     table = cd.probabilities(fit)
-    expected = fit.draws["density"].mean(["group", "draw"]).to_numpy()
+    expected = fit.draws["density"].mean(["group", "chain", "draw"]).to_numpy()
     np.testing.assert_allclose(table.groupby("species")["probability"].mean(), expected, rtol=0.05)
 
 

@@ -25,7 +25,7 @@ def test_comparisons_come_from_paired_draws_and_lie_near_the_truth(study, fit):
     truth = pd.Series([first - second, first / second, third - second, third / second])
     # One review's intervals may rightly miss, so coverage is left to the simulations.
     assert ((truth - tidy["estimate"]).abs() < 3 * tidy["std_error"])[::2].all()
-    top, bottom = fit.draws["density"].to_numpy()[0, :2]
+    top, bottom = fit.draws["density"].to_numpy()[0, :2, 0]
     difference, ratio = tidy[["estimate", "conf_low", "conf_high"]].to_numpy()[:2]
     np.testing.assert_allclose(difference, np.quantile(top - bottom, [0.5, 0.025, 0.975]))
     # Ratios may be infinite, so their ends are the draws just outside, and are not interpolated.
@@ -84,7 +84,7 @@ def test_every_window_gets_a_probability_that_adds_up_to_the_density(study):
     fit = cd.estimate(review, by="site", rng=0)
     windows = cd.probabilities(fit).drop(columns="score").merge(study.truth)
     assert len(windows) == len(study.truth)
-    mean = fit.draws["density"].mean("draw").to_numpy()[0]
+    mean = fit.draws["density"].mean(["chain", "draw"]).to_numpy()[0]
     assert windows.groupby("site")["probability"].mean().to_numpy() == pytest.approx(mean, abs=0.003)
     heard = windows.merge(review.clips()[["file", "start"]])
     assert (heard["probability"] == heard["label"]).all()

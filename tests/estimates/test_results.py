@@ -36,7 +36,7 @@ def test_every_method_gives_the_same_tables(two_species, method, by, groups):
     totals = tidy[tidy["term"] == "density"].groupby("species")[["windows", "reviewed", "unsure"]].sum()
     assert totals.to_numpy().tolist() == [[7200, 300, 10], [7200, 300, 0]]
     assert (fit.tidy(0.5)["conf_high"] <= tidy["conf_high"]).all()
-    assert fit.draws["density"].dims == ("species", *["group"] * bool(by), "draw")
+    assert fit.draws["density"].dims == ("species", *["group"] * bool(by), "chain", "draw")
     assert fit.bins().groupby("species")["windows"].sum().tolist() == [7200, 7200]
     assert all(word in repr(fit) and word in fit._repr_html_() for word in ("owl", "all yes", "effort"))
     moved = fit.unsure_range().groupby("species")[["if_no", "if_yes"]].mean()
@@ -178,3 +178,19 @@ def test_the_wrong_kind_of_object_is_named(study):
     for call in (lambda: cd.plan(study.table), lambda: cd.draw_more(study.scores, 5)):
         with pytest.raises(TypeError, match="This takes"):
             call()
+
+
+@pytest.mark.parametrize("by", [None, "site", ["site", "half"]])
+def test_arviz_summarises_the_draws(two_species, by):
+    arviz = pytest.importorskip("arviz")
+    fit = cd.estimate(two_species, by=by, method="beta", rng=0)
+    summary = arviz.summary(fit.draws, var_names="density", round_to=8)
+    expected = np.concatenate([own.draws.mean(axis=0) for own in fit.fits.values()])
+    assert summary["mean"].to_numpy(float) == pytest.approx(expected, abs=1e-6)
+    assert summary.index[0].startswith("density[owl, s0" if by else "density[owl")
+
+
+def test_the_bound_under_silence_repeats_between_seeds(make_study):
+    review = make_study(densities=(0,), size=20_000).review()
+    bounds = [cd.estimate(review, rng=seed).presence()["upper_bound"].item() for seed in range(6)]
+    assert max(bounds) < 1.1 * min(bounds)

@@ -16,6 +16,7 @@ from calldensity.stats.community import Counted, Layout, Outcome, Species, poste
 from calldensity.stats.context import CONTEXTS
 from calldensity.stats.curve import groups, path
 from calldensity.stats.curve.prior import DEFAULT
+from calldensity.stats.listeners import VERSIONS, Weighed
 
 LIMIT = 4  # standard errors
 
@@ -162,7 +163,7 @@ def community_discrepancy(studies=30):
             chance = special.expit(logits[2]) * (active & present[species.part])[species.unit]
             species.outcome = np.where(rng.random(len(species.clip_row)) < chance[species.clip_row], 0, 1)
         model = posterior.Posterior(community)
-        density = partial(model, unsure_odds=np.zeros(1, np.float32))
+        density = partial(model, reading=posterior.MIDDLE)
         mode = hamiltonian.find_mode(density, np.zeros(model.parameters, np.float32), model.size)
         metric = hamiltonian.Metric.at(density, mode, model.dense, model.colour)
         points = hamiltonian.sample(density, np.tile(mode[:, None], 8), metric, 20, 10, 8, rng)
@@ -186,8 +187,8 @@ def test_the_community_check_notices_states_that_are_never_off(monkeypatch):
 def test_the_community_check_notices_a_missing_prior(monkeypatch):
     right = posterior.Posterior.__call__
 
-    def loose(model, point, unsure_odds):
-        height, slope = right(model, point, unsure_odds)
+    def loose(model, point, reading):
+        height, slope = right(model, point, reading)
         return height + 0.3 * np.square(point).sum(axis=0), slope + 0.6 * point
 
     monkeypatch.setattr(posterior.Posterior, "__call__", loose)
@@ -199,11 +200,13 @@ def test_the_community_gradient_is_the_slope_of_its_density():
     community = small_community(rng)
     for species in community:
         species.outcome = rng.choice(3, len(species.outcome), p=[0.05, 0.9, 0.05])
-    model, odds = posterior.Posterior(community), np.array([1.5])
+        doubted = np.arange(0, len(species.outcome), 2)
+        species.weighed = Weighed(doubted, species.outcome[doubted], rng.normal(0, 3, (3, VERSIONS)))
+    model, reading = posterior.Posterior(community), posterior.Reading.of(np.array([7]), 8)
     point = rng.normal(size=(model.parameters, 1))
     nudge = 1e-5 * np.eye(model.parameters)
-    slope = (model(point + nudge, odds)[0] - model(point - nudge, odds)[0]) / 2e-5
-    np.testing.assert_allclose(model(point, odds)[1][:, 0], slope, atol=1e-4)
+    slope = (model(point + nudge, reading)[0] - model(point - nudge, reading)[0]) / 2e-5
+    np.testing.assert_allclose(model(point, reading)[1][:, 0], slope, atol=1e-4)
 
 
 @pytest.mark.parametrize("shape", [0.7, 5])

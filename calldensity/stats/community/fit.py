@@ -9,7 +9,7 @@ import numpy as np
 
 from calldensity.arrays import Bools, Floats, Ints, Singles
 from calldensity.stats import hamiltonian
-from calldensity.stats.community.posterior import Posterior, expit, features
+from calldensity.stats.community.posterior import MIDDLE, Posterior, Reading, expit, features
 from calldensity.stats.community.prior import BLOCK, PLACE
 from calldensity.stats.community.units import Counted, Layout, Outcome, Species
 from calldensity.stats.counting import adder, binomial
@@ -17,7 +17,6 @@ from calldensity.stats.counting import adder, binomial
 _CHAINS = 8
 _FEW_PARAMETERS = 1500
 _VALUES_AT_ONCE = 1_000_000
-_EVEN = np.zeros(1, np.float32)  # the odds at which an unsure answer says nothing
 
 
 class Length(NamedTuple):
@@ -38,15 +37,15 @@ THOROUGH, BRIEF = Length(20, 50, 11), Length(11, 6, 8)
 class Chances(NamedTuple):
     """(parts, units or rows; draws): the chance of each state, given the answers and the state above it.
 
-    `overlooked` is that of each place's dark part if no detection there is a call, and `unsure_call` that
-    of each row with an unsure answer.
+    `overlooked` is that of each place's dark part if no detection there is a call, and `doubted_call` that
+    of each set of `Doubts`.
     """
 
     present: Singles
     overlooked: Singles
     active: Singles
     call: Singles
-    unsure_call: Singles
+    doubted_call: Singles
 
 
 class Calls(NamedTuple):
@@ -70,12 +69,17 @@ class CommunityFit:
         """One species' chances, some draws at a time. Each draw of the parameters serves `repeats` times."""
         species, rng = self.community[number], np.random.default_rng([self.seed, number])
         tables, draws = features(species), np.tile(np.arange(self.points.shape[1]), repeats)
-        odds = self.posterior.unsure_odds(self.chains)
         for part in np.array_split(
             draws, min(len(draws), 1 + len(draws) * len(species.unit) // _VALUES_AT_ONCE)
         ):
             yield _chances(
-                self.posterior, number, species, tables, self.points[:, part], odds[part % self.chains], rng
+                self.posterior,
+                number,
+                species,
+                tables,
+                self.points[:, part],
+                Reading.of(part, self.chains),
+                rng,
             )
 
     def probability(self, number: int) -> Floats:
@@ -91,16 +95,17 @@ class CommunityFit:
         return np.asarray(np.sum(totals, axis=0) / self.points.shape[1])
 
     def calls(self, number: int, repeats: int = 1) -> Iterator[Calls]:
-        """One species' calls, some draws at a time. Heard windows count as they were labelled."""
+        """One species' calls, some draws at a time. Heard windows count as their answers say."""
         species, rng = self.community[number], np.random.default_rng([self.seed, number, 1])
-        yes, unsure = species.clips(Outcome.YES, Outcome.KNOWN_YES), species.clips(Outcome.UNSURE)
-        unheard = species.windows - yes - unsure - species.clips(Outcome.NO, Outcome.KNOWN_NO)
-        part, places, doubted = species.part[species.unit], species.places, np.flatnonzero(unsure)
+        yes, answered = species.certain(Outcome.YES, Outcome.KNOWN_YES), self.posterior.answered[number]
+        unheard = species.windows - species.clips(*set(Outcome) - {Outcome.WAITING})
+        part, places, doubts = species.part[species.unit], species.places, answered.answers.doubts
+        doubted = answered.index[2][doubts.row]
         by_part, copies = adder(part, 2 * places), species.copies[:, None].clip(min=1)
         for chances in self.chances(number, repeats):
             share = (binomial(species.copies, chances.active, rng) / copies).astype(np.float32)[species.unit]
             calls = binomial(unheard, chances.call * share, rng) + yes[:, None]
-            calls[doubted] += binomial(unsure[doubted], chances.unsure_call * share[doubted], rng)
+            np.add.at(calls, doubted, binomial(doubts.clips, chances.doubted_call * share[doubted], rng))
             luck = rng.random(chances.present.shape)
             found = ((by_part @ calls > 0) & (luck < chances.present))[:places]
             yield Calls(calls, np.vstack([found, found | (luck[places:] < chances.overlooked)])[part])
@@ -122,7 +127,7 @@ def fit_community(
     mode = np.empty(0, np.float32)
     for refine in (_refine_suggestions, _refine_activity, None):
         posterior = Posterior(community)
-        density = partial(posterior, unsure_odds=_EVEN)
+        density = partial(posterior, reading=MIDDLE)
         mode = hamiltonian.find_mode(density, np.resize(mode, posterior.parameters), posterior.size)
         if refine:
             refine(community, posterior, mode[:, None])
@@ -135,7 +140,7 @@ def fit_community(
     # At the mode the departures are too small to show how firmly they hold their scales.
     typical = hamiltonian.Metric.at(density, start[:, 0].copy(), 0, posterior.scale_colour)
     metric.spread[posterior.size :] = typical.spread[posterior.size :]
-    density = partial(posterior, unsure_odds=posterior.unsure_odds(chains))
+    density = partial(posterior, reading=Reading.of(np.arange(chains), chains))
     points = hamiltonian.sample(density, start, metric, *length, rng, tick)
     return CommunityFit(community, posterior, points, chains, int(rng.integers(2**63)))
 
@@ -157,7 +162,7 @@ def _refine_activity(community: Sequence[Species], posterior: Posterior, mode: S
     once, never = np.zeros((2, len(community)))
     singles, blocks = np.zeros((2, len(community), community[0].places))
     for number, species in enumerate(community):
-        chances = _chances(posterior, number, species, features(species), mode, _EVEN, None)
+        chances = _chances(posterior, number, species, features(species), mode, MIDDLE, None)
         active = chances.active[:, 0].astype(np.float64).clip(max=1 - 1e-5) * species.detected
         present, none = chances.present[: species.places, 0], np.exp(species.by_place(np.log1p(-active)))
         species.active, species.found = species.by_place(active), (present * (1 - none)).clip(max=0.999)
@@ -178,16 +183,17 @@ def _chances(
     species: Species,
     tables: Sequence[Singles],
     points: Singles,
-    odds: Singles,
+    reading: Reading,
     rng: np.random.Generator | None,
 ) -> Chances:
     logits, answered = posterior.logits(number, species, tables, points, rng), posterior.answered[number]
     parts, units, rows = answered.index
-    states = answered.answers.states([a[at] for a, at in zip(logits, answered.index, strict=True)], odds)
+    states = answered.answers.states([a[at] for a, at in zip(logits, answered.index, strict=True)], reading)
     logits[0][parts], logits[1][units] = states.present, states.active
     present, active, call = map(expit, logits)
     overlooked = expit(logits[0] - tables[0][:, [list(PLACE).index("dark, found")]])
-    proven = species.unit[species.clips(Outcome.YES, Outcome.KNOWN_YES) > 0]
+    proven = species.unit[species.certain(Outcome.YES, Outcome.KNOWN_YES) > 0]
     present[species.part[proven]] = overlooked[species.part[proven]] = active[proven] = 1
-    unsure_call = expit(logits[2][rows[answered.answers.doubted]] + odds)
-    return Chances(present, overlooked[species.places :], active, call, unsure_call)
+    doubts = answered.answers.doubts
+    doubted_call = expit(logits[2][rows[doubts.row]] + doubts.read(reading))
+    return Chances(present, overlooked[species.places :], active, call, doubted_call)

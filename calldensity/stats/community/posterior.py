@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from calldensity.arrays import Floats, Ints, Singles
+from calldensity.arrays import Bools, Floats, Ints, Singles
 from calldensity.stats.community import prior
 from calldensity.stats.community.prior import DEPARTURES, LAYERS, Departure
 from calldensity.stats.community.units import Outcome, Species
 from calldensity.stats.context import CONTEXTS
 from calldensity.stats.counting import adder
+from calldensity.stats.listeners import VERSIONS
 
 _FINE = ("unit", "row")
 _CERTAIN = np.float32(60)
@@ -47,30 +48,71 @@ class States(NamedTuple):
     slopes: tuple[Singles, Singles, Singles]
 
 
+class Reading(NamedTuple):
+    """(chains or draws,): the log odds that an unsure answer gives a call, and which error rates hold."""
+
+    unsure: Singles
+    version: Ints
+
+    @classmethod
+    def of(cls, draws: Ints, chains: int) -> "Reading":
+        """Two chains read the answers alike, so that their agreement can be checked."""
+        (low, high), turn, turns = np.log(prior.UNSURE_RATIOS), draws % chains // 2 + 0.5, chains // 2
+        unsure = low + (high - low) * turn / turns
+        return cls(unsure.astype(np.float32), (turn / turns * VERSIONS).astype(np.int64))
+
+
+MIDDLE = Reading(np.zeros(1, np.float32), np.array([VERSIONS // 2]))  # an unsure answer says nothing
+
+
+class Doubts(NamedTuple):
+    """Sets of clips that may or may not hold a call: `unsure` ones, and those whose listeners may have erred.
+
+    `odds` is (sets, versions), as in `listeners.Errors`.
+    """
+
+    row: Ints
+    clips: Ints
+    unsure: Bools
+    odds: Singles
+
+    @classmethod
+    def of(cls, species: Species) -> "Doubts":
+        unsure, (weighed, clips, odds) = (
+            species.certain(Outcome.UNSURE),
+            species.weighed.gathered(species.clip_row),
+        )
+        row = np.flatnonzero(unsure)
+        odds = np.pad(odds, ((len(row), 0), (0, 0)))
+        first = np.arange(len(odds)) < len(row)
+        return cls(np.append(row, weighed), np.append(unsure[row], clips), first, odds.astype(np.float32))
+
+    def read(self, reading: Reading) -> Singles:
+        """(sets, chains): the log of how much likelier a clip's answers are with a call than without."""
+        return np.where(self.unsure[:, None], reading.unsure, self.odds.take(reading.version, axis=1))
+
+
 class Answers:
     """The answered rows of one or more species, and the units and parts that they lie in."""
 
-    def __init__(self, counts: Ints, unit: Ints, part: Ints) -> None:
-        """`counts` is (yes, no or unsure; rows), `unit` is (rows,) and `part` is (units,)."""
-        self.counts, self.unit, self.part = counts, unit, part
-        self.yes, self.heard = (
-            c[:, None].astype(np.float32) for c in (counts[Outcome.YES], counts.sum(axis=0))
-        )
-        self.doubted = np.flatnonzero(counts[Outcome.UNSURE])
-        self.unsure = counts[Outcome.UNSURE, self.doubted, None].astype(np.float32)
+    def __init__(self, counts: Ints, doubts: Doubts, unit: Ints, part: Ints) -> None:
+        """`counts` is (certain yeses or all answers; rows), `unit` is (rows,) and `part` is (units,)."""
+        self.counts, self.doubts, self.unit, self.part = counts, doubts, unit, part
+        self.yes, self.heard = counts[:, :, None].astype(np.float32)
+        self.by_row = sparse.csr_array(adder(doubts.row, len(unit)) * doubts.clips.astype(np.float32))
         self.by_unit, self.by_part = adder(unit, len(part)), adder(part, part.max(initial=-1) + 1)
-        self.proven_units = np.unique(unit[counts[Outcome.YES] > 0])
+        self.proven_units = np.unique(unit[counts[0] > 0])
         self.proven_parts = np.unique(part[self.proven_units])
 
-    def states(self, logits: Sequence[Singles], unsure_odds: Singles) -> States:
-        """`logits` are those of the parts, units and rows; `unsure_odds` is (chains,)."""
+    def states(self, logits: Sequence[Singles], reading: Reading) -> States:
+        """`logits` are those of the parts, units and rows."""
         at_part, at_unit, at_row = logits
         cost, chance = _softplus(at_row)
         fit, slope = self.yes * at_row - self.heard * cost, self.yes - self.heard * chance
-        if len(self.doubted):
-            gain, chance = _softplus(at_row[self.doubted] + unsure_odds)
-            fit[self.doubted] += self.unsure * gain
-            slope[self.doubted] += self.unsure * chance
+        if len(self.doubts.row):
+            gain, chance = _softplus(at_row[self.doubts.row] + self.doubts.read(reading))
+            fit += self.by_row @ gain
+            slope += self.by_row @ chance
         fit, active, singing, unit_slope = _sum_out(self.by_unit @ fit, at_unit, self.proven_units)
         fit, present, here, part_slope = _sum_out(self.by_part @ fit, at_part, self.proven_parts)
         there = here.take(self.part, axis=0)
@@ -81,8 +123,8 @@ class Answers:
 def _sum_out(fit: Singles, logit: Singles, proven: Ints) -> tuple[Singles, Singles, Singles, Singles]:
     """Sum over a state that is on with these log-odds, and then has the log likelihood `fit`.
 
-    Off, it explains any answer but a yes. Returns the log likelihood, the state's log-odds and chance given
-    the answers, and the slope of the log likelihood.
+    Off, it explains any answer but a certain yes. Returns the log likelihood, the state's log-odds and
+    chance given the answers, and the slope of the log likelihood.
     """
     on = fit + logit
     (either, given), (cost, chance) = _softplus(on), _softplus(logit)
@@ -100,11 +142,14 @@ class Answered:
 
     @classmethod
     def of(cls, species: Species) -> "Answered":
-        counts = np.array([species.clips(outcome) for outcome in (Outcome.YES, Outcome.NO, Outcome.UNSURE)])
-        rows = np.flatnonzero(counts.any(axis=0))
+        counts = np.array(
+            [species.certain(Outcome.YES), species.clips(Outcome.YES, Outcome.NO, Outcome.UNSURE)]
+        )
+        rows, doubts = np.flatnonzero(counts[1]), Doubts.of(species)
+        doubts = doubts._replace(row=np.searchsorted(rows, doubts.row))
         units, unit = np.unique(species.unit[rows], return_inverse=True)
         parts, part = np.unique(species.part[units], return_inverse=True)
-        return cls((parts, units, rows), Answers(counts[:, rows], unit, part))
+        return cls((parts, units, rows), Answers(counts[:, rows], doubts, unit, part))
 
 
 def features(species: Species, rows: Ints | slice = slice(None)) -> list[Singles]:
@@ -226,12 +271,6 @@ class Posterior:
             for table, layer in zip(tables, entries, strict=True)
         ]
 
-    @staticmethod
-    def unsure_odds(chains: int) -> Singles:
-        """Two chains read the unsure answers alike, so that their agreement can be checked."""
-        low, high = np.log(prior.UNSURE_RATIOS)
-        return np.asarray(low + (high - low) * (np.arange(chains) // 2 + 0.5) / (chains // 2), np.float32)
-
     def scales(self, point: Singles) -> Singles:
         return np.asarray(
             np.exp(np.vstack([prior.SCALE_DOUBT * point[self.size :], np.zeros_like(point[:1])]))
@@ -246,9 +285,9 @@ class Posterior:
         values[: self.dense] += _BELIEFS[:, :1]
         return values, spread
 
-    def __call__(self, point: Singles, unsure_odds: Singles) -> tuple[Floats, Singles]:
+    def __call__(self, point: Singles, reading: Reading) -> tuple[Floats, Singles]:
         values, spread = self.values(point)
-        states = self.answers.states(np.split(self.design @ values, self.splits), unsure_odds)
+        states = self.answers.states(np.split(self.design @ values, self.splits), reading)
         slope = self.transposed @ np.vstack(states.slopes)
         gradient = np.vstack([slope * spread, prior.SCALE_DOUBT * (self.by_scale @ (slope * values))]) - point
         return states.height - np.square(point).sum(axis=0, dtype=np.float64) / 2, gradient
@@ -320,8 +359,11 @@ class Posterior:
 def _join(species: Sequence[Answers]) -> Answers:
     units = np.cumsum([0, *(len(own.part) for own in species)])
     parts = np.cumsum([0, *(own.by_part.shape[0] for own in species)])
+    rows = np.cumsum([0, *(len(own.unit) for own in species)])
+    doubts = (a.doubts._replace(row=a.doubts.row + first) for a, first in zip(species, rows, strict=False))
     return Answers(
         np.hstack([own.counts for own in species]),
+        Doubts(*map(np.concatenate, zip(*doubts, strict=True))),
         np.concatenate([own.unit + first for own, first in zip(species, units, strict=False)]),
         np.concatenate([own.part + first for own, first in zip(species, parts, strict=False)]),
     )

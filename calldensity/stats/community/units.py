@@ -10,6 +10,7 @@ from scipy import special
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.stats import context
 from calldensity.stats.context import CONTEXTS, RIVALS
+from calldensity.stats.listeners import UNWEIGHED, Weighed
 
 _USUALLY_SINGLE = 0.3
 _WEAK = 0.5  # the strength under which a detection was nearly missed
@@ -42,6 +43,8 @@ class Counted:
         The windows of every kind but 0, which is unlisted and far from any detection.
     clip_block, clip_kind, outcome
         The clips.
+    weighed
+        Those of the yes, no and unsure clips whose listeners may have erred.
     """
 
     windows: Ints
@@ -51,6 +54,7 @@ class Counted:
     clip_block: Ints
     clip_kind: Ints
     outcome: Ints
+    weighed: Weighed = UNWEIGHED
 
 
 @dataclass(frozen=True)
@@ -138,7 +142,7 @@ class Species:
         self._keys, self.windows = keys[windows > 0], windows[windows > 0]
         self.unit, self.kind = np.divmod(self._keys, kinds)
         self.clip_row = self.row_of(counted.clip_block, counted.clip_kind)
-        self.outcome = counted.outcome
+        self.outcome, self.weighed = counted.outcome, counted.weighed
         self.detected = self.summary["detections"] > 0
         self.suggestion = self.summary["suggestion"]
         self.places = int(layout.place.max()) + 1
@@ -158,6 +162,11 @@ class Species:
     def clips(self, *outcomes: Outcome) -> Ints:
         """(rows,): the clips with any of these outcomes."""
         return np.bincount(self.clip_row[np.isin(self.outcome, outcomes)], minlength=len(self.windows))
+
+    def certain(self, *outcomes: Outcome) -> Ints:
+        """(rows,): those of them that are taken at their word."""
+        doubted = self.weighed.among(np.isin(self.outcome, outcomes)).clip
+        return self.clips(*outcomes) - np.bincount(self.clip_row[doubted], minlength=len(self.windows))
 
     def by_place(self, values: Floats | Bools | float) -> Floats:
         """A value of each unit's blocks, added up for each place."""

@@ -22,10 +22,10 @@ from calldensity.stats.curve.groups import (
 )
 from calldensity.stats.curve.path import Labels, curves_given, settle_unsure, sure_labels
 from calldensity.stats.curve.prior import Prior
+from calldensity.stats.listeners import VERSIONS
 from calldensity.stats.ranking import cell_auc
 
-_VERSIONS = 20
-CHAINS = 2 * _VERSIONS  # two chains read the unsure answers alike, so that their agreement can be checked
+CHAINS = 2 * VERSIONS  # two chains read the answers alike, so that their agreement can be checked
 _WARM_UP = 14
 _SWEEPS_PER_CURVE = 5
 _STUDENT = special.stdtrit(TAILS, (np.arange(4096) + 0.5) / 4096)  # quicker to look up than to draw
@@ -52,7 +52,7 @@ class Posterior:
 
     curve: Floats  # (cells, draws)
     labels: Labels
-    version: Ints  # (draws,): which reading of the unsure answers
+    version: Ints  # (draws,): which reading of the answers
     possible: Bools  # (draws,): whether the species is in the study at all
     seed: int
     shared: list[tuple[Floats, Floats]] = field(default_factory=list)
@@ -89,8 +89,8 @@ def draw_posterior(
     if not (evidence.yes.any() or evidence.chosen_yes.any()):
         prior = replace(prior, lean=prior.silent_lean)
     windows, labels = evidence.windows.sum(axis=0), sure_labels(evidence)
-    if evidence.unsure.any():
-        sure = special.expit(_one_curve(labels, windows, _VERSIONS, prior, rng).curve)
+    if evidence.certain()[2].any():
+        sure = special.expit(_one_curve(labels, windows, VERSIONS, prior, rng).curve)
         labels = settle_unsure(evidence, sure, rng)
     if len(evidence.windows) == 1:
         return _one_curve(labels, windows, draws, prior, rng)
@@ -109,11 +109,12 @@ def draw_posterior(
     curve, weights = next(stacked), next(stacked)
     version = np.arange(draws) % CHAINS
     curve += prior.misfit * sampler.level_error() * rng.standard_normal(draws)
+    pooled = _one_curve(sampler.labels, windows, draws, prior, rng).curve if labels.doubted else curve
     return Posterior(
         curve,
         sampler.labels,
         version,
-        _possible(sampler.labels, version, prior, rng),
+        _possible(sampler.labels, version, pooled, prior, rng),
         int(rng.integers(2**63)),
         [(part.pattern, weight) for part, weight in zip(sampler.shared, weights, strict=True)],
         [(e.term, _Draws(e.keys, next(stacked), next(stacked))) for e in sampler.effects],
@@ -127,26 +128,30 @@ def _one_curve(
     version = np.arange(draws) % labels.yes.shape[1]
     offset, counted = np.zeros(labels.yes.shape), np.ones(labels.yes.shape, dtype=np.bool_)
     curve = curves_given(labels, windows, offset, counted, version, prior, rng)
-    return Posterior(curve, labels, version, _possible(labels, version, prior, rng), int(rng.integers(2**63)))
+    possible = _possible(labels, version, curve, prior, rng)
+    return Posterior(curve, labels, version, possible, int(rng.integers(2**63)))
 
 
-def _possible(labels: Labels, version: Ints, prior: Prior, rng: np.random.Generator) -> Bools:
+def _possible(labels: Labels, version: Ints, curve: Floats, prior: Prior, rng: np.random.Generator) -> Bools:
     """Without a yes, a fixed share of the draws has no call at all.
 
     No amount of silence tells an absent species from one too rare to have been met. If this share grew with
-    the listening, the upper bound would fall faster than the listening justifies.
+    the listening, the upper bound would fall faster than the listening justifies. A yes that may be false
+    leaves as much of that share as the chance that no heard clip holds a call allows.
     """
     proven: Bools = labels.proven.sum(axis=0)[version] > 0
-    return proven | (rng.permutation(len(version)) >= prior.absent * len(version))
+    absent = prior.absent
+    if d := labels.doubted:
+        call = d.chance(special.expit(curve[labels.cell[d.row]]), version)
+        silent = np.exp(d.clips @ np.log1p(-call.clip(max=1 - 1e-12))).mean()
+        absent = absent * silent / (1 - absent + absent * silent)
+    return proven | (rng.permutation(len(version)) >= absent * len(version))
 
 
 def _start(evidence: CellCounts, labels: Labels, prior: Prior, rng: np.random.Generator) -> Sampler:
     windows = evidence.windows.sum(axis=0)
     pilot = special.expit(_one_curve(labels, windows, _PILOT_DRAWS, prior, rng).curve).mean(axis=1)
-    copies = CHAINS // labels.yes.shape[1]
-    labels = replace(
-        labels, **{n: getattr(labels, n).repeat(copies, axis=1) for n in ("yes", "proven", "calls")}
-    )
+    labels = labels.repeated(CHAINS // labels.yes.shape[1])
     information = 0.7 * labels.heard * (pilot * (1 - pilot))[labels.cell]
     tilt = tilt_shape(windows, adder(labels.cell, len(windows)) @ information)
     levels = groupings(evidence.factors)
@@ -159,18 +164,20 @@ def _start(evidence: CellCounts, labels: Labels, prior: Prior, rng: np.random.Ge
     shared += [Shared(h, w, prior.hint_spread, 0) for h, w in zip(hints, prior.hint_weights, strict=True)]
     terms = departures(levels, windows, tilt, prior)
     # Under complete silence, absence is a matter for the whole study; see `_possible`.
-    occupied = levels if labels.proven.any() else []
+    occupied = levels if labels.proven.any() or evidence.yes.any() else []
     return Sampler(labels, windows, shared, terms, occupied, information, prior, rng)
 
 
 MAX_GROUPS = 25_000
 _ENOUGH_DRAWS = 100
 _MORE_EFFORT = 4
+# How many times more draws are made than kept, if no clip is a yes: for one group, and for a few.
+_SURPLUS, _GROUPED_SURPLUS, _FEW_GROUPS = 16, 4, 100
 
 
 @dataclass(frozen=True)
 class CurveFit:
-    """Posterior draws of the number of windows that hold a call. Heard windows count as they were labelled.
+    """Posterior draws of the number of windows that hold a call. Heard windows count as their answers say.
 
     Attributes
     ----------
@@ -190,6 +197,7 @@ class CurveFit:
     checks: Checks
     _evidence: CellCounts = field(repr=False)
     _posterior: Posterior = field(repr=False)
+    _kept: Ints | slice = field(repr=False)
 
     @property
     def auc(self) -> Floats:
@@ -199,10 +207,12 @@ class CurveFit:
     def group_cell_calls(self, group: int) -> Ints:
         """(draws, cells): one group's calls, the same draws as in `calls` and `cell_calls`."""
         group = range(self.calls.shape[1])[group]
-        return _count_calls(self._evidence, self._posterior, group)[0]
+        return _count_calls(self._evidence, self._posterior, group)[0][self._kept]
 
 
-def fit_curve(evidence: CellCounts, *, draws: int = 1000, rng: np.random.Generator) -> CurveFit:
+def fit_curve(
+    evidence: CellCounts, *, draws: int = 1000, steady: bool = False, rng: np.random.Generator
+) -> CurveFit:
     """Estimate how many windows of each group and score cell hold a call.
 
     If the chains of a grouped fit disagree they are run again for longer. If the fit disagrees with the
@@ -214,6 +224,9 @@ def fit_curve(evidence: CellCounts, *, draws: int = 1000, rng: np.random.Generat
         Windows and answers by group and cell, for at most 25,000 groups.
     draws
         The number of posterior draws.
+    steady
+        With few yeses the tails are long, and their quantiles vary with the seed. So make more draws, and
+        keep evenly spaced ranks of their totals.
     rng
         The source of randomness.
 
@@ -236,24 +249,32 @@ def fit_curve(evidence: CellCounts, *, draws: int = 1000, rng: np.random.Generat
     if (random + evidence.chosen_yes + evidence.chosen_no > evidence.windows).any():
         raise ValueError("A cell has more answers than windows. Count both from the same scores.")
 
-    actions, effort = [], 1
-    fit = _fit(evidence, draws, priors.DEFAULT, effort, rng)
+    actions, effort, groups, yes = [], 1, len(evidence.windows), int(evidence.yes.sum())
+    surplus = -(-2 * _SURPLUS // (yes + 2)) if groups == 1 else _GROUPED_SURPLUS if not yes else 1
+    surplus = surplus if steady and groups <= _FEW_GROUPS else 1
+    fit = _fit(evidence, draws, surplus, priors.DEFAULT, effort, rng)
     if fit.checks.effective_draws < min(_ENOUGH_DRAWS, draws / 10):
         effort = _MORE_EFFORT
         actions.append(f"The chains mixed slowly, so they were run {effort} times as long.")
-        fit = _fit(evidence, draws, priors.DEFAULT, effort, rng)
+        fit = _fit(evidence, draws, surplus, priors.DEFAULT, effort, rng)
     if not fit.checks.agrees:
         actions.append(
             "The first fit disagreed with the weighted mean of the labels, so it was replaced by one in "
             "which score cells and groups rest mainly on their own labels."
         )
-        fit = _fit(evidence, draws, priors.LOOSE, _MORE_EFFORT, rng)
+        fit = _fit(evidence, draws, surplus, priors.LOOSE, _MORE_EFFORT, rng)
     return replace(fit, checks=replace(fit.checks, action=" ".join(actions)))
 
 
 def _fit(
-    evidence: CellCounts, draws: int, prior: priors.Prior, effort: int, rng: np.random.Generator
+    evidence: CellCounts,
+    wanted: int,
+    surplus: int,
+    prior: priors.Prior,
+    effort: int,
+    rng: np.random.Generator,
 ) -> CurveFit:
+    draws = wanted * surplus
     posterior = draw_posterior(evidence, draws, prior, effort, rng)
     groups, cells = evidence.windows.shape
     calls = np.empty((draws, groups), dtype=np.int64)
@@ -264,8 +285,11 @@ def _fit(
         calls[:, group] = counts.sum(axis=1)
         cell_calls += counts
     effective = effective_draws(calls.sum(axis=1).astype(np.float64), CHAINS) if groups > 1 else float(draws)
-    checks = _check_against_labels(posterior.labels, evidence, probability, effective)
-    return CurveFit(calls, cell_calls, probability, checks, evidence, posterior)
+    checks = _check_against_labels(posterior.labels, evidence, probability, min(effective, float(wanted)))
+    kept: Ints | slice = slice(None)
+    if surplus > 1:
+        kept = rng.permutation(np.argsort(calls.sum(axis=1), kind="stable")[surplus // 2 :: surplus])
+    return CurveFit(calls[kept], cell_calls[kept], probability, checks, evidence, posterior, kept)
 
 
 def _count_calls(e: CellCounts, posterior: Posterior, group: int) -> tuple[Ints, Floats]:
@@ -278,6 +302,11 @@ def _count_calls(e: CellCounts, posterior: Posterior, group: int) -> tuple[Ints,
     np.minimum(counts, (unheard - e.chosen_no[group])[:, None], out=counts)
     rows = slice(*np.searchsorted(labels.group, [group, group + 1]))
     counts[labels.cell[rows]] += labels.calls[rows][:, posterior.version]
+    if d := labels.doubted:
+        sets = np.flatnonzero(labels.group[d.row] == group)
+        cell = labels.cell[d.row[sets]]
+        call = d.chance(chance[cell], posterior.version, sets)
+        np.add.at(counts, cell, binomial(d.clips[sets], call, posterior.stream(3, group)))
     return counts.T, chance.mean(axis=1)
 
 
@@ -293,7 +322,11 @@ def _check_against_labels(labels: Labels, evidence: CellCounts, probability: Flo
     if not rows.any():
         return Checks(draws, np.nan, np.nan, agrees=True)
     where = labels.group[rows], labels.cell[rows]
-    count, chance, yes = heard[rows], probability[where], (labels.calls.mean(axis=1) - picked_yes)[rows]
+    yes = labels.calls.mean(axis=1) - picked_yes
+    if (d := labels.doubted) and (sets := evidence.doubts):
+        call = d.chance(probability[sets.group, sets.cell, None], np.arange(d.odds.shape[1])).mean(axis=1)
+        yes += d.by_row @ (d.clips * np.where(sets.picked, sets.label == 0, call))
+    count, chance, yes = heard[rows], probability[where], yes[rows]
     weight = 1 / inclusion[where]
     weight /= weight @ count
     seen = weight**2 @ (yes * (1 - chance) ** 2 + (count - yes) * chance**2)

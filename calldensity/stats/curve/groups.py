@@ -237,7 +237,8 @@ class Sampler:
         return float((1 + (self.heard * chance * (1 - chance)).sum() / self.chains) ** -0.5)
 
     def _fit(self, logit: Floats) -> Floats:
-        return self.yes * logit - self.heard * _softplus(logit)
+        fit = self.yes * logit - self.heard * _softplus(logit)
+        return fit + self.labels.doubted.gain(logit) * self.counted if self.labels.doubted else fit
 
     def _accepted(self, gain: Floats) -> Bools:
         return gain > -self.rng.standard_exponential(gain.shape)
@@ -297,6 +298,8 @@ class Sampler:
                 elsewhere &= other.present[other.index]
         heard = self.labels.heard[:, None]
         silence = o.total @ (heard * elsewhere * _softplus(self.logit))
+        if self.labels.doubted:
+            silence -= o.total @ (elsewhere * self.labels.doubted.gain(self.logit))
         chance = special.expit(special.logit(o.share) - silence)
         o.present = o.proven | (self.rng.random(chance.shape) < chance)
         # The share occupied has a Beta(2, 1) prior, capped so that an unheard group is never certain.

@@ -156,6 +156,29 @@ _FAINT_PER_SURE = (0.03, 100)
 
 
 @dataclass(frozen=True)
+class Doubted:
+    """Sets of clips that may or may not hold a call: their `row`, number, worth and (sets, versions) odds."""
+
+    row: Ints
+    clips: Ints
+    worth: Floats
+    odds: Floats
+    by_row: "sparse.csr_array[np.float32]"
+
+    def gain(self, logit: Floats) -> Floats:
+        """(rows, versions, ...): their log likelihood at the rows' log-odds, over what it is as noes."""
+        odds = self.odds.reshape(self.odds.shape + (1,) * (logit.ndim - 2))
+        gain = np.log1p(np.exp(np.minimum(logit[self.row] + odds, 80, dtype=np.float32)))
+        total = self.by_row @ (self.worth[:, None] * gain.reshape(len(gain), -1))
+        return np.asarray(total).reshape(logit.shape)
+
+    def chance(self, unheard: Floats, version: Ints, sets: Ints | slice = slice(None)) -> Floats:
+        """(sets, draws): the chance of a call, from that of an unheard window like them."""
+        call = unheard * np.exp(self.odds[sets][:, version].clip(-30, 30))
+        return np.asarray(call / (call + (1 - unheard)))
+
+
+@dataclass(frozen=True)
 class Labels:
     """One row for each group and cell with an answer, in several versions that settle the unsure ones.
 
@@ -167,6 +190,8 @@ class Labels:
         (rows, versions). `heard` and `yes` count each answer by its worth, and `calls` counts it once.
     proven
         (groups, versions): whether any clip of the group, however it was picked, is a yes.
+    doubted
+        Where listeners may have erred, the clips that count in `heard` and prove nothing.
     """
 
     group: Ints
@@ -175,19 +200,30 @@ class Labels:
     yes: Ints | Floats
     proven: Bools
     calls: Ints
+    doubted: Doubted | None = None
+
+    def repeated(self, copies: int) -> "Labels":
+        """With each version several times."""
+        arrays = {name: getattr(self, name).repeat(copies, axis=1) for name in ("yes", "proven", "calls")}
+        doubted = self.doubted and replace(self.doubted, odds=self.doubted.odds.repeat(copies, axis=1))
+        return replace(self, **arrays, doubted=doubted)
 
 
 def sure_labels(evidence: CellCounts) -> Labels:
-    """One version, in which only a sure yes is a call."""
-    heard = evidence.yes + evidence.no + evidence.unsure
-    group, cell = np.nonzero(heard)
-    proven = (evidence.yes + evidence.chosen_yes).sum(axis=1, keepdims=True) > 0
-    yes, no, unsure = (1, 1, 1) if evidence.worth is None else evidence.worth
-    heard, calls = (
-        evidence.yes * yes + evidence.no * no + evidence.unsure * unsure,
-        evidence.yes[group, cell, None],
+    """Only a sure yes is a call. There is one version, or one for each of the listeners' error rates."""
+    answers, sure = np.array([evidence.yes, evidence.no, evidence.unsure]), evidence.certain()[0]
+    group, cell = np.nonzero(answers.sum(axis=0))
+    proven = (sure + evidence.chosen_yes).sum(axis=1, keepdims=True) > 0
+    worth = np.ones_like(answers) if evidence.worth is None else evidence.worth
+    heard, yes = (answers * worth).sum(axis=0)[group, cell], (sure * worth[0])[group, cell, None]
+    labels = Labels(group, cell, heard, yes, proven, sure[group, cell, None])
+    if (d := evidence.doubts) is None:
+        return labels
+    row = np.searchsorted(group * sure.shape[1] + cell, d.group * sure.shape[1] + d.cell)
+    doubted = Doubted(
+        row, d.clips, 1.0 * d.clips * worth[d.label, d.group, d.cell], d.odds, adder(row, len(cell))
     )
-    return Labels(group, cell, heard[group, cell], (evidence.yes * yes)[group, cell, None], proven, calls)
+    return replace(labels.repeated(d.odds.shape[1]), doubted=doubted)
 
 
 def settle_unsure(evidence: CellCounts, sure: Floats, rng: np.random.Generator) -> Labels:
@@ -197,17 +233,18 @@ def settle_unsure(evidence: CellCounts, sure: Floats, rng: np.random.Generator) 
     where sure ones do, and the others anywhere. The labels cannot say how many faint calls go with each sure
     one, so the versions span every ratio from none to a hundred.
     """
-    labels, versions = sure_labels(evidence), sure.shape[1]
-    unsure, heard = evidence.unsure.sum(axis=0), (evidence.yes + evidence.no + evidence.unsure).sum(axis=0)
+    labels, versions, undecided = sure_labels(evidence), sure.shape[1], evidence.certain()[2]
+    labels = labels.repeated(versions // labels.yes.shape[1])
+    unsure, heard = undecided.sum(axis=0), (evidence.yes + evidence.no + evidence.unsure).sum(axis=0)
     ratio = np.zeros(versions)
     ratio[versions // 4 :] = np.geomspace(*_FAINT_PER_SURE, versions - versions // 4)
     faint, called = ratio * sure, np.zeros_like(sure)
     for _ in range(50):  # expectation-maximisation of the rate at which other clips are hard to judge
         hard = (unsure @ (1 - called) + 0.01) / (heard @ (1 - sure) - unsure @ called).clip(min=1)
         called = faint / (faint + hard * (1 - sure) + 1e-12)
-    more = rng.binomial(evidence.unsure[labels.group, labels.cell, None], called[labels.cell])
+    more = rng.binomial(undecided[labels.group, labels.cell, None], called[labels.cell])
     worth = 1 if evidence.worth is None else evidence.worth[2, labels.group, labels.cell, None]
-    proven = labels.proven.repeat(versions, axis=1)
+    proven = labels.proven.copy()
     np.logical_or.at(proven, labels.group, more > 0)
     return replace(labels, yes=labels.yes + more * worth, proven=proven, calls=labels.calls + more)
 
@@ -235,6 +272,8 @@ def curves_given(
     cost = np.exp(offset.clip(-40, 40), dtype=np.float32)[:, :, None] * np.exp(_KNOTS, dtype=np.float32)
     cost = np.log(1 + cost)
     cost *= (labels.heard[:, None] * counted).astype(np.float32)[:, :, None]
+    if labels.doubted:
+        cost = cost - labels.doubted.gain(offset.clip(-40, 40)[:, :, None] + _KNOTS) * counted[:, :, None]
     versions = offset.shape[1]
     cost = (by_cell @ cost.reshape(len(cost), versions * len(_KNOTS))).reshape(-1, len(_KNOTS)) @ _spline()
     log_likelihood = np.asarray(by_cell @ labels.yes)[:, :, None] * GRID - cost.reshape(

@@ -125,6 +125,7 @@ class Session:
                 raise FileNotFoundError(f"{audio} holds none of this review's recordings, such as {example}.")
             self._found(self._recordings | found)
             self._skipped.clear()
+            self._in_hand.clear()
             remember_audio(self.folder, audio)
 
     def progress(self) -> dict[str, Any]:

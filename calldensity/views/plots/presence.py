@@ -37,7 +37,8 @@ def plot_presence(estimate: Estimate, species: Sequence[str], target: Target) ->
     probability = np.array([probability_of(estimate, name) for name in species])
     order = np.argsort(-np.nansum(probability, axis=1), kind="stable")
     species, probability = [species[row] for row in order], probability[order]
-    heard = np.array([estimate.tallies[name].heard > 0 for name in species])
+    # A yes that is probably false is drawn as a probability.
+    heard = np.array([estimate.tallies[name].heard * estimate.fits[name].density > 0 for name in species])
     density = np.where(heard, [estimate.fits[name].density for name in species], np.nan)
     rows, columns = heard.shape
     height = min(rows, _MOST_SPECIES_NAMED) * (0.4 if rows <= 8 else 0.2 if rows <= 40 else 0.12)
