@@ -1,0 +1,4 @@
+library(testthat)
+library(calldensityr)
+
+test_check("calldensityr")

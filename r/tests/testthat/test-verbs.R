@@ -1,0 +1,72 @@
+test_that("the clips and the numbers are Python's", {
+  recordings <- tempfile(fileext = ".csv")
+  write.csv(spring$recordings, recordings, row.names = FALSE)
+  save_review(review, folder <- tempfile())
+  direct <- python("lambda results, recordings, folder: [
+    cd.draw(
+      cd.read_scores(results, recordings=recordings, site='folder', timezone='America/Vancouver', clock='UTC-7'),
+      120, species='Pacific Wren', by='site', rng=1,
+    ).clips()['clip'].tolist(),
+    cd.estimate(cd.load_review(folder), by='site', rng=1).tidy().to_dict('list'),
+  ]")(spring$results, recordings, folder)
+  expect_identical(review$clips()$clip, direct[[1]])
+  expect_equal(as.list(tidy(fit)), direct[[2]], tolerance = 1e-12)
+})
+
+test_that("results keep factors, dates and zones", {
+  table <- tidy(estimate(review, by = c("habitat", "week"), rng = 1))
+  expect_identical(levels(table$habitat), c("old growth", "clearcut"))
+  expect_identical(sort(unique(table$week)), as.Date(c("2024-05-06", "2024-05-13")))
+  expect_identical(min(scores$blocks$time), as.POSIXct("2024-05-08 06:00", tz = "America/Vancouver"))
+  expect_identical(summary(scores$filter(dates = as.Date(c("2024-05-08", "2024-05-09"))))$windows, c(800L, 800L))
+})
+
+test_that("results print, summarise and plot", {
+  expect_output(print(fit), "s01")
+  expect_output(print(summary(fit)), "Methods:")
+  results <- list(
+    fit, richness(fit), compare(fit), thresholds(fit), evaluate(review), occurrence(review, rng = 1),
+    compare(list(a = fit, b = fit)), plan(scores, clips = c(20, 40), density = 0.1, species = "Pacific Wren", trials = 2),
+    estimate_from_counts(c(1, 9), c(9, 1), c(0.9, 0.1))
+  )
+  grDevices::pdf(NULL)
+  on.exit(grDevices::dev.off())
+  for (result in results) {
+    expect_gt(nrow(tidy(result)), 0)
+    expect_gt(nrow(ggplot2::layer_data(autoplot(result))), 0)
+  }
+  expect_equal(ggplot2::layer_data(autoplot(fit))$xmax, tidy(fit)$conf_high)
+  plot(fit, "calibration")
+  expect_match(grid::grid.ls(print = FALSE)$name, "rastergrob")
+})
+
+test_that("the listening page answers while R does something else", {
+  survey_audio <- tempfile()
+  dir.create(file.path(survey_audio, "s01"), recursive = TRUE)
+  reticulate::import("soundfile")$write(file.path(survey_audio, spring$recordings$file[1]), numeric(6e5), 1000L)
+  save_review(draw(scores, 20, rng = 1), folder <- tempfile())
+  page <- listen(folder, audio = survey_audio, port = 0)
+  on.exit(page$stop())
+  fetch <- "import sys, urllib.request; print(urllib.request.urlopen(sys.argv[1], timeout=30).read())"
+  expect_match(system2(reticulate::py_exe(), shQuote(c("-c", fetch, page$url)), stdout = TRUE), "<html")
+})
+
+test_that("the survey package gets the same means from the same weights", {
+  skip_if_not_installed("survey")
+  clips <- transform(review$clips(), call = as.numeric(label == "yes"))
+  weighted <- survey::svymean(~call, survey::svydesign(~1, probs = ~inclusion, data = clips))
+  expect_equal(fit$checks()$weighted_mean, coef(weighted)[[1]], tolerance = 1e-9)
+
+  # As its prior vanishes, the paper's method becomes the stratified mean. The strata's sizes are counted here.
+  windows <- transform(subset(spring$truth, species == "Pacific Wren"), site = dirname(file), end = start + 3)
+  whole <- read_scores(windows[names(windows) != "label"])
+  binned <- spring$answer(draw(whole, 160, by = "site", design = "log", rng = 2))
+  paper <- estimate(binned, by = "site", method = "beta", prior = 1e-9, rng = 1)
+  edges <- with(paper$bins(), split(score_high, site))
+  bin <- mapply(function(site, score) findInterval(score, edges[[site]], left.open = TRUE), windows$site, windows$score)
+  windows$stratum <- paste(windows$site, bin)
+  windows$size <- ave(windows$score, windows$stratum, FUN = length)
+  heard <- merge(binned$clips()[c("file", "start")], windows)
+  design <- survey::svydesign(~1, strata = ~stratum, fpc = ~size, data = heard)
+  expect_equal(tidy(paper)$estimate, survey::svyby(~ as.numeric(label), ~site, design, survey::svymean)[[2]], tolerance = 1e-6)
+})
