@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 import calldensity as cd
+from calldensity.cli.options import command_line
 
 if TYPE_CHECKING:
     import numpy as np
@@ -37,7 +38,7 @@ _NOTES: dict[str, list[tuple[float, float, tuple[int, ...]]]] = {
     "Spring Peeper": [(start, 0.13, (2700, 2950, 3050)) for start in (0.0, 0.7, 1.4)],
 }
 _FILES, _WINDOWS, _SECONDS, _RATE = 12, 40, 3.0, 8000
-_CLIPS, _LEFT_FOR_YOU = 120, 12
+_ROUNDS, _ROUND, _LEFT_FOR_YOU = 2, 180, 36
 _NOISE = 2e-4  # faint, since FLAC then needs few bits; the page brings each clip to one level
 
 
@@ -46,9 +47,8 @@ _NOISE = 2e-4  # faint, since FLAC then needs few bits; the page brings each cli
 @click.option("--seed", default=0, type=click.IntRange(min=0), help="Another seed makes another study.")
 def demo(out: Path, seed: int) -> None:
     """Run the whole path on generated recordings, with the truth beside the estimates."""
-    import shlex
-
     import numpy as np
+    import pandas as pd
 
     from calldensity.estimates.display import figure
     from calldensity.tables import write_table
@@ -61,13 +61,16 @@ def demo(out: Path, seed: int) -> None:
     scores = cd.read_scores(out / "scores.csv", recordings=out / "audio")
     click.echo(f"1. Generated {out / 'audio'}, and a classifier's scores: {out / 'scores.csv'}\n\n{scores}\n")
 
-    review = cd.draw(scores, _CLIPS, by="site", rng=rng)
-    click.echo(f"2. Drew {_CLIPS} clips of each species: {out / 'review'}\n")
-
-    sheet = review.sheet().drop(columns="label").merge(study[["species", "file", "start", "label"]])
-    write_table(sheet, out / "answers.csv")
-    review = review.with_labels(out / "answers.csv")
-    click.echo(f"3. Answered the sheet from the generated truth: {out / 'answers.csv'}\n")
+    review, sheets = cd.draw(scores, budget=_ROUND, by="site", rng=rng), []
+    for done in range(_ROUNDS):
+        review = cd.draw_more(review, budget=_ROUND, rng=rng) if done else review
+        sheets.append(
+            review.sheet().drop(columns="label").merge(study[["species", "file", "start", "label"]])
+        )
+        review = review.with_labels(sheets[-1])
+    write_table(pd.concat(sheets), out / "answers.csv")
+    click.echo(f"2. Drew {_ROUNDS} rounds of {_ROUND} answers, for all species and sites: {out / 'review'}\n")
+    click.echo(f"3. Answered them from the generated truth: {out / 'answers.csv'}\n")
 
     fit = cd.estimate(review, by="site", rng=seed)
     write_table(fit.tidy(), out / "estimates.csv")
@@ -77,10 +80,10 @@ def demo(out: Path, seed: int) -> None:
         click.echo(f"  {species}: " + ", ".join(f"{site} {figure(truth[species, site])}" for site in _SITES))
     click.echo(f"\n5. Wrote a report with plots, checks and methods: {cd.report(fit, out / 'report.html')}")
 
-    cd.draw_more(review, _LEFT_FOR_YOU, rng=rng).save(out / "review")
+    cd.draw_more(review, budget=_LEFT_FOR_YOU, rng=rng).save(out / "review")
     _record_examples(out / "review" / "references", rng)
-    click.echo(f"\n6. Drew {_LEFT_FOR_YOU} more of each for you. The calls are synthetic. To hear them:\n")
-    click.echo(f"calldensity listen {shlex.quote((out / 'review').as_posix())}")
+    click.echo(f"\n6. Drew {_LEFT_FOR_YOU} more for you. The calls are synthetic. To hear them:\n")
+    click.echo(command_line("listen", out / "review"))
 
 
 def _claim(out: Path, seed: int) -> None:

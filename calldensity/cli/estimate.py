@@ -15,9 +15,12 @@ import click
 import calldensity as cd
 from calldensity import choices
 from calldensity.cli.options import (
+    Verb,
     by_option,
+    by_words,
     emit,
     folder_argument,
+    given,
     level_option,
     moved_scores,
     out_option,
@@ -25,6 +28,7 @@ from calldensity.cli.options import (
     scores_option,
     seed_option,
     species_option,
+    tell_next,
 )
 
 if TYPE_CHECKING:
@@ -88,12 +92,16 @@ def _fit(path: Path, covariates: str | None, seed: int | None, **options: Any) -
     return cd.load_estimate(path)
 
 
+def _tell_report() -> None:
+    tell_next("report", *given("folder"), *given(*_FITTING))
+
+
 def open_review(folder: Path, covariates: str | None) -> cd.Review:
     review = cd.load_review(folder)
     return review.with_covariates(covariates) if covariates else review
 
 
-@click.command()
+@click.command(cls=Verb, everyday="by table out species")
 @estimate_options
 @click.option(
     "--table",
@@ -125,6 +133,7 @@ def estimate(fit: cd.Estimate, table: str, save: Path | None, out: Path | None) 
         emit(fit.presence(printed=True), fit.presence(), out)
     else:
         emit(fit if table == "estimates" else None, getattr(fit, _TABLES[table])(), out)
+    _tell_report()
 
 
 def _before_estimating(command: Callable[..., None]) -> Callable[..., None]:
@@ -145,7 +154,7 @@ def _before_estimating(command: Callable[..., None]) -> Callable[..., None]:
     return prepared
 
 
-@click.command()
+@click.command(cls=Verb, everyday="by out species")
 @_before_estimating
 @estimate_options
 @click.option("--overall", is_flag=True, help="The whole study only, though clips were drawn by groups.")
@@ -160,11 +169,17 @@ def report(fit: cd.Estimate, out: Path) -> None:
       calldensity report owl --by site --by week --out owl.html
     """
     click.echo(f"Wrote {cd.report(fit, out)}")
+    click.echo("\nNext: open it in a browser.", err=True)
 
 
-@click.command()
+@click.command(cls=Verb, everyday="by reference with out")
 @estimate_options
-@click.option("--column", help="The --by column to compare, within each group of the others.")
+@click.option(
+    "--between",
+    "column",
+    metavar="COLUMN",
+    help="The --by column to compare, within each group of the others.",
+)
 @click.option("--reference", metavar="LEVEL", help="Compare every level with this one.  [default: all pairs]")
 @click.option(
     "--with",
@@ -200,9 +215,10 @@ def compare(
     named = named if len(named) == len(fits) else {str(path): fit for path, fit in fits.items()}
     comparison = cd.compare(named if others else fit, column, reference=reference)
     emit(comparison, comparison.tidy() if table == "densities" else comparison.classifiers(), out)
+    _tell_report()
 
 
-@click.command()
+@click.command(cls=Verb, everyday="covariates species out")
 @folder_argument
 @click.argument("formula")
 @covariates_option
@@ -263,9 +279,10 @@ def fit(
     emit(result if table == "coefficients" else None, rows, out)
     if not result.converged:
         raise click.ClickException(result.diagnostics.verdict())
+    tell_next("report", folder, *given("covariates", "species"))
 
 
-@click.command()
+@click.command(cls=Verb, everyday="precision by species out")
 @estimate_options
 @click.option("--precision", default=0.9, help="The wanted share of detections that hold a call.")
 @out_option
@@ -276,9 +293,10 @@ def thresholds(fit: cd.Estimate, precision: float, out: Path | None) -> None:
     """
     result = cd.thresholds(fit, precision=precision)
     emit(result, result.tidy(), out)
+    tell_next("probabilities", *given("folder"), *given(*_FITTING), "--out", "windows.parquet")
 
 
-@click.command()
+@click.command(cls=Verb, everyday="out by species")
 @estimate_options
 @scores_option
 @click.option(
@@ -316,9 +334,10 @@ def probabilities(fit: cd.Estimate, moved: Path | None, out: Path) -> None:
                 for chunk in chunks:
                     write_table(chunk, stream, header=False)
     click.echo(f"Wrote {out}")
+    _tell_report()
 
 
-@click.command()
+@click.command(cls=Verb, everyday="by table out")
 @folder_argument
 @by_option("Date the seasons of each group of a column, such as site.")
 @covariates_option
@@ -370,6 +389,7 @@ def occurrence(
         emit(result, result.tidy(), out)
     else:
         emit(None, result.weekly(), out)
+    tell_next("report", folder, *by_words([*options["by"], "week"]), *given("covariates", "species"))
 
 
 def _read_thresholds(path: str, by: tuple[str, ...]) -> pd.DataFrame:
@@ -381,7 +401,7 @@ def _read_thresholds(path: str, by: tuple[str, ...]) -> pd.DataFrame:
     return table.assign(threshold=to_numbers(table["threshold"], source=path))
 
 
-@click.command()
+@click.command(cls=Verb, everyday="by table out")
 @click.argument("labelled", type=click.Path(exists=True, path_type=Path))
 @by_option("Judge each group of a column, such as site.")
 @click.option(
@@ -409,3 +429,7 @@ def evaluate(labelled: Path, by: tuple[str, ...], table: str, precision: float, 
         emit(result, result.tidy(), out)
     else:
         emit(None, result.curve() if table == "curve" else result.thresholds(precision), out)
+    if labelled.is_dir():
+        tell_next("thresholds", labelled, *given("by", "precision"))
+    elif table != "thresholds":
+        tell_next("evaluate", labelled, *given("by", "precision"), "--table", "thresholds")

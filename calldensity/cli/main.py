@@ -57,10 +57,11 @@ class Verbs(click.Group):
 )
 @click.version_option(package_name="calldensity")
 def main() -> None:
-    """What share of your audio holds the call? Estimate it from classifier scores and a little listening.
+    """Which species are where, and how much do they call? From classifier scores and a little listening.
 
     \b
-      calldensity draw scores.csv --by site --out owl
-      (fill in owl/sheet.csv with yes, no or unsure)
-      calldensity estimate owl --by site
+      calldensity scores results/ --recordings audio/ --site folder --save survey.toml
+      calldensity draw survey.toml --by site --budget 200 --out spring
+      calldensity listen spring --budget 800
+      calldensity estimate spring --by site
     """

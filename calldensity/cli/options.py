@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 import functools
+import json
+import os
+import shlex
+import subprocess
 import sys
+import tomllib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
@@ -15,6 +20,55 @@ from calldensity import choices
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+class Verb(click.Command):
+    """A command whose help lists the `everyday` options first, in that order."""
+
+    def __init__(self, *arguments: Any, everyday: str, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.everyday = [f"--{name}" for name in everyday.split()]
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rest = {option.opts[-1]: option for option in self.params if isinstance(option, click.Option)}
+        first = [rest.pop(name) for name in self.everyday]
+        reading = [rest.pop(name) for name in list(rest) if str(rest[name].name).startswith("scores_")]
+        sections = {"Options": first, "More options": rest.values(), "Reading the scores": reading}
+        for title, options in sections.items():
+            if rows := [row for option in options if (row := option.get_help_record(ctx))]:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+
+def command_line(*words: object) -> str:
+    """A command to paste into this system's shell."""
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return join(["calldensity", *map(str, words)])
+
+
+def tell_next(*words: object) -> None:
+    """Name the usual next command, apart from a table that may be piped."""
+    click.echo(f"\nNext: {command_line(*words)}", err=True)
+
+
+def given(*names: str) -> list[str]:
+    """Those of the running command's parameters that were typed, as words for another command."""
+    context, words = click.get_current_context(), list[object]()
+    for parameter in context.command.params:
+        if parameter.name in names and _was_typed(parameter.name):
+            value = context.params[parameter.name]
+            for each in value if parameter.multiple else [value]:
+                words += parameter.opts[-1:] if isinstance(parameter, click.Option) else []
+                words += [] if each is True else each if isinstance(each, tuple) else [each]
+    return list(map(str, words))
+
+
+def by_words(columns: Sequence[str]) -> list[str]:
+    return [word for column in columns for word in ("--by", column)]
+
+
+def _was_typed(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
 
 
 folder_argument = click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
@@ -138,7 +192,11 @@ def score_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(command)
     def reading(source: str, **values: Any) -> Any:
         options = {name: values.pop(f"scores_{name}") for name in _READING}
+        if Path(source).suffix.lower() == ".toml":
+            source, options = _with_survey(Path(source), options)
         scores = _read(source, options)
+        if survey := values.get("survey"):
+            _save_survey(survey, source, options)
         if command.__name__ != "scores":  # whose printout has them
             tell_notes(scores.notes)
         return command(scores=scores, **values)
@@ -146,6 +204,70 @@ def score_options(command: Callable[..., Any]) -> Callable[..., Any]:
     for name, settings in reversed(_READING.items()):
         click.option(f"--{name.replace('_', '-')}", f"scores_{name}", **settings)(reading)
     return click.argument("source")(reading)
+
+
+READING_PARAMETERS = ("source", *(f"scores_{name}" for name in _READING))
+
+
+def _is_path(name: str, value: Any) -> bool:
+    from calldensity.scores.sources import TABLES
+
+    return name in ("source", "recordings") or (name == "site" and str(value).lower().endswith(TABLES))
+
+
+def _load_survey(path: Path) -> dict[str, Any]:
+    try:
+        survey = tomllib.loads(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(
+            f"{path} is not TOML in UTF-8: {error}. Put text in quotes, and / in paths."
+        ) from error
+    if not isinstance(survey.get("source"), str):
+        raise ValueError(
+            f"{path} is no survey file: it has no `source`. `calldensity scores --save` writes one."
+        )
+    return {name.replace("-", "_"): value for name, value in survey.items()}
+
+
+def _with_survey(path: Path, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The source and the options in a survey file. One that is typed takes the place of the file's."""
+    context, kept = click.get_current_context(), dict[str, Any]()
+    parameters = {
+        str(parameter.name).removeprefix("scores_"): parameter for parameter in context.command.params
+    }
+    for name, value in _load_survey(path).items():
+        if name != "source" and name not in _READING:
+            raise ValueError(f"{path} has {name!r}, which is none of: source, {', '.join(_READING)}.")
+        parameter = parameters[name]
+        if not isinstance(value, list) and parameter.multiple:
+            value = [value]
+        elif isinstance(value, list | dict) and not parameter.multiple and parameter.nargs == 1:
+            raise ValueError(f"{path}: {name} takes one value, not {value}.")
+        if _is_path(name, value):
+            value = os.path.normpath(path.parent / Path(str(value)).expanduser())
+        if name == "source" or not _was_typed(f"scores_{name}"):
+            kept[name] = parameter.type_cast_value(context, value)
+    return kept.pop("source"), options | kept
+
+
+def _save_survey(path: Path, source: str, options: dict[str, Any]) -> None:
+    """Paths are written from the file's own folder, so that a project can move as a whole."""
+    from calldensity.files import write_durably
+
+    if path.suffix.lower() != ".toml":
+        raise ValueError(f"{path} must end in .toml.")
+    if path.exists():
+        _load_survey(path)  # only an earlier survey file is replaced
+    lines = []
+    for name, value in {"source": source, **options}.items():
+        if not value or value == _READING.get(name, {}).get("default"):
+            continue
+        if _is_path(name, value):
+            whole = Path(value).expanduser().absolute()
+            same_drive = whole.drive == path.absolute().drive
+            value = Path(os.path.relpath(whole, path.parent) if same_drive else whole).as_posix()
+        lines.append(f"{name} = {json.dumps(value, ensure_ascii=False)}\n")
+    write_durably(path, "".join(lines).encode())
 
 
 def _read(source: str, options: dict[str, Any]) -> cd.Scores:

@@ -14,9 +14,14 @@ import click
 import calldensity as cd
 from calldensity import choices
 from calldensity.cli.options import (
+    READING_PARAMETERS,
+    Verb,
     by_option,
+    by_words,
+    command_line,
     emit,
     folder_argument,
+    given,
     level_option,
     moved_scores,
     out_option,
@@ -24,6 +29,7 @@ from calldensity.cli.options import (
     scores_option,
     seed_option,
     species_option,
+    tell_next,
 )
 
 audio_option = click.option(
@@ -48,10 +54,13 @@ def save_and_tell(review: cd.Review, folder: Path) -> None:
     click.echo(saved.summary().to_string(index=False))
     if note := saved.rounds[-1].note:
         click.echo(f"\n{note}")
+    estimating = command_line("estimate", folder, *by_words(saved.by))
     if sheets := sheets_waiting(saved, folder):
-        click.echo(f"\nNext: fill in {' and '.join(map(str, sheets))} with yes, no or unsure.\n{YES_MEANS}")
+        click.echo(f"\n{YES_MEANS}\nNext: {command_line('listen', folder)}")
+        click.echo(f"  or: fill in {' and '.join(map(str, sheets))} with yes, no or unsure")
+        click.echo(f"Then: {estimating}")
     else:
-        click.echo(f"\nNext: calldensity estimate {folder}")
+        click.echo(f"\nNext: {estimating}")
 
 
 def _or_review(command: Callable[..., None]) -> Callable[..., None]:
@@ -72,7 +81,7 @@ def _or_review(command: Callable[..., None]) -> Callable[..., None]:
     return either
 
 
-@click.command()
+@click.command(cls=Verb, everyday="budget by species")
 @click.option("--budget", type=int, help="Plan a survey: further answers in all, for all species and groups.")
 @click.option("--rounds", type=int, help="The rounds of --budget.  [default: 4, or 1 for a review]")
 @click.option("--trials", type=int, help="Simulations to run.  [default: 5 with --budget, else 20]")
@@ -88,7 +97,9 @@ def _or_review(command: Callable[..., None]) -> Callable[..., None]:
 @seed_option
 @out_option
 @_or_review
-def plan(scores: cd.Scores, width: float | None, seed: int | None, out: Path | None, **options: Any) -> None:
+def plan(
+    scores: cd.Scores | cd.Review, width: float | None, seed: int | None, out: Path | None, **options: Any
+) -> None:
     """What listening would buy: the species that a budget settles, or one species' interval.
 
     SOURCE is the scores. With --budget it can be a review, to see what further answers would add.
@@ -105,9 +116,22 @@ def plan(scores: cd.Scores, width: float | None, seed: int | None, out: Path | N
     else:
         budgets = result.clips_for(width)
         emit(f"{result}\n\n{budgets.to_string(index=False)}", budgets, out)
+    # A further round is one step; a whole survey starts with the first of its rounds.
+    if isinstance(scores, cd.Review):
+        tell_next("more", *given("source", "species", "by", "budget"))
+    else:
+        first = ["--budget", -(-options["budget"] // (options["rounds"] or 4))] if options["budget"] else []
+        tell_next(
+            "draw",
+            *given("source"),
+            *given(*READING_PARAMETERS[1:], "species", "by"),
+            *first,
+            "--out",
+            "review",
+        )
 
 
-@click.command()
+@click.command(cls=Verb, everyday="out budget clips by species recordings site timezone")
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="A new folder for the review.")
 @click.option(
     "-n", "--clips", type=int, help="Clips for each species, in all across the groups.  [default: 200]"
@@ -145,7 +169,7 @@ def draw(
     save_and_tell(review, out)
 
 
-@click.command()
+@click.command(cls=Verb, everyday="listener budget audio species")
 @folder_argument
 @audio_option
 @click.option("--listener", default="", show_default=False, help="Your name. Otherwise the page asks.")
@@ -156,7 +180,7 @@ def draw(
     help="Draw further rounds until the review has cost this many answers.",
 )
 @by_option("The groups that further rounds are for. By default, as first drawn.")
-@click.option("--band", type=(float, float), metavar="LOW HIGH", help="The frequencies to show, in Hz.")
+@click.option("--band", nargs=2, type=float, metavar="LOW HIGH", help="The frequencies to show, in Hz.")
 @click.option("--speed", type=float, help="Of playback: 0.1 for bats, 16 for blue whales.")
 @channel_option
 @click.option(
@@ -175,13 +199,16 @@ def listen(folder: Path, browser: bool, by: tuple[str, ...], **options: Any) -> 
     Example:
       calldensity listen owl --audio /Volumes/field --band 0 3000
     """
+    from calldensity.review.folder import read_saved
+
     with cd.listen(folder, browser=browser, by=by or None, **options) as page, suppress(KeyboardInterrupt):
         click.echo(f"{page}\nPress Ctrl+C to stop.")
         page.wait()
-    click.echo(f"\n{page.progress()}\nNext: calldensity estimate {folder}")
+    estimating = command_line("estimate", folder, *by_words(by or read_saved(folder).by))
+    click.echo(f"\n{page.progress()}\nNext: {estimating}")
 
 
-@click.command()
+@click.command(cls=Verb, everyday="out species audio")
 @folder_argument
 @click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="A new folder.")
 @audio_option
@@ -199,9 +226,10 @@ def clips(folder: Path, out: Path, **options: Any) -> None:
       calldensity label owl owl-clips/sheet.csv
     """
     click.echo(cd.export_clips(cd.load_review(folder), out, **options))
+    tell_next("label", folder, out / "sheet.csv")
 
 
-@click.command()
+@click.command(cls=Verb, everyday="listener replace")
 @folder_argument
 @click.argument("sheets", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--listener", default="", show_default=False, help="Who answered.")
@@ -225,7 +253,7 @@ def label(folder: Path, sheets: tuple[Path, ...], listener: str, replace: bool) 
     save_and_tell(review, folder)
 
 
-@click.command()
+@click.command(cls=Verb, everyday="budget clips species")
 @folder_argument
 @click.option("-n", "--clips", type=int, help="New clips for each species.  [default: 100]")
 @budget_option
@@ -288,7 +316,7 @@ def _write_second_sheet(review: cd.Review, folder: Path, listener: str, species:
     click.echo(f"Next: {listener} fills in {path} ({len(sheet):,} rows) with yes, no or unsure.\n{YES_MEANS}")
 
 
-@click.command()
+@click.command(cls=Verb, everyday="clips species by")
 @folder_argument
 @click.option("-k", "--clips", default=5, help="Top scores to take from each group.")
 @species_option
@@ -312,7 +340,7 @@ def top(
     save_and_tell(cd.draw_top(review, clips, species=species, by=by or None, scores=scores, rng=seed), folder)
 
 
-@click.command()
+@click.command(cls=Verb, everyday="clips species by")
 @folder_argument
 @click.option("-n", "--clips", default=100, help="New clips for each species, shared among the groups.")
 @species_option
@@ -340,6 +368,9 @@ def borderline(
 
 def _adopting_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
+        click.option(
+            "--verdicts", "column", metavar="COLUMN", help="The answers' column, if its name is unusual."
+        ),
         click.option("--species", help="Take only this species, or name the one that the labels are for."),
         by_option("A column that the labelled windows were chosen by too, such as site."),
         click.option(
@@ -353,10 +384,9 @@ def _adopting_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-@click.command()
+@click.command(cls=Verb, everyday="chosen species by")
 @folder_argument
 @click.argument("sources", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
-@click.option("--column", help="The column with the verdicts, if its name is unusual.")
 @_adopting_options
 @click.option("--replace", is_flag=True, help="Take changed verdicts of the same source as corrections.")
 @scores_option
@@ -373,22 +403,21 @@ def adopt(folder: Path, sources: tuple[Path, ...], moved: Path | None, **options
     save_and_tell(review, folder)
 
 
-@click.command()
+@click.command(cls=Verb, everyday="answers out chosen recordings site timezone")
 @click.option(
-    "--labels",
+    "--answers",
     required=True,
     type=click.Path(exists=True, path_type=Path),
     help="An earlier review, or anything else that `adopt` reads.",
 )
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="A new folder for the review.")
 @_adopting_options
-@click.option("--verdicts", metavar="COLUMN", help="The column with the verdicts, if its name is unusual.")
 @score_options
-def reuse(scores: cd.Scores, labels: Path, out: Path, verdicts: str | None, **options: Any) -> None:
+def reuse(scores: cd.Scores, answers: Path, out: Path, **options: Any) -> None:
     """Start a review from old answers: for a new classifier, more recordings, or earlier validations.
 
     \b
     Example:
-      calldensity reuse new-results/ --recordings audio/ --site folder --labels spring --out spring-2
+      calldensity reuse new-results/ --recordings audio/ --site folder --answers spring --out spring-2
     """
-    save_and_tell(cd.adopt_labels(scores, labels, column=verdicts, **options), out)
+    save_and_tell(cd.adopt_labels(scores, answers, **options), out)

@@ -10,7 +10,16 @@ import click
 
 import calldensity as cd
 from calldensity import choices
-from calldensity.cli.options import named_values, score_options, seed_option
+from calldensity.cli.options import (
+    READING_PARAMETERS,
+    Verb,
+    given,
+    named_values,
+    protect_answers,
+    score_options,
+    seed_option,
+    tell_next,
+)
 
 
 def _parse_options(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -27,7 +36,7 @@ def _parse_options(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]
     return options
 
 
-@click.command()
+@click.command(cls=Verb, everyday="detector out species place months workers")
 @click.argument("audio", type=click.Path(exists=True, path_type=Path))
 @click.option(
     "--detector",
@@ -112,33 +121,52 @@ def detect(
         detector, audio, out, channel=channel, workers=workers, scheduler=scheduler, progress=not quiet
     )
     click.echo(run)
+    tell_next("scores", out)
 
 
-@click.command()
+@click.command(cls=Verb, everyday="recordings site timezone save")
 @score_options
 @click.option(
     "--out",
     type=click.Path(dir_okay=False, path_type=Path),
     help="Also write the table of all species to this CSV or xlsx file.",
 )
-def scores(scores: cd.Scores, out: Path | None) -> None:
+@click.option(
+    "--save",
+    "survey",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Keep SOURCE and the options for reading it in a .toml file, which commands then take as SOURCE.",
+)
+def scores(scores: cd.Scores, out: Path | None, survey: Path | None) -> None:
     """Show what SOURCE holds: format, windows, cut-off, effort and species.
 
     SOURCE is a file, a folder or a quoted pattern of BirdNET, Perch, OpenSoundscape or HawkEars results, of
     plain tables with a score column, or a folder written by one of the detectors. Check this before drawing.
+
+    \b
+    Example:
+      calldensity scores results/ --recordings audio/ --site folder --save survey.toml
+      calldensity draw survey.toml --by site --budget 200 --out spring
     """
     from calldensity.tables import write_table
 
     click.echo(repr(scores))
     if out:
+        protect_answers(out)
         write_table(scores.summary(), out)
+    source = [survey] if survey else given(*READING_PARAMETERS)
+    if scores.summary()["windows"].isna().all():
+        tell_next("scores", *source, "--recordings", "AUDIO_FOLDER")
+    else:
+        by = ["--by", "site"] * ("site" in scores.blocks)
+        tell_next("draw", *source, "--species", "all", *by, "--budget", 200, "--out", "review")
 
 
 _table = click.Path(exists=True, dir_okay=False)
 _folder = click.Path(exists=True, file_okay=False)
 
 
-@click.command()
+@click.command(cls=Verb, everyday="out audio species label audited")
 @click.argument("sources", nargs=-1, required=True, type=click.Path(exists=True))
 @click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="Model folder.")
 @click.option("--audio", type=_folder, help="The recordings. A review usually knows its own.")
@@ -156,7 +184,7 @@ _folder = click.Path(exists=True, file_okay=False)
 @click.option(
     "--network", type=click.Choice(list(choices.NETWORKS)), help="paper is ResNet-50.  [default: small]"
 )
-@click.option("--width", type=int, help="In place of the network's own.")
+@click.option("--network-width", "width", type=int, help="In place of the network's own.")
 @click.option("--blocks", nargs=4, type=int, help="The blocks of each group, in place of the network's own.")
 @click.option("--compression", type=click.Choice(get_args(choices.Compression)), help="[default: pcen]")
 @click.option("--stride", type=float, help="Seconds between frames.  [default: 0.03]")
@@ -165,7 +193,9 @@ _folder = click.Path(exists=True, file_okay=False)
 @click.option("--epochs", default=20, help="Passes over the labelled audio.")
 @click.option("--batch", default=32, help="Windows in a step.")
 @click.option("--learning-rate", type=float, help="At its peak.  [default: 0.003, or 0.001 to fine-tune]")
-@click.option("--noise", default=0.0, help="The standard deviation of added noise; full scale is 1.")
+@click.option(
+    "--added-noise", "noise", default=0.0, help="The standard deviation of added noise; full scale is 1."
+)
 @click.option("--channel", type=click.IntRange(1), help="Counted from 1. Needed for audio with several.")
 @seed_option
 @click.option("--quiet", is_flag=True, help="Show no progress bar.")
@@ -195,10 +225,10 @@ def train(
             "Give one of --audited and --audited-in, and of --validation and --no-validation."
         )
 
-    def given(*names: str) -> dict[str, Any]:
+    def taken(*names: str) -> dict[str, Any]:
         return {name: value for name in names if (value := options.pop(name)) is not None}
 
-    front_end, size = given("compression", "stride", "band"), given("width", "blocks")
+    front_end, size = taken("compression", "stride", "band"), taken("width", "blocks")
     result = cd.detectors.train(
         sources,
         out,
@@ -214,3 +244,13 @@ def train(
         **options,
     )
     click.echo(result)
+    tell_next(
+        "detect",
+        options["audio"] or "AUDIO_FOLDER",
+        "--detector",
+        "humpback",
+        "--weights",
+        out,
+        "--out",
+        "scores",
+    )

@@ -12,7 +12,16 @@ import click
 
 import calldensity as cd
 from calldensity import choices
-from calldensity.cli.options import emit, out_option, protect_answers, score_options, seed_option, tell_notes
+from calldensity.cli.options import (
+    Verb,
+    emit,
+    out_option,
+    protect_answers,
+    score_options,
+    seed_option,
+    tell_next,
+    tell_notes,
+)
 
 if TYPE_CHECKING:
     import numpy as np
@@ -88,11 +97,13 @@ def runs_trials(make_worlds: Callable[..., Sequence[World]]) -> Callable[..., No
         where = {"workers": given["workers"], "client": given["scheduler"]}
         result = cd.simulations.simulate(worlds, settings, trials=given["trials"], rng=rng, **where)
         emit(result, result.tidy(by_group=given["by_group"]), out)
+        tell_next("plan", "YOUR_SCORES", "--budget", given["clips"][0])
 
     repeatable = {name: {**o, "multiple": True, "help": f"{o['help']} *"} for name, o in _GRID.items()}
     command = seed_option(out_option(run))
     for name, options in reversed((repeatable | _SINGLE).items()):
-        command = click.option(f"--{name.replace('_', '-')}", **options)(command)
+        flag = "answered-share" if name == "answered" else name.replace("_", "-")
+        command = click.option(f"--{flag}", name, **options)(command)
     return command
 
 
@@ -112,7 +123,7 @@ def simulate() -> None:
     """
 
 
-@simulate.command(epilog=_EPILOG)
+@simulate.command(cls=Verb, everyday="density auc clips method trials", epilog=_EPILOG)
 @_density_option
 @click.option("--auc", multiple=True, type=float, help="The classifier's ROC-AUC, in place of --noise. *")
 @click.option(
@@ -135,7 +146,7 @@ def synthetic(
     ]
 
 
-@simulate.command(epilog=_EPILOG)
+@simulate.command(cls=Verb, everyday="density sites by clips trials", epilog=_EPILOG)
 @_density_option
 @click.option("--sites", default=40, help="The number of sites.")
 @click.option("--windows", default=3000, help="Windows at each site on each visit.")
@@ -166,11 +177,13 @@ def study(density: tuple[float, ...], sites: int, windows: int, **options: Any) 
     ]
 
 
-@simulate.command(epilog=_EPILOG)
+@simulate.command(cls=Verb, everyday="annotations species by clips trials", epilog=_EPILOG)
 @click.option("--annotations", required=True, type=_PATH, help="Raven tables or a CSV: a file or a folder.")
 @click.option("--annotation-column", multiple=True, metavar="OURS=YOURS", help="As in species=Tags.")
 @click.option("--species", multiple=True, help="A species of the scores. *")
-@click.option("--labels", multiple=True, help="What the annotations call it, or 'all'. Repeat for several.")
+@click.option(
+    "--label", "labels", multiple=True, help="What the annotations call it, or 'all'. Repeat for several."
+)
 @click.option(
     "--unannotated",
     type=click.Choice(get_args(choices.Unannotated)),
@@ -189,13 +202,13 @@ def annotated(
 ) -> list[World]:
     """Your scores of fully annotated recordings."""
     if options["labels"] and len(species) > 1:
-        raise click.UsageError("--labels names the annotations of one --species. Run each species by itself.")
+        raise click.UsageError("--label names the annotations of one --species. Run each species by itself.")
     columns = dict(pair.partition("=")[::2] for pair in annotation_column)
     calls = cd.simulations.read_annotations(annotations, columns=columns)
     return [cd.simulations.annotated(scores, calls, name, **options) for name in species or [None]]
 
 
-@simulate.command(epilog=_EPILOG)
+@simulate.command(cls=Verb, everyday="species by clips trials", epilog=_EPILOG)
 @click.argument("table", type=_PATH)
 @click.option("--species", multiple=True, help="A species, if the table has several. *")
 @runs_trials
@@ -204,7 +217,7 @@ def labelled(table: Path, species: tuple[str, ...], rng: np.random.Generator) ->
     return [cd.simulations.read_world(table, name) for name in species or [None]]
 
 
-@simulate.command(epilog=_EPILOG)
+@simulate.command(cls=Verb, everyday="species scores by clips trials", epilog=_EPILOG)
 @click.argument("name", type=click.Choice(["powdermill", "hawaii"]))
 @click.argument("folder", type=_PATH)
 @click.option("--species", multiple=True, required=True, help="As the annotations name it, or 'all'. *")

@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import sys
 
+import click
 import pandas as pd
 import pytest
 from click.testing import CliRunner
@@ -166,3 +167,70 @@ def test_the_recordings_table_is_found_beside_moved_scores(study, tmp_path, monk
     assert "--scores" in run("top owl", status=1).output
     run("top owl --scores archive/scores.csv")
     assert len(cd.load_review("owl").rounds) == 2
+
+
+def test_an_option_name_takes_one_kind_of_value():
+    kinds = {}
+    for command in [*VERBS.values(), *VERBS["simulate"].commands.values()]:
+        for option in command.params:
+            kind = "choice" if isinstance(option.type, click.Choice) else option.type.name.split()[0]
+            kind = "path" if kind in ("file", "directory") else kind
+            kinds.setdefault(option.opts[-1], set()).add((kind, option.metavar == "OURS=YOURS"))
+    several = {name for name, found in kinds.items() if name.startswith("--") and len(found) > 1}
+    assert several == {"--scores"}  # a path, which one command also takes as a pattern
+
+
+def test_help_puts_everyday_options_first():
+    first, more, reading = re.split(r"More options:|Reading the scores:", run("draw --help").output)
+    assert re.findall(r"^  (?:-n, )?--(\w+)", first, re.MULTILINE)[:3] == ["out", "budget", "clips"]
+    assert ("--design" in more, "--pooling" in reading) == (True, True)
+
+
+def next_command(result):
+    return re.search(r"^(?:Next|Then): calldensity (?!listen)(.*)", result.output, re.MULTILINE)[1]
+
+
+def test_each_command_names_the_next_and_that_one_runs(study, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    study.table.rename(columns={"score": "p"}).to_csv("my scores.csv", index=False)
+    drawn = run(next_command(run("scores 'my scores.csv' --column score=p")))
+    study.fill(pd.read_csv("review/sheet.csv")).to_csv("review/sheet.csv", index=False)
+    assert next_command(drawn) == "estimate review --by site"
+    run(next_command(run(next_command(drawn))))
+    assert (tmp_path / "report.html").exists()
+
+
+def test_a_survey_file_keeps_the_reading_options_and_moves_with_its_project(study, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "été").mkdir()
+    study.table.query("score > 1").drop(columns="site").to_csv("été/scores.csv", index=False)
+    study.recordings.to_csv("été/recordings.csv", index=False)
+    options = "--recordings été/recordings.csv --window 1.5 --hop 1.5 --only site=s0 --only site=s1"
+    saved = run(f"scores été/scores.csv {options} --save été/survey.toml")
+    assert next_command(saved).startswith("draw 'été/survey.toml' --species")
+    (tmp_path / "été").rename("archive")
+    assert run("scores archive/survey.toml").stdout.replace("archive", "été") == saved.stdout
+    run("draw archive/survey.toml --only site=s2 -n 20 --out owl")
+    assert set(cd.load_review("owl").blocks["site"]) == {"s2"}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('source = "C:\\Users"', "/ in paths"),
+        ("[project]", "no survey file"),
+        ('source = "a.csv"\ntimzone = "UTC"', "'timzone'"),
+        ('source = "a.csv"\nsite = ["a", "b"]', "one value"),
+    ],
+)
+def test_a_faulty_survey_file_is_named(text, message, tmp_path):
+    (tmp_path / "survey.toml").write_text(text)
+    assert message in run(f"scores '{tmp_path / 'survey.toml'}'", status=1).output
+
+
+def test_a_survey_file_replaces_no_other_file(answered):
+    (answered / "pyproject.toml").write_text("[project]")
+    for name in ("pyproject.toml", "answers.xlsx"):
+        before = (answered / name).read_bytes()
+        run(f"scores scores.csv --save {name}", status=1)
+        assert (answered / name).read_bytes() == before

@@ -129,7 +129,8 @@ def test_the_shell_trains_a_model_that_carries_its_front_end(sea, keras, tmp_pat
     monkeypatch.chdir(tmp_path)
     commands = [
         f"train calls.csv --audio {sea.audio} --audited --out model --epochs 1 --seed 1 "
-        "--column species=who --width 2 --compression root --stride 0.05 --band 50 2000 --no-validation",
+        "--column species=who --network-width 2 --compression root "
+        "--stride 0.05 --band 50 2000 --no-validation",
         f"detect {sea.audio} --detector humpback --weights model --window 6.4 --out scores",
     ]
     results = [CliRunner().invoke(main, command.split(), catch_exceptions=False) for command in commands]

@@ -200,7 +200,7 @@ def test_validations_say_nothing_of_the_windows_under_the_cut_off(make_study):
 def test_the_command_starts_a_review_from_another(study, tmp_path):
     study.review(50).save(tmp_path / "old")
     rescored(study, 3).to_csv(tmp_path / "new.csv", index=False)
-    words = ["reuse", tmp_path / "new.csv", "--labels", tmp_path / "old", "--out", tmp_path / "new"]
+    words = ["reuse", tmp_path / "new.csv", "--answers", tmp_path / "old", "--out", tmp_path / "new"]
     assert "the review 'old', 50 were on random" in CliRunner().invoke(main, list(map(str, words))).output
     assert CliRunner().invoke(main, ["more", str(tmp_path / "new"), "-n", "20"]).exit_code == 0
     assert len(cd.load_review(tmp_path / "new").labels) == 50

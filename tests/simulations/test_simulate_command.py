@@ -49,7 +49,7 @@ def test_own_data_gives_the_same_truth_as_annotations_or_as_labels(tmp_path):
     quick = ("--method", "beta", "--clips", 40, "--trials", 5)
     by_overlap = table(
         *("annotated", tmp_path / "scores.csv", "--annotations", tmp_path / "calls.csv"),
-        *("--annotation-column", "species=Tags", "--labels", "owl", *quick),
+        *("--annotation-column", "species=Tags", "--label", "owl", *quick),
     )
     by_label = table("labelled", tmp_path / "scores.csv", *quick)
     assert [by_overlap["truth"].item(), by_label["truth"].item()] == pytest.approx([world.density] * 2)
