@@ -382,7 +382,7 @@ def _other_cut_offs(layout: Layout) -> Iterator[str]:
     folders = folders_of(files.cat.categories.tolist()).array.take(layout.recording)
     places: dict[str, Any] = {"site": layout.blocks.get("site"), "folder": folders, "recording": files}
     for kind, place in ((kind, place) for kind, place in places.items() if place is not None):
-        group, names = pd.factorize(place, use_na_sentinel=False)
+        group, names = pd.factorize(pd.Series(place), use_na_sentinel=False)
         np.minimum.at(least := np.full(len(names), scores[-1]), group, lowest)
         rows, floor = np.bincount(group, listed, len(names)), np.floor(least / unit + 1e-6) * unit
         below = np.searchsorted(scores, floor - 1e-6) / len(scores)
