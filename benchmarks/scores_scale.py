@@ -1,6 +1,6 @@
 """From a Parquet file of millions of windows to an estimate by 100 sites, against one DuckDB scan of it.
 
-    python benchmarks/scores_scale.py [MILLIONS ...] [--minutes 60] [--shuffled]
+    python benchmarks/scores_scale.py [MILLIONS ...] [--minutes 60] [--shuffled] [--duckdb]
 
 Each measurement runs in a fresh process, whose peak resident memory is reported.
 """
@@ -61,6 +61,25 @@ def scan(path):
     return np.median([once() for _ in range(3)], axis=0)
 
 
+def order_in_duckdb(path):
+    """The least that a store in DuckDB would do: number the recordings, and order the rows by them."""
+    import duckdb
+
+    began, settings = clocks(), {"memory_limit": "1GB", "temp_directory": str(path.parent)}
+    connection = duckdb.connect(config=settings)
+    connection.read_parquet(str(path)).create_view("rows")
+    connection.execute(
+        """SET enable_progress_bar = false;
+        CREATE TABLE files AS
+            SELECT file, (row_number() OVER (ORDER BY file))::INT AS recording
+            FROM (SELECT DISTINCT file FROM rows);
+        CREATE TABLE scores AS
+            SELECT recording, (start / 3)::INT AS nth, score
+            FROM rows JOIN files USING (file) ORDER BY recording"""
+    )
+    return clocks() - began
+
+
 def estimate(path):
     from calldensity import draw, estimate, read_scores
 
@@ -88,12 +107,16 @@ if __name__ == "__main__":
     parser.add_argument("millions", nargs="*", type=float, default=[10, 100])
     parser.add_argument("--minutes", type=float, default=60, help="the length of a recording")
     parser.add_argument("--shuffled", action="store_true", help="scatter each recording's rows")
+    parser.add_argument("--duckdb", action="store_true", help="also time DuckDB at ordering the rows")
     args = parser.parse_args()
     for millions in args.millions:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "scores.parquet")
             alone(write, path, int(millions * 1e6), int(args.minutes * 60 / WINDOW), args.shuffled)
             baseline = alone(scan, path)
+            if args.duckdb:
+                wall, processor = alone(order_in_duckdb, path) / baseline
+                print(f"DuckDB orders the rows in {wall:.1f} scans ({processor:.1f} in CPU time)")
             steps, gigabytes = alone(estimate, path)
         (read, drawn, fitted), (wall, processor) = steps[:, 0], steps.sum(axis=0) / baseline
         print(

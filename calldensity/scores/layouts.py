@@ -194,7 +194,10 @@ def _pieces(path: Path, shape: Shape, line: int) -> Iterator[_Piece]:
         while content := text.read(BATCH_BYTES):
             content += text.readline(BATCH_BYTES)
             content += "" if content.endswith("\n") else "\n"
-            piece = _Piece(content.encode(), line, content.count("\n"))
+            encoded = content.encode()
+            piece = _Piece(
+                encoded, line, int(np.count_nonzero(np.frombuffer(encoded, np.uint8) == ord("\n")))
+            )
             line += piece.lines
             yield piece
 

@@ -18,7 +18,7 @@ from calldensity.scores.formats import CODE, PLAIN, SCIENTIFIC, WIDE, Format
 from calldensity.scores.groups import PERIODS
 from calldensity.scores.layouts import Recogniser, Shape, read_files
 from calldensity.scores.options import PLAIN_COLUMNS, Options
-from calldensity.tables import Chunk, Origins, as_text
+from calldensity.tables import Chunk, Origins
 
 Item = TypeVar("Item")
 TABLES = (".csv", ".tsv", ".txt", ".tab", ".gz", ".parquet", ".xlsx")
@@ -136,10 +136,12 @@ class Source:
     def _with_files(self, chunk: Chunk, spread: bool) -> Chunk:
         """Name recordings after their result file, and tell bare names apart by the result's folder."""
         table = chunk.table
-        if "file" in table and (
-            not spread or as_text(table["file"].drop_duplicates()).str.contains(r"[/\\]").all()
-        ):
+        if "file" in table and not spread:
             return chunk
+        if "file" in table:
+            file = table["file"].astype("category")
+            if file.cat.categories.astype(str).str.contains(r"[/\\]").all():
+                return chunk.holding(table.assign(file=file))
         codes, numbers = pd.factorize(chunk.tables)
         if "file" in table:
             names = [self.origins.paths[at].parent.as_posix() + "/" for at in numbers]
