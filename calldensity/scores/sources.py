@@ -139,9 +139,9 @@ class Source:
         if "file" in table and not spread:
             return chunk
         if "file" in table:
-            file = table["file"].astype("category")
-            if file.cat.categories.astype(str).str.contains(r"[/\\]").all():
-                return chunk.holding(table.assign(file=file))
+            coded = table["file"].astype("category")
+            if coded.cat.categories.astype(str).str.contains(r"[/\\]").all():
+                return chunk.holding(table.assign(file=coded))
         codes, numbers = pd.factorize(chunk.tables)
         if "file" in table:
             names = [self.origins.paths[at].parent.as_posix() + "/" for at in numbers]
