@@ -31,7 +31,7 @@ class Length(NamedTuple):
         return self.warm_up + self.kept
 
 
-THOROUGH, BRIEF = Length(20, 50, 11), Length(11, 6, 8)
+THOROUGH, BRIEF = Length(17, 48, 10), Length(11, 6, 8)
 
 
 class Chances(NamedTuple):
