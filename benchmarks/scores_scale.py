@@ -17,12 +17,13 @@ import numpy as np
 
 SITES = 100
 WINDOW = 3.0
+BOUT = 4  # windows; so the scores show context, as real ones do
 ROWS_AT_ONCE = 1_200_000
 
 
 def has_call(file, window):
     """The truth, as a function of the window, so that any clip can be answered. Density grows by site."""
-    luck = (file * 7919 + window * 104729) % 1009 / 1009
+    luck = (file * 7919 + window // BOUT * 104729) % 1009 / 1009
     return luck < 0.001 * (file % SITES)
 
 

@@ -19,7 +19,8 @@ from calldensity.stats.counting import adder
 from calldensity.stats.curve import fit_curve
 from calldensity.stats.ranking import binned_auc, cell_auc
 
-_MOST_PAIRS_DRAWN_TWICE = 2000
+_MOST_ROWS_DRAWN_TWICE = 60_000
+_MOST_PAIRS_KEPT = 5000
 
 
 def fit_by_curve(sample: Evidence, by: tuple[str, ...], rng: np.random.Generator) -> Fit:
@@ -70,13 +71,13 @@ def fit_by_community(
     """The fits of the wanted species. All of the review's species are in `samples`, and teach the model."""
     review = samples[wanted[0]].review
     evidence = Community.of(review, by, list(samples.values()))
-    repeats = 2 if len(evidence.groups.keys) * len(wanted) <= _MOST_PAIRS_DRAWN_TWICE else 1
     # Presence is a matter for each place, so groups are added up from their shares of the places.
     places = review.groups(tuple(dict.fromkeys([*by, *evidence.places])))
     place_of = places.codes[member_of(evidence.groups)]
     part_of, fits = review.groups(by).codes[member_of(places)], {}
     with progress_bar("Estimating", THOROUGH.turns + len(wanted)) as bar:
         model = fit_community(evidence.counted, evidence.layout, THOROUGH, rng, bar.update)
+        repeats = 2 if sum(len(species.unit) for species in model.community) <= _MOST_ROWS_DRAWN_TWICE else 1
         by_cell = lru_cache(maxsize=1)(partial(_calls_by_group_and_level, model, repeats))
         probability = lru_cache(maxsize=1)(model.probability)
         for name in wanted:
@@ -102,8 +103,9 @@ def _count(
     species, shape = model.community[number], (len(part_of), len(evidence.layout.strength))
     group, level = species.group[species.unit], species.kind // CONTEXTS
     by_part, by_level = adder(part_of[group], part_of.max() + 1), adder(level, shape[1])
+    few = len(part_of) * len(model.community) <= _MOST_PAIRS_KEPT
     # The calls by group and level are kept if they are few, since drawing them again is as slow as this.
-    parts, kept = [], _CallsByCell(model, number) if repeats > 1 else None
+    parts, kept = [], _CallsByCell(model, number) if few else None
     for if_present, present in model.calls(number, repeats):
         calls = if_present * present
         if kept:

@@ -91,6 +91,14 @@ def _step(scores: Scores) -> int:
     return int(np.ceil(scores.window / scores.hop - 0.01)) if scores.window / scores.hop > 1 else 1
 
 
+def _tally(keys: Ints) -> tuple[Ints, Ints]:
+    """The distinct keys and their counts, without sorting if they lie close together."""
+    if np.ptp(keys) > 2 * len(keys):
+        return np.unique(keys, return_counts=True)
+    counts = np.bincount(keys - keys.min())
+    return np.flatnonzero(counts) + keys.min(), counts[counts > 0]
+
+
 class Detections:
     """Where each species is detected, from one pass over the scores. It tells the kind of any window."""
 
@@ -139,28 +147,27 @@ class Detections:
         position, detected = position_of(stretch.recording, stretch.index), stretch.score > self.least
         rival = context.rivalry(position, stretch.score, detected)
         self.by_block += np.bincount(stretch.block[detected], minlength=len(self.by_block))
-        order = np.lexsort((position, stretch.species))
+        order = np.argsort(position, kind="stable")  # quick, as most rows are in order already
+        order = order[np.argsort(stretch.species[order].astype(np.int16), kind="stable")]
+        first, last = stretch.recording.min(initial=2**31), stretch.recording.max(initial=0)
+        windows = self.effort.size[(self.effort.recording >= first) & (self.effort.recording <= last)].sum()
         ends = np.searchsorted(stretch.species[order], np.arange(len(self.scores.species) + 1))
         kinds = (len(self.edges) + 2) * CONTEXTS
         for number, name in enumerate(self.scores.species):
             rows = order[ends[number] : ends[number + 1]]
             if name not in parts or not len(rows):
                 continue
-            found = rows[detected[rows]]
-            around = context.surroundings(position[found], self._step)
-            listed = np.append(position[rows], -1)[np.searchsorted(position[rows], around)] == around
-            around = around[~listed]
+            at, own = position[rows], detected[rows]
+            around = context.surroundings(at[own], self._step) if len(rows) < windows else at[:0]
+            around = around[np.append(at, -1)[np.searchsorted(at, around)] != around]
             block = self.effort.block_of(*window_at(around))
-            around, block = around[block >= 0], block[block >= 0]
-            unlisted = context.closeness(position[found], around, self._step) * RIVALS
-            kind = self._kind(position[found], position[rows], stretch.score[rows], rival[rows])
-            keys = np.concatenate(
-                [stretch.block[rows].astype(np.int64) * kinds + kind, block * kinds + unlisted]
-            )
-            keys, count = np.unique(keys, return_counts=True)
+            unlisted = context.closeness(at[own], around[block >= 0], self._step) * RIVALS
+            kind = self._kind(at[own], at, stretch.score[rows], rival[rows])
+            block = np.concatenate([stretch.block[rows], block[block >= 0]]).astype(np.int64)
+            keys, count = _tally(block * kinds + np.concatenate([kind, unlisted]))
             counted = (
                 (keys // kinds).astype(np.int32),
                 (keys % kinds).astype(np.int16),
                 count.astype(np.int32),
             )
-            parts[name].append((position[found], rival[found].astype(np.int8), *counted))
+            parts[name].append((at[own], rival[rows[own]].astype(np.int8), *counted))

@@ -78,11 +78,14 @@ def closeness(detected: Ints, position: Ints, step: int) -> Ints:
     [2, 4, 3, 1, 0]
     """
     padded = np.concatenate([[-(2**62)], detected, [2**62]])
-    before = position - padded[np.searchsorted(padded, position) - 1]
-    after = padded[np.searchsorted(padded, position, side="right")] - position
+    following = np.searchsorted(padded, position)
+    before = position - padded[following - 1]
+    after = padded[following + (padded[following] == position)] - position
     nearest = np.minimum(before, after)
-    close: Ints = sum((nearest <= reach * step for reach in REACH), np.zeros(len(position), np.int64))
-    return np.asarray(close + (np.maximum(before, after) <= step))
+    close = (np.maximum(before, after) <= step).astype(np.int8)
+    for reach in REACH:
+        close += nearest <= reach * step
+    return close.astype(np.int64)
 
 
 def surroundings(detected: Ints, step: int) -> Ints:

@@ -10,6 +10,7 @@ from calldensity.stats.community.fit import CommunityFit
 from calldensity.stats.community.units import Counted, Outcome, Species
 
 CHECKLIST = 3  # the most that one window costs, however many species it is asked about
+_CHECKLIST_ROWS = 40_000  # in one round; each checklist has a row for every species
 _RANDOM_SHARE = 0.1
 _CONFIRMING_SHARE = 0.7
 _WORTHWHILE = 0.002  # the least chance of a first yes for which a clip is picked
@@ -60,7 +61,8 @@ def spend(
         For each of the model's groups, the group of the user's that it lies in, or -1 if it is not wanted.
     """
     cost = min(len(wanted), CHECKLIST)
-    random = int(np.ceil(_RANDOM_SHARE * budget / cost)) if budget >= 2 * cost else 0
+    most_lists = _CHECKLIST_ROWS // len(wanted) if len(wanted) > cost else budget
+    random = min(int(np.ceil(_RANDOM_SHARE * budget / cost)), most_lists // 2) if budget >= 2 * cost else 0
     prospects, by_block = [], np.zeros(len(counted[0].windows))
     for number in wanted:
         own = _prospects(fit.community[number], fit.probability(number), aim)
@@ -75,6 +77,8 @@ def spend(
     what = np.concatenate([*(own.tries for own in prospects), lists])
     price = np.where(owner == len(wanted), cost, 1)
     order = np.argsort(-value * rng.uniform(0.95, 1.05, len(value)))
+    listed = owner[order] == len(wanted)
+    order = order[~listed | (listed.cumsum() <= most_lists - random)]
     allowed = min(_CONFIRMING_SHARE * budget, budget - random * cost)
     order = order[(price[order].cumsum() <= allowed) & (value[order] >= _WORTHWHILE)]
     taken = [what[order[owner[order] == place]] for place in range(len(wanted) + 1)]
