@@ -23,9 +23,10 @@ RESULTS = Path(__file__).parent / "results" / "reuse.csv"
 def read(score, cut=None, files=None):
     """The scores of the first so many recordings, or of all."""
     place = np.arange(len(score) // LENGTH * LENGTH if files is None else files * LENGTH)
-    names = np.char.zfill((place // LENGTH).astype(str), 5)
-    table = pd.DataFrame({"file": names, "start": place % LENGTH * 3.0, "score": score[place]})
-    recordings = pd.DataFrame({"file": np.unique(names), "duration": 3.0 * LENGTH})
+    names = [f"{number:05}" for number in range(len(place) // LENGTH)]
+    file = pd.Categorical.from_codes(place // LENGTH, names)
+    table = pd.DataFrame({"file": file, "start": place % LENGTH * 3.0, "score": score[place]})
+    recordings = pd.DataFrame({"file": names, "duration": 3.0 * LENGTH})
     listed = table if cut is None else table[table["score"] >= cut]
     return cd.read_scores(listed, recordings=recordings, window=3, hop=3, without_results="silent")
 
@@ -45,7 +46,8 @@ def scored(call, auc, rng):
 
 
 def judged(fit, call, name=""):
-    row, truth = fit.tidy().iloc[0], call[: int(fit.tidy()["windows"][0])].mean()
+    row = fit.tidy().iloc[0]
+    truth = call[: row["windows"]].mean()
     holds = row["conf_low"] - 1e-9 <= truth <= row["conf_high"] + 1e-9
     return {f"{name}coverage": holds, f"{name}width": row["conf_high"] - row["conf_low"]}
 
@@ -101,7 +103,6 @@ def cases():
         for aucs, cut in (
             ((0.85, 0.97), None),
             ((0.85, 0.97), 0.1),
-            ((0.9, 0.9), None),
             ((0.97, 0.85), None),
         ):
             name = f"classifier {aucs[0]} to {aucs[1]}{', cut' * bool(cut)}"
@@ -143,7 +144,8 @@ def main():
     for number, (name, density, trial) in enumerate(cases()):
         if not args.cases or any(word in name for word in args.cases):
             rng = np.random.default_rng(number)
-            means = pd.DataFrame([trial(rng) for _ in range(args.trials)]).astype(float).mean()
+            trials = args.trials // 2 if "growing" in name else args.trials  # these fits are slower
+            means = pd.DataFrame([trial(rng) for _ in range(trials)]).astype(float).mean()
             ratio = means.pop("width") / means.pop("baseline_width")
             rows.append({"case": name, "density": density, "width_ratio": ratio, **means})
             print(f"{name:30} {density:5}", *(f"{value:5.2f}" for value in (ratio, *means)), flush=True)

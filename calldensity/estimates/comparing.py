@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from calldensity.views.plots.canvas import Drawn, Target
 
 MAX_PAIRS = 25_000
+_CALLS_FOR_PRECISION = 20  # with fewer, average precision follows the prior, and its interval often misses
 # Effort is unlike if over this share of it would have to move to other hours, or all of it by so many days.
 _OTHER_HOURS, _OTHER_DAYS = 0.2, 7
 
@@ -84,6 +85,7 @@ class Comparison(Printed):
 
         A `roc_auc` and an `average_precision` row for each species and pair of estimates, over all groups.
         `estimate` is the `value` less the `reference_value`, and `p_greater` the chance that it is positive.
+        Average precision needs 20 yes answers, and is NaN with fewer.
         Estimates that share answers err alike, so the interval is on the wide side.
         """
         if not self._same_audio():
@@ -182,7 +184,8 @@ class Comparison(Printed):
         table["P(better)"] = [chance(min(p, 0.999)) for p in rows["p_greater"]]
         notes = [
             "These estimates are of the same audio, so their densities differ by error alone (see tidy()). "
-            "Average precision tells more than ROC-AUC about finding a scarce call. Both count unlisted "
+            "Average precision tells more than ROC-AUC about finding calls, but needs 20 yes answers. "
+            "Both count unlisted "
             "windows as tied, so a lower cut-off raises them. classifiers() gives this table."
         ]
         return Printout("Classifiers compared", table, notes)
@@ -201,8 +204,9 @@ def _skill(estimate: Estimate, species: str, stream: int) -> dict[str, Floats]:
         estimate.fits[species].auc_draws,
     )
     precision = cell_average_precision(calibration.cell_calls, calibration.windows.sum(axis=0))
+    enough = estimate.fits[species].bins.yes.sum() >= _CALLS_FOR_PRECISION
     order = np.random.default_rng(stream).permutation(np.flatnonzero(np.isfinite(auc)))
-    return {"roc_auc": auc[order], "average_precision": precision[order]}
+    return {"roc_auc": auc[order], "average_precision": precision[order] if enough else np.empty(0)}
 
 
 def compare(
