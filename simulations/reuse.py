@@ -6,11 +6,13 @@ hard case: the old scores, by which the clips were drawn, then say most that the
 
 import argparse
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy import special
+from survey_worlds import World
 
 import calldensity as cd
 from calldensity.stats.ranking import Ranking
@@ -92,6 +94,35 @@ def growing(density, rng, more):
     return judged(cd.estimate(review, rng=rng), call) | judged(afresh, call, "baseline_")
 
 
+def in_bouts(rng, kind):
+    """One species that sings in bouts, so that the default method uses each window's context."""
+    while True:
+        survey = World(species=1, sites=8, recordings=120).survey(rng.integers(2**31))
+        call, score = survey.calls.to_numpy()[:, 0], survey.scores.to_numpy()[:, 0]
+        if call.mean() >= 0.004:
+            break
+    scores = survey.read()
+    if kind == "bands":
+        listed = survey.windows.assign(label=call, band=score // 0.1)[score >= 0.1].sample(
+            frac=1, random_state=rng
+        )
+        review = cd.adopt_labels(scores, listed.groupby("band").head(20), chosen="by_score")
+        review, baseline = cd.draw_more(review, 40, rng=rng), cd.draw(scores, 40, rng=rng)
+    elif kind == "classifier":
+        better = special.expit(special.logit(score.clip(1e-5, 1 - 1e-5)) + rng.normal(1.5 * call, 0.7))
+        baseline = survey.answer(cd.draw(scores, 200, rng=rng))
+        review = cd.adopt_labels(replace(survey, scores=survey.scores * 0 + better[:, None]).read(), baseline)
+    else:
+        early = survey.answer(cd.draw(scores.filter(file=list(scores.blocks["file"][::2])), 150, rng=rng))
+        review, baseline = (
+            cd.draw_more(cd.adopt_labels(scores, early), 100, rng=rng),
+            cd.draw(scores, 250, rng=rng),
+        )
+    fits = [cd.estimate(survey.answer(r) if len(r.sheet()) else r, rng=rng) for r in (review, baseline)]
+    row = judged(fits[0], call) | judged(fits[1], call, "baseline_")
+    return {name: value / call.mean() if "width" in name else value for name, value in row.items()}
+
+
 def cases():
     """Each case's name, and what runs one trial of it."""
 
@@ -134,6 +165,8 @@ def cases():
             np.nan,
             lambda rng: validations(*common[rng.integers(len(common))][::2], rng),
         )
+    for kind in ("classifier", "bands", "growing"):
+        yield f"{kind}, in bouts", np.nan, lambda rng, kind=kind: in_bouts(rng, kind)
 
 
 def main():
@@ -144,7 +177,9 @@ def main():
     for number, (name, density, trial) in enumerate(cases()):
         if not args.cases or any(word in name for word in args.cases):
             rng = np.random.default_rng(number)
-            trials = args.trials // 2 if "growing" in name else args.trials  # these fits are slower
+            trials = (
+                args.trials // 2 if "growing" in name or "bouts" in name else args.trials
+            )  # these fits are slower
             means = pd.DataFrame([trial(rng) for _ in range(trials)]).astype(float).mean()
             ratio = means.pop("width") / means.pop("baseline_width")
             rows.append({"case": name, "density": density, "width_ratio": ratio, **means})

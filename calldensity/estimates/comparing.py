@@ -15,13 +15,11 @@ from calldensity.estimates.result import Estimate
 from calldensity.review.evidence import member_of
 from calldensity.review.options import Names
 from calldensity.stats.intervals import check_level, equal_tailed, ratio_quantiles
-from calldensity.stats.ranking import cell_average_precision
 
 if TYPE_CHECKING:
     from calldensity.views.plots.canvas import Drawn, Target
 
 MAX_PAIRS = 25_000
-_CALLS_FOR_PRECISION = 20  # with fewer, average precision follows the prior, and its interval often misses
 # Effort is unlike if over this share of it would have to move to other hours, or all of it by so many days.
 _OTHER_HOURS, _OTHER_DAYS = 0.2, 7
 
@@ -83,9 +81,8 @@ class Comparison(Printed):
     def classifiers(self) -> pd.DataFrame:
         """For estimates of the same audio under different scores: which classifier ranks the calls better.
 
-        A `roc_auc` and an `average_precision` row for each species and pair of estimates, over all groups.
+        A `roc_auc` row for each species and pair of estimates, over all groups.
         `estimate` is the `value` less the `reference_value`, and `p_greater` the chance that it is positive.
-        Average precision needs 20 yes answers, and is NaN with fewer.
         Estimates that share answers err alike, so the interval is on the wide side.
         """
         if not self._same_audio():
@@ -95,16 +92,13 @@ class Comparison(Printed):
             )
         names, level, rows = self.estimate.keys[self.column].to_numpy(), self.estimate.level, []
         for species in self.estimate.fits:
-            skill = {name: _skill(part, species, k) for k, (name, part) in enumerate(self.parts.items())}
+            aucs = {name: _auc_draws(part, species, k) for k, (name, part) in enumerate(self.parts.items())}
             for name, reference in dict.fromkeys(zip(names[self.group], names[self.reference], strict=True)):
-                for term, draws in skill[name].items():
-                    other = skill[reference][term]
-                    gap = draws[: len(other)] - other[: len(draws)]
-                    numbers = np.full(6, np.nan)
-                    if len(gap):
-                        ends = np.quantile(gap, [0.5, (1 - level) / 2, (1 + level) / 2])
-                        numbers = np.array([np.median(draws), np.median(other), *ends, (gap > 0).mean()])
-                    rows.append((species, name, reference, term, *numbers))
+                draws, other, numbers = aucs[name], aucs[reference], np.full(6, np.nan)
+                if len(gap := draws[: len(other)] - other[: len(draws)]):
+                    ends = np.quantile(gap, [0.5, (1 - level) / 2, (1 + level) / 2])
+                    numbers = np.array([np.median(draws), np.median(other), *ends, (gap > 0).mean()])
+                rows.append((species, name, reference, "roc_auc", *numbers))
         columns = ["species", self.column, "reference", "term", "value", "reference_value", "estimate"]
         table = pd.DataFrame(rows, columns=[*columns, "conf_low", "conf_high", "p_greater"])
         table.insert(len(table.columns) - 1, "conf_level", level)
@@ -171,9 +165,9 @@ class Comparison(Printed):
 
     def _classifier_printout(self) -> Printout:
         rows = self.classifiers()
-        table = rows[["species", self.column, "reference", "term"]].copy()
+        table = rows[["species", self.column, "reference"]].copy()
         for name, column in (
-            ("its value", "value"),
+            ("ROC-AUC", "value"),
             ("reference's", "reference_value"),
             ("gain", "estimate"),
         ):
@@ -184,9 +178,8 @@ class Comparison(Printed):
         table["P(better)"] = [chance(min(p, 0.999)) for p in rows["p_greater"]]
         notes = [
             "These estimates are of the same audio, so their densities differ by error alone (see tidy()). "
-            "Average precision tells more than ROC-AUC about finding calls, but needs 20 yes answers. "
-            "Both count unlisted "
-            "windows as tied, so a lower cut-off raises them. classifiers() gives this table."
+            "The ROC-AUC counts unlisted windows as tied, so a lower cut-off raises it. classifiers() gives "
+            "this table."
         ]
         return Printout("Classifiers compared", table, notes)
 
@@ -197,16 +190,10 @@ class Comparison(Printed):
         return len(member_of(review.groups((*self.estimate.by, "site")))) > len(self.estimate.keys)
 
 
-def _skill(estimate: Estimate, species: str, stream: int) -> dict[str, Floats]:
-    """Draws of the whole study's ROC-AUC and average precision, in an order of their own; none if unknown."""
-    calibration, auc = (
-        estimate.calibration(species, "Comparing classifiers"),
-        estimate.fits[species].auc_draws,
-    )
-    precision = cell_average_precision(calibration.cell_calls, calibration.windows.sum(axis=0))
-    enough = estimate.fits[species].bins.yes.sum() >= _CALLS_FOR_PRECISION
-    order = np.random.default_rng(stream).permutation(np.flatnonzero(np.isfinite(auc)))
-    return {"roc_auc": auc[order], "average_precision": precision[order] if enough else np.empty(0)}
+def _auc_draws(estimate: Estimate, species: str, stream: int) -> Floats:
+    """Draws of the whole study's ROC-AUC, in an order of their own; none if it is unknown."""
+    draws = estimate.fits[species].auc_draws
+    return np.random.default_rng(stream).permutation(draws[np.isfinite(draws)])
 
 
 def compare(

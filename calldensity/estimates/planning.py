@@ -142,11 +142,12 @@ class SurveyPlan(Printed):
             f"{percent(self.level)} interval, as a multiple of its density.",
             f"Each row is one round. Brackets span {trials} simulated surveys, in which every answer is "
             "right and none is unsure.",
-            "The simulated calls follow the model's fit to the answers so far."
+            "The simulated calls follow the model's fit to the answers so far. Early in a survey that can be "
+            "well off, also beyond the brackets: plan again after each round."
             if self.answered
-            else "Nobody has listened yet, so the simulated calls rest on the scores and on what "
-            "classifiers usually miss. A good one leaves far fewer pairs unsettled. Plan again after the "
-            "first round, which shows how good this one is.",
+            else "Nobody has listened yet, so this rests on what classifiers usually miss, and is only a rough "
+            "guide: the truth can be twice or half the pairs confirmed, and any number unsettled. Plan again "
+            "after the first round.",
         ]
         if self.waiting:
             notes.append(

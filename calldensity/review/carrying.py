@@ -238,7 +238,7 @@ def _rescored(
         a._replace(clip=ids[a.clip], listener=a.listener or unsigned) for a in old.answers if a.clip in ids
     ]
     review = _finished(review, answers, " ".join(filter(None, notes)), source)
-    return _surrounded(review, scores) if fresh and old.surroundings else review
+    return _surrounded(review, scores) if fresh and old.on_budget else review
 
 
 def _chances(old: Review, species: Sequence[str]) -> tuple[Floats, tuple[str, ...]]:

@@ -206,7 +206,11 @@ def draw_more(
     if not chance:
         where = "" if groups is None else " in these groups"
         raise ValueError(f"Every window of {', '.join(map(repr, names))}{where} has been drawn already.")
-    return review.with_round(Round(design, spread, chance), clips, scores)
+    review = review.with_round(Round(design, spread, chance), clips, scores)
+    if review.surroundings is None and first.design in ("by_score", "adopted") and shows_context(scores):
+        # Only now does it have a sample that can bound what the classifier misses.
+        return replace(review, surroundings=Detections(scores, review.species).surroundings(review.drawn))
+    return review
 
 
 def draw_top(

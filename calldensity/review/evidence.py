@@ -283,7 +283,8 @@ class Community:
             )
         place, period = (review.groups(names).codes[member_of(groups)] for names in (places, periods))
         counted = [sample.counted() for sample in samples or (Evidence.of(review, s) for s in review.species)]
-        sampled = any(round.design == "auto" for round in review.rounds[:1])
+        designs = [round.design for round in review.rounds if round.design not in ("by_score", "adopted")]
+        sampled = designs[:1] == ["auto"]
         chorus = review.surroundings.detections / counted[0].windows.clip(min=1)
         return cls(
             groups,

@@ -98,7 +98,8 @@ class Review:
 
     @property
     def on_budget(self) -> bool:
-        return any(round.design == "budget" for round in self.rounds)
+        designs = [round.design for round in self.rounds]
+        return "budget" in designs or designs[:1] == ["checklists"]
 
     @property
     def default_method(self) -> Literal["community", "curve"]:

@@ -42,20 +42,6 @@ def cell_auc(cell_calls: Ints, windows: Ints) -> Floats:
     return auc.clip(0, 1)
 
 
-def cell_average_precision(cell_calls: Ints, windows: Ints) -> Floats:
-    """(draws,) from (draws, cells) calls. A call lies midway up its cell, or last if that is of tied scores.
-
-    >>> cell_average_precision(np.array([[0, 0, 10]]), np.array([0, 90, 10]))
-    array([1.])
-    """
-    before = np.where(are_wide(windows), 0, 0.5)
-    found = cell_calls[:, ::-1].cumsum(axis=1)[:, ::-1] - before * cell_calls
-    kept, total = windows[::-1].cumsum()[::-1] - before * windows, cell_calls.sum(axis=1)
-    return np.asarray(
-        (cell_calls * found / kept.clip(min=0.5)).sum(axis=1) / np.where(total > 0, total, np.nan)
-    )
-
-
 @dataclass(frozen=True, eq=False)
 class Ranking:
     """The weight of calls and of non-calls at each distinct score, highest score first.

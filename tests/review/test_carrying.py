@@ -204,3 +204,13 @@ def test_the_command_starts_a_review_from_another(study, tmp_path):
     assert "the review 'old', 50 were on random" in CliRunner().invoke(main, list(map(str, words))).output
     assert CliRunner().invoke(main, ["more", str(tmp_path / "new"), "-n", "20"]).exit_code == 0
     assert len(cd.load_review(tmp_path / "new").labels) == 50
+
+
+def test_validations_get_the_windows_context_once_there_is_a_random_sample(make_spring):
+    spring = make_spring(sites=40, occupancy=(0, 0, 0, 1), active=0.1)
+    rows = spring.truth.query("species == 'Varied Thrush' and score >= 0.1").rename(columns={"call": "label"})
+    review = cd.adopt_labels(spring.scores, rows.nlargest(60, "score"), chosen="by_score")
+    assert cd.estimate(review, rng=0).question.method == "curve"
+    fit = cd.estimate(spring.answer(cd.draw_more(review, 40, rng=0)), rng=0)
+    assert fit.question.method == "community"
+    assert holds(fit, spring.density()[-1])
