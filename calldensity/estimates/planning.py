@@ -145,7 +145,7 @@ class SurveyPlan(Printed):
             "The simulated calls follow the model's fit to the answers so far. Early in a survey that can be "
             "well off, also beyond the brackets: plan again after each round."
             if self.answered
-            else "Nobody has listened yet, so this rests on what classifiers usually miss, and is only a rough "
+            else "Nobody has listened yet, so this rests on what classifiers usually miss, and is a rough "
             "guide: the truth can be twice or half the pairs confirmed, and any number unsettled. Plan again "
             "after the first round.",
         ]

@@ -207,7 +207,7 @@ def test_the_command_starts_a_review_from_another(study, tmp_path):
 
 
 def test_validations_get_the_windows_context_once_there_is_a_random_sample(make_spring):
-    spring = make_spring(sites=40, occupancy=(0, 0, 0, 1), active=0.1)
+    spring = make_spring(sites=6, weeks=30, occupancy=(0, 0, 0, 1), active=0.15)
     rows = spring.truth.query("species == 'Varied Thrush' and score >= 0.1").rename(columns={"call": "label"})
     review = cd.adopt_labels(spring.scores, rows.nlargest(60, "score"), chosen="by_score")
     assert cd.estimate(review, rng=0).question.method == "curve"
