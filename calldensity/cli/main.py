@@ -7,7 +7,7 @@ import click
 
 from calldensity.cli import demo, estimate, review, scores, simulate
 
-STAGES = {
+STAGES: dict[str, list[click.Command]] = {
     "The main path": [
         demo.demo,
         scores.scores,

@@ -47,8 +47,9 @@ def command_line(*words: object) -> str:
 
 
 def tell_next(*words: object) -> None:
-    """Name the usual next command, apart from a table that may be piped."""
-    click.echo(f"\nNext: {command_line(*words)}", err=True)
+    """Name the usual next command, unless a program is reading the table."""
+    if click.get_current_context().params.get("out") != Path("-"):
+        click.echo(f"\nNext: {command_line(*words)}", err=True)
 
 
 def given(*names: str) -> list[str]:

@@ -111,7 +111,7 @@ def plan(
     if width is not None and options["budget"] is not None:
         raise click.UsageError("Give --width or --budget, not both.")
     result = cd.plan(scores, rng=seed, **options)
-    if width is None:
+    if width is None or isinstance(result, cd.SurveyPlan):
         emit(result, result.tidy(), out)
     else:
         budgets = result.clips_for(width)

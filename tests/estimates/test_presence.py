@@ -146,7 +146,7 @@ def test_a_plan_refuses_what_it_would_ignore(spring, spring_fit):
 def test_the_commands_print_presence_and_plan_from_a_folder(spring_fit, tmp_path):
     spring_fit.review.save(folder := str(tmp_path / "spring"))
     run = CliRunner().invoke(main, ["estimate", folder, "--by", "site", "--table", "presence", "--seed", "0"])
-    assert run.output.startswith(str(spring_fit.presence(printed=True)))
+    assert run.stdout.strip() == str(spring_fit.presence(printed=True))
     run = CliRunner().invoke(main, ["plan", folder, "--budget", "30", "--trials", "2", "--out", "-"])
     assert "30,confirmed" in run.output
 
