@@ -12,7 +12,10 @@ state <- new.env()
 
 bridge <- function() {
   if (is.null(state$bridge)) {
-    reticulate::py_config()
+    # reticulate takes a requirement that is given by its path for a missing one. The real check is below.
+    withCallingHandlers(reticulate::py_config(), warning = function(warning) {
+      if (grepl("py_require.*calldensity", conditionMessage(warning))) invokeRestart("muffleWarning")
+    })
     if (!reticulate::py_module_available("calldensity")) {
       fail(sprintf(
         "calldensity is not installed in %s. Install it there, or restart R and first run %s.",
