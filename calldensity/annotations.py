@@ -75,6 +75,11 @@ def read_annotations(
     columns
         Your names for `file`, `start`, `end` or `species`, where they are not recognised.
 
+    Returns
+    -------
+    Annotations
+        For `annotated`.
+
     Examples
     --------
     >>> read_annotations(pd.DataFrame({"file": ["a.wav"], "start": [4.2], "end": [5.1], "species": ["owl"]}))

@@ -208,6 +208,11 @@ def fit(
     rng
         A seed.
 
+    Returns
+    -------
+    Regression
+        The effects, with intervals and the chains' diagnostics.
+
     Warns
     -----
     ConvergenceWarning
@@ -252,7 +257,18 @@ def fit(
 def pymc_model(
     review: Review, formula: str = "~ 1", *, species: str | None = None, priors: Priors = _PRIORS
 ) -> Any:
-    """The PyMC model that `fit` samples, to extend or sample yourself. An unsure answer is half a yes."""
+    """The PyMC model that `fit` samples, to extend or sample yourself. An unsure answer is half a yes.
+
+    Parameters
+    ----------
+    review, formula, species, priors
+        As in `fit`.
+
+    Returns
+    -------
+    pymc.Model
+        Not yet sampled.
+    """
     return regression_problem(review, formula, species=species, priors=priors).model()
 
 
@@ -264,7 +280,18 @@ def regression_problem(
 
 
 def load(path: str | PathLike[str]) -> Regression:
-    """Read a fit that `Regression.save` wrote. It needs no review, and has everything but the PyMC model."""
+    """Read a fit that `Regression.save` wrote. It needs no review, and has everything but the PyMC model.
+
+    Parameters
+    ----------
+    path
+        The netCDF file.
+
+    Returns
+    -------
+    Regression
+        As it was saved.
+    """
     return _checked(Regression(FitRecord.load(Path(path))))
 
 

@@ -38,7 +38,15 @@ def names() -> list[str]:
 
 
 def register(name: str, factory: Callable[..., Detector]) -> None:
-    """Give a name to a class or function that makes a detector from keyword options."""
+    """Give a name to a class or function that makes a detector from keyword options.
+
+    Parameters
+    ----------
+    name
+        What `get` and `--detector` will call it.
+    factory
+        The class or function.
+    """
     if name in names():
         raise ValueError(f"There is already a detector named {name!r}. Choose another name.")
     _registered[name] = factory
@@ -54,6 +62,11 @@ def get(name: str, /, **options: Any) -> Detector:
         name of a plug-in.
     **options
         The detector's own options.
+
+    Returns
+    -------
+    Detector
+        For `run` or `detect`.
 
     Examples
     --------
@@ -117,6 +130,11 @@ def from_function(
         As in `Spec`. The hop defaults to the window, and the name to the function's.
     **settings
         Passed on to the function, and recorded with the scores.
+
+    Returns
+    -------
+    Detector
+        For `run` or `detect`.
 
     Examples
     --------

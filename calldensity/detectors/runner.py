@@ -220,6 +220,11 @@ def detect(
         The folder for the scores, events and settings.
     detector, audio, channel, workers, scheduler, progress
         As in `run`.
+
+    Returns
+    -------
+    Run
+        The results in `out`, which `read_scores` also reads.
     """
 
     detector = _prepare(detector, workers, scheduler)

@@ -33,13 +33,24 @@ def draw_borderline(
 
     Parameters
     ----------
+    review
+        From `draw` or `load_review`.
     n
         Clips for each species, shared equally among the groups. A group whose scores never reach an even
         chance gives those that come closest, usually its highest.
+    species
+        Only some of the review's species.
     by
         The groups, such as "site"; `[]` for the whole study. By default, as first drawn.
     scores
         The scores, if they cannot be found again where the review last saw them.
+    rng
+        A seed, to make the result repeatable.
+
+    Returns
+    -------
+    Review
+        A new one, with the old clips and answers too.
     """
     names, generator = species_in(review, species), np.random.default_rng(rng)
     by = review.by if by is None else as_names(by)

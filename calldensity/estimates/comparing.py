@@ -46,6 +46,11 @@ class Comparison(Printed):
         `p_greater` is the probability that the group's density is the higher. A ratio is infinite where the
         reference may hold no calls. For separate estimates, `unlike` names any difference in the hours or
         dates recorded, which may be all that the pair shows.
+
+        Parameters
+        ----------
+        level
+            Another probability for the intervals.
         """
         estimate = self.estimate
         level = estimate.level if level is None else level
@@ -212,6 +217,11 @@ def compare(
         when there is one. For separate estimates, what to call their names: "survey" unless told.
     reference
         Compare every level with this one. By default, all pairs.
+
+    Returns
+    -------
+    Comparison
+        The difference and the ratio of each pair, with intervals.
     """
     if isinstance(estimate, Mapping):
         return _compare_separate({str(name): part for name, part in estimate.items()}, column, reference)

@@ -62,6 +62,11 @@ def estimate(
         A seed for the posterior draws; without one, the estimate's `seed` is the one that was chosen. Another
         kind of processor rounds differently, so there it gives figures that agree within Monte Carlo error.
 
+    Returns
+    -------
+    Estimate
+        Print it for a summary, or take `tidy()`, `presence()` or `plot()`.
+
     Examples
     --------
     >>> import calldensity as cd, pandas as pd
@@ -194,6 +199,17 @@ def estimate_from_counts(
         The answers in each bin.
     weights
         Each bin's share of the windows, or its number of windows.
+    prior
+        The paper's constant c, which is added to each bin's yes and no.
+    level
+        The probability that each interval holds.
+    rng
+        A seed, to make the result repeatable.
+
+    Returns
+    -------
+    Estimate
+        The density and the ROC-AUC, with intervals.
 
     Examples
     --------

@@ -50,7 +50,13 @@ class Evaluation(Printed):
         return self._table(lambda r, _: {"score": r.scores, "precision": r.precision, "recall": r.recall})
 
     def thresholds(self, precision: float = 0.9) -> pd.DataFrame:
-        """Each group's lowest `threshold` above which the labelled windows have that precision, or NaN."""
+        """Each group's lowest `threshold` above which the labelled windows have that precision, or NaN.
+
+        Parameters
+        ----------
+        precision
+            The wanted share of detections that hold a call.
+        """
         if not 0 < precision <= 1:
             raise ValueError(f"precision must lie between 0 and 1, such as 0.9; got {precision!r}.")
         names = ("threshold", "precision", "recall")
@@ -102,6 +108,11 @@ def evaluate(labelled: Review | pd.DataFrame | str | PathLike[str], *, by: Names
         stands for, since a review favours high scores.
     by
         Columns to split by, such as "site". Species are always kept apart.
+
+    Returns
+    -------
+    Evaluation
+        Average precision, ROC-AUC and the precision-recall curve, without intervals.
 
     Examples
     --------

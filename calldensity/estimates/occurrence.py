@@ -214,6 +214,11 @@ def occurrence(
         As in `estimate`.
     scores
         The review's scores, if they cannot be found again where it last saw them.
+
+    Returns
+    -------
+    Occurrence
+        The weeks in `weekly()`, and the seasons in `tidy()`.
     """
     names = as_names(by)
     _check(source, names, threshold, crossing, year_starts)

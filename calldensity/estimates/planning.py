@@ -57,6 +57,11 @@ class Plan(Printed):
 
         Between the simulated budgets it is interpolated. Beyond them, it is `extrapolated` by the rule that
         width falls with the square root of the budget.
+
+        Parameters
+        ----------
+        width
+            From one end of the interval to the other, as a density.
         """
         if not 0 < width < 1:
             raise ValueError(
@@ -211,15 +216,26 @@ def plan(
     budget, rounds
         Further answers in all, as in `draw`, and the equal rounds in which they are spent: 4 unless told,
         or 1 for a review.
+    species
+        Names, or "all".
     by
         The groups, such as "site". A review's are by default those that it was drawn by.
     density, auc
         What to assume of the species and the classifier. A pilot review's estimates are a good choice.
+    level
+        The probability that each interval holds.
     power
         How often a call must be heard for a density to count as told from zero.
     trials
         Simulated surveys: 5 unless told, each as slow as drawing its rounds. Without `budget`, 20 reviews for
         each number of clips and density, and fewer with many groups.
+    rng
+        A seed, to make the result repeatable.
+
+    Returns
+    -------
+    Plan or SurveyPlan
+        The second with `budget`, and otherwise the first.
     """
     if budget is not None:
         given = (clips, BUDGETS), (density, DENSITIES), (auc, _AUC), (power, _POWER)

@@ -62,6 +62,17 @@ class Estimate(Printed):
         `reviewed` counts the answered clips, the `unsure` ones among them: those drawn at random, and on
         one budget all that it chose. There, an interval that starts at zero reaches as high as the density
         could be if the species is present after all.
+
+        Parameters
+        ----------
+        level
+            Another probability for the intervals.
+
+        Returns
+        -------
+        DataFrame
+            `species`, the `by` columns, `term`, `method`, `estimate`, `std_error`, `conf_low`, `conf_high`,
+            `conf_level`, `windows`, `window_s`, `reviewed` and `unsure`.
         """
         level = self.level if level is None else level
         check_level(level)
@@ -208,6 +219,11 @@ class Estimate(Printed):
         """Write the estimate, with its review, to one file that `load_estimate` opens.
 
         Only an earlier estimate of that name is replaced.
+
+        Parameters
+        ----------
+        path
+            The file, such as "2024.estimate".
         """
         write_estimate(self, Path(path).expanduser())
 
@@ -240,7 +256,18 @@ class Estimate(Printed):
 
 
 def load_estimate(path: str | PathLike[str]) -> Estimate:
-    """Open a saved estimate: the same tables, plots and methods paragraph, without a refit."""
+    """Open a saved estimate: the same tables, plots and methods paragraph, without a refit.
+
+    Parameters
+    ----------
+    path
+        A file that `Estimate.save` wrote.
+
+    Returns
+    -------
+    Estimate
+        As it was saved, with its review.
+    """
     return Estimate(**read_estimate(Path(path).expanduser()))
 
 

@@ -91,6 +91,11 @@ def thresholds(estimate: Estimate, *, precision: float = 0.9) -> Thresholds:
         From `estimate(review)` or `estimate(review, by=...)`, with the default method.
     precision
         The wanted share of detections that hold a call.
+
+    Returns
+    -------
+    Thresholds
+        `choose()` gives each group's threshold, and `tidy()` the whole curve.
     """
     if not isinstance(estimate, Estimate):
         raise TypeError(
@@ -146,6 +151,11 @@ def probabilities(estimate: Estimate, *, scores: Scores | None = None) -> pd.Dat
         With the default method. Estimate by site to let the calibration differ between sites.
     scores
         The scores, if they cannot be found again where the review last saw them.
+
+    Returns
+    -------
+    DataFrame
+        A row for each species and window, with its `score` and `probability`.
     """
     if not isinstance(estimate, Estimate):
         raise TypeError(f"This takes an Estimate, not a {type(estimate).__name__}: call estimate first.")
@@ -160,7 +170,20 @@ def probabilities(estimate: Estimate, *, scores: Scores | None = None) -> pd.Dat
 
 
 def probability_chunks(estimate: Estimate, *, scores: Scores | None = None) -> Iterator[pd.DataFrame]:
-    """The rows of `probabilities`, a part at a time and in no set order."""
+    """The rows of `probabilities`, a part at a time and in no set order.
+
+    Parameters
+    ----------
+    estimate
+        From `estimate`, by a default method.
+    scores
+        As in `probabilities`.
+
+    Returns
+    -------
+    Iterator of DataFrame
+        Parts that together hold every window once.
+    """
     calibrations = {name: estimate.calibration(name, "Calibrating windows") for name in estimate.fits}
     review = estimate.review
     assert review is not None

@@ -79,6 +79,11 @@ def adopt_labels(
         Take verdicts that have changed since this source was last adopted as corrections.
     scores
         The review's scores, if they cannot be found again where it last saw them.
+
+    Returns
+    -------
+    Review
+        A new one. Its printout says which labels were used, and which were left out.
     """
     check_choice("chosen", chosen, get_args(Chosen))
     if not isinstance(review, Review | Scores):

@@ -78,6 +78,11 @@ def draw(
     rng
         A seed. The same scores and seed draw the same clips, whatever the order of the rows.
 
+    Returns
+    -------
+    Review
+        The clips, unanswered. `save` it, then `listen` or fill in its `sheet`.
+
     Examples
     --------
     >>> import calldensity as cd
@@ -153,16 +158,27 @@ def draw_more(
 
     Parameters
     ----------
+    review
+        From `draw` or `load_review`.
     n
         New clips for each species.
     budget
         In place of `n`: answers in all, shared among the species and groups by all the answers so far.
+    species
+        Only some of the review's species.
     by
         Narrow the estimates of these groups; `[]` for the whole study. By default, as first drawn.
     groups
         Only some of those groups, such as `["north", "south"]`; tuples if `by` has several columns.
     scores
         The scores, if they cannot be found again where the review last saw them.
+    rng
+        A seed, to make the result repeatable.
+
+    Returns
+    -------
+    Review
+        A new one, with the old clips and answers too. Save it to the same folder.
     """
     names, generator = species_in(review, species), np.random.default_rng(rng)
     n = _check_size(n, budget, len(names))
@@ -229,10 +245,23 @@ def draw_top(
 
     Parameters
     ----------
+    review
+        From `draw` or `load_review`.
+    k
+        The clips for each species and group.
+    species
+        Only some of the review's species.
     by
         The groups, such as "site"; `[]` for the whole study. By default, as first drawn.
     scores
         The scores, if they cannot be found again where the review last saw them.
+    rng
+        A seed, to make the result repeatable.
+
+    Returns
+    -------
+    Review
+        A new one, with the old clips and answers too. Save it to the same folder.
     """
     names, generator = species_in(review, species), np.random.default_rng(rng)
     by = review.by if by is None else as_names(by)

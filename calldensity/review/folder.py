@@ -61,9 +61,16 @@ def load_review(folder: str | PathLike[str], *, scores: Scores | None = None) ->
 
     Parameters
     ----------
+    folder
+        Where `Review.save` wrote it.
     scores
         Needed only to draw more, and only if the scores cannot be found where they were. Scores other
         than those that the review was drawn from are refused.
+
+    Returns
+    -------
+    Review
+        With every answer so far.
     """
     path = Path(folder).expanduser()
     with locked(path):

@@ -143,6 +143,11 @@ class Review:
         second
             A listener's name. The sheet then has the clips that others answered and that most need a second
             hearing: unsure or disputed ones, the only yes at a site, and a random share.
+
+        Returns
+        -------
+        DataFrame
+            A row for each clip and species, without scores.
         """
         clips = self.drawn["clip"].tolist()
         waiting = [clip not in self.labels for clip in clips]
@@ -175,6 +180,11 @@ class Review:
         replace
             Take changed answers as corrections. The earlier ones stay in the saved history. An old copy
             of a sheet does not undo corrections made since.
+
+        Returns
+        -------
+        Review
+            A new one, with these answers too.
         """
         answers = take_sheet(self.answers, self.drawn, sheet, listener=listener, replace=replace)
         return _with(self, answers=answers)
@@ -182,7 +192,20 @@ class Review:
     def with_covariates(
         self, table: pd.DataFrame | str | PathLike[str], *, on: str | Sequence[str] | None = None
     ) -> "Review":
-        """This review with more columns to estimate by, from a table keyed by file, site or the like."""
+        """This review with more columns to estimate by, from a table keyed by file, site or the like.
+
+        Parameters
+        ----------
+        table
+            A DataFrame, or the path of a table.
+        on
+            The column to join by, where several could serve.
+
+        Returns
+        -------
+        Review
+            A new one.
+        """
         return _with(self, blocks=join_covariates(self.blocks, table, on=on), _groups={})
 
     def with_round(self, round: Round, clips: Sequence[pd.DataFrame], scores: Scores) -> "Review":
@@ -201,7 +224,13 @@ class Review:
         )
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write the review to a folder, with a sheet to fill in. Answers already there are kept."""
+        """Write the review to a folder, with a sheet to fill in. Answers already there are kept.
+
+        Parameters
+        ----------
+        folder
+            A new folder, or the one that this review came from.
+        """
         from calldensity.review.folder import save_review
 
         save_review(self, Path(folder).expanduser())

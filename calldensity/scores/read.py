@@ -83,6 +83,11 @@ def read_scores(
         Whether recordings with no result were ``"silent"``, or ``"skipped"`` and so are no effort.
         By default this follows from what the tool writes.
 
+    Returns
+    -------
+    Scores
+        Print them to check the species, the effort, and the notes on what was left out or assumed.
+
     Examples
     --------
     >>> listed = pd.DataFrame({"file": ["a.wav"], "start": [6], "end": [9], "score": [0.8]})

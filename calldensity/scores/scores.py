@@ -151,6 +151,11 @@ class Scores:
             A column such as ``"site"``: keep the hours of the dates in which all its groups were recorded.
         **covariates
             A value, or a list of values, to keep.
+
+        Returns
+        -------
+        Scores
+            The windows that were kept, with their own effort.
         """
         recipe = groups.as_recipe(hours, dates, matched, covariates)
         kept = self._layout.take(np.flatnonzero(groups.choose(self._layout.blocks, recipe)))
@@ -162,6 +167,18 @@ class Scores:
 
         A window goes to the segment that holds its centre. Segments start afresh with each recording and, in
         the scores of our detectors, after each duty-cycle gap. Those less than half full are left out.
+
+        Parameters
+        ----------
+        seconds
+            The length of a segment.
+        pooling
+            "mean" or "max".
+
+        Returns
+        -------
+        Scores
+            With a window for each segment.
         """
         check_seconds("seconds", seconds)
         if pooling not in ("mean", "max"):

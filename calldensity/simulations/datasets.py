@@ -32,6 +32,18 @@ def read_world(path: str | PathLike[str], species: str | None = None) -> World:
     """Read a table with a row for every window: `score`, `label` (yes or no) and any covariates.
 
     A blank score marks an unlisted window. With several species in a `species` column, name one.
+
+    Parameters
+    ----------
+    path
+        The table.
+    species
+        Which one, if it has several.
+
+    Returns
+    -------
+    World
+        For `simulate`.
     """
     table = read_table(path, expect=[*_NUMBERS, "label", "file", "species", "site"])
     if missing := [name for name in ("score", "label") if name not in table]:
@@ -78,6 +90,11 @@ def annotated(
     unannotated
         Scored recordings that the annotations never mention were heard and are "silent", or nobody went
         through them and they are to be left out ("skip"). By default they are an error.
+
+    Returns
+    -------
+    World
+        The scores with each window's truth, for `simulate`.
     """
     check_choice("unannotated", unannotated, get_args(Unannotated))
     if species is None and len(scores.species) > 1:
@@ -201,6 +218,16 @@ def powdermill(folder: str | PathLike[str]) -> Dataset:
     """The Powdermill dawn choruses (Chronister et al. 2021), from the folder of their Raven tables.
 
     Each table covers 300 s. The four recordings that they were cut from stand for sites.
+
+    Parameters
+    ----------
+    folder
+        The folder of the tables.
+
+    Returns
+    -------
+    Dataset
+        Its `world` gives one species.
     """
     annotations = read_annotations(folder)
     files = pd.Series(annotations.recordings)
@@ -213,6 +240,16 @@ def hawaii(source: str | PathLike[str]) -> Dataset:
     """The Hawaiian soundscapes (Navine et al. 2022), from their table of annotations or its folder.
 
     The table gives no durations, so a file is assumed to end with the minute of its last annotation.
+
+    Parameters
+    ----------
+    source
+        The table or its folder.
+
+    Returns
+    -------
+    Dataset
+        Its `world` gives one species.
     """
     annotations = read_annotations(next(Path(source).glob("annotations.csv*"), source))
     ends = annotations.calls.groupby("file", as_index=False)["end"].max()

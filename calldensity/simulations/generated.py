@@ -45,6 +45,13 @@ def synthetic(
         The noise ratio: 0 is a perfect classifier and 1 a useless one. The default gives a ROC-AUC of 0.886.
     auc
         The ROC-AUC, from 0.5 to 1, in place of the noise ratio.
+    rng
+        A seed, to make the result repeatable.
+
+    Returns
+    -------
+    DataFrame
+        A row for each window, with its `score` and true `label`.
 
     Examples
     --------
@@ -219,6 +226,15 @@ def study(
         What each covariate does to calling and to scores.
     classifier
         By default ROC-AUC 0.95 within a typical site, with backgrounds and calls that vary between sites.
+    name
+        The world's name in results.
+    rng
+        A seed, to make the result repeatable.
+
+    Returns
+    -------
+    World
+        For `simulate`.
 
     Examples
     --------
@@ -289,6 +305,17 @@ def before_after(
         The standard deviations of logit(density) between days, and between hours of the day.
     bout
         The mean number of windows for which calling or silence lasts before it is decided anew.
+    classifier
+        How calls and other sounds are scored.
+    name
+        The world's name in results.
+    rng
+        A seed, to make the result repeatable.
+
+    Returns
+    -------
+    World
+        For `simulate`.
     """
     check_counts(days=days, hours=hours, windows=windows)
     check_shares(density=density)

@@ -100,6 +100,11 @@ def simulate(
     rng
         A seed. A world's results do not depend on the other worlds and settings in the run.
 
+    Returns
+    -------
+    Simulation
+        Every trial, and in `tidy()` the coverage and error of each world and choice of settings.
+
     Examples
     --------
     >>> from calldensity.simulations import synthetic

@@ -67,6 +67,8 @@ def export_clips(
 
     Parameters
     ----------
+    review
+        From `draw` or `load_review`.
     out
         A new or empty folder. It gets a folder for each species, `sheet.csv` and instructions.
     audio
@@ -82,6 +84,11 @@ def export_clips(
         BirdNET's Review tab cannot show that, so leave this at 0 for it.
     channel
         Counted from 1. By default the one that was scored, or else the mix.
+
+    Returns
+    -------
+    Export
+        The `folder`, its `sheet`, and any clips that were `left_out`.
     """
     out = Path(out)
     require_times(review.window)

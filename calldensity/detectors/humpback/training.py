@@ -172,6 +172,13 @@ def train(
         Counted from 1. It must be given for audio with several.
     rng
         A seed. The same labels, settings and seed give the same weights on the same machine.
+    progress
+        Show a progress bar.
+
+    Returns
+    -------
+    Training
+        How the training went. The model is in `out`.
     """
     folder = Path(out).expanduser()
     parent = None if start_from is None else Saved.read(Path(start_from).expanduser())

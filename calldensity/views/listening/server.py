@@ -131,6 +131,11 @@ def listen(
         By default 8642, or any free port if that is taken.
     browser
         Open the page in a browser.
+
+    Returns
+    -------
+    ListeningPage
+        The running page, at its `url`.
     """
     if not isinstance(folder, str | PathLike):
         raise TypeError("listen takes the folder of a saved review: review.save('owl'), then listen('owl').")

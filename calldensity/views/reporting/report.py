@@ -46,6 +46,11 @@ def report(estimate: Estimate, out: str | PathLike[str]) -> Path:
         From `estimate`. The report's numbers are this estimate's own: nothing is drawn again.
     out
         A name that ends in .html. An earlier file of that name is replaced.
+
+    Returns
+    -------
+    Path
+        The file that was written.
     """
     if not isinstance(estimate, Estimate):
         raise TypeError(
