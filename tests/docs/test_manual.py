@@ -1,3 +1,4 @@
+import inspect
 import re
 import shlex
 import shutil
@@ -8,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 import calldensity as cd
-from calldensity.cli.main import VERBS, main
+from calldensity.cli.main import main
 from calldensity.scores.formats import registry
 
 ROOT = Path(__file__).parents[2]
@@ -17,11 +18,14 @@ BLOCK = re.compile(r"```(python|sh)\n(.*?)```", re.DOTALL)
 LISTEN = re.compile(r'(?<=\.save\()"(\w+)"\) +# then listen')
 
 
-def run_commands(block):
+def run_commands(block, listen):
     for line in block.replace("\\\n", " ").splitlines():
         words = shlex.split(line, comments=True)
         # `listen` serves until it is stopped, and has tests of its own.
-        if words[:1] == ["calldensity"] and words[1] != "listen":
+        if words[:2] == ["calldensity", "listen"]:
+            if listen:
+                listen(words[2])
+        elif words[:1] == ["calldensity"]:
             result = CliRunner().invoke(main, words[1:], catch_exceptions=False)
             assert result.exit_code == 0, result.output
 
@@ -48,7 +52,7 @@ def test_the_examples_run(page, project, listen, tmp_path, monkeypatch, request)
         # The examples are under test here, not their figures.
         block = re.sub(r"(?<=(?:trials|epochs)[= ])\d+", "2", block)
         if language == "sh":
-            run_commands(block)
+            run_commands(block, listen if page.name in ("README.md", "commands.md") else None)
         else:
             exec(compile(LISTEN.sub(r'"\1"); listen("\1")', block), page.name, "exec"), names)
     plt.close("all")
@@ -60,9 +64,23 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_reference_names_everything():
-    reference = (ROOT / "docs/api.md").read_text("utf-8")
-    assert [name for name in [*cd.__all__, *VERBS] if not re.search(rf"`{name}[`(]", reference)] == []
+def test_the_site_lists_every_page():
+    listed = re.findall(r"^\w+$", (ROOT / "docs/index.md").read_text("utf-8"), re.MULTILINE)
+    assert sorted([*listed, "index"]) == sorted(page.stem for page in PAGES[1:])
+
+
+def test_the_reference_holds_every_public_name():
+    listed = re.findall(
+        r"^\.\. auto\w+:: calldensity\.(\w+)", (ROOT / "docs/reference.md").read_text("utf-8"), re.M
+    )
+    assert sorted(set(listed)) == sorted({*cd.__all__, "bayes"})
+
+
+def test_every_verb_describes_its_parameters_and_its_result():
+    for verb in filter(inspect.isfunction, (getattr(cd, name) for name in cd.__all__)):
+        parameters, returns, _ = inspect.getdoc(verb).partition("Parameters\n")[2].partition("\nReturns\n")
+        described = re.findall(r"\w+", " ".join(re.findall(r"^\w.*", parameters, re.MULTILINE)))
+        assert (sorted(described), bool(returns)) == (sorted(inspect.signature(verb).parameters), True), verb
 
 
 def test_ci_runs_the_readmes_test_command():
