@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from calldensity.estimates.display import Printed, Printout, figure, plural
+from calldensity.estimates.display import Printed, Printout, figure, plural, spans
 from calldensity.review.answering import answered_part
 from calldensity.review.labels import MEANINGS
 from calldensity.review.options import Names, as_names, species_in
 from calldensity.review.review import Review
 from calldensity.scores import folded
+from calldensity.stats.intervals import check_level
 from calldensity.stats.ranking import Ranking
 from calldensity.tables import name_rows, read_table, to_numbers
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 # Allen et al. gave no figures for a site with fewer.
 _FEW_CALLS = 20
+_FIGURES = ("average_precision", "roc_auc", "prevalence")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,17 +35,29 @@ class Evaluation(Printed):
     unsure: int
     caution: str = ""
 
-    def tidy(self) -> pd.DataFrame:
-        """One row a group. `prevalence` is the average precision that random scores would get."""
-        return self._table(
-            lambda ranking, rows: {
+    def tidy(self, level: float = 0.9) -> pd.DataFrame:
+        """One row a group. `prevalence` is the average precision that random scores would get.
+
+        Each figure has `_low` and `_high` ends, for all the windows that the labelled ones were drawn from.
+        """
+        check_level(level)
+
+        def columns(ranking: Ranking, rows: pd.DataFrame) -> dict[str, Any]:
+            squares = Ranking.of(
+                rows["score"].to_numpy(), rows["call"].to_numpy(), rows["weight"].to_numpy() ** 2
+            )
+            ends = ranking.intervals(squares, level, np.random.default_rng(0)).T.ravel()
+            return {
                 "average_precision": [ranking.average_precision],
                 "roc_auc": ranking.roc_auc,
                 "prevalence": ranking.precision[-1],
                 "yes": rows["call"].sum(),
                 "no": (~rows["call"]).sum(),
+                **dict(zip((f"{n}_{end}" for n in _FIGURES for end in ("low", "high")), ends, strict=True)),
+                "conf_level": level,
             }
-        )
+
+        return self._table(columns)
 
     def curve(self) -> pd.DataFrame:
         """The `precision` and `recall` of keeping all that reach each distinct `score`."""
@@ -69,17 +83,19 @@ class Evaluation(Printed):
         return plot_evaluation(self, ax)
 
     def printout(self) -> Printout:
-        table = self.tidy()
-        notes = [
-            "These describe the labelled windows, with no interval: `estimate` and `thresholds` give one."
-        ]
+        table = self.tidy().drop(columns="conf_level")
+        notes = ["Brackets are 90% intervals, for all the windows that the labelled ones were drawn from."]
         if few := int((table["yes"] < _FEW_CALLS).sum()):
             notes.append(f"With under {_FEW_CALLS} calls the figures are unreliable ({plural(few, 'row')}).")
         if self.unsure:
             notes.append(f"Left out as unsure: {plural(self.unsure, 'window')}.")
         notes += [self.caution] * bool(self.caution)
-        for name in ("average_precision", "roc_auc", "prevalence"):
-            table[name] = table[name].round(12).map(figure)
+        for name in _FIGURES:
+            ends = spans(table.pop(f"{name}_low"), table.pop(f"{name}_high"))
+            values = zip(table[name].round(12), ends, strict=True)
+            table[name] = [
+                figure(value) + ("" if np.isnan(value) else f" ({span})") for value, span in values
+            ]
         return Printout("Scores against labels", table, notes)
 
     def _table(self, columns: Callable[[Ranking, pd.DataFrame], dict[str, Any]]) -> pd.DataFrame:

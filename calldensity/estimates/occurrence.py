@@ -74,6 +74,7 @@ class Occurrence(Printed):
                 else show(value) + ("" if pd.isna(low) else f" ({show(low)} to {show(high)})")
                 for value, low, high in rows
             ]
+            table[name] = table[name].str.replace(" to inf)", " or more)")
             if f"{name}_cut" in seasons:
                 table[name] += np.where(seasons[f"{name}_cut"], "*", "")
         notes = [
@@ -97,6 +98,9 @@ SEASON_COLUMNS = (
 )
 # A year that starts later than this has its calling around New Year, and is named for both years.
 _LAST_MONTH_OF_ONE_YEAR = 3
+# Weeks cannot tell the day. Calling may begin on any day of the first week that reaches the crossing or, if
+# it grows gradually, late in the week before. So these days are added to the start, the end and the length.
+_WITHIN_WEEKS = {"low": (-3, -6, -12), "high": (6, 3, 6)}
 
 
 def season_rows(
@@ -166,8 +170,12 @@ def _season(weeks: pd.DatetimeIndex, draws: Floats, crossing: float, level: floa
             bounds = ordered[:, round(share * (found.sum() - 1))]
             outer = np.minimum if side == "low" else np.maximum
             start, end, length = outer(bounds, [first, last, row["length_days"]])
-            row |= {f"start_{side}": weeks[start], f"end_{side}": ends[end]}
-            row[f"length_days_{side}"] = length
+            to_start, to_end, longer = _WITHIN_WEEKS[side]
+            row[f"start_{side}"] = weeks[start] + pd.Timedelta(days=to_start)
+            row[f"end_{side}"] = ends[end] + pd.Timedelta(days=to_end)
+            row[f"length_days_{side}"] = max(length + longer, 1)
+        if row["start_cut"] or row["end_cut"]:
+            row["length_days_high"] = np.inf
     return row
 
 

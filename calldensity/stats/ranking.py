@@ -8,6 +8,9 @@ from scipy import special
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.stats.cells import are_wide
 
+_DRAWS, _RUNS = 1000, 60
+_UNSEEN = 0.5  # windows of each class, as in Jeffreys' prior
+
 
 def binned_auc(calls: Floats, others: Floats) -> Floats:
     """The chance that a call outscores a non-call, where sharing a bin counts half.
@@ -83,6 +86,37 @@ class Ranking:
     def roc_auc(self) -> float:
         return float(binned_auc(self.calls[::-1], self.others[::-1]))
 
+    def intervals(self, squares: "Ranking", level: float, rng: np.random.Generator) -> Floats:
+        """The (low, high) ends of average precision, ROC-AUC and prevalence, by a Bayesian bootstrap.
+
+        `squares` holds the sums of the squared weights. A sample that happens to hold no low-scoring call
+        or high-scoring non-call looks surer than it is, so the ends also allow for some of each, at the
+        scores and weights of the labelled windows.
+        """
+        estimates = np.array([self.average_precision, self.roc_auc, self.precision[-1]])
+        starts = self._runs()
+        total, square = (np.add.reduceat([r.calls, r.others], starts, axis=1) for r in (self, squares))
+        size = total**2 / square.clip(min=1e-300)  # Kish's effective number of windows
+        drawn = rng.gamma(size, total / size.clip(min=1e-300), (_DRAWS, *total.shape))
+        both = total.sum(axis=0) ** 2 / square.sum(axis=0)
+        unseen = rng.gamma(_UNSEEN * both / both.sum(), total.sum(axis=0) / both, drawn.shape)
+        # Merging scores changes the figures a little, by as much in every draw.
+        shift = np.nan_to_num(estimates - _figures(total))
+        plain, cautious = (
+            np.quantile(_figures(weights) + shift, [(1 - level) / 2, (1 + level) / 2], axis=0)
+            for weights in (drawn, drawn + unseen)
+        )
+        low = np.minimum(np.fmin(plain[0], cautious[0]), estimates)
+        return np.array([low, np.maximum(np.fmax(plain[1], cautious[1]), estimates)]).clip(0, 1)
+
+    def _runs(self) -> Ints:
+        """Where runs of scores start that can be merged. The highest scores and scarce calls stay apart."""
+        called = np.cumsum(self.calls > 0)
+        called = np.ceil(called * min(_RUNS / max(called[-1], 1), 1))
+        depth = np.floor(4 * np.log2(np.arange(len(called)) + 1))
+        steps = np.diff(called, prepend=-1) > 0
+        return np.flatnonzero(steps | np.roll(steps, 1) | (np.diff(depth, prepend=-1) > 0))
+
     def cut(self, wanted: float) -> tuple[float, float, float]:
         """The threshold that finds most calls with at least the wanted precision, and both figures there.
 
@@ -95,3 +129,11 @@ class Ranking:
         below = self.scores[last + 1] if last + 1 < len(self.scores) else -np.inf
         threshold = min((self.scores[last] + below) / 2, np.nextafter(self.scores[last], -np.inf))
         return float(threshold), float(self.precision[last]), float(self.recall[last])
+
+
+def _figures(weights: Floats) -> Floats:
+    """Average precision, ROC-AUC and prevalence, from (..., calls or others, descending scores) weights."""
+    calls, others = np.moveaxis(weights, -2, 0)
+    found, every = calls.sum(axis=-1), (calls + others).cumsum(axis=-1).clip(min=1e-300)
+    precision = (calls * calls.cumsum(axis=-1) / every).sum(axis=-1) / np.where(found > 0, found, np.nan)
+    return np.stack([precision, binned_auc(calls[..., ::-1], others[..., ::-1]), found / every[..., -1]], -1)

@@ -83,3 +83,24 @@ def test_a_review_is_weighted_back_to_all_windows():
     assert sheet["label"].mean() > 0.15
     assert found["prevalence"][0] == pytest.approx(0.1, abs=0.015)
     assert found["average_precision"][0] == pytest.approx(truth["average_precision"][0], abs=0.05)
+
+
+def test_intervals_match_the_usual_standard_errors_in_a_large_sample():
+    rng = np.random.default_rng(0)
+    call = rng.random(20_000) < 0.2
+    table = pd.DataFrame({"score": rng.normal(call), "label": call, "weight": 7.0})
+    row = cd.evaluate(table).tidy().iloc[0]
+    # DeLong's: from the share of the other class that each window beats.
+    calls, others = (np.sort(table["score"][kind]) for kind in (call, ~call))
+    auc = sum(np.var(np.searchsorted(b, a) / len(b)) / len(a) for a, b in ((calls, others), (others, calls)))
+    for name, variance in (("roc_auc", auc), ("prevalence", 0.16 / len(call))):
+        sides = row[name] - row[f"{name}_low"], row[f"{name}_high"] - row[name]
+        assert sides == pytest.approx([1.645 * variance**0.5] * 2, rel=0.15)
+
+
+def test_a_few_perfectly_ranked_labels_do_not_prove_a_perfect_classifier():
+    result = cd.evaluate(pd.DataFrame({"score": range(30), "label": ["no"] * 25 + ["yes"] * 5}))
+    row = result.tidy().iloc[0]
+    assert row["roc_auc_low"] < 0.95 < row["roc_auc_high"] == 1
+    assert row["average_precision_low"] < 0.9
+    assert " to 1" in repr(result)

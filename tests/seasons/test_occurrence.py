@@ -87,9 +87,11 @@ def test_intervals_come_from_each_draws_own_season():
     draws[:20, 1] = draws[:2, 4] = 0.02
     weeks = pd.date_range("2024-01-01", periods=6, freq="7D")
     (row,) = season_rows(weeks, {"density": draws}, crossing=0.01, year_starts=8, level=0.9)
-    assert [row[name].day for name in ("start_low", "start", "start_high")] == [8, 15, 15]
-    assert [row[name].day for name in ("end_low", "end", "end_high")] == [28, 28, 28]
-    assert [row[name] for name in ("length_days_low", "length_days", "length_days_high")] == [14, 14, 21]
+    assert [row[name].day for name in ("start_low", "start", "start_high")] == [5, 15, 21]
+    assert [row[name].day for name in ("end_low", "end", "end_high")] == [22, 28, 31]
+    assert [row[name] for name in ("length_days_low", "length_days", "length_days_high")] == [2, 14, 27]
+    (cut,) = season_rows(weeks[:4], {"density": draws[:, :4]}, crossing=0.01, year_starts=8, level=0.9)
+    assert (cut["length_days"], cut["length_days_high"]) == (14, np.inf)
 
 
 def test_density_recovers_what_a_threshold_misses():
