@@ -252,7 +252,7 @@ def _with_survey(path: Path, options: dict[str, Any]) -> tuple[str, dict[str, An
 
 
 def _save_survey(path: Path, source: str, options: dict[str, Any]) -> None:
-    """Paths are written from the file's own folder, so that a project can move as a whole."""
+    """Relative paths are written from the file's own folder, so that a project can move as a whole."""
     from calldensity.files import write_durably
 
     if path.suffix.lower() != ".toml":
@@ -264,9 +264,8 @@ def _save_survey(path: Path, source: str, options: dict[str, Any]) -> None:
         if not value or value == _READING.get(name, {}).get("default"):
             continue
         if _is_path(name, value):
-            whole = Path(value).expanduser().absolute()
-            same_drive = whole.drive == path.absolute().drive
-            value = Path(os.path.relpath(whole, path.parent) if same_drive else whole).as_posix()
+            place = Path(value).expanduser()
+            value = (place if place.is_absolute() else Path(os.path.relpath(place, path.parent))).as_posix()
         lines.append(f"{name} = {json.dumps(value, ensure_ascii=False)}\n")
     write_durably(path, "".join(lines).encode())
 

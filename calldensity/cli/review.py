@@ -159,11 +159,13 @@ def draw(
     bins: int | None,
     seed: int | None,
 ) -> None:
-    """Draw clips from a classifier's scores, and save a sheet to fill in.
+    """Draw clips from a classifier's scores, to hear in a page or mark in a sheet.
+
+    SOURCE is the results, as for `calldensity scores`, or the survey file that it saved.
 
     \b
     Example:
-      calldensity draw results/ --recordings audio/ --site folder --by site --budget 750 --out spring
+      calldensity draw survey.toml --by site --budget 200 --out spring
     """
     review = cd.draw(scores, clips, budget=budget, species=species, by=by, design=design, bins=bins, rng=seed)
     save_and_tell(review, out)

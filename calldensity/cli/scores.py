@@ -159,7 +159,7 @@ def scores(scores: cd.Scores, out: Path | None, survey: Path | None) -> None:
         tell_next("scores", *source, "--recordings", "AUDIO_FOLDER")
     else:
         by = ["--by", "site"] * ("site" in scores.blocks)
-        tell_next("draw", *source, "--species", "all", *by, "--budget", 200, "--out", "review")
+        tell_next("draw", *source, *by, "--budget", 200, "--out", "review")
 
 
 _table = click.Path(exists=True, dir_okay=False)

@@ -207,7 +207,7 @@ def test_a_survey_file_keeps_the_reading_options_and_moves_with_its_project(stud
     study.recordings.to_csv("été/recordings.csv", index=False)
     options = "--recordings été/recordings.csv --window 1.5 --hop 1.5 --only site=s0 --only site=s1"
     saved = run(f"scores été/scores.csv {options} --save été/survey.toml")
-    assert next_command(saved).startswith("draw 'été/survey.toml' --species")
+    assert next_command(saved).startswith("draw 'été/survey.toml' --by")
     (tmp_path / "été").rename("archive")
     assert run("scores archive/survey.toml").stdout.replace("archive", "été") == saved.stdout
     run("draw archive/survey.toml --only site=s2 -n 20 --out owl")
