@@ -128,7 +128,7 @@ def evaluate(labelled: Review | pd.DataFrame | str | PathLike[str], *, by: Names
     Returns
     -------
     Evaluation
-        Average precision, ROC-AUC and the precision-recall curve, without intervals.
+        Average precision and ROC-AUC with intervals, and the precision-recall curve.
 
     Examples
     --------
