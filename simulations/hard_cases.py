@@ -1,4 +1,4 @@
-"""The worlds and users on which the default estimator's coverage is measured."""
+"""The worlds and users on which the curve's coverage is measured."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -38,7 +38,7 @@ class Case:
         self.worlds = [world.named(f"{self.name}, {n}") for n, world in enumerate(self.worlds)]
 
     def default_settings(self):
-        return Settings(**self.choices)
+        return Settings(**self.choices, method="curve")
 
     def paper_settings(self):
         choices = {name: value for name, value in self.choices.items() if name != "precision"}

@@ -21,7 +21,7 @@ from calldensity.scores import Groups
 from calldensity.scores.groups import PERIODS
 from calldensity.stats.bins import cell_of
 from calldensity.stats.cells import CellCounts, Doubts, carried_worth, positions
-from calldensity.stats.community import Counted, Layout, Outcome
+from calldensity.stats.community import Counted, Outcome, SurveyLayout
 from calldensity.stats.listeners import BANDS, UNWEIGHED, Errors, Weighed, fit_errors
 
 MAX_PAIRS = 500_000
@@ -263,7 +263,7 @@ class Community:
 
     groups: Groups
     places: tuple[str, ...]
-    layout: Layout
+    layout: SurveyLayout
     counted: list[Counted]
 
     @classmethod
@@ -289,7 +289,7 @@ class Community:
         return cls(
             groups,
             places,
-            Layout(groups.codes, chorus, place, period, review.surroundings.strength(), sampled),
+            SurveyLayout(groups.codes, chorus, place, period, review.surroundings.strength(), sampled),
             counted,
         )
 

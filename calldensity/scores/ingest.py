@@ -16,7 +16,7 @@ from calldensity.scores.covariates import compact, tidy, typed
 from calldensity.scores.formats import CODE, PROJECTS, SCIENTIFIC, SETTINGS, SILENT, UNREADABLE
 from calldensity.scores.options import MAX_BLOCKS, MAX_RECORDING_ROWS, MAX_SECONDS, PLAIN_COLUMNS, Options
 from calldensity.scores.sources import UNNAMED, Source
-from calldensity.scores.species import Names, Spelling, identify
+from calldensity.scores.species import SpeciesNames, Spelling, identify
 from calldensity.scores.store import Pile, Rows
 from calldensity.scores.times import name_walls, parse_times, past_the_hour, to_seconds, zone
 from calldensity.tables import Chunk, as_text, parse_numbers
@@ -108,7 +108,7 @@ _STATED = {
 }
 
 
-class Settings:
+class RunSettings:
     """The one value of each setting of a classifier, from columns and from the files beside its results."""
 
     def __init__(self, runs: dict[str, dict[str, str]]) -> None:
@@ -160,7 +160,7 @@ class Ingest:
 
     def __init__(self, source: Source, options: Options, prefix: str | None) -> None:
         self.source, self.options, self.prefix = source, options, prefix
-        self.settings = Settings(source.settings)
+        self.settings = RunSettings(source.settings)
         self.zone: datetime.tzinfo | None = zone(options.timezone) if options.timezone else None
         self.columns: list[str] = []
         """The covariates, and then time if the rows have it."""
@@ -208,7 +208,7 @@ class Ingest:
 
         self.species_of, listed, aliases, self.notes = identify(list(self._spellings), files_of)
         nameless = not listed and self.source.format.name == "long" and "species" not in self.source.columns
-        self.names = Names(
+        self.names = SpeciesNames(
             listed, {**aliases, **self.source.scientific}, self.options.species or [TARGET] * nameless
         )
         return pile

@@ -22,7 +22,7 @@ from calldensity.scores.options import check_seconds
 from calldensity.scores.paths import match_files
 from calldensity.scores.pooling import pool
 from calldensity.scores.queries import Effort, Stretch
-from calldensity.scores.species import Names
+from calldensity.scores.species import SpeciesNames
 from calldensity.scores.store import Rows, Table
 
 Result = TypeVar("Result")
@@ -39,7 +39,7 @@ class Contents:
     layout: Layout
     gaps: pd.DataFrame
     """The `file` and `second` at which a duty-cycled recorder went on."""
-    names: Names
+    names: SpeciesNames
     format: str
     window: float
     hop: float

@@ -118,7 +118,7 @@ def _join_translations(
             members[key, first] += members.pop((key, name))
 
 
-class Names:
+class SpeciesNames:
     """The listed species, in the order of their codes, and any declared ones that have no row."""
 
     def __init__(

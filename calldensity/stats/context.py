@@ -85,7 +85,7 @@ def closeness(detected: Ints, position: Ints, step: int) -> Ints:
     close = (np.maximum(before, after) <= step).astype(np.int8)
     for reach in REACH:
         close += nearest <= reach * step
-    return close.astype(np.int64)
+    return np.asarray(close, np.int64)
 
 
 def surroundings(detected: Ints, step: int) -> Ints:

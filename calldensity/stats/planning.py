@@ -10,7 +10,7 @@ from scipy import special
 from calldensity.arrays import Floats, Ints
 from calldensity.stats.allocation import fill, first_round, round_randomly
 from calldensity.stats.cells import CellCounts
-from calldensity.stats.community import CommunityFit, Counted, Layout, Outcome, fit_community
+from calldensity.stats.community import CommunityFit, Counted, Outcome, SurveyLayout, fit_community
 from calldensity.stats.community.budget import spend
 from calldensity.stats.community.fit import BRIEF
 from calldensity.stats.counting import adder
@@ -88,7 +88,7 @@ class Rehearsal:
     def __init__(
         self,
         counted: Sequence[Counted],
-        layout: Layout,
+        layout: SurveyLayout,
         wanted: Sequence[int],
         aim: Ints,
         level: float,

@@ -31,7 +31,7 @@ Rows = dict[int, list[str]]
 
 
 @dataclass(frozen=True)
-class Header:
+class Heading:
     """The column names of a text table, and the line (from 1) that holds them."""
 
     names: tuple[str, ...]
@@ -39,18 +39,18 @@ class Header:
     line: int
 
 
-def find_header(lines: Iterable[str], expect: Collection[str]) -> Header | None:
+def find_header(lines: Iterable[str], expect: Collection[str]) -> Heading | None:
     """The first line that holds an expected name, split by the separator that finds the most.
 
     >>> find_header(["Spring survey", "FILE;Site"], ["file"])
-    Header(names=('file', 'Site'), separator=';', line=2)
+    Heading(names=('file', 'Site'), separator=';', line=2)
     """
     spelling = spellings(expect)
     for number, line in enumerate(islice(lines, SEARCHED_ROWS), 1):
         splits = [(_split(line, separator), separator) for separator in SEPARATORS]
         cells, separator = max(splits, key=lambda split: (matches(split[0], spelling), len(split[0])))
         if matches(cells, spelling):
-            return Header(respell(cells, spelling), separator, number)
+            return Heading(respell(cells, spelling), separator, number)
     return None
 
 
@@ -141,7 +141,7 @@ def _refuse_size(path: Path, size: int, rows: int = 0) -> None:
         raise ValueError(f"{path} holds more than {MAX_BYTES >> 20} MB, the limit for this kind of table.")
 
 
-def _header(lines: io.StringIO, expect: Collection[str]) -> Header | None:
+def _header(lines: io.StringIO, expect: Collection[str]) -> Heading | None:
     """Leaves `lines` just past the header. A title such as "Species, Barred Owl" holds one name too."""
     header = find_header(lines, expect)
     if header is None or count_known(header.names, expect) > 1:

@@ -12,7 +12,7 @@ import pytest
 from scipy import special, stats
 
 from calldensity.stats import hamiltonian
-from calldensity.stats.community import Counted, Layout, Outcome, Species, posterior, prior
+from calldensity.stats.community import Counted, Outcome, Species, SurveyLayout, posterior, prior
 from calldensity.stats.context import CONTEXTS
 from calldensity.stats.curve import groups, path
 from calldensity.stats.curve.prior import DEFAULT
@@ -97,7 +97,7 @@ def test_the_curve_check_notices_missing_tilts_and_bands():
 def small_community(rng, places=4, blocks=3, clips=4):
     """Two species, with clips of two kinds in every block and a detection in every other one."""
     size = places * blocks
-    layout = Layout(
+    layout = SurveyLayout(
         np.arange(size) // blocks,
         rng.random(size),
         np.arange(places),

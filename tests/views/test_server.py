@@ -20,7 +20,7 @@ import calldensity as cd
 from calldensity.views.listening.references import References
 from calldensity.views.listening.rounds import Rounds
 from calldensity.views.listening.routes import Sitting, make_app
-from calldensity.views.listening.session import Listener, Session
+from calldensity.views.listening.session import Session, Visitor
 
 
 def session_of(field):
@@ -112,7 +112,7 @@ def test_a_damaged_recording_is_explained(field, client):
 
 
 def test_two_listeners_at_once_get_different_clips_until_few_are_left(field):
-    session, one, two = session_of(field), Listener("First"), Listener("Second")
+    session, one, two = session_of(field), Visitor("First"), Visitor("Second")
     hands = [[task["clip"] for task in session.state(listener)["queue"]] for listener in (one, two)]
     assert not set(hands[0]) & set(hands[1])
     while queue := session.state(two)["queue"]:
@@ -124,7 +124,7 @@ def test_two_servers_on_one_folder_keep_every_answer(field):
     def hear(name):
         session = session_of(field)
         for clip, label in field.labels.items():
-            session.answer(Listener(name), {clip: label})
+            session.answer(Visitor(name), {clip: label})
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(hear, ["First", "Second"]))
@@ -133,7 +133,7 @@ def test_two_servers_on_one_folder_keep_every_answer(field):
 
 
 def test_clips_and_sheets_added_while_listening_are_taken_in(field):
-    session, one = session_of(field), Listener("First")
+    session, one = session_of(field), Visitor("First")
     first, second = (task["clip"] for task in session.state(one)["queue"][:2])
     pd.DataFrame({"clip": [second], "label": ["no"]}).to_csv(field.folder / "sheet-two.csv", index=False)
     cd.draw_more(field.saved(), 5, scores=field.scores, rng=1).save(field.folder)
@@ -176,8 +176,8 @@ def test_the_command_stops_cleanly_at_ctrl_c(field):
 def test_a_colleagues_copy_merges_back_with_its_corrections(field):
     copy = shutil.copytree(field.folder, field.root / "copy")
     session, clip = Session(copy), next(iter(field.labels))
-    session.answer(Listener("Second"), {clip: "yes"})
-    session.answer(Listener("second"), {clip: "no"}, was={clip: "yes"})
+    session.answer(Visitor("Second"), {clip: "yes"})
+    session.answer(Visitor("second"), {clip: "no"}, was={clip: "yes"})
     cd.load_review(copy).save(field.folder)
     assert field.saved().labels == {clip: "no"}
 
@@ -193,7 +193,7 @@ def test_what_cannot_be_listened_to_is_refused_at_the_start(field, tmp_path):
 
 
 def test_a_fault_in_someones_sheet_is_shown_and_stops_nobody(field):
-    session, one = session_of(field), Listener("First")
+    session, one = session_of(field), Visitor("First")
     clip = session.state(one)["queue"][0]["clip"]
     (field.folder / "sheet-two.csv").write_text(f"clip,label\n{clip},perhaps\n")
     session.answer(one, {clip: "yes"})
@@ -204,7 +204,7 @@ def test_a_fault_in_someones_sheet_is_shown_and_stops_nobody(field):
 
 
 def test_an_answer_neither_reads_the_review_again_nor_rewrites_a_file(field, monkeypatch):
-    session, one = session_of(field), Listener("First")
+    session, one = session_of(field), Visitor("First")
     monkeypatch.setattr(session, "_open", None)
     written = {}
     for clip, label in field.labels.items():
@@ -233,7 +233,7 @@ def test_the_listener_hears_the_channel_that_was_scored_even_without_the_run(tmp
 
 
 def test_second_hearings_come_up_for_another_listener_and_never_displace_what_was_fetched(field):
-    session, one, two = session_of(field), Listener("First"), Listener("Second")
+    session, one, two = session_of(field), Visitor("First"), Visitor("Second")
     fetched = session.state(two)["queue"]
     doubted = session.state(one)["queue"][0]["clip"]
     session.answer(one, {doubted: "unsure"})
@@ -247,4 +247,4 @@ def test_second_hearings_come_up_for_another_listener_and_never_displace_what_wa
 
 def test_nobody_is_asked_to_repeat_unsigned_answers_which_may_be_their_own(field):
     field.review.with_labels(field.review.sheet().assign(label="unsure")).save(field.folder)
-    assert session_of(field).state(Listener("First"))["queue"] == []
+    assert session_of(field).state(Visitor("First"))["queue"] == []

@@ -11,7 +11,7 @@ from calldensity.arrays import Bools, Floats, Ints, Singles
 from calldensity.stats import hamiltonian
 from calldensity.stats.community.posterior import MIDDLE, Posterior, Reading, expit, features
 from calldensity.stats.community.prior import BLOCK, PLACE
-from calldensity.stats.community.units import Counted, Layout, Outcome, Species
+from calldensity.stats.community.units import Counted, Outcome, Species, SurveyLayout
 from calldensity.stats.counting import adder, binomial
 
 _CHAINS = 8
@@ -38,7 +38,7 @@ class Chances(NamedTuple):
     """(parts, units or rows; draws): the chance of each state, given the answers and the state above it.
 
     `overlooked` is that of each place's dark part if no detection there is a call, and `doubted_call` that
-    of each set of `Doubts`.
+    of each set of `DoubtedClips`.
     """
 
     present: Singles
@@ -113,7 +113,7 @@ class CommunityFit:
 
 def fit_community(
     counted: Sequence[Counted],
-    layout: Layout,
+    layout: SurveyLayout,
     length: Length,
     rng: np.random.Generator,
     tick: Callable[[], object] = lambda: None,

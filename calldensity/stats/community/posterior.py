@@ -65,7 +65,7 @@ class Reading(NamedTuple):
 MIDDLE = Reading(np.zeros(1, np.float32), np.array([VERSIONS // 2]))  # an unsure answer says nothing
 
 
-class Doubts(NamedTuple):
+class DoubtedClips(NamedTuple):
     """Sets of clips that may or may not hold a call: `unsure` ones, and those whose listeners may have erred.
 
     `odds` is (sets, versions), as in `listeners.Errors`.
@@ -77,7 +77,7 @@ class Doubts(NamedTuple):
     odds: Singles
 
     @classmethod
-    def of(cls, species: Species) -> "Doubts":
+    def of(cls, species: Species) -> "DoubtedClips":
         unsure, (weighed, clips, odds) = (
             species.certain(Outcome.UNSURE),
             species.weighed.gathered(species.clip_row),
@@ -95,7 +95,7 @@ class Doubts(NamedTuple):
 class Answers:
     """The answered rows of one or more species, and the units and parts that they lie in."""
 
-    def __init__(self, counts: Ints, doubts: Doubts, unit: Ints, part: Ints) -> None:
+    def __init__(self, counts: Ints, doubts: DoubtedClips, unit: Ints, part: Ints) -> None:
         """`counts` is (certain yeses or all answers; rows), `unit` is (rows,) and `part` is (units,)."""
         self.counts, self.doubts, self.unit, self.part = counts, doubts, unit, part
         self.yes, self.heard = counts[:, :, None].astype(np.float32)
@@ -145,7 +145,7 @@ class Answered:
         counts = np.array(
             [species.certain(Outcome.YES), species.clips(Outcome.YES, Outcome.NO, Outcome.UNSURE)]
         )
-        rows, doubts = np.flatnonzero(counts[1]), Doubts.of(species)
+        rows, doubts = np.flatnonzero(counts[1]), DoubtedClips.of(species)
         doubts = doubts._replace(row=np.searchsorted(rows, doubts.row))
         units, unit = np.unique(species.unit[rows], return_inverse=True)
         parts, part = np.unique(species.part[units], return_inverse=True)
@@ -363,7 +363,7 @@ def _join(species: Sequence[Answers]) -> Answers:
     doubts = (a.doubts._replace(row=a.doubts.row + first) for a, first in zip(species, rows, strict=False))
     return Answers(
         np.hstack([own.counts for own in species]),
-        Doubts(*map(np.concatenate, zip(*doubts, strict=True))),
+        DoubtedClips(*map(np.concatenate, zip(*doubts, strict=True))),
         np.concatenate([own.unit + first for own, first in zip(species, units, strict=False)]),
         np.concatenate([own.part + first for own, first in zip(species, parts, strict=False)]),
     )

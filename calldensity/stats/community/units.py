@@ -58,7 +58,7 @@ class Counted:
 
 
 @dataclass(frozen=True)
-class Layout:
+class SurveyLayout:
     """What all species share.
 
     Attributes
@@ -115,7 +115,7 @@ class Species:
         (places,): the share of the active blocks with detections that have just one.
     """
 
-    def __init__(self, counted: Counted, layout: Layout) -> None:
+    def __init__(self, counted: Counted, layout: SurveyLayout) -> None:
         self.layout = layout
         kinds = len(layout.strength) * CONTEXTS
         summary = _summarise(counted, layout)
@@ -280,7 +280,7 @@ class Species:
         return np.asarray(np.log((everywhere * here).clip(min=1e-3)))
 
 
-def _summarise(counted: Counted, layout: Layout) -> dict[str, Floats]:
+def _summarise(counted: Counted, layout: SurveyLayout) -> dict[str, Floats]:
     """What each block's own scores say."""
     level, around = np.divmod(counted.kind, CONTEXTS)
     close, rival = np.divmod(around, RIVALS)
@@ -319,7 +319,7 @@ def _summarise(counted: Counted, layout: Layout) -> dict[str, Floats]:
     return summary
 
 
-def _gather(counted: Counted, layout: Layout, summary: dict[str, Floats]) -> Ints:
+def _gather(counted: Counted, layout: SurveyLayout, summary: dict[str, Floats]) -> Ints:
     """The unit of each block."""
     detected = summary["detections"] > 0
     looks = (

@@ -47,7 +47,7 @@ class _Draws:
 
 
 @dataclass(frozen=True)
-class Posterior:
+class CurveDraws:
     """The draws, kept small: effects that no label touches are redrawn on demand, the same each time."""
 
     curve: Floats  # (cells, draws)
@@ -84,7 +84,7 @@ class Posterior:
 
 def draw_posterior(
     evidence: CellCounts, draws: int, prior: Prior, effort: int, rng: np.random.Generator
-) -> Posterior:
+) -> CurveDraws:
     """Exact draws for one group. For several, Markov chains whose length grows with `effort`."""
     if not (evidence.yes.any() or evidence.chosen_yes.any()):
         prior = replace(prior, lean=prior.silent_lean)
@@ -110,7 +110,7 @@ def draw_posterior(
     version = np.arange(draws) % CHAINS
     curve += prior.misfit * sampler.level_error() * rng.standard_normal(draws)
     pooled = _one_curve(sampler.labels, windows, draws, prior, rng).curve if labels.doubted else curve
-    return Posterior(
+    return CurveDraws(
         curve,
         sampler.labels,
         version,
@@ -124,12 +124,12 @@ def draw_posterior(
 
 def _one_curve(
     labels: Labels, windows: Ints, draws: int, prior: Prior, rng: np.random.Generator
-) -> Posterior:
+) -> CurveDraws:
     version = np.arange(draws) % labels.yes.shape[1]
     offset, counted = np.zeros(labels.yes.shape), np.ones(labels.yes.shape, dtype=np.bool_)
     curve = curves_given(labels, windows, offset, counted, version, prior, rng)
     possible = _possible(labels, version, curve, prior, rng)
-    return Posterior(curve, labels, version, possible, int(rng.integers(2**63)))
+    return CurveDraws(curve, labels, version, possible, int(rng.integers(2**63)))
 
 
 def _possible(labels: Labels, version: Ints, curve: Floats, prior: Prior, rng: np.random.Generator) -> Bools:
@@ -177,7 +177,7 @@ _SURPLUS, _GROUPED_SURPLUS, _FEW_GROUPS = 16, 4, 100
 
 @dataclass(frozen=True)
 class CurveFit:
-    """Posterior draws of the number of windows that hold a call. Heard windows count as their answers say.
+    """CurveDraws draws of the number of windows that hold a call. Heard windows count as their answers say.
 
     Attributes
     ----------
@@ -196,7 +196,7 @@ class CurveFit:
     probability: Floats
     checks: Checks
     _evidence: CellCounts = field(repr=False)
-    _posterior: Posterior = field(repr=False)
+    _posterior: CurveDraws = field(repr=False)
     _kept: Ints | slice = field(repr=False)
 
     @property
@@ -292,7 +292,7 @@ def _fit(
     return CurveFit(calls[kept], cell_calls[kept], probability, checks, evidence, posterior, kept)
 
 
-def _count_calls(e: CellCounts, posterior: Posterior, group: int) -> tuple[Ints, Floats]:
+def _count_calls(e: CellCounts, posterior: CurveDraws, group: int) -> tuple[Ints, Floats]:
     """One group's (draws, cells) calls and its (cells,) mean chance of a call."""
     chance, labels = posterior.chance(group), posterior.labels
     unheard = e.windows[group] - e.yes[group] - e.no[group] - e.unsure[group]

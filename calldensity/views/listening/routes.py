@@ -17,7 +17,7 @@ from calldensity.views.excerpts import Excerpt
 from calldensity.views.listening.references import References
 from calldensity.views.listening.rendering import Tuning, as_png, as_wav, spectrogram
 from calldensity.views.listening.rounds import Rounds
-from calldensity.views.listening.session import ChangedElsewhereError, Listener, Session
+from calldensity.views.listening.session import ChangedElsewhereError, Session, Visitor
 
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _PLAIN_PAGE = (
@@ -97,7 +97,7 @@ def _routes(sitting: Sitting) -> Blueprint:
     def known(clip: str) -> str:
         return clip if clip in session.rows else abort(404, "This review has no such clip.")
 
-    def state_of(listener: Listener) -> dict[str, Any]:
+    def state_of(listener: Visitor) -> dict[str, Any]:
         state = session.state(listener)
         coming = sitting.rounds.keep_ahead(state["total"] - state["answered"])
         return state | coming | {"notices": [*state["notices"], *filter(None, [coming["stopped"]])]}
@@ -207,5 +207,5 @@ def _labels(name: str) -> dict[str, Label]:
     return labels
 
 
-def _listener() -> Listener:
-    return Listener(one_line(_field("listener")), _field("hearing") == "answered")
+def _listener() -> Visitor:
+    return Visitor(one_line(_field("listener")), _field("hearing") == "answered")

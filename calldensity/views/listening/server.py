@@ -17,7 +17,7 @@ from calldensity.views.listening.references import References
 from calldensity.views.listening.rendering import Tuning
 from calldensity.views.listening.rounds import Rounds
 from calldensity.views.listening.routes import Sitting, make_app
-from calldensity.views.listening.session import Listener, Session
+from calldensity.views.listening.session import Session, Visitor
 
 _LOOPBACK = "127.0.0.1"
 # A browser keeps settings by port, so the same one is used whenever it is free.
@@ -140,7 +140,7 @@ def listen(
     if not isinstance(folder, str | PathLike):
         raise TypeError("listen takes the folder of a saved review: review.save('owl'), then listen('owl').")
     if listener := " ".join(listener.split()):
-        Listener(listener)
+        Visitor(listener)
     low, high = band or (0.0, None)
     tuning = None if band is None and speed is None else Tuning(low, high, 1.0 if speed is None else speed)
     session = Session(Path(folder).expanduser().resolve(), audio=audio, species=species, channel=channel)

@@ -45,7 +45,7 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Listener:
+class Visitor:
     """With `second`, they hear what others have answered; otherwise what nobody has.
 
     Either way, the second hearings that the review asks for come first.
@@ -142,7 +142,7 @@ class Session:
             names = [answer.listener for answer in self._journal.history]
         return next((name for name in reversed(names) if name and not name.startswith(ADOPTED)), "")
 
-    def state(self, listener: Listener) -> dict[str, Any]:
+    def state(self, listener: Visitor) -> dict[str, Any]:
         """Progress and the next clips. Never a score, a place, a time or another's answer."""
         with self._up_to_date():
             name = self._spell(listener)
@@ -158,7 +158,7 @@ class Session:
             counts = {"own": len(seat.own), "by_others": len(seat.by_others), "asked": len(seat.asked)}
             return self._progress() | counts | {"queue": queue, "notices": self._notices}
 
-    def answered(self, listener: Listener, place: int | str) -> dict[str, Any]:
+    def answered(self, listener: Visitor, place: int | str) -> dict[str, Any]:
         """A window that the listener has answered, by its place among those or by one of its clips."""
         with self._up_to_date():
             name = self._spell(listener)
@@ -171,7 +171,7 @@ class Session:
 
     def answer(
         self,
-        listener: Listener,
+        listener: Visitor,
         labels: Mapping[str, Label],
         *,
         was: Mapping[str, Label] | None = None,
@@ -314,7 +314,7 @@ class Session:
         else:
             seat.asked.pop(window, None)
 
-    def _spell(self, listener: Listener) -> str:
+    def _spell(self, listener: Visitor) -> str:
         return self._journal.history.listeners.spell(listener.name)
 
     def _own(self, row: Row, name: str) -> Answer | None:
