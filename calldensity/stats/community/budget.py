@@ -70,9 +70,8 @@ def spend(
         prospects.append(own._replace(by_block=np.empty(0)))
 
     # Checklists compete with single clips for the first yeses.
-    lists = np.tile(np.flatnonzero(by_block) if len(wanted) > cost else np.empty(0, np.int64), 2)
-    again = np.repeat([1, _SECOND_CHECKLIST], len(lists) // 2)
-    value = np.concatenate([*(own.value for own in prospects), by_block[lists] * again / cost])
+    lists, worth = _checklists(by_block * (len(wanted) > cost), aim[fit.community[0].layout.group])
+    value = np.concatenate([*(own.value for own in prospects), worth / cost])
     owner = np.repeat(np.arange(len(wanted) + 1), [*(len(own.tries) for own in prospects), len(lists)])
     what = np.concatenate([*(own.tries for own in prospects), lists])
     price = np.where(owner == len(wanted), cost, 1)
@@ -118,6 +117,14 @@ def _prospects(species: Species, chance: Floats, aim: Ints) -> _Prospects:
     return _Prospects(
         *_tries(species, gain, room, group), by_unit[species.unit_of_block], room, doubt + 1e-15
     )
+
+
+def _checklists(by_block: Floats, group: Ints) -> tuple[Ints, Floats]:
+    """Blocks for checklists, each twice, and the first yeses that each gives after its group's better ones."""
+    blocks = np.tile(np.flatnonzero(by_block), 2)
+    value = by_block[blocks] * np.repeat([1, _SECOND_CHECKLIST], len(blocks) // 2)
+    order = np.lexsort((-value, group[blocks]))
+    return blocks[order], value[order] * _LATER_TRY ** _turns(group[blocks[order]])
 
 
 def _tries(species: Species, gain: Floats, room: Ints, group: Ints) -> tuple[Ints, Floats]:
