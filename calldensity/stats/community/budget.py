@@ -120,7 +120,7 @@ def _prospects(species: Species, chance: Floats, aim: Ints) -> _Prospects:
 
 
 def _checklists(by_block: Floats, group: Ints) -> tuple[Ints, Floats]:
-    """Blocks for checklists, each twice, and the first yeses that each gives after its group's better ones."""
+    """Blocks for checklists, each twice, and the first yeses that each adds to its group's better ones."""
     blocks = np.tile(np.flatnonzero(by_block), 2)
     value = by_block[blocks] * np.repeat([1, _SECOND_CHECKLIST], len(blocks) // 2)
     order = np.lexsort((-value, group[blocks]))
