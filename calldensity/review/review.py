@@ -22,6 +22,7 @@ from calldensity.review.sheets import COLUMNS, YES_MEANS, take_sheet
 from calldensity.review.surroundings import Detections, Surroundings
 from calldensity.scores import Groups, Scores, group_blocks, join_covariates
 from calldensity.stats.bins import cell_of
+from calldensity.stats.community.budget import CHECKLIST
 
 # Starts the name of a column that tells recordings which a round could reach from those added later.
 INSTALMENT = "instalment"
@@ -301,6 +302,8 @@ class Review:
         rounds = "; ".join(map(str, self.rounds))
         title = f"Review of {len(self.drawn):,} clips, {len(self.labels):,} answered ({rounds})"
         notes = [round.note for round in self.rounds if round.note]
+        if self.on_budget and len(self.species) > CHECKLIST:
+            notes.append(f"A checklist has a row for every species, but costs only {CHECKLIST} answers.")
         shared, agreed = agreement(self.answers)
         if shared:
             notes.append(f"Listeners agree on {agreed} of the {shared} clips that more than one has heard.")

@@ -439,7 +439,7 @@ def test_the_report_shows_every_row_and_a_seed_that_repeats_it(make_study, tabs,
     table = tab.locator(".rows").first
     assert table.locator("tbody tr").count() == 40
     assert table.evaluate("(rows) => rows.scrollHeight <= rows.clientHeight")
-    seed = int(re.search(r"The seed was (\d+)", tab.inner_text("body"))[1])
+    seed = int(re.search(r"seed (\d+)", tab.inner_text("body"))[1])
     assert cd.estimate(review, by="site", method="bin_rate", rng=seed).tidy().equals(fit.tidy())
 
 
