@@ -67,17 +67,19 @@ def window_at(position: Ints) -> tuple[Ints, Ints]:
 
 
 def shows_context(scores: Scores) -> bool:
-    """Whether a window's neighbours and recording say anything of it. The first recordings decide."""
+    """Whether a window's neighbours and recording say anything of it, in some part of the survey."""
     if scores not in _SHOWS_CONTEXT:
-        stretch = next(scores.stretches(), None) if len(scores.blocks) >= _FEWEST_BLOCKS else None
-        _SHOWS_CONTEXT[scores] = stretch is not None and len(stretch.score) > 0 and _in_runs(scores, stretch)
+        # The first site may be silent, so later stretches are tried too, ever further apart.
+        stretches = scores.stretches() if len(scores.blocks) >= _FEWEST_BLOCKS else iter(())
+        tried = (stretch for number, stretch in enumerate(stretches, 1) if number.bit_count() == 1)
+        _SHOWS_CONTEXT[scores] = any(len(stretch.score) and _in_runs(scores, stretch) for stretch in tried)
     return _SHOWS_CONTEXT[scores]
 
 
 def _in_runs(scores: Scores, stretch: Stretch) -> bool:
     effort, species = scores.effort(), len(scores.species)
     site = pd.factorize(scores.blocks.get("site", np.zeros(len(scores.blocks))), use_na_sentinel=False)[0]
-    read = effort.recording <= stretch.recording.max()
+    read = (stretch.recording.min() <= effort.recording) & (effort.recording <= stretch.recording.max())
     windows = np.bincount(site[effort.block[read]], effort.size[read], site.max() + 1)
     share = context.DETECTED_SHARE * windows.sum() * species / len(stretch.score)
     found = stretch.score > (np.quantile(stretch.score, 1 - share) if share < 1 else -np.inf)

@@ -65,7 +65,7 @@ def come_in_runs(position: Ints, part: Ints, windows: Floats, step: int) -> bool
     )
     found = np.bincount(part, minlength=len(windows))
     by_chance = float((found * (found - 1) / windows.clip(min=1)).sum())
-    return bool(beside > 1.5 * by_chance + 4 * by_chance**0.5 + 5)
+    return bool(beside > 1.25 * by_chance + 4 * by_chance**0.5 + 3)
 
 
 def closeness(detected: Ints, position: Ints, step: int) -> Ints:

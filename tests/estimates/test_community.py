@@ -259,3 +259,11 @@ def test_even_rounding_keeps_each_chance():
     np.testing.assert_allclose(counts.mean(axis=0), expected, atol=0.02)
     assert (np.abs(counts - expected) < 1).all()
     assert (counts.sum(axis=1) == 6).all()
+
+
+def test_a_silent_first_site_does_not_hide_the_context(monkeypatch):
+    survey = Survey(files=100, length=60)
+    monkeypatch.setattr("calldensity.scores.store.BATCH_ROWS", 100 * 60 * 4)
+    table = survey.truth[["file", "site", "start", "species", "score"]].assign(end=lambda t: t["start"] + 3)
+    table["file"] = table["file"].str.replace("s5/", "a/")
+    assert cd.draw(cd.read_scores(table), 10, rng=1).default_method == "community"
