@@ -12,7 +12,7 @@ from calldensity.review.options import Names, as_names, scores_of, species_in
 from calldensity.review.review import Review, Round
 from calldensity.scores import Groups, Scores
 from calldensity.stats.allocation import borderline_range
-from calldensity.stats.bins import cell_of
+from calldensity.stats.bins import cells_under
 from calldensity.stats.strata import equal_shares, sample_strata
 
 
@@ -76,7 +76,7 @@ def _pick(
     windows, used = census.by_group(groups), sample.count(groups, np.ones(len(sample.block), bool))
     calls = add_up((calibration.probability * calibration.windows).T, calibration.part_of).T
     chance = calls / add_up(calibration.windows.T, calibration.part_of).T.clip(min=1)
-    chance = chance[:, cell_of(np.concatenate([[np.nan], census.curve_edges, [np.inf]]), calibration.edges)]
+    chance = chance[:, cells_under(census.curve_edges, calibration.edges)]
     room = census.merge(windows - used, census.curve_edges).astype(np.int64)
     room[:, 0] = 0  # an unlisted window is no candidate
     if not room.any():

@@ -9,7 +9,7 @@ from scipy import sparse
 from calldensity.arrays import Floats, Ints
 from calldensity.scores import Groups, Scores
 from calldensity.stats import curve
-from calldensity.stats.bins import cell_of, edges_at
+from calldensity.stats.bins import cells_under, edges_at
 from calldensity.stats.strata import unrank
 
 
@@ -86,7 +86,7 @@ class Census:
 
     def bin_of_cell(self, edges: Floats) -> Ints:
         """The bin that each cell lies in, for coarser edges."""
-        return cell_of(np.concatenate([[np.nan], self.edges, [np.inf]]), edges)
+        return cells_under(self.edges, edges)
 
     def merge(self, by_cell: Floats | Ints, edges: Floats) -> Floats:
         """Add up the last axis, from cells to the bins of coarser edges."""

@@ -21,7 +21,7 @@ from calldensity.review.review import Review, Round
 from calldensity.review.surroundings import Detections, shows_context
 from calldensity.scores import Groups, Scores, group_blocks
 from calldensity.stats.allocation import first_round, next_round, round_randomly
-from calldensity.stats.bins import cell_of, log_shares, uniform_shares
+from calldensity.stats.bins import cells_under, log_shares, uniform_shares
 from calldensity.stats.community import CommunityFit, fit_community
 from calldensity.stats.community.fit import BRIEF
 from calldensity.stats.context import CONTEXTS
@@ -365,9 +365,7 @@ def _chance_by_cell(model: CommunityFit, community: Community, sample: Evidence,
     )
     # A stratum's few windows in a level borrow from that level elsewhere.
     chance = (calls + calls.sum(axis=0) / windows.sum(axis=0).clip(min=1)) / (windows + 1)
-    return np.asarray(
-        chance[:, cell_of(np.concatenate([[np.nan], sample.census.curve_edges, [np.inf]]), edges)]
-    )
+    return np.asarray(chance[:, cells_under(sample.census.curve_edges, edges)])
 
 
 def own_bins(census: Census) -> Ints:

@@ -47,3 +47,12 @@ def cell_of(scores: Floats, edges: Floats) -> Ints:
     array([0, 1, 2])
     """
     return np.where(np.isnan(scores), 0, 1 + np.searchsorted(edges, scores))
+
+
+def cells_under(edges: Floats, other: Floats) -> Ints:
+    """For each cell of `edges`, the cell of the `other` edges that holds its highest scores.
+
+    >>> cells_under(np.array([0.1, 0.5]), np.array([0.5]))
+    array([0, 1, 1, 2])
+    """
+    return cell_of(np.concatenate([[np.nan], edges, [np.inf]]), other)

@@ -147,7 +147,7 @@ class _World:
         decided = Outcome.YES, Outcome.KNOWN_YES, Outcome.NO, Outcome.KNOWN_NO
         self.unheard = species.windows - species.clips(*decided)
         self.calls = (calls.if_present * calls.present)[:, 0] - species.clips(*decided[:2])
-        plain = counted.windows - np.bincount(counted.block, counted.count, len(counted.windows))
+        plain = counted.plain
         keys = np.append(
             np.arange(len(plain)) * _KINDS, counted.block.astype(np.int64) * _KINDS + counted.kind
         )

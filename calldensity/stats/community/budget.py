@@ -173,7 +173,7 @@ def _measuring(
 
 def _blocks_of(species: Species, counted: Counted, rows: Ints, rng: np.random.Generator) -> Ints:
     """The block of a different random window for each of the sorted rows."""
-    plain = counted.windows - np.bincount(counted.block, counted.count, len(counted.windows)).astype(np.int64)
+    plain = counted.plain
     block = np.concatenate([np.flatnonzero(plain), counted.block])
     kind = np.concatenate([np.zeros(np.count_nonzero(plain), np.int64), counted.kind])
     order = np.argsort(species.row_of(block, kind), kind="stable")

@@ -56,6 +56,11 @@ class Counted:
     outcome: Ints
     weighed: Weighed = UNWEIGHED
 
+    @property
+    def plain(self) -> Ints:
+        """(blocks,): the windows of kind 0."""
+        return self.windows - np.bincount(self.block, self.count, len(self.windows)).astype(np.int64)
+
 
 @dataclass(frozen=True)
 class SurveyLayout:
@@ -134,9 +139,7 @@ class Species:
         keys = np.concatenate(
             [np.arange(len(self.copies)) * kinds, unit[counted.block] * kinds + counted.kind]
         )
-        plain = np.bincount(unit, counted.windows) - np.bincount(
-            unit[counted.block], counted.count, len(self.copies)
-        )
+        plain = np.bincount(unit, counted.plain)
         keys, row = np.unique(keys, return_inverse=True)
         windows = np.bincount(row, np.concatenate([plain, counted.count])).astype(np.int64)
         self._keys, self.windows = keys[windows > 0], windows[windows > 0]
