@@ -1,4 +1,4 @@
-"""Coverage of the default estimator on hard cases, beside the paper's method."""
+"""Coverage of the curve on hard cases, beside the paper's method."""
 
 import time
 
@@ -7,7 +7,7 @@ import pandas as pd
 from common import COLOURS, parser, save
 from hard_cases import SECTIONS
 
-from calldensity.simulations import simulate, summarise
+from calldensity.simulations import Settings, simulate, summarise
 
 NAME = "default_coverage"
 
@@ -22,18 +22,20 @@ def occupied_only(table):
 def measure(section, case, args):
     """A case's terms, pooled over its worlds, with the coverage in the worst of them."""
     trials = max(1, round(args.trials * case.share / len(case.worlds)))
-    runs = [(case.default_settings(), trials)]
-    if case.paper:
-        runs.append((case.paper_settings(), trials))
+    runs = [Settings(**case.choices, method=None if args.default else "curve")]
+    if case.paper and not (args.default or args.case):
+        runs.append(case.paper_settings())
     began = time.perf_counter()
-    results = [simulate(case.worlds, settings, trials=n, workers=args.workers, rng=0) for settings, n in runs]
+    results = [simulate(case.worlds, s, trials=trials, workers=args.workers, rng=args.seed) for s in runs]
     outcomes = pd.concat([result.trials for result in results], ignore_index=True)
     table = summarise(outcomes, ["method", "term"])
     by_world = occupied_only(summarise(outcomes, ["method", "term", "world"]))
     table = table.merge(
         by_world.groupby(["method", "term"], as_index=False).agg(worst_world=("coverage", "min"))
     )
-    print(f"{case.name}: {table['coverage'][0]:.0%} ({time.perf_counter() - began:.0f} s)", flush=True)
+    print(f"{case.name} ({time.perf_counter() - began:.0f} s)")
+    shown = occupied_only(table)[["method", "term", "trials", "coverage", "worst_world", "bias", "width"]]
+    print(shown.round(3).to_string(index=False), end="\n\n", flush=True)
     labels = {"section": section, "case": case.name, "source": case.worlds[0].source}
     return pd.DataFrame({**labels, **table})
 
@@ -79,7 +81,18 @@ def main():
     options.add_argument(
         "--only", action="append", choices=SECTIONS, help="redo this section of the saved table"
     )
+    options.add_argument("--case", action="append", help="only cases whose names hold this; saves nothing")
+    options.add_argument(
+        "--default", action="store_true", help="the method that estimate chooses there; saves nothing"
+    )
+    options.add_argument("--seed", type=int, default=0)
     args = options.parse_args()
+    if args.case or args.default:
+        for section in args.only or SECTIONS:
+            for case in SECTIONS[section]():
+                if any(word in case.name for word in args.case or [""]):
+                    measure(section, case, args)
+        return
     parts = {}
     if args.only and (saved := args.out / f"{NAME}.csv").exists():
         parts = dict(iter(pd.read_csv(saved).groupby("section")))

@@ -37,9 +37,6 @@ class Case:
     def __post_init__(self):
         self.worlds = [world.named(f"{self.name}, {n}") for n, world in enumerate(self.worlds)]
 
-    def default_settings(self):
-        return Settings(**self.choices, method="curve")
-
     def paper_settings(self):
         choices = {name: value for name, value in self.choices.items() if name != "precision"}
         if self.paper == "ensemble":
