@@ -2,17 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from calldensity.arrays import Floats, Ints
-from calldensity.scores import Scores, Stretch
+from calldensity.arrays import Array, Floats, Ints, places, run_heads
+from calldensity.scores import Scores, Stretch, side_by_side
 from calldensity.stats import context
-from calldensity.stats.bins import cell_of
+from calldensity.stats.bins import cell_of, edge_counter
 from calldensity.stats.context import CONTEXTS, RIVALS
 
 # A window's position is its recording in the high bits, and its number there in the low ones.
@@ -59,7 +58,10 @@ class Surroundings:
 
 
 def position_of(recording: Ints, index: Ints) -> Ints:
-    return np.asarray((recording.astype(np.int64) << _INDEX_BITS) + _MIDDLE + index)
+    position: Ints = np.left_shift(recording, _INDEX_BITS, dtype=np.int64)
+    position += _MIDDLE
+    position += index
+    return position
 
 
 def window_at(position: Ints) -> tuple[Ints, Ints]:
@@ -70,9 +72,9 @@ def shows_context(scores: Scores) -> bool:
     """Whether a window's neighbours and recording say anything of it, in some part of the survey."""
     if scores not in _SHOWS_CONTEXT:
         # The first site may be silent, so later stretches are tried too, ever further apart.
-        stretches = scores.stretches() if len(scores.blocks) >= _FEWEST_BLOCKS else iter(())
-        tried = (stretch for number, stretch in enumerate(stretches, 1) if number.bit_count() == 1)
-        _SHOWS_CONTEXT[scores] = any(len(stretch.score) and _in_runs(scores, stretch) for stretch in tried)
+        stretches = scores.stretches() if len(scores.blocks) >= _FEWEST_BLOCKS else []
+        tried = (stretch() for number, stretch in enumerate(stretches, 1) if number.bit_count() == 1)
+        _SHOWS_CONTEXT[scores] = any(_in_runs(scores, stretch) for stretch in tried)
     return _SHOWS_CONTEXT[scores]
 
 
@@ -94,44 +96,134 @@ def _step(scores: Scores) -> int:
 
 
 def _tally(keys: Ints) -> tuple[Ints, Ints]:
-    """The distinct keys and their counts, without sorting if they lie close together."""
-    if np.ptp(keys) > 2 * len(keys):
+    """The distinct keys and their counts, without sorting if they are small."""
+    if keys.max() > 2 * len(keys):
         return np.unique(keys, return_counts=True)
-    counts = np.bincount(keys - keys.min())
-    return np.flatnonzero(counts) + keys.min(), counts[counts > 0]
+    counts = np.bincount(keys)
+    return (keys := np.flatnonzero(counts)), counts[keys]
 
 
-class Detections:
-    """Where each species is detected, from one pass over the scores. It tells the kind of any window."""
+def _inside(zone: Ints, first: Ints, stop: Ints) -> Ints:
+    """How many whole numbers of each range lie in a zone, as `context.zones` gives it.
+
+    >>> _inside(np.array([2, 5, 8, 9]), np.array([0, 3]), np.array([3, 10])).tolist()
+    [1, 3]
+    """
+    bounds = np.append(0, zone)
+    before = np.append(0, np.cumsum(np.diff(bounds) * (np.arange(len(zone)) & 1)))
+    passed = np.searchsorted(zone, ends := np.array([first, stop]), side="right")
+    below = before[passed] + (passed & 1) * (ends - bounds[passed])
+    return np.asarray(below[1] - below[0])
+
+
+class _Found(NamedTuple):
+    """One species' detections, ascending, and how each compares with the other species in its window."""
+
+    position: Ints
+    rival: Ints
+
+
+class _Count:
+    """One pass over the scores, which finds each species' detections and counts its windows by kind."""
 
     def __init__(self, scores: Scores, species: Sequence[str]) -> None:
-        self.scores, self.effort = scores, scores.effort()
-        self._step = _step(scores)
+        self.species, self.effort, self.step = tuple(species), scores.effort(), _step(scores)
         values, counts = map(np.concatenate, zip(*map(scores.tally, species), strict=True))
         values, which = np.unique(values, return_inverse=True)
         windows = int(self.effort.size.sum()) * len(species)
         self.edges, self.least = context.level_edges(values, np.bincount(which, counts), windows)
+        self._edges_below = edge_counter(self.edges, int(counts.sum()))
+        self._first = position_of(self.effort.recording, self.effort.first)
+        self._stop = self._first + self.effort.size
+        self._names = {number: name for number, name in enumerate(scores.species) if name in species}
         self.by_block = np.zeros(len(scores.blocks), np.int64)
         nothing = tuple(np.empty(0, dtype) for dtype in ("i8", "i1", "i4", "i2", "i4"))
         parts = {name: [nothing] for name in species}
-        for stretch in scores.stretches():
-            self._read(stretch, parts)
-        self._found, self.kinds = {}, {}
+        for blocks, counted in side_by_side(lambda stretch: self._read(stretch()), scores.stretches()):
+            np.add.at(self.by_block, blocks, 1)
+            for name, part in counted.items():
+                parts[name].append(part)
+        self.found, self.kinds = {}, {}
         for name in species:
             position, rival, *kinds = map(np.concatenate, zip(*parts.pop(name), strict=True))
-            self._found[name], self.kinds[name] = (position, rival), Kinds(*kinds)
+            self.found[name], self.kinds[name] = _Found(position, rival), Kinds(*kinds)
+
+    def _read(self, stretch: Stretch) -> tuple[Ints, dict[str, tuple[Array, ...]]]:
+        """The block of each detection, and each species' share of `found` and `kinds`."""
+        position, detected = position_of(stretch.recording, stretch.index), stretch.score > self.least
+        rival, parts = context.rivalry(position, stretch.score, detected), {}
+        ends = np.searchsorted(stretch.species, np.arange(stretch.species[-1] + 2))
+        for number in np.flatnonzero(np.diff(ends)).tolist():
+            if number in self._names:
+                rows = slice(ends[number], ends[number + 1])
+                parts[self._names[number]] = self._count(
+                    position[rows], stretch.block[rows], stretch.score[rows], rival[rows]
+                )
+        return stretch.block[detected], parts
+
+    def _count(self, position: Ints, block: Ints, score: Floats, rival: Ints) -> tuple[Array, ...]:
+        """One species' rows, in order. Its unlisted windows are counted by zone, and never one by one."""
+        own = np.flatnonzero(score > self.least)
+        found, close = position[own], np.zeros(len(position), np.int8)
+        zones = context.zones(found, self.step)
+        zones_of_rows = [np.searchsorted(position, zone) for zone in zones]
+        for zone in zones_of_rows:
+            close += (np.arange(len(zone) + 1, dtype=np.int8) & 1).repeat(
+                np.diff(zone, prepend=0, append=len(close))
+            )
+        close[own] = context.closeness(found, found, self.step)
+        kind = self._edges_below(score) * CONTEXTS + (CONTEXTS + close * RIVALS)
+        kind[own] += rival[own]
+
+        # The spans of effort within reach of a detection, and their unlisted windows in each zone.
+        lowest = np.searchsorted(self._stop, zones[0][::2], side="right")
+        reached = np.searchsorted(self._first, zones[0][1::2]) - lowest
+        span = lowest.repeat(reached) + places(reached)
+        span = span[run_heads(span)]
+        ranges = np.array([self._first[span], self._stop[span]])
+        rows = np.searchsorted(position, ranges)
+        within = [_inside(a, *ranges) - _inside(b, *rows) for a, b in zip(zones, zones_of_rows, strict=True)]
+        unlisted = -np.diff(within, axis=0, append=0)
+        closeness, which = np.nonzero(unlisted)
+
+        kinds, least = (len(self.edges) + 2) * CONTEXTS, int(block.min())
+        keys, count = _tally((block - least) * kinds + kind)
+        keys = np.append(
+            keys + least * kinds, self.effort.block[span[which]] * kinds + (1 + closeness) * RIVALS
+        )
+        keys, which_key = np.unique(keys, return_inverse=True)
+        count = np.bincount(which_key, np.append(count, unlisted[closeness, which]))
+        narrow = (keys // kinds).astype(np.int32), (keys % kinds).astype(np.int16), count.astype(np.int32)
+        return found, rival[own].astype(np.int8), *narrow
+
+
+# Each round needs the same count again, so the last is kept for as long as its scores are.
+_COUNTS: WeakKeyDictionary[Scores, _Count] = WeakKeyDictionary()
+
+
+class Detections:
+    """Where each species is detected. It tells the kind of any window."""
+
+    def __init__(self, scores: Scores, species: Sequence[str]) -> None:
+        if scores not in _COUNTS or _COUNTS[scores].species != tuple(species):
+            _COUNTS[scores] = _Count(scores, species)
+        self.scores, self._count = scores, _COUNTS[scores]
+        self.effort, self.by_block = self._count.effort, self._count.by_block
 
     def kind(self, species: str, position: Ints, score: Floats) -> Ints:
         """The kinds of windows at these positions, which have these scores."""
-        found, rivals = self._found[species]
-        rival = np.where(score > self.least, np.append(rivals, 0)[np.searchsorted(found, position)], 0)
-        return self._kind(found, position, score, rival)
+        count = self._count
+        found, rivals = count.found[species]
+        rival = np.where(score > count.least, np.append(rivals, 0)[np.searchsorted(found, position)], 0)
+        close = context.closeness(found, position, count.step)
+        return np.asarray(cell_of(score, count.edges) * CONTEXTS + close * RIVALS + rival)
 
     def surroundings(self, clips: pd.DataFrame) -> Surroundings:
         position, kind = self.positions(clips), np.zeros(len(clips), np.int64)
         for name, rows in clips.groupby("species").indices.items():
             kind[rows] = self.kind(str(name), position[rows], clips["score"].to_numpy()[rows])
-        return Surroundings(self.edges, self.least, self.by_block, self.kinds, kind)
+        count = self._count
+        return Surroundings(count.edges, count.least, count.by_block, count.kinds, kind)
 
     def positions(self, windows: pd.DataFrame) -> Ints:
         """Of windows with a `file` and a `start`."""
@@ -140,36 +232,3 @@ class Detections:
         code = windows.groupby(["file", "start"], observed=True, sort=False).ngroup().to_numpy()
         distinct = windows.take(np.unique(code, return_index=True)[1])
         return np.asarray(position_of(*self.scores.number(distinct["file"], distinct["start"]))[code])
-
-    def _kind(self, found: Ints, position: Ints, score: Floats, rival: Ints) -> Ints:
-        close = context.closeness(found, position, self._step)
-        return cell_of(score, self.edges) * CONTEXTS + close * RIVALS + rival
-
-    def _read(self, stretch: Stretch, parts: Mapping[str, list[tuple[NDArray[Any], ...]]]) -> None:
-        position, detected = position_of(stretch.recording, stretch.index), stretch.score > self.least
-        rival = context.rivalry(position, stretch.score, detected)
-        self.by_block += np.bincount(stretch.block[detected], minlength=len(self.by_block))
-        order = np.argsort(position, kind="stable")  # quick, as most rows are in order already
-        order = order[np.argsort(stretch.species[order].astype(np.int16), kind="stable")]
-        first, last = stretch.recording.min(initial=2**31), stretch.recording.max(initial=0)
-        windows = self.effort.size[(self.effort.recording >= first) & (self.effort.recording <= last)].sum()
-        ends = np.searchsorted(stretch.species[order], np.arange(len(self.scores.species) + 1))
-        kinds = (len(self.edges) + 2) * CONTEXTS
-        for number, name in enumerate(self.scores.species):
-            rows = order[ends[number] : ends[number + 1]]
-            if name not in parts or not len(rows):
-                continue
-            at, own = position[rows], detected[rows]
-            around = context.surroundings(at[own], self._step) if len(rows) < windows else at[:0]
-            around = around[np.append(at, -1)[np.searchsorted(at, around)] != around]
-            block = self.effort.block_of(*window_at(around))
-            unlisted = context.closeness(at[own], around[block >= 0], self._step) * RIVALS
-            kind = self._kind(at[own], at, stretch.score[rows], rival[rows])
-            block = np.concatenate([stretch.block[rows], block[block >= 0]]).astype(np.int64)
-            keys, count = _tally(block * kinds + np.concatenate([kind, unlisted]))
-            counted = (
-                (keys // kinds).astype(np.int32),
-                (keys % kinds).astype(np.int16),
-                count.astype(np.int32),
-            )
-            parts[name].append((at[own], rival[rows[own]].astype(np.int8), *counted))

@@ -8,6 +8,7 @@ from calldensity.scores.queries import Effort, Stretch
 from calldensity.scores.read import read_scores, reopen
 from calldensity.scores.scores import Scores
 from calldensity.scores.species import folded
+from calldensity.scores.store import side_by_side
 
 __all__ = [
     "Effort",
@@ -21,4 +22,5 @@ __all__ = [
     "read_scores",
     "register_format",
     "reopen",
+    "side_by_side",
 ]

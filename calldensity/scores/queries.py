@@ -2,9 +2,7 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,19 +12,18 @@ from calldensity.arrays import Array, Floats, Ints, places, run_heads, run_lengt
 from calldensity.scores.blocks import Layout
 from calldensity.scores.store import Rows, Table
 from calldensity.scores.windows import MILLISECOND_BITS, START_SLACK, window_keys
-from calldensity.stats.bins import cell_of
+from calldensity.stats.bins import cell_of, edge_counter
 
 EXACT_ROWS = 2**21
 SAMPLE_ROWS = 2**19
 EXACT_TAIL = 2**17
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_TABLE_SHIFT = 14
 _INDEX_BITS = 36
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """The listed rows of some whole recordings, in no particular order. The arrays are equally long.
+    """The listed rows of some whole recordings, by species and then by window. The arrays are equally long.
 
     Attributes
     ----------
@@ -82,6 +79,7 @@ def _index(layout: Layout, table: Table) -> Ints:
 
 def stretch(layout: Layout, place: Ints, batch: Table) -> Stretch:
     """`place` is that of each species code in the list that was asked for."""
+    batch = batch.take(np.argsort(place.astype(np.min_scalar_type(len(place)))[batch.species], kind="stable"))
     block, recording, species = (
         batch.spread(one.astype(np.int64)) for one in (batch.block, batch.recording, place[batch.species])
     )
@@ -113,30 +111,9 @@ def tally(table: Table) -> tuple[Floats, Ints]:
     return np.append(values, top), np.append(np.diff(below, prepend=0), top_counts)
 
 
-def _table_search(edges: Floats) -> Callable[[Floats], Array]:
-    """`np.searchsorted`, but quicker: a score's leading bits settle it, unless an edge shares them."""
-
-    def bucket(values: Floats) -> Array:
-        with np.errstate(over="ignore"):
-            return values.astype(np.float32).view(np.uint32) >> _TABLE_SHIFT
-
-    with np.errstate(invalid="ignore"):
-        members = (np.arange(2 ** (32 - _TABLE_SHIFT), dtype=np.uint32) << _TABLE_SHIFT).view(np.float32)
-        table = np.searchsorted(edges, members.astype(np.float64)).astype(np.int32)
-    table[bucket(np.append(edges, [0.0, -0.0]))] = -1
-
-    def search(scores: Floats) -> Array:
-        below = table.take(bucket(scores))
-        unsettled = np.flatnonzero(below < 0)
-        below[unsettled] = np.searchsorted(edges, scores[unsettled])
-        return below
-
-    return search
-
-
 def count(table: Table, edges: Floats, unlisted: Ints) -> sparse.csr_array:
     cells = len(edges) + 2
-    edges_below = partial(np.searchsorted, edges) if len(table) <= SAMPLE_ROWS else _table_search(edges)
+    edges_below = edge_counter(edges, len(table))
 
     def entries(batch: Table) -> tuple[Array, Array, Array]:
         blocks, local = np.unique(batch.block, return_inverse=True)

@@ -30,6 +30,7 @@ _SHOWN_SPECIES = 15
 # Simulations draw from the same few scores again and again, so those results are kept.
 _FEW_ROWS = 2**21
 _KEPT_RESULTS = 8
+_MANY_ROWS = 2**23  # of one species, whose tally is small beside the pass that it takes
 
 
 @dataclass(frozen=True)
@@ -263,10 +264,11 @@ class Scores:
         """The listed windows in chunks of whole recordings: block, file, start, end and score."""
         return self._table(species).map(lambda batch: queries.frame(self._layout, queries.rows_of(batch)))
 
-    def stretches(self, species: Sequence[str] | None = None) -> Iterator[Stretch]:
+    def stretches(self, species: Sequence[str] | None = None) -> list[Callable[[], Stretch]]:
         """The listed rows of these species, or of all, in batches of whole recordings, which ascend.
 
-        A batch has a million rows or so. A window of `effort` that has no row for a species is unlisted.
+        A batch has a million rows or so, and is read when called. A window of `effort` that has no row for a
+        species is unlisted.
         """
         codes = [
             self._contents.names.codes[self.resolve_species(name)]
@@ -275,7 +277,9 @@ class Scores:
         place = np.full(len(self.species) + 1, -1)
         place[codes] = np.arange(len(codes))
         table = self._layout.table.take(place[self._layout.table.species] >= 0)
-        return table.by_recording().map(partial(queries.stretch, self._layout, place))
+        return [
+            partial(queries.stretch, self._layout, place, batch) for batch in table.by_recording().batches()
+        ]
 
     def effort(self) -> Effort:
         """The analysed windows, which all species share, numbered as in `stretches`."""
@@ -333,9 +337,10 @@ class Scores:
         if key in self._kept:
             kept: Result = self._kept[key]
             return kept
-        result = work(self._table(species))
+        result = work(table := self._table(species))
         if (
             what == "fingerprint"
+            or (what == "tally" and len(table) >= _MANY_ROWS)
             or len(self._layout.table) + len(self.blocks) * len(self.species) <= _FEW_ROWS
         ):
             if len(self._kept) >= _KEPT_RESULTS * len(self.species):

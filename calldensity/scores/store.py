@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from calldensity.arrays import Array, Floats, Ints, places, run_heads, run_lengths
+from calldensity.arrays import Array, Floats, Ints, run_heads, run_lengths
 
 BATCH_ROWS = 2**20
 MEMORY_ROWS = 2**21
@@ -84,10 +84,11 @@ class _Spool:
 
     def read(self, kind: np.dtype[Any], offset: int, firsts: Iterable[int], sizes: Iterable[int]) -> Array:
         values = np.empty(sum(sizes), kind)
+        into = values.data
         with self._lock:
             for first, size, end in zip(firsts, sizes, itertools.accumulate(sizes), strict=True):
                 self._file.seek(offset + first * kind.itemsize)
-                self._file.readinto(values.data[end - size : end])
+                self._file.readinto(into[end - size : end])
         return values
 
     def mapped(self, kind: np.dtype[Any], offset: int, size: int) -> Array:
@@ -115,13 +116,15 @@ class _Columns:
         if isinstance(column, tuple):
             assert self.spool
             if len(sizes) == 1 or np.mean(sizes) >= 128:
-                return self.spool.read(*column, firsts, sizes)
+                return self.spool.read(*column, list(map(int, firsts)), list(map(int, sizes)))
             column = self.spool.mapped(*column, self.size)
         if len(column) != self.size:
             return column.repeat(np.sum(sizes))
         if len(sizes) == 1:
             return column[firsts[0] : firsts[0] + sizes[0]]
-        return np.asarray(column[np.repeat(firsts, sizes) + places(np.asarray(sizes))])
+        rows = np.repeat(firsts - np.cumsum(sizes) + sizes, sizes)
+        rows += np.arange(len(rows))
+        return column.take(rows)
 
 
 def _narrow(values: Array) -> Array:
@@ -362,4 +365,6 @@ class Table:
 
     def numbers(self) -> Ints:
         """Each row's window number, where there is no grid."""
-        return self.spread(self.first) + places(self.size)
+        numbers: Ints = self.spread(self.first - self.heads)
+        numbers += np.arange(len(numbers))
+        return numbers

@@ -3,9 +3,13 @@
 Edges are upper bounds: bin k holds the scores in (edges[k - 1], edges[k]], and the last bin the rest.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
-from calldensity.arrays import Floats, Ints
+from calldensity.arrays import Array, Floats, Ints
+
+_TABLE_SHIFT = 14
 
 
 def log_shares(bins: int) -> Floats:
@@ -47,6 +51,32 @@ def cell_of(scores: Floats, edges: Floats) -> Ints:
     array([0, 1, 2])
     """
     return np.where(np.isnan(scores), 0, 1 + np.searchsorted(edges, scores))
+
+
+def edge_counter(edges: Floats, rows: int) -> Callable[[Floats], Array]:
+    """`np.searchsorted` in these edges, for so many scores in all.
+
+    For many it is quicker: a score's leading bits settle it, unless an edge shares them.
+    """
+    if rows <= 2 ** (33 - _TABLE_SHIFT):
+        return lambda scores: np.searchsorted(edges, scores)
+
+    def bucket(values: Floats) -> Array:
+        with np.errstate(over="ignore"):
+            return values.astype(np.float32).view(np.uint32) >> _TABLE_SHIFT
+
+    with np.errstate(invalid="ignore"):
+        members = (np.arange(2 ** (32 - _TABLE_SHIFT), dtype=np.uint32) << _TABLE_SHIFT).view(np.float32)
+        table = np.searchsorted(edges, members.astype(np.float64)).astype(np.int32)
+    table[bucket(np.append(edges, [0.0, -0.0]))] = -1
+
+    def search(scores: Floats) -> Array:
+        below = table.take(bucket(scores))
+        unsettled = np.flatnonzero(below < 0)
+        below[unsettled] = np.searchsorted(edges, scores[unsettled])
+        return below
+
+    return search
 
 
 def cells_under(edges: Floats, other: Floats) -> Ints:

@@ -88,13 +88,23 @@ def closeness(detected: Ints, position: Ints, step: int) -> Ints:
     return np.asarray(close, np.int64)
 
 
-def surroundings(detected: Ints, step: int) -> Ints:
-    """Every position within reach of the sorted detections, once each and ascending."""
-    reach = REACH[-1] * step
-    ends = detected + reach + 1
-    starts = np.maximum(detected - reach, np.concatenate([detected[:1] - reach, ends[:-1]]))
-    lengths = ends - starts
-    return np.asarray(np.arange(lengths.sum()) + np.repeat(starts - (lengths.cumsum() - lengths), lengths))
+def zones(detected: Ints, step: int) -> list[Ints]:
+    """Where a position that is no detection is at least `SOME_WAY` close, then `NEAR`, and so on.
+
+    Each zone is a sorted list of bounds, at which it begins and ends by turns.
+
+    >>> [zone.tolist() for zone in zones(np.array([20, 22]), 1)]
+    [[4, 39], [16, 27], [19, 24], [21, 22]]
+    """
+    gap, zones = np.diff(detected), []
+    for reach in (reach * step for reach in reversed(REACH)):
+        apart = np.flatnonzero(gap > 2 * reach + 1)
+        inner = np.column_stack([detected[apart] + reach + 1, detected[apart + 1] - reach])
+        zones.append(np.concatenate([detected[:1] - reach, inner.ravel(), detected[-1:] + reach + 1]))
+    pair = np.flatnonzero((gap > 1) & (gap <= 2 * step))
+    left, right = detected[pair], detected[pair + 1]
+    between = np.maximum(left + 1, right - step), np.minimum(right, left + step + 1)
+    return [*zones, np.column_stack(between).ravel()]
 
 
 def rivalry(position: Ints, score: Floats, detected: Bools) -> Ints:

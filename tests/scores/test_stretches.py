@@ -24,7 +24,7 @@ def scores(request, whole_table):
 
 
 def streamed(scores, species=None):
-    return [pd.DataFrame(dataclasses.asdict(stretch)) for stretch in scores.stretches(species)]
+    return [pd.DataFrame(dataclasses.asdict(stretch())) for stretch in scores.stretches(species)]
 
 
 def test_stretches_hold_every_listed_row_in_whole_recordings(scores, monkeypatch):
@@ -32,7 +32,8 @@ def test_stretches_hold_every_listed_row_in_whole_recordings(scores, monkeypatch
     batches = streamed(scores, ["z", "x"])
     assert len(batches) > 1
     assert (np.diff(np.concatenate([np.unique(batch["recording"]) for batch in batches])) > 0).all()
-    rows = pd.concat(batches).sort_values(["recording", "index"])
+    rows = pd.concat(batches)
+    assert all(batch["species"].is_monotonic_increasing for batch in batches)
     for place, name in enumerate("zx"):
         own, listed = rows[rows["species"] == place], pd.concat(scores.rows(name))
         listed = listed.sort_values(["file", "start"], ignore_index=True)
