@@ -56,7 +56,7 @@ def estimate_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds FOLDER and the options of `estimate`; the command receives `fit`."""
 
     @click.argument("folder", type=click.Path(exists=True, path_type=Path))
-    @by_option("Estimate for each group of a column, or each hour, date, week, month or year.")
+    @by_option("For each group of a column, or each hour, from_sunrise, night, date, week, month or year.")
     @click.option("--average-over", multiple=True, metavar="COLUMN", help="Weight its groups equally.")
     @covariates_option
     @species_option

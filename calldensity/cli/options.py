@@ -129,6 +129,7 @@ def protect_answers(out: Path) -> None:
 
 
 _SECONDS = {"type": float, "metavar": "SECONDS"}
+_HOURS = {"nargs": 2, "type": float, "metavar": "BEGIN END"}
 _READING: dict[str, dict[str, Any]] = {
     "recordings": {
         "metavar": "PATH",
@@ -147,6 +148,13 @@ _READING: dict[str, dict[str, Any]] = {
         "metavar": "ZONE",
         "help": "The zone of the recorders' clocks.  [default: UTC for AudioMoth names, else --timezone]",
     },
+    "place": {
+        "nargs": 2,
+        "type": float,
+        "metavar": "LAT LON",
+        "help": "Where the recorders were, to group and filter by from_sunrise, from_sunset and sun.",
+    },
+    "places": {"metavar": "TABLE", "help": "Or a table of site, latitude and longitude."},
     "window": {**_SECONDS, "help": "The length of a window, if the rows do not show it."},
     "hop": {**_SECONDS, "help": "From one window's start to the next, if the rows do not show it."},
     "format": {"metavar": "NAME", "help": "The format to read, if the folder holds several."},
@@ -169,6 +177,9 @@ _READING: dict[str, dict[str, Any]] = {
     },
     "hours": {"metavar": "LIST", "help": "Keep these local hours, as in 4-8 (up to 8:59) or 22-2,12."},
     "dates": {"nargs": 2, "metavar": "FIRST LAST", "help": "Keep these local dates, as YYYY-MM-DD."},
+    "nights": {"nargs": 2, "metavar": "FIRST LAST", "help": "Keep these nights, by their evenings' dates."},
+    "from_sunrise": {**_HOURS, "help": "Keep these hours around sunrise, as in -0.5 4. Needs the place."},
+    "from_sunset": {**_HOURS, "help": "The same around sunset."},
     "only": {
         "multiple": True,
         "metavar": "COLUMN=VALUE",
@@ -213,7 +224,9 @@ READING_PARAMETERS = ("source", *(f"scores_{name}" for name in _READING))
 def _is_path(name: str, value: Any) -> bool:
     from calldensity.scores.sources import TABLES
 
-    return name in ("source", "recordings") or (name == "site" and str(value).lower().endswith(TABLES))
+    return name in ("source", "recordings", "places") or (
+        name == "site" and str(value).lower().endswith(TABLES)
+    )
 
 
 def _load_survey(path: Path) -> dict[str, Any]:
@@ -273,7 +286,10 @@ def _save_survey(path: Path, source: str, options: dict[str, Any]) -> None:
 def _read(source: str, options: dict[str, Any]) -> cd.Scores:
     site, hours = options["site"], options["hours"]
     columns = named_values(options["column"], "--column")
-    wanted: dict[str, Any] = {name: options[name] for name in ("dates", "matched")} | named_values(
+    if options["place"] and options["places"]:
+        raise click.UsageError("Give --place or --places, not both.")
+    ranges = ("dates", "nights", "from_sunrise", "from_sunset", "matched")
+    wanted: dict[str, Any] = {name: options[name] for name in ranges} | named_values(
         options["only"], "--only"
     )
     wanted["hours"] = hours and _hours(hours)
@@ -281,6 +297,7 @@ def _read(source: str, options: dict[str, Any]) -> cd.Scores:
     scores = cd.read_scores(
         source,
         site=int(site) if site and site.isdecimal() else site,
+        place=options["place"] or options["places"],
         columns={
             ours: theirs if ours == "score" and theirs[1:] else theirs[-1] for ours, theirs in columns.items()
         },

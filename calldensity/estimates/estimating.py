@@ -43,7 +43,8 @@ def estimate(
     review
         A review with answers. Clips not yet heard are left out.
     by
-        One or more columns, or the periods "hour", "date", "week", "month" and "year".
+        One or more columns, or the periods "hour", "night", "date", "week", "month" and "year". Scores that
+        were read with a place also have "from_sunrise", "from_sunset" and "sun".
     method
         By default "community": one model of all species, which knows each window's context. Where the scores
         show none, or clips were drawn by the paper's designs, "curve", which fits each species from its own

@@ -11,7 +11,11 @@ import pandas as pd
 from calldensity.arrays import Bools, Ints
 from calldensity.scores.covariates import spelled
 
-PERIODS = ("date", "week", "month", "year", "hour")
+CLOCK_PERIODS = ("date", "week", "month", "year", "hour")
+SUN_COLUMNS = ("from_sunrise", "from_sunset", "sun")
+PERIODS = (*CLOCK_PERIODS, "night", *SUN_COLUMNS)
+SUN_HOURS = (-6, 18)
+"""A sunrise or sunset counts from so many hours before it until the next one does."""
 
 
 @dataclass(frozen=True)
@@ -34,9 +38,10 @@ class Groups:
 
 
 def group_blocks(blocks: pd.DataFrame, by: str | Sequence[str] | None) -> Groups:
-    """Group blocks by covariates, ``file``, or the local date, week, month, year or hour.
+    """Group blocks by covariates, ``file``, the local date, night, week, month, year or hour, or the sun.
 
-    A week is named by its Monday, a month as "2023-05", and hours run from 0 to 23.
+    A week is named by its Monday, a month as "2023-05", and a night, from noon to noon, by its evening. Hours
+    run from 0 to 23, and ``from_sunrise`` and ``from_sunset`` are whole hours from -6 to 17.
 
     Examples
     --------
@@ -54,9 +59,27 @@ def group_blocks(blocks: pd.DataFrame, by: str | Sequence[str] | None) -> Groups
     return Groups(pd.DataFrame(keys, index=pd.RangeIndex(len(factors))), codes, factors)
 
 
+def is_period(blocks: pd.DataFrame, name: str) -> bool:
+    """Whether a name stands for a time that we work out. A column of the user's own may be their `night`."""
+    if "time" not in blocks or name not in PERIODS:
+        return False
+    if name in SUN_COLUMNS:
+        return all(column in blocks for column in SUN_COLUMNS)
+    return name != "night" or name not in blocks
+
+
 def column_of(blocks: pd.DataFrame, name: str) -> "pd.Series[Any]":
     """A covariate or period of every block."""
-    if name in PERIODS and "time" in blocks:
+    if is_period(blocks, name) and name in SUN_COLUMNS[:2]:
+        _refuse_missing(blocks, "sun")
+        if (polar := blocks[name].isna()).any():
+            raise ValueError(
+                f"{blocks['file'][polar].nunique():,} recordings, such as {blocks['file'][polar].iloc[0]!r}, "
+                f"are from a polar day or night, with no {name[5:]}. Group by 'sun' or 'hour', or leave them "
+                f"out with the filter {name}={SUN_HOURS}."
+            )
+        return (blocks[name] // 1).astype(np.int64)
+    if is_period(blocks, name) and name != "sun":
         if name in blocks:
             raise ValueError(
                 f"{name!r} could mean your own column or the local {name} of each recording. Rename yours."
@@ -66,12 +89,17 @@ def column_of(blocks: pd.DataFrame, name: str) -> "pd.Series[Any]":
     if name in blocks:
         _refuse_missing(blocks, name)
         return blocks[name]
+    if name in SUN_COLUMNS:
+        raise ValueError(
+            f"Cannot use {name!r}: the recorders' place is not known. Read the scores with place=: a "
+            "latitude and longitude, or a table of them by site."
+        )
     if name in PERIODS:
         raise ValueError(
             f"Cannot use {name!r}: the recordings' times are not known. Read the scores with timezone=, so "
             "that times are taken from the file names, or give the recordings a time column."
         )
-    known = [*map(str, blocks), *(PERIODS if "time" in blocks else ())]
+    known = [*map(str, blocks), *((*CLOCK_PERIODS, "night") if "time" in blocks else ())]
     hint = " Read the scores with site='folder', a pattern or a table." if name == "site" else ""
     raise ValueError(f"There is no column {name!r}. Choose from: {', '.join(known)}.{hint}")
 
@@ -91,8 +119,8 @@ def _period(wall: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
     if name == "month":
         months, codes = np.unique(wall.to_numpy().astype("datetime64[M]"), return_inverse=True)
         return pd.Series(pd.Categorical.from_codes(codes, pd.Index(months.astype(str))), wall.index)
-    date = wall.dt.normalize()
-    return pd.Series(date if name == "date" else date - pd.to_timedelta(date.dt.day_of_week, unit="D"))
+    date = (wall - pd.Timedelta(hours=12) if name == "night" else wall).dt.normalize()
+    return pd.Series(date if name != "week" else date - pd.to_timedelta(date.dt.day_of_week, unit="D"))
 
 
 def _levels(column: "pd.Series[Any]") -> tuple[Ints, "pd.Index[Any]"]:
@@ -114,7 +142,9 @@ def _compress(numbers: Ints) -> tuple[Ints, Ints]:
     return (np.cumsum(present) - 1)[numbers], np.flatnonzero(present)
 
 
-def as_recipe(hours: Any, dates: Any, matched: str | None, covariates: Mapping[str, Any]) -> dict[str, Any]:
+def as_recipe(
+    hours: Any, ranges: Mapping[str, Any], matched: str | None, covariates: Mapping[str, Any]
+) -> dict[str, Any]:
     """The arguments of a filter as JSON."""
 
     def listed(values: Any) -> list[Any]:
@@ -125,21 +155,38 @@ def as_recipe(hours: Any, dates: Any, matched: str | None, covariates: Mapping[s
         if wrong := [hour for hour in listed(hours) if hour not in range(24)]:
             raise ValueError(f"hours= takes whole hours from 0 to 23, such as range(4, 9), not {wrong[0]!r}.")
         recipe["hours"] = [int(hour) for hour in listed(hours)]
-    if dates is not None:
-        days = [str(day)[:10] for day in listed(dates)]
-        parsed = pd.to_datetime(pd.Series(days, dtype=str), format="%Y-%m-%d", errors="coerce")
-        if parsed.isna().any() or len(days) not in (1, 2):
-            raise ValueError(
-                f"dates={dates!r}: give a first and a last day, as ('2023-05-01', '2023-06-15')."
-            )
-        recipe["dates"] = [days[0], days[-1]]
+    for name, ends in ranges.items():
+        if ends is not None:
+            ends = [ends.start, ends.stop] if isinstance(ends, range) else listed(ends)
+            recipe[name] = _sun_hours(name, ends) if name in SUN_COLUMNS else _days(name, ends)
     return recipe if matched is None else {**recipe, "matched": matched}
+
+
+def _days(name: str, ends: list[Any]) -> list[str]:
+    days = [str(day)[:10] for day in ends]
+    parsed = pd.to_datetime(pd.Series(days, dtype=str), format="%Y-%m-%d", errors="coerce")
+    if parsed.isna().any() or len(days) not in (1, 2):
+        raise ValueError(f"{name}={ends!r}: give a first and a last day, as ('2023-05-01', '2023-06-15').")
+    return [days[0], days[-1]]
+
+
+def _sun_hours(name: str, ends: list[Any]) -> list[float]:
+    halves = np.arange(SUN_HOURS[0], SUN_HOURS[1] + 0.5, 0.5).tolist()
+    if len(ends) != 2 or any(end not in halves for end in ends) or ends[0] >= ends[1]:
+        raise ValueError(
+            f"{name}={ends!r}: give when to begin and when to end, in whole or half hours from "
+            f"{SUN_HOURS[0]} to {SUN_HOURS[1]}, as in {name}=(-0.5, 4)."
+        )
+    return [float(end) for end in ends]
 
 
 def describe_filter(recipe: Mapping[str, Any]) -> str:
     def values(name: str) -> str:
         chosen = recipe[name]
-        return chosen if name == "matched" else (" to " if name == "dates" else ", ").join(map(str, chosen))
+        if name in SUN_COLUMNS[:2]:
+            return f"{chosen[0]:g} to {chosen[1]:g} hours"
+        mark = " to " if name in ("dates", "nights") else ", "
+        return chosen if name == "matched" else mark.join(map(str, chosen))
 
     return "; ".join(f"{name} {textwrap.shorten(values(name), 90)}" for name in recipe) or "nothing"
 
@@ -149,8 +196,11 @@ def choose(blocks: pd.DataFrame, recipe: Mapping[str, Any]) -> Bools:
     for name, values in recipe.items():
         if name == "hours":
             kept &= column_of(_clock(blocks), "hour").isin(values).to_numpy()
-        elif name == "dates":
-            date = column_of(_clock(blocks), "date")
+        elif name in SUN_COLUMNS[:2]:
+            column_of(blocks, "sun" if is_period(blocks, name) else name)  # which must be known
+            kept &= blocks[name].between(values[0], values[1], inclusive="left").to_numpy()
+        elif name in ("dates", "nights"):
+            date = column_of(_clock(blocks), name[:-1])
             kept &= pd.to_datetime(date).between(*pd.to_datetime(values)).to_numpy()
         elif name != "matched":
             column = spelled(blocks[name] if name in blocks else column_of(blocks, name))

@@ -229,7 +229,7 @@ class Ingest:
 
     def gaps(self) -> tuple[Ints, Floats]:
         """The file and second at which recording resumes after each gap that the rows' times show, sorted."""
-        if not self._leads:
+        if not (self._leads and (self.source.run or self.positional)):
             return np.empty(0, np.int64), np.empty(0)
         # The clock runs ahead of the file by a constant, until the next gap.
         rows = pd.concat(self._leads).sort_values(["file", "start"])
@@ -237,6 +237,17 @@ class Ingest:
         resumes = rows["lead"].diff().abs().to_numpy() >= _SHORTEST_GAP_S + self.positional
         resumes[run_heads(file)] = False
         return file[resumes], rows["start"].to_numpy()[resumes]
+
+    def clock_settings(self) -> tuple[Ints, Floats, Floats]:
+        """The file, second and Unix time of each row from which the rows' times run on anew."""
+        rows = pd.concat(
+            self._leads or [pd.DataFrame(columns=["file", "lead", "start"], dtype=float)]
+        ).dropna()
+        return (
+            rows["file"].to_numpy(np.int64),
+            rows["start"].to_numpy(),
+            (rows["start"] + rows["lead"]).to_numpy(),
+        )
 
     def _stream(self) -> Iterator[tuple[Chunk, Rows]]:
         with tqdm(
@@ -258,7 +269,7 @@ class Ingest:
                 self.settings.take(chunk, str(name))
         species, (file, part, times) = self._encode_species(chunk), self._encode_parts(chunk)
         start, length = self._windows(chunk, file, species)
-        if times is not None and (self.source.run or self.positional):
+        if times is not None and (self.source.run or self.positional or self.options.place is not None):
             leads = pd.DataFrame({"file": file, "lead": (times - start).round(3), "start": start})
             self._leads.append(leads.groupby(["file", "lead"], as_index=False).min())
         codes = {"species": species, "file": file, "part": part}

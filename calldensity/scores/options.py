@@ -15,6 +15,7 @@ MAX_BLOCKS = 5_000_000
 MAX_RECORDING_ROWS = 50_000_000
 
 Table = pd.DataFrame | Path
+Place = tuple[float, float] | Table
 Columns = Mapping[str, str | Sequence[str]]
 
 
@@ -32,6 +33,7 @@ class Options:
     site: str | int | Table | None = None
     timezone: str | None = None
     clock: str | None = None
+    place: Place | None = None
     columns: Columns = field(default_factory=dict)
     format: str | None = None
     species: Sequence[str] = ()

@@ -1,9 +1,12 @@
 """`read_scores`, and reading the same scores again later."""
 
+import base64
+import io
 import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields, replace
 from os import PathLike
 from pathlib import Path
@@ -17,11 +20,12 @@ from calldensity.scores.blocks import Arranger, Layout
 from calldensity.scores.formats import PROJECTS
 from calldensity.scores.ingest import Ingest
 from calldensity.scores.layouts import from_array
-from calldensity.scores.options import PLAIN_COLUMNS, Columns, Options, SharedNameError
+from calldensity.scores.options import PLAIN_COLUMNS, Columns, Options, Place, SharedNameError
 from calldensity.scores.paths import short_name
 from calldensity.scores.recordings import Matching, Recordings, Spans, folders_of, read_recordings
 from calldensity.scores.scores import Contents, Scores
 from calldensity.scores.sources import TABLES, Source, open_frame, open_path
+from calldensity.scores.sun import with_sun
 from calldensity.scores.times import TRIGGERED
 from calldensity.scores.windows import EPSILON, Grid, Survey, sample_of
 
@@ -37,6 +41,7 @@ def read_scores(
     hop: float | None = None,
     site: str | int | PathLike[str] | pd.DataFrame | None = None,
     timezone: str | None = None,
+    place: Sequence[float] | str | PathLike[str] | pd.DataFrame | None = None,
     columns: Columns | None = None,
     format: str | None = None,
     clock: str | None = None,
@@ -63,7 +68,10 @@ def read_scores(
         brackets; a column's name; or a table keyed by ``file`` or ``site``, whose columns become covariates.
     timezone
         The local zone, such as ``"America/Vancouver"`` or ``"UTC-7"``. With it, times are read from file
-        names, and ``by`` accepts date, week, month, year and hour.
+        names, and ``by`` accepts date, night, week, month, year and hour.
+    place
+        A latitude and longitude, or a table of ``site``, ``latitude`` and ``longitude``. With it, ``by`` and
+        `Scores.filter` accept ``from_sunrise``, ``from_sunset`` and ``sun``.
     columns
         Your names for ours, as ``{"score": "p", "file": "path"}``. A list for ``score`` names the species
         columns of a wide table.
@@ -106,6 +114,7 @@ def read_scores(
         site=_path(site) if is_table else site,  # type: ignore[arg-type]
         timezone=None if timezone is None else str(timezone),
         clock=None if clock is None else str(clock),
+        place=_place(place),
         columns=_ours_first(columns or {}),
         format=format,
         species=[species] if isinstance(species, str) else list(species),
@@ -123,6 +132,21 @@ def _path(path: str | PathLike[str]) -> Path:
     if not isinstance(path, str | PathLike) or not str(path):
         raise ValueError(f"{path!r} is neither a path nor a DataFrame.")
     return Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100 (resolve would follow links)
+
+
+def _place(place: Any) -> Place | None:
+    if place is None or isinstance(place, pd.DataFrame):
+        return place
+    if isinstance(place, str | PathLike):
+        return _path(place)
+    with suppress(TypeError, ValueError):
+        latitude, longitude = map(float, place)
+        if abs(latitude) <= 90 and abs(longitude) <= 180:
+            return latitude, longitude
+    raise ValueError(
+        f"place={place!r}: give the latitude and then the longitude in degrees, as in place=(54.65, -124.4), "
+        "or a table of them by site."
+    )
 
 
 def _ours_first(columns: Columns) -> Columns:
@@ -151,14 +175,24 @@ def _as_frame(source: object, options: Options) -> pd.DataFrame:
     )
 
 
-def _recipe(path: Path, options: Options) -> dict[str, Any] | None:
+def _recipe(path: Path, options: Options) -> dict[str, Any]:
     given = {field.name: getattr(options, field.name) for field in fields(options)}
-    if any(isinstance(value, pd.DataFrame) for value in given.values()):
-        return None
+    tables = {name: _packed(value) for name, value in given.items() if isinstance(value, pd.DataFrame)}
     paths = {name: str(value) for name, value in {"source": path, **given}.items() if isinstance(value, Path)}
     given |= {name: float(given[name]) for name in ("window", "hop") if given[name] is not None}
-    rest = {name: value for name, value in given.items() if name not in paths and value is not None}
-    return {"paths": paths, "options": rest, "steps": []}
+    rest = {name: value for name, value in given.items() if name not in paths | tables and value is not None}
+    return {"paths": paths, "options": rest, "steps": []} | ({"tables": tables} if tables else {})
+
+
+def _packed(table: pd.DataFrame) -> str:
+    """A table from memory as text, so that a recipe can hold it: Parquet in Base64."""
+    table = table.rename(columns=str)
+    table = table.loc[:, ~table.columns.duplicated()]
+    table.attrs = {}
+    for name in table.columns[table.dtypes == np.dtype(object)]:
+        if pd.api.types.infer_dtype(table[name]).startswith(("mixed", "unknown")):
+            table[name] = table[name].astype(str).mask(table[name].isna())
+    return base64.b64encode(table.to_parquet(compression="zstd")).decode()
 
 
 def reopen(
@@ -171,6 +205,8 @@ def reopen(
     paths: dict[str, Any] = {
         name: path if path and name == "source" else moved(Path(old)) for name, old in source["paths"].items()
     }
+    for name, packed in source.get("tables", {}).items():
+        paths[name] = pd.read_parquet(io.BytesIO(base64.b64decode(packed)))
     scores = read_scores(**paths, **source["options"])
     for step in source["steps"]:
         scores = scores.filter(**step["filter"]) if "filter" in step else scores.pool(**step["pool"])
@@ -268,6 +304,8 @@ class _Builder:
             if not (no_effort or source.run or survey.shows_gaps or source.format.listing == "all"):
                 self.notes.append("The rows were taken to be all the analysed windows.")
             layout = self.arranger.from_rows(hop, ~self.triggered)
+        if self.options.place is not None:
+            layout = with_sun(layout, hop, self._resumed(layout), self.options.place)
         top_k = self.ingest.settings.number("top_n") or survey.top_k(hop if hop > 0 else self.window)
         left_out = self._left_out(layout)
         file, second = self.ingest.gaps()
@@ -286,6 +324,17 @@ class _Builder:
             notes=(*self._notes(layout, left_out, top_k, cut=bool(layout.slots or no_effort)), *self.notes),
             classifier=self._classifier(),
         )
+
+    def _resumed(self, layout: Layout) -> Spans:
+        """Where the clock jumps within the layout's recordings, as a HARP's does."""
+        file, offset, time = self.ingest.clock_settings()
+        spans = (
+            Spans(self.recording[file], offset, time)
+            if len(file) and not layout.slots
+            else self.recordings.spans
+        )
+        own = layout.blocks["file"].cat.categories.get_indexer(pd.Index(self.recordings.files))
+        return replace(spans, owner=own[spans.owner])
 
     def _classifier(self) -> str:
         makers = {"birdnet": "BirdNET", "hawkears": "HawkEars", "perch": "Perch"}

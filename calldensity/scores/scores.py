@@ -79,7 +79,7 @@ class Scores:
         If the classifier kept only the k best species of each window, k. An unlisted window may then
         have scored higher than a listed one.
     source
-        A recipe from which `reopen` reads the same scores, or None if any input was in memory.
+        A recipe from which `reopen` reads the same scores, or None if they came from memory.
     """
 
     def __init__(self, contents: Contents, source: dict[str, Any] | None) -> None:
@@ -137,6 +137,9 @@ class Scores:
         *,
         hours: int | Iterable[int] | None = None,
         dates: object = None,
+        nights: object = None,
+        from_sunrise: Iterable[float] | None = None,
+        from_sunset: Iterable[float] | None = None,
         matched: str | None = None,
         **covariates: object,
     ) -> "Scores":
@@ -148,6 +151,11 @@ class Scores:
             Local hours to keep, such as ``range(4, 9)``.
         dates
             A local date, or the first and last, as ``("2023-05-01", "2023-06-15")``.
+        nights
+            The same for nights, which run from noon to noon and have their evening's date.
+        from_sunrise, from_sunset
+            When to begin and when to end, in whole or half hours: ``(-0.5, 4)`` is from half an hour before
+            to four hours after. These, and ``sun="down"``, need scores that were read with a place.
         matched
             A column such as ``"site"``: keep the hours of the dates in which all its groups were recorded.
         **covariates
@@ -158,7 +166,8 @@ class Scores:
         Scores
             The windows that were kept, with their own effort.
         """
-        recipe = groups.as_recipe(hours, dates, matched, covariates)
+        ranges = {"dates": dates, "nights": nights, "from_sunrise": from_sunrise, "from_sunset": from_sunset}
+        recipe = groups.as_recipe(hours, ranges, matched, covariates)
         kept = self._layout.take(np.flatnonzero(groups.choose(self._layout.blocks, recipe)))
         note = f"The windows were filtered by {groups.describe_filter(recipe)}."
         return self._then({"filter": recipe}, note, layout=kept)

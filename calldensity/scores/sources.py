@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from calldensity.scores import formats
 from calldensity.scores.formats import CODE, PLAIN, SCIENTIFIC, WIDE, Format
-from calldensity.scores.groups import PERIODS
+from calldensity.scores.groups import CLOCK_PERIODS
 from calldensity.scores.layouts import Recogniser, Shape, read_files
 from calldensity.scores.options import PLAIN_COLUMNS, Options
 from calldensity.tables import Chunk, Origins
@@ -102,7 +102,7 @@ class Source:
         own = self.columns - self.format.columns - ({*self.options.columns} - {"site"})
         own = {name for name in own if not name.startswith(formats.ROW_NUMBERS)}
         # A column named like a period would stand in the way of the recordings' own times.
-        taken = {*PLAIN_COLUMNS, "label", *(PERIODS if self.options.timezone else ())} - {"site"}
+        taken = {*PLAIN_COLUMNS, "label", *(CLOCK_PERIODS if self.options.timezone else ())} - {"site"}
         self.added = (own - taken | {*(self.options.covariates or ())}).intersection(*headers)
         if unused := sorted(own - self.added):
             self.notes.append(f"These columns of the results were not used: {', '.join(unused)}.")
@@ -205,7 +205,7 @@ def open_path(path: Path, options: Options) -> Source:
         return _open_run(path, options)
     recogniser = Recogniser(options)
     root, paths = _list_files(path)
-    own = [table for table in (options.recordings, options.site) if isinstance(table, Path)]
+    own = [table for table in (options.recordings, options.site, options.place) if isinstance(table, Path)]
     places = {path: root / path for path in paths}
     places = {path: place for path, place in places.items() if place not in own} or places
     found = {path: recogniser.of_file(places[path], path) for path in progress(list(places), "Opening")}

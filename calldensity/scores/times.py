@@ -14,6 +14,7 @@ from calldensity.arrays import Floats
 from calldensity.tables import as_text
 
 HOUR = 3600
+DAY = 24 * HOUR
 
 _HARP = r"(?i)\.x(?:\.wav|\.flac)?$"
 _DAY, _CLOCK = r"(?P<day>(?:19|20)\d{6})", r"(?P<clock>\d{6})"

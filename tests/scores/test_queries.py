@@ -1,6 +1,7 @@
 import json
 import pickle
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -175,7 +176,8 @@ def test_scores_reopen_after_a_move(case, tmp_path):
     old.mkdir()
     rows.to_csv(old / "t.csv", index=False)
     if "recordings" in options:
-        assert read_scores(old / "t.csv", **options).source is None
+        kept = json.loads(json.dumps(read_scores(old / "t.csv", **options).source))
+        assert reopen(kept, Path).fingerprint("owl") == read_scores(rows, **options).fingerprint("owl")
         options["recordings"].to_csv(old / "r.csv", index=False)
         options["recordings"] = old / "r.csv"
     scores = (

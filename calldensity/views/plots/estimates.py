@@ -14,6 +14,7 @@ from calldensity.arrays import Floats
 from calldensity.estimates.display import chance, percent
 from calldensity.estimates.result import Estimate, Kind
 from calldensity.review.options import Names, check_choice, choose_species
+from calldensity.scores.groups import is_period
 from calldensity.views.plots.canvas import (
     BLUE,
     GREY,
@@ -106,8 +107,8 @@ def _outline(draws: Floats) -> tuple[Floats, Floats]:
 
 def period_of(estimate: Estimate) -> str | None:
     """The period that an estimate is by. Without recording times, such a name is the user's own column."""
-    timed = estimate.review is not None and "time" in estimate.review.blocks
-    return next((period for period in PERIODS if timed and period in estimate.by), None)
+    blocks = pd.DataFrame() if estimate.review is None else estimate.review.blocks
+    return next((period for period in PERIODS if period in estimate.by and is_period(blocks, period)), None)
 
 
 def plot_periods(estimate: Estimate, species: Sequence[str], period: str, target: Target) -> Drawn:
@@ -272,5 +273,5 @@ def plot_estimate(estimate: Estimate, kind: Kind | None, species: Names, target:
     if kind != "time":
         return _PLOTS[kind](estimate, chosen, target)
     if (period := period_of(estimate)) is None:
-        raise ValueError("A plot through time needs an estimate by hour, date, week, month or year.")
+        raise ValueError("A plot through time needs an estimate by a period, such as hour, night or week.")
     return plot_periods(estimate, chosen, period, target)

@@ -14,6 +14,7 @@ from matplotlib.patches import Patch
 from calldensity.arrays import Floats
 from calldensity.estimates.display import percent
 from calldensity.estimates.occurrence import Occurrence
+from calldensity.scores.groups import SUN_HOURS
 from calldensity.views.plots.canvas import (
     BLUE,
     MAX_PANELS,
@@ -31,7 +32,12 @@ from calldensity.views.plots.canvas import (
 )
 
 # Finest first: with two periods, the finer one runs along the axis.
-PERIODS = {"hour": "", "date": "D", "week": "7D", "month": "MS", "year": "YS"}
+_HOURS = {
+    "hour": ("Local hour", 0, 24),
+    "from_sunrise": ("Hours from sunrise", *SUN_HOURS),
+    "from_sunset": ("Hours from sunset", *SUN_HOURS),
+}
+PERIODS = dict.fromkeys(_HOURS, "") | {"night": "D", "date": "D", "week": "7D", "month": "MS", "year": "YS"}
 _GAP: dict[str, Any] = {"facecolor": "white", "edgecolor": "0.8", "hatch": "////", "linewidth": 0}
 _EFFORT = "0.62"
 
@@ -48,8 +54,8 @@ class Timeline:
 
     @classmethod
     def of(cls, table: pd.DataFrame, period: str, series: Sequence[str]) -> Self:
-        if period == "hour":
-            edges, starts = np.arange(25.0), table["hour"].to_numpy()
+        if period in _HOURS:
+            edges, starts = np.arange(_HOURS[period][1], _HOURS[period][2] + 1.0), table[period].to_numpy()
         else:
             days = pd.to_datetime(table[period].astype(str), format="ISO8601")
             last = days.max() + pd.tseries.frequencies.to_offset(PERIODS[period])
@@ -102,12 +108,12 @@ def finish_timeline(
 ) -> Drawn:
     for ax in axes:
         ax.set_xlim(timeline.edges[0], timeline.edges[-1])
-        if timeline.period == "hour":
-            ax.set_xticks(range(0, 25, 3 if len(axes) <= 8 else 6))
+        if timeline.period in _HOURS:
+            ax.set_xticks(timeline.edges[:: 3 if len(axes) <= 8 else 6])
         else:
             _date_ticks(ax, timeline, 8 if len(axes) <= 3 else 5 if len(axes) <= 8 else 4)
     legend(axes, target, entries)
-    along = "Local hour" if timeline.period == "hour" else timeline.period.capitalize()
+    along = _HOURS[timeline.period][0] if timeline.period in _HOURS else timeline.period.capitalize()
     if len(timeline.names) > MAX_PANELS:
         return finish(axes, target, along, axes[0].get_ylabel())
     for ax in axes:
