@@ -11,8 +11,8 @@ from calldensity.progress import progress_bar
 from calldensity.review.clips import MAX_CLIPS, clip_table, stack_clips
 from calldensity.review.evidence import Community, member_of
 from calldensity.review.review import Review, Round
-from calldensity.review.surroundings import Detections, position_of, window_at
-from calldensity.scores import Effort, Groups, Scores
+from calldensity.review.surroundings import Detections
+from calldensity.scores import Effort, Groups, Scores, position_of, window_at
 from calldensity.stats.allocation import fill, round_randomly
 from calldensity.stats.community import fit_community
 from calldensity.stats.community.budget import CHECKLIST, Spending, spend

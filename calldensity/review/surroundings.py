@@ -9,14 +9,11 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Array, Floats, Ints, places, run_heads
-from calldensity.scores import Scores, Stretch, side_by_side
+from calldensity.scores import Scores, Stretch, position_of, side_by_side, window_at
 from calldensity.stats import context
 from calldensity.stats.bins import cell_of, edge_counter
 from calldensity.stats.context import CONTEXTS, RIVALS
 
-# A window's position is its recording in the high bits, and its number there in the low ones.
-_INDEX_BITS = 37
-_MIDDLE = 2 ** (_INDEX_BITS - 1)
 _FEWEST_BLOCKS = 10
 _SHOWS_CONTEXT: WeakKeyDictionary[Scores, bool] = WeakKeyDictionary()
 
@@ -57,17 +54,6 @@ class Surroundings:
         return context.strengths(rows, 1 + int(np.searchsorted(self.edges, self.least, side="right")))
 
 
-def position_of(recording: Ints, index: Ints) -> Ints:
-    position: Ints = np.left_shift(recording, _INDEX_BITS, dtype=np.int64)
-    position += _MIDDLE
-    position += index
-    return position
-
-
-def window_at(position: Ints) -> tuple[Ints, Ints]:
-    return position >> _INDEX_BITS, (position & (2 * _MIDDLE - 1)) - _MIDDLE
-
-
 def shows_context(scores: Scores) -> bool:
     """Whether a window's neighbours and recording say anything of it, in some part of the survey."""
     if scores not in _SHOWS_CONTEXT:
@@ -81,13 +67,14 @@ def shows_context(scores: Scores) -> bool:
 def _in_runs(scores: Scores, stretch: Stretch) -> bool:
     effort, species = scores.effort(), len(scores.species)
     site = pd.factorize(scores.blocks.get("site", np.zeros(len(scores.blocks))), use_na_sentinel=False)[0]
-    read = (stretch.recording.min() <= effort.recording) & (effort.recording <= stretch.recording.max())
+    first, last = window_at(np.array([stretch.position.min(), stretch.position.max()]))[0]
+    read = (first <= effort.recording) & (effort.recording <= last)
     windows = np.bincount(site[effort.block[read]], effort.size[read], site.max() + 1)
     share = context.DETECTED_SHARE * windows.sum() * species / len(stretch.score)
-    found = stretch.score > (np.quantile(stretch.score, 1 - share) if share < 1 else -np.inf)
-    part = site[stretch.block[found]] * species + stretch.species[found]
-    position = position_of(stretch.recording[found], stretch.index[found])
-    return context.come_in_runs(position, part, windows.repeat(species).astype(np.float64), _step(scores))
+    found = np.flatnonzero(stretch.score > (np.quantile(stretch.score, 1 - share) if share < 1 else -np.inf))
+    part = site[stretch.block[found]] * species + np.searchsorted(stretch.ends, found, side="right") - 1
+    sizes = windows.repeat(species).astype(np.float64)
+    return context.come_in_runs(stretch.position[found], part, sizes, _step(scores))
 
 
 def _step(scores: Scores) -> int:
@@ -150,20 +137,20 @@ class _Count:
 
     def _read(self, stretch: Stretch) -> tuple[Ints, dict[str, tuple[Array, ...]]]:
         """The block of each detection, and each species' share of `found` and `kinds`."""
-        position, detected = position_of(stretch.recording, stretch.index), stretch.score > self.least
-        rival, parts = context.rivalry(position, stretch.score, detected), {}
-        ends = np.searchsorted(stretch.species, np.arange(stretch.species[-1] + 2))
-        for number in np.flatnonzero(np.diff(ends)).tolist():
-            if number in self._names:
-                rows = slice(ends[number], ends[number + 1])
-                parts[self._names[number]] = self._count(
-                    position[rows], stretch.block[rows], stretch.score[rows], rival[rows]
-                )
+        detected = np.flatnonzero(stretch.score > self.least)
+        rival = context.rivalry(stretch.position[detected], stretch.score[detected]).astype(np.int8)
+        ends, cuts, parts = stretch.ends, np.searchsorted(detected, stretch.ends), {}
+        for number, name in self._names.items():
+            rows, found = (slice(*bounds[number : number + 2]) for bounds in (ends, cuts))
+            if rows.stop > rows.start:
+                columns = (values[rows] for values in (stretch.position, stretch.block, stretch.score))
+                parts[name] = self._count(detected[found] - rows.start, rival[found], *columns)
         return stretch.block[detected], parts
 
-    def _count(self, position: Ints, block: Ints, score: Floats, rival: Ints) -> tuple[Array, ...]:
-        """One species' rows, in order. Its unlisted windows are counted by zone, and never one by one."""
-        own = np.flatnonzero(score > self.least)
+    def _count(
+        self, own: Ints, rival: Array, position: Ints, block: Array, score: Floats
+    ) -> tuple[Array, ...]:
+        """One species' rows, of which `own` are detections. Its unlisted windows are counted by zone."""
         found, close = position[own], np.zeros(len(position), np.int8)
         zones = context.zones(found, self.step)
         zones_of_rows = [np.searchsorted(position, zone) for zone in zones]
@@ -173,7 +160,7 @@ class _Count:
             )
         close[own] = context.closeness(found, found, self.step)
         kind = self._edges_below(score) * CONTEXTS + (CONTEXTS + close * RIVALS)
-        kind[own] += rival[own]
+        kind[own] += rival
 
         # The spans of effort within reach of a detection, and their unlisted windows in each zone.
         lowest = np.searchsorted(self._stop, zones[0][::2], side="right")
@@ -187,14 +174,14 @@ class _Count:
         closeness, which = np.nonzero(unlisted)
 
         kinds, least = (len(self.edges) + 2) * CONTEXTS, int(block.min())
-        keys, count = _tally((block - least) * kinds + kind)
+        keys, count = _tally(np.multiply(block - least, kinds, dtype=np.int64) + kind)
         keys = np.append(
             keys + least * kinds, self.effort.block[span[which]] * kinds + (1 + closeness) * RIVALS
         )
         keys, which_key = np.unique(keys, return_inverse=True)
         count = np.bincount(which_key, np.append(count, unlisted[closeness, which]))
         narrow = (keys // kinds).astype(np.int32), (keys % kinds).astype(np.int16), count.astype(np.int32)
-        return found, rival[own].astype(np.int8), *narrow
+        return found, rival, *narrow
 
 
 # Each round needs the same count again, so the last is kept for as long as its scores are.

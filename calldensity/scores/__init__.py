@@ -4,7 +4,7 @@ from calldensity.scores.covariates import join_covariates
 from calldensity.scores.formats import Format
 from calldensity.scores.formats import register as register_format
 from calldensity.scores.groups import Groups, group_blocks
-from calldensity.scores.queries import Effort, Stretch
+from calldensity.scores.queries import Effort, Stretch, position_of, window_at
 from calldensity.scores.read import read_scores, reopen
 from calldensity.scores.scores import Scores
 from calldensity.scores.species import folded
@@ -19,8 +19,10 @@ __all__ = [
     "folded",
     "group_blocks",
     "join_covariates",
+    "position_of",
     "read_scores",
     "register_format",
     "reopen",
     "side_by_side",
+    "window_at",
 ]

@@ -56,17 +56,24 @@ def _kinds(first: Array, *others: Array) -> tuple[Array, Ints]:
     >>> _kinds(np.array([3, 1, 3, 3]), np.array([0, 0, 0, 1]))
     (array([0, 1, 0, 2], dtype=int32), array([0, 1, 3]))
     """
-    heads = run_heads(first, *others)
-    if 4 * len(heads) < len(first):
+    kind, row, repeats = _kinds_of_runs(first, *others)
+    return kind if repeats is None else kind.repeat(repeats), row
+
+
+def _kinds_of_runs(first: Array, *others: Array) -> tuple[Array, Ints, Ints | None]:
+    """As `_kinds`. But if equal rows come in runs: the kind of each run and, last, the runs' lengths."""
+    sample = slice(2**12)
+    if 4 * len(run_heads(first[sample], *(codes[sample] for codes in others))) < len(first[sample]):
+        heads = run_heads(first, *others)
         kind, row = _kinds(first[heads], *(codes[heads] for codes in others))
-        return np.repeat(kind, run_lengths(heads, len(first))), heads[row]
+        return kind, heads[row], run_lengths(heads, len(first))
     row = np.full(int(first.max(initial=0)) + 2, -1)
     row[first[::-1]] = np.arange(len(first) - 1, -1, -1)
     kind, row = (np.cumsum(row >= 0, dtype=np.int32) - 1)[first], row[row >= 0]
     for codes in others:
         if (codes[row][kind] != codes).any():
             kind, row = _kinds(pd.factorize((kind.astype(np.int64) << 32) + codes)[0])
-    return kind, row
+    return kind, row, None
 
 
 class _Codebook:
@@ -335,12 +342,16 @@ class Ingest:
         further = [] if hours is None else [pd.factorize(hours)[0]]
         if len(chunk.origins.titles) > 1:
             further.append(chunk.tables - chunk.tables.min())
-        kind, row = _kinds(file, *codes.values(), *further)
+        kind, row, repeats = _kinds_of_runs(file, *codes.values(), *further)
+
+        def of_rows(values: Array) -> Array:
+            return values.take(kind) if repeats is None else values.take(kind).repeat(repeats)
+
         few = chunk.holding(table.filter(["file", *covariates]).iloc[row])
         names = self._file_names(few)
         if (blank := (names == "").to_numpy(bool)).any():
-            chunk.refuse(blank[kind], "the file is blank. Is the table cut off?")
-        part = file = self._encode_files(names, few.tables, np.bincount(kind))
+            chunk.refuse(of_rows(blank), "the file is blank. Is the table cut off?")
+        part = file = self._encode_files(names, few.tables, np.bincount(kind, repeats))
         self.listing_tables.update(np.unique(few.tables).tolist())
         for name, book in zip(columns, self._pairs, strict=True):
             if name == "time" and hours is not None:
@@ -355,9 +366,9 @@ class Ingest:
                 )
         if times is not None:
             self._began = np.append(self._began, np.full(len(self._pairs[-1]) - len(self._began), np.nan))
-            np.fmin.at(self._began, part[kind], times)
-        file = file.take(kind)
-        return file, part.take(kind) if columns else file, times
+            np.fmin.at(self._began, of_rows(part), times)
+        file = of_rows(file)
+        return file, of_rows(part) if columns else file, times
 
     def _file_names(self, chunk: Chunk) -> "pd.Series[str]":
         if "file" not in chunk.table:
@@ -365,7 +376,7 @@ class Ingest:
         names = chunk.words("file")
         return names.mask(names != "", chunk.words(self.prefix) + "/" + names) if self.prefix else names
 
-    def _encode_files(self, names: "pd.Series[str]", tables: Ints, rows: Ints) -> Array:
+    def _encode_files(self, names: "pd.Series[str]", tables: Ints, rows: Array) -> Array:
         """Slashes do not make another file. Of several spellings, the first in sorted order is shown."""
         slashed = names.str.contains("\\", regex=False).to_numpy(bool)
         keys = names.str.replace("\\", "/", regex=False) if slashed.any() else names

@@ -2,7 +2,7 @@
 
 import hashlib
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from scipy import sparse
 
 from calldensity.arrays import Array, Floats, Ints, places, run_heads, run_lengths
 from calldensity.scores.blocks import Layout
-from calldensity.scores.store import Rows, Table
+from calldensity.scores.store import Rows, Table, side_by_side
 from calldensity.scores.windows import MILLISECOND_BITS, START_SLACK, window_keys
 from calldensity.stats.bins import cell_of, edge_counter
 
@@ -18,30 +18,39 @@ EXACT_ROWS = 2**21
 SAMPLE_ROWS = 2**19
 EXACT_TAIL = 2**17
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_INDEX_BITS = 36
+_INDEX_BITS = 37
+_MIDDLE = 2 ** (_INDEX_BITS - 1)
+
+
+def position_of(recording: Array, index: Ints) -> Ints:
+    """One integer for a window. Neighbours differ by 1, and recordings lie far apart.
+
+    `recording` is the file's place in ``Scores.blocks["file"].cat.categories``, and `index` the window's
+    number in it.
+    """
+    return np.asarray((recording.astype(np.int64) << _INDEX_BITS) + _MIDDLE + index)
+
+
+def window_at(position: Ints) -> tuple[Ints, Ints]:
+    return position >> _INDEX_BITS, (position & (2 * _MIDDLE - 1)) - _MIDDLE
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """The listed rows of some whole recordings, by species and then by window. The arrays are equally long.
+    """The listed rows of some whole recordings, by species and then by position.
 
     Attributes
     ----------
     block
-        The row of `Scores.blocks`.
-    recording
-        The file's place in ``Scores.blocks["file"].cat.categories``.
-    index
-        The window's number in its recording. Neighbours differ by 1.
-    species
-        The place in the list of species that was asked for.
+        Each row's in `Scores.blocks`.
+    ends
+        The k-th of the species that were asked for has the rows from ``ends[k]`` up to ``ends[k + 1]``.
     """
 
-    block: Ints
-    recording: Ints
-    index: Ints
-    species: Ints
+    block: Array
+    position: Ints
     score: Floats
+    ends: Ints
 
 
 @dataclass(frozen=True)
@@ -60,8 +69,8 @@ class Effort:
 
     def block_of(self, recording: Ints, index: Ints) -> Ints:
         """The block of each window, or -1 where it is no effort."""
-        keys = self.recording << _INDEX_BITS | self.first
-        span = (np.searchsorted(keys, (recording << _INDEX_BITS) + index, side="right") - 1).clip(min=0)
+        keys = position_of(self.recording, self.first)
+        span = (np.searchsorted(keys, position_of(recording, index), side="right") - 1).clip(min=0)
         nth = index - self.first[span]
         inside = (self.recording[span] == recording) & (nth >= 0) & (nth < self.size[span])
         return np.where(inside, self.block[span], -1)
@@ -73,17 +82,18 @@ def effort(layout: Layout, table: Table) -> Effort:
     return Effort(*(one.astype(np.int64) for one in (table.block, table.recording, table.first, table.size)))
 
 
-def _index(layout: Layout, table: Table) -> Ints:
-    return layout.slots.grid.index(table.read("start")) if layout.slots else table.numbers()
+def _positions(layout: Layout, table: Table) -> Ints:
+    if not layout.slots:
+        return replace(table, first=position_of(table.recording, table.first)).numbers()
+    return position_of(table.spread(table.recording), layout.slots.grid.index(table.read("start")))
 
 
 def stretch(layout: Layout, place: Ints, batch: Table) -> Stretch:
     """`place` is that of each species code in the list that was asked for."""
-    batch = batch.take(np.argsort(place.astype(np.min_scalar_type(len(place)))[batch.species], kind="stable"))
-    block, recording, species = (
-        batch.spread(one.astype(np.int64)) for one in (batch.block, batch.recording, place[batch.species])
-    )
-    return Stretch(block, recording, _index(layout, batch), species, batch.read("score"))
+    species = place.astype(np.min_scalar_type(len(place)))[batch.species]
+    ends = np.append(0, np.bincount(species, batch.size, len(place)).cumsum()).astype(np.int64)
+    batch = batch.take(np.argsort(species, kind="stable"))
+    return Stretch(batch.spread(batch.block), _positions(layout, batch), batch.read("score"), ends)
 
 
 def tally(table: Table) -> tuple[Floats, Ints]:
@@ -98,7 +108,7 @@ def tally(table: Table) -> tuple[Floats, Ints]:
         return score[picks], score[np.flatnonzero(score > floor)]
 
     samples, tail = [], np.empty(0)
-    for sample, high in table.map(sift):
+    for sample, high in side_by_side(sift, table.batches()):
         samples.append(sample)
         tail = np.concatenate([tail, high[high > floor]])
         if len(tail) > EXACT_TAIL:
@@ -192,10 +202,8 @@ def at(layout: Layout, table: Table, recording: Ints, index: Ints) -> Rows:
     """The windows with these numbers, listed or not. The block is -1 where there is none."""
     block = effort(layout, table).block_of(recording, index)
     table = table.take(np.isin(table.block, block))
-    keys = np.append(
-        table.spread(table.recording.astype(np.int64) << _INDEX_BITS) | _index(layout, table), 2**62
-    )
-    row = np.searchsorted(keys, wanted := (recording << _INDEX_BITS) + index)
+    keys = np.append(_positions(layout, table), 2**62)
+    row = np.searchsorted(keys, wanted := position_of(recording, index))
     found = _pick(rows_of(table), np.where(keys[row] == wanted, row, -1))
     if slots := layout.slots:
         unlisted = (found["block"] < 0) & (block >= 0)

@@ -23,7 +23,7 @@ from calldensity.scores.paths import match_files
 from calldensity.scores.pooling import pool
 from calldensity.scores.queries import Effort, Stretch
 from calldensity.scores.species import SpeciesNames
-from calldensity.scores.store import Rows, Table
+from calldensity.scores.store import Rows, Table, side_by_side
 
 Result = TypeVar("Result")
 _SHOWN_SPECIES = 15
@@ -271,7 +271,8 @@ class Scores:
 
     def rows(self, species: str) -> Iterator[pd.DataFrame]:
         """The listed windows in chunks of whole recordings: block, file, start, end and score."""
-        return self._table(species).map(lambda batch: queries.frame(self._layout, queries.rows_of(batch)))
+        batches = self._table(species).batches()
+        return side_by_side(lambda batch: queries.frame(self._layout, queries.rows_of(batch)), batches)
 
     def stretches(self, species: Sequence[str] | None = None) -> list[Callable[[], Stretch]]:
         """The listed rows of these species, or of all, in batches of whole recordings, which ascend.
@@ -291,12 +292,12 @@ class Scores:
         ]
 
     def effort(self) -> Effort:
-        """The analysed windows, which all species share, numbered as in `stretches`."""
+        """The analysed windows, which all species share, numbered as in `position_of`."""
         self.require_effort(self._listed_species)
         return queries.effort(self._layout, self._table(self._listed_species))
 
     def at(self, species: str, recording: Ints, index: Ints) -> pd.DataFrame:
-        """The block, file, start, end and score (NaN if unlisted) of windows numbered as in `stretches`."""
+        """The block, file, start, end and score (NaN if unlisted) of windows numbered as in `effort`."""
         self.require_effort(species)
         recording, index = np.asarray(recording, np.int64), np.asarray(index, np.int64)
         found = queries.at(self._layout, self._table(species), recording, index)

@@ -82,13 +82,11 @@ class _Spool:
             self._file.write(np.ascontiguousarray(values).data)
             self._file.flush()
 
-    def read(self, kind: np.dtype[Any], offset: int, firsts: Iterable[int], sizes: Iterable[int]) -> Array:
-        values = np.empty(sum(sizes), kind)
-        into = values.data
+    def read(self, kind: np.dtype[Any], offset: int, size: int) -> Array:
+        values = np.empty(size, kind)
         with self._lock:
-            for first, size, end in zip(firsts, sizes, itertools.accumulate(sizes), strict=True):
-                self._file.seek(offset + first * kind.itemsize)
-                self._file.readinto(into[end - size : end])
+            self._file.seek(offset)
+            self._file.readinto(values.data)
         return values
 
     def mapped(self, kind: np.dtype[Any], offset: int, size: int) -> Array:
@@ -115,13 +113,16 @@ class _Columns:
         column = self.columns[name]
         if isinstance(column, tuple):
             assert self.spool
-            if len(sizes) == 1 or np.mean(sizes) >= 128:
-                return self.spool.read(*column, list(map(int, firsts)), list(map(int, sizes)))
-            column = self.spool.mapped(*column, self.size)
+            kind, offset = column
+            if len(sizes) == 1:
+                return self.spool.read(kind, offset + firsts[0] * kind.itemsize, sizes[0])
+            column = self.spool.mapped(kind, offset, self.size)
         if len(column) != self.size:
             return column.repeat(np.sum(sizes))
         if len(sizes) == 1:
             return column[firsts[0] : firsts[0] + sizes[0]]
+        if np.mean(sizes) >= 128:
+            return np.concatenate([column[a : a + size] for a, size in zip(firsts, sizes, strict=True)])
         rows = np.repeat(firsts - np.cumsum(sizes) + sizes, sizes)
         rows += np.arange(len(rows))
         return column.take(rows)
@@ -309,16 +310,17 @@ class Table:
             name, self.offset[runs], np.add.reduceat(self.size, runs, dtype=np.int64)
         ).astype(np.float64)
 
-    def batches(self) -> list["Table"]:
-        """About a million rows each, cut only where the recording changes."""
+    def batches(self, pieces: int = 1) -> list["Table"]:
+        """About a million rows each, or such pieces of a million, cut only where the recording changes."""
         if len(self) <= BATCH_ROWS:
             return [self] if len(self.size) else []
         changes = run_heads(self.recording)
-        cuts = changes[run_heads(self.heads[changes] // BATCH_ROWS)].tolist()
+        cuts = changes[run_heads(self.heads[changes] * pieces // BATCH_ROWS)].tolist()
         return [self.take(slice(*ends)) for ends in itertools.pairwise([*cuts, len(self.size)])]
 
     def map(self, work: Callable[["Table"], Result]) -> Iterator[Result]:
-        return side_by_side(work, self.batches())
+        """In batches that stay in the processor's cache from one step of the work to the next."""
+        return side_by_side(work, self.batches(4))
 
     def by_recording(self) -> "Table":
         """With all the species of a recording together."""

@@ -6,7 +6,7 @@ window of each species falls in one of `CONTEXTS` classes, so that a review can 
 
 import numpy as np
 
-from calldensity.arrays import Bools, Floats, Ints
+from calldensity.arrays import Floats, Ints
 from calldensity.stats.bins import edges_at
 
 # How close the species' nearest other detection is, and how the best other species compares.
@@ -107,16 +107,13 @@ def zones(detected: Ints, step: int) -> list[Ints]:
     return [*zones, np.column_stack(between).ravel()]
 
 
-def rivalry(position: Ints, score: Floats, detected: Bools) -> Ints:
-    """For each row, whether another species is detected in its window, and if so with a higher score.
+def rivalry(position: Ints, score: Floats) -> Ints:
+    """For each detection, whether another species is detected in its window, and if so with a higher score.
 
-    >>> rivalry(np.array([5, 5, 7]), np.array([0.9, 0.2, 0.3]), np.ones(3, dtype=bool)).tolist()
+    >>> rivalry(np.array([5, 5, 7]), np.array([0.9, 0.2, 0.3])).tolist()
     [1, 2, 0]
     """
-    rows = np.flatnonzero(detected)
-    _, window, sharing = np.unique(position[rows], return_inverse=True, return_counts=True)
+    _, window, sharing = np.unique(position, return_inverse=True, return_counts=True)
     best = np.full(len(sharing), -np.inf)
-    np.maximum.at(best, window, score[rows])
-    rival = np.full(len(position), ALONE)
-    rival[rows] = np.where(score[rows] < best[window], BEATEN, np.where(sharing[window] > 1, LEADING, ALONE))
-    return rival
+    np.maximum.at(best, window, score)
+    return np.where(score < best[window], BEATEN, np.where(sharing[window] > 1, LEADING, ALONE))

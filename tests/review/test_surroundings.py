@@ -9,7 +9,8 @@ import pytest
 import calldensity as cd
 from calldensity.arrays import places
 from calldensity.review import surroundings
-from calldensity.review.surroundings import Detections, position_of
+from calldensity.review.surroundings import Detections
+from calldensity.scores import position_of
 
 
 def survey(layout, hop=3):

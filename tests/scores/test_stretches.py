@@ -1,10 +1,9 @@
-import dataclasses
-
 import numpy as np
 import pandas as pd
 import pytest
 
 from calldensity import read_scores
+from calldensity.scores import window_at
 
 
 @pytest.fixture(params=["cut", "complete", "gaps", "filtered", "interleaved"])
@@ -24,7 +23,13 @@ def scores(request, whole_table):
 
 
 def streamed(scores, species=None):
-    return [pd.DataFrame(dataclasses.asdict(stretch())) for stretch in scores.stretches(species)]
+    def table(stretch):
+        recording, index = window_at(stretch.position)
+        place = np.repeat(np.arange(len(stretch.ends) - 1), np.diff(stretch.ends))
+        columns = {"block": stretch.block, "score": stretch.score}
+        return pd.DataFrame({"recording": recording, "index": index, "species": place, **columns})
+
+    return [table(stretch()) for stretch in scores.stretches(species)]
 
 
 def test_stretches_hold_every_listed_row_in_whole_recordings(scores, monkeypatch):
@@ -33,7 +38,6 @@ def test_stretches_hold_every_listed_row_in_whole_recordings(scores, monkeypatch
     assert len(batches) > 1
     assert (np.diff(np.concatenate([np.unique(batch["recording"]) for batch in batches])) > 0).all()
     rows = pd.concat(batches)
-    assert all(batch["species"].is_monotonic_increasing for batch in batches)
     for place, name in enumerate("zx"):
         own, listed = rows[rows["species"] == place], pd.concat(scores.rows(name))
         listed = listed.sort_values(["file", "start"], ignore_index=True)
