@@ -133,8 +133,8 @@ _HOURS = {"nargs": 2, "type": float, "metavar": "BEGIN END"}
 _READING: dict[str, dict[str, Any]] = {
     "recordings": {
         "metavar": "PATH",
-        "help": "The audio folder, or a table of file, duration (seconds) and covariates. Needed when low "
-        "scores were left out.",
+        "help": "The audio folder; a table of file, duration (seconds) and covariates; or a deployment sheet "
+        "of site, first day, last day and schedule. Needed when low scores were left out.",
     },
     "site": {
         "help": "Where the site comes from: 'folder', a folder level (2 is the one above), a pattern such as "
@@ -172,8 +172,9 @@ _READING: dict[str, dict[str, Any]] = {
     },
     "complete": {"is_flag": True, "help": "Every analysed window has a row, although there are gaps."},
     "without_results": {
-        "type": click.Choice(["silent", "skipped"]),
-        "help": "What became of recordings with no result.  [default: follows from the format]",
+        "type": click.Choice(["silent", "skipped", "stopped"]),
+        "help": "What became of recordings with no result. With a deployment sheet, stopped leaves out the "
+        "stretches that are too long for silence.  [default: follows from the format]",
     },
     "hours": {"metavar": "LIST", "help": "Keep these local hours, as in 4-8 (up to 8:59) or 22-2,12."},
     "dates": {"nargs": 2, "metavar": "FIRST LAST", "help": "Keep these local dates, as YYYY-MM-DD."},

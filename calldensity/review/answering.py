@@ -6,13 +6,14 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
+from scipy.stats import hypergeom, rankdata
 
 from calldensity.arrays import Bools, Ints
 from calldensity.review.clips import listening_order
 from calldensity.review.evidence import Evidence
 from calldensity.review.review import Review
 from calldensity.scores import Groups
+from calldensity.scores.groups import KNOWN_FROM, only_in_sheet
 from calldensity.stats.strata import clustered
 
 _STRETCHES = 12
@@ -60,6 +61,7 @@ def answered_community(review: Review) -> dict[str, Evidence]:
 def with_answered_chances(sample: Evidence) -> Evidence:
     """The clips, once their blanks are checked, with each round's chances scaled by its answered share."""
     review, species, heard = sample.review, sample.species, sample.random & (sample.label != "")
+    _check_implied_recordings(review)
     if (sample.label[sample.random | sample.informative] == "").any():
         check_blanks(review, species)
     if (heard == sample.random).all():
@@ -97,6 +99,37 @@ def split_by_file(sample: Evidence, groups: Groups) -> Groups:
     group, stretch = np.divmod(pairs, _STRETCHES)
     factors = np.column_stack([groups.factors[group], stretch])
     return replace(groups, keys=groups.keys.take(group).reset_index(drop=True), codes=codes, factors=factors)
+
+
+def _check_implied_recordings(review: Review) -> None:
+    """Refuse if the recordings known only from a deployment sheet go unheard, as when they were not kept.
+
+    They are the quietest, so the others cannot stand in for them.
+    """
+    if KNOWN_FROM not in review.blocks:
+        return
+    windows = (
+        review.drawn.assign(
+            heard=review.drawn["clip"].map(review.labels).isin(["yes", "no"]),
+            implied=only_in_sheet(review.blocks)[review.drawn["block"]],
+        )
+        .groupby(["round", "file", "start"])[["heard", "implied"]]
+        .any()
+    )
+    # A round that nobody has begun says nothing.
+    windows = windows[windows["heard"].groupby("round").transform("any")]
+    heard, implied = windows["heard"].to_numpy(), windows["implied"].to_numpy()
+    both = int((heard & implied).sum())
+    if implied.all() or not implied.any() or both / implied.sum() > 0.75 * heard[~implied].mean():
+        return
+    if hypergeom.cdf(both, len(heard), heard.sum(), implied.sum()) < (1e-4 if both else 1e-2):
+        raise ValueError(
+            f"Of the {implied.sum():,} clips in recordings that are known only from the deployment sheet, "
+            f"{both:,} have a yes or no, against {heard[~implied].mean():.0%} of the others. So the calls "
+            "that the classifier missed there are not measured. Connect the audio and hear them. If those "
+            "recordings were never made, correct the sheet. If they were not kept, only the others can be "
+            f"studied, whose density is higher than the site's: filter the scores by {KNOWN_FROM}='scores'."
+        )
 
 
 def check_blanks(review: Review, species: str) -> None:

@@ -20,7 +20,8 @@ from calldensity.review.labels import ADOPTED, Answer, History
 from calldensity.review.review import INSTALMENT, Review, Round
 from calldensity.review.surroundings import Detections
 from calldensity.scores import Scores
-from calldensity.scores.paths import match_files
+from calldensity.scores.groups import only_in_sheet
+from calldensity.scores.paths import match_files, match_near
 
 _SAME_S = 0.06
 
@@ -29,6 +30,8 @@ def carry(old: Review, review: Review, scores: Scores, names: Mapping[str, str],
     """`review`, which may have no round yet, with the answers of `old`. `names` maps old species to new."""
     old_files, files = (state.blocks["file"].astype(str).unique().tolist() for state in (old, review))
     place = match_files(old_files, files)
+    if only_in_sheet(old.blocks).any() or only_in_sheet(review.blocks).any():
+        place = match_near(old_files, files, place)
     renamed = {file: files[at] for file, at in zip(old_files, place.tolist(), strict=True) if at >= 0}
     if not renamed:
         raise ValueError(

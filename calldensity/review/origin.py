@@ -18,11 +18,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol, Self
 
+import numpy as np
 import pandas as pd
 
 from calldensity.audio import find_audio
 from calldensity.files import write_durably
-from calldensity.scores.paths import is_absolute, match_files
+from calldensity.scores.groups import only_in_sheet
+from calldensity.scores.paths import is_absolute, match_files, match_near
 
 # In a review's folder: where the audio was last said to be.
 AUDIO_NOTE = "audio-folder.txt"
@@ -193,9 +195,11 @@ def _search(root: Path, wanted: Collection[str], review: Located) -> dict[str, P
         return found
     # Recordings with no clip take part too, so that none of them is played in place of its namesake.
     names, files = review.blocks["file"].unique().tolist(), find_audio(root)
-    places = match_files(
-        names, [str(file.relative_to(root)) for file in files], root=str(root), skip_shared=True
-    )
+    known = [str(file.relative_to(root)) for file in files]
+    places = match_files(names, known, root=str(root), skip_shared=True)
+    if (implied := only_in_sheet(review.blocks)).any():
+        near = match_near(names, known, places, str(root))
+        places = np.where(pd.Index(names).isin(review.blocks["file"][implied]), near, places)
     return {
         name: files[at] for name, at in zip(names, places, strict=True) if at >= 0 and name in wanted
     } | found

@@ -163,7 +163,10 @@ class Arranger:
         blocks = add_columns(blocks, self.recordings.covariates, recording, "the recordings")
         layout = replace(layout, blocks=blocks)
         layout = layout.take(rows[np.lexsort((offset[rows], layout.recording[rows]))])
-        blocks = with_site(layout.blocks, self.ingest.options.site)
+        site = self.ingest.options.site
+        blocks = with_site(
+            layout.blocks, None if self.recordings.sited and isinstance(site, str | int) else site
+        )
         for name in blocks.columns[1:]:
             if (twins := twin_spellings(blocks[name])) and name == "site":
                 raise ValueError(

@@ -10,50 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from calldensity.arrays import Floats, Ints
+from calldensity.arrays import Ints
 from calldensity.scores.options import Table
 from calldensity.scores.paths import match_files
 from calldensity.scores.species import folded
-from calldensity.tables import Chunk, Origins, as_text, name_rows, parse_numbers, read_table, refuse_repeats
-
-_DAY, _MOMENT = "( (day|night|date|on|at))?", "( (date time|time stamp))"
-_FIRST = "(first|start(ed)?|begin|from|deploy(ed|ment)?|set( (out|up))?|install(ed|ation)?)"
-_LAST = "(last|end(ed)?|stop(ped)?|until|to|retriev(ed|al)|collect(ed|ion)|pick(ed)? up|removed|recovered)"
-_DEGREES = "( (dd|deg(rees)?|decimal|wgs 84|[ne]))*"
-FIELDS = {
-    "file": "file( name| path)?",
-    "site": "(site|location|station|plot|point)( (name|id|code))?",
-    "recorder": "(recorder|device|aru|unit|logger|serial)( (name|id|serial|number|no))*|folder|prefix",
-    "first": f"(deploy(ment)? |recording )?{_FIRST}({_DAY}|{_MOMENT})|(date|day) {_FIRST}",
-    "last": f"(deploy(ment)? |recording )?{_LAST}({_DAY}|{_MOMENT})|(date|day) {_LAST}",
-    "first time": f"(deployment )?{_FIRST} time|time {_FIRST}",
-    "last time": f"(deployment )?{_LAST} time|time {_LAST}",
-    "schedule": "(recording )?(schedule|program(me)?|regime)",
-    "cycle": "duty( cycle)?",
-    "hours": "(recording |daily )?(hours|periods?|times)",
-    "daily start": "(daily|schedule|period) (start|from)( time)?",
-    "daily end": "(daily|schedule|period) (end|stop|to)( time)?",
-    "on": "((record(ing)?|file) )?(duration|length)|record(ing)?|on( time)?",
-    "off": "(sleep|off|pause)( (duration|time))?",
-    "every": "(recording )?(interval|every)|cycle",
-    "latitude": f"(decimal )?lat(itude)?{_DEGREES}",
-    "longitude": f"(decimal )?(lon(g(itude)?)?|lng){_DEGREES}",
-}
-"""The columns of field sheets, by patterns for their names in lower case. A space is optional."""
-_UNIT = r" (?:in )?(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?)$"
-_HEADINGS = (
-    *(
-        f"{word}{end}"
-        for word in ("site", "location", "station", "plot", "point")
-        for end in ("", " id", " name")
-    ),
-    *("file", "schedule", "duty cycle", "first day", "last day", "start", "end", "start date", "end date"),
-    *("deployed", "retrieved", "lat", "latitude", "lon", "long", "longitude"),
-)
-_COORDINATE = re.compile(
-    r"(?i)([NSEW]?) *([+-]?)(\d+(?:\.\d+)?)[°º d]*(?:(\d+(?:\.\d+)?)['\u2032\u2019 m]*)?"
-    r"(?:(\d+(?:\.\d+)?)['\"\u2033\u201d ]*)?([NSEW]?)"
-)
+from calldensity.tables import as_text, name_rows, parse_numbers, read_table, refuse_repeats
 
 
 def typed(text: "pd.Series[Any]", names: bool = False) -> "pd.Series[Any]":
@@ -129,64 +90,6 @@ def load_table(
     frame = frame.rename(columns=lambda name: spelling.get(str(name).strip().casefold(), str(name)))
     refuse_repeats(list(frame.columns), "The table")
     return frame.reset_index(drop=True), "the table"
-
-
-def load_fields(table: Table, wanted: Collection[str], title: str) -> Chunk:
-    """A field sheet, with our names for the `wanted` of the `FIELDS`, and coordinates in degrees.
-
-    A unit in a heading, as in `Sleep (s)`, goes behind each of its numbers. `title` is for a DataFrame.
-    """
-    if isinstance(table, Path):
-        expect = {name.replace(" ", mark) for name in _HEADINGS for mark in (" ", "_", ".", "")}
-        table, title = read_table(table, expect=expect), str(table)
-    else:
-        table = table.reset_index(drop=not any(table.index.names)).dropna(how="all").rename(columns=str)
-    found: dict[str, list[str]] = {}
-    for name in table.columns:
-        words = " ".join(re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
-        bare, *unit = re.split(_UNIT, words)
-        for field in wanted:
-            if re.fullmatch(
-                FIELDS[field].replace(" ", " ?"), bare if field in ("on", "off", "every") else words
-            ):
-                found.setdefault(field, []).append(name)
-                if unit and field in ("on", "off", "every"):
-                    table = table.assign(
-                        **{name: spelled(table[name]).replace(r"(\d)$", rf"\1 {unit[0]}", regex=True)}
-                    )
-                break
-    ours = {}
-    for field, names in found.items():
-        exact = [name for name in names if name.strip().casefold() == field] or names
-        if len(exact) > 1 and field != "recorder":
-            raise ValueError(
-                f"{title} has both {exact[0]!r} and {exact[1]!r}, and either could be the {field}. Keep one."
-            )
-        ours[exact[0]] = field
-    chunk = Chunk(table.rename(columns=ours), Origins([title], [Path(title)]), True)
-    degrees = {name: _degrees(chunk, name) for name in ("latitude", "longitude") if name in found}
-    return chunk.holding(chunk.table.assign(**degrees))
-
-
-def _degrees(chunk: Chunk, name: str) -> Floats:
-    letters, most = ("NS", 90) if name == "latitude" else ("EW", 180)
-
-    def parse(text: str) -> float:
-        found = _COORDINATE.fullmatch(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
-        if not found or (side := (found[1] + found[6]).upper()) not in ("", *letters):
-            return np.nan
-        whole, minutes, seconds = (float(part or 0) for part in found.groups()[2:5])
-        sign = -1 if found[2] == "-" or side == letters[1] else 1
-        return sign * (whole + minutes / 60 + seconds / 3600) if max(minutes, seconds) < 60 else np.nan
-
-    words = chunk.words(name)
-    degrees: Floats = words.map({text: parse(text) for text in words.unique()}).to_numpy(np.float64)
-    chunk.refuse(
-        ~(np.abs(degrees) <= most) & ~words.isin(["", "NA"]).to_numpy(),
-        f"the {name} is {{}}. Give degrees from -{most} to {most}, such as 54.65, -124.4 or 124°24'W.",
-        name,
-    )
-    return degrees
 
 
 def join_covariates(
@@ -284,7 +187,7 @@ def with_site(blocks: pd.DataFrame, site: str | int | Table | None) -> pd.DataFr
             raise ValueError(f"site={site!r} would replace the column that is already called site. Drop one.")
         return blocks.assign(site=compact(blocks[site]))
     codes, files = pd.factorize(blocks["file"])
-    pattern = _pattern(site)
+    pattern = site_pattern(site)
     sites = []
     for file in files:
         found = pattern.search(file.replace("\\", "/"))
@@ -298,7 +201,7 @@ def with_site(blocks: pd.DataFrame, site: str | int | Table | None) -> pd.DataFr
     return add_columns(blocks, pd.DataFrame({"site": sites}), np.asarray(codes, np.int64), "its path")
 
 
-def _pattern(site: str | int) -> re.Pattern[str]:
+def site_pattern(site: str | int) -> re.Pattern[str]:
     level = 1 if site == "folder" else site
     if isinstance(level, int):
         if not 1 <= level <= 50:

@@ -14,6 +14,8 @@ from calldensity.scores.covariates import spelled
 CLOCK_PERIODS = ("date", "week", "month", "year", "hour")
 SUN_COLUMNS = ("from_sunrise", "from_sunset", "sun")
 PERIODS = (*CLOCK_PERIODS, "night", *SUN_COLUMNS)
+KNOWN_FROM = "known_from"
+"""With a deployment sheet, a column that says "scores" or, for a recording that they do not name, "sheet"."""
 SUN_HOURS = (-6, 18)
 """A sunrise or sunset counts from so many hours before it until the next one does."""
 
@@ -57,6 +59,15 @@ def group_blocks(blocks: pd.DataFrame, by: str | Sequence[str] | None) -> Groups
         factors = np.column_stack([factors[pairs // len(levels[name])], pairs % len(levels[name])])
     keys = {name: levels[name].take(factors[:, at]) for at, name in enumerate(names)}
     return Groups(pd.DataFrame(keys, index=pd.RangeIndex(len(factors))), codes, factors)
+
+
+def only_in_sheet(blocks: pd.DataFrame) -> Bools:
+    """The blocks of recordings that a deployment sheet implies, and whose names were therefore made up."""
+    return (
+        (blocks[KNOWN_FROM] == "sheet").to_numpy(bool)
+        if KNOWN_FROM in blocks
+        else np.zeros(len(blocks), bool)
+    )
 
 
 def is_period(blocks: pd.DataFrame, name: str) -> bool:

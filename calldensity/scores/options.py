@@ -39,7 +39,7 @@ class Options:
     species: Sequence[str] = ()
     covariates: Sequence[str] | None = None
     complete: bool | None = None
-    without_results: Literal["silent", "skipped"] | None = None
+    without_results: Literal["silent", "skipped", "stopped"] | None = None
 
     def __post_init__(self) -> None:
         for name, value in (("window", self.window), ("hop", self.hop)):
@@ -50,8 +50,11 @@ class Options:
                 f"columns= maps our names to yours, as in {{'score': 'my_column'}}, and {unknown[0]!r} is "
                 f"not one of ours: {', '.join(PLAIN_COLUMNS)}."
             )
-        if self.without_results not in (None, "silent", "skipped"):
-            raise ValueError(f"without_results={self.without_results!r}: choose 'silent' or 'skipped'.")
+        if self.without_results not in (None, "silent", "skipped", "stopped"):
+            raise ValueError(
+                f"without_results={self.without_results!r}: choose 'silent' or 'skipped' or, with a "
+                "deployment sheet, 'stopped'."
+            )
         if self.clock is not None and self.timezone is None:
             raise ValueError("clock= needs timezone=, the zone in which hours and dates are reported.")
 

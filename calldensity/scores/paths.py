@@ -12,6 +12,7 @@ import pandas as pd
 
 from calldensity.arrays import Ints
 from calldensity.scores.options import SharedNameError
+from calldensity.scores.times import name_walls
 
 _EXTENSION = re.compile(r"\.(x|(x\.)?(wav|flac|ogg|oga|opus|mp3|aiff?|rf64|w64|m4a|aac|wma|w4v|wac))$")
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:")
@@ -97,6 +98,38 @@ def match_files(
             found[closest] = file
     if shared and not skip_shared:
         raise SharedNameError(f"{shared[0]} Where recordings share the name, give each with its folder.")
+    return found
+
+
+def match_near(names: Sequence[str], known: Sequence[str], found: Ints, root: str = "") -> Ints:
+    """`found`, with more names matched to a recording that differs only by starting a little early or late.
+
+    That is for names which a deployment sheet implies. A little is under half the step between recordings.
+
+    >>> names = ["a/20230518_040000.WAV", "a/20230518_040500.WAV"]
+    >>> match_near(names, ["b/20230518_040001.WAV", "a/20230518_040502.WAV"], np.array([-1, -1]))
+    array([-1,  1])
+    """
+
+    def stamped(files: Sequence[str]) -> pd.DataFrame:
+        paths = pd.Series(files, dtype=str)
+        series = paths.str.replace(r"\d{6,8}[_T$ -]?\d{6}(?=[^/\\]*$)", "#", regex=True)
+        table = pd.DataFrame({"series": series, "time": name_walls(paths), "at": paths.index})
+        return table.dropna().sort_values("time")
+
+    ours, theirs = stamped(names), stamped(known)
+    (mine, my_series), (theirs["series"], their_series) = (
+        ours["series"].factorize(),
+        theirs["series"].factorize(),
+    )
+    ours["series"] = match_files(list(my_series), list(their_series), root=root, skip_shared=True)[mine]
+    step = ours["time"].groupby(mine).diff().groupby(mine).transform("median").dt.total_seconds()
+    ours = ours.assign(most=(step.fillna(60) / 2).clip(upper=900))[found[ours["at"]] < 0]
+    free = theirs[~theirs["at"].isin(found)].rename(columns={"at": "file"})
+    pairs = pd.merge_asof(ours, free.assign(true=free["time"]), on="time", by="series", direction="nearest")
+    pairs = pairs[(pairs["true"] - pairs["time"]).dt.total_seconds().abs() < pairs["most"]]
+    pairs, found = pairs.drop_duplicates("file", keep=False), found.copy()
+    found[pairs["at"]] = pairs["file"]
     return found
 
 

@@ -17,17 +17,27 @@ import pandas as pd
 
 from calldensity.arrays import Array, Bools, Floats
 from calldensity.scores.blocks import Arranger, Layout
+from calldensity.scores.deployments import load_sheet
 from calldensity.scores.formats import PROJECTS
 from calldensity.scores.ingest import Ingest
 from calldensity.scores.layouts import from_array
 from calldensity.scores.options import PLAIN_COLUMNS, Columns, Options, Place, SharedNameError
 from calldensity.scores.paths import short_name
-from calldensity.scores.recordings import Matching, Recordings, Spans, folders_of, read_recordings
+from calldensity.scores.recordings import (
+    Matching,
+    NoFilesError,
+    Recordings,
+    Spans,
+    folders_of,
+    read_recordings,
+)
 from calldensity.scores.scores import Contents, Scores
 from calldensity.scores.sources import TABLES, Source, open_frame, open_path
 from calldensity.scores.sun import with_sun
 from calldensity.scores.times import TRIGGERED
+from calldensity.scores.timetable import Timetable
 from calldensity.scores.windows import EPSILON, Grid, Survey, sample_of
+from calldensity.tables import Chunk
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -48,7 +58,7 @@ def read_scores(
     species: str | Sequence[str] = (),
     covariates: Sequence[str] | None = None,
     complete: bool | None = None,
-    without_results: Literal["silent", "skipped"] | None = None,
+    without_results: Literal["silent", "skipped", "stopped"] | None = None,
 ) -> Scores:
     """Read a classifier's scores, with the recording effort behind them.
 
@@ -59,8 +69,9 @@ def read_scores(
         DataFrame, DataArray or array. A plain table has ``score`` and usually ``file``, ``start``, ``end``
         (seconds) and ``species``; its other columns are covariates.
     recordings
-        The audio folder, or a table of ``file``, ``duration`` (seconds) and covariates. Windows with no row
-        are then counted as *unlisted*. Scores that were cut at a threshold give no density without it.
+        The audio folder, or a table of ``file``, ``duration`` (seconds) and covariates; or a deployment
+        sheet of ``site``, ``first day``, ``last day`` and ``schedule``. Windows with no row are then counted
+        as *unlisted*. Scores that were cut at a threshold give no density without it.
     window, hop
         Seconds, where the rows do not show them.
     site
@@ -89,7 +100,8 @@ def read_scores(
         none. By default the rows decide.
     without_results
         Whether recordings with no result were ``"silent"``, or ``"skipped"`` and so are no effort.
-        By default this follows from what the tool writes.
+        By default this follows from what the tool writes. With a deployment sheet, ``"stopped"`` leaves out
+        only the stretches that are too long for silence, as when a battery died.
 
     Returns
     -------
@@ -216,7 +228,7 @@ def reopen(
 def _build(source: Source) -> Contents:
     """Read the rows once or, if sites turn out to share file names, again with the site before each name."""
     options = source.options
-    recordings = read_recordings(options) or read_recordings(replace(options, recordings=source.scored))
+    recordings = _effort(options) or read_recordings(replace(options, recordings=source.scored))
     columns = [options.site] * isinstance(options.site, str) + ["site", *PROJECTS]
     prefix = next((str(name) for name in columns if name in source.columns - {"file"}), None)
     try:
@@ -227,10 +239,23 @@ def _build(source: Source) -> Contents:
     return _Builder(Ingest(source, options, prefix), recordings, None).contents()
 
 
+def _effort(options: Options) -> Recordings | Chunk | None:
+    """The recordings, or a deployment sheet that will give them once the scores are read."""
+    try:
+        recordings = read_recordings(options)
+    except NoFilesError:
+        if options.recordings is None or (sheet := load_sheet(options.recordings)) is None:
+            raise
+        return sheet
+    if options.without_results == "stopped":
+        raise ValueError("without_results='stopped' is for a deployment sheet. Choose 'silent' or 'skipped'.")
+    return recordings
+
+
 class _Builder:
     """Reads the rows, then works out the effort behind them. The column `place` may tell files apart."""
 
-    def __init__(self, ingest: Ingest, given: Recordings | None, place: str | None) -> None:
+    def __init__(self, ingest: Ingest, given: Recordings | Chunk | None, place: str | None) -> None:
         self.ingest, self.source, self.options = ingest, ingest.source, ingest.options
         pile = ingest.pile_up()
         if (ingest.settings.number("merge_consecutive") or 1) > 1:
@@ -256,13 +281,15 @@ class _Builder:
                     "windows. Add a start column, of seconds into the recording."
                 )
         self.window = self.source.window or self.survey.window()
-        files = ingest.files
+        files, self.notes, self.timetable = ingest.files, [*self.source.notes, *ingest.notes], None
+        if isinstance(given, Chunk):
+            self.timetable = Timetable(given, self.survey, self.window, self.notes)
+            given = self.timetable.recordings
         self.recordings = given or Recordings(
             files, None, pd.DataFrame(index=range(len(files))), Spans.whole(np.empty(0))
         )
         self.matching = given and Matching(ingest, given)
         self.recording = self.matching.recording if self.matching else np.arange(len(files))
-        self.notes = [*self.source.notes, *ingest.notes]
         self.arranger = Arranger(self.survey, self.recordings, self.recording, self.notes)
         self.status = np.full(len(self.recordings.files), "never analysed", object)
         """Of each recording, should it turn out to have no block."""
@@ -304,7 +331,7 @@ class _Builder:
             if not (no_effort or source.run or survey.shows_gaps or source.format.listing == "all"):
                 self.notes.append("The rows were taken to be all the analysed windows.")
             layout = self.arranger.from_rows(hop, ~self.triggered)
-        if self.options.place is not None:
+        if self.options.place is not None or (self.timetable and self.timetable.has_places):
             layout = with_sun(layout, hop, self._resumed(layout), self.options.place)
         top_k = self.ingest.settings.number("top_n") or survey.top_k(hop if hop > 0 else self.window)
         left_out = self._left_out(layout)
@@ -361,6 +388,9 @@ class _Builder:
         whole = whole and grid.count(duration[recording]).sum() == survey.listed[0]
         usable = (duration > 0) & ~self.triggered
         kept = matching.analysed(usable, whole and survey.shows_gaps) & usable
+        if self.timetable:
+            stopped = self.timetable.unsupported(matching.assumed)
+            kept[stopped], self.status[stopped] = False, "probably never made"
         self.status[kept] = "shorter than a window"
         # A grid cannot have holes, so a recording with unreadable windows goes as a whole.
         for batch in survey.table.batches() if self.ingest.unreadable_rows else ():
@@ -374,7 +404,7 @@ class _Builder:
                 "The rows do not fill the recordings, and have no start column to place them by."
             )
         layout = self.arranger.from_grid(grid, duration, kept)
-        self.notes[:0] = matching.doubts(layout.blocks)
+        self.notes[:0] = [] if self.timetable else matching.doubts(layout.blocks)
         return layout, grid.hop
 
     def _check_unit(self, duration: Floats) -> None:
@@ -395,6 +425,8 @@ class _Builder:
         if self.recordings.duration is not None:
             self.status[self.recordings.duration == 0] = "unreadable"
         self.status[self.triggered] = "triggered"
+        if self.timetable:
+            self.status[self.timetable.strays] = "off the schedule"
         files = pd.Index(self.recordings.files, dtype=str)
         lost = layout.blocks["file"].cat.categories.get_indexer(files) < 0
         failed = self.source.unreadable

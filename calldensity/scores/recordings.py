@@ -27,6 +27,10 @@ _ASK = (
 )
 
 
+class NoFilesError(ValueError):
+    """The table lists no recordings, and so may be another kind of table."""
+
+
 @dataclass(frozen=True)
 class Spans:
     """Unbroken stretches of time, sorted by their owner (a recording or a part) and their offset in it."""
@@ -53,6 +57,8 @@ class Recordings:
     spans: Spans
     """Of those whose times are known without their names."""
     root: Path | None = None
+    sited: bool = False
+    """Whether `site=` has been used to give them their sites already."""
 
     def of(self, files: list[str], detours: frozenset[str] = frozenset()) -> Ints:
         """The recording of each name. `detours` are folders that hold results but no audio."""
@@ -82,12 +88,18 @@ def _from_table(source: pd.DataFrame | Path, options: Options) -> Recordings:
         raise ValueError(
             f"The recordings table lists {len(source):,} recordings; the limit is {MAX_BLOCKS:,}."
         )
-    table, title = load_table(
-        source, ("file", "duration", "site", "time"), text=("file", "duration", "time"), site=options.site
-    )
+    try:
+        table, title = load_table(
+            source, ("file", "duration", "site", "time"), text=("file", "duration", "time"), site=options.site
+        )
+    except ValueError as error:
+        raise NoFilesError(str(error)) from None
     title = "The recordings table" if isinstance(source, pd.DataFrame) else title
     if "file" not in table or table.empty:
-        raise ValueError(f"{title} needs a row for each recording, with the columns file and duration.")
+        raise NoFilesError(
+            f"{title} needs a row for each recording, with the columns file and duration. Or give a "
+            "deployment sheet, with site, first day, last day and schedule."
+        )
     chunk, files = Chunk.of(table, title), spelled(table["file"])
     chunk.refuse((files == "").to_numpy(), "the file is blank.")
     totals = files.str.fullmatch(r"(?i)(grand )?(totals?|sum):?").to_numpy(bool)
@@ -241,6 +253,7 @@ class Matching:
             table[self._recordings.of([name for name, _ in named], self._detours)] = [at for _, at in named]
         table[self.recording] = ingest.table_of_file
         heard, choice = table >= 0, ingest.options.without_results
+        choice = None if choice == "stopped" else choice
         without = ~heard & usable
         if not without.any() or choice == "skipped":
             return heard

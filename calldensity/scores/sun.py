@@ -9,7 +9,8 @@ import pandas as pd
 
 from calldensity.arrays import Array, Floats, Ints, places, run_heads
 from calldensity.scores.blocks import Layout, Slots, numbered
-from calldensity.scores.covariates import join_covariates, load_fields
+from calldensity.scores.covariates import join_covariates
+from calldensity.scores.deployments import load_fields
 from calldensity.scores.groups import SUN_COLUMNS, SUN_HOURS
 from calldensity.scores.options import MAX_BLOCKS, Place
 from calldensity.scores.recordings import Spans
@@ -99,7 +100,7 @@ def check_longitude(longitude: Floats, time: "pd.Series[pd.Timestamp]") -> None:
         )
 
 
-def _coordinates(blocks: pd.DataFrame, place: Place | None) -> Floats:
+def coordinates_of(blocks: pd.DataFrame, place: Place | None) -> Floats:
     """Each block's latitude and longitude. Without `place`, they are among its covariates."""
     if isinstance(place, tuple):
         return np.tile(place, (len(blocks), 1))
@@ -126,7 +127,7 @@ def with_sun(layout: Layout, hop: float, resumed: Spans, place: Place | None) ->
         raise ValueError(
             f"{taken[0]!r} could mean your own column or the one that place= adds. Rename yours."
         )
-    coordinates = _coordinates(blocks, place)
+    coordinates = coordinates_of(blocks, place)
     known = ~np.isnan(coordinates).any(axis=1) & blocks["time"].notna().to_numpy()
     if not known.any():
         raise ValueError("No recording has a latitude, a longitude and a time.")

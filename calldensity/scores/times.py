@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import time
 import zoneinfo
 from typing import Any
 
@@ -10,12 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from calldensity.arrays import Floats
+from calldensity.arrays import Floats, Ints
 from calldensity.tables import as_text
 
 HOUR = 3600
 DAY = 24 * HOUR
 
+_NAME = r"[^/\\]*$"
 _HARP = r"(?i)\.x(?:\.wav|\.flac)?$"
 _DAY, _CLOCK = r"(?P<day>(?:19|20)\d{6})", r"(?P<clock>\d{6})"
 _END = r"(?:\.[A-Za-z0-9]+)?$"
@@ -93,6 +95,7 @@ def parse_times(column: "pd.Series[Any]", clock: datetime.tzinfo) -> "pd.Series[
     if pd.api.types.is_datetime64_any_dtype(column):
         return column if column.dt.tz else localise(column, clock)
     text = as_text(column).str.strip().str.replace(r" ?UTC$", "Z", regex=True)
+    text = text.str.replace(r"^(\d\d?-[A-Za-z]{3}-)(\d\d)\b", r"\g<1>20\2", regex=True)  # Excel's 18-May-23
     if (written := text.str.match(_SPREADSHEET)).any():
         text[written] = _year_first(text[written])
     if (worded := text.str.match(_WORDED)).any():
@@ -134,6 +137,48 @@ def name_walls(files: "pd.Series[str]") -> "pd.Series[Any]":
             wall[found.index] = pd.to_datetime(digits, format="%Y%m%d%H%M%S", errors="coerce")
     # A HARP file packs records with gaps between them, so its name says nothing of a window's time.
     return wall.mask(names.str.contains(_HARP))
+
+
+def name_at(names: "pd.Series[str]", times: Floats, like: Ints, wanted: Floats) -> list[str]:
+    """Names for recordings at the `wanted` times, each `like` one of those whose names and times are given.
+
+    >>> name_at(pd.Series(["a/S4_20230518_235500.wav"]), np.array([0]), np.array([0]), np.array([600]))
+    ['a/S4_20230519_000500.wav']
+    """
+    walls, patterns = to_seconds(name_walls(names).dt.tz_localize("UTC")), {}
+    dates = pd.to_datetime(walls, unit="s")
+    spellings = ("%Y%m%d", "%Y-%m-%d", "%Y_%m_%d")
+    # Some recorders make a folder for each day.
+    daily = [
+        spelling
+        for spelling in spellings * (dates.normalize().nunique() > 1)
+        if all(
+            str(day) in name
+            for day, name in zip(
+                dates.strftime(spelling), names.str.replace(_NAME, "", regex=True), strict=True
+            )
+        )
+    ]
+    for at in np.unique(like).tolist():
+        folder, name, _ = re.split(f"({_NAME})", names.iloc[at].replace("%", "%%"), maxsplit=1)
+        if np.isnan(walls[at]):
+            patterns[at] = folder + "%Y%m%d_%H%M%S"
+            continue
+        for spelling in daily:
+            folder = folder.replace(dates[at].strftime(spelling), spelling)
+        stamps = (
+            day + mark + clock
+            for day in (*spellings, "%y%m%d")
+            for mark in (*"_T$ -", "", "_T")
+            for clock in ("%H%M%S", "%H-%M-%S")
+        )
+        stamp = next(stamp for stamp in stamps if dates[at].strftime(stamp) in name)
+        patterns[at] = folder + name.replace(dates[at].strftime(stamp), stamp)
+    seconds = np.where(np.isnan(walls), 0, walls - times)[like] + wanted
+    return [
+        time.strftime(patterns[at], time.gmtime(round(second)))
+        for at, second in zip(like.tolist(), seconds.tolist(), strict=True)
+    ]
 
 
 def one_offset(seconds: Floats, timezone: str) -> str | None:

@@ -20,10 +20,12 @@ from calldensity.review.options import Names, species_in
 from calldensity.review.origin import AUDIO_NOTE, locate_recordings, remember_audio
 from calldensity.review.rehearing import Rehearing
 from calldensity.review.sheets import overhearing
+from calldensity.scores.groups import only_in_sheet
 from calldensity.views.excerpts import Excerpt, cut_excerpt, require_times
 
 # The clip on the screen, and those that the page fetches ahead.
 _IN_HAND = 3
+_IMPLIED = " Only the deployment sheet says that it exists. If it was never made, correct the sheet."
 _LONGEST_NAME = 80
 _CONTEXT_SHARE, _LEAST_CONTEXT_S, _MOST_CONTEXT_S = 1 / 3, 0.5, 5.0
 _WIDER = 8
@@ -218,6 +220,8 @@ class Session:
             raise FileNotFoundError(
                 f"The recording {window.file} was not found. It may have moved, or be on a disk that is not "
                 "connected."
+                + _IMPLIED
+                * bool((self.review.blocks["file"][only_in_sheet(self.review.blocks)] == window.file).any())
             )
         context = min(max(self.review.window * _CONTEXT_SHARE, _LEAST_CONTEXT_S), _MOST_CONTEXT_S)
         context *= _WIDER if wide else 1

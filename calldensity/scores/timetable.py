@@ -1,0 +1,594 @@
+"""Effort from a deployment sheet: the recordings that it implies, checked against those that the scores name.
+
+Each daily period is filled outwards from its named recordings, so late starts and drifting clocks do no harm.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from calldensity.arrays import Bools, Floats, Ints, places, run_heads, run_lengths
+from calldensity.scores.covariates import site_pattern, spelled, tidy, typed
+from calldensity.scores.deployments import FIELDS, Moment, Period, read_deployments
+from calldensity.scores.groups import KNOWN_FROM
+from calldensity.scores.options import MAX_BLOCKS, SharedNameError
+from calldensity.scores.paths import short_name
+from calldensity.scores.recordings import Recordings, Spans, folders_of
+from calldensity.scores.sun import Almanac, check_longitude, coordinates_of
+from calldensity.scores.times import (
+    DAY,
+    HOUR,
+    from_seconds,
+    name_at,
+    name_times,
+    name_walls,
+    to_seconds,
+    zone,
+)
+from calldensity.scores.windows import Survey
+from calldensity.tables import Chunk
+
+_OWN_COLUMNS = set(FIELDS) - {"site", "recorder", "latitude", "longitude"}
+# How far a recording may start from its time. Recorders work out sunrise for themselves, and round it.
+_LATE_S, _SUN_LATE_S = 30, 900
+_ODD_SHARE = 0.02  # of recordings that may be trials, or follow a restart
+_MOST_STRAYS = 12
+_UNLIKELY, _ODD = 1e-3, 0.02  # the chances of a silence that is refused, and of one that is noted
+_PART_DAY_NAMED, _SHARP_EDGE_NAMED = 5, 12
+_KEY_SPAN = 2.0**33  # more seconds than any Unix time
+
+
+class Timetable:
+    """A sheet, and the scores that it is checked against.
+
+    Attributes
+    ----------
+    recordings
+        Those that the scores name, and then those that only the sheet implies.
+    strays
+        Marks the few named ones that were made off the schedule while a recorder was set up or fetched.
+    """
+
+    def __init__(self, chunk: Chunk, survey: Survey, window: float, notes: list[str]) -> None:
+        self._chunk, self._ingest, self._options, self._notes = chunk, survey.ingest, survey.options, notes
+        self._rows, self._window = read_deployments(chunk, self._options), window
+        named, keys = self._keyed(self._named(survey))
+        self._periods = self._lay_out(keys)
+        named = self._place(named)
+        self._slots = self._without_part_days(self._fill(named[named["period"] >= 0]))
+        self.recordings, self.strays = self._recordings(named[named["period"] < 0])
+
+    @property
+    def has_places(self) -> bool:
+        table = self._chunk.table.filter(["latitude", "longitude"])
+        return bool(self._options.timezone) and table.shape[1] == 2 and bool(table.notna().all(axis=1).any())
+
+    def _refuse(self, row: Any, problem: str) -> NoReturn:
+        one = self._rows[int(row)]
+        raise ValueError(f"{self._chunk.origins.name(np.array([one.line]))} (site {one.site}): {problem}")
+
+    # Which deployment each named recording belongs to.
+
+    def _named(self, survey: Survey) -> pd.DataFrame:
+        """Every recording that the results name: its `file`, `time`, and the start of its `last` row."""
+        ingest, options, results = self._ingest, self._options, self._ingest.source.results
+        parts = pd.DataFrame({"last": survey.last_start, "time": ingest.began - survey.first_start})
+        named = parts.groupby(ingest.part_file).agg({"last": "max", "time": "min"}).assign(file=ingest.files)
+        column = (
+            options.site if isinstance(options.site, str) and options.site in ingest.covariates else "site"
+        )
+        if column in ingest.covariates:
+            sites = spelled(ingest.covariates[column]).groupby(ingest.part_file)
+            if (sites.nunique() > 1).any():
+                raise SharedNameError
+            named["site"] = sites.first()
+        empty = [one.recording for at, one in enumerate(results) if at not in ingest.listing_tables]
+        silent = [*filter(None, empty), *ingest.silent, *(name for one in results for name in one.analysed)]
+        named = pd.concat([named, pd.DataFrame({"file": silent})], ignore_index=True).drop_duplicates("file")
+        if named.empty:
+            raise ValueError("The results name no recording, so the deployment sheet cannot be checked.")
+        files, unknown = named["file"].astype(str), named["time"].isna()
+        if options.timezone:
+            named.loc[unknown, "time"] = name_times(
+                files[unknown], options.timezone, options.clock, self._notes
+            )
+        else:
+            named.loc[unknown, "time"] = to_seconds(name_walls(files[unknown]).dt.tz_localize("UTC"))
+        if (unknown := named["time"].isna()).any():
+            raise ValueError(
+                f"A deployment sheet is checked by the recordings' times, and {files[unknown].iloc[0]!r} has "
+                "none in its name. Give recordings= the audio folder, or a table of file and duration."
+            )
+        return named.reset_index(drop=True)
+
+    def _keyed(self, named: pd.DataFrame) -> tuple[pd.DataFrame, Ints]:
+        """Number the sheet's recorders, or else its sites. Returns each row's number too."""
+        site, files = self._options.site, named["file"].astype(str).str.replace("\\", "/")
+        told = named.get("site")
+        if isinstance(site, str | int) and site not in self._ingest.covariates:
+            pattern = site_pattern(site)
+            told = files.str.extract(pattern).iloc[:, pattern.groupindex.get("site", 1) - 1]
+        for column in ["recorder"] * ("recorder" in self._chunk.table) + ["site"]:
+            words, self._column = spelled(self._chunk.table[column]), column
+            keys, names = pd.factorize(words.map(_key))
+            found = _in_paths(files, names)
+            if told is not None and column == "site":
+                found = told.where(told.notna() | named["last"].notna(), found)
+            key = names.get_indexer(pd.Index(found.fillna("\0").map(_key)))
+            if (key >= 0).all() and (words != "").all():
+                break
+        if len(names) == 1 and told is None and folders_of(files.tolist()).nunique() == 1:
+            key[:] = 0
+        if (key < 0).any():
+            lost = int(np.argmax(key < 0))
+            cause = "show none of its sites" if pd.isna(found[lost]) else "are of sites that it lacks"
+            raise ValueError(
+                f"{self._chunk.origins.titles[0]}: {(key < 0).sum():,} recordings in the scores {cause}, "
+                f"such as {files[lost]!r}. It has sites like {self._rows[0].site!r}. Add the missing rows, "
+                "spell each site as in the paths, or say where the site is with site=."
+            )
+        named = named.assign(key=key, spelling=found)
+        # A list of analysed files spells those with rows in its own way.
+        repeats = named.duplicated(["key", "time"]) & named["last"].isna()
+        return named[~repeats].sort_values(["key", "time"], ignore_index=True), keys.astype(np.int64)
+
+    def _lay_out(self, keys: Ints) -> pd.DataFrame:
+        """Every daily period of every deployment, sorted. Its cycle counts from its `anchor`."""
+        firsts, lasts = (np.array([getattr(row, end) for row in self._rows]) for end in ("first", "last"))
+        if (lasts - firsts).sum() / DAY > MAX_BLOCKS:
+            self._refuse((lasts - firsts).argmax(), "the deployments last too long. Check the years.")
+        # Where one deployment ends on the day that the next begins, they change at noon.
+        for one in (at for at, row in enumerate(self._rows) if not row.timed[1]):
+            day, row = lasts[one] - DAY, self._rows[one]
+            follow = (keys == keys[one]) & (firsts // DAY == day // DAY) & (row.first < day)
+            for two in np.flatnonzero(follow).tolist():
+                if not self._rows[two].timed[0] and self._rows[two].site != row.site:
+                    self._refuse(
+                        two, f"its recorder left {row.site} that day. Add the time to the first day."
+                    )
+                lasts[one] = firsts[two] = firsts[two] if self._rows[two].timed[0] else day + DAY / 2
+        parts = [
+            pd.DataFrame(self._days(at, period, firsts[at], lasts[at])).assign(
+                row=at, key=keys[at], kind=kind, on=period.on, every=period.every, by_sun=period.by_sun
+            )
+            for at, row in enumerate(self._rows)
+            for kind, period in enumerate(row.schedule.periods)
+        ]
+        periods = pd.concat(parts).query("end > begin").sort_values(["key", "begin"], ignore_index=True)
+        if absent := sorted(set(range(len(keys))) - set(periods["row"])):
+            self._refuse(absent[0], "none of its schedule lies between its first and last day.")
+        periods["plan"] = periods.groupby(
+            [periods["row"].map(lambda at: self._rows[at].text), "kind"]
+        ).ngroup()
+        return periods
+
+    def _days(self, at: int, period: Period, first: float, last: float) -> dict[str, Any]:
+        row = self._rows[at]
+        start, stop = row.unix(np.array([first, last]))
+        if period.begin is None or period.end is None:
+            anchor = row.unix(np.array([first // DAY * DAY]))
+            return {"anchor": anchor, "begin": start, "end": stop, "day": -1, "optional": False}
+        days = np.arange(first // DAY - 1, -(-last // DAY))
+        midnight = row.unix(np.append(days, days[-1] + 1) * DAY)
+        begin, ends = (
+            self._moments(at, period.begin, days),
+            self._moments(at, period.end, np.append(days, days[-1] + 1)),
+        )
+        end = ends[1:] if np.median(ends[:-1] - begin) <= 0 else ends[:-1]
+        # A date does not say whether the night that it begins or ends was recorded. The scores must.
+        overnight = (end > midnight[1:]) & (end - begin < DAY)
+        head = overnight & (days == days[0]) & (not row.timed[0])
+        tail = overnight & (days == days[-1]) & (not row.timed[1]) & (last == row.last)
+        return {
+            "anchor": begin,
+            "begin": np.maximum(begin, start),
+            "end": np.where(tail, end, np.minimum(end, stop)),
+            "day": days - days[0],
+            "optional": head | (tail & (len(days) > 2)),
+        }
+
+    def _moments(self, at: int, moment: Moment, days: Floats) -> Floats:
+        row, place = self._rows[at], self._options.place
+        if moment.event == "midnight":
+            return row.unix(days * DAY + moment.seconds)
+        own = self._chunk.table.iloc[[at]].assign(site=row.site, file="")
+        known = self._options.timezone and (place is not None or {"latitude", "longitude"} <= set(own))
+        if not known or np.isnan(position := coordinates_of(own, place)[0]).any():
+            self._refuse(
+                at, f"{moment.event} needs timezone=, and a latitude and longitude in the sheet or place=."
+            )
+        check_longitude(position[1:], from_seconds(np.array([row.first]), zone(str(self._options.timezone))))
+        solar = (row.unix(days * DAY + DAY / 2) + position[1] / 360 * DAY) // DAY
+        almanac = Almanac.of(position[0], position[1], solar.astype(np.int64))
+        events = almanac.rise if moment.event == "sunrise" else almanac.set
+        if np.isnan(events).any():
+            day = row.clock(almanac.noon[np.isnan(events)][0], "%Y-%m-%d")
+            self._refuse(
+                at, f"there is no {moment.event} on {day}. Give the hours that the recorder kept then."
+            )
+        return events + moment.seconds
+
+    def _period_of(self, named: pd.DataFrame, shift: float = 0) -> Ints:
+        """The period in which each recording starts, or -1."""
+        periods, time = self._periods, named["key"].to_numpy() * _KEY_SPAN + named["time"].to_numpy() + shift
+        begin, end = (
+            periods["key"].to_numpy() * _KEY_SPAN + periods[name].to_numpy() for name in ("begin", "end")
+        )
+        by_sun = periods["by_sun"].to_numpy()
+        found = np.searchsorted(begin - np.where(by_sun, _SUN_LATE_S, _LATE_S), time, side="right") - 1
+        return np.where((found >= 0) & (time < (end + by_sun * _SUN_LATE_S)[found]), found, -1)
+
+    def _place(self, named: pd.DataFrame) -> pd.DataFrame:
+        """With each recording's `period`, which is -1 for a stray, and `row`."""
+        periods = self._periods
+        # "Every hour, 04:00 to 09:00" may mean a last recording at 09:00.
+        last = self._period_of(named, -2 * _LATE_S)[self._period_of(named, _LATE_S) < 0]
+        closed = periods["plan"].isin(periods["plan"][last[last >= 0]]) & (periods["on"] < periods["every"])
+        closed &= ((periods["end"] - periods["anchor"]) % periods["every"] == 0) & (periods["day"] >= 0)
+        closed &= ~periods["by_sun"] & (periods["every"] > 3 * _LATE_S)
+        closed &= (periods["begin"].shift(-1) - periods["end"]).abs().fillna(DAY) >= periods["on"]
+        periods.loc[closed, "end"] += periods["on"].clip(lower=_LATE_S)
+        kept = ~periods["optional"] | periods.index.isin(self._period_of(named))
+        periods = self._periods = periods[kept].reset_index(drop=True)
+        overlap = (periods["begin"] < periods["end"].shift()) & (periods["key"].diff() == 0)
+        if overlap.any():
+            one, two = periods["row"].to_numpy()[overlap.argmax() - 1 :][:2]
+            other = "another of its own periods" if one == two else f"row {self._rows[one].line}"
+            self._refuse(
+                two,
+                f"it overlaps {other} at {self._rows[two].clock(periods['begin'][overlap].iloc[0])}. If a "
+                "site had two recorders, add a recorder column with each one's folder or file prefix.",
+            )
+        period = self._period_of(named)
+        ends = periods.groupby("row").agg(key=("key", "first"), begin=("begin", "min"), end=("end", "max"))
+        outside = named[period < 0].reset_index().merge(ends.reset_index(), on="key")
+        before, after = outside["begin"] - outside["time"], outside["time"] - outside["end"]
+        outside = outside.assign(far=np.maximum(before, after), edge=np.minimum(before.abs(), after.abs()))
+        outside = outside.sort_values("far", kind="stable").drop_duplicates("index").set_index("index")
+        named = named.assign(period=period, row=periods["row"].to_numpy()[period])
+        named.loc[outside.index, "row"] = outside["row"]
+        strays, all_named = (table.groupby("row").size() for table in (outside, named))
+        many = outside["row"].map(strays) > outside["row"].map(all_named * _ODD_SHARE).clip(
+            upper=_MOST_STRAYS
+        )
+        if len(wrong := outside[(outside["edge"] > DAY) | many]):
+            self._refuse_outside(named, wrong.sort_index())
+        return named
+
+    def _refuse_outside(self, named: pd.DataFrame, wrong: pd.DataFrame) -> NoReturn:
+        at = wrong["row"].mode().iloc[0]
+        row, own, wrong = self._rows[at], named[named["row"] == at], wrong[wrong["row"] == at]
+        by_day = (wrong["far"] >= 0).all() or wrong["far"].max() > DAY
+        example = wrong.iloc[wrong["far"].argmax() if by_day else len(wrong) // 2]
+        days = f"days ({row.clock(example['begin'])} to {row.clock(example['end'])})"
+        problem = (
+            f"{len(wrong):,} of the {len(own):,} recordings that the scores name start outside its "
+            f"{days if by_day else f'schedule ({row.text!r})'}, such as {short_name(example['file'])} at "
+            f"{row.clock(example['time'])} ({row.zone})."
+        )
+        behind = (row.unix(np.array([row.first]))[0] - row.first) / HOUR
+        shifts = (behind, -behind, -1, 1, *sorted(np.arange(-14, 14.5, 0.5), key=abs)) * (len(own) >= 5)
+        hours = next((one for one in shifts if one and (self._period_of(own, one * HOUR) >= 0).all()), 0)
+        if not hours:
+            self._refuse(at, f"{problem} Correct the sheet. To study only a part, filter the scores.")
+        remedy = (
+            f"If the names are in local time, pass clock={str(row.zone)!r}. If the schedule is in UTC, say so"
+            if hours == behind
+            else "Check the hours, timezone= and clock=. If the schedule has another offset, say UTC-8 or so"
+        )
+        shift = f"{abs(hours):g} h {'later' if hours > 0 else 'earlier'}"
+        self._refuse(at, f"{problem} All would fit if they were {shift}. {remedy} in it.")
+
+    # The recordings between and around the named ones.
+
+    def _fill(self, named: pd.DataFrame) -> pd.DataFrame:
+        """Every recording: its `row`, `time`, `duration`, `day`, `turn` in the day, and any `file`."""
+        periods = self._with_lengths(named)
+        slack = (periods["every"] / 5).clip(upper=_LATE_S)
+        periods["slack"] = slack.mask(periods["by_sun"], (periods["every"] / 2).clip(upper=_SUN_LATE_S))
+        if (most := (periods["end"] - periods["begin"]) / periods["every"]).sum() > MAX_BLOCKS:
+            self._refuse(
+                most.groupby(periods["row"]).sum().idxmax(),
+                f"the sheet makes {most.sum():,.0f} recordings; the limit is {MAX_BLOCKS:,}. "
+                "Check the years.",
+            )
+
+        def with_period(table: pd.DataFrame) -> pd.DataFrame:
+            table = table.filter(["period", "time", "file", "last", "spelling"]).join(periods, on="period")
+            late = (table["time"] - table["anchor"] + table["slack"]) % table["every"] - table["slack"]
+            return table.assign(late=late).sort_values(["period", "time"], ignore_index=True)
+
+        self._check_cycle(named := with_period(named))
+        # A period with no named recording starts as late as its deployment's others do.
+        usual = named[~named["by_sun"]].groupby(["row", "kind"])["late"].quantile(0.5, interpolation="lower")
+        empty = periods[~periods.index.isin(named["period"])].join(usual, on=["row", "kind"])
+        start = empty["anchor"] + empty["late"].fillna(0)
+        start += np.ceil((empty["begin"] - empty["slack"] - start) / empty["every"]) * empty["every"]
+        seeds = pd.DataFrame({"period": empty.index, "time": start})[start < empty["end"]]
+        seeds = with_period(pd.concat([named, seeds]))
+        time, every, slack, late = (seeds[name].to_numpy() for name in ("time", "every", "slack", "late"))
+        end = seeds["end"].to_numpy() + np.where(late <= slack, late, 0)
+        heads, last = seeds["period"].diff().to_numpy() != 0, seeds["period"].diff(-1).to_numpy() != 0
+        gap = np.roll(time, -1) - time
+        steps, fits = _steps(gap, every)
+        before = np.where(heads, (time - seeds["begin"] + slack) // every, 0).clip(min=0).astype(np.int64)
+        after = np.where(
+            last, np.ceil((end - time) / every - 1e-6), np.where(fits, steps, gap // every)
+        ).clip(min=1)
+        count = before + after.astype(np.int64)
+        seed, nth = np.repeat(np.arange(len(seeds)), count), places(count) - np.repeat(before, count)
+        pace = np.where((fits & ~last)[seed] & (nth > 0), (gap / steps.clip(min=1))[seed], every[seed])
+        slots = seeds.filter(["row", "plan", "day", "on"]).iloc[seed].reset_index(drop=True)
+        slots["time"] = (time[seed] + nth * pace).round()
+        slots = slots.join(seeds[["file", "last", "spelling"]].set_axis(np.flatnonzero(nth == 0)))
+        slots["time"] = slots["time"].mask(nth == 0, time[seed])
+        into = slots["time"] - seeds["anchor"].to_numpy()[seed] + slack[seed]
+        slots["day"] = slots["day"].mask(slots["day"] < 0, into // DAY + 1).astype(np.int64)
+        slots["turn"], slots["every"] = (into % DAY // every[seed]).astype(np.int64), every[seed]
+        # The end of a period, or a restart, cuts a recording short, unless its rows show otherwise.
+        room = np.where(last | fits, end, time + gap)[seed] - slots["time"]
+        cut = (
+            (room > 0)
+            & (room < slots["on"] - slack[seed].clip(max=_LATE_S))
+            & ~(slots["last"] + self._window > room)
+        )
+        return slots.assign(duration=slots["on"].mask(cut, room.round()))
+
+    def _with_lengths(self, named: pd.DataFrame) -> pd.DataFrame:
+        """The periods, with the length of continuous recordings taken from their usual spacing."""
+        periods = self._periods.copy()
+        plans = periods["plan"].to_numpy()[named["period"]]
+        for plan, own in periods[periods["on"].isna()].groupby("plan"):
+            files = named[plans == plan]
+            gaps = files.groupby("period")["time"].diff().dropna()
+            if gaps.empty and own["day"].min() >= 0:
+                into = files["time"] - periods["anchor"].to_numpy()[files["period"]]
+                gaps = into[into > (_SUN_LATE_S if own["by_sun"].any() else _LATE_S)]
+                gaps = gaps if len(gaps) else (own["end"] - own["anchor"]).nlargest(1)
+            counts = ((gaps / 10).round() * 10)[gaps > max(5, files["last"].max())].value_counts()
+            if counts.empty:
+                self._refuse(own["row"].iloc[0], "say how long its files are, as in 'continuous, 1 h files'.")
+            periods.loc[own.index, ["on", "every"]] = counts.index[counts >= counts.max() / 10].min()
+        return periods
+
+    def _check_cycle(self, named: pd.DataFrame) -> None:
+        window = self._window
+        for (at, _), own in named.groupby(["row", "kind"]):
+            on, every, text = own["on"].iloc[0], own["every"].iloc[0], self._rows[int(str(at))].text
+            files, gap = own["file"].map(short_name).tolist(), np.diff(own["time"])
+            within = np.diff(own["period"]) == 0
+            if (gap < 1).any():
+                twins = " and ".join(own["file"].iloc[(gap < 1).argmax() + np.arange(2)])
+                self._refuse(at, f"{twins} start together. Give each recorder a row, with a recorder column.")
+            apart = np.where(within, gap, np.abs(np.diff(own["time"] - own["anchor"])))
+            steps, fits = _steps(apart, every)
+            checked = within | (not own["by_sun"].any())
+            odd = checked & ~(fits & ((steps > 0) | ~within))
+            if odd.sum() > _ODD_SHARE * checked.sum() + 2 * (checked.sum() >= 10):
+                worst = int(np.flatnonzero(odd)[gap[odd].argmin()])
+                self._refuse(
+                    at,
+                    f"{text!r} starts a recording every {_lasting(every)}, but {odd.sum():,} that the "
+                    f"scores name are out of step, such as {files[worst]} and {files[worst + 1]}. Correct "
+                    "the schedule.",
+                )
+            steps = steps[checked & fits & (steps > 0)].astype(np.int64)
+            if (common := np.gcd.reduce(steps, initial=0)) > 1 and float(common) ** -len(steps) < 1e-5:
+                self._refuse(
+                    at,
+                    f"{text!r} starts a recording every {_lasting(every)}, but all {len(own):,} that the "
+                    f"scores name keep to every {_lasting(common * every)}. Give the schedule of those that "
+                    "were analysed.",
+                )
+            if (last := own["last"].max()) >= on:
+                self._refuse(
+                    at,
+                    f"{text!r} makes recordings of {_lasting(on)}, but {files[own['last'].argmax()]} has a "
+                    f"score at {last:g} s. Correct the schedule.",
+                )
+            longest = min(on, (own["end"] - own["time"]).median())
+            chance = min((last + window) / longest, 1) ** own["last"].count() if longest > 0 else 1
+            if last + 2 * window <= longest and chance < 1e-6 and self._options.complete is None:
+                self._refuse(
+                    at,
+                    f"{text!r} makes recordings of {_lasting(on)}, but none of {own['last'].count():,} has a "
+                    f"score past {_lasting(last + window)}. Correct the schedule or, if it is right, pass "
+                    "complete=False.",
+                )
+
+    def _without_part_days(self, slots: pd.DataFrame) -> pd.DataFrame:
+        """A first or last day counts in full, unless the other days show that its silent end is none."""
+        dropped, days = np.zeros(len(slots), bool), 0
+        for at, own in slots.groupby("row"):
+            named = own[own["file"].notna()]
+            ends = (own["time"] < named["time"].min(), own["time"] > named["time"].max())
+            between = own[own["day"].between(named["day"].min(), named["day"].max())]
+            turn = own["plan"] * DAY + own["turn"]
+            for timed, silent, inward in zip(self._rows[int(str(at))].timed, ends, (1, -1), strict=True):
+                # A day that is silent throughout may be followed by a part day.
+                edge = np.unique(own["day"][silent])[::inward]
+                if timed or not len(edge) or (named["day"] - edge[0]).abs().min() > 1:
+                    continue
+                for day in edge:
+                    part = silent & (own["day"] == day)
+                    others = between[turn[between.index].isin(turn[part]) & (between["day"] != day)]
+                    counts = others.groupby("day")["file"].count()
+                    if not (counts.mean() >= _PART_DAY_NAMED and (counts == 0).mean() <= 0.2):
+                        break
+                    dropped[own.index[part]], days = True, days + 1
+        if not all(all(row.timed) for row in self._rows):
+            some = f", but for {days:,} that the scores show to be part days ({dropped.sum():,} recordings)"
+            self._notes.append(f"First and last days without a time counted in full{some * bool(days)}.")
+        return slots[~dropped].reset_index(drop=True)
+
+    def _recordings(self, strays: pd.DataFrame) -> tuple[Recordings, Bools]:
+        slots = pd.concat([self._slots, strays.assign(duration=0.0)], ignore_index=True)
+        row, known = slots["row"].to_numpy(np.int64), slots["file"].notna().to_numpy()
+        table = self._chunk.table.drop(columns=list(_OWN_COLUMNS), errors="ignore").reset_index(drop=True)
+        for name in table.columns.difference(["latitude", "longitude"]) if self._chunk.text else ():
+            table[name] = typed(table[name], name in ("site", "recorder"))
+        table = table.drop(columns=["time"], errors="ignore")
+        # The sheet knows these for the silent recordings too.
+        self._ingest.covariates = self._ingest.covariates.drop(columns=table.columns, errors="ignore")
+        covariates = table.iloc[row].reset_index(drop=True)
+        covariates[KNOWN_FROM] = pd.Categorical.from_codes(~known * 1, pd.Index(["scores", "sheet"]))
+        files = self._names(slots)
+        if files.duplicated().any():
+            raise SharedNameError(
+                f"Two sites of the deployment sheet have a recording {files[files.duplicated()].iloc[0]!r}. "
+                "Give the scores each file with its site's folder, or a site column."
+            )
+        spans = Spans.whole(slots["time"].to_numpy(np.float64) if self._options.timezone else np.empty(0))
+        recordings = Recordings(
+            files.tolist(), slots["duration"].to_numpy(np.float64), covariates, spans, sited=True
+        )
+        return recordings, np.arange(len(slots)) >= len(self._slots)
+
+    def _names(self, slots: pd.DataFrame) -> "pd.Series[str]":
+        """A recording that only the sheet knows is named like the nearest of its deployment."""
+        slots = slots.assign(key=slots["row"].map(self._periods.groupby("row")["key"].first()))
+        named, files = slots[slots["file"].notna()], slots["file"].astype(object).copy()
+        for at, own in slots[slots["file"].isna()].groupby("row"):
+            like = next(
+                one
+                for one in (named[named["row"] == at], named[named["key"] == own["key"].iloc[0]], named[:1])
+                if len(one)
+            )
+            like = like.sort_values("time")
+            names, times = like["file"].astype(str), like["time"].to_numpy()
+            if like["key"].iloc[0] != own["key"].iloc[0]:
+                old = rf"(?<![^/\\]){re.escape(str(like['spelling'].iloc[0]))}(?![^\W_])"
+                new = spelled(self._chunk.table[self._column]).iloc[int(str(at))]
+                names = names.str.replace(old, new.replace("\\", "/"), regex=True)
+            nearest = np.searchsorted((times[1:] + times[:-1]) / 2, own["time"])
+            files[own.index] = name_at(names, times, nearest, own["time"].to_numpy())
+        return files.astype(str)
+
+    # Silence that is too long to believe.
+
+    def unsupported(self, assumed: Bools) -> Bools:
+        """Which of the recordings that were `assumed` to be silent were probably never made.
+
+        They are refused unless ``without_results=`` says what to do.
+        """
+        slots, choice = self._slots.assign(heard=~assumed[: len(self._slots)]), self._options.without_results
+        if assumed.any() and choice != "silent" and self._options.complete is None:
+            self._check_hours(slots)
+        silences = list(self._silent_days(slots)) if assumed.any() else []
+        unlikely, doubted = _UNLIKELY * min(1, 10 / len(self._rows)), np.zeros(len(assumed), bool)
+        for chance, _, index in silences:
+            doubted[index] |= chance < unlikely
+        doubts = _listed([words for chance, words, _ in silences if chance < unlikely])
+        odd = _listed([words for chance, words, _ in silences if unlikely <= chance < _ODD])
+        if doubts and choice is None:
+            raise ValueError(
+                f"{self._chunk.origins.titles[0]} claims {doubted.sum():,} recordings that the scores make "
+                f"unlikely. There is no result {doubts}. A dead battery, a full card or a wrong date would "
+                "do that, and would make every density too low. Correct the sheet, or pass "
+                "without_results='stopped' to leave these stretches out. If they were recorded and analysed, "
+                "pass without_results='silent'."
+            )
+        stopped = doubted & (choice == "stopped")
+        if (only := assumed & ~stopped).any():
+            self._notes.append(
+                f"Effort came from a deployment sheet. {only.sum():,} of {len(slots) - stopped.sum():,} "
+                "recordings are known only from it, and were taken to be analysed and silent."
+            )
+        if doubts:
+            self._notes.append(f"There was no result {doubts}. These were taken for {choice}.")
+        if odd:
+            self._notes.append(f"The recorders were taken to have run although there was no result {odd}.")
+        return stopped
+
+    def _silent_days(self, slots: pd.DataFrame) -> Iterator[tuple[float, str, Ints]]:
+        """Each odd run of days with no result: its chance, its description and its recordings."""
+        rates = slots.groupby("row")["heard"].agg(lambda heard: heard.sum() / (len(heard) + 2))
+        for at, own in slots.groupby("row"):
+            row, time = self._rows[int(str(at))], own["time"]
+            if (heard := time[own["heard"]]).empty:
+                words = f"at {row.site} from {row.clock(time.min(), '%Y-%m-%d')} on"
+                yield (1 - rates[rates > 0].min()) ** len(own), words, own.index.to_numpy()
+                continue
+            daily = own.groupby("day")["heard"].sum()
+            counts = daily.to_numpy()
+            heads = run_heads(counts == 0)
+            for head, length in zip(heads, run_lengths(heads, len(counts)), strict=True):
+                if not counts[head] and (chance := _chance_of_silence(counts, head, length)) < _ODD:
+                    within = time[own["day"] == daily.index[head]].iloc[0]
+                    ends = {"after": heard[heard < within].max(), "before": heard[heard > within].min()}
+                    when = " and ".join(f"{word} {row.clock(end)}" for word, end in ends.items() if end > 0)
+                    words = f"at {row.site} {when} ({length:,} day{'s' * int(length > 1)})"
+                    silent = ~(time <= ends["after"]) & ~(time >= ends["before"])
+                    yield chance, words, own.index[silent].to_numpy()
+
+    def _check_hours(self, slots: pd.DataFrame) -> None:
+        """Refuse times of day with no result on any day, right beside times with many."""
+        everywhere = slots["heard"].mean()
+        for _, own in slots.groupby("plan"):
+            row, turns = self._rows[own["row"].iloc[0]], own.groupby("turn")["heard"].sum()
+            counts = turns.to_numpy()
+            heads = run_heads(counts == 0)
+            for head, length in zip(heads, run_lengths(heads, len(counts)), strict=True):
+                width = min(length, max(HOUR // int(own["every"].iloc[0]), 1))
+                beside = max(counts[max(head - width, 0) : head].sum(), counts[head + length :][:width].sum())
+                beside = beside if counts.any() or len(row.schedule.periods) == 1 else everywhere * len(own)
+                if not counts[head] and beside >= _SHARP_EDGE_NAMED:
+                    silent = own[own["turn"].isin(turns.index[head : head + length])]
+                    times = silent.groupby("turn")["time"].first().iloc[[0, -1]]
+                    hours = " to ".join(dict.fromkeys(row.clock(time, "%H:%M") for time in times))
+                    self._refuse(
+                        own["row"].iloc[0],
+                        f"there is no result on any day at {hours}, which {row.text!r} includes, but many "
+                        "at the times beside. Correct the schedule or, if it is right, pass complete=False.",
+                    )
+
+
+def _chance_of_silence(counts: Ints, head: int, length: int) -> float:
+    """That so many days in a row have no result by chance, from each day's number of recordings with one."""
+    days, active = len(counts), np.flatnonzero(counts)
+    inner = active[0] < head < active[-1]
+    # Weather and season silence whole days, so days are the trials.
+    by_days = stats.hypergeom.pmf(0, days, len(active), length) * (days if inner else 2)
+    # But so are the results that even a quiet day has, at half their number since they come in bouts.
+    others = np.sort(counts[active[0] : active[-1] + 1])[length * inner :]
+    quiet = others[min(2, len(others) // 2)]
+    return float(min(by_days, (1 + (length - inner) / len(others)) ** (-quiet * len(others) / 2)))
+
+
+def _listed(phrases: list[str]) -> str:
+    return "; ".join(phrases[:8]) + f"; and {len(phrases) - 8:,} more" * (len(phrases) > 8)
+
+
+def _steps(gap: Floats, every: Floats | float) -> tuple[Floats, Bools]:
+    """How many cycles each gap is, and whether it is nearly a whole number of them."""
+    steps = np.rint(gap / every)
+    return steps, np.abs(gap - steps * every) <= np.minimum(_LATE_S + steps, every / 5)
+
+
+def _lasting(seconds: float) -> str:
+    unit, size = ("h", HOUR) if seconds % HOUR == 0 else ("min", 60) if seconds % 60 == 0 else ("s", 1)
+    return f"{seconds / size:g} {unit}"
+
+
+def _key(name: str) -> str:
+    """A spreadsheet drops the zeros in front of a number."""
+    return re.sub(r"^0+(?=\d+$)", "", tidy(name).casefold())
+
+
+def _in_paths(files: "pd.Series[str]", keys: "pd.Index[str]") -> "pd.Series[Any]":
+    """The folder, or the start of the name, that is one of the keys. The level that fits most comes first."""
+    folders = files.str.split("/").str[:-1]
+    levels = [folders.str[-level] for level in range(1, int(folders.str.len().max()) + 1)]
+    starts = "|".join(map(re.escape, sorted(filter(None, keys), key=len, reverse=True)))
+    levels.append(files.str.extract(re.compile(rf"(?:^|/)({starts})(?![^\W_])[^/]*$", re.IGNORECASE))[0])
+    levels = [
+        one.where(one.isin([name for name in one.dropna().unique() if _key(name) in keys])) for one in levels
+    ]
+    found, *others = sorted(levels, key=lambda one: (-one.count(), -one.nunique()))
+    for other in others:
+        found = found.astype(object).fillna(other)
+    return found
