@@ -24,6 +24,7 @@ BATCH_ROWS = 2**20
 MEMORY_ROWS = 2**21
 THREADS = min(os.cpu_count() or 1, 8)
 _BUCKETS = 128
+_GLANCE = 2**12  # rows that mostly suffice to show disorder
 _VALUES = ("start", "length", "score")
 _STORED = ("species", "part", *_VALUES)
 # Starts that are closer than a tick are refused later, as one window listed twice.
@@ -246,8 +247,12 @@ class Pile:
 def _order(species: Array, file: Array, start: Array) -> Ints | None:
     """The order that brings each species' rows in each file together, by start. None if they are so."""
     pair = species * np.int64(file.max() + 1) + file
-    follows = pair[1:] == pair[:-1]
-    if not (follows & (start[1:] < start[:-1])).any() and np.diff(np.sort(pair[run_heads(pair)])).all():
+
+    def in_order(pair: Array, start: Array) -> bool:
+        backwards = (pair[1:] == pair[:-1]) & (start[1:] < start[:-1])
+        return not backwards.any() and bool(np.diff(np.sort(pair[run_heads(pair)])).all())
+
+    if in_order(pair[:_GLANCE], start[:_GLANCE]) and in_order(pair, start):
         return None
     # As one integer they sort several times faster, and faster again with the row's place in it too.
     key = np.multiply(start, _TICKS_A_SECOND, dtype=np.float64).astype(np.int64)
