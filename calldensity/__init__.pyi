@@ -12,7 +12,7 @@ from .review import Review, adopt_labels, draw, draw_more, draw_top, load_review
 from .scores import Scores, read_scores
 from .views.exporting import export_clips
 from .views.listening.server import ListeningPage, listen
-from .views.reporting.report import report
+from .views.report import report
 
 __version__: str
 __all__ = [

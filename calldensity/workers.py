@@ -1,4 +1,4 @@
-"""Where long jobs are done: in this process, on the local cores, or on a Dask cluster."""
+"""Long jobs: their progress, and where they are done, from a few threads to a Dask cluster."""
 
 import os
 import pickle
@@ -7,10 +7,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, CancelledError, Future, wait
+from concurrent.futures import BrokenExecutor, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from itertools import islice
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Never, TypeAlias, TypeVar
+
+from tqdm import tqdm
 
 Item = TypeVar("Item")
 Made = TypeVar("Made")
@@ -18,6 +20,7 @@ Made = TypeVar("Made")
 # long as the tasks that follow bring the same one.
 Task: TypeAlias = tuple[Callable[[Item], Made], Sequence[Item]]
 
+THREADS = min(os.cpu_count() or 1, 8)
 TASKS_A_WORKER = 4
 # Starting workers takes a few seconds, so a smaller job is quicker without them.
 WORTH_A_POOL_S = 4.0
@@ -36,6 +39,30 @@ ONE_THREAD = dict.fromkeys(
 )
 
 _held = threading.local()
+
+
+def side_by_side(work: Callable[[Item], Made], items: Iterable[Item]) -> Iterator[Made]:
+    """`map` on a few threads, never more than those few items ahead of the caller."""
+    if isinstance(items, Sequence) and len(items) < 2:
+        yield from map(work, items)
+        return
+    with ThreadPoolExecutor(THREADS) as pool:
+        pending: deque[Future[Made]] = deque()
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > THREADS:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def one_ahead(items: Generator[Item, None, None]) -> Generator[Item, None, None]:
+    """Each item is fetched on another thread while the caller works on the one before."""
+    with closing(items), ThreadPoolExecutor(1) as fetcher:
+        coming = fetcher.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = fetcher.submit(next, items, None)
+            yield item
 
 
 def spread(
@@ -235,3 +262,18 @@ def _alone(pool: _Pool, function: Any, item: Any) -> Any:
         except pool.lost:
             pool.recover()
     return None
+
+
+_PATIENCE = 10  # seconds
+
+
+def progress_bar(job: str, steps: int) -> "tqdm[Never]":
+    """A bar that appears only if the job takes a while, and goes when it is done."""
+    return tqdm(
+        desc=job,
+        total=steps,
+        delay=_PATIENCE,
+        mininterval=2,
+        leave=False,
+        bar_format="{l_bar}{bar}| {elapsed}",
+    )

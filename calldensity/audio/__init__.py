@@ -1,8 +1,7 @@
 """Finding, checking and decoding recordings, with the record times of HARP files."""
 
 from calldensity.audio.decode import Recording, read_clip
-from calldensity.audio.harp import write_xwav
-from calldensity.audio.header import Header, Record, find_audio, read_header, stated_starts
+from calldensity.audio.header import Header, Record, find_audio, read_header, stated_starts, write_xwav
 
 __all__ = [
     "Header",

@@ -142,7 +142,7 @@ def _before_estimating(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def prepared(overall: bool, **options: Any) -> None:
         from calldensity.review.folder import read_saved
-        from calldensity.views.reporting.report import check_report_path
+        from calldensity.views.report import check_report_path
 
         check_report_path(options["out"])
         if overall and (options["by"] or options["folder"].is_file()):

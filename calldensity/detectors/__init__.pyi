@@ -1,7 +1,6 @@
 from .humpback.architecture import FrontEnd, Network
 from .humpback.training import Training, train
-from .plugins import from_function, get, names, register
-from .protocol import Detector, Embedded, Scored, Spec
+from .plugins import Detector, Embedded, Scored, Spec, from_function, get, names, register
 from .runner import Run, detect, run
 
 __all__ = [

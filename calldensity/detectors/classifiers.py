@@ -15,7 +15,7 @@ from scipy.special import expit
 
 from calldensity.arrays import Floats, Ints
 from calldensity.audio.decode import Samples
-from calldensity.detectors.protocol import Embedded, Spec
+from calldensity.detectors.plugins import Embedded, Spec
 from calldensity.detectors.runtimes import SUFFIXES, Port, Runtime, open_model
 
 File: TypeAlias = str | os.PathLike[str]

@@ -6,7 +6,7 @@ from scipy.signal import butter, sosfilt
 from calldensity.arrays import Floats, Ints
 from calldensity.audio.decode import Samples
 from calldensity.choices import Pooling
-from calldensity.detectors.protocol import SEGMENT_S, Spec, check_pooling, pool_frames
+from calldensity.detectors.plugins import SEGMENT_S, Spec, check_pooling, pool_frames
 
 FRAME_HOP_S = 0.1
 

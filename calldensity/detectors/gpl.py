@@ -16,7 +16,7 @@ from scipy.fft import rfft
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.audio.decode import Samples
 from calldensity.choices import Pooling
-from calldensity.detectors.protocol import EVENT_COLUMNS, SEGMENT_S, Scored, Spec, check_pooling, pool_frames
+from calldensity.detectors.plugins import EVENT_COLUMNS, SEGMENT_S, Scored, Spec, check_pooling, pool_frames
 
 Spectrogram: TypeAlias = NDArray[np.floating]
 

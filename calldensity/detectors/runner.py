@@ -23,8 +23,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from calldensity.arrays import Floats
-from calldensity.detectors.plugins import get
-from calldensity.detectors.protocol import EVENT_COLUMNS, Detector, Spec
+from calldensity.detectors.plugins import EVENT_COLUMNS, Detector, Spec, get
 from calldensity.detectors.scoring import Job, RecordingOutcome, ScoredRows, join_rows, locate
 from calldensity.files import locked, replacing, write_durably
 

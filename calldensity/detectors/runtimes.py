@@ -132,7 +132,7 @@ class _LiteRT(Runtime):
         super().__init__(path)
         self._litert = _imported("ai_edge_litert.interpreter", "LiteRT")
         self._schema = _imported("ai_edge_litert.schema_py_generated", "LiteRT")
-        self._spectrogram: _Spectrogram | None = None
+        self._spectrogram: _MelPictures | None = None
         try:
             # By content, because LiteRT cannot open every path on Windows. This also verifies the file.
             self._content = path.read_bytes()
@@ -226,9 +226,9 @@ class _LiteRT(Runtime):
         probe = np.random.default_rng(0).standard_normal(self.shape, np.float32)
         expected = np.concatenate(self._run(probe), axis=None)
         self._graph.operators = ops[ops.index(joins[0]) + 1 :]
-        self._spectrogram = _Spectrogram(tapers, banks, exponents)
+        self._spectrogram = _MelPictures(tapers, banks, exponents)
         try:
-            self._start(joins[0].outputs[0], list(_Spectrogram.SHAPE))
+            self._start(joins[0].outputs[0], list(_MelPictures.SHAPE))
             if np.allclose(np.concatenate(self._run(probe), axis=None), expected, rtol=0, atol=SAME_LOGIT):
                 return
         except ValueError:
@@ -256,7 +256,7 @@ class _LiteRT(Runtime):
         return Port((name or tensor.name or b"").decode(), lengths, int(index))
 
 
-class _Spectrogram:
+class _MelPictures:
     """BirdNET 2.4's two mel spectrograms, with the constants of the model at hand."""
 
     SHAPE = (1, 96, 511, 2)

@@ -6,7 +6,6 @@ Every worker imports this module, so it needs no table library.
 import math
 import os
 from collections.abc import Collection, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -19,8 +18,8 @@ from tqdm import tqdm
 from calldensity.arrays import Floats, Ints
 from calldensity.audio import Header, Record, Recording, find_audio, read_header
 from calldensity.audio.decode import Samples
-from calldensity.detectors.protocol import EVENT_COLUMNS, SEGMENT_S, Detector, Embedded, Scored, Spec
-from calldensity.workers import spread
+from calldensity.detectors.plugins import EVENT_COLUMNS, SEGMENT_S, Detector, Embedded, Scored, Spec
+from calldensity.workers import one_ahead, spread
 
 
 class Segment(NamedTuple):
@@ -98,7 +97,7 @@ def score_portion(detector: Detector, portion: Portion) -> PortionResult:
     audio = (recording.read(s.stretch, s.first, s.last, detector.spec.rate) for s in portion.segments)
     # Such a detector runs in few processes, whose other cores or GPU would wait for the decoding.
     if hasattr(detector, "workers_for"):
-        audio = _one_ahead(audio)
+        audio = one_ahead(audio)
     with recording, closing(audio):
         for segment in portion.segments:
             try:
@@ -107,15 +106,6 @@ def score_portion(detector: Detector, portion: Portion) -> PortionResult:
                 return str(error)
             parts.append(_score_segment(detector, recording, segment, samples))
     return join_rows(parts)
-
-
-def _one_ahead(audio: Generator[Samples, None, None]) -> Generator[Samples, None, None]:
-    """Decode the next segment on another thread while this one is scored."""
-    with ThreadPoolExecutor(1) as decoder:
-        coming = decoder.submit(next, audio, None)
-        while (samples := coming.result()) is not None:
-            coming = decoder.submit(next, audio, None)
-            yield samples
 
 
 def join_rows(parts: list[ScoredRows]) -> ScoredRows:

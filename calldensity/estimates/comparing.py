@@ -127,7 +127,7 @@ class Comparison(Printed):
         ax: "Target" = None,
     ) -> "Drawn":
         """Draw each pair's interval. The options and the result are those of `Estimate.plot`."""
-        from calldensity.views.plots.comparisons import plot_comparison
+        from calldensity.views.plots.estimates import plot_comparison
 
         return plot_comparison(self, term, species, ax)
 

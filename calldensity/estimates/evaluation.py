@@ -78,7 +78,7 @@ class Evaluation(Printed):
 
     def plot(self, *, ax: "Target" = None) -> "Drawn":
         """Draw each group's precision against its recall. `ax` and the result are as in `Estimate.plot`."""
-        from calldensity.views.plots.thresholds import plot_evaluation
+        from calldensity.views.plots.tradeoffs import plot_evaluation
 
         return plot_evaluation(self, ax)
 

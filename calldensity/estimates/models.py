@@ -8,7 +8,6 @@ import numpy as np
 
 from calldensity.arrays import Floats, Ints
 from calldensity.estimates.fits import Bins, Calibration, Fit, add_up, bin_bounds
-from calldensity.progress import progress_bar
 from calldensity.review.answering import split_by_file, uneven_columns, uneven_within
 from calldensity.review.evidence import Community, Evidence, member_of
 from calldensity.stats.checks import check_against_density, effective_draws
@@ -18,6 +17,7 @@ from calldensity.stats.context import CONTEXTS
 from calldensity.stats.counting import adder
 from calldensity.stats.curve import fit_curve
 from calldensity.stats.ranking import binned_auc, cell_auc
+from calldensity.workers import progress_bar
 
 _MOST_ROWS_DRAWN_TWICE = 60_000
 _MOST_PAIRS_KEPT = 5000

@@ -11,7 +11,6 @@ from calldensity.arrays import Ints, Seed
 from calldensity.choices import BUDGETS, DENSITIES
 from calldensity.estimates.display import Printed, Printout, figure, percent, plural
 from calldensity.estimates.presence import SETTLED
-from calldensity.progress import progress_bar
 from calldensity.review.answering import answered_community
 from calldensity.review.census import Census
 from calldensity.review.clips import check_budget
@@ -24,6 +23,7 @@ from calldensity.scores import Scores, group_blocks
 from calldensity.stats.allocation import first_round
 from calldensity.stats.intervals import check_level
 from calldensity.stats.planning import Rehearsal, Standing, simulated_width, smallest_heard
+from calldensity.workers import progress_bar
 
 if TYPE_CHECKING:
     from calldensity.views.plots.canvas import Drawn, Target
@@ -81,7 +81,7 @@ class Plan(Printed):
 
     def plot(self, *, species: Names = None, ax: "Target" = None) -> "Drawn":
         """Draw the width against the budget. The options and the result are those of `Estimate.plot`."""
-        from calldensity.views.plots.budget import plot_budget
+        from calldensity.views.plots.tradeoffs import plot_budget
 
         return plot_budget(self, species, ax)
 
@@ -125,7 +125,7 @@ class SurveyPlan(Printed):
 
     def plot(self, *, ax: "Target" = None) -> "Drawn":
         """Draw each term against the answers. `ax` and the result are as in `Estimate.plot`."""
-        from calldensity.views.plots.budget import plot_survey_plan
+        from calldensity.views.plots.tradeoffs import plot_survey_plan
 
         return plot_survey_plan(self, ax)
 

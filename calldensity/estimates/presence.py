@@ -177,7 +177,7 @@ class Richness(Printed):
 
     def plot(self, *, ax: "Target" = None) -> "Drawn":
         """Draw each group's richness, and what was heard. `ax` and the result are as in `Estimate.plot`."""
-        from calldensity.views.plots.presence import plot_richness
+        from calldensity.views.plots.estimates import plot_richness
 
         return plot_richness(self, ax)
 

@@ -57,7 +57,7 @@ class Thresholds(Printed):
 
         By default the first, up to 24 groups. The options and the result are those of `Estimate.plot`.
         """
-        from calldensity.views.plots.thresholds import plot_thresholds
+        from calldensity.views.plots.tradeoffs import plot_thresholds
 
         return plot_thresholds(self, against, species, ax)
 

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Bools, Floats, Ints
-from calldensity.progress import progress_bar
 from calldensity.review.clips import MAX_CLIPS, clip_table, stack_clips
 from calldensity.review.evidence import Community, member_of
 from calldensity.review.review import Review, Round
@@ -18,6 +17,7 @@ from calldensity.stats.community import fit_community
 from calldensity.stats.community.budget import CHECKLIST, Spending, spend
 from calldensity.stats.community.fit import BRIEF
 from calldensity.stats.strata import sample_strata
+from calldensity.workers import progress_bar
 
 
 def budget_round(

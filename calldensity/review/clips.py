@@ -95,3 +95,11 @@ def check_budget(n: int, species: int, name: str = "n") -> None:
             f"{n * species:,} clips are more than the {MAX_CLIPS:,} that one draw can hold. "
             f"Lower {name}, or name fewer species."
         )
+
+
+def require_times(window: float) -> None:
+    if np.isnan(window):
+        raise ValueError(
+            "These clips cannot be cut from audio, because their scores did not say how long a window is. "
+            "Read the scores with file, start and end columns, or with window=, and draw again."
+        )

@@ -10,7 +10,6 @@ from pandas.api.types import is_list_like
 
 from calldensity.arrays import Bools, Floats, Ints, Seed
 from calldensity.choices import Design
-from calldensity.progress import progress_bar
 from calldensity.review.budgeting import budget_round
 from calldensity.review.census import Census
 from calldensity.review.clips import check_budget, clip_table, no_clips, stack_clips
@@ -26,6 +25,7 @@ from calldensity.stats.community import CommunityFit, fit_community
 from calldensity.stats.community.fit import BRIEF
 from calldensity.stats.context import CONTEXTS
 from calldensity.stats.strata import equal_shares, sample_strata, spread_evenly
+from calldensity.workers import progress_bar
 
 CLIPS = 200
 PAPER_BINS = 4

@@ -338,7 +338,7 @@ def _name(faults: Sequence[tuple[object, str]]) -> str:
 
 # Answers where they are not read: under another heading or none, on another worksheet, in another file.
 
-Grid = Sequence[Sequence[str]]
+Worksheet = Sequence[Sequence[str]]
 _TEXT = (".csv", ".tsv", ".txt", ".tab", ".bak")
 _WORKBOOKS = (".xlsx", ".xlsm")
 UNREADABLE = (".xls", ".ods", ".numbers")
@@ -383,7 +383,7 @@ def _ascii(content: bytes) -> str:
     return content.replace(b"\0", b"").decode("ascii", "ignore")
 
 
-def _grids(path: Path) -> dict[str, Grid]:
+def _grids(path: Path) -> dict[str, Worksheet]:
     """Every cell of a file, by worksheet."""
     if path.suffix.lower() in _WORKBOOKS:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # about styles that it drops
@@ -403,12 +403,12 @@ def _strange_columns(table: pd.DataFrame) -> list[int]:
     return [at for at, name in enumerate(table.columns) if _heading(name) not in known]
 
 
-def _frame_grid(table: pd.DataFrame) -> Grid:
+def _frame_grid(table: pd.DataFrame) -> Worksheet:
     columns = [[str(name), *_text(column)] for name, column in table.items()]
     return list(zip(*columns, strict=True))
 
 
-def _unread_places(grids: dict[str, Grid], clips: Container[str], history: History) -> dict[str, int]:
+def _unread_places(grids: dict[str, Worksheet], clips: Container[str], history: History) -> dict[str, int]:
     """How many answers that the history lacks lie in each column."""
     places = {}
     for title, grid in grids.items():
@@ -432,7 +432,7 @@ def _unread_places(grids: dict[str, Grid], clips: Container[str], history: Histo
 
 
 def _columns_beside_clips(
-    grid: Grid, clips: Container[str]
+    grid: Worksheet, clips: Container[str]
 ) -> Iterator[tuple[int, str, list[tuple[str, str]]]]:
     """Each column's number and heading, and its filled cells with the clips of their rows."""
     for first, row in enumerate(grid):  # noqa: B007

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Array, Floats, Ints, places, run_heads
-from calldensity.scores import Scores, Stretch, position_of, side_by_side, window_at
+from calldensity.scores import Scores, Stretch, position_of, window_at
 from calldensity.stats import context
 from calldensity.stats.bins import cell_of, edge_counter
 from calldensity.stats.context import CONTEXTS, RIVALS
+from calldensity.workers import side_by_side
 
 _FEWEST_BLOCKS = 10
 _SHOWS_CONTEXT: WeakKeyDictionary[Scores, bool] = WeakKeyDictionary()
@@ -143,7 +144,7 @@ class _Count:
         for number, name in self._names.items():
             rows, found = (slice(*bounds[number : number + 2]) for bounds in (ends, cuts))
             if rows.stop > rows.start:
-                columns = (values[rows] for values in (stretch.position, stretch.block, stretch.score))
+                columns = stretch.position[rows], stretch.block[rows], stretch.score[rows]
                 parts[name] = self._count(detected[found] - rows.start, rival[found], *columns)
         return stretch.block[detected], parts
 

@@ -8,7 +8,6 @@ from calldensity.scores.queries import Effort, Stretch, position_of, window_at
 from calldensity.scores.read import read_scores, reopen
 from calldensity.scores.scores import Scores
 from calldensity.scores.species import folded
-from calldensity.scores.store import side_by_side
 
 __all__ = [
     "Effort",
@@ -23,6 +22,5 @@ __all__ = [
     "read_scores",
     "register_format",
     "reopen",
-    "side_by_side",
     "window_at",
 ]

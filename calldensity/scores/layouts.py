@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from itertools import chain, groupby
@@ -24,6 +23,7 @@ from calldensity.scores.options import Options
 from calldensity.scores.store import in_lots
 from calldensity.tables import Chunk, Origins, find_header, open_bytes, read_table, refuse_repeats
 from calldensity.tables.cells import ROW_BITS
+from calldensity.workers import one_ahead
 
 BATCH_BYTES = 8 * 2**20
 HEAD_LINES = 100
@@ -259,13 +259,7 @@ def _parse_irregular(content: str, lines: Ints, shape: Shape, name: Callable[[in
 
 
 def read_files(paths: list[Path], shapes: list[Shape], origins: Origins) -> Iterator[Chunk]:
-    """Each chunk is fetched on another thread while the caller works on the one before."""
-    chunks = _chunks(paths, shapes, origins)
-    with closing(chunks), ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, chunks, None)
-        while (chunk := coming.result()) is not None:
-            coming = reader.submit(next, chunks, None)
-            yield chunk
+    return one_ahead(_chunks(paths, shapes, origins))
 
 
 def _chunks(paths: list[Path], shapes: list[Shape], origins: Origins) -> Generator[Chunk, None, None]:

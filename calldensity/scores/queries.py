@@ -10,9 +10,10 @@ from scipy import sparse
 
 from calldensity.arrays import Array, Floats, Ints, places, run_heads, run_lengths
 from calldensity.scores.blocks import Layout
-from calldensity.scores.store import Rows, Table, side_by_side
+from calldensity.scores.store import Rows, Table
 from calldensity.scores.windows import MILLISECOND_BITS, START_SLACK, window_keys
 from calldensity.stats.bins import cell_of, edge_counter
+from calldensity.workers import side_by_side
 
 EXACT_ROWS = 2**21
 SAMPLE_ROWS = 2**19

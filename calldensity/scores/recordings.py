@@ -15,10 +15,10 @@ from calldensity.scores.ingest import Ingest
 from calldensity.scores.options import MAX_BLOCKS, MAX_SECONDS, Options, SharedNameError
 from calldensity.scores.paths import match_files, short_name
 from calldensity.scores.sources import TABLES, progress
-from calldensity.scores.store import side_by_side
 from calldensity.scores.times import ZONED, name_walls, one_offset, parse_times, to_seconds, zone
 from calldensity.tables import Chunk, to_numbers
 from calldensity.tables.cells import THOUSANDS
+from calldensity.workers import side_by_side
 
 _ASK = (
     "If they were analysed and nothing passed the cut-off, pass without_results='silent'. If they were never "

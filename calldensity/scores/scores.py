@@ -23,7 +23,8 @@ from calldensity.scores.paths import match_files
 from calldensity.scores.pooling import pool
 from calldensity.scores.queries import Effort, Stretch
 from calldensity.scores.species import SpeciesNames
-from calldensity.scores.store import Rows, Table, side_by_side
+from calldensity.scores.store import Rows, Table
+from calldensity.workers import side_by_side
 
 Result = TypeVar("Result")
 _SHOWN_SPECIES = 15

@@ -5,13 +5,10 @@ It is ours because DuckDB is several times slower at ordering rows by recording:
 
 import itertools
 import mmap
-import os
 import tempfile
 import threading
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -19,10 +16,10 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Array, Floats, Ints, run_heads, run_lengths
+from calldensity.workers import side_by_side
 
 BATCH_ROWS = 2**20
 MEMORY_ROWS = 2**21
-THREADS = min(os.cpu_count() or 1, 8)
 _BUCKETS = 128
 _GLANCE = 2**12  # rows that mostly suffice to show disorder
 _VALUES = ("start", "length", "score")
@@ -31,24 +28,9 @@ _STORED = ("species", "part", *_VALUES)
 _TICKS_A_SECOND = 3000
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Made = TypeVar("Made")
 Rows = dict[str, Array]
 """Equal-length arrays: the codes of species, file and part, and start, length and score."""
-
-
-def side_by_side(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map` on a few threads, never more than those few items ahead of the caller."""
-    if isinstance(items, Sequence) and len(items) < 2:
-        yield from map(work, items)
-        return
-    with ThreadPoolExecutor(THREADS) as pool:
-        pending: deque[Future[Result]] = deque()
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > THREADS:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
 
 
 def in_lots(items: Iterable[Item], size: Callable[[Item], int], least: int) -> Iterator[list[Item]]:
@@ -96,7 +78,7 @@ class _Spool:
 
 
 @dataclass(frozen=True)
-class _Columns:
+class _Stored:
     """Each column is an array, a single value for all the rows, or its type and place in a spool."""
 
     size: int
@@ -104,7 +86,7 @@ class _Columns:
     spool: _Spool | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Columns, (
+        return _Stored, (
             self.size,
             {name: _narrow(self.read(name, [0], [self.size])) for name in self.columns},
         )
@@ -169,9 +151,9 @@ class Pile:
             if not any(isinstance(one, tuple) for one in kept) and len(np.unique(np.hstack(kept))) == 1:
                 self._constant[name] = kept[0]
 
-    def _deal(self, rows: Rows) -> tuple[_Columns, list[int]]:
+    def _deal(self, rows: Rows) -> tuple[_Stored, list[int]]:
         if not self._spool:
-            return _Columns(len(rows["file"]), {**rows}), [0, len(rows["file"])]
+            return _Stored(len(rows["file"]), {**rows}), [0, len(rows["file"])]
         bucket = rows["file"].astype(np.uint8) % _BUCKETS
         heads, columns = run_heads(bucket), dict[str, Any]()
         sizes = run_lengths(heads, len(bucket)) if 128 * len(heads) < len(bucket) else None
@@ -188,7 +170,7 @@ class Pile:
                     np.concatenate([values[run] for run in runs]) if runs else values.take(order),
                 )
         counts = np.bincount(bucket[heads] if runs else bucket, sizes, _BUCKETS).astype(np.int64)
-        return _Columns(len(bucket), columns, self._spool), [0, *np.cumsum(counts).tolist()]
+        return _Stored(len(bucket), columns, self._spool), [0, *np.cumsum(counts).tolist()]
 
     def read(self, bucket: int, names: Iterable[str]) -> Rows:
         runs = [(piece, [at[bucket]], [at[bucket + 1] - at[bucket]]) for piece, at in self._pieces]
@@ -200,8 +182,8 @@ class Pile:
         }
 
     def sort(
-        self, file_of: Array, species_of: Array, look: Callable[[Rows], Result], *, drop_copies: bool = False
-    ) -> tuple["Table", list[Result]]:
+        self, file_of: Array, species_of: Array, look: Callable[[Rows], Made], *, drop_copies: bool = False
+    ) -> tuple["Table", list[Made]]:
         """The table, with parts for blocks, and what `look` found in each bucket of sorted rows.
 
         `file_of` is each part's file, and `species_of` the code that replaces each species code.
@@ -214,7 +196,7 @@ class Pile:
                     self._constant[name] if single else (kind, spool.reserve(size * kind.itemsize))
                 )
 
-        def one(bucket: int) -> tuple[list[Array], Result]:
+        def one(bucket: int) -> tuple[list[Array], Made]:
             rows, first = self.read(bucket, _STORED), self._bounds[bucket]
             rows["species"] = _take(species_of, rows["species"])
             if (order := _order(rows["species"], _take(file_of, rows["part"]), rows["start"])) is not None:
@@ -240,7 +222,7 @@ class Pile:
         segments = [
             np.concatenate([np.empty(0, np.int32), *(found[at] for found, _ in done)]) for at in range(5)
         ]
-        stored = _Columns(size if spool else int(segments[3].sum()), columns, spool)
+        stored = _Stored(size if spool else int(segments[3].sum()), columns, spool)
         return Table(stored, *segments), [seen for _, seen in done]
 
 
@@ -283,7 +265,7 @@ class Table:
     no grid they are consecutive windows, numbered from `first`.
     """
 
-    stored: _Columns
+    stored: _Stored
     species: Array
     recording: Array
     block: Array
@@ -323,7 +305,7 @@ class Table:
         cuts = changes[run_heads(self.heads[changes] * pieces // BATCH_ROWS)].tolist()
         return [self.take(slice(*ends)) for ends in itertools.pairwise([*cuts, len(self.size)])]
 
-    def map(self, work: Callable[["Table"], Result]) -> Iterator[Result]:
+    def map(self, work: Callable[["Table"], Made]) -> Iterator[Made]:
         """In batches that stay in the processor's cache from one step of the work to the next."""
         return side_by_side(work, self.batches(4))
 

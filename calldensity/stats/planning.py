@@ -117,7 +117,7 @@ class Rehearsal:
         """One world's standing after each round. Clips that are waiting are answered before the first."""
         draw = trial * 13 % self.fit.points.shape[1]  # a stride that visits every chain
         one = replace(self.fit, points=self.fit.points[:, [draw]], seed=int(self.rng.integers(2**63)))
-        worlds = [_World(one, number, own, self.rng) for number, own in enumerate(self.counted)]
+        worlds = [_Pretence(one, number, own, self.rng) for number, own in enumerate(self.counted)]
         fit, standings = self.fit, []
         if any((own.outcome == Outcome.WAITING).any() for own in self.counted):
             fit = fit_community([world.counted for world in worlds], self.layout, BRIEF, self.rng)
@@ -138,7 +138,7 @@ class Rehearsal:
         return self.rng.choice(len(windows), clips, p=weight / weight.sum())
 
 
-class _World:
+class _Pretence:
     """One species' calls in one draw of the model, and its clips as they are answered from those."""
 
     def __init__(self, fit: CommunityFit, number: int, counted: Counted, rng: np.random.Generator) -> None:

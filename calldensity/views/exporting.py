@@ -10,13 +10,14 @@ import pandas as pd
 import soundfile
 from tqdm import tqdm
 
+from calldensity.audio.decode import cut_excerpt
 from calldensity.estimates.display import Printed, Printout, plural
+from calldensity.review.clips import require_times
 from calldensity.review.options import Names, species_in
 from calldensity.review.origin import locate_recordings
 from calldensity.review.review import Review
 from calldensity.review.sheets import COLUMNS, YES_MEANS
 from calldensity.tables import write_table
-from calldensity.views.excerpts import cut_excerpt, require_times
 
 _LONGEST_NAME = 50
 _INSTRUCTIONS = """\

@@ -18,7 +18,7 @@ from excerpts import RATE, data_folder
 from scipy.special import expit
 
 from calldensity.detectors import FrontEnd, Training, get, run, train
-from calldensity.detectors.humpback.framework import keras
+from calldensity.detectors.humpback.layers import keras
 
 SEGMENTS, CONTEXTS, TURNS = 4, 19, 5
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from calldensity.audio import Record, read_clip, read_header, write_xwav
-from calldensity.audio.harp import parse_harp
+from calldensity.audio.header import parse_harp
 
 START = datetime(2015, 12, 31, 23, 59, 50, 250_000, tzinfo=UTC)
 

@@ -12,7 +12,7 @@ TINY = {"network": Network(4, (1, 1)), "front_end": FrontEnd(mels=32)}
 @pytest.fixture(scope="session")
 def keras():
     pytest.importorskip("tensorflow")
-    from calldensity.detectors.humpback.framework import keras
+    from calldensity.detectors.humpback.layers import keras
 
     return keras
 

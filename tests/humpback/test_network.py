@@ -122,7 +122,7 @@ def test_bad_settings_are_named(make, message):
 
 @pytest.mark.parametrize(("machine", "message"), [("x86_64", "Intel Macs"), ("arm64", r"calldensity\[cnn\]")])
 def test_a_missing_tensorflow_is_explained(monkeypatch, machine, message):
-    path = importlib.util.find_spec("calldensity.detectors.humpback.framework").origin
+    path = importlib.util.find_spec("calldensity.detectors.humpback.layers").origin
     monkeypatch.setitem(sys.modules, "keras", None)
     monkeypatch.setattr(sys, "platform", "darwin")
     monkeypatch.setattr("platform.machine", lambda: machine)

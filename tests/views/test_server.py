@@ -17,10 +17,9 @@ import pytest
 import soundfile
 
 import calldensity as cd
-from calldensity.views.listening.references import References
 from calldensity.views.listening.rounds import Rounds
-from calldensity.views.listening.routes import Sitting, make_app
-from calldensity.views.listening.session import Session, Visitor
+from calldensity.views.listening.server import Sitting, make_app
+from calldensity.views.listening.session import References, Session, Visitor
 
 
 def session_of(field):

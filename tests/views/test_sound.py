@@ -5,9 +5,8 @@ import pandas as pd
 import pytest
 import soundfile
 
-from calldensity.audio import write_xwav
-from calldensity.views import excerpts
-from calldensity.views.excerpts import Excerpt, cut_excerpt
+from calldensity.audio import decode, write_xwav
+from calldensity.audio.decode import Excerpt, cut_excerpt
 from calldensity.views.listening.rendering import Tuning, as_png, as_wav, spectrogram
 
 
@@ -77,6 +76,6 @@ def test_audio_that_is_too_short_or_too_long_is_explained(tmp_path, monkeypatch)
     soundfile.write(tmp_path / "a.wav", np.zeros(8000), 8000)
     with pytest.raises(ValueError, match="1 s long, so it has no audio from 3 to 6 s"):
         cut_excerpt(tmp_path / "a.wav", 3, 6, context=3, channel=None)
-    monkeypatch.setattr(excerpts, "MAX_SAMPLES", 4000)
+    monkeypatch.setattr(decode, "MAX_SAMPLES", 4000)
     with pytest.raises(ValueError, match="too long"):
         cut_excerpt(tmp_path / "a.wav", 0, 1, context=0, channel=None)

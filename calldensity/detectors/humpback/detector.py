@@ -25,7 +25,7 @@ from calldensity.detectors.humpback.models import (
     has_gpu,
     released_digest,
 )
-from calldensity.detectors.protocol import SEGMENT_S, Spec, check_pooling
+from calldensity.detectors.plugins import SEGMENT_S, Spec, check_pooling
 
 BATCH = 20
 # The paper leaves the last 2.6% of a segment unscored. A larger share gets a context of its own.

@@ -137,7 +137,7 @@ def has_gpu() -> bool:
     """Whether TensorFlow finds one. It takes seconds to start, so it is asked only if there is a driver."""
     if not (shutil.which("nvidia-smi") and find_spec("tensorflow")):
         return False
-    from calldensity.detectors.humpback.framework import tensorflow
+    from calldensity.detectors.humpback.layers import tensorflow
 
     return bool(tensorflow().config.list_physical_devices("GPU"))
 
@@ -198,7 +198,7 @@ class Released:
     """Scores through the model's `score` entry, which applies PCEN to each context on its own."""
 
     def __init__(self, folder: Path) -> None:
-        from calldensity.detectors.humpback.framework import tensorflow
+        from calldensity.detectors.humpback.layers import tensorflow
 
         tf = self._tf = tensorflow()
         try:

@@ -367,7 +367,7 @@ def balance(calls: Any) -> tuple[Ints, Floats]:
 
 class Fitting:
     def __init__(self, model: Any, pipeline: Pipeline, schedule: Schedule, folder: Path, recipe: Any) -> None:
-        from calldensity.detectors.humpback.framework import keras
+        from calldensity.detectors.humpback.layers import keras
 
         self.model, self.pipeline, self.schedule, self.folder = model, pipeline, schedule, folder
         self.calls = pipeline.windows.table["call"].to_numpy()

@@ -13,7 +13,7 @@ from calldensity.arrays import Bools, Floats, Ints
 from calldensity.audio import Header, Record, Recording, read_header
 from calldensity.audio.decode import Samples
 from calldensity.detectors.humpback.architecture import FRAMES, RATE, FrontEnd
-from calldensity.detectors.protocol import SEGMENT_S
+from calldensity.detectors.plugins import SEGMENT_S
 from calldensity.detectors.scoring import CLEAN_BANDWIDTH
 
 JITTER = 16
@@ -47,11 +47,11 @@ class LabelledStretch:
         self.bounds, self.kind, self.left_out = bounds, kind, left_out
         self.hop, self.context = front_end.hop, front_end.context
         self.last_frame = (length - self.context) // self.hop
-        self.calls = _Spans(bounds[kind == "call"])
+        self.calls = _Ranges(bounds[kind == "call"])
         # An annotation says where in a clip its call is, and so stands in for the clip's yes.
         self.explained = (kind == "yes") & self.calls.meet(bounds[:, 0], bounds[:, 1])
-        self.doubted = _Spans(bounds[np.isin(kind, ["yes", "unsure"]) & ~self.explained])
-        self.cores = _Spans(_cores(bounds[kind == "call"]))
+        self.doubted = _Ranges(bounds[np.isin(kind, ["yes", "unsure"]) & ~self.explained])
+        self.cores = _Ranges(_cores(bounds[kind == "call"]))
 
     def lay(self, spans: Ints) -> Laid:
         """`spans` are the labels' numbers."""
@@ -102,7 +102,7 @@ class LabelledStretch:
             reachable = np.minimum(
                 _cores(np.array([[start, end]])), self.last_frame * self.hop + self.context - 1
             )
-            allowed = _Spans(reachable + np.array([0, 1])).meet(first, last)
+            allowed = _Ranges(reachable + np.array([0, 1])).meet(first, last)
         elif kind == "no":
             before = self.doubted.meet(first + self.hop, np.full_like(first, start))
             after = self.doubted.meet(np.full_like(last, end), last - self.hop)
@@ -120,7 +120,7 @@ class LabelledStretch:
         return Laid(frame[kept], call[kept], np.full(kept.sum(), span), allowed[kept])
 
 
-class _Spans:
+class _Ranges:
     def __init__(self, bounds: Ints) -> None:
         self.starts, self.ends = np.sort(bounds, axis=0).T
 

@@ -10,8 +10,7 @@ from matplotlib.image import imsave
 from scipy import fft, ndimage, signal
 
 from calldensity.arrays import Floats
-from calldensity.audio.decode import Samples
-from calldensity.views.excerpts import Excerpt
+from calldensity.audio.decode import Excerpt, Samples
 
 _WIDTH, _HEIGHT = 1400, 450
 # Nearly all birds and mammals but bats call below this.

@@ -1,7 +1,11 @@
-"""Which clip each listener hears next, and their answers. No step takes longer as the answers add up."""
+"""Which clip each listener hears next, their answers, and the reference calls to compare it with.
+
+No step takes longer as the answers add up.
+"""
 
 import hashlib
 import os
+import re
 import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,7 +16,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from calldensity.review.clips import listening_order
+from calldensity.audio import find_audio
+from calldensity.audio.decode import Excerpt, cut_excerpt
+from calldensity.files import make_subfolder, write_durably
+from calldensity.review.clips import listening_order, require_times
 from calldensity.review.folder import locked, open_to_answer
 from calldensity.review.journal import LABELS
 from calldensity.review.labels import ADOPTED, Answer, Label, agreement, verdicts
@@ -20,8 +27,8 @@ from calldensity.review.options import Names, species_in
 from calldensity.review.origin import AUDIO_NOTE, locate_recordings, remember_audio
 from calldensity.review.rehearing import Rehearing
 from calldensity.review.sheets import overhearing
+from calldensity.scores import folded
 from calldensity.scores.groups import only_in_sheet
-from calldensity.views.excerpts import Excerpt, cut_excerpt, require_times
 
 # The clip on the screen, and those that the page fetches ahead.
 _IN_HAND = 3
@@ -368,3 +375,72 @@ class Session:
         with os.scandir(self.folder) as entries:
             files = [e for e in entries if e.name[0] not in ".~" and e.name not in (LABELS, AUDIO_NOTE)]
             return {e.name: (e.stat().st_mtime_ns, e.stat().st_size) for e in files if e.is_file()}
+
+
+REFERENCES = "references"
+_STARRED = "starred.txt"
+_LEAST_LONGEST_S = 15.0
+
+
+class References:
+    """The user's own examples of a species, and clips that a listener confirmed and starred."""
+
+    def __init__(self, session: Session, folder: str | PathLike[str] | None) -> None:
+        self._session, self._lock = session, threading.Lock()
+        self._stars = session.folder / REFERENCES / _STARRED
+        root = self._stars.parent if folder is None else Path(folder).expanduser().absolute()
+        if folder is not None and not root.is_dir():
+            raise FileNotFoundError(f"There is no folder of reference calls at {folder}.")
+        self._files: dict[str, list[Path]] = defaultdict(list)
+        names = {species: _words(species) for species in session.review.species}
+        for path in find_audio(root) if root.is_dir() else ():
+            named = _words(str(path.relative_to(root).with_suffix("")))
+            # The longest name wins: a Great Horned Owl's file is not the Horned Owl's.
+            if fitting := [species for species, words in names.items() if words in named]:
+                self._files[max(fitting, key=len)].append(path)
+        if folder is not None and not self._files:
+            raise FileNotFoundError(
+                f"No audio file in {folder} is named for a species of this review, or lies in a folder "
+                f"that is, as in '{session.species[0]} 1.wav'."
+            )
+
+    def starred(self) -> list[str]:
+        try:
+            return self._stars.read_text("ascii", "replace").split()
+        except FileNotFoundError:
+            return []
+
+    def star(self, clip: str, wanted: bool) -> None:
+        with self._lock:
+            if (clip in (clips := self.starred())) != wanted:
+                clips = [*clips, clip] if wanted else [other for other in clips if other != clip]
+                make_subfolder(self._stars.parent)
+                write_durably(self._stars, "".join(f"{starred}\n" for starred in clips).encode())
+
+    def example(self, clip: str, number: int) -> tuple[Excerpt, str]:
+        """An example of a clip's species, counting round and round, and its caption.
+
+        It is never the clip itself, which would tell a second listener the first one's answer.
+        """
+        session = self._session
+        asked = session.rows[clip]
+        starred = (session.rows[other] for other in self.starred() if other in session.rows and other != clip)
+        examples: list[Path | str] = [
+            *self._files[asked.species],
+            *(row.clip for row in starred if row.species == asked.species and session.is_call(row.clip)),
+        ]
+        if not examples:
+            raise LookupError(
+                f"There is no example of {asked.species} yet. Star a clear call before you answer yes, or "
+                f"put audio files named for the species in the review's {REFERENCES} folder and start again."
+            )
+        example = examples[number % len(examples)]
+        count = f"{asked.species}, {number % len(examples) + 1} of {len(examples)}"
+        if isinstance(example, str):
+            return session.excerpt(example), f"{count}: a starred clip"
+        longest = max(_LEAST_LONGEST_S, session.review.window)
+        return cut_excerpt(example, 0, longest, context=0, channel=None), f"{count}: {example.name}"
+
+
+def _words(name: str) -> str:
+    return " " + " ".join(re.findall(r"[^\W\d_]+|\d+", folded(name).replace("'", ""))) + " "

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+from matplotlib import ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -221,3 +222,31 @@ class GroupRows:
     def remark(self, ax: Axes, which: Bools, text: str) -> None:
         for y in self.y[which & self.named]:
             ax.text(0.01, y, text, transform=ax.get_yaxis_transform(), va="center", color=GREY, fontsize=7)
+
+
+# A ratio is drawn as far as this, or its inverse. An arrow shows that it goes on.
+_WIDEST_RATIO = 1000.0
+
+
+def _ratio_axis(ax: Axes, low: float, high: float) -> None:
+    ax.set(xscale="log", xlim=(low, high))
+    steps = [1.0] if high / low > 300 else [1.0, 2.0, 5.0] if high / low > 4 else None
+    ax.xaxis.set_major_locator(ticker.LogLocator(subs=steps) if steps else ticker.MaxNLocator(6))
+    ax.xaxis.set(major_formatter=ticker.FormatStrFormatter("%g"), minor_locator=ticker.NullLocator())
+
+
+def draw_ratios(ax: Axes, rows: GroupRows, numbers: Floats) -> tuple[Artist, Artist]:
+    finite = numbers[np.isfinite(numbers) & (numbers > 0)]
+    low = max(finite.min(initial=1) / 1.6, 1 / _WIDEST_RATIO)
+    high = min(finite.max(initial=1) * 1.6, _WIDEST_RATIO)
+    _ratio_axis(ax, low, high)
+    beyond = (numbers[0] < low) | (numbers[0] > high)
+    line, point, hollow = rows.intervals(ax, numbers.clip(low, high), beyond)
+    # An estimate off the scale has no place to stand: the arrow says where it lies.
+    hollow.remove()
+    for cut, end, arrow in ((numbers[1] < low, low, "<"), (numbers[2] > high, high, ">")):
+        size = 6 if rows.step == 1 else 2.5
+        ax.plot(
+            np.full(cut.sum(), end), rows.y[cut], arrow, color=BLUE, ms=size, clip_on=False, in_layout=False
+        )
+    return line, point

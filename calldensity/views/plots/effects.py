@@ -16,6 +16,7 @@ from calldensity.views.plots.canvas import (
     Drawn,
     GroupRows,
     Target,
+    draw_ratios,
     finish,
     fitted,
     legend,
@@ -23,7 +24,6 @@ from calldensity.views.plots.canvas import (
     panels,
     title_panels,
 )
-from calldensity.views.plots.comparisons import draw_ratios
 
 _POINTS = 100
 _NUMBERS = ["estimate", "conf_low", "conf_high"]

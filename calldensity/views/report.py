@@ -1,4 +1,4 @@
-"""The report: its tables, its figures, and the works that it cites."""
+"""The report: one HTML file that holds an estimate with everything needed to judge and cite it."""
 
 import io
 import platform
