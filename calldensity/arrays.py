@@ -32,6 +32,18 @@ def run_lengths(heads: Ints, total: int) -> Ints:
     return np.diff(heads, append=total)
 
 
+def count_keys(keys: Array) -> tuple[Ints, Ints]:
+    """The distinct keys, none negative, and their counts: without sorting, if they are small.
+
+    >>> count_keys(np.array([2, 0, 2]))
+    (array([0, 2]), array([1, 2]))
+    """
+    if keys.max() > 8 * len(keys):
+        return np.unique(keys, return_counts=True)
+    counts = np.bincount(keys)
+    return (keys := np.flatnonzero(counts)), counts[keys]
+
+
 def places(lengths: Ints) -> Ints:
     """Each row's place within its run.
 

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
-from calldensity.arrays import Array, Floats, Ints, places, run_heads
+from calldensity.arrays import Array, Floats, Ints, count_keys, places, run_heads
 from calldensity.scores import Scores, Stretch, position_of, window_at
 from calldensity.stats import context
 from calldensity.stats.bins import cell_of, edge_counter
@@ -83,14 +83,6 @@ def _step(scores: Scores) -> int:
     return int(np.ceil(scores.window / scores.hop - 0.01)) if scores.window / scores.hop > 1 else 1
 
 
-def _tally(keys: Ints) -> tuple[Ints, Ints]:
-    """The distinct keys and their counts, without sorting if they are small."""
-    if keys.max() > 2 * len(keys):
-        return np.unique(keys, return_counts=True)
-    counts = np.bincount(keys)
-    return (keys := np.flatnonzero(counts)), counts[keys]
-
-
 def _inside(zone: Ints, first: Ints, stop: Ints) -> Ints:
     """How many whole numbers of each range lie in a zone, as `context.zones` gives it.
 
@@ -104,15 +96,11 @@ def _inside(zone: Ints, first: Ints, stop: Ints) -> Ints:
     return np.asarray(below[1] - below[0])
 
 
-class _Found(NamedTuple):
-    """One species' detections, ascending, and how each compares with the other species in its window."""
-
-    position: Ints
-    rival: Ints
-
-
 class _Count:
-    """One pass over the scores, which finds each species' detections and counts its windows by kind."""
+    """One pass over the scores, which finds each species' detections and counts its windows by kind.
+
+    `found` has each species' detected positions, ascending, and their `context.rivalry`.
+    """
 
     def __init__(self, scores: Scores, species: Sequence[str]) -> None:
         self.species, self.effort, self.step = tuple(species), scores.effort(), _step(scores)
@@ -134,7 +122,7 @@ class _Count:
         self.found, self.kinds = {}, {}
         for name in species:
             position, rival, *kinds = map(np.concatenate, zip(*parts.pop(name), strict=True))
-            self.found[name], self.kinds[name] = _Found(position, rival), Kinds(*kinds)
+            self.found[name], self.kinds[name] = (position, rival), Kinds(*kinds)
 
     def _read(self, stretch: Stretch) -> tuple[Ints, dict[str, tuple[Array, ...]]]:
         """The block of each detection, and each species' share of `found` and `kinds`."""
@@ -175,7 +163,7 @@ class _Count:
         closeness, which = np.nonzero(unlisted)
 
         kinds, least = (len(self.edges) + 2) * CONTEXTS, int(block.min())
-        keys, count = _tally(np.multiply(block - least, kinds, dtype=np.int64) + kind)
+        keys, count = count_keys(np.multiply(block - least, kinds, dtype=np.int64) + kind)
         keys = np.append(
             keys + least * kinds, self.effort.block[span[which]] * kinds + (1 + closeness) * RIVALS
         )

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from calldensity.arrays import Array, Floats, Ints, places, run_heads, run_lengths
+from calldensity.arrays import Array, Floats, Ints, count_keys, places, run_heads, run_lengths
 from calldensity.scores.blocks import Layout
 from calldensity.scores.store import Rows, Table
 from calldensity.scores.windows import MILLISECOND_BITS, START_SLACK, window_keys
@@ -130,12 +130,7 @@ def count(table: Table, edges: Floats, unlisted: Ints) -> sparse.csr_array:
         blocks, local = np.unique(batch.block, return_inverse=True)
         key = batch.spread(local * cells + 1)
         key += edges_below(batch.read("score"))
-        if len(blocks) * cells <= 8 * len(key):
-            dense = np.bincount(key)
-            key = np.flatnonzero(dense)
-            counts = dense[key]
-        else:
-            key, counts = np.unique(key, return_counts=True)
+        key, counts = count_keys(key)
         return blocks[key // cells].astype(np.int32), (key % cells).astype(np.int32), counts.astype(np.int32)
 
     some = np.flatnonzero(unlisted).astype(np.int32)

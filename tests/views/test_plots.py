@@ -195,7 +195,7 @@ def test_it_draws_on_a_new_figure_or_on_the_axes_given(fit):
     ("options", "message"),
     [
         ({"kind": "pie"}, "kind must be one of"),
-        ({"kind": "time"}, "needs an estimate by hour"),
+        ({"kind": "time"}, "needs an estimate by a period"),
         ({"species": "wren"}, "no 'wren'"),
         ({"kind": "shift", "ax": Figure().subplots()}, "needs 2 axes"),
     ],
