@@ -305,18 +305,17 @@ def _row_groups(path: Path, rows: int) -> Iterator[pd.DataFrame]:
     # Scattered rows bring the same many names again and again, which is cheaper in long pieces.
     scattered, least = [name for name, share in shares.items() if share > 1 / 64], rows // 8
     if max(shares.values(), default=0) * len(first or ()) > rows / 4:
-        text, scattered, rows = [], [], rows // 4
+        text, rows = [], rows // 4
     elif scattered:
         text, least = [name for name in text if name not in scattered], 2 * rows
+    plain = dict.fromkeys((pa.string(), pa.large_string()), pd.StringDtype("pyarrow"))
     with _parquet(path, text) as file:
         groups = (file.iter_batches(rows, [group]) for group in range(file.num_row_groups))
         for batches in in_lots(chain.from_iterable(groups), len, least):
             table = pa.Table.from_batches(batches).replace_schema_metadata()
-            for name in scattered:
-                table = table.set_column(
-                    table.schema.get_field_index(name), name, table[name].dictionary_encode()
-                )
-            yield table.unify_dictionaries().to_pandas(split_blocks=True, use_threads=False)
+            yield table.unify_dictionaries().to_pandas(
+                split_blocks=True, use_threads=False, types_mapper=plain.get
+            )
 
 
 def _partitions(relative: Path) -> dict[str, str]:

@@ -103,6 +103,20 @@ def test_long_and_short_segments_come_back_from_disk(whole_table, on_disk, monke
     pd.testing.assert_frame_equal(pd.concat(read_scores(table).rows("target"), ignore_index=True), expected)
 
 
+@pytest.mark.parametrize("recordings", [2, 40, 400])
+def test_shuffled_parquet_reads_alike_however_often_its_names_repeat(
+    whole_table, tmp_path, monkeypatch, recordings
+):
+    table = whole_table([f"{number:03}.wav" for number in range(recordings)], 800 // recordings)
+    table["plot"] = ("p" + table["file"].str[:3]).mask(table["file"] == "001.wav")
+    table.sample(frac=1, random_state=1).to_parquet(tmp_path / "scores.parquet", index=False)
+    expected = read_scores(table, complete=True)
+    monkeypatch.setattr("calldensity.scores.store.BATCH_ROWS", 200)
+    found = read_scores(tmp_path / "scores.parquet", complete=True)
+    pd.testing.assert_frame_equal(found.blocks, expected.blocks)
+    assert found.fingerprint("target") == expected.fingerprint("target")
+
+
 def test_filtering_and_pooling(case, scores, all_windows):
     truth = case[0]
     kept = scores.filter(hours=[6, 9], site=["s0", "s2"])
