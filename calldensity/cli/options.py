@@ -17,6 +17,7 @@ import click
 
 import calldensity as cd
 from calldensity import choices
+from calldensity.hints import for_shell
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,6 +41,22 @@ class Verb(click.Command):
                     formatter.write_dl(rows)
 
 
+def in_shell_words(message: object) -> str:
+    """A message or printout with this command's options, or else another's, for Python's keywords."""
+    context = click.get_current_context()
+    root = context.find_root().command
+    commands = root.commands if isinstance(root, click.Group) else {}
+    running = commands.get(context.invoked_subcommand or "", context.command)
+    options: dict[str, str] = {}
+    for command in (*commands.values(), running):
+        for option in (one for one in command.params if isinstance(one, click.Option)):
+            name = str(option.name).removeprefix("scores_")
+            options |= {option.opts[-1][2:].replace("-", "_"): option.opts[-1], name: option.opts[-1]}
+            options |= {f"not {name}": other for other in option.secondary_opts}
+    others = {"n": "--clips", "rng": "--seed", "columns": "--column", "covariates": "--covariate"}
+    return for_shell(str(message), options | others)
+
+
 def command_line(*words: object) -> str:
     """A command to paste into this system's shell."""
     join = subprocess.list2cmdline if os.name == "nt" else shlex.join
@@ -59,8 +76,9 @@ def given(*names: str) -> list[str]:
         if parameter.name in names and _was_typed(parameter.name):
             value = context.params[parameter.name]
             for each in value if parameter.multiple else [value]:
-                words += parameter.opts[-1:] if isinstance(parameter, click.Option) else []
-                words += [] if each is True else each if isinstance(each, tuple) else [each]
+                names_of = parameter.secondary_opts if each is False else parameter.opts
+                words += names_of[-1:] if isinstance(parameter, click.Option) else []
+                words += [] if isinstance(each, bool) else each if isinstance(each, tuple) else [each]
     return list(map(str, words))
 
 
@@ -104,7 +122,7 @@ def moved_scores(review: cd.Review, path: Path | None) -> cd.Scores | None:
 def tell_notes(notes: Sequence[str]) -> None:
     """What was left out or assumed in reading the scores, kept apart from a table that may be piped."""
     for note in notes:
-        click.echo(f"Note: {note}", err=True)
+        click.echo(f"Note: {in_shell_words(note)}", err=True)
 
 
 def emit(result: object, table: pd.DataFrame, out: Path | None) -> None:
@@ -117,7 +135,7 @@ def emit(result: object, table: pd.DataFrame, out: Path | None) -> None:
     if out is not None:
         protect_answers(out)
         write_table(table, out)
-    click.echo(table.to_string(index=False) if result is None else result)
+    click.echo(table.to_string(index=False) if result is None else in_shell_words(result))
 
 
 def protect_answers(out: Path) -> None:
@@ -170,7 +188,11 @@ _READING: dict[str, dict[str, Any]] = {
         "metavar": "SPECIES",
         "help": "A species that the classifier looked for and that may have no row. Repeatable.",
     },
-    "complete": {"is_flag": True, "help": "Every analysed window has a row, although there are gaps."},
+    "complete": {
+        "default": None,
+        "help": "Every analysed window has a row, although there are gaps. Or not, and the durations or "
+        "schedule are right as given.  [default: judged from the rows]",
+    },
     "without_results": {
         "type": click.Choice(["silent", "skipped", "stopped"]),
         "help": "What became of recordings with no result. With a deployment sheet, stopped leaves out the "
@@ -215,7 +237,8 @@ def score_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(scores=scores, **values)
 
     for name, settings in reversed(_READING.items()):
-        click.option(f"--{name.replace('_', '-')}", f"scores_{name}", **settings)(reading)
+        flag = f"--{name.replace('_', '-')}" + "/--incomplete" * (name == "complete")
+        click.option(flag, f"scores_{name}", **settings)(reading)
     return click.argument("source")(reading)
 
 
@@ -275,7 +298,7 @@ def _save_survey(path: Path, source: str, options: dict[str, Any]) -> None:
         _load_survey(path)  # only an earlier survey file is replaced
     lines = []
     for name, value in {"source": source, **options}.items():
-        if not value or value == _READING.get(name, {}).get("default"):
+        if value in (None, (), "") or value == _READING.get(name, {}).get("default"):
             continue
         if _is_path(name, value):
             place = Path(value).expanduser()
@@ -304,7 +327,7 @@ def _read(source: str, options: dict[str, Any]) -> cd.Scores:
         },
         species=options["declare"],
         covariates=list(options["covariate"]) or None,
-        complete=options["complete"] or None,
+        complete=options["complete"],
         **{name: options[name] for name in same},
     )
     if wanted := {name: value for name, value in wanted.items() if value}:

@@ -14,6 +14,7 @@ from calldensity.cli.options import (
     READING_PARAMETERS,
     Verb,
     given,
+    in_shell_words,
     named_values,
     protect_answers,
     score_options,
@@ -140,8 +141,9 @@ def detect(
 def scores(scores: cd.Scores, out: Path | None, survey: Path | None) -> None:
     """Show what SOURCE holds: format, windows, cut-off, effort and species.
 
-    SOURCE is a file, a folder or a quoted pattern of BirdNET, Perch, OpenSoundscape or HawkEars results, of
-    plain tables with a score column, or a folder written by one of the detectors. Check this before drawing.
+    SOURCE is a file, a folder or a quoted pattern of BirdNET, Perch, OpenSoundscape, HawkEars, WildTrax,
+    Chirpity or PAMGuard results, of plain tables with a score column, or a folder written by one of the
+    detectors. Check this before drawing.
 
     \b
     Example:
@@ -150,7 +152,7 @@ def scores(scores: cd.Scores, out: Path | None, survey: Path | None) -> None:
     """
     from calldensity.tables import write_table
 
-    click.echo(repr(scores))
+    click.echo(in_shell_words(scores))
     if out:
         protect_answers(out)
         write_table(scores.summary(), out)

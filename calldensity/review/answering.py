@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
-from scipy.stats import hypergeom, rankdata
+from scipy.stats import rankdata
 
 from calldensity.arrays import Bools, Ints
 from calldensity.review.clips import listening_order
@@ -108,25 +108,27 @@ def _check_implied_recordings(review: Review) -> None:
     """
     if KNOWN_FROM not in review.blocks:
         return
-    windows = (
-        review.drawn.assign(
-            heard=review.drawn["clip"].map(review.labels).isin(["yes", "no"]),
-            implied=only_in_sheet(review.blocks)[review.drawn["block"]],
-        )
-        .groupby(["round", "file", "start"])[["heard", "implied"]]
-        .any()
+    drawn, block = review.drawn, review.drawn["block"].to_numpy()
+    site = pd.factorize(review.blocks["site"])[0][block] if "site" in review.blocks else 0
+    clips = drawn.assign(
+        heard=drawn["clip"].map(review.labels).isin(["yes", "no"]),
+        implied=only_in_sheet(review.blocks)[block],
+        site=site,
+        species=drawn["species"].mask(drawn.duplicated(["round", "file", "start"], keep=False), ""),
     )
-    # A round that nobody has begun says nothing.
-    windows = windows[windows["heard"].groupby("round").transform("any")]
-    heard, implied = windows["heard"].to_numpy(), windows["implied"].to_numpy()
-    both = int((heard & implied).sum())
-    if implied.all() or not implied.any() or both / implied.sum() > 0.75 * heard[~implied].mean():
-        return
-    if hypergeom.cdf(both, len(heard), heard.sum(), implied.sum()) < (1e-4 if both else 1e-2):
+    # People work through a round, a species or a site at a time, so only clips that share all are compared.
+    like = ["round", "species", "site"]
+    windows = clips.groupby([*like, "file", "start"])[["heard", "implied"]].any()
+    counts = windows.assign(both=windows["heard"] & windows["implied"], all=1).groupby(like).sum()
+    counts = counts[(counts["heard"] > 0) & (counts["all"] > 1)]
+    share = counts["implied"] / counts["all"]
+    variance = counts["heard"] * share * (1 - share) * (counts["all"] - counts["heard"]) / (counts["all"] - 1)
+    both, expected = counts["both"].sum(), (counts["heard"] * share).sum()
+    if expected - both > max((_SURE if both else _LIKELY + 0.5) * np.sqrt(variance.sum()), expected / 10):
         raise ValueError(
-            f"Of the {implied.sum():,} clips in recordings that are known only from the deployment sheet, "
-            f"{both:,} have a yes or no, against {heard[~implied].mean():.0%} of the others. So the calls "
-            "that the classifier missed there are not measured. Connect the audio and hear them. If those "
+            f"Of the clips in recordings that are known only from the deployment sheet, {both:,} have a yes "
+            f"or no, where about {expected:,.0f} would if they were heard like the others. So the calls that "
+            "the classifier missed there are not measured. Connect the audio and hear them. If those "
             "recordings were never made, correct the sheet. If they were not kept, only the others can be "
             f"studied, whose density is higher than the site's: filter the scores by {KNOWN_FROM}='scores'."
         )

@@ -16,7 +16,7 @@ from calldensity.arrays import Bools, Floats
 from calldensity.scores.covariates import spelled, tidy
 from calldensity.scores.options import Options, Table
 from calldensity.scores.times import DAY, HOUR, ZONED, parse_times, to_seconds, zone
-from calldensity.tables import Chunk, Origins, read_table
+from calldensity.tables import Chunk, Origins, parse_numbers, read_table
 
 _EXAMPLE = "'1 minute in 5, 04:00 to 09:00'"
 _DAY, _STAMP = "( (day|night|date|on|at))?", "( (date time|time stamp))"
@@ -166,7 +166,12 @@ def load_fields(table: Table, wanted: Collection[str], title: str) -> Chunk:
     """
     if text := isinstance(table, Path):
         expect = {name.replace(" ", mark) for name in _HEADINGS for mark in (" ", "_", ".", "")}
-        table, title = read_table(table, expect=expect), str(table)
+        try:
+            table, title = read_table(table, expect=expect), str(table)
+        except ValueError as error:
+            raise ValueError(
+                re.sub("any of the columns .*", "a column of files or sites.", str(error))
+            ) from None
     else:
         table = table.reset_index(drop=not any(table.index.names)).dropna(how="all").rename(columns=str)
     found: dict[str, list[str]] = {}
@@ -198,6 +203,11 @@ def load_fields(table: Table, wanted: Collection[str], title: str) -> Chunk:
     return chunk.holding(chunk.table.assign(**degrees))
 
 
+def site_key(name: str) -> str:
+    """A spreadsheet drops the zeros in front of a number."""
+    return re.sub(r"^0+(?=\d+$)", "", tidy(name).casefold())
+
+
 def _degrees(chunk: Chunk, name: str) -> Floats:
     letters, most = ("NS", 90) if name == "latitude" else ("EW", 180)
 
@@ -210,9 +220,12 @@ def _degrees(chunk: Chunk, name: str) -> Floats:
         return sign * (whole + minutes / 60 + seconds / 3600) if max(minutes, seconds) < 60 else np.nan
 
     words = chunk.words(name)
-    degrees: Floats = words.map({text: parse(text) for text in words.unique()}).to_numpy(np.float64)
+    numbers, worded = parse_numbers(words)
+    degrees = np.where(
+        worded, words.map({text: parse(text) for text in words[worded].unique()}), numbers
+    ).astype(float)
     chunk.refuse(
-        ~(np.abs(degrees) <= most) & ~words.isin(["", "NA"]).to_numpy(),
+        (np.abs(degrees) > most) | (worded & np.isnan(degrees)),
         f"the {name} is {{}}. Give degrees from -{most} to {most}, such as 54.65, -124.4 or 124°24'W.",
         name,
     )
@@ -272,11 +285,16 @@ def _ends(chunk: Chunk, options: Options) -> tuple[Floats, Bools]:
     columns = [
         one.dt.tz_localize(None) if isinstance(one.dtype, pd.DatetimeTZDtype) else one for one in columns
     ]
-    text = pd.concat(map(spelled, columns), ignore_index=True).str.replace(
-        r"[ T]00:00(:00)?$", "", regex=True
-    )
+    text = pd.concat(map(spelled, columns), ignore_index=True)
     text = text.str.replace(r"^(20\d\d)\.?(\d\d)\.?(\d\d)\b", r"\1-\2-\3", regex=True)
     text = text.str.replace(r"(?i)(?<=\d)(st|nd|rd|th)\b", "", regex=True)
+    serial = pd.to_numeric(
+        text.where(text.str.fullmatch(r"[3-6]\d{4}(\.\d+)?"))
+    )  # a date that lost its format
+    text = text.mask(
+        serial.notna(), pd.to_datetime(serial, unit="D", origin="1899-12-30").dt.strftime("%Y-%m-%d %H:%M")
+    )
+    text = text.str.replace(r"[ T]00:00(:00)?$", "", regex=True)
     times = parse_times(text, datetime.UTC)
     local = times.dt.tz_convert(zone(options.timezone or "UTC")).dt.tz_localize(None).dt.tz_localize("UTC")
     wall = to_seconds(times.mask(text.str.contains(ZONED + "|UTC$"), local)).reshape(2, -1)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib.metadata import entry_points
 from pathlib import Path, PureWindowsPath
@@ -13,7 +13,8 @@ import pandas as pd
 
 from calldensity.arrays import Floats
 from calldensity.scores.options import MIN_SECONDS, PLAIN_COLUMNS
-from calldensity.tables import Chunk, parse_numbers, raven
+from calldensity.scores.times import parse_times, zone
+from calldensity.tables import Chunk, as_text, parse_numbers, raven
 
 SILENT = "_silent"
 UNREADABLE = "_unreadable"
@@ -472,12 +473,119 @@ OPENSOUNDSCAPE = Format(
 )
 
 
+def _chirpity(chunk: Chunk) -> pd.DataFrame:
+    """Its clock times are in the zone of the exporting computer, so only their difference is used."""
+    chunk.refuse(
+        (chunk.words("confidence").str.lower() == "confirmed").to_numpy(),
+        "a record that was added or edited by hand has no score. Analyse the files again, and export the "
+        "results before editing them.",
+    )
+    names = {"species": "common name", SCIENTIFIC: "latin name"}
+    table = pick(chunk, file="file", score="confidence", **names).assign(start=chunk.numbers("start (s)"))
+    ends = [
+        chunk.words(f"detection {end}").str.extract(r":(\d\d):(\d\d(?:\.\d+)?)").astype(float)
+        for end in ("start", "end")
+    ]
+    length = ((ends[1] - ends[0]) @ np.array([60, 1]) % 3600).round(3)
+    # A spreadsheet drops the seconds.
+    return table if length.isna().any() else table.assign(end=table["start"] + length)
+
+
+CHIRPITY = Format(
+    "chirpity",
+    (("file", "detection start", "detection end", "common name", "confidence", "start (s)"),),
+    _chirpity,
+    optional=(
+        "latin name",
+        "label",
+        "comment",
+        "call count",
+        "file offset",
+        "latitude",
+        "longitude",
+        "place",
+    ),
+    listing="cut",
+    window=3.0,
+    rerun="Export the results of one model from Chirpity, without merging overlapping detections.",
+)
+
+
+def wildtrax_files(chunk: Chunk) -> "pd.Series[str]":
+    """Recordings by location and local time, as the wildrtrax package names their audio."""
+    codes, values = pd.factorize(chunk.table["recording_date_time"], use_na_sentinel=False)
+    times = parse_times(pd.Series(values), zone("UTC")).dt.strftime("_%Y%m%d_%H%M%S").take(codes)
+    problem = "recording_date_time is {}. Write it as 2023-05-18 06:30:00, as WildTrax does."
+    chunk.refuse(times.isna().to_numpy(), problem, "recording_date_time")
+    chunk.refuse((chunk.words("location") == "").to_numpy(), "the location is blank.")
+    return pd.Series(chunk.words("location") + times.set_axis(chunk.table.index), dtype=str)
+
+
+_WILDTRAX_CLASSIFIERS = {
+    "birdnet": "birdnet(?!.*lite)",
+    "birdnet-lite": "birdnet.*lite",
+    "hawkears": "hawkears",
+}
+
+
+def _wildtrax(chunk: Chunk, classifier: str | None = None) -> pd.DataFrame:
+    versions = chunk.words("version") if "version" in chunk.table else pd.Series("birdnet", chunk.table.index)
+    held = {
+        name: versions.str.contains(pattern, case=False) for name, pattern in _WILDTRAX_CLASSIFIERS.items()
+    }
+    if classifier:
+        chunk = chunk.holding(chunk.table[held[classifier]])
+    elif len(choices := [f"format='wildtrax-{name}'" for name in held if held[name].any()]) > 1:
+        raise ValueError(
+            f"{chunk.origins.titles[-1]} has the scores of {' and '.join(sorted(versions.unique()))}, which "
+            f"cannot be compared. Choose one classifier: {' or '.join(choices)}."
+        )
+    names = {"species": ("species_common_name", "species_code"), SCIENTIFIC: "scientific_name"}
+    table = pick(chunk, start=("detection_time", "start_s"), end="end_s", score="confidence", **names)
+    if "species_code" in chunk.table:
+        code = chunk.words("species_code").replace("NA", "")
+        blank = as_text(table["species"]).str.strip().isin(["", "NA"])
+        table = table.assign(species=as_text(table["species"]).mask(blank, code), **{CODE: code})
+    return table.assign(file=wildtrax_files(chunk), site=chunk.words("location"))
+
+
+WILDTRAX = Format(
+    "wildtrax",
+    tuple(
+        ("location", "recording_date_time", "confidence", start, species)
+        for start in ("detection_time", "start_s")
+        for species in ("species_common_name", "species_code")
+    ),
+    _wildtrax,
+    optional=(
+        *("organization", "project_id", "location_id", "recording_id", "recording_length", "end_s"),
+        *("scientific_name", "is_species_allowed_in_project"),
+    ),
+    listing="cut",
+    window=3.0,
+)
+WILDTRAX_CHOICES = [
+    replace(WILDTRAX, name=f"wildtrax-{name}", convert=partial(_wildtrax, classifier=name))
+    for name in _WILDTRAX_CLASSIFIERS
+]
+
+# Its rows are events with a time but no file, which `exports` puts into windows.
+PAMGUARD = Format(
+    "pamguard",
+    tuple(("utc", "uid", name) for name in ("startsample", "predicition", "prediction", "duration")),
+    lambda chunk: chunk.table,
+    optional=("utcmilliseconds",),
+    listing="cut",
+)
+
+
 ENTRY_POINTS = "calldensity.formats"
 
 # The first that recognises a header wins, so the more particular come first.
 BUILT_IN = (
     *(STATION, HAWKEARS_RAVEN, HAWKEARS_CSV, HAWKEARS_LABELS, RAVEN, BIRDNET_CSV, R_TABLE, KALEIDOSCOPE),
-    *(AUDACITY, LIBRARY, CHIRP, HOPLITE, LONG, OPENSOUNDSCAPE, WIDE),
+    *(AUDACITY, LIBRARY, CHIRP, HOPLITE, CHIRPITY, WILDTRAX, *WILDTRAX_CHOICES, PAMGUARD),
+    *(LONG, OPENSOUNDSCAPE, WIDE),
 )
 PLAIN = (LONG, OPENSOUNDSCAPE, WIDE)
 """The formats whose further columns all reach the plain table."""

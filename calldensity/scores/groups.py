@@ -81,8 +81,12 @@ def is_period(blocks: pd.DataFrame, name: str) -> bool:
 
 def column_of(blocks: pd.DataFrame, name: str) -> "pd.Series[Any]":
     """A covariate or period of every block."""
+    if is_period(blocks, name) and name in SUN_COLUMNS and (unknown := blocks["sun"].isna()).any():
+        raise ValueError(
+            f"Cannot use {name!r}: {blocks['file'][unknown].nunique():,} recordings, such as "
+            f"{blocks['file'][unknown].iloc[0]!r}, lack a latitude, a longitude or a time."
+        )
     if is_period(blocks, name) and name in SUN_COLUMNS[:2]:
-        _refuse_missing(blocks, "sun")
         if (polar := blocks[name].isna()).any():
             raise ValueError(
                 f"{blocks['file'][polar].nunique():,} recordings, such as {blocks['file'][polar].iloc[0]!r}, "

@@ -316,7 +316,9 @@ class Ingest:
             return names
         if unknown := [name for name in wanted if name not in names]:
             raise ValueError(f"covariates= names {unknown[0]!r}, which is not among the table's: {names}.")
-        return [name for name in names if name in wanted or name in ("site", self.options.site, *PROJECTS)]
+        return [
+            name for name in names if name in wanted or name in ("site", self.options.site_column, *PROJECTS)
+        ]
 
     def _encode_parts(self, chunk: Chunk) -> tuple[Array, Array, Floats | None]:
         """The file, part and Unix time of each row. The work on names is done on one row of each kind."""
@@ -334,7 +336,7 @@ class Ingest:
             )
         file = _codes(table["file"]) if "file" in table else np.zeros(len(table), np.int8)
         codes = {name: _codes(table[name]) for name in covariates if name not in self.varying}
-        for name in self.source.added & set(codes) - {"site", self.options.site, *PROJECTS}:
+        for name in self.source.added & set(codes) - {"site", self.options.site_column, *PROJECTS}:
             if len(_kinds(file, codes[name])[1]) > len(_kinds(file)[1]):
                 self.varying.add(name)
                 del codes[name]
@@ -439,7 +441,7 @@ class Ingest:
             if name not in self.varying:
                 values = pd.Series(list(self._values[name]), dtype=object, name=name)
                 if dtype is None:
-                    values = typed(values, name in ("site", self.options.site))
+                    values = typed(values, name in ("site", self.options.site_column))
                 ordered = getattr(dtype, "ordered", False)
                 columns[name] = compact(values.astype(dtype) if ordered else values).array.take(codes[name])
         began = self._began if len(self._began) else np.full(len(part), np.nan)

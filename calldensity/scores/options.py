@@ -58,6 +58,11 @@ class Options:
         if self.clock is not None and self.timezone is None:
             raise ValueError("clock= needs timezone=, the zone in which hours and dates are reported.")
 
+    @property
+    def site_column(self) -> str:
+        """The name of the column of sites, if a table has one."""
+        return self.site if isinstance(self.site, str) else "site"
+
 
 def check_seconds(name: str, value: object) -> None:
     try:

@@ -18,7 +18,8 @@ import pandas as pd
 from calldensity.arrays import Array, Bools, Floats
 from calldensity.scores.blocks import Arranger, Layout
 from calldensity.scores.deployments import load_sheet
-from calldensity.scores.formats import PROJECTS
+from calldensity.scores.exports import DATABASES, open_database, open_detections, wildtrax_recordings
+from calldensity.scores.formats import PAMGUARD, PROJECTS
 from calldensity.scores.ingest import Ingest
 from calldensity.scores.layouts import from_array
 from calldensity.scores.options import PLAIN_COLUMNS, Columns, Options, Place, SharedNameError
@@ -65,9 +66,9 @@ def read_scores(
     Parameters
     ----------
     source
-        A file, folder or glob of BirdNET, Perch, OpenSoundscape or HawkEars output or of plain tables, or a
-        DataFrame, DataArray or array. A plain table has ``score`` and usually ``file``, ``start``, ``end``
-        (seconds) and ``species``; its other columns are covariates.
+        A file, folder or glob of BirdNET, Perch, OpenSoundscape, HawkEars, WildTrax, Chirpity or PAMGuard
+        output or of plain tables, or a DataFrame, DataArray or array. A plain table has ``score`` and usually
+        ``file``, ``start``, ``end`` (seconds) and ``species``; its other columns are covariates.
     recordings
         The audio folder, or a table of ``file``, ``duration`` (seconds) and covariates; or a deployment
         sheet of ``site``, ``first day``, ``last day`` and ``schedule``. Windows with no row are then counted
@@ -136,8 +137,13 @@ def read_scores(
     )
     if isinstance(source, str | PathLike):
         path = _path(source)
-        return Scores(_build(open_path(path, options)), _recipe(path, options))
-    return Scores(_build(open_frame(_as_frame(source, options), options)), None)
+        opened = (
+            open_database(path, options)
+            if path.suffix.lower() in DATABASES
+            else _with_effort(open_path(path, options))
+        )
+        return Scores(_build(*opened), _recipe(path, options))
+    return Scores(_build(*_with_effort(open_frame(_as_frame(source, options), options))), None)
 
 
 def _path(path: str | PathLike[str]) -> Path:
@@ -152,6 +158,13 @@ def _place(place: Any) -> Place | None:
     if isinstance(place, str | PathLike):
         return _path(place)
     with suppress(TypeError, ValueError):
+        if isinstance(place, Mapping):  # R's c(lat = , lon = )
+            place = [
+                value
+                for start in ("la", "lo")
+                for name, value in place.items()
+                if name.lower().startswith(start)
+            ]
         latitude, longitude = map(float, place)
         if abs(latitude) <= 90 and abs(longitude) <= 180:
             return latitude, longitude
@@ -225,11 +238,10 @@ def reopen(
     return scores
 
 
-def _build(source: Source) -> Contents:
+def _build(source: Source, recordings: Recordings | Chunk | None) -> Contents:
     """Read the rows once or, if sites turn out to share file names, again with the site before each name."""
     options = source.options
-    recordings = _effort(options) or read_recordings(replace(options, recordings=source.scored))
-    columns = [options.site] * isinstance(options.site, str) + ["site", *PROJECTS]
+    columns = [options.site_column, "site", *PROJECTS]
     prefix = next((str(name) for name in columns if name in source.columns - {"file"}), None)
     try:
         return _Builder(Ingest(source, options, None), recordings, prefix).contents()
@@ -239,17 +251,21 @@ def _build(source: Source) -> Contents:
     return _Builder(Ingest(source, options, prefix), recordings, None).contents()
 
 
-def _effort(options: Options) -> Recordings | Chunk | None:
-    """The recordings, or a deployment sheet that will give them once the scores are read."""
+def _with_effort(source: Source) -> tuple[Source, Recordings | Chunk | None]:
+    """The source and its recordings, or a deployment sheet that will give them once the scores are read."""
+    options = source.options
+    if source.format is PAMGUARD:
+        return open_detections(source)
     try:
-        recordings = read_recordings(options)
+        recordings = read_recordings(options) or read_recordings(replace(options, recordings=source.scored))
     except NoFilesError:
-        if options.recordings is None or (sheet := load_sheet(options.recordings)) is None:
+        assert options.recordings is not None
+        if (table := wildtrax_recordings(source, options.recordings)) is not None:
+            return source, read_recordings(replace(options, recordings=table))
+        if (sheet := load_sheet(options.recordings)) is None:
             raise
-        return sheet
-    if options.without_results == "stopped":
-        raise ValueError("without_results='stopped' is for a deployment sheet. Choose 'silent' or 'skipped'.")
-    return recordings
+        return source, sheet
+    return source, recordings
 
 
 class _Builder:
@@ -285,6 +301,10 @@ class _Builder:
         if isinstance(given, Chunk):
             self.timetable = Timetable(given, self.survey, self.window, self.notes)
             given = self.timetable.recordings
+        elif self.options.without_results == "stopped":
+            raise ValueError(
+                "without_results='stopped' is for a deployment sheet. Use 'silent' or 'skipped'."
+            )
         self.recordings = given or Recordings(
             files, None, pd.DataFrame(index=range(len(files))), Spans.whole(np.empty(0))
         )
@@ -365,6 +385,7 @@ class _Builder:
 
     def _classifier(self) -> str:
         makers = {"birdnet": "BirdNET", "hawkears": "HawkEars", "perch": "Perch"}
+        makers |= {"chirpity": "Chirpity", "wildtrax": "WildTrax", "pamguard": "PAMGuard"}
         name = makers.get(self.source.format.name.partition("-")[0], "")
         name = f"calldensity's {self.source.detector} detector" if self.source.detector else name
         return ", ".join(filter(None, [name, *self.ingest.settings.described()]))

@@ -90,7 +90,10 @@ def _from_table(source: pd.DataFrame | Path, options: Options) -> Recordings:
         )
     try:
         table, title = load_table(
-            source, ("file", "duration", "site", "time"), text=("file", "duration", "time"), site=options.site
+            source,
+            ("file", "duration", "site", "time"),
+            text=("file", "duration", "time"),
+            site=options.site_column,
         )
     except ValueError as error:
         raise NoFilesError(str(error)) from None
@@ -104,7 +107,7 @@ def _from_table(source: pd.DataFrame | Path, options: Options) -> Recordings:
     chunk.refuse((files == "").to_numpy(), "the file is blank.")
     totals = files.str.fullmatch(r"(?i)(grand )?(totals?|sum):?").to_numpy(bool)
     chunk.refuse(totals, "a total is no recording. Remove the row.")
-    site = options.site if isinstance(options.site, str) and options.site in table else "site"
+    site = options.site_column if options.site_column in table else "site"
     if site in table and files.duplicated().any():
         files = spelled(table[site]) + "/" + files
     chunk.refuse(

@@ -405,6 +405,6 @@ def _no_effort(reason: str) -> str:
     return (
         f"The recording effort is unknown: {reason}. A density needs every analysed window, those of silent "
         "recordings too. Read the scores with recordings= (--recordings on the command line): the audio "
-        "folder, or a table of file and duration. If every analysed window does have a row, pass "
-        "complete=True (--complete)."
+        "folder, a table of file and duration, a deployment sheet, or WildTrax's recording report. If every "
+        "analysed window does have a row, pass complete=True (--complete)."
     )

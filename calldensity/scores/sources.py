@@ -4,6 +4,7 @@ import csv
 import glob
 import json
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -321,6 +322,8 @@ def _choose_files(
                 recogniser.check(shape, str(root / path))
                 checked.add(shape)
             kept.append(path)
+        elif format.name.startswith("wildtrax") and re.search(r"_report\.|abstract|definitions", path.name):
+            continue  # the rest of a download
         elif shape.format is None and (
             format.recording_of(path.name) if format.endings else suffix in (None, path.suffix)
         ):

@@ -9,8 +9,8 @@ import pandas as pd
 
 from calldensity.arrays import Array, Floats, Ints, places, run_heads
 from calldensity.scores.blocks import Layout, Slots, numbered
-from calldensity.scores.covariates import join_covariates
-from calldensity.scores.deployments import load_fields
+from calldensity.scores.covariates import spelled
+from calldensity.scores.deployments import load_fields, site_key
 from calldensity.scores.groups import SUN_COLUMNS, SUN_HOURS
 from calldensity.scores.options import MAX_BLOCKS, Place
 from calldensity.scores.recordings import Spans
@@ -104,15 +104,21 @@ def coordinates_of(blocks: pd.DataFrame, place: Place | None) -> Floats:
     """Each block's latitude and longitude. Without `place`, they are among its covariates."""
     if isinstance(place, tuple):
         return np.tile(place, (len(blocks), 1))
-    if place is not None:
-        chunk = load_fields(place, ("site", "file", "latitude", "longitude"), "The table of places")
-        table = chunk.table.filter(["file" if "file" in chunk.table else "site", "latitude", "longitude"])
-        if table.shape[1] < 3:
-            raise ValueError(f"{chunk.origins.titles[0]} needs the columns site, latitude and longitude.")
-        if "site" in table and "site" not in blocks:
-            raise ValueError("The places are by site, so say where the sites come from, as in site='folder'.")
-        blocks = join_covariates(blocks.filter(["file", "site"]), table)
-    return blocks[["latitude", "longitude"]].to_numpy(np.float64)
+    if place is None:
+        return blocks[["latitude", "longitude"]].to_numpy(np.float64)
+    chunk = load_fields(place, ("site", "latitude", "longitude"), "The table of places")
+    table, title = chunk.table.filter(["site", "latitude", "longitude"]), chunk.origins.titles[0]
+    if table.shape[1] < 3:
+        raise ValueError(f"{title} needs the columns site, latitude and longitude.")
+    if "site" not in blocks:
+        raise ValueError("The places are by site, so say where the sites come from, as in site='folder'.")
+    table = table.assign(site=spelled(table["site"]).map(site_key)).drop_duplicates()
+    problem = "a site has more than one place. Keep one for each."
+    chunk.holding(table).refuse(table["site"].duplicated(keep=False).to_numpy(), problem)
+    codes, sites = pd.factorize(spelled(blocks["site"]))
+    if ((rows := pd.Index(table["site"]).get_indexer(sites.map(site_key))) < 0).any():
+        raise ValueError(f"{title} has no row for the site {sites[rows.argmin()]!r}. Add one.")
+    return np.asarray(table[["latitude", "longitude"]].to_numpy(np.float64)[rows[codes]])
 
 
 def with_sun(layout: Layout, hop: float, resumed: Spans, place: Place | None) -> Layout:

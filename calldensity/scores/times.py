@@ -30,6 +30,11 @@ _STAMPS = (
     rf"^\d+\.(?P<day>\d{{6}}){_CLOCK}(?:\D|$)",  # SoundTrap
     r"(?P<day>\d{4}-\d\d-\d\d)_?T(?P<clock>\d\d-\d\d-\d\d)",  # OwlSense
 )
+_DAY_FORMATS = ("%Y%m%d", "%Y-%m-%d", "%Y_%m_%d")
+_STAMP_FORMATS = (
+    *(f"%Y%m%d{mark}%H%M%S" for mark in (*"_T$ -", "")),
+    *("%y%m%d%H%M%S", "%Y-%m-%d_T%H-%M-%S", "%Y-%m-%dT%H-%M-%S"),
+)
 _OFFSET = r"\d{6}(?:\.\d+)?(?P<offset>_?\(?[+-](?:0\d|1[0-4]):?(?:00|30|45)|_?\(?Z)(?:[^A-Za-z0-9]|$)"
 ZONED = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d?(?::?\d\d)?)$"
 _WORDED = r"(?i)(\d{4}-.*[AP]M|(\d\d?[ -][a-z]{3,9}\.?|[a-z]{3,9}\.? \d\d?),?[ -]\d{4}[\d :,.]*([AP]M)?)$"
@@ -145,35 +150,28 @@ def name_at(names: "pd.Series[str]", times: Floats, like: Ints, wanted: Floats) 
     >>> name_at(pd.Series(["a/S4_20230518_235500.wav"]), np.array([0]), np.array([0]), np.array([600]))
     ['a/S4_20230519_000500.wav']
     """
-    walls, patterns = to_seconds(name_walls(names).dt.tz_localize("UTC")), {}
-    dates = pd.to_datetime(walls, unit="s")
-    spellings = ("%Y%m%d", "%Y-%m-%d", "%Y_%m_%d")
+    if _extract(names.str.replace(r"^.*[/\\]", "", regex=True), _HEXADECIMAL)["seconds"].notna().all():
+        parts = names.str.extract(r"^(.*)\w{8}(\.\w+|)$").to_numpy()[like]
+        return [
+            f"{folder}{round(at):08X}{end}" for (folder, end), at in zip(parts, wanted.tolist(), strict=True)
+        ]
+    walls, patterns = to_seconds(name_walls(names).dt.tz_localize("UTC")), []
+    clocks = [time.gmtime(wall) for wall in np.nan_to_num(walls).tolist()]
+    escaped = names.str.replace("%", "%%")
+    folders, lasts = (escaped.str.replace(part, "", regex=True).tolist() for part in (_NAME, r"^.*[/\\]"))
     # Some recorders make a folder for each day.
     daily = [
-        spelling
-        for spelling in spellings * (dates.normalize().nunique() > 1)
-        if all(
-            str(day) in name
-            for day, name in zip(
-                dates.strftime(spelling), names.str.replace(_NAME, "", regex=True), strict=True
-            )
-        )
+        day
+        for day in _DAY_FORMATS * (len(np.unique(walls // DAY)) > 1)
+        if all(time.strftime(day, clock) in folder for clock, folder in zip(clocks, folders, strict=True))
     ]
-    for at in np.unique(like).tolist():
-        folder, name, _ = re.split(f"({_NAME})", names.iloc[at].replace("%", "%%"), maxsplit=1)
-        if np.isnan(walls[at]):
-            patterns[at] = folder + "%Y%m%d_%H%M%S"
-            continue
-        for spelling in daily:
-            folder = folder.replace(dates[at].strftime(spelling), spelling)
-        stamps = (
-            day + mark + clock
-            for day in (*spellings, "%y%m%d")
-            for mark in (*"_T$ -", "", "_T")
-            for clock in ("%H%M%S", "%H-%M-%S")
-        )
-        stamp = next(stamp for stamp in stamps if dates[at].strftime(stamp) in name)
-        patterns[at] = folder + name.replace(dates[at].strftime(stamp), stamp)
+    stamp = _STAMP_FORMATS[0]
+    for folder, name, clock, unstamped in zip(folders, lasts, clocks, np.isnan(walls), strict=True):
+        if not unstamped and time.strftime(stamp, clock) not in name:
+            stamp = next(one for one in _STAMP_FORMATS if time.strftime(one, clock) in name)
+        for day in daily:
+            folder = folder.replace(time.strftime(day, clock), day)
+        patterns.append(folder + (stamp if unstamped else name.replace(time.strftime(stamp, clock), stamp)))
     seconds = np.where(np.isnan(walls), 0, walls - times)[like] + wanted
     return [
         time.strftime(patterns[at], time.gmtime(round(second)))

@@ -12,8 +12,8 @@ import pandas as pd
 from scipy import stats
 
 from calldensity.arrays import Bools, Floats, Ints, places, run_heads, run_lengths
-from calldensity.scores.covariates import site_pattern, spelled, tidy, typed
-from calldensity.scores.deployments import FIELDS, Moment, Period, read_deployments
+from calldensity.scores.covariates import site_pattern, spelled, typed
+from calldensity.scores.deployments import FIELDS, Moment, Period, read_deployments, site_key
 from calldensity.scores.groups import KNOWN_FROM
 from calldensity.scores.options import MAX_BLOCKS, SharedNameError
 from calldensity.scores.paths import short_name
@@ -78,9 +78,7 @@ class Timetable:
         ingest, options, results = self._ingest, self._options, self._ingest.source.results
         parts = pd.DataFrame({"last": survey.last_start, "time": ingest.began - survey.first_start})
         named = parts.groupby(ingest.part_file).agg({"last": "max", "time": "min"}).assign(file=ingest.files)
-        column = (
-            options.site if isinstance(options.site, str) and options.site in ingest.covariates else "site"
-        )
+        column = options.site_column if options.site_column in ingest.covariates else "site"
         if column in ingest.covariates:
             sites = spelled(ingest.covariates[column]).groupby(ingest.part_file)
             if (sites.nunique() > 1).any():
@@ -114,11 +112,11 @@ class Timetable:
             told = files.str.extract(pattern).iloc[:, pattern.groupindex.get("site", 1) - 1]
         for column in ["recorder"] * ("recorder" in self._chunk.table) + ["site"]:
             words, self._column = spelled(self._chunk.table[column]), column
-            keys, names = pd.factorize(words.map(_key))
+            keys, names = pd.factorize(words.map(site_key))
             found = _in_paths(files, names)
             if told is not None and column == "site":
                 found = told.where(told.notna() | named["last"].notna(), found)
-            key = names.get_indexer(pd.Index(found.fillna("\0").map(_key)))
+            key = names.get_indexer(pd.Index(found.fillna("\0").map(site_key)))
             if (key >= 0).all() and (words != "").all():
                 break
         if len(names) == 1 and told is None and folders_of(files.tolist()).nunique() == 1:
@@ -195,7 +193,7 @@ class Timetable:
         row, place = self._rows[at], self._options.place
         if moment.event == "midnight":
             return row.unix(days * DAY + moment.seconds)
-        own = self._chunk.table.iloc[[at]].assign(site=row.site, file="")
+        own = self._chunk.table.iloc[[at]].assign(site=row.site)
         known = self._options.timezone and (place is not None or {"latitude", "longitude"} <= set(own))
         if not known or np.isnan(position := coordinates_of(own, place)[0]).any():
             self._refuse(
@@ -288,8 +286,8 @@ class Timetable:
     def _fill(self, named: pd.DataFrame) -> pd.DataFrame:
         """Every recording: its `row`, `time`, `duration`, `day`, `turn` in the day, and any `file`."""
         periods = self._with_lengths(named)
-        slack = (periods["every"] / 5).clip(upper=_LATE_S)
-        periods["slack"] = slack.mask(periods["by_sun"], (periods["every"] / 2).clip(upper=_SUN_LATE_S))
+        by_clock = (periods["every"] / 5).clip(upper=_LATE_S)
+        periods["slack"] = by_clock.mask(periods["by_sun"], (periods["every"] / 2).clip(upper=_SUN_LATE_S))
         if (most := (periods["end"] - periods["begin"]) / periods["every"]).sum() > MAX_BLOCKS:
             self._refuse(
                 most.groupby(periods["row"]).sum().idxmax(),
@@ -574,11 +572,6 @@ def _lasting(seconds: float) -> str:
     return f"{seconds / size:g} {unit}"
 
 
-def _key(name: str) -> str:
-    """A spreadsheet drops the zeros in front of a number."""
-    return re.sub(r"^0+(?=\d+$)", "", tidy(name).casefold())
-
-
 def _in_paths(files: "pd.Series[str]", keys: "pd.Index[str]") -> "pd.Series[Any]":
     """The folder, or the start of the name, that is one of the keys. The level that fits most comes first."""
     folders = files.str.split("/").str[:-1]
@@ -586,9 +579,10 @@ def _in_paths(files: "pd.Series[str]", keys: "pd.Index[str]") -> "pd.Series[Any]
     starts = "|".join(map(re.escape, sorted(filter(None, keys), key=len, reverse=True)))
     levels.append(files.str.extract(re.compile(rf"(?:^|/)({starts})(?![^\W_])[^/]*$", re.IGNORECASE))[0])
     levels = [
-        one.where(one.isin([name for name in one.dropna().unique() if _key(name) in keys])) for one in levels
+        one.where(one.isin([name for name in one.dropna().unique() if site_key(name) in keys]))
+        for one in levels
     ]
     found, *others = sorted(levels, key=lambda one: (-one.count(), -one.nunique()))
     for other in others:
-        found = found.astype(object).fillna(other)
+        found = found.astype("string").fillna(other.astype("string"))
     return found

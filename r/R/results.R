@@ -38,7 +38,7 @@ has <- function(x, name) reticulate::py_has_attr(held(x), name)
 
 #' @rdname results
 #' @export
-format.calldensity <- function(x, ...) wrapped(builtin("str"))(x)
+format.calldensity <- function(x, ...) wrapped(bridge()$printout)(x)
 
 #' @rdname results
 #' @export

@@ -1,14 +1,16 @@
 #' Read a classifier's scores
 #'
-#' `read_scores()` reads the results of BirdNET, Perch, OpenSoundscape or HawkEars, or a plain table, with the
-#' recording effort behind them. `detect()` makes such results from audio.
+#' `read_scores()` reads the results of BirdNET, Perch, OpenSoundscape, HawkEars, WildTrax, Chirpity or
+#' PAMGuard, or a plain table, with the recording effort behind them. `detect()` makes such results from audio.
 #'
 #' @param source A file, folder or pattern; a data frame with `score` and usually `file`, `start`, `end` and
 #'   `species`; or a numeric vector.
-#' @param recordings The audio folder, or a data frame or file of `file`, `duration` (seconds) and covariates.
-#'   Needed when low scores were left out, as BirdNET does.
+#' @param recordings The audio folder, or a data frame or file of `file`, `duration` (seconds) and covariates;
+#'   or a deployment sheet of `site`, `first_day`, `last_day` and `schedule`. Needed when low scores were left out, as BirdNET does.
 #' @param site `"folder"`, a column's name, a regular expression with the site in brackets, or a table.
 #' @param timezone The local zone, such as `"America/Vancouver"`. With it, times are read from file names.
+#' @param place `c(latitude, longitude)`, or a table of them by site. With it, `by` and `scores$filter()` take
+#'   `from_sunrise`, `from_sunset` and `sun`.
 #' @param ... Further options: see [python_help()]. For `detect()`, those of the detector, such as `species`.
 #' @returns Scores: print them to check what was read. `scores$filter(hours = 4:8)` keeps a part.
 #'   `detect()` gives a summary of the run; pass its folder to `read_scores()`.
@@ -16,9 +18,9 @@
 #' survey <- example_survey()
 #' read_scores(survey$results, recordings = survey$recordings, site = "folder", timezone = "UTC-7")
 #' @export
-read_scores <- function(source, recordings = NULL, site = NULL, timezone = NULL, ...) {
+read_scores <- function(source, recordings = NULL, site = NULL, timezone = NULL, place = NULL, ...) {
   if (is.numeric(source)) source <- as.array(source)
-  verb("read_scores")(source, recordings = recordings, site = site, timezone = timezone, ...)
+  verb("read_scores")(source, recordings = recordings, site = site, timezone = timezone, place = place, ...)
 }
 
 #' @rdname read_scores

@@ -5,7 +5,14 @@
 \alias{detect}
 \title{Read a classifier's scores}
 \usage{
-read_scores(source, recordings = NULL, site = NULL, timezone = NULL, ...)
+read_scores(
+  source,
+  recordings = NULL,
+  site = NULL,
+  timezone = NULL,
+  place = NULL,
+  ...
+)
 
 detect(detector, audio, out, ..., channel = NULL, workers = NULL)
 }
@@ -13,12 +20,15 @@ detect(detector, audio, out, ..., channel = NULL, workers = NULL)
 \item{source}{A file, folder or pattern; a data frame with \code{score} and usually \code{file}, \code{start}, \code{end} and
 \code{species}; or a numeric vector.}
 
-\item{recordings}{The audio folder, or a data frame or file of \code{file}, \code{duration} (seconds) and covariates.
-Needed when low scores were left out, as BirdNET does.}
+\item{recordings}{The audio folder, or a data frame or file of \code{file}, \code{duration} (seconds) and covariates;
+or a deployment sheet of \code{site}, \code{first_day}, \code{last_day} and \code{schedule}. Needed when low scores were left out, as BirdNET does.}
 
 \item{site}{\code{"folder"}, a column's name, a regular expression with the site in brackets, or a table.}
 
 \item{timezone}{The local zone, such as \code{"America/Vancouver"}. With it, times are read from file names.}
+
+\item{place}{\code{c(latitude, longitude)}, or a table of them by site. With it, \code{by} and \code{scores$filter()} take
+\code{from_sunrise}, \code{from_sunset} and \code{sun}.}
 
 \item{...}{Further options: see \code{\link[=python_help]{python_help()}}. For \code{detect()}, those of the detector, such as \code{species}.}
 
@@ -37,8 +47,8 @@ Scores: print them to check what was read. \code{scores$filter(hours = 4:8)} kee
 \code{detect()} gives a summary of the run; pass its folder to \code{read_scores()}.
 }
 \description{
-\code{read_scores()} reads the results of BirdNET, Perch, OpenSoundscape or HawkEars, or a plain table, with the
-recording effort behind them. \code{detect()} makes such results from audio.
+\code{read_scores()} reads the results of BirdNET, Perch, OpenSoundscape, HawkEars, WildTrax, Chirpity or
+PAMGuard, or a plain table, with the recording effort behind them. \code{detect()} makes such results from audio.
 }
 \examples{
 \dontshow{if (nzchar(Sys.getenv("RETICULATE_PYTHON"))) withAutoprint(\{ # examplesIf}

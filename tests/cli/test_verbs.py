@@ -3,6 +3,7 @@ import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import click
 import pandas as pd
@@ -49,6 +50,7 @@ def test_help_imports_nothing_heavy():
     lines = [[], *([verb] for verb in VERBS), *(["simulate", kind] for kind in VERBS["simulate"].commands)]
     code = f"""
 import sys
+from pathlib import Path
 before = set(sys.modules)
 from calldensity.cli.main import main
 for line in {lines}:
@@ -234,3 +236,19 @@ def test_a_survey_file_replaces_no_other_file(answered):
         before = (answered / name).read_bytes()
         run(f"scores scores.csv --save {name}", status=1)
         assert (answered / name).read_bytes() == before
+
+
+def test_hints_are_in_the_words_of_the_shell(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("site=1").mkdir()
+    Path("site=1/plan_b.csv").write_text("file,at s,p\na.wav,3,0.5\na.wav,12,0.7\n")
+    said = CliRunner().invoke(main, ["scores", "site=1/plan_b.csv"]).output
+    assert "site=1/plan_b.csv, row 2 has no score column" in said
+    assert "with --column score=its_name, or" in said
+    words = ["scores", "site=1", "--column", "score=p", "--column", "start=at s", "--incomplete"]
+    said = " ".join(CliRunner().invoke(main, words).output.split())
+    assert "with --recordings: the audio folder" in said
+    assert "pass --complete." in said
+    assert "--incomplete --recordings AUDIO_FOLDER" in said
+    CliRunner().invoke(main, [*words, "--save", "survey.toml"])
+    assert "declared incomplete" in CliRunner().invoke(main, ["scores", "survey.toml"]).output

@@ -1,5 +1,8 @@
 """The files that the manual's examples name."""
 
+import sqlite3
+from contextlib import closing
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +17,33 @@ RATE = 4000
 def write_recording(path, seconds, rng, rate=RATE):
     path.parent.mkdir(parents=True, exist_ok=True)
     soundfile.write(path, rng.normal(0, 0.01, seconds * rate), rate)
+
+
+def write_field_files(root, birdnet, header):
+    """A deployment sheet with its results, and the exports of other tools."""
+    rng, times = np.random.default_rng(2), pd.date_range("2023-05-01", periods=6 * 96, freq="15min")
+    names = times[times.hour.isin(range(4, 9))].strftime("S4_%Y%m%d_%H%M%S.wav")
+    files = rng.permutation([f"{site}/{name}" for site in SITES[:2] for name in names])[:100]
+    start = rng.integers(20, size=100) * 3
+    dawn = (
+        birdnet[:1]
+        .take([0] * 100)
+        .assign(file=files, start=start, end=start + 3, score=rng.uniform(0.1, 1, 100))
+    )
+    dawn.to_csv(root / "dawn-results.csv", index=False, header=header)
+    days = {"first day": "2023-05-01", "last day": "2023-05-06", "schedule": "1 minute in 15, 04:00 to 09:00"}
+    pd.DataFrame({"site": SITES[:2], **days}).to_csv(root / "deployments.csv", index=False)
+
+    report = pd.DataFrame({"location": SITES, "recording_date_time": "2023-06-01 05:00:00"})
+    report.to_csv(root / "recording_report.csv", index=False)
+    found = {"species_code": "OVEN", "confidence": 0.8, "detection_time": 6, "version": "Hawkears v1.0.8"}
+    report.assign(recording_length=180, **found).to_csv(root / "ai_report.csv", index=False)
+    chirpity = birdnet.set_axis(header, axis="columns").drop(columns=["End (s)", "Scientific name"])
+    ends = {"Detection start": "2023-05-15 12:00:00.000", "Detection end": "2023-05-15 12:00:03.000"}
+    chirpity.assign(**ends).to_csv(root / "chirpity.csv", index=False)
+    whistles = pd.DataFrame({"UID": [1], "UTC": "2023-01-01 00:01:02.500", "startSample": 0, "amplitude": 90})
+    with closing(sqlite3.connect(root / "survey.sqlite3")) as database:
+        whistles.to_sql("Whistles", database)
 
 
 @pytest.fixture(scope="session")
@@ -80,6 +110,8 @@ def project(tmp_path_factory, listen, make_spring):
     results = results[["start", "end", "scientific", "species", "score", "file"]]
     results.to_csv(root / "spring-results/BirdNET_CombinedTable.csv", index=False, header=header)
     spring.recordings.to_csv(root / "spring-recordings.csv", index=False)
+
+    write_field_files(root, birdnet, header)
 
     scores = cd.read_scores(root / "scores.csv", recordings=root / "audio")
     cd.draw(scores, 200, by="site", rng=1).save(root / "owl")

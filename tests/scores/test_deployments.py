@@ -8,6 +8,7 @@ import pytest
 import calldensity as cd
 from calldensity.review.origin import locate_recordings
 from calldensity.scores.deployments import read_schedule
+from calldensity.views.listening.session import Session
 
 DAWN = "1 minute in 5, 04:00 to 09:00"
 
@@ -194,8 +195,34 @@ def test_a_schedule_keeps_its_offset_when_the_clocks_change():
     assert scores.blocks["time"].iloc[[0, -1]].dt.strftime("%H:%M").tolist() == ["04:00", "09:55"]
 
 
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "creek/5420.%y%m%d%H%M%S.wav",
+        "E:\\100%%\\Creek\\Data\\SwiftOne_%Y%m%d_%H%M%S_+0000.flac",
+        "creek/%Y-%m-%d/OWL_1_%Y-%m-%d_T%H-%M-%S.WAV",
+        "hexadecimal",
+    ],
+)
+def test_made_up_names_follow_each_recorders(pattern):
+    times = starts(days=3)
+    early = [f"creek/{round(time.timestamp()):X}.WAV" for time in times]
+    names = early if pattern == "hexadecimal" else times.strftime(pattern).tolist()
+    rows = results(times, share=1).assign(file=names).sample(60, random_state=0)
+    assert files(read(rows, sheet(last="2023-05-03"), timezone="UTC")) == names
+
+
+def test_more_days_on_the_sheet_join_a_running_review():
+    rows = results(starts() + pd.to_timedelta(np.random.default_rng(0).integers(4, size=600), unit="s"))
+    habitats = pd.DataFrame({"site": ["creek"], "habitat": "wet"})
+    first = read(rows[rows["file"] < "creek/S4_20230506"], sheet(last="2023-05-05"), site=habitats)
+    clips = (review := cd.draw(first, 40, rng=1)).clips()
+    grown = cd.adopt_labels(read(rows, sheet(), site=habitats), review.with_labels(clips.assign(label="no")))
+    assert grown.clips()["inclusion"].tolist() == clips["inclusion"].tolist()
+    assert "300 recordings were added" in grown.rounds[-1].note
+
+
 def test_a_schedule_by_the_sun():
-    pytest.importorskip("ephem")
     # The Naval Observatory's sunrises at Atlanta, 1 to 7 May 2007, from a recorder that rounds to 5 minutes.
     rises = np.array([549, 548, 547, 546, 545, 544, 543]) - 500
     began = pd.date_range("2007-05-01 04:30", periods=7) + pd.to_timedelta(
@@ -215,6 +242,7 @@ def test_a_schedule_by_the_sun():
     [
         "Spring survey\n\nSite ID;Deployed;Retrieved;Duty cycle;Hours;Notes\n"
         'Creek;01/05/2023;13/05/2023;1 in 5;04:00-09:00;"wet; cold"\n;;;;;\n',
+        "site,first day,last day,schedule,lat\ncreek,45047,45059,1 in 5 4-9am,5.465E+01\n",
         "location,StartDate,EndDate,daily_start,daily_end,record (s),sleep (s)\n"
         "creek,20230501,20230513,4:00,9:00,60,240\n",
         "station,date_deployed,date_retrieved,recording times,duration_min,interval_min\n"
@@ -294,6 +322,10 @@ def test_the_audio_of_a_made_up_name_is_found_and_no_other(late_survey, write):
     found = locate_recordings(review, root)
     assert len(guessed) > 3
     assert found == {file: root / true[file] for file in review.drawn["file"] if file != guessed[0]}
+    review.save(root.parent / "owl")
+    missing = review.drawn.loc[review.drawn["file"] == guessed[0], "clip"].iloc[0]
+    with pytest.raises(FileNotFoundError, match="Only the deployment sheet says that it exists"):
+        Session(root.parent / "owl", audio=root).excerpt(missing)
 
 
 def test_no_density_while_the_recordings_without_results_go_unheard(late_survey, tmp_path):
@@ -310,6 +342,15 @@ def test_no_density_while_the_recordings_without_results_go_unheard(late_survey,
     assert len(cd.draw_more(saved, 8, rng=1).drawn) == 68
     audio = pd.DataFrame({"file": times.strftime("creek/S4_%Y%m%d_%H%M%S.wav"), "duration": 60})
     assert len(cd.adopt_labels(read(tmp_path / "scores.csv", audio), saved).labels) == 60
+
+
+def test_one_species_can_be_heard_before_another():
+    common, rare = (results(starts(), share=share, seed=seed) for seed, share in enumerate((0.4, 0.01)))
+    common = pd.concat(common.assign(start=start, end=start + 3) for start in range(0, 60, 3))
+    rows = pd.concat([common.assign(species="wren"), rare.assign(species="owl")])
+    clips = (review := cd.draw(read(rows, sheet()), 200, rng=1)).clips()
+    wren = review.with_labels(clips[clips["species"] == "wren"].assign(label=clips["score"] > 0.5))
+    assert cd.estimate(wren, species="wren", method="curve", rng=1).tidy()["estimate"].iloc[0] > 0.1
 
 
 @pytest.mark.skipif("CALLDENSITY_DATA" not in os.environ, reason="needs the real data")

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from calldensity.audio import Header, Record
-from calldensity.scores import group_blocks, join_covariates, read_scores
+from calldensity.scores import group_blocks, join_covariates, read_scores, reopen
 
 
 def local_times(scores):
@@ -169,3 +169,12 @@ def test_windows_of_a_harp_file_take_the_times_of_its_records(whole_table, audio
     assert local_times(scores) == ["2014-03-02 09:40:00", "2014-03-02 10:10:00"]
     windows = all_windows(scores)
     assert (windows["block"].tolist(), windows.dropna()["block"].tolist()) == ([0] * 10 + [1] * 10, [0, 1])
+
+
+def test_sites_from_a_data_frame_are_kept_in_the_recipe(whole_table, tmp_path):
+    rows = whole_table().assign(weather="dry")
+    rows.to_csv(tmp_path / "scores.csv", index=False)
+    rows[["file"]].drop_duplicates().assign(duration=60, gain=1).to_csv(tmp_path / "audio.csv", index=False)
+    sites = pd.DataFrame({"file": rows["file"].unique(), "site": ["x", "y", "y"]})
+    scores = read_scores(tmp_path / "scores.csv", recordings=tmp_path / "audio.csv", site=sites)
+    assert reopen(scores.source, lambda path: path).blocks["site"].tolist() == ["x", "y", "y"]

@@ -8,8 +8,6 @@ from calldensity.cli.main import main
 from calldensity.scores import group_blocks
 from calldensity.scores.sun import Almanac
 
-pytest.importorskip("ephem")
-
 ATLANTA, TROMSO = (33 + 46 / 60, -84 - 25 / 60), (69.65, 18.96)
 
 

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 import calldensity
+from calldensity.hints import for_r
 
 Packed = dict[str, Any]
 _DAY = 86400
@@ -29,13 +30,17 @@ def describe(name: str) -> str | None:
     return inspect.getdoc(find(name))
 
 
+def printout(value: Any) -> str:
+    return for_r(str(value))
+
+
 def call(function: Callable[..., Any], arguments: list[Any], options: dict[str, Any]) -> Packed:
     with warnings.catch_warnings(record=True) as caught:
         try:
             reply = {"value": pack(function(*arguments, **options))}
         except Exception as error:
-            reply = {"error": str(error), "type": type(error).__name__}
-    return reply | {"warnings": [str(warning.message) for warning in caught]}
+            reply = {"error": for_r(str(error)), "type": type(error).__name__}
+    return reply | {"warnings": [for_r(str(warning.message)) for warning in caught]}
 
 
 class Held:

@@ -70,3 +70,22 @@ test_that("the survey package gets the same means from the same weights", {
   design <- survey::svydesign(~1, strata = ~stratum, fpc = ~size, data = heard)
   expect_equal(tidy(paper)$estimate, survey::svyby(~ as.numeric(label), ~site, design, survey::svymean)[[2]], tolerance = 1e-6)
 })
+
+test_that("a deployment sheet in a data frame gives the effort, the sun and further rounds", {
+  set.seed(1)
+  starts <- as.POSIXct("2023-05-01 04:00", tz = "UTC") + outer(0:19 * 900, 0:3 * 86400, "+")
+  rows <- data.frame(file = format(sample(starts, 30), "creek/S4_%Y%m%d_%H%M%S.wav"), start = sample(0:19, 30, TRUE) * 3)
+  write.csv(cbind(rows, end = rows$start + 3, score = runif(30)), path <- tempfile(fileext = ".csv"), row.names = FALSE)
+  deployments <- data.frame(
+    site = factor("creek"), first_day = as.Date("2023-05-01"), last_day = as.Date("2023-05-04"),
+    schedule = "1 minute in 15, 04:00 to 09:00"
+  )
+  scores <- read_scores(path, recordings = deployments, timezone = "UTC-7", place = c(lon = -124.4, lat = 54.65))
+  expect_equal(scores$summary()$windows, 80 * 20)
+  dawn <- scores$filter(from_sunrise = c(-0.5, 2))
+  expect_equal(dawn$summary()$windows, 40 * 20)
+  save_review(draw(dawn, 20, by = "night", rng = 1), folder <- tempfile())
+  expect_equal(nrow(sheet(draw_more(load_review(folder), 5, rng = 1))), 25)
+  expect_match(format(read_scores(path)), "complete = TRUE.", fixed = TRUE)
+  expect_error(draw(scores, 20, bins = 3), 'design = "log"', fixed = TRUE, class = "calldensity_error")
+})

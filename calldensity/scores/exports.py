@@ -1,0 +1,243 @@
+"""Results that name no audio file: WildTrax's reports, and PAMGuard's tables of detections."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from calldensity.arrays import Bools, Floats, Ints
+from calldensity.scores import formats
+from calldensity.scores.covariates import load_table
+from calldensity.scores.layouts import Recogniser
+from calldensity.scores.options import Options, Table
+from calldensity.scores.recordings import NoFilesError, Recordings, read_recordings
+from calldensity.scores.sources import Source, open_frame
+from calldensity.scores.times import name_times, name_walls, parse_times, to_seconds, zone
+from calldensity.tables import Chunk, Origins
+
+DATABASES = (".sqlite3", ".sqlite")
+_MOST_UNKNOWN_LENGTHS = 0.02
+_LEAST_COVERED = 0.9
+_ROWS_AT_ONCE = 200_000
+_BINNED = replace(formats.LONG, name="pamguard", listing="cut")
+
+
+def wildtrax_recordings(source: Source, report: Table) -> pd.DataFrame | None:
+    """A recordings table from WildTrax's recording report, or None if this is no such report.
+
+    The report's `task_duration` is what people listened to. The classifiers heard the whole recording.
+    """
+    names = ("location", "recording_date_time", "recording_length", "task_duration")
+    try:
+        table, title = load_table(report, names, text=names)
+    except ValueError:
+        return None
+    if not {"location", "recording_date_time"} <= set(table):
+        return None
+
+    def lengths(chunk: Chunk, name: str = "recording_length") -> "pd.Series[float]":
+        seconds = chunk.numbers(name) if name in chunk.table else np.nan
+        return pd.Series(seconds, formats.wildtrax_files(chunk).to_numpy(), float).groupby(level=0).max()
+
+    chunk = Chunk.of(table, title)
+    site = chunk.words("location").groupby(formats.wildtrax_files(chunk).to_numpy()).first()
+    own = source.tables() if source.format.name.startswith("wildtrax") else ()
+    stated = pd.concat([lengths(chunk), *map(lengths, own)]).groupby(level=0).max()
+    duration, task = stated.reindex(site.index), lengths(chunk, "task_duration")
+    if (unknown := duration.isna()).any():
+        alike = duration.max() - duration.min() < 3
+        if not alike and (unknown.mean() > _MOST_UNKNOWN_LENGTHS or task[unknown].isna().any()):
+            raise ValueError(
+                f"{unknown.sum():,} recordings in {title}, such as {unknown.idxmax()}, have no "
+                "recording_length in either report, and the others do not share one. Add that column, in "
+                "seconds, or give recordings= the audio folder."
+            )
+        duration = duration.fillna(duration.median() if alike else task)
+        like = "the others" if alike else "their tasks"
+        source.notes.append(
+            f"{unknown.sum():,} recordings of unstated length were taken to be as long as {like}."
+        )
+    return pd.DataFrame({"file": site.index, "site": site.to_numpy(), "duration": duration.to_numpy()})
+
+
+def open_database(path: Path, options: Options) -> tuple[Source, Recordings]:
+    """Every detection table of a PAMGuard database, each as a species."""
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file at {path}.")
+    recogniser, origins, runs = Recogniser(options), Origins(), list[pd.DataFrame]()
+
+    def chunks(database: sqlite3.Connection) -> Iterator[Chunk]:
+        for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            query = 'SELECT * FROM "{}"'.format(name.replace('"', '""'))
+            shape = recogniser.of_names(one[0] for one in database.execute(f"{query} LIMIT 0").description)
+            if {"utc", "Status", "SystemType"} <= set(shape.names):
+                runs.append(shape.named(pd.read_sql(query, database)))
+            elif shape.format is formats.PAMGUARD:
+                line = origins.add(f"{path}, table {name}", Path(f"{name}.table")) + 1
+                for table in pd.read_sql(query, database, chunksize=_ROWS_AT_ONCE):
+                    yield Chunk(shape.named(table).set_axis(table.index + line), origins, False)
+                    line += len(table)
+
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
+            detections = _detections(chunks(database), options, str(path))
+    except sqlite3.Error as error:
+        raise ValueError(f"{path} is damaged, in use, or not a PAMGuard database ({error}).") from None
+    return _in_windows(detections, options, runs[0] if runs and len(runs[0]) else None)
+
+
+def open_detections(source: Source) -> tuple[Source, Recordings]:
+    """PAMGuard's tables as files or a DataFrame."""
+    return _in_windows(_detections(source.tables(), source.options, source.origins.titles[0]), source.options)
+
+
+def _utc(chunk: Chunk) -> Floats:
+    seconds = to_seconds(parse_times(chunk.table["utc"], zone("UTC")))
+    chunk.refuse(np.isnan(seconds), "UTC is {}, and not a time such as 2023-05-18 06:30:12.345.", "utc")
+    if not pd.api.types.is_datetime64_any_dtype(chunk.table["utc"]):
+        short = ~chunk.words("utc").str.contains(r":\d\d:\d\d|^[^:]*$").to_numpy(bool)
+        chunk.refuse(short, "UTC is {}, without seconds. Did a spreadsheet shorten it?", "utc")
+    if "utcmilliseconds" in chunk.table:
+        seconds = np.where(
+            seconds % 1, seconds, seconds + np.nan_to_num(chunk.numbers("utcmilliseconds")) / 1e3
+        )
+    return seconds
+
+
+def _detections(chunks: Iterator[Chunk], options: Options, title: str) -> pd.DataFrame:
+    """The `time`, `species` and `score` of each. One with no score counts 1, and has NaN."""
+    if options.window is None or options.hop not in (None, options.window):
+        raise ValueError(
+            f"{title} holds PAMGuard's detections, which are events. Pass window=, the seconds of audio that "
+            "each score and answer is to describe, and no hop=."
+        )
+    parts = []
+    for chunk in (chunk for chunk in chunks if len(chunk.table)):
+        names = [path.name.removesuffix(".gz").rpartition(".")[0] or "target" for path in chunk.origins.paths]
+        found = pd.DataFrame({"time": _utc(chunk), "species": np.array(names)[chunk.tables], "score": np.nan})
+        if "species" in options.columns and "species" in chunk.table:
+            found["species"] = found["species"].where(
+                (named := chunk.words("species").to_numpy()) == "", named
+            )
+        if "score" in options.columns and "score" in chunk.table:
+            found["score"] = chunk.numbers("score")
+            chunk.refuse(found["score"].isna().to_numpy(), "the score is missing.")
+        elif column := next((name for name in ("predicition", "prediction") if name in chunk.table), None):
+            found = _by_class(chunk, column, found)
+        parts.append(found)
+    if not parts:
+        raise ValueError(
+            f"{title} has no detections. Many of PAMGuard's modules write only to its binary store, unless "
+            "the database is ticked in its storage options."
+        )
+    detections = pd.concat(parts)
+    if "score" in options.columns and detections["score"].isna().all():
+        raise ValueError(
+            f"{title} has no column {options.columns['score']!r}, which columns= names for score."
+        )
+    return detections
+
+
+def _by_class(chunk: Chunk, column: str, found: pd.DataFrame) -> pd.DataFrame:
+    """The deep-learning module writes JSON: a list of each class's score for each segment."""
+    scores = []
+    for text in chunk.words(column):
+        try:
+            scores.append(np.max(np.array(json.loads(text)["predictions"], float, ndmin=2), axis=0))
+        except (ValueError, KeyError, TypeError):
+            problem = (
+                "the prediction is {}, which holds no scores. Name a column with columns={'score': ...}."
+            )
+            chunk.refuse((chunk.words(column) == text).to_numpy(), problem, column)
+    found = found.assign(score=scores).explode("score").astype({"score": float})
+    number = (found.groupby(level=0).cumcount() + 1).astype(str)
+    return found.assign(species=found["species"].str.removesuffix("_Predictions") + " class " + number)
+
+
+def _in_windows(
+    detections: pd.DataFrame, options: Options, runs: pd.DataFrame | None = None
+) -> tuple[Source, Recordings]:
+    """A window's score is the highest of the detections that start in it, or else their number."""
+    window, recordings = float(options.window or 0), None
+    with suppress(NoFilesError):
+        recordings = read_recordings(options)
+    if recordings is None or recordings.duration is None:
+        raise ValueError(
+            "PAMGuard's tables name no recording, and do not show the effort. Pass recordings=: the audio "
+            "folder, or a table of file and duration. A deployment sheet cannot say which files it was given."
+        )
+    # Running a file again, or finding a call on a second channel, repeats its time.
+    detections = detections.groupby(["species", "time"], as_index=False)[["score"]].max()
+    time, duration = detections["time"].to_numpy(), recordings.duration
+    began, own = min(
+        ((began, _recording_of(time, began, recordings)) for began in _beginnings(recordings, options)),
+        key=lambda placed: int((placed[1] < 0).sum()),
+    )
+    if (own < 0).any():
+        raise ValueError(
+            f"{(own < 0).sum():,} of PAMGuard's {len(own):,} detections lie in none of the recordings, such "
+            f"as that at {pd.Timestamp(time[own < 0].min(), unit='s'):%Y-%m-%d %H:%M:%S} UTC. Pass all the "
+            "audio that it was run on, with the times in the names. If it was told their zone, pass that as "
+            "clock=."
+        )
+    start = ((time - began[own] + 5e-4) // window * window).round(6)
+    start = np.minimum(start, (np.ceil(duration[own] / window - 1e-9) - 1) * window)
+    table = detections.assign(file=np.array(recordings.files)[own], start=start)
+    windows = table.assign(end=np.minimum(start + window, duration[own])).groupby(
+        ["species", "file", "start", "end"]
+    )
+    scores = windows["score"].max().fillna(windows.size()).reset_index()
+    source = open_frame(scores, replace(options, columns={}, format=None, hop=window))
+    source.format = _BINNED
+    counted = detections["score"].isna().groupby(detections["species"]).all()
+    for what, names in (("number", counted.index[counted]), ("highest score", counted.index[~counted])):
+        if len(names):
+            shown = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
+            source.notes.append(f"For {shown}, a window has the {what} of the detections that start in it.")
+    if runs is not None:
+        heard = np.array(recordings.files)[_were_run(runs, began, duration)].tolist()
+        source.results[0].analysed, source.results[0].without = heard, "skipped"
+    return source, recordings
+
+
+def _beginnings(recordings: Recordings, options: Options) -> Iterator[Floats]:
+    """PAMGuard takes the time in a file's name for UTC, unless it is told the zone."""
+    files, spans = pd.Series(recordings.files, dtype=str), recordings.spans
+    yield to_seconds(name_walls(files).dt.tz_localize("UTC"))
+    true = name_times(files, options.timezone or "UTC", options.clock, [])
+    whole = np.bincount(spans.owner, minlength=len(files))[spans.owner] == 1
+    true[spans.owner[whole]] = spans.time[whole]
+    yield true
+
+
+def _recording_of(time: Floats, began: Floats, recordings: Recordings) -> Ints:
+    """The recording that holds each time, or -1."""
+    assert recordings.duration is not None
+    order = np.argsort(began)[: np.count_nonzero(~np.isnan(began))]
+    order = order[recordings.duration[order] > 0]
+    ends = began[order] + recordings.duration[order]
+    if (overlap := began[order][1:] < ends[:-1] - 2).any():
+        one, two = (recordings.files[at] for at in order[overlap.argmax() :][:2])
+        raise ValueError(
+            f"{one!r} and {two!r} were recorded at the same time, so PAMGuard's times do not tell which. "
+            "Pass only the audio of the recorder that these detections are from."
+        )
+    last = np.searchsorted(began[order], time + 5e-4, side="right") - 1
+    return np.where(time < np.append(ends + 1, -np.inf)[last], np.append(order, -1)[last], -1)
+
+
+def _were_run(runs: pd.DataFrame, began: Floats, duration: Floats) -> Bools:
+    """The recordings that lie between a Start in the Sound_Acquisition table and that run's last row."""
+    time = pd.Series(to_seconds(parse_times(runs["utc"], zone("UTC"))))
+    spans = time.groupby((runs["Status"].str.strip() == "Start").cumsum()).agg(["first", "max"]).dropna()
+    spans = spans.sort_values("first")
+    stop = np.append(-np.inf, spans["max"].cummax())
+    start = np.maximum(spans["first"].to_numpy(), stop[:-1])
+    edges, seconds = np.column_stack([start, stop[1:]]).ravel(), np.append(0, np.cumsum(stop[1:] - start))
+    before, after = (np.interp(one, edges, np.repeat(seconds, 2)[1:-1]) for one in (began, began + duration))
+    return np.asarray(after - before >= _LEAST_COVERED * duration)
