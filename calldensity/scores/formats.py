@@ -581,10 +581,13 @@ PAMGUARD = Format(
 
 ENTRY_POINTS = "calldensity.formats"
 
+EXPORTS = (CHIRPITY, WILDTRAX, *WILDTRAX_CHOICES, PAMGUARD)
+"""Their columns have everyday names, such as Location, which in other tables keep the user's spelling."""
+
 # The first that recognises a header wins, so the more particular come first.
 BUILT_IN = (
     *(STATION, HAWKEARS_RAVEN, HAWKEARS_CSV, HAWKEARS_LABELS, RAVEN, BIRDNET_CSV, R_TABLE, KALEIDOSCOPE),
-    *(AUDACITY, LIBRARY, CHIRP, HOPLITE, CHIRPITY, WILDTRAX, *WILDTRAX_CHOICES, PAMGUARD),
+    *(AUDACITY, LIBRARY, CHIRP, HOPLITE, *EXPORTS),
     *(LONG, OPENSOUNDSCAPE, WIDE),
 )
 PLAIN = (LONG, OPENSOUNDSCAPE, WIDE)

@@ -60,7 +60,8 @@ class Recogniser:
         wide = mapping.get("score", "")
         self.species_columns = [] if isinstance(wide, str) else list(mapping.pop("score"))
         self._ours = {str(theirs).casefold(): ours for ours, theirs in mapping.items()}
-        known = sorted({name for format in formats.registry().values() for name in format.columns})
+        usual = (format for format in formats.registry().values() if format not in formats.EXPORTS)
+        known = sorted({"utcmilliseconds", *(name for format in usual for name in format.columns)})
         # R's read.csv puts a dot in place of each space and bracket.
         self._known = {re.sub(r"\W", ".", name): name for name in known} | {name: name for name in known}
         self.expected = {*self._known, *self._ours, *self.species_columns}
@@ -69,6 +70,10 @@ class Recogniser:
     def of_names(self, names: Iterable[object]) -> Shape:
         theirs = [str(name).strip() for name in names]
         ours = tuple(self._rename(name) for name in theirs)
+        for export in formats.EXPORTS if self._forced in (None, *formats.EXPORTS) else ():
+            spelling = {re.sub(r"\W|_", "", name): name for name in export.columns}
+            exported = tuple(spelling.get(re.sub(r"\W|_", "", name.casefold()), name) for name in ours)
+            ours = exported if export.recognises(exported) else ours
         format = formats.recognise(ours)
         if self.species_columns:
             format = format if format and format.listing == "all" else WIDE

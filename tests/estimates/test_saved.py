@@ -141,6 +141,9 @@ def test_the_better_classifier_is_told_from_the_same_labels(make_study, tmp_path
     for name, fit in fits.items():
         fit.save(tmp_path / f"{name}.estimate")
     words = ["compare", str(tmp_path / "old.estimate"), "--with", str(tmp_path / "new.estimate")]
-    assert CliRunner().invoke(main, words).stdout.strip() == str(cd.compare(fits))
+    in_shell = (
+        str(cd.compare(fits)).replace("tidy()", "--out").replace("classifiers()", "--table classifiers")
+    )
+    assert CliRunner().invoke(main, words).stdout.strip() == in_shell
     assert "Classifiers compared" in str(cd.compare(fits))
     assert "leave out --by" in CliRunner().invoke(main, [*words, "--by", "site"]).output

@@ -82,6 +82,11 @@ def test_wildtrax_recordings_with_no_row(write):
     }
 
 
+def test_a_plain_table_keeps_its_own_spelling_of_their_columns(write):
+    path = write("s.csv", "file,start,end,score,Location,Place,Latitude\na.wav,0,3,0.5,bog,north,50\n")
+    assert set(cd.read_scores(path, site="Location").blocks) >= {"Latitude", "Location", "Place", "site"}
+
+
 def detections(times, **columns):
     table = pd.DataFrame({"UTC": [f"2023-01-05 {time}" for time in times], **columns})
     return table.assign(Id=table.index, UID=table.index + 1, UTCMilliseconds=0, ChannelBitmap=1)
