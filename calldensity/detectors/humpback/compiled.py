@@ -15,8 +15,6 @@ from calldensity.detectors.humpback.architecture import FRAMES, NORM_EPSILON, PC
 
 # In a narrower convolution, the transforms cost more than they save.
 WINOGRAD_WIDTH = 64
-EARLY_BATCH = 2
-_RUNTIME = "com.microsoft"  # the domain of ONNX Runtime's own operators
 # Winograd's transforms evaluate polynomials at these points, and at infinity.
 _POINTS = np.array([0.0, 1, -1, 2, -2])
 
@@ -36,13 +34,13 @@ class Compiled:
 
     def __init__(self, weights: dict[str, Any], front_end: FrontEnd, network: Network) -> None:
         self._weights, self._nodes, self._constants = dict(weights), list[Any](), list[Any]()
-        x = self._convolve(self._compress(front_end), "stem")
+        x = self._op("Relu", self._convolve(self._compress(front_end), "stem"))
         # As Keras pads for "same": one more at the end, and at the start too where the length is odd.
         x = self._op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[0, front_end.mels % 2, 1, 1])
         size = -(-np.array([FRAMES, front_end.mels]) // 2)
         for group, count in enumerate(network.blocks):
             if group == len(network.blocks) // 2:
-                self._early, x = self._session(x, ["batch", FRAMES, front_end.mels, 2]), "input"
+                self._early, x = self._session(x, [1, FRAMES, front_end.mels, 2]), "input"
                 channels = self._weights[f"group{group}_block0_in.kernel"].shape[2]
                 middle = ["batch", channels, *size.tolist()]
             for number in range(count):
@@ -56,9 +54,12 @@ class Compiled:
         self._late = self._session(x, middle)
 
     def __call__(self, features: Samples) -> Samples:
-        """Early layers have large pictures, so they take few at once. Late ones have large weights."""
-        few = np.array_split(features, -(-len(features) // EARLY_BATCH))
-        middle = np.concatenate([self._early.run(None, {"input": part})[0] for part in few])
+        """Late layers have large weights, so they take the whole batch. Early ones have large pictures.
+
+        At a fixed batch size the runtime also fuses each sum into its convolution. Asking for that with its
+        own FusedConv gives wrong outputs in version 1.19.
+        """
+        middle = np.concatenate([self._early.run(None, {"input": one[None]})[0] for one in features])
         return np.ravel(self._late.run(None, {"input": middle}))
 
     def _session(self, output: str, shape: list[Any]) -> Any:
@@ -72,14 +73,13 @@ class Compiled:
         )
         graph = helper.make_graph(self._nodes, "humpback", ends[:1], ends[1:], self._constants)
         self._nodes, self._constants = [], []
-        sets = [helper.make_opsetid("", 17), helper.make_opsetid(_RUNTIME, 1)]
-        model = helper.make_model(graph, opset_imports=sets, ir_version=8).SerializeToString()
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
         del graph
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS") == "1")  # 0 is every core
         # Spinning threads would take the cores from the decoding.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
     def _compress(self, front_end: FrontEnd) -> str:
         op = self._op
@@ -101,15 +101,15 @@ class Compiled:
 
     def _block(self, x: str, name: str, size: list[int], stride: int) -> str:
         if f"{name}_shortcut.kernel" in self._weights:
-            shortcut = self._convolve(x, f"{name}_shortcut", stride, rectify=False)
+            shortcut = self._convolve(x, f"{name}_shortcut", stride)
         else:
             shortcut = self._op("MaxPool", x, kernel_shape=[1, 1], strides=[2, 2]) if stride > 1 else x
-        x = self._convolve(x, f"{name}_in")
+        x = self._op("Relu", self._convolve(x, f"{name}_in"))
         if stride == 1 and self._weights[f"{name}_middle.kernel"].shape[-1] >= WINOGRAD_WIDTH:
             x = self._winograd(x, f"{name}_middle", *size)
         else:
-            x = self._convolve(x, f"{name}_middle", stride)
-        return self._convolve(x, f"{name}_out", 1, shortcut)
+            x = self._op("Relu", self._convolve(x, f"{name}_middle", stride))
+        return self._op("Relu", self._op("Add", self._convolve(x, f"{name}_out"), shortcut))
 
     def _folded(self, name: str) -> tuple[Any, Any]:
         """A convolution's kernel and bias, with its batch norm in them."""
@@ -120,14 +120,10 @@ class Compiled:
         scale = 1 / np.sqrt(norm["moving_variance"].astype(np.float64) + NORM_EPSILON)
         return self._weights.pop(f"{name}.kernel") * scale, norm["beta"] - norm["moving_mean"] * scale
 
-    def _convolve(self, x: str, name: str, stride: int = 1, *added: str, rectify: bool = True) -> str:
-        """With the sum and the ReLU fused in, which the runtime does unasked only for a fixed batch size."""
+    def _convolve(self, x: str, name: str, stride: int = 1) -> str:
         kernel, bias = self._folded(name)
-        inputs = x, kernel.transpose(3, 2, 0, 1), bias, *added
-        shape = {"strides": [stride] * 2, "pads": [len(kernel) // 2] * 4}
-        if rectify:
-            return self._op("FusedConv", *inputs, activation="Relu", domain=_RUNTIME, **shape)
-        return self._op("Conv", *inputs, **shape)
+        padding = [len(kernel) // 2] * 4
+        return self._op("Conv", x, kernel.transpose(3, 2, 0, 1), bias, strides=[stride] * 2, pads=padding)
 
     def _winograd(self, x: str, name: str, height: int, width: int) -> str:
         """Cut 6 x 6 tiles, transform them, multiply by the kernel's transform, and get 4 x 4 tiles back.
