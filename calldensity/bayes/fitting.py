@@ -1,9 +1,9 @@
 """From a review and a formula to a Regression, with the words that describe it."""
 
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -11,22 +11,12 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from calldensity.arrays import Floats, Seed
-from calldensity.bayes.counts import Counts
-from calldensity.bayes.formula import INTERCEPT, Formula, Grouping, level_names, with_day_of_year
-from calldensity.bayes.model import (
-    ASPECTS,
-    DIMS,
-    Inputs,
-    Priors,
-    answers,
-    group_calls,
-    level_effects,
-    model_inputs,
-    replicate,
-    unpack,
-)
+from calldensity.arrays import Array, Floats, Seed
+from calldensity.bayes.counts import Counts, calls_per_bout
+from calldensity.bayes.formula import Formula, Grouping, check_size, with_day_of_year
+from calldensity.bayes.model import Model, Priors, group_calls, replicate
 from calldensity.bayes.result import (
+    COMMUNITY,
     DRAW,
     PRIOR_DRAWS,
     About,
@@ -37,141 +27,84 @@ from calldensity.bayes.result import (
     group_columns,
     labelled,
 )
-from calldensity.bayes.sampling import (
-    UNSURE_READINGS,
-    ConvergenceWarning,
-    Diagnostics,
-    RegressionSampler,
-    Sampling,
-    checked_run,
-    pooled,
-)
+from calldensity.bayes.sampling import ConvergenceWarning, Sampling, checked_run, sample_model
 from calldensity.estimates.display import plural
-from calldensity.review.answering import answered_part
+from calldensity.review.answering import answered_community, answered_part
 from calldensity.review.evidence import Evidence
-from calldensity.review.options import check_choice, species_in
+from calldensity.review.options import Names, as_names, check_choice, species_in
 from calldensity.review.review import Review
 from calldensity.stats.intervals import check_level
 
 
-@dataclass(frozen=True, eq=False)
-class Problem:
-    """One species' counts under one formula and set of priors."""
+def _solve(model: Model, about: About, settings: Sampling, rng: np.random.Generator) -> FitRecord:
+    counts, clips = model.counts, model.counts.clips
+    chains, diagnostics = checked_run(
+        partial(sample_model, model, rng=rng), settings, model.main_parameters()
+    )
+    shape = chains.points.shape[:2]
+    points, present = (a.reshape(-1, *a.shape[2:]) for a in (chains.points, chains.given["present"]))
+    reading = chains.given["reading"].ravel()
+    calls = group_calls(model, points, rng.random(present.shape) < present, reading, rng)
+    drawn = model.reported(points)
+    drawn["density"] = ("species", "group"), calls / np.where(model.size > 0, model.size, np.nan)
+    if model.sites is not None:
+        drawn["present"] = ("species", "site"), present
+    if clips.odds.shape[1] > 1:
+        drawn["reading"] = (), reading
+    _, group, cell = np.unravel_index(clips.place, counts.windows.shape)
+    sizes = {"windows": counts.windows, "reviewed": counts.add_up(clips.label != "")}
+    sizes["unsure"] = counts.add_up(clips.label == "unsure")
+    of_clips = {"group": group, "cell": cell} | {
+        name: getattr(clips, name) for name in ("weight", "steepness", "offset")
+    }
+    keys = model.grouping.groups.keys
+    constant = {
+        **{name: (("species", "group"), a.sum(axis=2).astype(np.int64)) for name, a in sizes.items()},
+        **{f"clip_{name}": (("clip",), values) for name, values in of_clips.items()},
+        "position": (("species", "cell"), counts.position),
+        **group_columns(keys),
+    }
+    observed = {"answer": (("clip",), counts.answers), "counts": (_TABLE, counts.windows)}
+    datasets = {
+        "posterior": _dataset(model, drawn, shape),
+        "sample_stats": labelled({name: (DRAW, a) for name, a in chains.statistics.items()}, {}),
+        "observed_data": _dataset(model, observed),
+        "constant_data": _dataset(model, constant),
+    }
+    checks = partial(_checks, model, points, present, shape, int(rng.integers(2**32)))
+    return FitRecord(about, diagnostics, datasets, keys, checks, partial(_in_pymc, model))
 
-    grouping: Grouping
-    counts: Counts
-    inputs: Inputs
 
-    @cached_property
-    def coords(self) -> dict[str, Any]:
-        keys, terms, cells = self.grouping.groups.keys, self.grouping.terms, len(self.counts.position)
-        names = level_names(keys) if len(keys.columns) else ["all"] * len(keys)
-        if len(set(names)) < len(names):
-            names = [f"{name}#{number}" for number, name in enumerate(names)]
-        return {
-            "term": list(self.grouping.design.terms),
-            "effect": [term for term in self.grouping.design.terms if term != INTERCEPT],
-            "random_term": [term.name for term in terms],
-            "level": [f"{term.name}[{level}]" for term in terms for level in term.levels],
-            "aspect": list(ASPECTS),
-            "score_aspect": list(ASPECTS[1:]),
-            "group": names,
-            "cell": list(range(cells)),
-            "cell_step": list(range(1, cells)),
-            "clip": self.counts.clip.tolist(),
-        }
-
-    def model(self) -> Any:
-        from calldensity.bayes.pymc_models import build_model
-
-        return build_model(self.inputs, self.counts, answers(self.counts, 0.5), self.coords)
-
-    def posterior(self, unsure: float) -> RegressionSampler:
-        answer = answers(self.counts, unsure)
-        yes, no = (self.counts.add_up(self.counts.weight * share) for share in (answer, 1 - answer))
-        return RegressionSampler(self.inputs, yes, no)
-
-    def solve(self, about: About, settings: Sampling, rng: np.random.Generator) -> FitRecord:
-        counts = self.counts
-        readings = np.array(UNSURE_READINGS if (counts.label == "unsure").any() else [0.5])
-        runs = [checked_run(partial(self.posterior(unsure).sample, rng=rng), settings) for unsure in readings]
-        diagnostics = Diagnostics.worst([checks for _, checks in runs])
-        chains, source = pooled([run for run, _ in runs], rng)
-        del runs
-
-        values = unpack(chains.points, self.inputs)
-        calls = group_calls(self.inputs, counts, _flat(values), readings[source].ravel(), rng)
-        size = np.where(self.inputs.size > 0, self.inputs.size, np.nan)
-        variables = self._variables(values) | {
-            "density": ((*DRAW, "group"), calls.reshape(*source.shape, -1) / size)
-        }
-        if len(readings) > 1:
-            variables["unsure_share"] = DRAW, readings[source]
-        heard = {
-            name: ("group", counts.tally(which).sum(axis=1))
-            for name, which in (("reviewed", counts.label != ""), ("unsure", counts.label == "unsure"))
-        }
-        constant = {
-            "windows": ("group", counts.windows.sum(axis=1)),
-            "position": ("cell", counts.position),
-            "clip_group": ("clip", counts.group),
-            "clip_cell": ("clip", counts.cell),
-            "clip_weight": ("clip", counts.weight),
-        }
-        observed = {
-            "answer": (("clip",), answers(counts, 0.5)),
-            "counts": (("group", "cell"), counts.windows),
-        }
-        keys = self.grouping.groups.keys
-        datasets = {
-            "posterior": labelled(variables, self.coords),
-            "sample_stats": labelled({name: (DRAW, a) for name, a in chains.statistics.items()}, {}),
-            "observed_data": labelled(observed, self.coords),
-            "constant_data": labelled(constant | heard | group_columns(keys), self.coords),
-        }
-        checks = partial(self._checks, values, int(rng.integers(2**32)))
-        return FitRecord(about, diagnostics, datasets, keys, checks, self.model)
-
-    def _variables(self, values: Mapping[str, Floats]) -> dict[str, Any]:
+def _dataset(model: Model, variables: Mapping[str, tuple[Any, Array]], draws: tuple[int, ...] = ()) -> Any:
+    """`draws` splits the first axis into chains. One species needs no dimension."""
+    if draws:
         variables = {
-            "coefficient": ((*DRAW, "term"), values["standard_coefficient"] @ self.inputs.standardiser.T)
+            n: ((*DRAW, *dims), a.reshape(*draws, *a.shape[1:])) for n, (dims, a) in variables.items()
         }
-        if "spread" in values:
-            effects = np.stack(
-                [level_effects(np, self.inputs, part)[..., 0].copy() for part in _by_chain(values)]
-            )
-            variables["random_effect"] = (*DRAW, "level"), effects
-        return variables | {name: ((*DRAW, *DIMS[name]), draws) for name, draws in values.items()}
-
-    def _checks(self, values: Mapping[str, Floats], seed: int) -> Datasets:
-        import pymc as pm
-
-        free = self.model().free_RVs
-        drawn = pm.draw(free, PRIOR_DRAWS, random_seed=seed, mode="FAST_COMPILE")
-        prior = {variable.name: draws[None] for variable, draws in zip(free, drawn, strict=True)}
-        rng, datasets = np.random.default_rng(seed), {"prior": labelled(self._variables(prior), self.coords)}
-        for name, source in (("prior_predictive", prior), ("posterior_predictive", values)):
-            shape = source["cell_offset"].shape[:2]
-            chance, table = replicate(self.inputs, self.counts, _flat(source), rng)
-            chance = chance.reshape(*shape, -1)
-            variables = {
-                "answer": ((*DRAW, "clip"), rng.binomial(1, chance).astype(np.int8)),
-                "counts": ((*DRAW, "group", "cell"), table.reshape(*shape, *table.shape[1:])),
-            }
-            datasets[name] = labelled(variables, self.coords)
-        return datasets | {
-            "log_likelihood": answer_likelihood(answers(self.counts, 0.5), chance, self.coords)
-        }
+    dataset = labelled(variables, model.coords)
+    return dataset if model.pooled else dataset.isel(species=0, drop=True, missing_dims="ignore")
 
 
-def _flat(values: Mapping[str, Floats]) -> dict[str, Floats]:
-    return {name: draws.reshape(-1, *draws.shape[2:]) for name, draws in values.items()}
+def _checks(model: Model, points: Floats, present: Floats, shape: tuple[int, ...], seed: int) -> Datasets:
+    rng = np.random.default_rng(seed)
+    prior = model.prior_draws(PRIOR_DRAWS, rng)
+    datasets = {"prior": _dataset(model, model.reported(prior), (1, PRIOR_DRAWS))}
+    sources = {"prior": (prior, None, (1, PRIOR_DRAWS)), "posterior": (points, present, shape)}
+    for name, (source, there, draws) in sources.items():
+        chance, answer, table = replicate(model, source, there, rng)
+        variables = {"answer": (("clip",), answer), "counts": (_TABLE, table)}
+        datasets[f"{name}_predictive"] = _dataset(model, variables, draws)
+    likelihood = answer_likelihood(model.counts.answers, chance.reshape(*shape, -1), model.coords)
+    return datasets | {"log_likelihood": likelihood.astype(np.float32)}
 
 
-def _by_chain(values: Mapping[str, Floats]) -> list[dict[str, Floats]]:
-    return [{name: draws[chain] for name, draws in values.items()} for chain in range(len(values["spread"]))]
+def _in_pymc(model: Model) -> Any:
+    from calldensity.bayes.pymc_models import build_model
+
+    return build_model(model)
 
 
+_TABLE = ("species", "group", "cell")
 FitMethod: TypeAlias = Literal["regression", "beta"]
 _PRIORS, _SAMPLING = Priors(), Sampling()
 _PER_BIN_ACCEPT = 0.95
@@ -181,7 +114,8 @@ def fit(
     review: Review,
     formula: str = "~ 1",
     *,
-    species: str | None = None,
+    species: Names = None,
+    absence: bool | None = None,
     method: FitMethod = "regression",
     level: float = 0.9,
     priors: Priors = _PRIORS,
@@ -196,9 +130,15 @@ def fit(
         A review with answers. Clips not yet heard are left out.
     formula
         As in R, with no response: "~ treatment * elevation + cc(hour, period=24, df=4) + (1 | region/site)".
+        A random slope is written (1 + hour | site).
         The site, and any column that clips were drawn by, gets a random intercept if it is left out.
     species
-        Which one, if the review has several.
+        One name, several, or "all". Several are fitted together, and their effects pooled around the
+        community's.
+    absence
+        Whether a species may be absent from a site. The effects are then on its calling where it is present,
+        and `tidy(presence=True)` has those on its presence. By default it may with several species, or on one
+        budget.
     method
         "beta" is the per-bin model of Navine et al. (2024), for the formula "~ 1" only.
     level
@@ -232,36 +172,48 @@ def fit(
     check_level(level)
     if not isinstance(sampling, Sampling):
         raise TypeError(f"sampling takes a bayes.Sampling, such as Sampling(draws=2000); got {sampling!r}.")
-    parsed, sample = _prepare(review, formula, species, priors)
+    parsed, review, samples = _prepare(review, formula, species, priors)
     generator = np.random.default_rng(rng)
-    text, notes = " ".join([describe_review(sample), *(review.origin.notes or ())]), review_cautions(sample)
-    about = About(sample.species, parsed.text, method, level, float(review.window), text, notes)
+    text = " ".join([describe_review(samples, method), *(review.origin.notes or ())])
+    name, notes = samples[0].species if len(samples) == 1 else COMMUNITY, review_cautions(samples, method)
+    about = About(name, parsed.text, method, level, float(review.window), text, notes)
     if method == "beta":
         from calldensity.bayes.pymc_models import PerBin
 
+        if len(samples) > 1:
+            raise ValueError("method='beta' fits one species. Name one with species=.")
         if parsed.columns:
             raise ValueError(
                 f"method='beta' is the study-level model, '~ 1'. Leave method out for {formula!r}."
             )
         about = replace(about, model=f"{text} {describe_per_bin(priors.bin_rate)}")
         careful = replace(sampling, target_accept=max(sampling.target_accept, _PER_BIN_ACCEPT))
-        record = PerBin.of(sample, priors.bin_rate, generator).solve(about, careful, generator)
+        record = PerBin.of(answered_part(review, name), priors.bin_rate, generator).solve(
+            about, careful, generator
+        )
     else:
-        problem = _problem(sample, parsed, priors)
-        text += " " + describe_regression(problem.grouping, problem.counts, priors)
-        notes = [*notes, *design_cautions(problem.grouping, bool(parsed.covariates))]
-        record = problem.solve(replace(about, model=text, notes=notes), sampling, generator)
+        model = _model(parsed, review, samples, priors, absence)
+        notes = [*notes, *design_cautions(model.grouping, bool(parsed.covariates))]
+        about = replace(about, model=f"{text} {describe_regression(model, samples)}", notes=notes)
+        record = _solve(model, about, sampling, generator)
     return _checked(Regression(record))
 
 
 def pymc_model(
-    review: Review, formula: str = "~ 1", *, species: str | None = None, priors: Priors = _PRIORS
+    review: Review,
+    formula: str = "~ 1",
+    *,
+    species: Names = None,
+    absence: bool | None = None,
+    priors: Priors = _PRIORS,
 ) -> Any:
-    """The PyMC model that `fit` samples, to extend or sample yourself. An unsure answer is half a yes.
+    """The PyMC model that `fit` samples, to extend or sample yourself.
+
+    Unsure answers and listeners' error rates have the middle one of their readings.
 
     Parameters
     ----------
-    review, formula, species, priors
+    review, formula, species, absence, priors
         As in `fit`.
 
     Returns
@@ -269,14 +221,18 @@ def pymc_model(
     pymc.Model
         Not yet sampled.
     """
-    return regression_problem(review, formula, species=species, priors=priors).model()
+    return _in_pymc(regression_model(review, formula, species=species, absence=absence, priors=priors))
 
 
-def regression_problem(
-    review: Review, formula: str, *, species: str | None = None, priors: Priors = _PRIORS
-) -> Problem:
-    parsed, sample = _prepare(review, formula, species, priors)
-    return _problem(sample, parsed, priors)
+def regression_model(
+    review: Review,
+    formula: str,
+    *,
+    species: Names = None,
+    absence: bool | None = None,
+    priors: Priors = _PRIORS,
+) -> Model:
+    return _model(*_prepare(review, formula, species, priors), priors, absence)
 
 
 def load(path: str | PathLike[str]) -> Regression:
@@ -301,7 +257,9 @@ def _checked(result: Regression) -> Regression:
     return result
 
 
-def _prepare(review: Review, formula: str, species: str | None, priors: Priors) -> tuple[Formula, Evidence]:
+def _prepare(
+    review: Review, formula: str, species: Names, priors: Priors
+) -> tuple[Formula, Review, list[Evidence]]:
     if not isinstance(review, Review):
         raise TypeError(
             f"A regression takes a Review, not a {type(review).__name__}: see draw and load_review."
@@ -309,61 +267,108 @@ def _prepare(review: Review, formula: str, species: str | None, priors: Priors) 
     if not isinstance(priors, Priors):
         raise TypeError(f"priors takes a bayes.Priors, such as Priors(effect=1); got {priors!r}.")
     parsed, names = Formula.parse(formula), species_in(review, species)
-    if len(names) > 1:
-        raise ValueError(f"Each species has its own regression. Name one with species=: {', '.join(names)}.")
-    return parsed, answered_part(with_day_of_year(review, parsed), names[0])
-
-
-def _problem(sample: Evidence, formula: Formula, priors: Priors) -> Problem:
-    grouping = Grouping.of(sample, formula)
-    counts = Counts.of(sample, grouping.groups)
-    for label in ("yes", "no"):
-        if label not in counts.label:
-            raise ValueError(
-                f"No randomly drawn clip of {sample.species!r} was answered {label}, so nothing ties its "
-                "scores to calls. Answer more clips (draw_more), or report the bounds that estimate gives."
-                + sample.review.why_few_random()
-            )
-    if len(counts.position) < 2:
+    if len(names) > 1 and not as_names(species):
         raise ValueError(
-            f"All windows of {sample.species!r} score alike, so there is no mixture to fit. Use compare."
+            f"Fit all species together with species='all', or name one with species=: {', '.join(names)}."
         )
-    return Problem(grouping, counts, model_inputs(counts, grouping, priors))
+    if len(names) > 1 and COMMUNITY in names:
+        raise ValueError(
+            f"{COMMUNITY!r} names the rows of all species together. Leave that species out, or fit it alone."
+        )
+    review = with_day_of_year(review, parsed)
+    every = answered_community(review) if review.on_budget else {n: answered_part(review, n) for n in names}
+    return parsed, review, [every[name] for name in names]
 
 
-_FEW_CALLS, _FEW_LEVELS = 10, 5
+def _model(
+    formula: Formula, review: Review, samples: Sequence[Evidence], priors: Priors, absence: bool | None
+) -> Model:
+    if not isinstance(absence, bool | None):
+        raise TypeError(f"absence is True, False or None; got {absence!r}.")
+    several = len(samples) > 1
+    may_be_absent = several or review.on_budget if absence is None else absence
+    grouping = Grouping.of(samples, formula, by_site=may_be_absent or several)
+    if absence and grouping.sites() is None:
+        raise ValueError(
+            "absence=True needs a `site` column with several sites. Add it with with_covariates."
+        )
+    check_size(len(samples), grouping)
+    counts, whose = (
+        Counts.of(review, samples, grouping.groups),
+        "these species" if several else repr(samples[0].species),
+    )
+    for label in ("yes", "no"):
+        if label not in counts.clips.label:
+            raise ValueError(
+                f"No drawn clip of {whose} was answered {label}, so nothing ties scores to calls. "
+                "Answer more clips (draw_more), or report the bounds that estimate gives."
+            )
+    if np.count_nonzero(counts.windows.sum(axis=1), axis=1).max() < 2:
+        raise ValueError(f"All windows of {whose} score alike, so there is no mixture to fit. Use compare.")
+    bout = calls_per_bout(review, counts.species) if may_be_absent and grouping.sites() else None
+    return Model(counts, grouping, priors, bout=bout)
 
 
-def describe_review(sample: Evidence) -> str:
-    length = f"{sample.review.window:g} s " if np.isfinite(sample.review.window) else ""
-    yes, no, unsure = ((sample.label[sample.random] == label).sum() for label in ("yes", "no", "unsure"))
+_FEW_CALLS, _FEW_LEVELS, _FEW_SPECIES, _MOST_NAMED = 10, 5, 5, 8
+
+
+def _taught(sample: Evidence, method: FitMethod) -> Array:
+    """Which clips the fit learns from, if they have been heard."""
+    if method == "beta":
+        return sample.random
+    return sample.ignorable if sample.review.on_budget else sample.random | sample.informative
+
+
+def describe_review(samples: Sequence[Evidence], method: FitMethod) -> str:
+    review, several = samples[0].review, len(samples) > 1
+    length = f"{review.window:g} s " if np.isfinite(review.window) else ""
+    labels = np.concatenate([sample.label[_taught(sample, method)] for sample in samples])
+    yes, no, unsure = ((labels == label).sum() for label in ("yes", "no", "unsure"))
+    random = sum(int((sample.label[sample.random] != "").sum()) for sample in samples)
+    picked = f" and {more:,} chosen by their scores" if (more := yes + no + unsure - random) > 0 else ""
     return (
         f"Call density is the share of analysed {length}windows that hold some part of a call. "
-        f"Of {sample.census.windows.sum():,} windows, {yes + no + unsure:,} drawn at random "
-        f"were heard: {yes:,} yes, {no:,} no and {unsure:,} unsure."
+        f"Of {samples[0].census.windows.sum():,} windows{f' for each of {len(samples)} species' * several}, "
+        f"{random:,} drawn at random{picked} were heard: {yes:,} yes, {no:,} no and {unsure:,} unsure."
     )
 
 
-def describe_regression(grouping: Grouping, counts: Counts, priors: Priors) -> str:
-    groups, cells = counts.windows.shape
+def describe_regression(model: Model, samples: Sequence[Evidence]) -> str:
+    (_, groups, cells), priors, terms = model.counts.windows.shape, model.priors, model.grouping.terms
     sentences = [
         f"Logit(density) followed the formula in {plural(groups, 'group')} of recordings. Each group's "
-        f"counts in {cells} score cells were an overdispersed mixture of calls and non-calls, whose scores "
-        "could each shift with the group and the covariates, and each answer followed the chance of a call "
-        f"in its group and cell (calldensity {version('calldensity')})."
+        f"counts in {'up to ' * model.pooled}{cells} score cells were an overdispersed mixture of calls and "
+        "non-calls, whose scores could each shift with the group and the covariates, and each answer "
+        f"followed the chance of a call in its group and cell (calldensity {version('calldensity')})."
     ]
-    if grouping.terms:
-        sentences.append(f"The random intercepts were {', '.join(term.name for term in grouping.terms)}.")
+    if model.counts.clips.offset.any():
+        sentences.append(
+            "A chosen clip had higher or lower odds than its cell, as the default model gave them."
+        )
+    if terms:
+        kind = "terms" if any(np.ndim(term.value) for term in terms) else "intercepts"
+        sentences.append(f"The random {kind} were {', '.join(term.name for term in terms)}.")
+    if model.pooled:
+        sentences.append("Each species' coefficients were normal around the community's.")
+    if model.sites is not None:
+        sentences.append(
+            "A species could be absent from a site, by a logistic regression on the site's covariates, so "
+            "the effects on density are those where it is present."
+        )
     own = "".join(f", Normal({mean:g}, {sd:g}) for {name}" for name, (mean, sd) in priors.effects.items())
+    among = f" ({priors.species_spread:g} for those of effects among species)" * model.pooled
     sentences.append(
         f"Priors were Normal({priors.intercept[0]:g}, {priors.intercept[1]:g}) for logit(density) at the "
         f"covariates' means{own}, Normal(0, {priors.effect:g}) for {'other ' * bool(own)}standardised "
-        f"effects, and log-normal with median {priors.spread:g} for standard deviations."
+        f"effects, and log-normal with median {priors.spread:g} for standard deviations{among}."
     )
-    if (counts.label == "unsure").any():
-        sentences.append(
-            "Draws were pooled from fits that read the unsure clips as no, as yes and as half of each."
-        )
+    doubts = {
+        "the unsure answers": (model.counts.clips.label == "unsure").any(),
+        "the listeners' measured error rates": any(sample.rates is not None for sample in samples),
+    }
+    if (readings := model.counts.clips.odds.shape[1]) > 1:
+        doubted = " and ".join(name for name, present in doubts.items() if present)
+        sentences.append(f"Draws were pooled from {readings} readings of {doubted}.")
     return " ".join(sentences)
 
 
@@ -374,18 +379,25 @@ def describe_per_bin(prior: float) -> str:
     )
 
 
-def review_cautions(sample: Evidence) -> list[str]:
+def review_cautions(samples: Sequence[Evidence], method: FitMethod) -> list[str]:
     notes = []
-    if waiting := int((sample.label == "").sum()):
+    if waiting := sum(int((sample.label == "").sum()) for sample in samples):
         notes.append(f"{plural(waiting, 'clip')} not yet heard: left out, not counted as no.")
-    if picked := int((~sample.random & (sample.label != "")).sum()):
-        notes.append(
-            f"{plural(picked, 'clip')} not drawn at random: no sample, so no part of the coefficients."
-        )
-    if (yes := int((sample.label[sample.random] == "yes").sum())) < _FEW_CALLS:
+    if unused := sum(int((sample.label[~_taught(sample, method)] != "").sum()) for sample in samples):
+        origin = "not drawn at random" if method == "beta" else "from elsewhere"
+        notes.append(f"{plural(unused, 'clip')} {origin}: no sample, so no part of the coefficients.")
+    heard = {
+        sample.species: int((sample.label[_taught(sample, method)] == "yes").sum()) for sample in samples
+    }
+    if (yes := sum(heard.values())) < _FEW_CALLS:
         notes.append(
             f"The fit rests on {plural(yes, 'clip')} answered yes, and so mostly on its priors. Draw more."
         )
+    elif silent := [name for name, count in heard.items() if not count]:
+        names = ", ".join(silent[:_MOST_NAMED]) + (" and others" if silent[_MOST_NAMED:] else "")
+        notes.append(f"No clip was answered yes for {names}. Their effects are borrowed from the community.")
+    if 1 < len(samples) < _FEW_SPECIES:
+        notes.append(f"With {len(samples)} species, how much they differ comes mostly from its prior.")
     return notes
 
 

@@ -1,5 +1,6 @@
-"""R-style formulas: their terms, the groups of recordings that they make, and the random intercepts."""
+"""R-style formulas: their terms, the groups of recordings that they make, and the random terms."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -27,12 +28,16 @@ _MOST_CHARACTERS, _MOST_COEFFICIENTS = 1000, 200
 
 @dataclass(frozen=True)
 class Formula:
-    """A formula's parts: the fixed terms, the columns that they use, and each random intercept's columns."""
+    """A formula's parts: the fixed terms, the columns that terms use, and each random intercept's columns.
+
+    `slopes` has each term whose effect varies, with the columns that it varies by.
+    """
 
     text: str
     fixed: str
     covariates: tuple[str, ...]
     random: tuple[tuple[str, ...], ...]
+    slopes: tuple[tuple[str, tuple[str, ...]], ...]
 
     @classmethod
     def parse(cls, text: str) -> "Formula":
@@ -66,9 +71,11 @@ class Formula:
                 )
         if not common:
             raise ValueError(f"The formula {text!r} has neither an intercept nor a covariate. Try '~ 1'.")
-        covariates = sorted({name for term in common for name in term.var_names} - {""}, key=terms.find)
+        used = {name for term in [*common, *(term.expr for term in grouped)] for name in term.var_names}
+        covariates = sorted(used - {""}, key=terms.find)
         random = dict.fromkeys(_grouping(term) for term in grouped)
-        return cls(f"~ {terms}", terms, tuple(covariates), tuple(random))
+        slopes = [(term.expr.name, _grouping(term)) for term in grouped if term.expr.name != INTERCEPT]
+        return cls(f"~ {terms}", terms, tuple(covariates), tuple(random), tuple(dict.fromkeys(slopes)))
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -76,20 +83,18 @@ class Formula:
 
 
 def _grouping(term: Any) -> tuple[str, ...]:
-    if term.expr.name != INTERCEPT:
-        raise ValueError(
-            f"({term.name}) is a random slope, and only random intercepts are supported. For a categorical "
-            f"{term.expr.name}, (1 | {term.factor.name}:{term.expr.name}) lets its effect vary."
-        )
     if calls := [part.name for part in term.factor.components if part.var_names != {part.name}]:
-        raise ValueError(f"A random intercept takes plain columns, as in (1 | site); got {calls[0]}.")
+        raise ValueError(f"A random term takes plain columns, as in (1 | site); got {calls[0]}.")
     return tuple(part.name for part in term.factor.components)
 
 
 class DesignMatrix:
-    """The fixed terms, evaluated on the groups. Splines and scalings keep their settings for new values."""
+    """The fixed terms, evaluated on the groups. Splines and scalings keep their settings for new values.
 
-    def __init__(self, formula: Formula, groups: pd.DataFrame) -> None:
+    With `slope`, the terms are that one of the formula's random slopes, and an intercept.
+    """
+
+    def __init__(self, formula: Formula, groups: pd.DataFrame, slope: str | None = None) -> None:
         self._formula, self._table = formula, _plain(groups[list(formula.covariates)])
         for name, column in self._table.items():
             if column.nunique() < 2:
@@ -98,6 +103,9 @@ class DesignMatrix:
                 )
         try:
             model = formulae.model_description(formula.fixed)
+            if slope is not None:
+                varying = next(term.expr for term in model.group_terms if term.expr.name == slope)
+                model = formulae.terms.Model(formulae.terms.Intercept(), varying)
             model.group_terms.clear()
             with np.errstate(all="ignore"):
                 table = self._table.assign(_row=0)
@@ -181,16 +189,34 @@ def as_plain(column: "pd.Series[Any]") -> "pd.Series[Any]":
 
 MOST_GROUPS = 5000
 MOST_CROSSED_LEVELS = 600
+MOST_PAIRS = 15_000
 RESIDUAL = "residual"
 
 
 @dataclass(frozen=True, eq=False)
 class RandomTerm:
-    """A random intercept: its name, its levels' names, and the level of each group."""
+    """A random intercept or slope: its name, its levels' names, and the level of each group.
+
+    A slope multiplies each group's `value`, which is in standard steps, of which one `unit` makes so many.
+    """
 
     name: str
     levels: tuple[str, ...]
     level: Ints
+    value: Floats | float = 1.0
+    unit: float = 1.0
+
+
+def slope_columns(
+    formula: Formula, groups: pd.DataFrame, at: pd.DataFrame
+) -> Iterator[tuple[str, tuple[str, ...], Floats, float]]:
+    """Each random slope's name, grouping columns, values less the groups' mean, and steps in one unit."""
+    for slope, names in formula.slopes:
+        design = DesignMatrix(formula, groups, slope)
+        values, units = design.at(at) - design.matrix.mean(axis=0), design.standardiser().diagonal()
+        for term, column, unit in zip(design.terms, values.T, units, strict=True):
+            if term != INTERCEPT:
+                yield f"{term} | {':'.join(names)}", names, column, float(unit)
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,19 +230,21 @@ class Grouping:
     uneven: tuple[str, ...]
 
     @classmethod
-    def of(cls, sample: Evidence, formula: Formula) -> "Grouping":
+    def of(cls, samples: Sequence[Evidence], formula: Formula, *, by_site: bool) -> "Grouping":
         """Cross the formula's columns with those that the answers cannot be pooled over."""
-        review = sample.review
+        review = samples[0].review
         for name in formula.columns:
             _check_known(review, name)
-        uneven = uneven_columns(sample, formula.columns)
+        uneven = list(dict.fromkeys(name for one in samples for name in uneven_columns(one, formula.columns)))
         # Windows of one site are no replicates of a treatment, whether or not the formula says so.
-        sites = ["site"] if formula.covariates and "site" in review.blocks else []
-        columns = sample.with_design([*formula.columns, *uneven, *sites])
+        sites = ["site"] if (formula.covariates or by_site) and "site" in review.blocks else []
+        picked_by = [name for round in review.rounds if round.design == "budget" for name in round.by]
+        wanted = [*picked_by, *formula.columns, *uneven, *sites]
+        columns = tuple(dict.fromkeys(name for sample in samples for name in sample.with_design(wanted)))
         groups = review.groups(columns)
-        if uneven_within(sample, groups):
-            groups, uneven = split_by_file(sample, groups), [*uneven, "file name"]
-        _check_size(groups.keys)
+        if bunched := next((sample for sample in samples if uneven_within(sample, groups)), None):
+            groups, uneven = split_by_file(bunched, groups), [*uneven, "file name"]
+        _check_groups(groups.keys)
         design = DesignMatrix(formula, groups.keys)
         design.check_estimable()
 
@@ -236,8 +264,15 @@ class Grouping:
         residual = RandomTerm(RESIDUAL, tuple(map(str, range(count))), np.arange(count))
         if count > len(design.terms) and _is_new(residual, terms):
             terms.append(residual)
+        for name, names, values, unit in slope_columns(formula, groups.keys, groups.keys):
+            terms.append(replace(_term(groups.keys, names), name=name, value=values * unit, unit=unit))
         _check_levels(terms)
         return cls(groups, design, tuple(terms), tuple(added), tuple(uneven))
+
+    def sites(self) -> RandomTerm | None:
+        """The sites, if there are several."""
+        sites = _term(self.groups.keys, ("site",)) if "site" in self.groups.keys else None
+        return sites if sites and len(sites.levels) > 1 else None
 
 
 def with_day_of_year(review: Review, formula: Formula) -> Review:
@@ -278,7 +313,7 @@ def _check_known(review: Review, name: str) -> None:
         raise ValueError(f"In the formula: {error}{season} Add columns with with_covariates.") from error
 
 
-def _check_size(keys: pd.DataFrame) -> None:
+def _check_groups(keys: pd.DataFrame) -> None:
     if len(keys) > MOST_GROUPS:
         sizes = ", ".join(f"{name} has {column.nunique():,}" for name, column in keys.items())
         raise ValueError(
@@ -293,6 +328,15 @@ def _check_levels(terms: list[RandomTerm]) -> None:
     rest = sorted(terms, key=lambda term: len(term.levels))[:-1]
     if (levels := sum(len(term.levels) for term in rest)) > MOST_CROSSED_LEVELS:
         raise ValueError(
-            f"The random intercepts {', '.join(term.name for term in rest)} have {levels:,} levels, and the "
+            f"The random terms {', '.join(term.name for term in rest)} have {levels:,} levels, and the "
             f"limit besides the largest term is {MOST_CROSSED_LEVELS}. Use coarser ones, such as weeks."
+        )
+
+
+def check_size(species: int, grouping: Grouping) -> None:
+    levels = max(sum(len(term.levels) for term in grouping.terms), len(grouping.groups.keys))
+    if species * levels > MOST_PAIRS:
+        raise ValueError(
+            f"{species:,} species with {levels:,} random levels each are more than the {MOST_PAIRS:,} pairs "
+            "that one fit can hold. Name fewer with species=, or use coarser groups."
         )

@@ -1,7 +1,9 @@
-"""The regression's model: its priors, inputs, arithmetic and parameters, and what follows from their draws.
+"""The regression's model: its priors, parameters and arithmetic, and what follows from their draws.
 
-The arithmetic serves PyTensor variables for the PyMC model, and NumPy draws for the results: `xp` is either
-library. `values` holds the parameters, whose leading axes may be draws.
+Each parameter is a standard normal or Student's t, which a mean, a width and a scale turn into a *value*.
+Sums of values make the *predictors*. A species' intercept and cell offsets are *tied* instead: each is normal
+around one predictor, with a width that another gives. The arithmetic serves PyTensor variables for the PyMC
+model, and NumPy draws for the results: `xp` is either library. docs/bayes.md has the equations.
 """
 
 from collections.abc import Iterator, Mapping
@@ -11,14 +13,16 @@ from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
-from calldensity.arrays import Floats, Ints
+from calldensity.arrays import Array, Bools, Floats, Ints
 from calldensity.bayes.counts import Counts
-from calldensity.bayes.formula import INTERCEPT, DesignMatrix, Grouping
+from calldensity.bayes.formula import INTERCEPT, RESIDUAL, DesignMatrix, Grouping, RandomTerm, level_names
 from calldensity.stats.beta import PRIOR
+from calldensity.stats.counting import adder, binomial
 
 Normal: TypeAlias = tuple[float, float]
+Sparse: TypeAlias = "sparse.csr_array[np.float64]"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +30,7 @@ class Priors:
     """The priors of a regression, in log odds. A pair is a normal distribution's mean and standard deviation.
 
     A standard step is from one value of a two-valued covariate to the other, or two standard deviations
-    of a continuous one.
+    of a continuous one. With several species, `intercept`, `effect` and `effects` are the community's.
 
     Attributes
     ----------
@@ -37,7 +41,9 @@ class Priors:
     effects
         A pair for each term that should have its own, named as in `tidy()` and in its own units.
     spread
-        The median of the log-normal prior on each random intercept's standard deviation.
+        The median of the log-normal prior on each random term's standard deviation.
+    species_spread
+        The same for the standard deviation of an effect among species, per standard step.
     score_effect, score_spread
         Multiply the priors on how far covariates, and how far groups, move the scores of calls and
         non-calls. Larger values lean less on the scores and more on the labels.
@@ -56,17 +62,16 @@ class Priors:
     effect: float = 2.5
     effects: Mapping[str, Normal] = field(default_factory=dict)
     spread: float = 0.6
+    species_spread: float = 0.5
     score_effect: float = 1.0
     score_spread: float = 1.0
     trusted_windows: float = 1000.0
     bin_rate: float = PRIOR
 
     def __post_init__(self) -> None:
-        for name in ("effect", "spread", "score_effect", "score_spread", "trusted_windows", "bin_rate"):
-            if not _is_number(getattr(self, name)) or getattr(self, name) <= 0:
-                raise ValueError(
-                    f"The prior's {name} must be a positive number; got {getattr(self, name)!r}."
-                )
+        for name, value in vars(self).items():
+            if name not in ("intercept", "effects") and (not _is_number(value) or value <= 0):
+                raise ValueError(f"The prior's {name} must be a positive number; got {value!r}.")
         for name, pair in [("the intercept", self.intercept), *self.effects.items()]:
             if np.shape(pair) != (2,) or not all(map(_is_number, pair)) or pair[1] <= 0:
                 raise ValueError(
@@ -79,296 +84,523 @@ def _is_number(value: object) -> bool:
     return isinstance(value, int | float | np.integer | np.floating) and bool(np.isfinite(value))
 
 
-# What can differ between groups: logit(density), and three tilts of the scores along the rank scale.
+# What can differ between groups: logit(density), and three tilts of the scores.
 ASPECTS = ("density", "background", "background_tail", "loudness")
-_SCORE_EFFECTS = np.array([0.7, 0.3, 0.7])
-_SCORE_SPREADS = np.array([0.2, 0.15, 0.3])
-_SHARED_SLOPE, _LOCAL_SLOPE, _SLOPE_RANGE = 0.7, 0.6, 1.5
-# With fewer groups the fit of the counts cannot be judged, because the parameters can match any.
-_GROUPS_TO_LEARN_MISFIT = 6
+TAILS = 5.0  # the degrees of freedom of Student's t
 
 
-class Inputs(NamedTuple):
-    """A tuple, because Numba takes one. Comments give each array's axes."""
-
-    windows: Floats  # group, cell
-    size: Floats  # group
-    saturated: Floats  # group: the multinomial log likelihood at the group's own shares
-    design: Floats  # group, term
-    standardiser: Floats  # term, term
-    covariates: Floats  # group, effect
-    level_of: Ints  # random term, group
-    term_of: Ints  # level
-    information: Floats  # level, aspect: roughly how well the scores fix it, which only steers the sampler
-    position: Floats  # cell
-    tail: Floats  # cell
-    log_share: Floats  # cell
-    free_cell: Floats  # cell: 0 for the largest, against which the others are measured
-    slope_root: Floats  # cell step, cell step
-    rises: Floats  # cell, cell step
-    height: float
-    prior_mean: Floats  # term
-    prior_sd: Floats  # term
-    score_effect_scale: Floats  # score aspect
-    typical_spread: Floats  # aspect
-    spread_spread: float  # of its logarithm
-    typical_slope: float
-    tails: float
-    least_misfit: float
-    typical_misfit: float
-    misfit_spread: float  # of its logarithm; 0 fixes it
+def _prior(mean: Any = 0.0, width: Any = 1.0, heavy: Any = False) -> Floats:
+    return np.stack(np.broadcast_arrays(mean, width, heavy), axis=-1).astype(np.float64)
 
 
-def model_inputs(counts: Counts, grouping: Grouping, priors: Priors) -> Inputs:
-    windows, design, terms = counts.windows, grouping.design, grouping.terms
-    total, size = windows.sum(axis=0), windows.sum(axis=1)
-    standard = design.matrix @ design.standardiser()
-    mean, spread = _coefficient_priors(design, priors)
-    rough = _rough_rates(counts)
-    slope_root, rises, height = _curve(counts, rough)
-
-    sizes = np.array([len(term.levels) for term in terms], dtype=np.int64)
-    level_of = np.array([term.level for term in terms], dtype=np.int64).reshape(len(terms), len(size))
-    level_of += (sizes.cumsum() - sizes)[:, None]
-    worth = np.tile(size / (1 + size / priors.trusted_windows), len(terms))
-    density = rough @ total / total.sum()
-    per_window = [0.15 * density * (1 - density), 0.3, 0.02, 0.04 * density]
-    varying = [term != INTERCEPT for term in design.terms]
-    return Inputs(
-        windows=windows.astype(np.float64),
-        size=size * 1.0,
-        saturated=special.xlogy(windows, windows / size.clip(min=1)[:, None]).sum(axis=1),
-        design=standard,
-        standardiser=design.standardiser(),
-        covariates=np.ascontiguousarray((standard - standard.mean(axis=0))[:, varying]),
-        level_of=level_of,
-        term_of=np.repeat(np.arange(len(terms)), sizes),
-        information=np.outer(np.bincount(level_of.ravel(), worth), per_window),
-        position=counts.position,
-        tail=counts.position.clip(min=0) ** 2 / 2,
-        log_share=np.log(total / total.sum()),
-        free_cell=1.0 * (np.arange(len(total)) != total.argmax()),
-        slope_root=slope_root,
-        rises=rises,
-        height=height,
-        prior_mean=mean,
-        prior_sd=spread,
-        score_effect_scale=priors.score_effect * _SCORE_EFFECTS,
-        typical_spread=np.array([priors.spread, *(priors.score_spread * _SCORE_SPREADS)]),
-        spread_spread=0.8,
-        typical_slope=1.1,
-        tails=4.0,
-        least_misfit=1 / priors.trusted_windows,
-        typical_misfit=0.001,
-        misfit_spread=1.2 if np.count_nonzero(size) >= _GROUPS_TO_LEARN_MISFIT else 0.0,
-    )
+_PLAIN, _TAILS = _prior(), _prior(heavy=[False, True, True, False])
+_SLOPE = _prior(2.0, 1.3, True)
+_SCORE_EFFECTS, _SCORE_SPREADS = np.array([[0.7, 0.3, 0.7], [0.2, 0.12, 0.45]])
+# Of the logarithm of a standard deviation: usually, between the groups' scores, and of a species' own.
+_DOUBT, _SCORE_DOUBT, _SPECIES_DOUBT = 0.8, 0.45, 0.3
+_BEND, _BEND_RANGE = 1.1, 1.5
+_MISSED, _CELL_WIDTH = 2.0, 5.0
+_PRESENCE, _PRESENCE_EFFECT = (1.0, 1.5), 1.0
+_MISFIT = (0.02, 1.0)
+# Medians of the standard deviations among species. What all species share at a site has half a species' own.
+_AMONG = {"intercept": 1.2, "missed": 0.8, "slope": 0.7, "presence": 1.0, "score": 0.2}
+_SHARED = 0.5
+_COUNTLESS, MOST_LOG_BOUTS = 50.0, 4.0
 
 
-def answers(counts: Counts, unsure: float) -> Floats:
-    """1 for yes and 0 for no, with the unsure answers read as the given share of a yes."""
-    return np.where(counts.label == "unsure", unsure, counts.label == "yes").astype(np.float64)
+class Predictors(NamedTuple):
+    """Comments give each array's last axes. The ties are the intercept and each cell's offset."""
+
+    aspects: Any  # species, group, aspect
+    cells: Any  # species, (log share of windows, log odds of a call, or in a floor of being missed), cell
+    usual: Any  # species, tie
+    log_width: Any  # species, tie
+    presence: Any  # species, site
+    log_bouts: Any  # species, site: those expected, but for the intercept
+    log_misfit: Any
 
 
-def _coefficient_priors(design: DesignMatrix, priors: Priors) -> tuple[Floats, Floats]:
-    """The mean and standard deviation of each standard coefficient."""
+class Model:
+    """The parameters of one regression, as one vector, and the sparse sums that lead to the predictors.
+
+    Attributes
+    ----------
+    index, dims
+        Each named parameter's places in the vector, and its dimensions.
+    prior, scale
+        Each parameter's mean, width and whether it is Student's t; and which scale multiplies it.
+    at
+        The places of the predictors in their own vector.
+    ties
+        (species, ties): the places of the tied parameters, or -1.
+    tilts
+        (species, 3, cells): what the last three aspects multiply.
+    site
+        (groups,): the site that a species may be absent from. Without absence there is only one.
+    """
+
+    def __init__(self, counts: Counts, grouping: Grouping, priors: Priors, *, bout: Floats | None) -> None:
+        """`bout` is each species' calls in one bout. Without it, no species is absent from a site."""
+        self.counts, self.grouping, self.priors = counts, grouping, priors
+        species, groups, cells = counts.windows.shape
+        self.sites = grouping.sites() if bout is not None else None
+        self.site = np.zeros(groups, np.int64) if self.sites is None else self.sites.level
+        self.pooled, self.anchored = species > 1, INTERCEPT in grouping.design.terms
+        self.size = counts.windows.sum(axis=2).astype(np.float64)
+        self.least_misfit = cells / priors.trusted_windows
+        shapes = [
+            (groups, len(ASPECTS)),
+            (2, cells),
+            (1 + cells,),
+            (1 + cells,),
+            *[(self.site.max() + 1,)] * 2,
+        ]
+        ends = np.cumsum([species * prod(shape) for shape in shapes])
+        parts = np.split(np.arange(ends[-1] + 1), ends)
+        sections = (part.reshape(species, *shape) for part, shape in zip(parts, shapes, strict=False))
+        self.at = Predictors._make([*sections, parts[-1][0]])
+        self.constant, self.log_scale = np.zeros(ends[-1] + 1), np.zeros(1)
+        self.index: dict[str, Ints] = {}
+        self.dims: dict[str, tuple[str, ...]] = {}
+        self.coords = _coords(counts, grouping, self.sites)
+        self.scales: dict[str, Ints] = {}
+        self.prior, self.scale = np.empty((0, 3)), np.empty(0, np.int64)
+        self._sums: list[tuple[Any, ...]] = []
+        self._scale_sums: list[tuple[Any, ...]] = [(0, 0, 0.0)]
+
+        self._add_curves()
+        self._add_coefficients()
+        self._add_random_terms()
+        self._add_presence(bout)
+        misfit = self._add("misfit_raw", (), (), _prior(np.log(_MISFIT[0]), _MISFIT[1]))
+        self._sums.append((self.at.log_misfit, misfit, 1.0))
+        self.sums = _matrix(self._sums, (len(self.constant), len(self.scale)))
+        self.scale_sums = _matrix(self._scale_sums, (len(self.log_scale), len(self.scale)))
+        self.untied = ~np.isin(np.arange(len(self.scale)), self.ties)
+
+    def _add(
+        self, name: str, dims: tuple[str, ...], shape: tuple[int, ...], prior: Any, scale: Any = 0
+    ) -> Ints:
+        index: Ints = len(self.scale) + np.arange(prod(shape)).reshape(shape)
+        self.prior = np.vstack([self.prior, np.broadcast_to(prior, (*shape, 3)).reshape(-1, 3)])
+        self.scale = np.append(self.scale, np.broadcast_to(scale, shape))
+        if index.size:
+            self.index[name], self.dims[name] = index, dims
+        return index
+
+    def _add_scales(
+        self, name: str, dims: tuple[str, ...], median: Any, doubt: Any = _DOUBT, *, own: bool = False
+    ) -> Ints:
+        """Log-normal standard deviations. With `own`, each species has its own around them."""
+        shape, species = np.shape(median), len(self.size)
+        parts = [(self._add(f"{name}_raw", dims, shape, _PLAIN), doubt)]
+        if own:
+            shape = species, *shape
+        if own and self.pooled:
+            parts.append(
+                (self._add(f"species_{name}_raw", ("species", *dims), shape, _PLAIN), _SPECIES_DOUBT)
+            )
+        index: Ints = len(self.log_scale) + np.arange(prod(shape)).reshape(shape)
+        self.scales[name] = index
+        self.log_scale = np.append(self.log_scale, np.broadcast_to(np.log(median), shape))
+        self._scale_sums += [(index, *part) for part in parts]
+        return index
+
+    def _add_pooled(self, name: str, dims: tuple[str, ...], prior: Floats, among: Any) -> list[Ints]:
+        """The community's values, and the species' departures if there are several: each (species, *dims)."""
+        shape = len(self.size), *prior.shape[:-1]
+        parts = [np.broadcast_to(self._add(f"{name}_raw", dims, shape[1:], prior), shape)]
+        if self.pooled:
+            scale = self._add_scales(f"{name}_spread", dims, np.broadcast_to(among, shape[1:]))
+            parts.append(self._add(f"species_{name}_raw", ("species", *dims), shape, _PLAIN, scale))
+        return parts
+
+    def _add_curves(self) -> None:
+        """How calls and other sounds score in a typical group."""
+        counts, (species, _, cells) = self.counts, self.counts.windows.shape
+        position, cut, total = counts.position, counts.cut[:, None], counts.windows.sum(axis=1) + 0.5
+        floor = self.floor = cut & (np.arange(cells) == 0)
+        ranked, self.rough = counts.used & ~floor, _rough_rates(counts, floor)
+        self.log_share = np.log(total / total.sum(axis=1, keepdims=True))
+        calls = total * self.rough * counts.used
+        calls /= calls.sum(axis=1, keepdims=True)
+        among_calls = special.ndtri((calls.cumsum(axis=1) - calls / 2).clip(1e-3, 1 - 1e-3))
+        tail = (position.clip(min=0) ** 2 - cut * position[:, 1:2].clip(min=0) ** 2).clip(min=0) / 2
+        self.tilts = np.stack([position, tail, among_calls], axis=1)
+
+        share, curve = self.at.cells[:, 0], self.at.cells[:, 1]
+        height = self._add("intercept", ("species",), (species,), _PLAIN)
+        offset = self._add("cell_offset", ("species", "cell"), (species, cells), _PLAIN)
+        self.ties = np.column_stack([height, np.where(counts.used, offset, -1)])
+        self._sums += [(curve, height[:, None], ranked), (share, offset, counts.used)]
+        self.constant[self.at.usual[:, 1:]] = self.log_share
+        self.constant[self.at.log_width[:, 1:]] = np.log(_CELL_WIDTH)
+        if cut.any():
+            # The share of calls that a classifier with a ROC-AUC of 0.94 would leave under the cut.
+            under = special.ndtr(special.ndtri(np.exp(self.log_share[:, 0])) - 2.2)
+            self.constant[curve[:, 0]] = special.logit(under).clip(-5, 0.5) * counts.cut
+            parts = self._add_pooled("missed", (), _prior(0, _MISSED), _AMONG["missed"])
+            self._sums += [(curve, part[:, None], floor) for part in parts]
+
+        # The curve turns on the cells whose answers say most, so that a change of slope leaves them be.
+        pivot = (counts.add_up(counts.clips.weight).sum(axis=1) + 1) * self.rough * (1 - self.rough) * ranked
+        rises = np.tri(cells, cells - 1, -1) * (np.diff(position) * ranked[:, 1:] * ranked[:, :-1])[:, None]
+        rises = (rises - (pivot / pivot.sum(axis=1, keepdims=True))[:, None] @ rises) * ranked[..., None]
+        self._sums += [
+            (curve, part[:, None], rises.sum(axis=2))
+            for part in self._add_pooled("slope", (), _SLOPE, _AMONG["slope"])
+        ]
+        middle = (position[:, 1:] + position[:, :-1]) / 2
+        alike = np.exp(-np.abs(middle[..., None] - middle[:, None]) / _BEND_RANGE) + 1e-9 * np.eye(cells - 1)
+        bends = self._add("bend_raw", ("species", "cell_step"), (species, cells - 1), _prior(0, _BEND, True))
+        self._sums.append((curve[..., None], bends[:, None], rises @ np.linalg.cholesky(alike)))
+
+    def _add_coefficients(self) -> None:
+        design, priors = self.grouping.design, self.priors
+        self.varying = np.array([term != INTERCEPT for term in design.terms])
+        standard = (design.matrix @ design.standardiser())[:, self.varying]
+        prior = np.empty((standard.shape[1], len(ASPECTS), 3))
+        prior[:, 0] = _prior(*_effect_priors(design, priors)[self.varying].T)
+        prior[:, 1:] = _prior(0, priors.score_effect * _SCORE_EFFECTS, True)
+        among = [priors.species_spread, *[priors.score_effect * _AMONG["score"]] * 3]
+        self.effects = self._add_pooled("effect", ("effect", "aspect"), prior, among)
+        columns = standard[..., None] - standard.mean(axis=0)[:, None] * [0, 1, 1, 1]
+        self._sums += [(self.at.aspects[:, :, None], part[:, None], columns) for part in self.effects]
+        usual, log_width = self.at.usual[:, 0], self.at.log_width[:, 0]
+        if not self.anchored:  # the intercept then changes nothing but the sampler's coordinates
+            self._sums += [(usual[:, None], part[..., 0], standard.mean(axis=0)) for part in self.effects]
+            self.constant[log_width] = np.log(0.2)
+        elif self.pooled:
+            spread = _prior(np.log(_AMONG["intercept"]), _DOUBT)
+            self._sums.append((usual, self._add("intercept_raw", (), (), _prior(*priors.intercept)), 1.0))
+            self._sums.append((log_width, self._add("intercept_spread_raw", (), (), spread), 1.0))
+        else:
+            self.constant[usual], self.constant[log_width] = priors.intercept[0], np.log(priors.intercept[1])
+
+    def _add_random_terms(self) -> None:
+        terms, priors = self.grouping.terms, self.priors
+        sizes = np.array([len(term.levels) for term in terms], np.int64)
+        self.term_of, first = np.repeat(np.arange(len(terms)), sizes), sizes.cumsum() - sizes
+        median = np.tile([priors.spread, *(priors.score_spread * _SCORE_SPREADS)], (len(terms), 1))
+        doubt = [_DOUBT, *[_SCORE_DOUBT] * 3]
+        scale = self._add_scales("spread", ("random_term", "aspect"), median, doubt, own=True)[
+            :, self.term_of
+        ]
+        own = self._add("level_raw", ("species", "level", "aspect"), scale.shape, _TAILS, scale)
+        # The residual has too many levels to share, and the other terms name what species have in common.
+        self.shared = np.array([self.pooled and term.name != RESIDUAL for term in terms], bool)
+        number = self.shared.cumsum() - 1
+        scale = self._add_scales(
+            "shared_spread", ("shared_term", "aspect"), _SHARED * median[self.shared], doubt
+        )
+        scale = scale[number[self.term_of[self.shared[self.term_of]]]]
+        shared = self._add("shared_level_raw", ("shared_level", "aspect"), scale.shape, _TAILS, scale)
+        self.levels = own, shared
+        self.coords["shared_term"] = np.array(self.coords["random_term"])[self.shared].tolist()
+        self.coords["shared_level"] = np.array(self.coords["level"])[self.shared[self.term_of]].tolist()
+        first_shared = (sizes * self.shared).cumsum() - sizes
+        for at, term in enumerate(terms):
+            value = np.reshape(term.value, (-1, 1))
+            self._sums.append((self.at.aspects, own[:, first[at] + term.level], value))
+            if self.shared[at]:
+                self._sums.append((self.at.aspects, shared[first_shared[at] + term.level], value))
+
+    def _add_presence(self, bout: Floats | None) -> None:
+        """A regression of its own, on the terms that have one value at each site."""
+        design = self.grouping.design
+        standard = (design.matrix @ design.standardiser())[:, self.varying]
+        member = np.unique(self.site, return_index=True)[1]
+        self.of_site = np.isclose(standard, standard[member][self.site]).all(axis=0)
+        self.constant[self.at.log_bouts] = _COUNTLESS
+        if self.sites is None or bout is None:
+            return
+        effort = np.eye(len(member))[self.site].T * (self.size.max(axis=0) + 1e-9)
+        usual = effort @ standard / effort.sum(axis=1, keepdims=True)
+        self.constant[self.at.log_bouts] = np.log(effort.sum(axis=1) / bout.clip(min=1e-20)[:, None])
+        self._sums += [(self.at.log_bouts[..., None], part[:, None, :, 0], usual) for part in self.effects]
+        self.coords["presence_term"] = [INTERCEPT, *np.array(self.coords["effect"])[self.of_site].tolist()]
+        columns = np.column_stack([np.ones(len(member)), standard[member][:, self.of_site]])
+        prior = _prior(*np.array([_PRESENCE, *[(0, _PRESENCE_EFFECT)] * self.of_site.sum()]).T)
+        among = [_AMONG["presence"], *[self.priors.species_spread] * self.of_site.sum()]
+        self.presence = self._add_pooled("presence", ("presence_term",), prior, among)
+        self._sums += [(self.at.presence[..., None], part[:, None], columns) for part in self.presence]
+        if self.pooled:
+            scale = self._add_scales("richness_spread", (), _SHARED * _AMONG["presence"])
+            sites = self._add("richness_raw", ("site",), member.shape, _PLAIN, scale)
+            self._sums.append((self.at.presence, sites, 1.0))
+
+    def centre(self) -> Floats:
+        """Where the sampler starts. For it, the tied parameters are the cells' shares and log odds."""
+        point, log_odds = np.zeros(len(self.scale) + 1), special.logit(self.rough)
+        ranked = self.counts.used & ~self.floor
+        height = np.average(log_odds, axis=1, weights=ranked * self.rough * (1 - self.rough))
+        point[self.ties] = np.column_stack([height, self.log_share])
+        return point[:-1]
+
+    def standard_deviations(self, points: Floats) -> Floats:
+        """(draws, scales), from (draws, parameters)."""
+        return np.asarray(np.exp(self.log_scale + points @ self.scale_sums.T))
+
+    def values(self, points: Floats) -> Floats:
+        mean, width, _ = self.prior.T
+        return np.asarray(mean + width * self.standard_deviations(points)[:, self.scale] * points)
+
+    def predictors(self, values: Floats) -> Predictors:
+        return self.sections(self.constant + values @ self.sums.T)
+
+    def sections(self, vector: Any) -> Predictors:
+        return Predictors._make(vector[..., at] for at in self.at)
+
+    def shares(self, points: Floats) -> tuple[Predictors, "Shares"]:
+        """What follows from (draws, parameters)."""
+        given = self.predictors(self.values(points) * self.untied)
+        tied = points[:, self.ties]
+        return given, self.shares_of(np, given, tied[..., 0], tied[..., 1:])
+
+    def shares_of(self, xp: ModuleType, given: Predictors, intercept: Any, offset: Any) -> "Shares":
+        others = xp.exp(offset * self.counts.used) * self.counts.used
+        calls = self.with_missed(xp, others * xp.exp(given.cells[..., 1, :]), given.cells)
+        return self.tilted(xp, given, intercept, calls, others)
+
+    def with_missed(self, xp: ModuleType, calls: Any, cells: Any) -> Any:
+        """The calls in a floor are a multiple of those above it."""
+        calls = calls * (self.counts.used & ~self.floor)
+        return calls + self.floor * (xp.exp(cells[..., 1, 0]) * calls.sum(axis=-1))[..., None]
+
+    def tilted(self, xp: ModuleType, given: Predictors, intercept: Any, calls: Any, others: Any) -> "Shares":
+        """Each group's shares, from weights in proportion to a typical group's."""
+        aspects, intercept = given.aspects, int(self.anchored) * intercept[..., None]
+        lift, calling = self.scarcity(xp, given, intercept)
+        background, tail, loudness = (aspects[..., at + 1, None] * self.tilts[:, None, at] for at in range(3))
+        calls, others = (
+            calls[..., None, :] * xp.exp(loudness),
+            others[..., None, :] * xp.exp(background + tail),
+        )
+        odds = xp.exp(aspects[..., 0] + intercept + lift[..., self.site])[..., None]
+        # The small constant keeps logarithms finite in the cells that a species does not use.
+        calls, others = (
+            weights / weights.sum(axis=-1, keepdims=True) + 1e-100 for weights in (calls, others)
+        )
+        return Shares(calls * (odds / (1 + odds)), others / (1 + odds), others, calling)
+
+    def scarcity(self, xp: ModuleType, given: Predictors, intercept: Any) -> tuple[Any, Any]:
+        """(species, sites) twice: how much higher the log odds are if there is any bout, and those of any.
+
+        A scarce species may be present and never call. Where it does, one bout is more than its share.
+        """
+        bouts = xp.exp(xp.minimum(given.log_bouts + intercept, MOST_LOG_BOUTS))
+        lift = -xp.log(-xp.expm1(-bouts))
+        return lift, given.presence - lift - xp.log1p(xp.exp(given.presence - bouts))
+
+    def firmness(self, xp: ModuleType, given: Predictors) -> Any:
+        """The shape of the counts' negative binomial."""
+        return 1 / (xp.exp(given.log_misfit) + self.least_misfit)
+
+    @property
+    def counted(self) -> Bools:
+        """(species, groups, cells): the counts in the likelihood. A floor is just what the others leave."""
+        return np.asarray((self.counts.used & ~self.floor)[:, None] & (self.size[..., None] > 0))
+
+    def coefficients(self, effects: Any, intercept: Any) -> Any:
+        """In the columns' own units, from the standard effects and the intercept at the columns' means."""
+        to_units = self.grouping.design.standardiser()
+        of_effects = (effects[..., None, :] * to_units[:, self.varying]).sum(axis=-1)
+        return of_effects + intercept[..., None] * ~self.varying
+
+    def reported(self, points: Floats) -> dict[str, tuple[tuple[str, ...], Array]]:
+        """The dimensions and draws of what the tables are made from, and of the parameters themselves."""
+        values, scales, terms = self.values(points), self.standard_deviations(points), self.grouping.terms
+        to_units = self.grouping.design.standardiser()[:, self.varying]
+        found: dict[str, tuple[tuple[str, ...], Array]] = {
+            name: (dims, points[:, self.index[name]].astype(np.float32)) for name, dims in self.dims.items()
+        }
+        effects = [values[:, part[..., 0]] for part in self.effects]
+        intercept = points[:, self.index["intercept"]]
+        found["coefficient"] = ("species", "term"), self.coefficients(np.sum(effects, axis=0), intercept)
+        if self.pooled:
+            given = self.predictors(values)
+            mean = self.coefficients(effects[0][:, 0], given.usual[:, 0, 0])
+            among = np.exp(given.log_width[:, 0, :1]) * ~self.varying
+            among[:, self.varying] = (
+                scales[:, self.scales["effect_spread"][:, 0]] * to_units[self.varying].diagonal()
+            )
+            found |= {"community_coefficient": (("term",), mean), "species_spread": (("term",), among)}
+        if terms:
+            unit, (own, shared) = np.array([term.unit for term in terms]), self.levels
+            random, variance = values[:, own[..., 0]], scales[:, self.scales["spread"]] ** 2
+            random[..., self.shared[self.term_of]] += values[:, None, shared[:, 0]]
+            variance[:, :, self.shared] += scales[:, None, self.scales["shared_spread"]] ** 2
+            found["random_effect"] = ("species", "level"), random * unit[self.term_of]
+            found["spread"] = ("species", "random_term", "aspect"), np.sqrt(variance) * unit[:, None]
+        if self.sites is not None:
+            to_units = np.vstack([~self.varying @ to_units, to_units[self.varying][self.of_site]])[
+                :, self.of_site
+            ]
+            to_units = np.column_stack([np.arange(len(to_units)) == 0, to_units])
+            parts = [values[:, part] @ to_units.T for part in self.presence]
+            found["presence_coefficient"] = ("species", "presence_term"), np.sum(parts, axis=0)
+            lift = self.scarcity(np, self.predictors(values), self.anchored * intercept[..., None])[0]
+            found["scarcity"] = ("species", "site"), lift.astype(np.float32)
+            if self.pooled:
+                found["community_presence_coefficient"] = ("presence_term",), parts[0][:, 0]
+                found["richness_spread"] = (), scales[:, self.scales["richness_spread"]]
+        return found
+
+    def main_parameters(self) -> Bools:
+        """Those behind a community's coefficients and standard deviations, or all of one species'."""
+        main = np.full(len(self.scale), not self.pooled)
+        for name, index in self.index.items():
+            if (
+                any(word in name for word in ("intercept", "effect", "presence"))
+                or "random_term" in self.dims[name]
+            ):
+                main[index[..., 0] if "aspect" in self.dims[name] else index] = True
+        return main
+
+    def prior_draws(self, draws: int, rng: np.random.Generator) -> Floats:
+        shape = draws, len(self.scale)
+        points = np.where(self.prior[:, 2], rng.standard_t(TAILS, shape), rng.standard_normal(shape))
+        given, tied = self.predictors(self.values(points) * self.untied), self.ties >= 0
+        at = self.ties[tied]
+        points[:, at] = given.usual[:, tied] + np.exp(given.log_width[:, tied]) * points[:, at]
+        return points
+
+
+class Shares(NamedTuple):
+    """(species, groups, cells): the share of a group's windows that lie in a cell with a call, and without.
+
+    `alone` is the share in the cell if the species has no call at the site, and `calling` is
+    (species, sites): the log odds that it has any.
+    """
+
+    calls: Any
+    others: Any
+    alone: Any
+    calling: Any
+
+
+def _coords(counts: Counts, grouping: Grouping, sites: RandomTerm | None) -> dict[str, list[Any]]:
+    keys, terms, cells = grouping.groups.keys, grouping.terms, counts.windows.shape[2]
+    names = level_names(keys) if len(keys.columns) else ["all"] * len(keys)
+    if len(set(names)) < len(names):
+        names = [f"{name}#{number}" for number, name in enumerate(names)]
+    return {
+        "species": list(counts.species),
+        "term": list(grouping.design.terms),
+        "effect": [term for term in grouping.design.terms if term != INTERCEPT],
+        "random_term": [term.name for term in terms],
+        "level": [f"{term.name}[{level}]" for term in terms for level in term.levels],
+        "site": list(sites.levels) if sites else [],
+        "aspect": list(ASPECTS),
+        "group": names,
+        "cell": list(range(cells)),
+        "cell_step": list(range(1, cells)),
+        "clip": counts.clips.name.tolist(),
+    }
+
+
+def _matrix(sums: list[tuple[Any, ...]], shape: tuple[int, int]) -> Sparse:
+    """From rows, columns and weights that broadcast together."""
+    parts = [[array.ravel() for array in np.broadcast_arrays(*one)] for one in sums]
+    row, column, weight = map(np.concatenate, zip(*parts, strict=True))
+    matrix = sparse.csr_array((weight.astype(np.float64), (row, column)), shape=shape)
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def _effect_priors(design: DesignMatrix, priors: Priors) -> Floats:
+    """(terms, 2): the mean and standard deviation of each standard coefficient."""
     if unknown := [name for name in priors.effects if name not in design.terms or name == INTERCEPT]:
         named = ", ".join(term for term in design.terms if term != INTERCEPT) or "none"
         raise ValueError(f"The priors name the effect {unknown[0]!r}. The formula's effects are: {named}.")
-    pairs = []
-    for term, unit in zip(design.terms, design.standardiser().diagonal(), strict=True):
-        default = priors.intercept if term == INTERCEPT else (0, priors.effect)
-        pairs.append(np.divide(priors.effects[term], unit) if term in priors.effects else default)
-    mean, spread = np.array(pairs, dtype=np.float64).T
-    return mean.copy(), spread.copy()
+    units = zip(design.terms, design.standardiser().diagonal(), strict=True)
+    pairs = [np.divide(priors.effects.get(term, (0, priors.effect * unit)), unit) for term, unit in units]
+    return np.array(pairs, dtype=np.float64)
 
 
-def _rough_rates(counts: Counts) -> Floats:
-    cells = len(counts.position)
-    yes, heard = (
-        np.bincount(counts.cell, answers(counts, 0.5), cells),
-        np.bincount(counts.cell, minlength=cells),
-    )
-    return np.asarray((yes + 0.3) / (heard + 0.6))
-
-
-def _curve(counts: Counts, rough: Floats) -> tuple[Floats, Floats, float]:
-    """The prior of the slopes between cells, and the sums that turn slopes into a curve.
-
-    Only the curve's shape means anything. Its height is put near the answers' log odds, where a change of
-    shape leaves the pooled scores nearly as they were, which lets the sampler take long steps.
-    """
-    middle = (counts.position[1:] + counts.position[:-1]) / 2
-    local = np.exp(-np.abs(middle[:, None] - middle) / _SLOPE_RANGE)
-    rises = np.tri(len(rough), len(middle), -1) * np.diff(counts.position)
-    pivot = np.bincount(counts.cell, minlength=len(rough)) * rough * (1 - rough)
-    pivot /= pivot.sum()
-    root = np.linalg.cholesky(_SHARED_SLOPE**2 + _LOCAL_SLOPE**2 * local)
-    return np.asarray(root, dtype=np.float64), rises - pivot @ rises, float(pivot @ special.logit(rough))
-
-
-Values: TypeAlias = Mapping[str, Any]
-
-
-def stretch(xp: ModuleType, data: Inputs, values: Values) -> Any:
-    """The standard deviation of each `level_raw`.
-
-    A level that its data fix well is sampled nearly as it is, and one that they leave open as a multiple of
-    its term's spread. Either choice alone makes a funnel at the other extreme. The model is the same.
-    """
-    return xp.sqrt(1 + values["spread"][..., data.term_of, :] ** 2 * data.information)
-
-
-def level_effects(xp: ModuleType, data: Inputs, values: Values) -> Any:
-    """(levels, aspects): the random effects."""
-    return values["level_raw"] * values["spread"][..., data.term_of, :] / stretch(xp, data, values)
-
-
-def joint_shares(xp: ModuleType, data: Inputs, values: Values) -> tuple[Any, Any]:
-    """(groups, cells) twice: the share of a group's windows that lie in a cell with a call, and without."""
-    aspects = [_times(values["standard_coefficient"], data.design), *[0 * data.size] * 3]
-    if "score_effect" in values:
-        aspects[1:] = [_times(values["score_effect"][..., at], data.covariates) for at in range(3)]
-    if "spread" in values:
-        effects = level_effects(xp, data, values)
-        random: Any = sum(effects[..., level, :] for level in data.level_of)
-        aspects = [random[..., at] + fixed for at, fixed in enumerate(aspects)]
-    log_odds, background, tail, loudness = (aspect[..., None] for aspect in aspects)
-
-    slopes = xp.sinh(data.typical_slope + _times(values["slope_raw"], data.slope_root))
-    curve = data.height + _times(slopes, data.rises)
-    base = values["cell_offset"] * data.free_cell + data.log_share - xp.logaddexp(0, curve)
-    others = xp.exp(base[..., None, :] + background * data.position + tail * data.tail)
-    calls = xp.exp((base + curve)[..., None, :] + loudness * data.position)
-    odds = xp.exp(log_odds)
-    return (
-        calls / calls.sum(axis=-1, keepdims=True) * (odds / (1 + odds)),
-        others / others.sum(axis=-1, keepdims=True) / (1 + odds),
-    )
-
-
-def dispersion(data: Inputs, values: Values) -> Any:
-    """(groups,): how many times more a group's counts vary than those of independent windows would."""
-    misfit = values["misfit"][..., None] if "misfit" in values else data.typical_misfit
-    return 1 + (misfit + data.least_misfit) * data.size
-
-
-def _times(vector: Any, matrix: Any) -> Any:
-    return (vector[..., None, :] * matrix).sum(axis=-1)
-
-
-# In the order of the vector.
-DIMS = {
-    "standard_coefficient": ("term",),
-    "slope_raw": ("cell_step",),
-    "cell_offset": ("cell",),
-    "score_effect": ("effect", "score_aspect"),
-    "spread": ("random_term", "aspect"),
-    "level_raw": ("level", "aspect"),
-    "misfit": (),
-}
-LOGGED = ("spread", "misfit")
-
-
-def shapes(inputs: Inputs) -> dict[str, tuple[int, ...]]:
-    """The parameters that this model has."""
-    sizes = {
-        "term": inputs.design.shape[1],
-        "cell_step": len(inputs.position) - 1,
-        "cell": len(inputs.position),
-        "effect": inputs.covariates.shape[1],
-        "random_term": len(inputs.level_of),
-        "level": len(inputs.term_of),
-        "aspect": len(ASPECTS),
-        "score_aspect": len(ASPECTS) - 1,
-    }
-    found = {name: tuple(sizes[dim] for dim in dims) for name, dims in DIMS.items()}
-    if not inputs.misfit_spread:
-        del found["misfit"]
-    return {name: shape for name, shape in found.items() if prod(shape)}
-
-
-def unpack(points: Floats, inputs: Inputs) -> dict[str, Floats]:
-    """Named parameters from vectors, which lie along the last axis."""
-    values, start = {}, 0
-    for name, shape in shapes(inputs).items():
-        part = points[..., start : start + prod(shape)].reshape((*points.shape[:-1], *shape))
-        values[name] = np.exp(part) if name in LOGGED else part
-        start += prod(shape)
-    return values
-
-
-def centre(inputs: Inputs) -> Floats:
-    """A vector in the middle of the prior, around which chains start."""
-    middle = {
-        "standard_coefficient": inputs.prior_mean,
-        "spread": np.log(inputs.typical_spread),
-        "misfit": np.log(inputs.typical_misfit),
-    }
-    parts = [np.broadcast_to(middle.get(name, 0.0), shape).ravel() for name, shape in shapes(inputs).items()]
-    return np.concatenate(parts)
-
-
-def independent_blocks(inputs: Inputs) -> Ints:
-    """(levels, aspects): the places in the vector of the random term that has the most levels."""
-    places = np.arange(len(centre(inputs)))
-    levels = len(inputs.term_of) * len(ASPECTS)
-    end = len(places) - bool(inputs.misfit_spread)
-    largest = inputs.term_of == np.bincount(inputs.term_of, minlength=1).argmax()
-    return np.asarray(places[end - levels : end].reshape(-1, len(ASPECTS))[largest])
+def _rough_rates(counts: Counts, floor: Bools) -> Floats:
+    """(species, cells): the share of calls. One more yes than was heard would put as many calls in the floor
+    as above it, and as many in a low cell as in the next."""
+    clips, windows = counts.clips, counts.windows.sum(axis=1) + 0.5
+    yes = counts.add_up(counts.answers * clips.weight).sum(axis=1)
+    heard = counts.add_up(clips.weight).sum(axis=1)
+    rate = (yes + 0.3) / (heard + 0.6)
+    for cell in range(rate.shape[1] - 2, -1, -1):
+        rate[:, cell] = (yes[:, cell] + 0.3) / (heard[:, cell] + 0.3 + 1 / rate[:, cell + 1])
+    above = (windows * rate * counts.used * ~floor).sum(axis=1, keepdims=True)
+    reach = counts.add_up(clips.weight * np.exp(clips.offset.clip(max=4))).sum(axis=1)
+    return np.asarray(np.where(floor, (yes + 1) / (reach + 1 + windows / above), rate))
 
 
 _CELLS_AT_ONCE = 200_000
 _WIDEST_DEPARTURE = 0.5  # in log odds
 
 
-def group_calls(
-    data: Inputs, counts: Counts, values: Mapping[str, Floats], unsure: Floats, rng: np.random.Generator
-) -> Ints:
-    """(draws, groups): windows with a call. Heard ones count as answered, and the rest are drawn.
+def in_parts(model: Model, draws: int) -> Iterator[slice]:
+    step = max(_CELLS_AT_ONCE // max(model.counts.windows.size, len(model.counts.clips.place)), 1)
+    return (slice(start, start + step) for start in range(0, draws, step))
 
-    `unsure` is each draw's share of the unsure clips that are calls.
+
+def clip_log_odds(counts: Counts, shares: Shares, xp: ModuleType = np) -> Any:
+    """(clips,): those of a call, if the species is present."""
+    at = (..., *np.unravel_index(counts.clips.place, counts.windows.shape))
+    return xp.log(shares.calls / shares.others)[at] * counts.clips.steepness + counts.clips.offset
+
+
+def group_calls(
+    model: Model, points: Floats, present: Bools, reading: Ints, rng: np.random.Generator
+) -> Ints:
+    """(draws, species, groups): windows with a call. Heard ones follow their answers, and the rest are drawn.
+
+    `present` is (draws, species, sites), and `reading` says which of the clips' odds hold in each draw.
     """
-    yes, no, doubted = (counts.tally(counts.label == label) for label in ("yes", "no", "unsure"))
-    least, most = yes + counts.picked_yes, counts.windows - no - counts.picked_no
-    unheard, parts = counts.windows - yes - no - doubted, []
-    for span, part, calls, others in _in_parts(data, values):
-        chance = calls / (calls + others)
-        if len(calls[0]) > 1:
-            # Where the counts stray from the mixture, the calls within a cell do too.
-            trusted = data.size / (dispersion(data, part) - 1).clip(min=1e-9)
-            firm = 1 / (_WIDEST_DEPARTURE**2 * (chance * (1 - chance)).clip(min=1e-9))
-            weight = np.maximum(trusted[..., None] * (calls + others), firm)
-            chance = rng.beta(weight * chance + yes + 1e-9, weight * (1 - chance) + no + 1e-9)
-        found = yes + rng.binomial(unheard, chance)
-        if doubted.any():
-            found += rng.binomial(doubted, unsure[span, None, None])
-        parts.append(found.clip(least, most).sum(axis=-1))
+    counts, clips, parts = model.counts, model.counts.clips, []
+    heard = counts.add_up(np.ones(len(clips.place))).astype(np.int64)
+    unheard = (counts.windows - heard - counts.known_yes - counts.known_no).ravel()
+    by_cell = adder(clips.place, counts.windows.size)
+    for span in in_parts(model, len(points)):
+        given, shares = model.shares(points[span])
+        before = clip_log_odds(counts, shares).T
+        expected, chance = special.expit(before), special.expit(before + clips.odds[:, reading[span]])
+        log_odds = (np.log(shares.calls / shares.others) + counts.unheard_offset).reshape(-1, len(unheard)).T
+        if len(model.site) > 1:
+            # Where the counts stray from the mixture, the calls within a cell do too. A floor has no count.
+            firm = np.maximum(model.firmness(np, given) / 2, _WIDEST_DEPARTURE**-2)
+            firm = np.where(model.counted.reshape(-1, 1), firm, _WIDEST_DEPARTURE**-2)
+            firm = firm + by_cell @ (clips.weight[:, None] * expected * (1 - expected))
+            surprise = by_cell @ (clips.weight[:, None] * (chance - expected))
+            log_odds = log_odds + surprise / firm + rng.standard_normal(firm.shape) / np.sqrt(firm)
+        calls = binomial(unheard, special.expit(log_odds), rng) + by_cell @ (
+            rng.random(chance.shape) < chance
+        )
+        calls = calls.T.reshape(shares.calls.shape).sum(axis=-1) * present[span][..., model.site]
+        parts.append(calls.astype(np.int64) + counts.known_yes.sum(axis=-1))
     return np.concatenate(parts)
 
 
-def replicate(
-    data: Inputs, counts: Counts, values: Mapping[str, Floats], rng: np.random.Generator
-) -> tuple[Floats, Ints]:
-    """Each clip's chance of a yes (draws, clips), and new counts (draws, groups, cells)."""
-    chances, tables = [], []
-    for _, part, calls, others in _in_parts(data, values):
-        chances.append((calls / (calls + others))[:, counts.group, counts.cell])
-        tables.append(draw_counts(calls + others, data.size, dispersion(data, part), rng))
-    return np.concatenate(chances), np.concatenate(tables)
+def replicate(model: Model, points: Floats, present: Floats | None, rng: np.random.Generator) -> list[Array]:
+    """Each clip's chance of a call and a new answer, as (draws, clips), and new counts.
+
+    `present` is each species' chance of being at each site, where the data have a say in it.
+    """
+    counts, parts = model.counts, []
+    species, group, _ = np.unravel_index(counts.clips.place, counts.windows.shape)
+    for span in in_parts(model, len(points)):
+        given, shares = model.shares(points[span])
+        there = np.where(model.sites is None, 1, special.expit(shares.calling))
+        there = there if present is None else present[span]
+        here, chance = (
+            (rng.random(there.shape) < there)[..., model.site],
+            special.expit(clip_log_odds(counts, shares)),
+        )
+        answer = (rng.random(chance.shape) < chance) & here[:, species, group]
+        expected = np.where(here[..., None], shares.calls + shares.others, shares.alone)
+        table = draw_counts(model, expected, model.firmness(np, given)[:, None, None, None], rng)
+        parts.append((chance * there[:, species, model.site[group]], answer.astype(np.int8), table))
+    return list(map(np.concatenate, zip(*parts, strict=True)))
 
 
-def draw_counts(shares: Floats, windows: Floats, dispersion: Floats, rng: np.random.Generator) -> Ints:
-    """Dirichlet-multinomial counts with the likelihood's mean and variance."""
-    concentration = ((windows - dispersion) / (dispersion - 1).clip(min=1e-9)).clip(min=1)
-    varied = rng.gamma(shares * concentration[..., None]) + 1e-12 * shares
-    return rng.multinomial(windows.astype(np.int64), varied / varied.sum(axis=-1, keepdims=True))
-
-
-def _in_parts(
-    data: Inputs, values: Mapping[str, Floats]
-) -> Iterator[tuple[slice, dict[str, Floats], Floats, Floats]]:
-    step = max(_CELLS_AT_ONCE // data.windows.size, 1)
-    for start in range(0, len(values["cell_offset"]), step):
-        span = slice(start, start + step)
-        part = {name: draws[span] for name, draws in values.items()}
-        yield span, part, *joint_shares(np, data, part)
+def draw_counts(model: Model, shares: Floats, firmness: Floats, rng: np.random.Generator) -> Ints:
+    """Negative binomial counts, scaled to each group's windows."""
+    varied = shares * np.where(model.counted, rng.gamma(firmness, 1 / firmness, shares.shape), 1) + 1e-100
+    return rng.multinomial(model.size.astype(np.int64), varied / varied.sum(axis=-1, keepdims=True))

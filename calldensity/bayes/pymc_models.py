@@ -1,6 +1,5 @@
 """The PyMC models: the regression's, which docs/bayes.md gives in symbols, and the paper's per-bin one."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,9 +12,9 @@ import pytensor.tensor as pt
 from scipy import special
 
 from calldensity.arrays import Floats, Ints
-from calldensity.bayes.counts import Counts
 from calldensity.bayes.formula import INTERCEPT
-from calldensity.bayes.model import DIMS, Inputs, dispersion, draw_counts, joint_shares, shapes, stretch
+from calldensity.bayes.gradient import proven
+from calldensity.bayes.model import TAILS, Model, Sparse, clip_log_odds, draw_counts
 from calldensity.bayes.result import (
     DRAW,
     PRIOR_DRAWS,
@@ -31,73 +30,85 @@ from calldensity.review.evidence import Evidence
 from calldensity.stats import beta
 
 
-def build_model(data: Inputs, counts: Counts, answers: Floats, coords: Mapping[str, Sequence[Any]]) -> Any:
-    values: dict[str, Any] = {}
-    present = shapes(data)
+def build_model(model: Model) -> Any:
+    """Doubtful answers have their middle reading. With one species, no variable has that dimension."""
+    counts, clips = model.counts, model.counts.clips
+    first = slice(None) if model.pooled else 0
 
-    def add(name: str, distribution: Any, *arguments: Any, **options: Any) -> None:
-        if name in present:
-            values[name] = distribution(
-                name, *arguments, shape=present[name], dims=DIMS[name] or None, **options
+    def own(dims: tuple[str, ...], array: Any) -> tuple[tuple[str, ...], Any]:
+        return (dims[1:], array[0]) if dims[:1] == ("species",) and not model.pooled else (dims, array)
+
+    with pm.Model(coords={name: labels for name, labels in model.coords.items() if labels}) as built:
+        point = pt.zeros(len(model.scale))
+        for name in [name for name in model.index if name.endswith("_raw")]:
+            dims, index = own(model.dims[name], model.index[name])
+            heavy, shape = model.prior[index, 2] > 0, {"shape": index.shape, "dims": dims or None}
+            # PyMC has no array of normals and t's, but a t with so many degrees of freedom is normal.
+            raw = (
+                pm.StudentT(name, np.where(heavy, TAILS, 1e7), **shape)
+                if heavy.any()
+                else pm.Normal(name, **shape)
             )
-
-    with pm.Model(coords={name: list(labels) for name, labels in coords.items() if len(labels)}) as model:
-        add("standard_coefficient", pm.Normal, data.prior_mean, data.prior_sd)
-        add("slope_raw", pm.Normal)
-        add("cell_offset", pm.Normal)
-        add("score_effect", pm.StudentT, data.tails, sigma=data.score_effect_scale)
-        add("spread", pm.LogNormal, np.log(data.typical_spread), data.spread_spread)
-        if "spread" in values:
-            add("level_raw", pm.Normal, 0, stretch(pt, data, values))
-        add("misfit", pm.LogNormal, np.log(data.typical_misfit), data.misfit_spread)
-        coefficient = (values["standard_coefficient"] * data.standardiser).sum(axis=-1)
-        pm.Deterministic("coefficient", coefficient, dims="term")
-
-        calls, others = joint_shares(pt, data, values)
-        pm.CustomDist(
-            "counts",
-            *(calls + others, data.size, dispersion(data, values), data.saturated),
-            logp=_counts_logp,
-            random=_draw_counts,
-            signature="(k),(),(),()->(k)",
-            observed=data.windows,
-            dims=("group", "cell"),
+            point = pt.set_subtensor(point[index.ravel()], raw.ravel())
+        scale = pt.exp(_times(model.scale_sums, point, model.log_scale))[model.scale]
+        values = model.prior[:, 0] + model.prior[:, 1] * scale * point
+        given = model.sections(_times(model.sums, values, model.constant))
+        usual, width = given.usual, pt.exp(given.log_width * (model.ties >= 0))
+        dims, _ = own(("species",), usual)
+        intercept = pm.Normal("intercept", usual[first, 0], width[first, 0], dims=dims or None)
+        offset = pm.Normal(
+            "cell_offset", (usual * (model.ties >= 0))[first, 1:], width[first, 1:], dims=(*dims, "cell")
         )
-        chance = (calls / (calls + others))[counts.group, counts.cell]
-        pm.CustomDist(
-            "answer",
-            chance,
-            counts.weight,
-            logp=_answer_logp,
-            random=_draw_answers,
-            observed=answers,
-            dims="clip",
+        intercept, offset = intercept.reshape((-1,)), offset.reshape(counts.used.shape)
+        effects = sum(values[part[..., 0]] for part in model.effects)
+        pm.Deterministic("coefficient", model.coefficients(effects, intercept)[first], dims=(*dims, "term"))
+
+        shares, firmness = model.shares_of(pt, given, intercept, offset), model.firmness(pt, given)
+
+        def counts_logp(observed: Any, share: Any, firmness: Any) -> Any:
+            mean = share * model.size.clip(min=1)[first, :, None]
+            return (
+                pm.logp(pm.NegativeBinomial.dist(mu=mean, alpha=firmness), observed) * model.counted[first]
+            ).sum(-1)
+
+        def new_counts(share: Floats, firmness: Floats, rng: Any, size: Any) -> Floats:
+            table = draw_counts(model, share.reshape(counts.windows.shape), np.ravel(firmness)[0], rng)
+            return table[first].astype(np.float64)
+
+        odds = clips.odds[:, clips.odds.shape[1] // 2]
+        doubted, odds = np.isfinite(odds), np.nan_to_num(odds, posinf=0, neginf=0)
+
+        def answer_logp(answer: Any, log_odds: Any) -> Any:
+            heard = pt.switch(doubted, pt.softplus(log_odds + odds), answer * log_odds)
+            return clips.weight * (heard - pt.softplus(log_odds))
+
+        def new_answers(log_odds: Floats, rng: Any, size: Any) -> Floats:
+            return np.asarray(rng.binomial(1, special.expit(log_odds), size), dtype=np.float64)
+
+        mixed, log_odds, windows = (
+            (shares.calls + shares.others)[first],
+            clip_log_odds(counts, shares, pt),
+            counts.windows[first],
         )
-    return model
+        options = {"signature": "(k),()->(k)", "observed": 1.0 * windows, "dims": (*dims, "group", "cell")}
+        pm.CustomDist("counts", mixed, firmness, logp=counts_logp, random=new_counts, **options)
+        pm.CustomDist(
+            "answer", log_odds, logp=answer_logp, random=new_answers, observed=counts.answers, dims="clip"
+        )
+        if model.sites is not None:
+            # Both likelihoods take the species to be present. This sums over its being absent from a site.
+            gain = counts_logp(windows, mixed, firmness) - counts_logp(windows, shares.alone[first], firmness)
+            pair = clips.place // counts.windows.shape[2]
+            gain = pt.inc_subtensor(gain.ravel()[pair], answer_logp(counts.answers, log_odds))
+            gain = gain.reshape(model.size.shape) @ np.eye(model.site.max() + 1)[model.site]
+            absent = pt.switch(proven(model), 0, pt.softplus(-gain - shares.calling))
+            pm.Potential("absence", (absent - pt.softplus(-shares.calling)).sum())
+    return built
 
 
-def _counts_logp(counts: Any, shares: Any, _: Any, dispersion: Any, saturated: Any) -> Any:
-    """Efron's double multinomial, up to a constant.
-
-    It has the variance of a Dirichlet-multinomial at a fraction of the cost, and unlike one it does not
-    pull the shares of rare cells up when the counts vary less than it allows.
-    """
-    fit = (counts * pt.log(shares)).sum(axis=-1) - saturated
-    return fit / dispersion - (counts.shape[-1] - 1) / 2 * pt.log(dispersion)
-
-
-def _answer_logp(answer: Any, chance: Any, weight: Any) -> Any:
-    return weight * (answer * pt.log(chance) + (1 - answer) * pt.log1p(-chance))
-
-
-def _draw_counts(
-    shares: Floats, windows: Floats, dispersion: Floats, _: Floats, rng: Any, size: Any
-) -> Floats:
-    return draw_counts(shares, windows, dispersion, rng).astype(np.float64)
-
-
-def _draw_answers(chance: Floats, _: Floats, rng: Any, size: Any) -> Floats:
-    return np.asarray(rng.binomial(1, chance, size), dtype=np.float64)
+def _times(matrix: Sparse, vector: Any, constant: Floats) -> Any:
+    entries = matrix.tocoo()
+    return pt.inc_subtensor(pt.as_tensor(constant)[entries.row], entries.data * vector[entries.col])
 
 
 @dataclass(frozen=True, eq=False)

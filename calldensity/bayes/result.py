@@ -14,7 +14,7 @@ import xarray as xr
 from scipy import special
 
 from calldensity.arrays import Floats, Ints, Seed
-from calldensity.bayes.formula import INTERCEPT, DesignMatrix, Formula, level_names
+from calldensity.bayes.formula import INTERCEPT, DesignMatrix, Formula, level_names, slope_columns
 from calldensity.bayes.sampling import Diagnostics, convergence
 from calldensity.estimates.display import Printed, Printout, figure, percent, spans
 from calldensity.estimates.fits import add_up
@@ -24,7 +24,8 @@ from calldensity.review.options import Names, as_names, check_choice
 from calldensity.stats.intervals import check_level, equal_tailed
 
 Datasets: TypeAlias = dict[str, xr.Dataset]
-_FORMAT = 1
+COMMUNITY = "community"
+_FORMAT = 2  # 1 had one species, no random slope and no absence, and is read the same way
 _ATTRIBUTE = "calldensity"
 
 
@@ -87,16 +88,15 @@ class FitRecord:
                 datasets = {name: node.to_dataset().load() for name, node in tree.children.items()}
         except (OSError, KeyError, ValueError) as error:
             raise ValueError(f"{path} is not a fit that save() wrote, or it is damaged ({error}).") from error
-        if header["format"] != _FORMAT:
+        if header["format"] not in range(1, _FORMAT + 1):
             raise ValueError(
                 f"{path} was saved in format {header['format']}. Upgrade calldensity to read it."
             )
         constant = datasets["constant_data"]
         columns = {name: constant[_stored(name)].to_numpy() for name in header["columns"]}
         groups = pd.DataFrame(columns, index=pd.RangeIndex(constant.sizes["group"]))
-        return cls(
-            About(**header["about"]), Diagnostics(**header["diagnostics"]), datasets, groups, dict, None
-        )
+        checks = header["diagnostics"] | {"others": tuple(header["diagnostics"].get("others", ()))}
+        return cls(About(**header["about"]), Diagnostics(**checks), datasets, groups, dict, None)
 
 
 def check_destination(path: Path) -> None:
@@ -155,10 +155,13 @@ def predicted_draws(
     """(draws, rows). A random term whose columns are all in `new` takes those levels' own effects."""
     if not 0 < len(new) <= MOST_ROWS:
         raise ValueError(f"predict takes 1 to {MOST_ROWS:,} rows of covariate values; got {len(new):,}.")
-    log_odds = flat(posterior["coefficient"]) @ DesignMatrix(formula, groups).at(new).T
-    variance = np.zeros((len(log_odds), 1))
+    design = DesignMatrix(formula, groups)
+    matrix = design.at(new)
+    log_odds = flat(posterior["coefficient"]) @ matrix.T
+    variance = np.zeros_like(log_odds)
+    slopes = {name: (list(names), values) for name, names, values, _ in slope_columns(formula, groups, new)}
     for term in posterior["random_term"].to_numpy().tolist() if "random_term" in posterior.coords else ():
-        columns = [term] if term in groups else term.split(":")
+        columns, values = slopes.get(term, ([term] if term in groups else term.split(":"), 1.0))
         if all(name in new and name in groups for name in columns):
             levels = [f"{term}[{name}]" for name in level_names(new[columns])]
             if unseen := set(levels) - set(posterior["level"].to_numpy()):
@@ -166,9 +169,29 @@ def predicted_draws(
                     f"No recording has {min(unseen)}. For one that was not recorded, leave "
                     f"{columns[-1]} out and pass unnamed='new'."
                 )
-            log_odds += flat(posterior["random_effect"].sel(level=levels))
+            log_odds += flat(posterior["random_effect"].sel(level=levels)) * values
         else:
-            variance += flat(posterior["spread"].sel(random_term=[term], aspect="density")) ** 2
+            variance += (flat(posterior["spread"].sel(random_term=[term], aspect="density")) * values) ** 2
+    if "present" in posterior and "site" in new:
+        log_odds += flat(posterior["scarcity"].sel(site=level_names(new[["site"]])))
+    density = _chance(log_odds, variance, unnamed, rng)
+    if "present" not in posterior or (unnamed == "typical" and "site" not in new):
+        return density
+    if "site" in new:
+        present = flat(posterior["present"].sel(site=level_names(new[["site"]])))
+    else:
+        at = [design.terms.index(term) for term in posterior["presence_term"].to_numpy()[1:]]
+        log_odds = (
+            flat(posterior["presence_coefficient"]) @ np.column_stack([np.ones(len(new)), matrix[:, at]]).T
+        )
+        variance = flat(posterior["richness_spread"]) ** 2 if "richness_spread" in posterior else 0 * log_odds
+        present = _chance(log_odds, variance, unnamed, rng)
+    return density * (
+        present if unnamed == "average" and "site" not in new else rng.random(present.shape) < present
+    )
+
+
+def _chance(log_odds: Floats, variance: Floats, unnamed: Unnamed, rng: np.random.Generator) -> Floats:
     if unnamed == "typical":
         return special.expit(log_odds)
     if unnamed == "new":
@@ -209,6 +232,13 @@ class Regression(Printed):
         return tuple(term for term in self._posterior["term"].to_numpy().tolist() if term != INTERCEPT)
 
     @property
+    def species(self) -> tuple[str, ...]:
+        several = "species" in self._posterior.coords
+        return tuple(
+            self._posterior["species"].to_numpy().tolist() if several else [self.record.about.species]
+        )
+
+    @property
     def groups(self) -> pd.DataFrame:
         """The model's groups of recordings, one a row."""
         return self.record.groups.copy()
@@ -227,35 +257,55 @@ class Regression(Printed):
             )
         return self.record.make_model()
 
-    def tidy(self, level: float | None = None, *, odds_ratios: bool = False) -> pd.DataFrame:
-        """A row for each coefficient, in log odds per unit of its column, then each random intercept's `sd`.
+    def tidy(
+        self, level: float | None = None, *, odds_ratios: bool = False, presence: bool = False
+    ) -> pd.DataFrame:
+        """A row for each coefficient, in log odds per unit of its column, then each random term's `sd`.
 
-        A formula with no covariate also gives the `density` of these recordings. With `odds_ratios`, the
-        rows are the effects alone, as factors on the odds of a call.
+        A formula with no covariate also gives the `density` of these recordings. With several species, the
+        community's rows come first, with the `sd` of each coefficient among species. With `odds_ratios`, the
+        rows are the effects alone, as factors on the odds of a call. With `presence`, they are the
+        coefficients of a species' being at a site.
         """
-        posterior = self._posterior
-        draws = dict(
-            zip(posterior["term"].to_numpy().tolist(), flat(posterior["coefficient"]).T, strict=True)
-        )
-        if odds_ratios:
-            if not self.effects:
-                raise ValueError(f"{self.record.about.formula!r} has no covariate, and so no odds ratio.")
-            draws = {term: np.exp(draws[term].clip(max=300)) for term in self.effects}
-        else:
-            if "spread" in posterior:
-                spreads = flat(posterior["spread"].sel(aspect="density")).T
+        variable, dim = ("presence_coefficient", "presence_term") if presence else ("coefficient", "term")
+        if variable not in self._posterior:
+            raise ValueError("This fit takes the species to be at every site. Fit it with absence=True.")
+        terms = self._posterior[dim].to_numpy().tolist()
+        if odds_ratios and terms == [INTERCEPT]:
+            whose = " of the site" * presence
+            raise ValueError(f"{self.record.about.formula!r} has no covariate{whose}, and so no odds ratio.")
+
+        def rows(name: str) -> pd.DataFrame:
+            posterior, sizes = self._part(name)
+            whole = name not in self.species
+            draws = dict(zip(terms, flat(posterior["community_" * whole + variable]).T, strict=True))
+            if odds_ratios:
+                draws = {term: np.exp(draws[term].clip(max=300)) for term in terms if term != INTERCEPT}
+            elif whole and not presence:
                 draws |= {
-                    f"sd({term})": sd
-                    for term, sd in zip(posterior["random_term"].to_numpy(), spreads, strict=True)
+                    f"sd({t} | species)": sd
+                    for t, sd in zip(terms, flat(posterior["species_spread"]).T, strict=True)
                 }
-            if not self.effects:
-                draws["density"] = self._density(np.zeros(len(self.record.groups), dtype=np.int64))[:, 0]
-        values = np.column_stack(list(draws.values()))
-        table = self._table(
-            list(draws), values, level, {name: counts.sum() for name, counts in self._sizes.items()}
+            elif not presence:
+                if "spread" in posterior:
+                    spreads = zip(
+                        posterior["random_term"].to_numpy(),
+                        flat(posterior["spread"].sel(aspect="density")).T,
+                        strict=True,
+                    )
+                    draws |= {f"sd({term})": sd for term, sd in spreads}
+                if not self.effects:
+                    draws["density"] = self._density(name, np.zeros(len(self.record.groups), np.int64))[:, 0]
+            values = np.column_stack(list(draws.values()))
+            table = self._table(
+                name, list(draws), values, level, {what: a.sum() for what, a in sizes.items()}
+            )
+            r_hat, ess = convergence(values.reshape(posterior.sizes["chain"], -1, len(draws)))
+            return table.assign(r_hat=r_hat, ess=ess)
+
+        return pd.concat(
+            map(rows, [COMMUNITY] * (len(self.species) > 1) + list(self.species)), ignore_index=True
         )
-        r_hat, ess = convergence(values.reshape(posterior.sizes["chain"], -1, len(draws)))
-        return table.assign(r_hat=r_hat, ess=ess)
 
     def densities(self, by: Names = None, level: float | None = None) -> pd.DataFrame:
         """The density in these recordings, weighted by effort: by some of the model's columns, or by all."""
@@ -266,8 +316,13 @@ class Regression(Printed):
         numbers = groups.groupby(names, observed=True).ngroup() if names else np.zeros(len(groups))
         part = np.asarray(numbers, dtype=np.int64)
         keys = groups[names].take(np.unique(part, return_index=True)[1])
-        sizes = {name: add_up(counts, part).astype(np.int64) for name, counts in self._sizes.items()}
-        return self._table("density", self._density(part), level, sizes, keys)
+        tables = []
+        for name in self.species:
+            sizes = {
+                what: add_up(counts, part).astype(np.int64) for what, counts in self._part(name)[1].items()
+            }
+            tables.append(self._table(name, "density", self._density(name, part), level, sizes, keys))
+        return pd.concat(tables, ignore_index=True)
 
     def predict(
         self,
@@ -277,7 +332,7 @@ class Regression(Printed):
         level: float | None = None,
         rng: Seed = None,
     ) -> pd.DataFrame:
-        """The density expected at other values of the covariates.
+        """Each species' density expected at other values of the covariates.
 
         Parameters
         ----------
@@ -285,23 +340,31 @@ class Regression(Printed):
             A row for each prediction, with the formula's covariates. Add a random intercept's column, such
             as `site`, to predict for that site.
         unnamed
-            What to take for the random intercepts that `new` does not name: a "typical" (median) site, the
-            "average" over sites, or one "new" site, whose interval includes how much sites differ.
+            What to take for the random terms that `new` does not name: a "typical" (median) site that has
+            the species, the "average" over all sites, or one "new" site, whose interval includes how much
+            sites differ.
         """
         check_choice("unnamed", unnamed, get_args(Unnamed))
         single = not isinstance(new, pd.DataFrame) and not any(map(np.ndim, new.values()))
         rows = pd.DataFrame(new, index=[0] if single else None)
         formula, generator = Formula.parse(self.record.about.formula), np.random.default_rng(rng)
-        draws = predicted_draws(self._posterior, formula, self.record.groups, rows, unnamed, generator)
-        return self._table(
-            "density", draws, level, {name: counts.sum() for name, counts in self._sizes.items()}, rows
-        )
+        tables = []
+        for name in self.species:
+            posterior, sizes = self._part(name)
+            draws = predicted_draws(posterior, formula, self.record.groups, rows, unnamed, generator)
+            tables.append(
+                self._table(name, "density", draws, level, {what: a.sum() for what, a in sizes.items()}, rows)
+            )
+        return pd.concat(tables, ignore_index=True)
 
-    def plot(self, covariate: str | None = None, *, ax: "Target" = None) -> "Drawn":
-        """Draw the odds ratios, or the density expected along one covariate, the others at usual values."""
+    def plot(self, covariate: str | None = None, *, species: Names = None, ax: "Target" = None) -> "Drawn":
+        """Draw the odds ratios, or the density expected along one covariate, the others at usual values.
+
+        `species` chooses some of a community's.
+        """
         from calldensity.views.plots.effects import plot_effects
 
-        return plot_effects(self, covariate, ax)
+        return plot_effects(self, covariate, species, ax)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a netCDF file that `bayes.load` and ArviZ both read."""
@@ -314,41 +377,68 @@ class Regression(Printed):
         return f"{about.model} {intervals} {self.diagnostics.verdict()}"
 
     def printout(self) -> Printout:
-        about, tidy = self.record.about, self.tidy()
-        interval = f"{percent(about.level)} interval"
-        table = pd.DataFrame({"term": tidy["term"], "estimate": tidy["estimate"].map(figure)})
-        table[interval] = spans(tidy["conf_low"], tidy["conf_high"])
-        notes = [self.methods(), *about.notes]
+        about, several = self.record.about, len(self.species) > 1
+        notes, table = [self.methods(), *about.notes], self._printed(presence=False)
         if self.effects:
-            ratios, rows = self.tidy(odds_ratios=True), tidy["term"].isin(self.effects)
+            notes.append(
+                "Estimates are in log odds of a call, per unit of each column. See densities() and predict()."
+            )
+        if "present" in self._posterior:
+            table = pd.concat([table, self._printed(presence=True)], ignore_index=True).fillna("")
+            notes.append(
+                "The rows of presence are in log odds of the species' being at a site: tidy(presence=True)."
+            )
+        if several:
+            main = table["term"].isin(self.effects or ["density"])
+            table = pd.concat(
+                [table[table["species"] == COMMUNITY], table[main & (table["species"] != COMMUNITY)]]
+            )
+            notes.append("tidy() has each species' other coefficients.")
+        title = (
+            f"Call density of {f'{len(self.species)} species' if several else about.species} {about.formula}"
+        )
+        table = table.iloc[:, 1 - several :]
+        return Printout(title if self.converged else f"NOT CONVERGED, do not report: {title}", table, notes)
+
+    def _printed(self, *, presence: bool) -> pd.DataFrame:
+        tidy = self.tidy(presence=presence)
+        table = tidy[["species"]].assign(
+            term="presence: " * presence + tidy["term"], estimate=tidy["estimate"].map(figure)
+        )
+        table[f"{percent(self.record.about.level)} interval"] = spans(tidy["conf_low"], tidy["conf_high"])
+        if (rows := tidy["term"].isin(self.effects)).any():
+            ratios = self.tidy(odds_ratios=True, presence=presence)
             table["odds ratio"] = table["its interval"] = ""
             table.loc[rows, "odds ratio"] = [_ratio(value) for value in ratios["estimate"]]
             ends = zip(ratios["conf_low"], ratios["conf_high"], strict=True)
             table.loc[rows, "its interval"] = [f"{_ratio(low)} to {_ratio(high)}" for low, high in ends]
-            notes.append(
-                "Estimates are in log odds of a call, per unit of each column. See densities() and predict()."
-            )
-        title = f"Call density of {about.species} {about.formula}"
-        return Printout(title if self.converged else f"NOT CONVERGED, do not report: {title}", table, notes)
+        return table
 
     @property
     def _posterior(self) -> Any:
         return self.record.datasets["posterior"]
 
-    @property
-    def _sizes(self) -> dict[str, Ints]:
-        return {
-            name: self.record.datasets["constant_data"][name].to_numpy()
-            for name in ("windows", "reviewed", "unsure")
-        }
+    def _part(self, species: str) -> tuple[Any, dict[str, Ints]]:
+        """The posterior of one species or of the community, and its windows and clips in each group."""
+        posterior, sizes = (
+            self._posterior,
+            self.record.datasets["constant_data"][["windows", "reviewed", "unsure"]],
+        )
+        if species not in self.species:
+            sizes = sizes.sum("species").assign(windows=sizes["windows"].max("species"))
+        elif len(self.species) > 1:
+            posterior, sizes = posterior.sel(species=species), sizes.sel(species=species)
+        return posterior, {str(name): counts.to_numpy() for name, counts in sizes.items()}
 
-    def _density(self, part: Ints) -> Floats:
-        windows = add_up(self._sizes["windows"], part)
-        calls = np.nan_to_num(flat(self._posterior["density"])) * self._sizes["windows"]
+    def _density(self, species: str, part: Ints) -> Floats:
+        posterior, sizes = self._part(species)
+        windows = add_up(sizes["windows"], part)
+        calls = np.nan_to_num(flat(posterior["density"])) * sizes["windows"]
         return add_up(calls, part) / np.where(windows > 0, windows, np.nan)
 
     def _table(
         self,
+        species: str,
         terms: str | list[str],
         draws: Floats,
         level: float | None,
@@ -360,7 +450,7 @@ class Regression(Printed):
         check_level(level)
         middle = np.median(draws, axis=0)
         values = [
-            about.species,
+            species,
             terms,
             f"bayes_{about.method}",
             middle,
@@ -374,7 +464,7 @@ class Regression(Printed):
             raise ValueError(
                 f"{clash.pop()!r} is a column of the result. Rename that covariate, or leave it out."
             )
-        return pd.DataFrame({"species": about.species, **own, **columns})
+        return pd.DataFrame({"species": species, **own, **columns})
 
 
 def _ratio(value: float) -> str:

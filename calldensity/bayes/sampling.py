@@ -1,18 +1,19 @@
 """NUTS, by nutpie: pilot runs find the posterior's shape, chains sample it, and diagnostics judge them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numba
 import numpy as np
 import nutpie
 from numpy.typing import NDArray
 from nutpie.compiled_pyfunc import from_pyfunc
 from scipy import fft, special
 
-from calldensity.arrays import Floats, Ints
-from calldensity.bayes.gradient import Whitening, from_curvature, log_density, unchanged, whitened_log_density
-from calldensity.bayes.model import Inputs, centre, independent_blocks
+from calldensity.arrays import Bools, Floats
+from calldensity.bayes.gradient import Frame, Posterior, log_density, unwhitened
+from calldensity.bayes.model import Model
 
 _LIMITS = {"draws": (20, 100_000), "tune": (20, 100_000), "chains": (1, 64)}
 _STATISTICS = {
@@ -35,7 +36,8 @@ class Sampling:
     target_accept
         Nearer to 1 takes smaller steps, which is slower and cures divergences.
     retry
-        If the chains do not converge, sample once more: twice the draws, and smaller steps if any diverged.
+        If the chains have not converged, run them again, up to ten times in all, and keep an even share of
+        each run's draws. If any diverged, start afresh with smaller steps.
     cores
         Chains to run at once; by default, as many as there are cores.
     progress
@@ -60,25 +62,41 @@ class Sampling:
                 f"target_accept must lie between 0 and 1, such as 0.95; got {self.target_accept!r}."
             )
 
-    def more_careful(self, *, diverged: bool) -> "Sampling":
-        draws, tune = (min(2 * getattr(self, name), _LIMITS[name][1]) for name in ("draws", "tune"))
-        accept = 1 - (1 - self.target_accept) / 5 if diverged else self.target_accept
-        return replace(self, draws=draws, tune=tune, target_accept=accept, retry=False)
-
 
 @dataclass(frozen=True, eq=False)
 class Chains:
-    """`points` is (chains, draws, parameters), and each of the sampler's statistics (chains, draws)."""
+    """`points` is (chains, draws, parameters), and each of the sampler's statistics (chains, draws).
+
+    `given` has whatever else belongs to each draw.
+    """
 
     points: Floats
     statistics: dict[str, NDArray[Any]]
+    given: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, points: Floats, trace: Any) -> "Chains":
         return cls(points, {name: trace.sample_stats[own].to_numpy() for own, name in _STATISTICS.items()})
 
+    def followed_by(self, later: "Chains", runs: int) -> "Chains":
+        """Chains of the same length, in which `later` has the share of one in so many runs."""
+        length = self.points.shape[1]
+        new, old = (
+            np.arange(count) * length // max(count, 1) for count in (length // runs, length - length // runs)
+        )
+
+        def joined(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+            return np.concatenate([first[:, old], second[:, new]], axis=1)
+
+        pairs = (self.statistics, later.statistics), (self.given, later.given)
+        others = ({name: joined(first[name], second[name]) for name in first} for first, second in pairs)
+        return Chains(joined(self.points, later.points), *others)
+
 
 MOST_R_HAT, LEAST_ESS = 1.01, 400
+# For the thousands of parameters of a community that no table reports, the worst of which is worse by chance.
+_MOST_OTHER_R_HAT, _LEAST_OTHER_ESS = 1.05, 100
+_MOST_RUNS = 10
 _PARAMETERS_AT_ONCE = 256
 
 
@@ -88,7 +106,10 @@ class ConvergenceWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """The largest R-hat and the smallest bulk effective sample size of any parameter, and the divergences."""
+    """The largest R-hat and the smallest bulk effective sample size of any parameter, and the divergences.
+
+    With several species they are of the parameters behind `tidy()`, and `others` has both for the rest.
+    """
 
     r_hat: float
     ess: float
@@ -96,35 +117,29 @@ class Diagnostics:
     chains: int
     draws: int
     retried: bool = False
+    others: Sequence[float] = ()
 
     @classmethod
-    def of(cls, run: Chains, *, retried: bool = False) -> "Diagnostics":
+    def of(cls, run: Chains, main: Bools | bool = True, *, retried: bool = False) -> "Diagnostics":
         chains, draws, size = run.points.shape
         parts = np.array_split(run.points, -(-size // _PARAMETERS_AT_ONCE), axis=2)
         r_hats, sizes = np.concatenate([convergence(part) for part in parts], axis=1)
-        return cls(
-            float(r_hats.max()),
-            float(sizes.min()),
-            int(run.statistics["diverging"].sum()),
-            chains,
-            draws,
-            retried,
+        chosen, divergences = np.broadcast_to(main, size), int(run.statistics["diverging"].sum())
+        (r_hat, ess), *others = (
+            [float(r_hats[at].max()), float(sizes[at].min())] for at in (chosen, ~chosen) if at.any()
         )
-
-    @classmethod
-    def worst(cls, each: list["Diagnostics"]) -> "Diagnostics":
-        r_hat, ess = np.max([one.r_hat for one in each]), np.min([one.ess for one in each])
-        divergences, draws = sum(one.divergences for one in each), min(one.draws for one in each)
-        return cls(
-            float(r_hat), float(ess), divergences, each[0].chains, draws, any(one.retried for one in each)
-        )
+        return cls(r_hat, ess, divergences, chains, draws, retried, tuple(*others))
 
     @property
     def faults(self) -> list[str]:
         """Written so that NaN is a fault."""
-        checks = {
-            f"R-hat reaches {self.r_hat:.4f}, over {MOST_R_HAT}": self.r_hat <= MOST_R_HAT,
-            f"the effective sample size falls to {self.ess:.0f}, under {LEAST_ESS}": self.ess >= LEAST_ESS,
+        checks, limits = {}, [(MOST_R_HAT, LEAST_ESS), (_MOST_OTHER_R_HAT, _LEAST_OTHER_ESS)]
+        for (r_hat, ess), (most, least) in zip(
+            filter(None, [(self.r_hat, self.ess), self.others]), limits, strict=False
+        ):
+            checks[f"R-hat reaches {r_hat:.4f}, over {most}"] = r_hat <= most
+            checks[f"the effective sample size falls to {ess:.0f}, under {least}"] = ess >= least
+        checks |= {
             f"{self.divergences:,} of the draws diverged": not self.divergences,
             "one chain cannot show convergence": self.chains > 1,
         }
@@ -137,9 +152,13 @@ class Diagnostics:
                 f"NOT CONVERGED: {'; '.join(self.faults)}. Do not report these figures. Simplify the "
                 f"formula, or sample for longer: draws={4 * max(self.draws, 500)} and target_accept=0.99."
             )
+        others = (
+            " for the coefficients and standard deviations, and {:.3f} and {:,.0f} for all other parameters"
+        )
         return (
             f"NUTS (nutpie) ran {self.chains} chains of {self.draws:,} draws with no divergence; the "
-            f"largest R-hat was {self.r_hat:.3f} and the smallest effective sample size {self.ess:,.0f}."
+            f"largest R-hat was {self.r_hat:.3f} and the smallest effective sample size {self.ess:,.0f}"
+            f"{others.format(*self.others) if self.others else ''}."
         )
 
 
@@ -189,11 +208,6 @@ def _plain_r_hat(halves: Floats) -> Floats:
     return np.asarray(np.sqrt((length - 1) / length + ratio))
 
 
-# The share of the unsure clips that are calls. Nothing in the data tells which is right, so each is
-# sampled apart, where the scores cannot vote for one, and the draws are pooled.
-UNSURE_READINGS = (0.0, 0.5, 1.0)
-
-
 def run_nuts(model: Any, settings: Sampling, rng: np.random.Generator, **options: Any) -> Any:
     options |= {
         name: getattr(settings, name) for name in ("draws", "tune", "chains", "target_accept", "cores")
@@ -210,79 +224,84 @@ def run_nuts(model: Any, settings: Sampling, rng: np.random.Generator, **options
         raise
 
 
-def checked_run(sample: Callable[[Sampling], Chains], settings: Sampling) -> tuple[Chains, Diagnostics]:
-    chains = sample(settings)
-    diagnostics = Diagnostics.of(chains)
-    if diagnostics.faults and settings.retry and settings.chains > 1:
-        del chains
-        chains = sample(settings.more_careful(diverged=diagnostics.divergences > 0))
-        diagnostics = Diagnostics.of(chains, retried=True)
+def checked_run(
+    sample: Callable[[Sampling], Chains], settings: Sampling, main: Bools | bool = True
+) -> tuple[Chains, Diagnostics]:
+    """Sample until the chains have converged, if `settings` allow that and keep enough draws for it."""
+    chains, runs = sample(settings), 1
+    diagnostics = Diagnostics.of(chains, main)
+    hopeful = settings.retry and settings.chains > 1 and settings.chains * settings.draws >= LEAST_ESS
+    for _ in range(1, _MOST_RUNS * hopeful):
+        if not diagnostics.faults:
+            break
+        if diagnostics.divergences:
+            settings = replace(settings, target_accept=1 - (1 - settings.target_accept) / 3)
+        later = sample(settings)
+        afresh = diagnostics.divergences or later.statistics["diverging"].any()
+        chains, runs = (later, 1) if afresh else (chains.followed_by(later, runs + 1), runs + 1)
+        diagnostics = Diagnostics.of(chains, main, retried=True)
     return chains, diagnostics
 
 
-def pooled(runs: Sequence[Chains], rng: np.random.Generator) -> tuple[Chains, Ints]:
-    """Chains as long as the shortest run, with an equal share of draws from each; and each draw's run."""
-    if len(runs) == 1:
-        return runs[0], np.zeros(runs[0].points.shape[:2], dtype=np.int64)
-    chains, draws = len(runs[0].points), min(run.points.shape[1] for run in runs)
-    source = rng.permuted(np.tile(np.arange(draws) % len(runs), (chains, 1)), axis=1)
-
-    def pick(arrays: list[Floats]) -> Floats:
-        picked = arrays[0][:, :draws].copy()
-        for number, array in enumerate(arrays):
-            picked[source == number] = array[:, :draws][source == number]
-        return picked
-
-    statistics = {name: pick([run.statistics[name] for run in runs]) for name in runs[0].statistics}
-    return Chains(pick([run.points for run in runs]), statistics), source
-
-
-_PILOT = Sampling(draws=40, tune=110, chains=1, target_accept=0.8, cores=1)
-_PILOTS, _PILOT_DEPTH, _DEPTH = 2, 5, 8
+_PILOTS = [
+    Sampling(draws=draws, tune=tune, chains=1, target_accept=0.8, cores=1)
+    for tune, draws in ((25, 20), (30, 60))
+]
+_PILOT_DEPTH, _DEPTH = 5, 8
 _CURVATURE_POINTS = 20
 _MOST_NUMBERS = 250_000_000
 # Chains start further apart than the posterior is wide, or R-hat could not tell that they had failed to mix.
-_PILOT_START, _CHAIN_START = 0.5, 3.0
+_PILOT_START, _CHAIN_START = 0.5, 2.5
 
 
-@dataclass(frozen=True, eq=False)
-class RegressionSampler:
-    """Samples the model, given the clips' weights of yes and of no by group and cell."""
-
-    inputs: Inputs
-    yes: Floats
-    no: Floats
-
-    def sample(self, settings: Sampling, rng: np.random.Generator) -> Chains:
-        frame, start = unchanged(centre(self.inputs)), _PILOT_START
-        if (numbers := len(frame.centre) * settings.chains * settings.draws) > _MOST_NUMBERS:
-            raise ValueError(
-                f"{settings.chains} chains of {settings.draws:,} draws of this model would fill "
-                f"{8e-9 * numbers:.1f} GB, and the limit is {8e-9 * _MOST_NUMBERS:.1f}. Take fewer draws."
-            )
-        for _ in range(_PILOTS):
-            points = self._run(frame, _PILOT, start, _PILOT_DEPTH, rng).points[0]
-            chosen = np.ascontiguousarray(points[:: len(points) // _CURVATURE_POINTS])
-            frame = from_curvature(self._gradient, chosen, independent_blocks(self.inputs))
-        return self._run(frame, settings, _CHAIN_START, _DEPTH, rng)
-
-    def _gradient(self, point: Floats) -> Floats:
-        return np.asarray(log_density(point, self.inputs, self.yes, self.no)[1])
-
-    def _run(
-        self, frame: Whitening, settings: Sampling, start: float, depth: int, rng: np.random.Generator
-    ) -> Chains:
-        size, data = len(frame.centre), (frame, self.inputs, self.yes, self.no)
-        whitened_log_density(np.zeros(size), *data)  # compiles here, not in each chain's thread
-        model = from_pyfunc(
-            size,
-            lambda: lambda z: whitened_log_density(z, *data),
-            lambda *_: lambda z: {"z": z},
-            [np.dtype("float64")],
-            [(size,)],
-            ["z"],
-            make_initial_point_fn=lambda seed: np.random.default_rng(seed).uniform(-start, start, size),
+def sample_model(model: Model, settings: Sampling, rng: np.random.Generator) -> Chains:
+    """Nothing in the data tells which reading of doubtful answers is right. So each is sampled apart, where
+    the scores cannot vote for one, and has an equal share of every chain."""
+    size, readings = len(model.scale), model.counts.clips.odds.shape[1]
+    if (numbers := size * settings.chains * settings.draws) > _MOST_NUMBERS:
+        raise ValueError(
+            f"{settings.chains} chains of {settings.draws:,} draws of this model would fill "
+            f"{8e-9 * numbers:.1f} GB, and the limit is {8e-9 * _MOST_NUMBERS:.1f}. Take fewer draws."
         )
-        trace = run_nuts(model, settings, rng, maxdepth=depth)
-        points = np.stack([frame.points(chain) for chain in trace.posterior["z"].to_numpy()])
-        return Chains.of(points, trace)
+    reading = np.tile(rng.permutation(np.arange(settings.draws) % readings), (settings.chains, 1))
+    points, present = np.empty((*reading.shape, size)), np.empty((*reading.shape, *model.at.presence.shape))
+    statistics: dict[str, NDArray[Any]] = {}
+    known = model.centre()[None]
+    for number in range(readings):
+        posterior, own = Posterior(model, number), reading[0] == number
+        frame = posterior.frame(known, rng)
+        for pilot in _PILOTS[number > 0 :]:
+            known = _run(posterior, frame, pilot, _PILOT_START, _PILOT_DEPTH, rng).points[0]
+            known = known[:: len(known) // _CURVATURE_POINTS]
+            frame = posterior.frame(known, rng)
+        draws = int(own.sum())
+        run = _run(posterior, frame, replace(settings, draws=max(draws, 20)), _CHAIN_START, _DEPTH, rng)
+        for chain, drawn in enumerate(run.points):
+            points[chain, own], present[chain, own] = posterior.natural(drawn[:draws])
+        for name, values in run.statistics.items():
+            statistics.setdefault(name, np.empty(reading.shape, values.dtype))[:, own] = values[:, :draws]
+    return Chains(points, statistics, {"reading": reading, "present": present})
+
+
+def _run(
+    posterior: Posterior, frame: Frame, settings: Sampling, start: float, depth: int, rng: np.random.Generator
+) -> Chains:
+    size, data = len(frame.order), (frame, posterior.sums, posterior.observed)
+    # Compiled here, not in each chain's thread, and called without working out the types again.
+    density = log_density.compile(tuple(map(numba.typeof, (frame.pull, *data))))
+    model = from_pyfunc(
+        size,
+        lambda: lambda z: density(z, *data),
+        lambda *_: lambda z: {"z": z},
+        [np.dtype("float64")],
+        [(size,)],
+        ["z"],
+        make_initial_point_fn=lambda seed: np.random.default_rng(seed).uniform(-start, start, size),
+    )
+    trace = run_nuts(model, settings, rng, maxdepth=depth)
+    points = trace.posterior["z"].to_numpy()
+    move = unwhitened.compile(tuple(map(numba.typeof, (frame.pull, *data[:2]))))
+    for z in (z for chain in points for z in chain):
+        point, inverse, *_ = move(z, *data[:2])
+        z[:] = point * inverse[posterior.model.scale]
+    return Chains.of(points, trace)

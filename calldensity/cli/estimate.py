@@ -222,10 +222,10 @@ def compare(
 @folder_argument
 @click.argument("formula")
 @covariates_option
-@click.option("--species", help="Which one, if the review has several.")
+@species_option
 @click.option(
     "--table",
-    type=click.Choice(["coefficients", "odds-ratios", "densities"]),
+    type=click.Choice(["coefficients", "odds-ratios", "presence", "densities"]),
     default="coefficients",
     help="The table to give.",
 )
@@ -243,7 +243,7 @@ def fit(
     folder: Path,
     formula: str,
     covariates: str | None,
-    species: str | None,
+    species: tuple[str, ...],
     table: str,
     draws: int,
     target_accept: float | None,
@@ -258,7 +258,7 @@ def fit(
 
     \b
     Example:
-      calldensity fit owl "~ treatment + (1 | site)" --covariates sites.csv
+      calldensity fit spring "~ treatment + (1 | site)" --covariates sites.csv --species all
     """
     from calldensity import bayes
     from calldensity.bayes.result import check_destination
@@ -275,7 +275,8 @@ def fit(
         result = bayes.fit(review, formula, species=species, level=level, sampling=sampling, rng=seed)
     if save is not None:
         result.save(save)
-    rows = result.densities() if table == "densities" else result.tidy(odds_ratios=table == "odds-ratios")
+    options = {"odds_ratios": table == "odds-ratios", "presence": table == "presence"}
+    rows = result.densities() if table == "densities" else result.tidy(None, **options)
     emit(result if table == "coefficients" else None, rows, out)
     if not result.converged:
         raise click.ClickException(result.diagnostics.verdict())

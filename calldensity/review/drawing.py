@@ -241,7 +241,7 @@ def draw_top(
     """The review with each group's k highest-scoring windows added, to confirm a rare presence.
 
     A yes among them proves that the species is in its group, and a no counts against it. The default
-    methods learn from them, but the paper's and the regression take only clips drawn at random.
+    methods and the regression learn from them, but the paper's take only clips drawn at random.
 
     Parameters
     ----------

@@ -232,19 +232,23 @@ class Evidence:
         label, chosen, group, cell = np.unravel_index(place, shape)
         return Doubts(label, chosen, group, cell, clips, odds)
 
-    def _worth(self, groups: Groups, taught: Bools) -> Floats | None:
-        """`CellCounts.worth`. Clips drawn by other scores are no fair sample of these scores' cells."""
+    def worth(self) -> Floats:
+        """How many answers each clip counts for. Those drawn by other scores are no fair sample of a cell."""
         census, weighted = self.census, self.in_rounds("carried") & (self.label != "")
-        if not weighted.any():
-            return None
         cell, worth = census.bin_of_cell(census.curve_edges)[self.cell], np.ones(len(self.cell))
-        windows = census.merge(census.by_group(self.review.groups(()))[0], census.curve_edges).astype(
-            np.int64
-        )
         for number in np.unique(self.round[weighted]):
             own = weighted & (self.round == number)
-            worth[own] = carried_worth(self.carried[own], cell[own], windows)
-        shape, means = (len(groups.keys), len(windows)), []
+            windows = census.merge(census.by_group(self.review.groups(()))[0], census.curve_edges)
+            worth[own] = carried_worth(self.carried[own], cell[own], windows.astype(np.int64))
+        return worth
+
+    def _worth(self, groups: Groups, taught: Bools) -> Floats | None:
+        """`CellCounts.worth`."""
+        if not (self.in_rounds("carried") & (self.label != "")).any():
+            return None
+        census, worth = self.census, self.worth()
+        cell = census.bin_of_cell(census.curve_edges)[self.cell]
+        shape, means = (len(groups.keys), len(census.curve_edges) + 2), []
         place = np.ravel_multi_index((groups.codes[self.block], cell), shape)
         for label in ("yes", "no", "unsure"):
             which = taught & (self.label == label)

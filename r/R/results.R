@@ -96,7 +96,12 @@ autoplot.calldensity <- function(object, ...) {
       intervals(table, c("pair", setdiff(object$estimate$by, object$column)), "Difference in call density") +
         ggplot2::geom_vline(xintercept = 0, linetype = 2)
     },
-    calldensity_regression = intervals(tidy(object, ...), "term", "Effect"),
+    calldensity_regression = {
+      table <- tidy(object, ...)
+      several <- length(unique(table$species)) > 1
+      if (several) table <- table[table$term %in% c(unlist(object$effects), "density"), ]
+      intervals(table, c(if (several) "species", "term"), "Effect")
+    },
     calldensity_thresholds = curves(tidy(object), "recall", "precision", object$estimate$by, ggplot2::geom_path),
     calldensity_evaluation = {
       table <- object$curve()

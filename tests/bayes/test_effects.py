@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 
 import calldensity as cd
 from calldensity import bayes
@@ -92,11 +93,51 @@ def test_unsure_answers_widen_the_interval(answered, rough):
     assert holds(unsure, sure["estimate"])
 
 
-def test_picked_clips_do_not_move_the_coefficients(world, review, rough):
-    picked = Listener().answer(world, cd.draw_top(review, 5, by="site"))
-    plain, more = (rough(each, "~ treatment", draws=40) for each in (review, picked))
-    pd.testing.assert_frame_equal(plain.tidy(), more.tidy())
-    assert "not drawn at random" in " ".join(more.printout().notes)
+def test_picked_clips_teach_without_passing_for_typical_ones(world, answered, rough):
+    few = answered(world, 40)
+    picked = Listener().answer(world, cd.draw_top(few, 20, by="site", rng=1))
+    fit = rough(picked, "~ 1 + (1 | site)")
+    assert f"40 drawn at random and {len(picked.drawn) - 40} chosen by their scores" in fit.methods()
+    assert fit.idata.observed_data["answer"].mean() > 0.8
+    assert holds(fit.densities([], level=0.98).iloc[0], world.density)
+
+
+def test_listeners_measured_errors_are_allowed_for(rough):
+    world = World(synthetic(20_000, 0.2, auc=0.95, rng=1))
+    review, listener = cd.draw(world.scores, 700, rng=1), Listener(miss=0.35)
+    sheet = review.sheet()
+    alone = review.with_labels(listener.fill(world, sheet, rng=1), listener="first")
+    both = alone.with_labels(listener.fill(world, sheet.head(300), rng=2), listener="second")
+    assert row(rough(alone), "density")["conf_high"] < 0.17
+    fit = rough(both, draws=300)
+    assert holds(row(fit, "density", level=0.98), 0.2)
+    assert "measured error rates" in fit.methods()
+
+
+def test_random_slopes_are_found_and_predict_their_own_sites(answered, rough):
+    rng, slopes = np.random.default_rng(0), np.linspace(-0.02, 0.04, 10)
+    site, rain = np.repeat(np.arange(10), 1600), np.tile(np.repeat([0, 20, 40, 60], 400), 10)
+    label = rng.random(len(site)) < special.expit(-1.5 + slopes[site] * (rain - 30))
+    columns = {"site": np.char.mod("s%d", site), "rain": rain, "label": label, "score": rng.normal(3 * label)}
+    fit = rough(answered(World(pd.DataFrame(columns)), 400), "~ rain + (1 + rain | site)")
+    assert holds(row(fit, "rain", level=0.99), 0.01)
+    assert row(fit, "sd(rain | site)")["estimate"] == pytest.approx(slopes.std(), rel=0.4)
+    ends = fit.predict({"site": ["s0", "s0", "s9", "s9"], "rain": [0, 60, 0, 60]})["estimate"].to_numpy()
+    assert np.diff(special.logit(ends))[::2] == pytest.approx(60 * slopes[[0, -1]], abs=0.6)
+    spread = fit.predict({"rain": [30, 90]}, unnamed="new", rng=1)[["conf_low", "conf_high"]].to_numpy()
+    assert np.ptp(special.logit(spread[1])) > 2 * np.ptp(special.logit(spread[0]))
+
+
+def test_one_species_is_absent_from_a_site_only_if_asked(answered, rough):
+    world = study(12, 1200, 0.2, site_sd=0.2, empty=0.5, rng=1)
+    review, empty = answered(world, 400), world.truth("site")["density"] == 0
+    fit = rough(review, "~ 1", absence=True)
+    assert ((fit.densities("site")["estimate"] == 0) == empty).all()
+    assert holds(row(fit, "Intercept", level=0.99), special.logit(0.2))
+    assert holds(row(fit, "Intercept", presence=True), 0)
+    assert row(fit, "sd(site)")["estimate"] < 0.6
+    with pytest.raises(ValueError, match="absence=True"):
+        rough(review, "~ 1", draws=20).tidy(presence=True)
 
 
 def test_a_sheet_half_done_in_order_leaves_the_rest_uncertain(rough):

@@ -10,13 +10,13 @@ import pytest
 
 import calldensity as cd
 from calldensity import bayes
-from calldensity.bayes.fitting import regression_problem
+from calldensity.bayes.fitting import regression_model
 from calldensity.bayes.formula import DesignMatrix, Formula
 from calldensity.simulations import World, study
 
 
 def random_terms(review, formula):
-    return [term.name for term in regression_problem(review, formula).grouping.terms]
+    return [term.name for term in regression_model(review, formula).grouping.terms]
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +33,8 @@ def timed(answered):
 def test_nested_and_crossed_intercepts(review, timed):
     assert random_terms(review, "~ (1 | region/site)") == ["region", "region:site"]
     assert random_terms(timed, "~ (1 | date) + (1 | hour)") == ["date", "hour", "residual"]
+    slopes = ["region", "site", "metres | region", "treatment[treated] | region"]
+    assert random_terms(review, "~ metres + (1 + metres + treatment | region)") == slopes
 
 
 def test_sites_are_never_taken_for_replicates(world, answered):
@@ -41,7 +43,7 @@ def test_sites_are_never_taken_for_replicates(world, answered):
 
 @pytest.mark.parametrize("formula", ["treatment", " ~treatment", "density ~ treatment", "~ 1 + `treatment`"])
 def test_spellings_of_one_formula(formula, review):
-    assert regression_problem(review, formula).grouping.design.terms == ("Intercept", "treatment[treated]")
+    assert regression_model(review, formula).grouping.design.terms == ("Intercept", "treatment[treated]")
 
 
 def test_splines_for_hour_and_season(timed, rough, tmp_path):
@@ -75,7 +77,7 @@ def test_new_values_are_coded_as_the_fitted_ones(formula):
         ("~ treatment +", "Cannot read the formula"),
         ("", "Cannot read the formula"),
         ("calls ~ treatment", "response is always call density"),
-        ("~ (metres | site)", "random slope"),
+        ("~ (mtres | site)", "no column 'mtres'"),
         ("~ (1 | C(site))", "plain columns"),
         ("~ print(metres)", r"cannot use print\(\)"),
         ("~ metres + elevation", "elevation cannot be told apart"),
@@ -120,7 +122,9 @@ def test_several_species_need_naming(study):
     review = study.answer(cd.draw(cd.read_scores(both), 100, rng=1))
     with pytest.raises(ValueError, match="species=: owl, wren"):
         bayes.fit(review)
-    clips = regression_problem(review, "~ 1", species="Wren").counts.clip
+    with pytest.raises(ValueError, match="fits one species"):
+        bayes.fit(review, species="all", method="beta")
+    clips = regression_model(review, "~ 1", species="Wren").counts.clips.name
     assert set(clips) == set(review.drawn.query("species == 'wren'")["clip"])
 
 
@@ -131,6 +135,7 @@ def test_bad_options(review):
         (lambda: bayes.Sampling(draws=0), "draws must be"),
         (lambda: bayes.fit(review, "~ metres", priors=bayes.Priors(effects={"m": (0, 1)})), "are: metres"),
         (lambda: bayes.fit(review, "~ metres", method="beta"), "study-level model"),
+        (lambda: bayes.Priors(species_spread=-1), "species_spread must be a positive"),
         (lambda: bayes.fit(review, level=90), "level must"),
         (lambda: bayes.fit(review, sampling=bayes.Sampling(draws=100_000, chains=64)), "fewer draws"),
     ]:

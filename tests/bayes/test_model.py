@@ -1,56 +1,98 @@
 """The PyMC model, its hand-written gradient, and the checks on the chains."""
 
+import copy
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from scipy import signal
+from scipy import signal, special
 
 from calldensity import bayes
-from calldensity.bayes import model as parameters
+from calldensity.bayes import sampling
 from calldensity.bayes.counts import Counts, merged_cells
-from calldensity.bayes.fitting import regression_problem
-from calldensity.bayes.gradient import from_curvature, log_density, whitened_log_density
+from calldensity.bayes.fitting import regression_model
+from calldensity.bayes.gradient import Posterior, log_density, unwhitened
+from calldensity.bayes.model import clip_log_odds
 from calldensity.bayes.sampling import Chains, Diagnostics, checked_run, convergence
 from calldensity.review.evidence import Evidence
-from calldensity.simulations import World, synthetic
-
-NESTED = "~ treatment * metres + (1 | region/site)"
+from calldensity.simulations import World, study, synthetic
 
 
-@pytest.mark.parametrize("formula", [NESTED, "~ 1"])
-def test_the_sampled_density_is_the_pymc_models(formula, review, answered):
-    if formula == "~ 1":
-        review = answered(World(synthetic(5000, 0.1, rng=1)), by=None, unsure=0.1)
-    problem, model = regression_problem(review, formula), bayes.pymc_model(review, formula)
-    theirs = model.compile_fn([model.logp(), model.dlogp()], mode="FAST_COMPILE")
-    posterior, centre, gaps = problem.posterior(0.5), parameters.centre(problem.inputs), []
-    for point in np.random.default_rng(0).normal(centre, 0.5, (3, len(centre))):
-        values = parameters.unpack(point, problem.inputs)
-        logged = {f"{name}_log__": np.log(values.pop(name)) for name in parameters.LOGGED if name in values}
-        expected, slope = theirs(values | logged)
-        total, gradient = log_density(point, problem.inputs, posterior.yes, posterior.no)
-        assert gradient == pytest.approx(slope, rel=1e-7, abs=1e-7)
-        gaps.append(total - expected)
-    assert np.ptp(gaps) < 1e-6
+@pytest.fixture(scope="module")
+def few_birds(make_birds):
+    birds = make_birds([0, 1], sites=5, files=16, budget=60)
+    return birds.unheard.with_labels(
+        birds.sheet.assign(label=birds.sheet["label"].mask(lambda a: a.index < 3, "unsure"))
+    )
 
 
-def test_whitening_changes_the_coordinates_alone(review):
-    posterior = regression_problem(review, NESTED).posterior(0.5)
-    data, centre = (posterior.inputs, posterior.yes, posterior.no), parameters.centre(posterior.inputs)
-    blocks = parameters.independent_blocks(posterior.inputs)
-    frame = from_curvature(lambda point: log_density(point, *data)[1], centre[None], blocks)
-    z = np.random.default_rng(0).normal(0, 0.1, len(centre))
-    total, gradient = log_density(frame.points(z[None])[0], *data)
-    jacobian = frame.points(np.eye(len(z))) - frame.centre
-    assert whitened_log_density(z, frame, *data)[0] == pytest.approx(total)
-    assert whitened_log_density(z, frame, *data)[1] == pytest.approx(jacobian @ gradient, abs=1e-8)
+@pytest.mark.parametrize("formula", ["~ treatment + (1 + day | site)", "~ 0 + treatment", "~ 1"])
+def test_the_sampled_density_is_the_pymc_models(formula, few_birds, answered):
+    review, options = few_birds, {"species": "all"}
+    if "|" not in formula:
+        review = answered(study(4, 600, rng=1), 80, by=None, unsure=0.1)
+    model, theirs = regression_model(review, formula, **options), bayes.pymc_model(review, formula, **options)
+    logp, rng = theirs.compile_logp(mode="FAST_COMPILE"), np.random.default_rng(0)
+    posterior, size, gaps = Posterior(model, model.counts.clips.odds.shape[1] // 2), len(model.scale), []
+    data = posterior.frame(model.centre()[None], rng), posterior.sums, posterior.observed
+
+    def parameters(z):
+        moved = [unwhitened(one, *data[:2]) for one in z]
+        return posterior.natural(np.array([point * inverse[model.scale] for point, inverse, *_ in moved]))[0]
+
+    steps = 1e-5 * np.eye(size)
+    for z in rng.normal(0, 0.7, (3, size)):
+        total, gradient = log_density(z, *data)
+        slope = [(log_density(z + step, *data)[0] - log_density(z - step, *data)[0]) / 2e-5 for step in steps]
+        assert gradient == pytest.approx(slope, rel=1e-4, abs=1e-4)
+        [point], jacobian = parameters([z]), (parameters(z + steps) - parameters(z - steps)) / 2e-5
+        values = {
+            name: point[model.index[name]].reshape(a.shape) for name, a in theirs.initial_point().items()
+        }
+        gaps.append(total - logp(values) - np.linalg.slogdet(jacobian)[1])
+    assert np.ptp(gaps) < 1e-3
 
 
-def test_whitening_makes_a_normal_standard():
-    precision = np.diag([9.0, 2, 3, 4, 5, 6])
-    precision[0, 1:] = precision[1:, 0] = precision[2, 3] = precision[3, 2] = 1
-    frame = from_curvature(lambda x: -precision @ x, np.zeros((1, 6)), np.array([[2, 3], [4, 5]]))
-    root = frame.points(np.eye(6))
-    assert root @ precision @ root.T == pytest.approx(np.eye(6), abs=1e-6)
+def held_by_half_intervals(model, studies, weight=1):
+    """Draw parameters from the prior and data from them: central 50% intervals then hold half the truths."""
+    rng, counts, held = np.random.default_rng(0), model.counts, []
+    species, group, _ = np.unravel_index(counts.clips.place, counts.windows.shape)
+    for truth in model.prior_draws(studies, rng):
+        given, shares = model.shares(truth[None])
+        here = (rng.random(given.presence.shape) < special.expit(shares.calling))[..., model.site]
+        mean = (
+            np.where(here[..., None], shares.calls + shares.others, shares.alone)[0] * model.size[..., None]
+        )
+        firmness = model.firmness(np, given)[0]
+        yes = (
+            rng.random(len(group))
+            < (special.expit(clip_log_odds(counts, shares)) * here[:, species, group])[0]
+        )
+        clips = counts.clips._replace(
+            odds=np.where(yes, np.inf, -np.inf)[:, None], weight=np.full(len(yes), 1.0 * weight)
+        )
+        planted = copy.copy(model)
+        planted.counts = replace(
+            counts, windows=rng.poisson(rng.gamma(firmness, mean / firmness)), clips=clips
+        )
+        draws = sampling.sample_model(planted, bayes.Sampling(draws=60, tune=30, chains=1), rng).points[0]
+        low, high = np.quantile(draws, [0.25, 0.75], axis=0)
+        held.append((low < truth) & (truth < high))
+    held, index = np.array(held), model.index
+    informed = np.concatenate(
+        [index[name].ravel() for name in ("intercept", "effect_raw", "bend_raw", "slope_raw")]
+    )
+    return held.mean(), held[:, informed].mean()
+
+
+def test_the_sampler_samples_its_model(few_birds, monkeypatch):
+    monkeypatch.setattr("calldensity.bayes.model._CELL_WIDTH", 1.0)
+    model = regression_model(few_birds, "~ treatment + (1 | site)", species="all")
+    every, informed = held_by_half_intervals(model, 30)
+    assert every == pytest.approx(0.5, abs=0.04)
+    assert informed == pytest.approx(0.5, abs=0.08)
+    # The check can fail: here each answer counts a thousand times.
+    assert held_by_half_intervals(model, 10, weight=1000)[1] < 0.42
 
 
 def test_convergence_figures_are_arvizs():
@@ -65,26 +107,40 @@ def test_convergence_figures_are_arvizs():
         assert ess == pytest.approx(float(arviz.ess(one)), rel=0.1)
 
 
-def chains(apart=0.0, diverging=False):
-    points = np.random.default_rng(0).normal(size=(4, 500, 300))
+def chains(apart=0.0, diverging=False, seed=0):
+    points = np.random.default_rng(seed).normal(size=(4, 500, 300))
     points[0, :, -1] += apart
     return Chains(points, {"diverging": np.arange(2000).reshape(4, -1) < diverging})
 
 
-@pytest.mark.parametrize(("run", "fault"), [({"apart": 0.5}, "R-hat"), ({"diverging": True}, "diverged")])
-def test_each_fault_is_found_and_earns_a_more_careful_run(run, fault):
-    assert fault in " ".join(Diagnostics.of(chains(**run)).faults)
-    asked = []
+def test_slow_chains_are_run_on_and_divergent_ones_afresh_with_smaller_steps():
+    def outcome(first):
+        asked = []
 
-    def sample(settings):
-        asked.append(settings)
-        return chains() if len(asked) > 1 else chains(**run)
+        def sample(settings):
+            asked.append(settings.target_accept)
+            return chains(seed=len(asked)) if len(asked) > 1 else first
 
-    _, diagnostics = checked_run(sample, bayes.Sampling())
-    assert diagnostics.retried
-    assert not diagnostics.faults
-    assert asked[1].draws > asked[0].draws
-    assert (asked[1].target_accept > asked[0].target_accept) == (fault == "diverged")
+        run, diagnostics = checked_run(sample, bayes.Sampling())
+        assert diagnostics.retried
+        assert not diagnostics.faults
+        assert run.points.shape == first.points.shape
+        return np.isin(run.points[..., 0], first.points[..., 0]).mean(), asked
+
+    assert "R-hat" in " ".join(Diagnostics.of(chains(apart=0.5)).faults)
+    kept, asked = outcome(chains(apart=0.5))
+    assert kept == pytest.approx(1 / len(asked), abs=0.01)
+    assert set(asked) == {asked[0]}
+    assert "diverged" in " ".join(Diagnostics.of(chains(diverging=True)).faults)
+    kept, asked = outcome(chains(diverging=True))
+    assert kept == 0
+    assert asked[1] > asked[0]
+
+
+def test_a_communitys_other_parameters_have_a_limit_too():
+    main = np.arange(300) < 10
+    assert not Diagnostics.of(chains(apart=0.4), main).faults
+    assert "over 1.05" in " ".join(Diagnostics.of(chains(apart=1.5), main).faults)
 
 
 def test_stuck_chains_have_not_converged():
@@ -92,15 +148,19 @@ def test_stuck_chains_have_not_converged():
 
 
 def test_unlisted_windows_keep_a_cell_of_their_own():
-    assert merged_cells(np.array([1, 10, 10, 79])).tolist() == [0, 1, 1, 2]
-    assert merged_cells(np.array([0, 10, 10, 80])).tolist() == [0, 0, 0, 1]
+    cell, cut = merged_cells(np.array([1, 10, 10, 20, 20, 20, 19]))
+    assert cut
+    assert cell[1] == 1
+    cell, cut = merged_cells(np.array([0, 10, 10, 20, 20, 20, 20]))
+    assert not cut
+    assert cell[1] == 0
 
 
 def test_weights_undo_the_lean_to_high_scores_within_a_cell(answered):
     world = World(synthetic(100_000, 0.1, rng=1))
     review = answered(world, 8000, by=None)
-    counts = Counts.of(Evidence.of(review, review.species[0]), review.groups(()))
-    lowest, score = counts.cell == 0, review.drawn["score"].to_numpy()
-    truth = np.sort(world.score)[: counts.windows[0, 0]].mean()
-    weighted = np.average(score[lowest], weights=counts.weight[lowest])
+    counts = Counts.of(review, [Evidence.of(review, review.species[0])], review.groups(()))
+    lowest, score = counts.clips.place == 0, review.drawn["score"].to_numpy()
+    truth = np.sort(world.score)[: counts.windows[0, 0, 0]].mean()
+    weighted = np.average(score[lowest], weights=counts.clips.weight[lowest])
     assert abs(weighted - truth) < abs(score[lowest].mean() - truth) / 2

@@ -1,13 +1,14 @@
 """A regression's effects: as odds ratios, or as the density expected along one covariate."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
 from calldensity.bayes.formula import Formula
-from calldensity.bayes.result import Regression
+from calldensity.bayes.result import COMMUNITY, Regression
 from calldensity.estimates.display import percent
-from calldensity.review.options import check_choice
+from calldensity.review.options import Names, check_choice, choose_species
 from calldensity.views.plots.canvas import (
     BLUE,
     GREY,
@@ -29,28 +30,41 @@ _POINTS = 100
 _NUMBERS = ["estimate", "conf_low", "conf_high"]
 
 
-def plot_effects(regression: Regression, covariate: str | None, target: Target) -> Drawn:
-    ax = _odds_ratios(regression, target) if covariate is None else _along(regression, covariate, target)
+def plot_effects(regression: Regression, covariate: str | None, species: Names, target: Target) -> Drawn:
+    names = choose_species(regression.species, species)
+    if covariate is None:
+        drawn = _odds_ratios(regression, names, target)
+    else:
+        drawn = _along(regression, covariate, names, target)
     if not regression.converged:
-        ax.text(
-            0.5, 0.5, "NOT CONVERGED", transform=ax.transAxes, ha="center", size=22, color=ORANGE, alpha=0.7
-        )
-    return ax
+        for ax in np.ravel(np.array(drawn, dtype=object)):
+            style = {"ha": "center", "size": 22, "color": ORANGE, "alpha": 0.7}
+            ax.text(0.5, 0.5, "NOT CONVERGED", transform=ax.transAxes, **style)
+    return drawn
 
 
-def _odds_ratios(regression: Regression, target: Target) -> Axes:
+def _odds_ratios(regression: Regression, names: list[str], target: Target) -> Drawn:
+    """A row for each term. For several species, a panel for each term, with the community on top."""
     table = regression.tidy(odds_ratios=True)
-    rows = GroupRows.of(table["term"].tolist(), table["estimate"].to_numpy())
-    [ax] = panels(target, 1, rows.height + 0.3)
-    rows.label(ax, table["species"].iloc[0])
-    marks = draw_ratios(ax, rows, table[_NUMBERS].to_numpy().T)
-    ax.axvline(1, color="black", linewidth=0.8)
-    legend([ax], target, {f"Estimate and {percent(table['conf_level'].iloc[0])} interval": marks})
-    finish([ax], target, "Odds ratio of a call, for one unit of the term", rows.note)
-    return ax
+    across, down = ("term", "species") if len(names) > 1 else ("species", "term")
+    table = table[table["species"].isin(names) | (table["species"] == COMMUNITY) & (len(names) > 1)]
+    parts = dict(iter(table.groupby(across, sort=False)))
+    first = next(iter(parts.values()))
+    rows = GroupRows.of(first[down].tolist(), first["estimate"].to_numpy())
+    if len(names) > 1:
+        rows = replace(rows, y=np.argsort(np.lexsort((rows.y, first[down] != COMMUNITY))).astype(np.float64))
+    axes = panels(target, len(parts), min(rows.height, 2.5 + 0.15 * len(first)) + 0.3, columns=1)
+    for ax, (title, part) in zip(axes, parts.items(), strict=True):
+        rows.label(ax, str(title))
+        marks = draw_ratios(ax, rows, part[_NUMBERS].to_numpy().T)
+        ax.axvline(1, color="black", linewidth=0.8)
+        if len(names) > 1:
+            ax.axhspan(-0.5 * rows.step, 0.5, color=PALE, alpha=0.5, linewidth=0, zorder=0)
+    legend(axes, target, {f"Estimate and {percent(table['conf_level'].iloc[0])} interval": marks})
+    return finish(axes, target, "Odds ratio of a call, for one unit of the term", rows.note)
 
 
-def _along(regression: Regression, covariate: str, target: Target) -> Axes:
+def _along(regression: Regression, covariate: str, names: list[str], target: Target) -> Drawn:
     formula, groups = Formula.parse(regression.record.about.formula), regression.groups
     check_choice("covariate", covariate, formula.covariates)
     held = {name: _usual(groups[name]) for name in formula.covariates if name != covariate}
@@ -59,30 +73,35 @@ def _along(regression: Regression, covariate: str, target: Target) -> Axes:
     smooth = values.dtype.kind in "iuf" and len(values) > 2 and _is_continuous(regression, covariate)
     grid = np.linspace(values[0], values[-1], _POINTS) if smooth else values
     table = regression.predict(pd.DataFrame({covariate: grid, **held}))
-    point, low, high = table[_NUMBERS].to_numpy().T
     label = "Call density"
     if formula.random:
         label += f" of a typical {fitted([formula.random[-1][-1]], 18, wrap=False)[0]}"
     interval = f"Estimate and {percent(table['conf_level'].iloc[0])} interval"
-    if smooth:
-        [ax] = panels(target, 1, 3.2)
-        marks = ax.fill_between(grid, low, high, color=PALE, linewidth=0), ax.plot(grid, point, color=BLUE)[0]
-        [rug] = ax.plot(
-            values, np.full(len(values), 0.02), "|", color=GREY, transform=ax.get_xaxis_transform()
-        )
-        ax.set_ylim(bottom=0)
-        legend([ax], target, {interval: marks, "Values recorded": rug})
-        finish([ax], target, fitted([covariate], 70, wrap=True)[0], label)
-    else:
-        rows = GroupRows.of(names_of(table, [covariate]), point)
-        [ax] = panels(target, 1, rows.height + 0.3)
-        rows.label(ax)
-        legend([ax], target, {interval: rows.intervals(ax, table[_NUMBERS].to_numpy().T)[:2]})
-        ax.set_xlim(left=0)
-        finish([ax], target, label, rows.note)
+    parts = [table[table["species"] == name] for name in names]
+    rows = GroupRows.of(names_of(parts[0], [covariate]), parts[0]["estimate"].to_numpy())
+    axes = panels(target, len(names), (3.2 if len(names) == 1 else 1.8) if smooth else rows.height + 0.3)
+    for ax, part in zip(axes, parts, strict=True):
+        point, low, high = numbers = part[_NUMBERS].to_numpy().T
+        if smooth:
+            band, [line] = (
+                ax.fill_between(grid, low, high, color=PALE, linewidth=0),
+                ax.plot(grid, point, color=BLUE),
+            )
+            [rug] = ax.plot(
+                values, np.full(len(values), 0.02), "|", color=GREY, transform=ax.get_xaxis_transform()
+            )
+            ax.set_ylim(bottom=0)
+            entries: dict[str, object] = {interval: (band, line), "Values recorded": rug}
+        else:
+            rows.label(ax)
+            entries = {interval: rows.intervals(ax, numbers)[:2]}
+            ax.set_xlim(left=0)
+    legend(axes, target, entries)
     at = f", at {names_of(table.head(1), held)[0]}" if held else ""
-    title_panels([ax], [table["species"].iloc[0] + at], width=70 if smooth else 45)
-    return ax
+    title_panels(axes, [name + at for name in names], width=70 if smooth else 45)
+    return finish(
+        axes, target, *((fitted([covariate], 70, wrap=True)[0], label) if smooth else (label, rows.note))
+    )
 
 
 def _usual(column: "pd.Series[float]") -> object:
