@@ -9,6 +9,7 @@ import numpy as np
 
 from calldensity.arrays import Bools, Floats, Ints, Singles
 from calldensity.stats import hamiltonian
+from calldensity.stats.community import prior
 from calldensity.stats.community.posterior import MIDDLE, Posterior, Reading, expit, features
 from calldensity.stats.community.prior import BLOCK, PLACE
 from calldensity.stats.community.units import Counted, Outcome, Species, SurveyLayout
@@ -108,7 +109,32 @@ class CommunityFit:
             np.add.at(calls, doubted, binomial(doubts.clips, chances.doubted_call * share[doubted], rng))
             luck = rng.random(chances.present.shape)
             found = ((by_part @ calls > 0) & (luck < chances.present))[:places]
-            yield Calls(calls, np.vstack([found, found | (luck[places:] < chances.overlooked)])[part])
+            present = np.vstack([found, found | (luck[places:] < chances.overlooked)])
+            if species.layout.sampled:
+                _add_strays(species, chances, calls, present, unheard, rng)
+            yield Calls(calls, present[part])
+
+
+def _add_strays(
+    species: Species, chances: Chances, calls: Ints, present: Bools, unheard: Ints, rng: np.random.Generator
+) -> None:
+    """Add calls in dark blocks that nothing in the scores hints at, as many as the sample leaves room for."""
+    part = species.part[species.unit]
+    rows = np.flatnonzero((part >= species.places) & (unheard > 0))
+    if not len(rows):
+        return
+    dark, unit = part >= species.places, species.unit[rows]
+    yes, heard = (species.clips(*outcomes)[dark].sum() for outcomes in ([Outcome.YES], [Outcome.YES, Outcome.NO]))
+    by_part, known = adder(part[rows], len(present)), (calls * present[part]).sum(axis=0)
+    # They go where the model expects most, in clumps, as one overlooked bird's would.
+    expected = by_part @ (unheard[rows, None] * chances.call[rows] * chances.active[unit]) * chances.present
+    shape = prior.STRAYS / (1 + yes) ** 2 * expected / expected.sum(axis=0).clip(min=1e-30)
+    scale = known / (1 + known * heard / unheard[rows].sum())
+    rate = rng.gamma(shape) * scale / (by_part @ unheard[rows]).clip(min=1)[:, None]
+    strays = binomial(unheard[rows], rate.clip(max=1)[part[rows]], rng)
+    woken = (by_part @ strays > 0) & ~present
+    calls[rows] = np.minimum(calls[rows] * ~woken[part[rows]] + strays, species.windows[rows, None] - species.clips(Outcome.NO, Outcome.KNOWN_NO)[rows, None])
+    present |= woken
 
 
 def fit_community(

@@ -104,6 +104,9 @@ TAILS = 0.08  # the cubic term that lets an odd species or place be very odd
 # A sum over many places adds up their small common biases. With a random sample, all missed windows share an
 # error of this much over the root of (2 + the yeses among them).
 MISFIT = 1.6
+# A sample with no yes in the dark blocks cannot rule out what the prior makes rare. So they also hold *strays*:
+# a gamma number with this shape, on the scale of all other calls, which the noes there shrink and yeses replace.
+STRAYS = 0.4
 SCALE_DOUBT = 0.35  # the standard deviation of the logarithm of each spread that species or levels share
 # How much likelier a call is to be answered unsure than another sound: chains span this range.
 UNSURE_RATIOS = (0.1, 300.0)
