@@ -23,14 +23,14 @@ class Survey:
     budget: int
     by: tuple[str, ...] = ("site",)
 
-    def read(self) -> cd.Scores:
+    def read(self, features=None) -> cd.Scores:
         row, column = np.nonzero(self.scores.to_numpy() >= self.cut_off)
         table = self.windows[["file", "start"]].take(row)
         table = table.assign(species=self.scores.columns[column], score=self.scores.to_numpy()[row, column])
         recordings = self.windows.drop_duplicates("file", keep="last").rename(columns={"start": "duration"})
         recordings["duration"] += WINDOW
         options = {"window": WINDOW, "hop": WINDOW, "species": list(self.scores), "without_results": "silent"}
-        return cd.read_scores(table, recordings=recordings, **options)
+        return cd.read_scores(table, recordings=recordings, features=features, **options)
 
     def answer(self, review: cd.Review) -> cd.Review:
         sheet = review.sheet()

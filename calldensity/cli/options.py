@@ -173,6 +173,10 @@ _READING: dict[str, dict[str, Any]] = {
         "help": "Where the recorders were, to group and filter by from_sunrise, from_sunset and sun.",
     },
     "places": {"metavar": "TABLE", "help": "Or a table of site, latitude and longitude."},
+    "features": {
+        "metavar": "PATH",
+        "help": "A second classifier's results, a run's embeddings, or a table of file, start and numbers.",
+    },
     "window": {**_SECONDS, "help": "The length of a window, if the rows do not show it."},
     "hop": {**_SECONDS, "help": "From one window's start to the next, if the rows do not show it."},
     "format": {"metavar": "NAME", "help": "The format to read, if the folder holds several."},
@@ -248,7 +252,7 @@ READING_PARAMETERS = ("source", *(f"scores_{name}" for name in _READING))
 def _is_path(name: str, value: Any) -> bool:
     from calldensity.scores.sources import TABLES
 
-    return name in ("source", "recordings", "places") or (
+    return name in ("source", "recordings", "places", "features") or (
         name == "site" and str(value).lower().endswith(TABLES)
     )
 
@@ -317,7 +321,7 @@ def _read(source: str, options: dict[str, Any]) -> cd.Scores:
         options["only"], "--only"
     )
     wanted["hours"] = hours and _hours(hours)
-    same = ("recordings", "window", "hop", "timezone", "clock", "format", "without_results")
+    same = ("recordings", "window", "hop", "timezone", "clock", "format", "without_results", "features")
     scores = cd.read_scores(
         source,
         site=int(site) if site and site.isdecimal() else site,

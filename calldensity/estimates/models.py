@@ -13,7 +13,7 @@ from calldensity.review.evidence import Community, Evidence, member_of
 from calldensity.stats.checks import check_against_density, effective_draws
 from calldensity.stats.community import CommunityFit, Outcome, Species, fit_community
 from calldensity.stats.community.fit import THOROUGH
-from calldensity.stats.context import CONTEXTS
+from calldensity.stats.context import CONTEXTS, level_of
 from calldensity.stats.counting import adder
 from calldensity.stats.curve import fit_curve
 from calldensity.stats.ranking import binned_auc, cell_auc
@@ -74,7 +74,7 @@ def fit_by_community(
     # Presence is a matter for each place, so groups are added up from their shares of the places.
     places = review.groups(tuple(dict.fromkeys([*by, *evidence.places])))
     place_of = places.codes[member_of(evidence.groups)]
-    part_of, fits = review.groups(by).codes[member_of(places)], {}
+    part_of, fits, lifts = review.groups(by).codes[member_of(places)], {}, []
     with progress_bar("Estimating", THOROUGH.turns + len(wanted)) as bar:
         model = fit_community(evidence.counted, evidence.layout, THOROUGH, rng, bar.update)
         repeats = 2 if sum(len(species.unit) for species in model.community) <= _MOST_ROWS_DRAWN_TWICE else 1
@@ -82,11 +82,15 @@ def fit_by_community(
         probability = lru_cache(maxsize=1)(model.probability)
         for name in wanted:
             number = review.species.index(name)
-            fit = _count(model, number, repeats, samples[name], evidence, place_of, by_cell, probability)
+            fit, lift = _count(
+                model, number, repeats, samples[name], evidence, place_of, by_cell, probability
+            )
             assert fit.calibration is not None
             fits[name] = fit.combined(part_of, add_up(fit.calibration.windows.sum(axis=1), place_of))
+            lifts.append(lift)
             bar.update()
-    return fits
+    helped = _what_helped(lifts)
+    return {name: replace(fit, notes=fit.notes + helped) for name, fit in fits.items()}
 
 
 def _count(
@@ -98,10 +102,11 @@ def _count(
     part_of: Ints,
     by_cell: Callable[[int], Callable[[int], Ints]],
     probability: Callable[[int], Floats],
-) -> Fit:
+) -> tuple[Fit, Floats]:
+    """One species' fit, and its `_lift` if a call was heard."""
     assert sample.review.surroundings is not None
     species, shape = model.community[number], (len(part_of), len(evidence.layout.strength))
-    group, level = species.group[species.unit], species.kind // CONTEXTS
+    group, level = species.group[species.unit], level_of(species.kind)
     by_part, by_level = adder(part_of[group], part_of.max() + 1), adder(level, shape[1])
     few = len(part_of) * len(model.community) <= _MOST_PAIRS_KEPT
     # The calls by group and level are kept if they are few, since drawing them again is as slow as this.
@@ -148,24 +153,38 @@ def _count(
     ]
     fit = _fit(counts.T / size, calibration, answers)
     notes = [checks.action] if checks.action else []
-    if len(model.community) == 1 and species.clips(Outcome.YES).any():
-        notes += _what_helped(species, by_row.sum(axis=1) / len(total))
-    return replace(fit, notes=tuple(notes), if_present=(forced.T / size).astype(np.float32))
+    lift = _lift(species, by_row.sum(axis=1) / len(total)) if answers[0].any() else np.full(3, np.nan)
+    return replace(fit, notes=tuple(notes), if_present=(forced.T / size).astype(np.float32)), lift
 
 
-def _what_helped(species: Species, calls: Floats) -> list[str]:
-    """How much better the context tells the unheard calls, whose expected number in each row is given."""
+def _lift(species: Species, calls: Floats) -> Floats:
+    """The ROC-AUC on unheard windows, whose expected calls in each row are given, as more is known of them.
+
+    That is their level; their hint too; and all of their context.
+    """
     calls = (calls - species.clips(Outcome.YES, Outcome.KNOWN_YES)).clip(min=0)
     windows = species.windows - species.clips(Outcome.YES, Outcome.KNOWN_YES, Outcome.NO, Outcome.KNOWN_NO)
-    ranks = species.kind // CONTEXTS, np.unique(calls / windows.clip(min=1), return_inverse=True)[1]
-    alone, around = (
-        binned_auc(*np.array([np.bincount(r, calls), np.bincount(r, windows - calls)])) for r in ranks
+    aucs = []
+    for known in (level_of(species.kind), species.kind // CONTEXTS, np.arange(len(calls))):
+        yes, size = np.bincount(known, calls), np.bincount(known, windows)
+        order = np.argsort(yes / size.clip(min=1))
+        aucs.append(binned_auc(yes[order], (size - yes)[order]))
+    return np.array(aucs)
+
+
+def _what_helped(lifts: Sequence[Floats]) -> tuple[str, ...]:
+    if not (lifts := [lift for lift in lifts if np.isfinite(lift).all()]):
+        return ()
+    alone, hinted, around = np.mean(lifts, axis=0)
+    steps = [f"{hinted:.2f} with your features"] * int(hinted >= alone + 0.005)
+    steps += [f"{around:.2f} with each window's neighbours, recording and site"] * int(
+        around >= hinted + 0.01
     )
     note = (
-        f"By the model's own reckoning, a window's neighbours, recording and site lift the ROC-AUC on "
-        f"unheard windows from {alone:.2f} to {around:.2f}."
+        f"By the model's own reckoning, the {'mean ' * (len(lifts) > 1)}ROC-AUC on unheard windows rises "
+        f"from {alone:.2f} for the score alone to {' and '.join(steps)}."
     )
-    return [note] if around >= alone + 0.01 else []
+    return (note,) * bool(steps)
 
 
 def _calls_by_group_and_level(model: CommunityFit, repeats: int, number: int) -> Callable[[int], Ints]:
@@ -181,7 +200,7 @@ class _CallsByCell:
     def __init__(self, model: CommunityFit, number: int) -> None:
         species = model.community[number]
         self.levels, self.parts = len(species.layout.strength), list[Ints]()
-        keys = species.group[species.unit] * self.levels + species.kind // CONTEXTS
+        keys = species.group[species.unit] * self.levels + level_of(species.kind)
         self.keys, index = np.unique(keys, return_inverse=True)
         self.by_key = adder(index, len(self.keys))
 

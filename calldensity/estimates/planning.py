@@ -1,7 +1,7 @@
 """How much listening a question needs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, overload
 
 import numpy as np
@@ -18,7 +18,6 @@ from calldensity.review.drawing import undrawn
 from calldensity.review.evidence import Community, member_of
 from calldensity.review.options import Names, as_names, scores_of, species_in, species_to_draw
 from calldensity.review.review import Review
-from calldensity.review.surroundings import Detections
 from calldensity.scores import Scores, group_blocks
 from calldensity.stats.allocation import first_round
 from calldensity.stats.intervals import check_level
@@ -309,8 +308,7 @@ def _plan_survey(
         names, by = species_to_draw(source, as_names(species) or "all"), as_names(by)
         review = undrawn(source, names)
     if review.surroundings is None:
-        detections = Detections(scores_of(review), review.species)
-        review = replace(review, surroundings=detections.surroundings(review.drawn))
+        review = review.surrounded(scores_of(review))
     samples = list(answered_community(review).values()) if review.labels else None
     evidence, groups = Community.of(review, by, samples), review.groups(by)
     wanted, aim = [review.species.index(name) for name in names], groups.codes[member_of(evidence.groups)]

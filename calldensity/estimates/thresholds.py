@@ -14,7 +14,6 @@ from calldensity.estimates.fits import Calibration, keyed
 from calldensity.estimates.result import Estimate
 from calldensity.review.census import Census
 from calldensity.review.options import Names, scores_of
-from calldensity.review.surroundings import Detections
 from calldensity.scores import Scores
 from calldensity.stats.bins import cell_of
 from calldensity.stats.strata import unrank
@@ -190,12 +189,7 @@ def probability_chunks(estimate: Estimate, *, scores: Scores | None = None) -> I
     scores, clips = scores_of(review, scores), review.clips()
     detections = None
     if estimate.question.method == "community" and review.surroundings is not None:
-        detections = Detections(scores, review.species)
-        if not np.array_equal(detections.by_block, review.surroundings.detections):
-            raise ValueError(
-                "The scores of other species have changed since this review was drawn, and with them each "
-                "window's context. Restore them, or draw a further round and estimate again."
-            )
+        detections = review.surroundings.found_again(scores, review.drawn)
     for species, calibration in calibrations.items():
         heard = clips[(clips["species"] == species) & clips["label"].isin(["yes", "no"])]
         known = pd.MultiIndex.from_frame(heard[["block", "start"]])

@@ -152,6 +152,8 @@ def methods_paragraph(estimate: "Estimate") -> str:
         f"(seed {estimate.seed}).",
     ]
     if question.method == "community":
+        if review and review.surroundings and review.surroundings.lessons is not None:
+            sentences.append("The model also used each window's rank by further features.")
         sentences.append(
             "An interval that starts at zero also covers the density that the species has if it is present."
         )
@@ -249,7 +251,10 @@ def cautions(estimate: "Estimate") -> list[str]:
             )
         for note in own:
             concerns.setdefault(note, []).append(species)
-    notes = [f"{', '.join(names)}: {note}" if several else note for note, names in concerns.items()]
+    notes = [
+        f"{', '.join(names)}: {note}" if len(names) < len(estimate.fits) else note
+        for note, names in concerns.items()
+    ]
     notes += listeners_caution(estimate)
     if question.method != "community" and estimate.review and estimate.review.on_budget:
         notes.append(estimate.review.why_few_random().strip())

@@ -31,8 +31,7 @@ def budget_round(
 ) -> Review:
     """The review with clips that cost at most `budget` answers, in the `wanted` groups of `by`."""
     with progress_bar("Choosing clips", BRIEF.turns + len(species) + 2) as bar:
-        detections = Detections(scores, review.species)
-        review = replace(review, scores=scores, surroundings=detections.surroundings(review.drawn))
+        detections, review = review.detections(scores), review.surrounded(scores)
         groups, evidence = review.groups(by), Community.of(review, by)
         bar.update()
         fit = fit_community(evidence.counted, evidence.layout, BRIEF, rng, bar.update)

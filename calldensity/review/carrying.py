@@ -18,7 +18,6 @@ from calldensity.review.clips import clip_table, stack_clips
 from calldensity.review.evidence import Evidence, member_of
 from calldensity.review.labels import ADOPTED, Answer, History
 from calldensity.review.review import INSTALMENT, Review, Round
-from calldensity.review.surroundings import Detections
 from calldensity.scores import Scores
 from calldensity.scores.groups import only_in_sheet
 from calldensity.scores.paths import match_files, match_near
@@ -169,7 +168,7 @@ def _grown(
     drawn = drawn.sort_values("species", kind="stable", ignore_index=True)
     answers = tuple(a._replace(clip=ids[a.clip]) for a in old.answers if a.clip in ids)
     review = replace(review, censuses=censuses, rounds=tuple(rounds), drawn=drawn, answers=answers)
-    return _surrounded(review, scores) if old.surroundings else review
+    return replace(review, surroundings=old.surroundings).surrounded(scores) if old.surroundings else review
 
 
 def _split_by(review: Review, by: Sequence[str], added: Sequence[str]) -> tuple[str, ...]:
@@ -182,10 +181,6 @@ def _ids(old: Review, found: pd.DataFrame) -> dict[str, str]:
     return dict(
         zip(old.drawn["clip"].take(found["row"].to_numpy()).tolist(), found["clip"].tolist(), strict=True)
     )
-
-
-def _surrounded(review: Review, scores: Scores) -> Review:
-    return replace(review, surroundings=Detections(scores, review.species).surroundings(review.drawn))
 
 
 def _growth(old: Review, review: Review, twin: Ints, ids: Mapping[str, str]) -> str:
@@ -241,7 +236,7 @@ def _rescored(
         a._replace(clip=ids[a.clip], listener=a.listener or unsigned) for a in old.answers if a.clip in ids
     ]
     review = _finished(review, answers, " ".join(filter(None, notes)), source)
-    return _surrounded(review, scores) if fresh and old.on_budget else review
+    return review.surrounded(scores) if fresh and old.on_budget else review
 
 
 def _chances(old: Review, species: Sequence[str]) -> tuple[Floats, tuple[str, ...]]:

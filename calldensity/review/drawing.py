@@ -18,18 +18,19 @@ from calldensity.review.options import Names, as_names, check_choice, scores_of,
 from calldensity.review.origin import Origin
 from calldensity.review.review import Review, Round
 from calldensity.review.surroundings import Detections, shows_context
-from calldensity.scores import Groups, Scores, group_blocks
+from calldensity.scores import Groups, Scores, group_blocks, window_at
 from calldensity.stats.allocation import first_round, next_round, round_randomly
 from calldensity.stats.bins import cells_under, log_shares, uniform_shares
 from calldensity.stats.community import CommunityFit, fit_community
 from calldensity.stats.community.fit import BRIEF
-from calldensity.stats.context import CONTEXTS
+from calldensity.stats.context import FORMERLY, level_of
 from calldensity.stats.strata import equal_shares, sample_strata, spread_evenly
 from calldensity.workers import progress_bar
 
 CLIPS = 200
 PAPER_BINS = 4
 MAX_BINS = 100
+_HINTED_SHARE = 0.3  # of a round, if the scores have features
 
 
 @dataclass(frozen=True)
@@ -109,17 +110,22 @@ def draw(
     review = undrawn(scores, names, shares, None if design == "auto" else groups)
     if budget is not None:
         return budget_round(review, scores, budget, names, by, _wanted(groups, None), generator)
-    detections = Detections(scores, names) if design == "auto" and shows_context(scores) else None
+    in_context = design == "auto" and (scores.features is not None or shows_context(scores))
+    detections = review.detections(scores) if in_context else None
     chance, clips = {}, []
     for name, census in review.censuses.items():
         windows = census.by_group(groups)
+        hinted = _hinted(review, detections, name, np.ones(len(scores.blocks), bool), n, generator)
         if design == "auto":
-            expected = first_round(census.merge(windows, census.curve_edges).astype(np.int64), n)
+            expected = first_round(
+                census.merge(windows, census.curve_edges).astype(np.int64), n - len(hinted)
+            )
             allotment = curve_allotment(census, windows, expected, generator)
         else:
             allotment = paper_allotment(census, windows, n, first=True)
         chance[name] = allotment.chance
-        clips.append(_take(scores, name, census, groups, allotment, None, bool(detections), generator))
+        taken = _take(scores, name, census, groups, allotment, None, in_context, generator)
+        clips.append(_mixed(taken, hinted, generator))
     drawn = stack_clips(clips)
     surroundings = detections.surroundings(drawn) if detections else None
     return replace(review, rounds=(Round(design, by, chance),), drawn=drawn, surroundings=surroundings)
@@ -189,6 +195,10 @@ def draw_more(
         return budget_round(
             review, scores, budget, names, aim, _wanted(review.groups(aim), groups), generator
         )
+    detections = None
+    if design == "auto" and scores.features is not None:
+        review = review.surrounded(scores)
+        detections = review.detections(scores) if review.default_method == "community" else None
     samples = [Evidence.of(review, name) for name in names]
     spread = tuple(dict.fromkeys(c for sample in samples for c in sample.with_design(aim)))
     spread = spread if design == "auto" else first.by
@@ -209,23 +219,25 @@ def draw_more(
         room = census.by_group(strata) - sample.count(strata, sample.random)
         if not (room if design != "auto" else room[wanted]).any():
             continue
+        hinted = _hinted(review, detections, sample.species, wanted[strata.codes], n, generator)
         if design == "auto":
             known = None if model is None else _chance_by_cell(model, community, sample, strata)
-            expected = next_round(sample.cells(strata), n, wanted if aim else None, generator, known)
+            expected = next_round(
+                sample.cells(strata), n - len(hinted), wanted if aim else None, generator, known
+            )
             allotment = curve_allotment(census, room, expected, generator)
         else:
             allotment = paper_allotment(census, room, n, first=False)
         chance[sample.species] = allotment.chance
-        clips.append(
-            _take(scores, sample.species, census, strata, allotment, sample, model is not None, generator)
-        )
+        taken = _take(scores, sample.species, census, strata, allotment, sample, model is not None, generator)
+        clips.append(_mixed(taken, hinted, generator))
     if not chance:
         where = "" if groups is None else " in these groups"
         raise ValueError(f"Every window of {', '.join(map(repr, names))}{where} has been drawn already.")
     review = review.with_round(Round(design, spread, chance), clips, scores)
     if review.surroundings is None and first.design in ("by_score", "adopted") and shows_context(scores):
         # Only now does it have a sample that can bound what the classifier misses.
-        return replace(review, surroundings=Detections(scores, review.species).surroundings(review.drawn))
+        return review.surrounded(scores)
     return review
 
 
@@ -352,13 +364,45 @@ def _take(
     return clips.take(rng.permutation(keep))
 
 
+def _hinted(
+    review: Review,
+    detections: Detections | None,
+    species: str,
+    blocks: Bools,
+    n: int,
+    rng: np.random.Generator,
+) -> pd.DataFrame:
+    """Part of a round's clips: undetected windows of these blocks, equally many for each grade of hint."""
+    # A round that is much of the survey leaves little to choose.
+    if detections is None or not detections.hints or 2 * n > review.censuses[species].windows[blocks].sum():
+        return no_clips()
+    position, hint = detections.hints[species]
+    drawn = detections.positions(review.drawn.take(review.rows_of(species)))
+    free = (hint > FORMERLY) & ~np.isin(position, np.append(detections.found(species), drawn))
+    free &= blocks[detections.effort.block_of(*window_at(position))]
+    take = equal_shares(np.bincount(hint[free], minlength=1), int(_HINTED_SHARE * n))
+    chosen = sample_strata(np.ones(free.sum(), np.int64), hint[free], take, rng)[0]
+    windows = detections.scores.at(species, *window_at(position[free][chosen]))
+    return clip_table(
+        species, windows["block"].to_numpy(), windows, round=len(review.rounds) + 1, random=False
+    )
+
+
+def _mixed(random: pd.DataFrame, hinted: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+    """Both in one order, so that the listener cannot tell them apart."""
+    if hinted.empty:
+        return random
+    clips = stack_clips([random, hinted])
+    return clips.take(rng.permutation(len(clips)))
+
+
 def _chance_by_cell(model: CommunityFit, community: Community, sample: Evidence, strata: Groups) -> Floats:
     """(strata, curve cells): the mean chance of a call, by the community model."""
     assert sample.review.surroundings is not None
     number, edges = sample.review.species.index(sample.species), sample.review.surroundings.edges
     species, shape = model.community[number], (len(strata.keys), len(edges) + 2)
     stratum = strata.codes[member_of(community.groups)][species.group[species.unit]]
-    key = np.ravel_multi_index((stratum, species.kind // CONTEXTS), shape)
+    key = np.ravel_multi_index((stratum, level_of(species.kind)), shape)
     calls, windows = (
         np.bincount(key, species.windows * weight, shape[0] * shape[1]).reshape(shape)
         for weight in (model.probability(number), 1)

@@ -219,10 +219,23 @@ class Review:
                 ~(again & (earlier["round"].isin(unknown) | (self.carried > 0) & bool(round.carried)))
             ]
         drawn = stack_clips([earlier, *clips])
-        surroundings = self.surroundings and Detections(scores, self.species).surroundings(drawn)
+        surroundings = self.surroundings and self.detections(scores).surroundings(drawn)
         return _with(
             self, rounds=(*self.rounds, round), drawn=drawn, scores=scores, surroundings=surroundings
         )
+
+    def detections(self, scores: Scores) -> Detections:
+        """The context in these scores. Their features, if they have any, learn from the answers so far."""
+        if scores.features is None and (self.surroundings is None or self.surroundings.lessons is None):
+            return Detections(scores, self.species)
+        sign = [
+            {"yes": 1, "no": -1}.get(self.labels.get(clip, ""), 0) for clip in self.drawn["clip"].tolist()
+        ]
+        return Detections(scores, self.species, self.drawn.assign(lesson=self.drawn["round"] * sign))
+
+    def surrounded(self, scores: Scores) -> "Review":
+        """This review with its context counted afresh."""
+        return _with(self, scores=scores, surroundings=self.detections(scores).surroundings(self.drawn))
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the review to a folder, with a sheet to fill in. Answers already there are kept.

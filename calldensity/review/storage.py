@@ -50,6 +50,8 @@ def write_draw(review: Review, folder: Path, answers: pd.DataFrame, earlier: Man
     if (kept := review.surroundings) is not None:
         surroundings = {"edges": kept.edges.tolist(), "least": _finite(kept.least)}
         tables["clips"]["kind"], tables["windows"]["detections"] = kept.clip_kind, kept.detections
+        if kept.lessons is not None:
+            tables["clips"]["lesson"] = kept.lessons
         tables["kinds"] = _by_species(review, (kept.kinds[name]._asdict() for name in review.species))
     files = {name: _write(folder, name, table) for name, table in tables.items()}
     answers_file = _write(folder, "answers", answers)
@@ -154,12 +156,15 @@ def _assemble(folder: Path, manifest: Manifest) -> Review:
     if stored := manifest.get("surroundings"):
         kinds = {name: Kinds(**rows) for name, rows in _of_each_species(tables["kinds"], censuses).items()}
         edges, clip_kind = np.array(stored["edges"]), tables["clips"]["kind"].to_numpy()
-        surroundings = Surroundings(edges, _score(stored["least"]), efforts["detections"], kinds, clip_kind)
+        lessons = tables["clips"]["lesson"].to_numpy() if "lesson" in tables["clips"] else None
+        surroundings = Surroundings(
+            edges, _score(stored["least"]), efforts["detections"], kinds, clip_kind, lessons
+        )
     return Review(
         blocks=blocks,
         censuses=censuses,
         rounds=tuple(rounds),
-        drawn=tables["clips"].drop(columns=["inclusion", "kind"], errors="ignore"),
+        drawn=tables["clips"].drop(columns=["inclusion", "kind", "lesson"], errors="ignore"),
         answers=(),
         window=np.nan if manifest["window"] is None else manifest["window"],
         origin=Origin.from_stored(manifest, folder),

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Array, Floats, Ints, count_keys, places, run_heads
+from calldensity.review.hints import Hinted, Lessons, find_hints
 from calldensity.scores import Scores, Stretch, position_of, window_at
 from calldensity.stats import context
 from calldensity.stats.bins import cell_of, edge_counter
-from calldensity.stats.context import CONTEXTS, RIVALS
+from calldensity.stats.context import CONTEXTS, HINTED, KINDS, RIVALS
 from calldensity.workers import side_by_side
 
 _FEWEST_BLOCKS = 10
@@ -26,10 +27,20 @@ class Kinds(NamedTuple):
     kind: Ints
     windows: Ints
 
+    @classmethod
+    def of(cls, keys: Ints, kinds: int, windows: Floats | Ints) -> "Kinds":
+        """From keys that are ``block * kinds + kind``."""
+        narrow: tuple[Array, ...] = (
+            (keys // kinds).astype(np.int32),
+            (keys % kinds).astype(np.int16),
+            windows.astype(np.int32),
+        )
+        return cls(*narrow)
+
 
 @dataclass(frozen=True, eq=False)
 class Surroundings:
-    """A window's kind is ``level * CONTEXTS + context``, on score levels that all species share.
+    """Windows by kind, as `stats.context` has it, on score levels that all species share.
 
     Attributes
     ----------
@@ -39,6 +50,8 @@ class Surroundings:
         (blocks,): of all species that were scored, reviewed or not.
     clip_kind
         The kind of each of the review's clips, in their order.
+    lessons
+        If the scores had features: the round of each clip that taught them, negative for a no; else 0.
     """
 
     edges: Floats
@@ -46,13 +59,27 @@ class Surroundings:
     detections: Ints
     kinds: Mapping[str, Kinds]
     clip_kind: Ints
+    lessons: Ints | None = None
 
     def strength(self) -> Floats:
         levels = len(self.edges) + 2
         rows = np.sum(
-            [np.bincount(k.kind // CONTEXTS, k.windows, levels) for k in self.kinds.values()], axis=0
+            [np.bincount(context.level_of(k.kind), k.windows, levels) for k in self.kinds.values()], axis=0
         )
         return context.strengths(rows, 1 + int(np.searchsorted(self.edges, self.least, side="right")))
+
+    def found_again(self, scores: Scores, clips: pd.DataFrame) -> "Detections":
+        """The detections from which these were counted. `clips` are the review's."""
+        taught = None if self.lessons is None else clips.assign(lesson=self.lessons)
+        detections = Detections(scores, list(self.kinds), taught)
+        same = (np.array_equal(detections.hinted_kinds(name), self.kinds[name]) for name in detections.hints)
+        if not (np.array_equal(detections.by_block, self.detections) and all(same)):
+            raise ValueError(
+                f"The scores of other species{', or the features,' * (taught is not None)} have changed "
+                "since this review was drawn, and with them each window's context. Restore them, or draw a "
+                "further round and estimate again."
+            )
+        return detections
 
 
 def shows_context(scores: Scores) -> bool:
@@ -120,6 +147,7 @@ class _Count:
             for name, part in counted.items():
                 parts[name].append(part)
         self.found, self.kinds = {}, {}
+        self.hints: dict[object, dict[str, Hinted]] = {}  # the last that were found
         for name in species:
             position, rival, *kinds = map(np.concatenate, zip(*parts.pop(name), strict=True))
             self.found[name], self.kinds[name] = (position, rival), Kinds(*kinds)
@@ -169,8 +197,7 @@ class _Count:
         )
         keys, which_key = np.unique(keys, return_inverse=True)
         count = np.bincount(which_key, np.append(count, unlisted[closeness, which]))
-        narrow = (keys // kinds).astype(np.int32), (keys % kinds).astype(np.int16), count.astype(np.int32)
-        return found, rival, *narrow
+        return found, rival, *Kinds.of(keys, kinds, count)
 
 
 # Each round needs the same count again, so the last is kept for as long as its scores are.
@@ -178,16 +205,28 @@ _COUNTS: WeakKeyDictionary[Scores, _Count] = WeakKeyDictionary()
 
 
 class Detections:
-    """Where each species is detected. It tells the kind of any window."""
+    """Where each species is detected. It tells the kind of any window.
 
-    def __init__(self, scores: Scores, species: Sequence[str]) -> None:
+    With `taught`, some clips and the `lesson` of each, the scores' features give hints too.
+    """
+
+    def __init__(self, scores: Scores, species: Sequence[str], taught: pd.DataFrame | None = None) -> None:
         if scores not in _COUNTS or _COUNTS[scores].species != tuple(species):
             _COUNTS[scores] = _Count(scores, species)
         self.scores, self._count = scores, _COUNTS[scores]
         self.effort, self.by_block = self._count.effort, self._count.by_block
+        self._taught = None if taught is None else taught[taught["lesson"] != 0]
+        self.hints = {} if self._taught is None else self._find_hints(self._taught)
+
+    def found(self, species: str) -> Ints:
+        return self._count.found[species][0]
 
     def kind(self, species: str, position: Ints, score: Floats) -> Ints:
         """The kinds of windows at these positions, which have these scores."""
+        hint = self.hints[species].at(position) if self.hints else 0
+        return self._plain_kind(species, position, score) + hint * HINTED
+
+    def _plain_kind(self, species: str, position: Ints, score: Floats) -> Ints:
         count = self._count
         found, rivals = count.found[species]
         rival = np.where(score > count.least, np.append(rivals, 0)[np.searchsorted(found, position)], 0)
@@ -199,7 +238,42 @@ class Detections:
         for name, rows in clips.groupby("species").indices.items():
             kind[rows] = self.kind(str(name), position[rows], clips["score"].to_numpy()[rows])
         count = self._count
-        return Surroundings(count.edges, count.least, count.by_block, count.kinds, kind)
+        if self._taught is None:
+            return Surroundings(count.edges, count.least, count.by_block, count.kinds, kind)
+        lessons = (
+            self._taught.set_index("clip")["lesson"].reindex(clips["clip"], fill_value=0).to_numpy(np.int64)
+        )
+        kinds = {name: self.hinted_kinds(name) for name in count.species}
+        return Surroundings(count.edges, count.least, count.by_block, kinds, kind, lessons)
+
+    def _find_hints(self, taught: pd.DataFrame) -> dict[str, Hinted]:
+        if self.scores.features is None:
+            raise ValueError(
+                "This review's clips were chosen with the help of features, and these scores have none. "
+                "Read them with features=, as before."
+            )
+        taught = taught.take(np.argsort(self.positions(taught), kind="stable"))
+        count, key = self._count, tuple(zip(taught["clip"].tolist(), taught["lesson"].tolist(), strict=True))
+        if key not in count.hints:
+            position, lesson = self.positions(taught), taught["lesson"].to_numpy(np.int64)
+            own = {name: (taught["species"] == name).to_numpy() for name in count.species}
+            lessons = {name: Lessons(position[rows], lesson[rows]) for name, rows in own.items()}
+            found = {name: self.found(name) for name in count.species}
+            count.hints = {key: find_hints(self.scores, found, lessons)}
+        return count.hints[key]
+
+    def hinted_kinds(self, species: str) -> Kinds:
+        """The count, with each window that has a hint moved to its own kind."""
+        (position, hint), plain = self.hints[species], self._count.kinds[species]
+        windows = self.scores.at(species, *window_at(position))
+        moved = windows["block"].to_numpy(np.int64) * KINDS
+        moved += self._plain_kind(species, position, windows["score"].to_numpy())
+        keys = np.concatenate(
+            [plain.block.astype(np.int64) * KINDS + plain.kind, moved, moved + hint * HINTED]
+        )
+        keys, which = np.unique(keys, return_inverse=True)
+        count = np.bincount(which, np.append(plain.windows, np.repeat([-1, 1], len(moved))), len(keys))
+        return Kinds.of(keys[count > 0], KINDS, count[count > 0])
 
     def positions(self, windows: pd.DataFrame) -> Ints:
         """Of windows with a `file` and a `start`."""

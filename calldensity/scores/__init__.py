@@ -1,6 +1,7 @@
 """Classifier scores with their recording effort: reading them, and counting by block and cell."""
 
 from calldensity.scores.covariates import join_covariates
+from calldensity.scores.features import Features
 from calldensity.scores.formats import Format
 from calldensity.scores.formats import register as register_format
 from calldensity.scores.groups import Groups, group_blocks
@@ -11,6 +12,7 @@ from calldensity.scores.species import folded
 
 __all__ = [
     "Effort",
+    "Features",
     "Format",
     "Groups",
     "Scores",

@@ -19,6 +19,7 @@ from calldensity.arrays import Array, Bools, Floats
 from calldensity.scores.blocks import Arranger, Layout
 from calldensity.scores.deployments import load_sheet
 from calldensity.scores.exports import DATABASES, open_database, open_detections, wildtrax_recordings
+from calldensity.scores.features import Features
 from calldensity.scores.formats import PAMGUARD, PROJECTS
 from calldensity.scores.ingest import Ingest
 from calldensity.scores.layouts import from_array
@@ -60,6 +61,7 @@ def read_scores(
     covariates: Sequence[str] | None = None,
     complete: bool | None = None,
     without_results: Literal["silent", "skipped", "stopped"] | None = None,
+    features: str | PathLike[str] | pd.DataFrame | Scores | None = None,
 ) -> Scores:
     """Read a classifier's scores, with the recording effort behind them.
 
@@ -103,6 +105,9 @@ def read_scores(
         Whether recordings with no result were ``"silent"``, or ``"skipped"`` and so are no effort.
         By default this follows from what the tool writes. With a deployment sheet, ``"stopped"`` leaves out
         only the stretches that are too long for silence, as when a battery died.
+    features
+        More that is known of each window, which helps to find missed calls: a second classifier's results; a
+        detector run that kept embeddings; or a table of ``file``, ``start`` and any columns of numbers.
 
     Returns
     -------
@@ -142,8 +147,27 @@ def read_scores(
             if path.suffix.lower() in DATABASES
             else _with_effort(open_path(path, options))
         )
-        return Scores(_build(*opened), _recipe(path, options))
-    return Scores(_build(*_with_effort(open_frame(_as_frame(source, options), options))), None)
+        recipe: dict[str, Any] | None = _recipe(path, options)
+    else:
+        opened, recipe = _with_effort(open_frame(_as_frame(source, options), options)), None
+    if isinstance(features, Scores | pd.DataFrame):
+        recipe = None
+    elif features is not None:
+        features = _path(features)
+        recipe = recipe and recipe | {"paths": recipe["paths"] | {"features": str(features)}}
+    return Scores(replace(_build(*opened), features=_features(features)), recipe)
+
+
+def _features(source: Path | pd.DataFrame | Scores | None) -> Features | Scores | None:
+    if source is None or isinstance(source, Scores):
+        return source
+    try:
+        return Features.open(source) or read_scores(source)
+    except ValueError as error:
+        raise ValueError(
+            f"features= takes a table of file, start and numbers, a detector run with embeddings, or another "
+            f"classifier's results. {error}"
+        ) from error
 
 
 def _path(path: str | PathLike[str]) -> Path:

@@ -18,6 +18,7 @@ from calldensity.arrays import Bools, Floats, Ints
 from calldensity.choices import Pooling
 from calldensity.scores import groups, queries
 from calldensity.scores.blocks import Layout
+from calldensity.scores.features import Features
 from calldensity.scores.options import check_seconds
 from calldensity.scores.paths import match_files
 from calldensity.scores.pooling import pool
@@ -52,6 +53,7 @@ class Contents:
     top_k: int | None
     notes: tuple[str, ...]
     classifier: str
+    features: "Features | Scores | None" = None
 
 
 class Scores:
@@ -79,6 +81,8 @@ class Scores:
     top_k
         If the classifier kept only the k best species of each window, k. An unlisted window may then
         have scored higher than a listed one.
+    features
+        What was given as `features`, or None.
     source
         A recipe from which `reopen` reads the same scores, or None if they came from memory.
     """
@@ -95,6 +99,7 @@ class Scores:
         self.classifier: str = contents.classifier
         self.audio_root: Path | None = contents.audio_root
         self.top_k: int | None = contents.top_k
+        self.features: Features | Scores | None = contents.features
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Scores, (self._contents, self.source)
@@ -393,6 +398,12 @@ class Scores:
             facts.append(
                 ("Covariates", ", ".join(f"{name} ({blocks[name].nunique():,})" for name in covariates))
             )
+        if isinstance(self.features, Scores):
+            facts.append(
+                ("Features", f"another classifier's scores of {len(self.features.species):,} species")
+            )
+        elif self.features is not None:
+            facts.append(("Features", f"{self.features.width:,} for each window"))
         most = summary.sort_values("listed", ascending=False, kind="stable").head(_SHOWN_SPECIES)
         more = f"... and {len(summary) - len(most):,} more species; summary() has them all" * (
             len(summary) > len(most)

@@ -2,11 +2,12 @@
 
 A *detection* is a score among the highest of all species, which for a cut table is every listed one. Each
 window of each species falls in one of `CONTEXTS` classes, so that a review can count them and need no scores.
+A user's features add a *hint*. A window's *kind* is ``hint * HINTED + level * CONTEXTS + context``.
 """
 
 import numpy as np
 
-from calldensity.arrays import Floats, Ints
+from calldensity.arrays import Bools, Floats, Ints
 from calldensity.stats.bins import edges_at
 
 # How close the species' nearest other detection is, and how the best other species compares.
@@ -14,12 +15,40 @@ FAR, SOME_WAY, NEAR, BESIDE, BETWEEN = range(5)
 ALONE, LEADING, BEATEN = range(3)
 RIVALS = 3
 CONTEXTS = 5 * RIVALS
+HINTED = 32 * CONTEXTS
+# A hint is 0 for none, FORMERLY if only an earlier round gave one, and then rises with each of these shares.
+FORMERLY, HINTED_SHARES = 1, np.array([0.04, 0.012, 0.003, 0.0006])
+KINDS = (FORMERLY + len(HINTED_SHARES) + 1) * HINTED
 REACH = (1, 4, 16)  # in window lengths: beside, near, some way
 DETECTED_SHARE = 0.04
 # Levels are cut where the logarithm of (detections / windows that score higher) has these values.
 _STRENGTHS = np.array(
     [-2.8, -2.45, -2.1, -1.6, -1.1, -0.55, 0, 0.12, 0.33, 0.65, 1.05, 1.5, 2, 2.6, 3.3, 4.2]
 )
+
+
+def level_of(kind: Ints) -> Ints:
+    return kind % HINTED // CONTEXTS
+
+
+def hints(value: Floats, detected: Bools, windows: int) -> Ints:
+    """Each window's hint, from the share of all windows that are undetected and have as high a value.
+
+    >>> hints(np.array([9.0, 8, 7, 7, 1]), np.array([True, False, False, False, False]), 90).tolist()
+    [5, 3, 2, 2, 0]
+    """
+    others = np.sort(value[~detected])
+    share = (len(others) - np.searchsorted(others, value)) / windows
+    grade = np.searchsorted(-HINTED_SHARES, -share, side="right")
+    return np.asarray((grade + FORMERLY) * (grade > 0))
+
+
+def limits(sample: Floats, shares: Floats) -> Floats:
+    """For each column, a value that about its share exceed. It lies between two, so rounding moves none."""
+    ordered, column = np.sort(np.vstack([sample, np.zeros(len(shares))]), axis=0), np.arange(len(shares))
+    place = ((1 - shares) * len(sample)).astype(np.int64)
+    middle = (ordered[place, column] + ordered[(place + 1).clip(max=len(sample)), column]) / 2
+    return np.asarray(middle + 1e-9 * np.abs(middle))
 
 
 def level_edges(values: Floats, counts: Ints, windows: int) -> tuple[Floats, float]:

@@ -124,7 +124,9 @@ def _add_strays(
     if not len(rows):
         return
     dark, unit = part >= species.places, species.unit[rows]
-    yes, heard = (species.clips(*outcomes)[dark].sum() for outcomes in ([Outcome.YES], [Outcome.YES, Outcome.NO]))
+    yes, heard = (
+        species.clips(*outcomes)[dark].sum() for outcomes in ([Outcome.YES], [Outcome.YES, Outcome.NO])
+    )
     by_part, known = adder(part[rows], len(present)), (calls * present[part]).sum(axis=0)
     # They go where the model expects most, in clumps, as one overlooked bird's would.
     expected = by_part @ (unheard[rows, None] * chances.call[rows] * chances.active[unit]) * chances.present
@@ -133,7 +135,8 @@ def _add_strays(
     rate = rng.gamma(shape) * scale / (by_part @ unheard[rows]).clip(min=1)[:, None]
     strays = binomial(unheard[rows], rate.clip(max=1)[part[rows]], rng)
     woken = (by_part @ strays > 0) & ~present
-    calls[rows] = np.minimum(calls[rows] * ~woken[part[rows]] + strays, species.windows[rows, None] - species.clips(Outcome.NO, Outcome.KNOWN_NO)[rows, None])
+    others = calls[rows] * ~woken[part[rows]]
+    calls[rows] = np.maximum(others, np.minimum(others + strays, unheard[rows, None]))
     present |= woken
 
 

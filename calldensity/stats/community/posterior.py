@@ -11,7 +11,7 @@ from calldensity.arrays import Bools, Floats, Ints, Singles
 from calldensity.stats.community import prior
 from calldensity.stats.community.prior import DEPARTURES, LAYERS, Departure
 from calldensity.stats.community.units import Outcome, Species
-from calldensity.stats.context import CONTEXTS
+from calldensity.stats.context import level_of
 from calldensity.stats.counting import adder
 from calldensity.stats.listeners import VERSIONS
 
@@ -167,7 +167,7 @@ def levels(species: Species, departure: Departure) -> Ints | None:
     if departure.layer == 0:
         return np.tile(np.arange(species.places), 2)
     if departure.by == "level":
-        return species.kind // CONTEXTS
+        return level_of(species.kind)
     if departure.by == "row":
         return np.arange(len(species.unit))
     if departure.by in ("period", "group") and not layout.period.any():

@@ -23,6 +23,7 @@ PLACE = {
     "dark, found": Belief(1.0, 0.0),
     "dark, faint": Belief(1.0, 1.0),
     "dark, chorus": Belief(0.1, 0.3, 0.3),
+    "dark, hints": Belief(1.0, 0.8),
 }
 # Whether it is active in a block there. A dark block has no detection.
 BLOCK = {
@@ -35,6 +36,9 @@ BLOCK = {
     "dark, chorus": Belief(0.2, 0.4, 0.2),
     "dark, faint": Belief(1.0, 1.0),
     "dark, best faint": Belief(0.5, 0.5),
+    "dark, hints": Belief(0.0, 0.3, 0.3),
+    "dark, hints agree": Belief(0.8, 0.5),
+    "hints": Belief(0.3, 0.4, 0.2),
     "season": Belief(0.9, 0.2),
     "length": Belief(0.3, 0.3),
     "detected": Belief(-1.0, 2.0, 0.8),
@@ -62,6 +66,11 @@ WINDOW = {
     "missed, near": Belief(0.7, 0.4),
     "missed, beside": Belief(0.4, 0.4, 0.2),
     "missed, between": Belief(0.4, 0.4),
+    "missed, formerly hinted": Belief(0.3, 0.8),
+    "missed, hinted": Belief(0.0, 0.7, 0.4),
+    "missed, grade": Belief(0.0, 0.3, 0.2),
+    "missed, hints agree": Belief(0.9, 0.5),
+    "found, grade": Belief(0.3, 0.5, 0.3),
     "faint": Belief(0.3, 1.0, 0.5),
     "faint, strength": Belief(0.7, 0.7, 0.4),
     "faint, upper": Belief(0.3, 0.8, 0.4),
@@ -103,10 +112,10 @@ DEPARTURES = (
 TAILS = 0.08  # the cubic term that lets an odd species or place be very odd
 # A sum over many places adds up their small common biases. With a random sample, all missed windows share an
 # error of this much over the root of (2 + the yeses among them).
-MISFIT = 1.6
-# A sample with no yes in the dark blocks cannot rule out what the prior makes rare. So they also hold *strays*:
-# a gamma number with this shape, on the scale of all other calls, which the noes there shrink and yeses replace.
-STRAYS = 0.4
+MISFIT = 1.3
+# A sample with no yes in the dark blocks cannot rule out what the prior makes rare. So they also hold
+# strays: a gamma number with this shape, on the scale of all other calls. Noes shrink it; yeses replace it.
+STRAYS = 0.45
 SCALE_DOUBT = 0.35  # the standard deviation of the logarithm of each spread that species or levels share
 # How much likelier a call is to be answered unsure than another sound: chains span this range.
 UNSURE_RATIOS = (0.1, 300.0)

@@ -9,10 +9,11 @@ from scipy import special
 
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.stats import context
-from calldensity.stats.context import CONTEXTS, RIVALS
+from calldensity.stats.context import CONTEXTS, HINTED, KINDS, RIVALS
 from calldensity.stats.listeners import UNWEIGHED, Weighed
 
 _USUALLY_SINGLE = 0.3
+_FEW_HINTS, _USUALLY_HINTED, _USUAL_GRADE = 8, 0.25, 0.45
 _WEAK = 0.5  # the strength under which a detection was nearly missed
 
 
@@ -33,7 +34,7 @@ class Outcome(IntEnum):
 
 @dataclass(frozen=True)
 class Counted:
-    """One species' windows and clips. A window's `kind` is ``level * CONTEXTS + context``.
+    """One species' windows and clips. A window's `kind` is as in `context`.
 
     Attributes
     ----------
@@ -122,7 +123,6 @@ class Species:
 
     def __init__(self, counted: Counted, layout: SurveyLayout) -> None:
         self.layout = layout
-        kinds = len(layout.strength) * CONTEXTS
         summary = _summarise(counted, layout)
         unit = _gather(counted, layout, summary)
         self.unit_of_block = unit.astype(np.int32)
@@ -137,17 +137,22 @@ class Species:
         self.place = layout.place[self.group]
 
         keys = np.concatenate(
-            [np.arange(len(self.copies)) * kinds, unit[counted.block] * kinds + counted.kind]
+            [np.arange(len(self.copies)) * KINDS, unit[counted.block] * KINDS + counted.kind]
         )
         plain = np.bincount(unit, counted.plain)
         keys, row = np.unique(keys, return_inverse=True)
         windows = np.bincount(row, np.concatenate([plain, counted.count])).astype(np.int64)
         self._keys, self.windows = keys[windows > 0], windows[windows > 0]
-        self.unit, self.kind = np.divmod(self._keys, kinds)
+        self.unit, self.kind = np.divmod(self._keys, KINDS)
         self.clip_row = self.row_of(counted.clip_block, counted.clip_kind)
         self.outcome, self.weighed = counted.outcome, counted.weighed
         self.detected = self.summary["detections"] > 0
         self.suggestion = self.summary["suggestion"]
+        grade = (self.kind // HINTED - context.FORMERLY).clip(min=0)
+        found = self.windows * layout.strength[context.level_of(self.kind)].clip(min=0)
+        self._hinted, self._usual_grade = grade.any(), found @ grade / (found.sum() + 1)
+        # Features that also single out the best detections are the likelier to know the calls.
+        self._agreement = self._hinted * (found @ (grade > 0) + 1) / (found.sum() + 3)
         self.places = int(layout.place.max()) + 1
         self.part = self.place + self.places * ~self.detected
         # First guesses, which the fit refines.
@@ -159,8 +164,7 @@ class Species:
         return np.asarray(special.expit(self.suggestion) * self.detected)
 
     def row_of(self, block: Ints, kind: Ints) -> Ints:
-        kinds = np.int64(len(self.layout.strength) * CONTEXTS)
-        return np.searchsorted(self._keys, self.unit_of_block[block] * kinds + kind)
+        return np.searchsorted(self._keys, self.unit_of_block[block] * np.int64(KINDS) + kind)
 
     def clips(self, *outcomes: Outcome) -> Ints:
         """(rows,): the clips with any of these outcomes."""
@@ -194,6 +198,8 @@ class Species:
             "dark, found": np.log1p(self.found / (1 - self.found) * (1 + 1 / self.overlooked)),
             "dark, faint": faint - faint.mean(),
             "dark, chorus": self.layout.place_liveliness,
+            "dark, hints": np.log((self.by_place(np.exp(self.summary["hints"])) + 1) / (blocks + 1))
+            * self._agreement,
         }
         none = np.zeros(self.places)
         return {name: np.append(none + value, none) for name, value in detected.items()} | {
@@ -215,6 +221,9 @@ class Species:
             "dark, chorus": dark * s["chorus"],
             "dark, faint": dark * s["faint"],
             "dark, best faint": dark * s["best faint"],
+            "dark, hints": dark * s["hints"],
+            "dark, hints agree": dark * s["hints"] * self._agreement,
+            "hints": detected * s["hints"],
             "season": self._season(),
             "length": s["length"] - np.average(s["length"], weights=self.copies + 1e-9),
             "detected": detected,
@@ -227,11 +236,14 @@ class Species:
         }
 
     def row_features(self, rows: Ints | slice = slice(None)) -> dict[str, Floats]:
-        unit, (level, around) = self.unit[rows], np.divmod(self.kind[rows], CONTEXTS)
-        close, rival = np.divmod(around, RIVALS)
+        unit, (hint, level, close, rival) = self.unit[rows], _split(self.kind[rows])
+        grade = (hint - context.FORMERLY).clip(min=0)
         strength, s = self.layout.strength[level], self.summary
         found, faint = (strength > 0) * 1.0, (strength < 0) * 1.0
         missed, among = 1 - found, (strength <= 0) * self.detected[unit] * 1.0
+        # Counted from the usual missed call's, so that good hints move calls and do not add to them.
+        missed_here = missed * self._hinted
+        hinted, graded = missed_here * ((grade > 0) - _USUALLY_HINTED), missed_here * (grade - _USUAL_GRADE)
         return {
             "missed": missed,
             "missed, sampled": missed * self.layout.sampled,
@@ -248,6 +260,11 @@ class Species:
             "missed, near": missed * (close >= context.NEAR),
             "missed, beside": missed * (close >= context.BESIDE),
             "missed, between": missed * (close >= context.BETWEEN),
+            "missed, formerly hinted": missed * (hint == context.FORMERLY),
+            "missed, hinted": hinted,
+            "missed, grade": graded,
+            "missed, hints agree": (hinted + graded) * self._agreement,
+            "found, grade": found * (grade - self._usual_grade),
             "faint": faint,
             "faint, strength": faint * (strength + 2),
             "faint, upper": faint * (strength + 1.5).clip(min=0),
@@ -283,10 +300,14 @@ class Species:
         return np.asarray(np.log((everywhere * here).clip(min=1e-3)))
 
 
+def _split(kind: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+    """The hint, level, closeness and rival."""
+    return kind // HINTED, context.level_of(kind), *np.divmod(kind % CONTEXTS, RIVALS)
+
+
 def _summarise(counted: Counted, layout: SurveyLayout) -> dict[str, Floats]:
     """What each block's own scores say."""
-    level, around = np.divmod(counted.kind, CONTEXTS)
-    close, rival = np.divmod(around, RIVALS)
+    hint, level, close, rival = _split(counted.kind)
     strength, blocks = layout.strength[level], len(counted.windows)
     found = strength > 0
 
@@ -304,7 +325,10 @@ def _summarise(counted: Counted, layout: SurveyLayout) -> dict[str, Floats]:
     if (layout.strength < 0).any():
         faint, best_faint = total(height) / size, highest(height)
         faint, best_faint = faint - np.median(faint), best_faint - np.median(best_faint)
+    # Each grade of hint is about four times rarer than the last, and weighs as much more.
+    hints = total((hint > context.FORMERLY) * 4.0 ** (hint - context.FORMERLY))
     summary = {
+        "hints": np.log((hints + _FEW_HINTS) / (hints.sum() / size.sum() * size + _FEW_HINTS)),
         "detections": detections,
         "clustered": np.log1p(total(found & (close >= context.NEAR))),
         "weak": total(found * (1 - strength / _WEAK).clip(min=0)),
@@ -333,6 +357,7 @@ def _gather(counted: Counted, layout: SurveyLayout, summary: dict[str, Floats]) 
         ~detected * summary["best faint"],
         summary["faint"] * 2,
         summary["length"],
+        summary["hints"],
     )
     key = layout.group.astype(np.int64) * 2 + (counted.windows > 0)
     for look in looks:

@@ -1,0 +1,188 @@
+"""From a user's features to *hints*: for each species, the windows that the features rank highest."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from calldensity.arrays import Floats, Ints, Singles, places, run_heads
+from calldensity.scores import Features, Scores, position_of
+from calldensity.stats import context
+from calldensity.stats.counting import adder
+from calldensity.stats.probe import Probes, Whitener
+
+_SAMPLE = 16_000  # windows that show how the features are distributed
+_COVERED = 0.99
+
+
+class Hinted(NamedTuple):
+    """One species' windows with a hint, ascending."""
+
+    position: Ints
+    hint: Ints
+
+    def at(self, position: Ints) -> Ints:
+        hint, (own, place) = np.zeros(len(position), np.int64), _among(self.position, position)
+        hint[own] = self.hint[place]
+        return hint
+
+
+class Lessons(NamedTuple):
+    """One species' heard windows, ascending. `round` is that in which each was drawn, and negative for a no."""
+
+    position: Ints
+    round: Ints
+
+
+class _Ranked(NamedTuple):
+    """Windows with a high value, which may repeat, and those that only an earlier round ranked high."""
+
+    position: Ints
+    value: Floats
+    formerly: Ints
+
+
+def find_hints(
+    scores: Scores, found: Mapping[str, Ints], lessons: Mapping[str, Lessons]
+) -> dict[str, Hinted]:
+    """The hints of each species, whose detections are at the positions `found`."""
+    assert scores.features is not None
+    windows = int(scores.effort().size.sum())
+    if isinstance(scores.features, Scores):
+        ranked = _by_other_classifier(scores, scores.features, list(found))
+    else:
+        ranked = _by_probes(scores, scores.features, found, lessons)
+    hints = {}
+    for name, (position, value, formerly) in ranked:
+        order = np.lexsort((-value, position))
+        order = order[run_heads(position[order])]
+        position, value = position[order], value[order]
+        hint = context.hints(value, np.isin(position, found[name]), windows)
+        position, first = np.unique(np.append(position[hint > 0], formerly), return_index=True)
+        hints[name] = Hinted(position, np.append(hint[hint > 0], formerly * 0 + context.FORMERLY)[first])
+    return hints
+
+
+def _overlaps(scores: Scores, theirs: pd.DataFrame) -> tuple[Ints, Ints]:
+    """Pairs of their row and the position of our window: the same one, or those that share half of either."""
+    start = theirs["start"].to_numpy(np.float64)
+    end = theirs["end"].to_numpy(np.float64) if "end" in theirs else start + scores.window
+    recording, index = scores.number(theirs["file"], start)
+    longer = end - start > scores.window + 0.06
+    row = np.flatnonzero((recording >= 0) & ~longer)
+    position = position_of(recording[row], index[row])
+    rest = np.flatnonzero(((recording < 0) | longer) & np.isfinite(end + scores.window + scores.hop))
+    half = np.minimum(end[rest] - start[rest], scores.window) / 2
+    first = np.ceil((start[rest] + half - scores.window) / scores.hop - 1e-6).clip(min=0)
+    count = (np.floor((end[rest] - half) / scores.hop + 1e-6) + 1 - first).clip(0, 1000).astype(np.int64)
+    if not len(rest := rest.repeat(count)):
+        return row, position
+    recording, index = scores.number(
+        theirs["file"].take(rest), (first.repeat(count) + places(count)) * scores.hop
+    )
+    ours = recording >= 0
+    return np.append(row, rest[ours]), np.append(position, position_of(recording[ours], index[ours]))
+
+
+def _by_other_classifier(scores: Scores, other: Scores, species: list[str]) -> Iterator[tuple[str, _Ranked]]:
+    none, matched = np.empty(0, np.int64), False
+    for name in species:
+        parts = [(none, np.empty(0))]
+        try:
+            theirs = (
+                other.species[0]
+                if other.species == ("target",) == tuple(species)
+                else other.resolve_species(name)
+            )
+        except ValueError:
+            theirs = None
+        for rows in other.rows(theirs) if theirs else ():
+            row, position = _overlaps(scores, rows)
+            parts.append((position, rows["score"].to_numpy(np.float64)[row]))
+            matched |= bool(len(row))
+        yield name, _Ranked(*map(np.concatenate, zip(*parts, strict=True)), none)
+    if not matched:
+        raise ValueError(
+            f"The classifier given as features= has no score for {', '.join(species[:3])} in these "
+            f"recordings. Its species begin {list(other.species[:3])}, and its files "
+            f"{other.blocks['file'].unique().tolist()[:2]}. Both must be named as in the scores."
+        )
+
+
+class _FirstPass(NamedTuple):
+    """What the probes are learnt from."""
+
+    pairs: list[tuple[Ints, Ints]]  # the `_overlaps` of each batch
+    sampled: Ints
+    sample: Singles
+    detected: Floats  # (species, features and a count): the sums over each one's detections
+    heard: Floats  # the same for each heard window
+
+
+def _first_pass(scores: Scores, features: Features, found: Mapping[str, Ints], heard: Ints) -> _FirstPass:
+    windows = int(scores.effort().size.sum())
+    owner = np.repeat(np.arange(len(found)), list(map(len, found.values())))
+    detected, which = np.unique(np.concatenate(list(found.values())), return_inverse=True)
+    owners = (adder(owner, len(found)) @ adder(which, len(detected)).T).tocsc()
+    pairs, sample, sampled = [], [], []
+    sums, of_heard = (np.zeros((len(rows), features.width + 1)) for rows in (found, heard))
+    for theirs, values in features.batches():
+        row, position = _overlaps(scores, theirs)
+        pairs.append((row, position))
+        # A hash of the position, so that the sample does not depend on the order of the rows.
+        lucky = pd.util.hash_array(position) < np.float64(2.0**64 * _SAMPLE / windows)
+        sample.append(values[row[lucky]])
+        sampled.append(position[lucky])
+        own, place = _among(detected, position)
+        sums += owners[:, place] @ _with_ones(values[row[own]])
+        own, place = _among(heard, position)
+        np.add.at(of_heard, place, _with_ones(values[row[own]]))
+    covered = len(np.unique(np.concatenate([position for _, position in pairs])))
+    if covered < _COVERED * windows:
+        raise ValueError(
+            f"{features.title} has features for {covered:,} of the {windows:,} analysed windows, and needs "
+            f"them for all. Name each by its file and start, as in {scores.blocks['file'].iloc[0]!r} at 0 s."
+        )
+    return _FirstPass(pairs, np.concatenate(sampled), np.concatenate(sample), sums, of_heard)
+
+
+def _by_probes(
+    scores: Scores, features: Features, found: Mapping[str, Ints], lessons: Mapping[str, Lessons]
+) -> Iterator[tuple[str, _Ranked]]:
+    """Two passes: one to learn a direction for each species and round, and one to rank every window."""
+    heard = np.unique(np.concatenate([own.position for own in lessons.values()]))
+    first = _first_pass(scores, features, found, heard)
+    whiten, probes, limits = Whitener.of(first.sample), {}, {}
+    for name, detected in zip(found, first.detected, strict=True):
+        position, round = lessons[name]
+        probes[name] = Probes.learn(whiten, detected, first.heard[np.searchsorted(heard, position)], round)
+        usual = probes[name](first.sample[~np.isin(first.sampled, found[name])])
+        # The newest probe keeps some more, since its grades are then cut by exact ranks.
+        shares = context.HINTED_SHARES[0] * np.append(np.ones(usual.shape[1] - 1), 1.5)
+        limits[name] = context.limits(usual, shares)
+    ranked: dict[str, list[_Ranked]] = {name: [] for name in found}
+    for (row, position), (_, values) in zip(first.pairs, features.batches(), strict=True):
+        wide = values.astype(np.float64)
+        for name, probe in probes.items():
+            value = probe(wide)[row]
+            own, place = _among(lessons[name].position, position)
+            value[own] = probe.held_out[place]
+            own, _ = _among(found[name], position)
+            value[own] -= probe.own_part(wide[row[own]])
+            high = value > limits[name]
+            newest, earlier = high[:, -1], high[:, :-1].any(axis=1)
+            ranked[name].append(_Ranked(position[newest], value[newest, -1], position[earlier]))
+    for name, parts in ranked.items():
+        yield name, _Ranked(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _among(known: Ints, position: Ints) -> tuple[Ints, Ints]:
+    """Which positions are among the ascending known ones, and where."""
+    place = np.searchsorted(known, position)
+    own = np.flatnonzero(np.append(known, -1)[place] == position)
+    return own, place[own]
+
+
+def _with_ones(values: Singles) -> Floats:
+    return np.pad(values.astype(np.float64), ((0, 0), (0, 1)), constant_values=1)
