@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,68 +26,72 @@ class FeatureRows(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """A table in memory, or Parquet files, which may be far larger than memory."""
+    """Rows in memory, or Parquet files, which may be far larger than memory."""
 
-    source: pd.DataFrame | tuple[Path, ...]
+    source: FeatureRows | list[Path]
+    width: int
     title: str
 
     @classmethod
     def open(cls, source: pd.DataFrame | Path) -> "Features | None":
         """None for what is no table of features, and so may be another classifier's results."""
+        title, parts = "The table of features" if isinstance(source, pd.DataFrame) else str(source), []
         if isinstance(source, pd.DataFrame):
-            table = source.reset_index(drop=source.index.names == [None])
-            features, names = cls(table, "The table of features"), list(map(_spelled, table.columns))
+            table = source
         elif source.is_dir() or source.suffix.lower() == ".parquet":
             parts = sorted(source.glob("embeddings/[!.]*.parquet")) if source.is_dir() else [source]
-            features = cls(tuple(parts), str(source))
-            names = list(map(_spelled, pq.read_schema(parts[0]).names)) if parts else []
+            table = next(_tables(parts, 1), pd.DataFrame())
         else:
             table = read_table(source, expect=_KEYS)
-            features, names = cls(table, str(source)), list(table.columns)
-        if not {"file", "start"} <= set(names) or {"score", "species"} & set(map(str.lower, names)):
+        names = {str(name).strip().lower() for name in (*table.index.names, *table.columns)}
+        if not {"file", "start"} <= names or {"score", "species"} & names:
             return None
-        if next(features.batches(rows=1), None) is None:
-            raise ValueError(f"{features.title} has no rows.")
-        return features
+        if not len(table):
+            raise ValueError(f"{title} has no rows.")
+        rows = _parse(table, title)
+        return cls(parts or rows, rows.values.shape[1], title)
 
-    @property
-    def width(self) -> int:
-        return int(next(self.batches(rows=1)).values.shape[1])
+    def batches(self) -> Iterator[FeatureRows]:
+        rows = max(_VALUES_AT_ONCE // self.width, 1)
+        if isinstance(self.source, list):
+            return (_parse(table, self.title) for table in _tables(self.source, rows))
+        windows, values = self.source
+        return (
+            FeatureRows(windows[at : at + rows], values[at : at + rows]) for at in range(0, len(values), rows)
+        )
 
-    def batches(self, rows: int | None = None) -> Iterator[FeatureRows]:
-        rows = rows or max(_VALUES_AT_ONCE // self.width, 1)
-        if isinstance(self.source, pd.DataFrame):
-            yield from (self._parse(self.source[at : at + rows]) for at in range(0, len(self.source), rows))
-            return
-        for path in self.source:
-            with pq.ParquetFile(path) as file:
-                yield from (self._parse(batch.to_pandas()) for batch in file.iter_batches(rows))
 
-    def _parse(self, table: pd.DataFrame) -> FeatureRows:
-        table = table.reset_index() if "file" in table.index.names else table
-        table = table.rename(columns=_spelled)
-        seconds = {name: to_numbers(table[name], source=self.title) for name in _KEYS[1:] if name in table}
-        rest = table.drop(columns=["file", *seconds])
-        numeric = rest.select_dtypes(["number", "bool"])
-        others = (self._numbers(rest[name]) for name in rest.columns.difference(numeric.columns, sort=False))
-        values = np.hstack([numeric.to_numpy(np.float32, na_value=np.nan), *others], dtype=np.float32)
-        if not 0 < values.shape[1] <= MAX_FEATURES:
-            raise ValueError(
-                f"{self.title} has {values.shape[1]:,} features beside file, start and end. "
-                f"It needs from 1 to {MAX_FEATURES:,}."
-            )
-        if not (whole := np.isfinite(values).all(axis=1) & np.isfinite(seconds["start"])).all():
-            file, start = table[["file", "start"]].iloc[whole.argmin()]
-            raise ValueError(f"{self.title} has a blank or infinite value, for {file} at {start} s.")
-        return FeatureRows(pd.DataFrame({"file": table["file"].astype(str).to_numpy(), **seconds}), values)
+def _tables(parts: list[Path], rows: int) -> Iterator[pd.DataFrame]:
+    for path in parts:
+        with pq.ParquetFile(path) as file:
+            yield from (batch.to_pandas() for batch in file.iter_batches(rows))
 
-    def _numbers(self, column: "pd.Series[object]") -> Singles:  # type: ignore[type-var]
-        """(rows, features) from a column of text, or of vectors."""
-        if not isinstance(column.iloc[0], np.ndarray | list):
-            return to_numbers(column, source=self.title)[:, None].astype(np.float32)
-        if column.map(np.size).nunique() > 1:
-            raise ValueError(f"{self.title}: the vectors in {column.name!r} differ in length.")
-        return np.array(column.tolist(), np.float32)
+
+def _parse(table: pd.DataFrame, title: str) -> FeatureRows:
+    table = table.reset_index(drop=table.index.names == [None]).set_axis(table.index).rename(columns=_spelled)
+    seconds = {name: to_numbers(table[name], source=title) for name in _KEYS[1:] if name in table}
+    rest = table.drop(columns=["file", *seconds])
+    numeric = rest.select_dtypes(["number", "bool"])
+    others = (_numbers(rest[name], title) for name in rest.columns.difference(numeric.columns, sort=False))
+    values = np.hstack([numeric.to_numpy(np.float32, na_value=np.nan), *others], dtype=np.float32)
+    if not 0 < values.shape[1] <= MAX_FEATURES:
+        raise ValueError(
+            f"{title} has {values.shape[1]:,} features beside file, start and end. "
+            f"It needs from 1 to {MAX_FEATURES:,}."
+        )
+    if not (whole := np.isfinite(values).all(axis=1) & np.isfinite(seconds["start"])).all():
+        file, start = table[["file", "start"]].iloc[whole.argmin()]
+        raise ValueError(f"{title} has a blank or infinite value, for {file} at {start} s.")
+    return FeatureRows(pd.DataFrame({"file": table["file"].astype(str).to_numpy(), **seconds}), values)
+
+
+def _numbers(column: "pd.Series[Any]", title: str) -> Singles:
+    """(rows, features) from a column of text, or of vectors."""
+    if not isinstance(column.iloc[0], np.ndarray | list):
+        return to_numbers(column, source=title)[:, None].astype(np.float32)
+    if column.map(np.size).nunique() > 1:
+        raise ValueError(f"{title}: the vectors in {column.name!r} differ in length.")
+    return np.array(column.tolist(), np.float32)
 
 
 def _spelled(name: object) -> str:

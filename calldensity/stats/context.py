@@ -6,6 +6,7 @@ A user's features add a *hint*. A window's *kind* is ``hint * HINTED + level * C
 """
 
 import numpy as np
+from scipy import special
 
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.stats.bins import edges_at
@@ -23,7 +24,7 @@ REACH = (1, 4, 16)  # in window lengths: beside, near, some way
 DETECTED_SHARE = 0.04
 # Levels are cut where the logarithm of (detections / windows that score higher) has these values.
 _STRENGTHS = np.array(
-    [-2.8, -2.45, -2.1, -1.6, -1.1, -0.55, 0, 0.12, 0.33, 0.65, 1.05, 1.5, 2, 2.6, 3.3, 4.2]
+    [-3.13, -3, -2.8, -2.45, -2.1, -1.6, -1.1, -0.55, 0, 0.12, 0.33, 0.65, 1.05, 1.5, 2, 2.6, 3.3, 4.2]
 )
 
 
@@ -75,6 +76,12 @@ def strengths(rows: Ints, first_detected: int) -> Floats:
     strength[:first_detected] = strength[:first_detected].clip(max=-0.01)
     strength[0] = 0
     return np.asarray(strength.clip(max=5))
+
+
+def normal_ranks(strength: Floats) -> Floats:
+    """Strengths as standard normal scores, from 0 at the faintest detection."""
+    higher = (DETECTED_SHARE * np.exp(-strength)).clip(max=0.96)
+    return np.asarray(special.ndtri(DETECTED_SHARE) - special.ndtri(higher))
 
 
 def come_in_runs(position: Ints, part: Ints, windows: Floats, step: int) -> bool:

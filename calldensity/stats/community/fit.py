@@ -13,6 +13,7 @@ from calldensity.stats.community import prior
 from calldensity.stats.community.posterior import MIDDLE, Posterior, Reading, expit, features
 from calldensity.stats.community.prior import BLOCK, PLACE
 from calldensity.stats.community.units import Counted, Outcome, Species, SurveyLayout
+from calldensity.stats.context import level_of
 from calldensity.stats.counting import adder, binomial
 
 _CHAINS = 8
@@ -127,7 +128,8 @@ def _add_strays(
     yes, heard = (
         species.clips(*outcomes)[dark].sum() for outcomes in ([Outcome.YES], [Outcome.YES, Outcome.NO])
     )
-    by_part, known = adder(part[rows], len(present)), (calls * present[part]).sum(axis=0)
+    missed = species.layout.strength[level_of(species.kind)] <= 0
+    by_part, known = adder(part[rows], len(present)), (calls * present[part])[missed].sum(axis=0)
     # They go where the model expects most, in clumps, as one overlooked bird's would.
     expected = by_part @ (unheard[rows, None] * chances.call[rows] * chances.active[unit]) * chances.present
     shape = prior.STRAYS / (1 + yes) ** 2 * expected / expected.sum(axis=0).clip(min=1e-30)

@@ -18,7 +18,7 @@ PLACE = {
     "best": Belief(0.45, 0.2),
     "range": Belief(0.4, 0.3),
     "dark": Belief(0.7, 0.5, 0.8),
-    "dark, sampled": Belief(1.0, 1.5),
+    "dark, sampled": Belief(0.3, 1.5),
     "dark, overlooked": Belief(1.0, 0.1),
     "dark, found": Belief(1.0, 0.0),
     "dark, faint": Belief(1.0, 1.0),
@@ -28,7 +28,7 @@ PLACE = {
 # Whether it is active in a block there. A dark block has no detection.
 BLOCK = {
     "dark": Belief(-1.2, 0.9, 0.9),
-    "dark, sampled": Belief(0.5, 1.5),
+    "dark, sampled": Belief(0.0, 1.5),
     "dark, effort": Belief(-1.0, 0.1),
     "dark, activity": Belief(0.9, 0.2),
     "dark, singles": Belief(1.2, 0.4),
@@ -51,8 +51,13 @@ BLOCK = {
 }
 # Whether a window of an active block holds a call. It is found if it is a detection, and otherwise missed.
 WINDOW = {
+    "curve": Belief(0.0, 0.7, 0.7),
+    "curve, rank": Belief(0.0, 0.6, 0.6),
+    "curve, faint": Belief(-0.8, 2.0, 1.5),
+    "curve, faint, rank": Belief(1.1, 1.0, 0.7),
+    "curve, faint, found": Belief(-2.2, 0.5),
     "missed": Belief(-2.7, 0.9, 0.6),
-    "missed, sampled": Belief(0.3, 0.7),
+    "missed, sampled": Belief(0.0, 0.7),
     "missed, length": Belief(-0.2, 0.2),
     "missed, far, length": Belief(-0.7, 0.2),
     "missed, weak": Belief(0.5, 0.3),
@@ -67,9 +72,9 @@ WINDOW = {
     "missed, beside": Belief(0.4, 0.4, 0.2),
     "missed, between": Belief(0.4, 0.4),
     "missed, formerly hinted": Belief(0.3, 0.8),
-    "missed, hinted": Belief(0.0, 0.7, 0.4),
+    "missed, hinted": Belief(0.0, 0.8, 0.5),
     "missed, grade": Belief(0.0, 0.3, 0.2),
-    "missed, hints agree": Belief(0.9, 0.5),
+    "missed, hints agree": Belief(1.5, 0.8, 0.4),
     "found, grade": Belief(0.3, 0.5, 0.3),
     "faint": Belief(0.3, 1.0, 0.5),
     "faint, strength": Belief(0.7, 0.7, 0.4),

@@ -13,7 +13,7 @@ from calldensity.stats.context import CONTEXTS, HINTED, KINDS, RIVALS
 from calldensity.stats.listeners import UNWEIGHED, Weighed
 
 _USUALLY_SINGLE = 0.3
-_FEW_HINTS, _USUALLY_HINTED, _USUAL_GRADE = 8, 0.25, 0.45
+_FEW_HINTS, _USUALLY_HINTED, _USUAL_GRADE = 8, 0.4, 0.8
 _WEAK = 0.5  # the strength under which a detection was nearly missed
 
 
@@ -244,7 +244,15 @@ class Species:
         # Counted from the usual missed call's, so that good hints move calls and do not add to them.
         missed_here = missed * self._hinted
         hinted, graded = missed_here * ((grade > 0) - _USUALLY_HINTED), missed_here * (grade - _USUAL_GRADE)
+        # One curve through all levels: where the lower detections hold few calls, fewer still were missed.
+        curve, faintest = np.full(len(unit), self.layout.sampled * 1.0), self.layout.strength.min()
+        rank = context.normal_ranks(np.append(faintest - 0.7, self.layout.strength[1:]))[level]
         return {
+            "curve": curve,
+            "curve, rank": curve * rank,
+            "curve, faint": curve * (faintest < 0),
+            "curve, faint, rank": curve * rank * (faintest < 0),
+            "curve, faint, found": curve * found * (faintest < 0),
             "missed": missed,
             "missed, sampled": missed * self.layout.sampled,
             "missed, length": missed * s["length"][unit],
