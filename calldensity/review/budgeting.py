@@ -1,23 +1,91 @@
-"""Rounds of listening on one budget for all species."""
+"""Clips that the community model chooses: whole rounds on one budget, and part of one species' round."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Bools, Floats, Ints
-from calldensity.review.clips import MAX_CLIPS, clip_table, stack_clips
+from calldensity.review.clips import MAX_CLIPS, clip_table, no_clips, stack_clips
 from calldensity.review.evidence import Community, member_of
 from calldensity.review.review import Review, Round
 from calldensity.review.surroundings import Detections
 from calldensity.scores import Effort, Groups, Scores, position_of, window_at
 from calldensity.stats.allocation import fill, round_randomly
-from calldensity.stats.community import fit_community
+from calldensity.stats.bins import cells_under
+from calldensity.stats.community import CommunityFit, fit_community
 from calldensity.stats.community.budget import CHECKLIST, Spending, spend
 from calldensity.stats.community.fit import BRIEF
+from calldensity.stats.context import level_of
 from calldensity.stats.strata import sample_strata
 from calldensity.workers import progress_bar
+
+_PICKED_SHARE = 0.4
+_SCARCE = 0.015  # the share of detections under which a random sample seldom meets a bout
+_SMALL_SURVEY = 10_000  # windows, of which a sample is a good part
+
+
+class Guide:
+    """A brief fit to the answers so far, for a review that has its surroundings."""
+
+    def __init__(
+        self,
+        review: Review,
+        scores: Scores,
+        by: Sequence[str],
+        rng: np.random.Generator,
+        tick: Callable[[], object] = lambda: None,
+    ) -> None:
+        self.review, self.rng, self.tick = review, rng, tick
+        self.detections, self.evidence = review.detections(scores), Community.of(review, by)
+
+    @cached_property
+    def fit(self) -> CommunityFit:
+        return fit_community(self.evidence.counted, self.evidence.layout, BRIEF, self.rng, self.tick)
+
+    def spend(self, species: Sequence[str], by: Sequence[str], wanted: Bools, budget: int) -> Spending:
+        """Share a budget among these species, in the `wanted` groups of `by`."""
+        group = self.review.groups(by).codes[member_of(self.evidence.groups)]
+        numbers = [self.review.species.index(name) for name in species]
+        return spend(
+            self.fit, self.evidence.counted, numbers, np.where(wanted[group], group, -1), budget, self.rng
+        )
+
+    def singles(self, species: str, n: int, by: Sequence[str], wanted: Bools) -> pd.DataFrame:
+        """The part of a round of n clips that a random sample would spend on windows that tell nothing.
+
+        That is where features point to missed calls, or where a large survey has few detections.
+        """
+        review, detections = self.review, self.detections
+        windows = int(review.censuses[species].windows[wanted[review.groups(by).codes]].sum())
+        found, total = len(detections.found(species)), detections.effort.size.sum()
+        scarce = max(1 - found / total / _SCARCE, 0) * max(1 - _SMALL_SURVEY / total, 0)
+        clips = int(_PICKED_SHARE * n if detections.hints else min(_PICKED_SHARE * n * scarce, 4 * found))
+        if not clips or 4 * n > windows or review.default_method != "community":
+            return no_clips()
+        chosen = self.spend([species], by, wanted, clips).singles[review.species.index(species)]
+        taken = detections.positions(review.drawn.take(review.rows_of(species)))
+        rows = detections.scores.at(
+            species, *window_at(_singles(detections, species, chosen, taken, self.rng))
+        )
+        return clip_table(species, rows["block"].to_numpy(), rows, round=len(review.rounds) + 1, random=False)
+
+    def chance_by_cell(self, name: str, strata: Groups) -> Floats:
+        """(strata, curve cells): the mean chance of a call."""
+        assert self.review.surroundings is not None
+        number, edges = self.review.species.index(name), self.review.surroundings.edges
+        species, shape = self.fit.community[number], (len(strata.keys), len(edges) + 2)
+        stratum = strata.codes[member_of(self.evidence.groups)][species.group[species.unit]]
+        key = np.ravel_multi_index((stratum, level_of(species.kind)), shape)
+        calls, windows = (
+            np.bincount(key, species.windows * weight, shape[0] * shape[1]).reshape(shape)
+            for weight in (self.fit.probability(number), 1)
+        )
+        # A stratum's few windows in a level borrow from that level elsewhere.
+        chance = (calls + calls.sum(axis=0) / windows.sum(axis=0).clip(min=1)) / (windows + 1)
+        return np.asarray(chance[:, cells_under(self.review.censuses[name].curve_edges, edges)])
 
 
 def budget_round(
@@ -31,13 +99,11 @@ def budget_round(
 ) -> Review:
     """The review with clips that cost at most `budget` answers, in the `wanted` groups of `by`."""
     with progress_bar("Choosing clips", BRIEF.turns + len(species) + 2) as bar:
-        detections, review = review.detections(scores), review.surrounded(scores)
-        groups, evidence = review.groups(by), Community.of(review, by)
+        review = review.surrounded(scores)
+        guide, groups = Guide(review, scores, by, rng, bar.update), review.groups(by)
         bar.update()
-        fit = fit_community(evidence.counted, evidence.layout, BRIEF, rng, bar.update)
-        aim = np.where(wanted, np.arange(len(wanted)), -1)[groups.codes[member_of(evidence.groups)]]
-        spending = spend(fit, evidence.counted, [review.species.index(s) for s in species], aim, budget, rng)
-        del fit
+        detections, spending = guide.detections, guide.spend(species, by, wanted, budget)
+        del guide
         bar.update()
         effort, cost = detections.effort, min(len(species), CHECKLIST)
         sizes = np.bincount(groups.codes[effort.block], effort.size, len(wanted)).astype(np.int64) * wanted

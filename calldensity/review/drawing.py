@@ -10,27 +10,23 @@ from pandas.api.types import is_list_like
 
 from calldensity.arrays import Bools, Floats, Ints, Seed
 from calldensity.choices import Design
-from calldensity.review.budgeting import budget_round
+from calldensity.review.budgeting import Guide, budget_round
 from calldensity.review.census import Census
 from calldensity.review.clips import check_budget, clip_table, no_clips, stack_clips
-from calldensity.review.evidence import Community, Evidence, member_of
+from calldensity.review.evidence import Evidence, member_of
 from calldensity.review.options import Names, as_names, check_choice, scores_of, species_in, species_to_draw
 from calldensity.review.origin import Origin
 from calldensity.review.review import Review, Round
-from calldensity.review.surroundings import Detections, shows_context
-from calldensity.scores import Groups, Scores, group_blocks, window_at
+from calldensity.review.surroundings import shows_context
+from calldensity.scores import Groups, Scores, group_blocks
 from calldensity.stats.allocation import first_round, next_round, round_randomly
-from calldensity.stats.bins import cells_under, log_shares, uniform_shares
-from calldensity.stats.community import CommunityFit, fit_community
-from calldensity.stats.community.fit import BRIEF
-from calldensity.stats.context import FORMERLY, level_of
+from calldensity.stats.bins import log_shares, uniform_shares
 from calldensity.stats.strata import equal_shares, sample_strata, spread_evenly
 from calldensity.workers import progress_bar
 
 CLIPS = 200
 PAPER_BINS = 4
 MAX_BINS = 100
-_HINTED_SHARE = 0.3  # of a round, if the scores have features
 
 
 @dataclass(frozen=True)
@@ -110,25 +106,23 @@ def draw(
     review = undrawn(scores, names, shares, None if design == "auto" else groups)
     if budget is not None:
         return budget_round(review, scores, budget, names, by, _wanted(groups, None), generator)
-    in_context = design == "auto" and (scores.features is not None or shows_context(scores))
-    detections = review.detections(scores) if in_context else None
+    guide = None
+    if design == "auto" and (scores.features is not None or shows_context(scores)):
+        guide = Guide(review.surrounded(scores), scores, by, generator)
     chance, clips = {}, []
     for name, census in review.censuses.items():
         windows = census.by_group(groups)
-        hinted = _hinted(review, detections, name, np.ones(len(scores.blocks), bool), n, generator)
+        picked = guide.singles(name, n, by, _wanted(groups, None)) if guide else no_clips()
         if design == "auto":
-            expected = first_round(
-                census.merge(windows, census.curve_edges).astype(np.int64), n - len(hinted)
-            )
-            allotment = curve_allotment(census, windows, expected, generator)
+            sizes = census.merge(windows, census.curve_edges).astype(np.int64)
+            allotment = curve_allotment(census, windows, first_round(sizes, n - len(picked)), generator)
         else:
             allotment = paper_allotment(census, windows, n, first=True)
         chance[name] = allotment.chance
-        taken = _take(scores, name, census, groups, allotment, None, in_context, generator)
-        clips.append(_mixed(taken, hinted, generator))
-    drawn = stack_clips(clips)
-    surroundings = detections.surroundings(drawn) if detections else None
-    return replace(review, rounds=(Round(design, by, chance),), drawn=drawn, surroundings=surroundings)
+        random = _take(scores, name, census, groups, allotment, None, bool(guide), generator)
+        clips.append(_mixed(random, picked, generator))
+    review = replace(review, rounds=(Round(design, by, chance),), drawn=stack_clips(clips))
+    return review.surrounded(scores) if guide else review
 
 
 def undrawn(
@@ -195,23 +189,15 @@ def draw_more(
         return budget_round(
             review, scores, budget, names, aim, _wanted(review.groups(aim), groups), generator
         )
-    detections = None
     if design == "auto" and scores.features is not None:
         review = review.surrounded(scores)
-        detections = review.detections(scores) if review.default_method == "community" else None
     samples = [Evidence.of(review, name) for name in names]
     spread = tuple(dict.fromkeys(c for sample in samples for c in sample.with_design(aim)))
     spread = spread if design == "auto" else first.by
-    model = None
-    if design == "auto" and review.surroundings is not None:
-        community = Community.of(review, spread)
-        model, spread = (
-            fit_community(community.counted, community.layout, BRIEF, generator),
-            (*spread, *community.places),
-        )
-        spread = tuple(dict.fromkeys(spread))
-    strata = review.groups(spread)
-    wanted = _wanted(review.groups(aim), groups)[review.groups(aim).codes[member_of(strata)]]
+    guide = Guide(review, scores, spread, generator) if design == "auto" and review.surroundings else None
+    spread = tuple(dict.fromkeys([*spread, *guide.evidence.places])) if guide else spread
+    strata, aimed = review.groups(spread), _wanted(review.groups(aim), groups)
+    wanted = aimed[review.groups(aim).codes[member_of(strata)]]
 
     chance, clips = {}, []
     for sample in samples:
@@ -219,18 +205,17 @@ def draw_more(
         room = census.by_group(strata) - sample.count(strata, sample.random)
         if not (room if design != "auto" else room[wanted]).any():
             continue
-        hinted = _hinted(review, detections, sample.species, wanted[strata.codes], n, generator)
+        picked = guide.singles(sample.species, n, aim, aimed) if guide else no_clips()
         if design == "auto":
-            known = None if model is None else _chance_by_cell(model, community, sample, strata)
-            expected = next_round(
-                sample.cells(strata), n - len(hinted), wanted if aim else None, generator, known
-            )
+            known = guide.chance_by_cell(sample.species, strata) if guide else None
+            left = n - len(picked)
+            expected = next_round(sample.cells(strata), left, wanted if aim else None, generator, known)
             allotment = curve_allotment(census, room, expected, generator)
         else:
             allotment = paper_allotment(census, room, n, first=False)
         chance[sample.species] = allotment.chance
-        taken = _take(scores, sample.species, census, strata, allotment, sample, model is not None, generator)
-        clips.append(_mixed(taken, hinted, generator))
+        random = _take(scores, sample.species, census, strata, allotment, sample, bool(guide), generator)
+        clips.append(_mixed(random, picked, generator))
     if not chance:
         where = "" if groups is None else " in these groups"
         raise ValueError(f"Every window of {', '.join(map(repr, names))}{where} has been drawn already.")
@@ -364,52 +349,12 @@ def _take(
     return clips.take(rng.permutation(keep))
 
 
-def _hinted(
-    review: Review,
-    detections: Detections | None,
-    species: str,
-    blocks: Bools,
-    n: int,
-    rng: np.random.Generator,
-) -> pd.DataFrame:
-    """Part of a round's clips: undetected windows of these blocks, equally many for each grade of hint."""
-    # A round that is much of the survey leaves little to choose.
-    if detections is None or not detections.hints or 2 * n > review.censuses[species].windows[blocks].sum():
-        return no_clips()
-    position, hint = detections.hints[species]
-    drawn = detections.positions(review.drawn.take(review.rows_of(species)))
-    free = (hint > FORMERLY) & ~np.isin(position, np.append(detections.found(species), drawn))
-    free &= blocks[detections.effort.block_of(*window_at(position))]
-    take = equal_shares(np.bincount(hint[free], minlength=1), int(_HINTED_SHARE * n))
-    chosen = sample_strata(np.ones(free.sum(), np.int64), hint[free], take, rng)[0]
-    windows = detections.scores.at(species, *window_at(position[free][chosen]))
-    return clip_table(
-        species, windows["block"].to_numpy(), windows, round=len(review.rounds) + 1, random=False
-    )
-
-
-def _mixed(random: pd.DataFrame, hinted: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+def _mixed(random: pd.DataFrame, picked: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
     """Both in one order, so that the listener cannot tell them apart."""
-    if hinted.empty:
+    if picked.empty:
         return random
-    clips = stack_clips([random, hinted])
+    clips = stack_clips([random, picked])
     return clips.take(rng.permutation(len(clips)))
-
-
-def _chance_by_cell(model: CommunityFit, community: Community, sample: Evidence, strata: Groups) -> Floats:
-    """(strata, curve cells): the mean chance of a call, by the community model."""
-    assert sample.review.surroundings is not None
-    number, edges = sample.review.species.index(sample.species), sample.review.surroundings.edges
-    species, shape = model.community[number], (len(strata.keys), len(edges) + 2)
-    stratum = strata.codes[member_of(community.groups)][species.group[species.unit]]
-    key = np.ravel_multi_index((stratum, level_of(species.kind)), shape)
-    calls, windows = (
-        np.bincount(key, species.windows * weight, shape[0] * shape[1]).reshape(shape)
-        for weight in (model.probability(number), 1)
-    )
-    # A stratum's few windows in a level borrow from that level elsewhere.
-    chance = (calls + calls.sum(axis=0) / windows.sum(axis=0).clip(min=1)) / (windows + 1)
-    return np.asarray(chance[:, cells_under(sample.census.curve_edges, edges)])
 
 
 def own_bins(census: Census) -> Ints:

@@ -120,7 +120,7 @@ TAILS = 0.08  # the cubic term that lets an odd species or place be very odd
 MISFIT = 1.3
 # A sample with no yes in the dark blocks cannot rule out what the prior makes rare. So they also hold
 # strays: a gamma number with this shape, on the scale of all other calls. Noes shrink it; yeses replace it.
-STRAYS = 0.45
+STRAYS = 0.5
 SCALE_DOUBT = 0.35  # the standard deviation of the logarithm of each spread that species or levels share
 # How much likelier a call is to be answered unsure than another sound: chains span this range.
 UNSURE_RATIOS = (0.1, 300.0)
