@@ -166,7 +166,7 @@ def _lift(species: Species, calls: Floats) -> Floats:
     windows = species.windows - species.clips(Outcome.YES, Outcome.KNOWN_YES, Outcome.NO, Outcome.KNOWN_NO)
     aucs = []
     for known in (level_of(species.kind), species.kind // CONTEXTS, np.arange(len(calls))):
-        yes, size = np.bincount(known, calls), np.bincount(known, windows)
+        yes, size = (np.bincount(known, values).astype(np.float64) for values in (calls, windows))
         order = np.argsort(yes / size.clip(min=1))
         aucs.append(binned_auc(yes[order], (size - yes)[order]))
     return np.array(aucs)

@@ -18,8 +18,8 @@ from calldensity.stats.bins import cells_under
 from calldensity.stats.community import CommunityFit, fit_community
 from calldensity.stats.community.budget import CHECKLIST, Spending, spend
 from calldensity.stats.community.fit import BRIEF
-from calldensity.stats.context import level_of
-from calldensity.stats.strata import sample_strata
+from calldensity.stats.context import FORMERLY, level_of
+from calldensity.stats.strata import equal_shares, sample_strata
 from calldensity.workers import progress_bar
 
 _PICKED_SHARE = 0.4
@@ -59,17 +59,20 @@ class Guide:
         That is where features point to missed calls, or where a large survey has few detections.
         """
         review, detections = self.review, self.detections
-        windows = int(review.censuses[species].windows[wanted[review.groups(by).codes]].sum())
+        blocks = wanted[review.groups(by).codes]
+        windows = int(review.censuses[species].windows[blocks].sum())
         found, total = len(detections.found(species)), detections.effort.size.sum()
         scarce = max(1 - found / total / _SCARCE, 0) * max(1 - _SMALL_SURVEY / total, 0)
         clips = int(_PICKED_SHARE * n if detections.hints else min(_PICKED_SHARE * n * scarce, 4 * found))
         if not clips or 4 * n > windows or review.default_method != "community":
             return no_clips()
-        chosen = self.spend([species], by, wanted, clips).singles[review.species.index(species)]
         taken = detections.positions(review.drawn.take(review.rows_of(species)))
-        rows = detections.scores.at(
-            species, *window_at(_singles(detections, species, chosen, taken, self.rng))
+        hinted = _hinted(detections, species, blocks, clips // 2, taken, self.rng)
+        chosen = self.spend([species], by, wanted, clips - len(hinted)).singles[review.species.index(species)]
+        position = np.append(
+            hinted, _singles(detections, species, chosen, np.append(taken, hinted), self.rng)
         )
+        rows = detections.scores.at(species, *window_at(position))
         return clip_table(species, rows["block"].to_numpy(), rows, round=len(review.rounds) + 1, random=False)
 
     def chance_by_cell(self, name: str, strata: Groups) -> Floats:
@@ -162,6 +165,19 @@ def _windows_in(effort: Effort, blocks: Ints) -> tuple[Ints, Ints]:
     size = effort.size[span]
     first = position_of(effort.recording[span], effort.first[span]) - (size.cumsum() - size)
     return np.repeat(first, size) + np.arange(size.sum()), np.repeat(effort.block[span], size)
+
+
+def _hinted(
+    detections: Detections, species: str, blocks: Bools, clips: int, taken: Ints, rng: np.random.Generator
+) -> Ints:
+    """Undetected windows of these blocks, equally many of each grade of hint, to show its worth."""
+    if not detections.hints:
+        return np.empty(0, np.int64)
+    position, hint = detections.hints[species]
+    free = (hint > FORMERLY) & ~np.isin(position, np.append(detections.found(species), taken))
+    free &= blocks[detections.effort.block_of(*window_at(position))]
+    take = equal_shares(np.bincount(hint[free], minlength=1), clips)
+    return np.asarray(position[free][sample_strata(np.ones(free.sum(), np.int64), hint[free], take, rng)[0]])
 
 
 def _singles(

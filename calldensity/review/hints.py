@@ -29,7 +29,7 @@ class Hinted(NamedTuple):
 
 
 class Lessons(NamedTuple):
-    """One species' heard windows, ascending. `round` is that in which each was drawn, and negative for a no."""
+    """One species' heard windows, ascending. `round` is that of each one's draw, and negative for a no."""
 
     position: Ints
     round: Ints
@@ -101,7 +101,8 @@ def _by_other_classifier(scores: Scores, other: Scores, species: list[str]) -> I
             row, position = _overlaps(scores, rows)
             parts.append((position, rows["score"].to_numpy(np.float64)[row]))
             matched |= bool(len(row))
-        yield name, _Ranked(*map(np.concatenate, zip(*parts, strict=True)), none)
+        position, value = map(np.concatenate, zip(*parts, strict=True))
+        yield name, _Ranked(position, value, none)
     if not matched:
         raise ValueError(
             f"The classifier given as features= has no score for {', '.join(species[:3])} in these "
@@ -135,7 +136,7 @@ def _first_pass(scores: Scores, features: Features, found: Mapping[str, Ints], h
         sample.append(values[row[lucky]])
         sampled.append(position[lucky])
         own, place = _among(detected, position)
-        sums += owners[:, place] @ _with_ones(values[row[own]])
+        sums += np.asarray(owners[:, place] @ _with_ones(values[row[own]]))
         own, place = _among(heard, position)
         np.add.at(of_heard, place, _with_ones(values[row[own]]))
     covered = len(np.unique(np.concatenate([position for _, position in pairs])))

@@ -66,7 +66,7 @@ class Probes:
             values.append(clips @ directions[-1])
             values[-1][taught] = values[0][taught] + surprise - errors[:, best]
         raw = whiten.matrix @ np.array(directions).T
-        return cls(whiten, raw, np.array(values).T, reach / max(detected[-1], 1))
+        return cls(whiten, raw, np.array(values).T, float(reach / max(detected[-1], 1)))
 
     def __call__(self, values: Floats | Singles) -> Floats:
         """(windows, probes)"""

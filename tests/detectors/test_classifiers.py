@@ -149,6 +149,9 @@ def test_embeddings_are_read_back_by_window(weights, logits, tmp_path, monkeypat
     np.testing.assert_allclose(result.embeddings(), logits / GAIN, atol=1e-6)
     clips = cd.draw(cd.read_scores(result.folder), 9, rng=0).clips()
     np.testing.assert_allclose(GAIN * result.embeddings(clips)[1], clips["score"], atol=1e-5)
+    review = cd.draw(scores := cd.read_scores(result.folder, features=result.folder), 9, rng=0)
+    assert scores.features.width == 4
+    assert len(review.detections(scores).hints["Dog"].position) == 4  # 4% of the windows
     with pytest.raises(ValueError, match=r"no window at 1 s of a\.wav"):
         result.embeddings(pd.DataFrame({"file": ["a.wav"], "start": [1]}))
     with pytest.raises(ValueError, match="use detect"):

@@ -239,7 +239,7 @@ def test_one_species_gets_its_context_only_where_the_audio_is_in_order(survey, s
     density = ordered.tidy().iloc[0]
     assert density["method"] == "community"
     assert density["conf_low"] < survey.density([])[3] < density["conf_high"]
-    assert "lift the ROC-AUC" in " ".join(str(ordered).split())
+    assert "ROC-AUC on unheard windows rises" in " ".join(str(ordered).split())
     assert set(cd.estimate(study.review(40), rng=1).tidy()["method"]) == {"curve"}
 
 
@@ -267,3 +267,62 @@ def test_a_silent_first_site_does_not_hide_the_context(monkeypatch):
     table = survey.truth[["file", "site", "start", "species", "score"]].assign(end=lambda t: t["start"] + 3)
     table["file"] = table["file"].str.replace("s5/", "a/")
     assert cd.draw(cd.read_scores(table), 10, rng=1).default_method == "community"
+
+
+def one_species(call, score, files, cut_off=0):
+    """Equal recordings at six sites. Returns the scores, and a function that answers a review."""
+    length = len(call) // files
+    recordings = pd.DataFrame({"file": [f"{f}.wav" for f in range(files)], "duration": 3 * length})
+    windows = recordings[["file"]].merge(pd.DataFrame({"start": 3.0 * np.arange(length)}), how="cross")
+    options = {"window": 3, "hop": 3, "without_results": "silent"}
+    recordings["site"] = np.arange(files) % 6
+    scores = cd.read_scores(windows.assign(score=score)[score > cut_off], recordings=recordings, **options)
+
+    def answer(review):
+        said = review.sheet().merge(windows.assign(call=call), how="left")["call"]
+        return review.with_labels(review.sheet().assign(label=np.where(said, "yes", "no")))
+
+    return scores, answer
+
+
+def bouts(rng, files, length, share):
+    active = (rng.random(files * length // 10) < share).repeat(10)
+    return active & (rng.random(files * length) < 0.6)
+
+
+def test_a_sample_with_no_yes_in_the_dark_leaves_room_for_calls_there():
+    rng = np.random.default_rng(0)
+    call = np.append(rng.random(200) < 0.6, np.zeros(4600, bool))
+    scores, answer = one_species(
+        call, np.where(call & (rng.random(4800) < 0.45), rng.uniform(0.1, 1, 4800), 0), 240
+    )
+    review = answer(cd.draw_more(answer(cd.draw(scores, 100, rng=1)), 100, rng=2))
+    fit = cd.estimate(review, rng=1)
+    dark = review.clips()["file"].str.removesuffix(".wav").astype(int) >= 10
+    # With 20 calls there, a sample of this size would have no yes about every other time.
+    assert (1 - 20 / 4600) ** dark.sum() > 0.45
+    assert fit.tidy().loc[0, "conf_high"] * 4800 > call.sum() + 20
+
+
+def test_a_near_perfect_classifier_is_not_credited_with_misses():
+    rng = np.random.default_rng(0)
+    call = bouts(rng, 400, 100, 0.006)
+    scores, answer = one_species(call, special.expit(rng.normal(4.5 * call - 5)), 400)
+    fits = pd.concat(cd.estimate(answer(cd.draw(scores, 200, rng=s)), rng=s).tidy() for s in range(5))
+    assert set(fits["method"]) == {"community"}
+    assert (fits.loc[0, "conf_low"] <= call.mean()).sum() >= 4
+    assert fits.loc[1, "estimate"].median() > 0.97
+
+
+def test_clips_go_near_the_detections_where_a_large_survey_has_few():
+    rng = np.random.default_rng(0)
+    call = bouts(rng, 2000, 100, 0.003)
+    listed = call & (rng.random(len(call)) < 0.5)
+    scores, answer = one_species(call, listed * rng.uniform(0.1, 1, len(call)), 2000)
+    clips = answer(cd.draw(scores, 200, rng=1)).clips()
+    assert 195 <= len(clips) <= 200
+    assert clips["inclusion"].notna().equals(clips["random"])
+    assert (1 / clips["inclusion"]).sum() == pytest.approx(len(call), rel=0.02)
+    lit = listed.reshape(2000, 100).any(axis=1)
+    unlisted = clips.loc[clips["score"].isna(), "file"].str.removesuffix(".wav").astype(int)
+    assert lit[unlisted].mean() > 0.2 > 5 * lit.mean()

@@ -110,7 +110,7 @@ def test_answers_teach_a_species_that_was_never_detected(truth, embeddings):
         .merge(truth, on=["file", "start"])
         for review in (before, after)
     ]
-    assert picked[0]["call"].mean() < 0.2 < 0.4 < picked[1]["call"].mean()
+    assert picked[0]["call"].mean() < 0.1 < 0.25 < picked[1]["call"].mean()
 
 
 def test_files_of_any_kind_and_order_give_the_same_hints(truth, embeddings, tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from calldensity.arrays import Bools, Floats, Ints, Singles
 from calldensity.stats.community import prior
 from calldensity.stats.community.prior import DEPARTURES, LAYERS, Departure
 from calldensity.stats.community.units import Outcome, Species
-from calldensity.stats.context import level_of
+from calldensity.stats.context import HINTED, level_of
 from calldensity.stats.counting import adder
 from calldensity.stats.listeners import VERSIONS
 
@@ -162,12 +162,14 @@ def features(species: Species, rows: Ints | slice = slice(None)) -> list[Singles
 
 
 def levels(species: Species, departure: Departure) -> Ints | None:
-    """The level of each part, unit or row of the departure's layer. None if the survey has no periods."""
+    """The level of each part, unit or row of the departure's layer. None without periods, or without hints."""
     layout = species.layout
     if departure.layer == 0:
         return np.tile(np.arange(species.places), 2)
     if departure.by == "level":
         return level_of(species.kind)
+    if departure.by == "hint":
+        return species.kind // HINTED if species.hinted else None
     if departure.by == "row":
         return np.arange(len(species.unit))
     if departure.by in ("period", "group") and not layout.period.any():

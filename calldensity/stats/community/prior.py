@@ -111,6 +111,7 @@ DEPARTURES = (
     Departure(2, "period", None, 0.5),
     Departure(2, "group", None, 0.5),
     Departure(2, "level", None, 0.4),
+    Departure(2, "hint", "missed", 0.9),
     Departure(2, "unit", None, 0.7),
     Departure(2, "row", "missed", 0.7),  # calls come in bouts
 )

@@ -150,9 +150,9 @@ class Species:
         self.suggestion = self.summary["suggestion"]
         grade = (self.kind // HINTED - context.FORMERLY).clip(min=0)
         found = self.windows * layout.strength[context.level_of(self.kind)].clip(min=0)
-        self._hinted, self._usual_grade = grade.any(), found @ grade / (found.sum() + 1)
+        self.hinted, self._usual_grade = grade.any(), found @ grade / (found.sum() + 1)
         # Features that also single out the best detections are the likelier to know the calls.
-        self._agreement = self._hinted * (found @ (grade > 0) + 1) / (found.sum() + 3)
+        self._agreement = self.hinted * (found @ (grade > 0) + 1) / (found.sum() + 3)
         self.places = int(layout.place.max()) + 1
         self.part = self.place + self.places * ~self.detected
         # First guesses, which the fit refines.
@@ -242,7 +242,7 @@ class Species:
         found, faint = (strength > 0) * 1.0, (strength < 0) * 1.0
         missed, among = 1 - found, (strength <= 0) * self.detected[unit] * 1.0
         # Counted from the usual missed call's, so that good hints move calls and do not add to them.
-        missed_here = missed * self._hinted
+        missed_here = missed * self.hinted
         hinted, graded = missed_here * ((grade > 0) - _USUALLY_HINTED), missed_here * (grade - _USUAL_GRADE)
         # One curve through all levels: where the lower detections hold few calls, fewer still were missed.
         curve, faintest = np.full(len(unit), self.layout.sampled * 1.0), self.layout.strength.min()
