@@ -14,6 +14,8 @@ from calldensity.scores import Groups
 from calldensity.stats.curve import Checks
 from calldensity.stats.intervals import equal_tailed
 
+_ENOUGH_PRESENT = 1000
+
 
 @dataclass(frozen=True)
 class Question:
@@ -118,9 +120,10 @@ class Fit:
 
     def most_if_present(self, level: float) -> Floats:
         """(groups,): the density that is not exceeded with this probability, given any call; else NaN."""
-        ordered: Floats = np.sort(self.draws if self.if_present is None else self.if_present, axis=0).astype(
-            float
-        )
+        # Forcing a species to be present ignores what the noes say of its rate, so real draws go first.
+        enough = (self.draws > 0).sum(axis=0) >= _ENOUGH_PRESENT
+        draws = self.draws if self.if_present is None else np.where(enough, self.draws, self.if_present)
+        ordered = np.sort(draws, axis=0)
         some = (ordered > 0).sum(axis=0)
         rank = len(ordered) - 1 - np.floor((1 - level) * some).astype(np.int64)
         return np.where(some > 0, ordered[rank, np.arange(len(rank))], np.nan)

@@ -19,7 +19,8 @@ from calldensity.stats.curve import fit_curve
 from calldensity.stats.ranking import binned_auc, cell_auc
 from calldensity.workers import progress_bar
 
-_MOST_ROWS_DRAWN_TWICE = 60_000
+_MOST_ROWS_DRAWN = 120_000  # by each of the usual number of draws
+_MOST_PAIRS_RUN_ON = 200
 _MOST_PAIRS_KEPT = 5000
 
 
@@ -75,9 +76,12 @@ def fit_by_community(
     places = review.groups(tuple(dict.fromkeys([*by, *evidence.places])))
     place_of = places.codes[member_of(evidence.groups)]
     part_of, fits, lifts = review.groups(by).codes[member_of(places)], {}, []
-    with progress_bar("Estimating", THOROUGH.turns + len(wanted)) as bar:
-        model = fit_community(evidence.counted, evidence.layout, THOROUGH, rng, bar.update)
-        repeats = 2 if sum(len(species.unit) for species in model.community) <= _MOST_ROWS_DRAWN_TWICE else 1
+    longer = _longer(evidence)
+    length = THOROUGH._replace(kept=THOROUGH.kept * longer)
+    with progress_bar("Estimating", length.turns + len(wanted)) as bar:
+        model = fit_community(evidence.counted, evidence.layout, length, rng, bar.update)
+        rows = sum(len(species.unit) for species in model.community)
+        repeats = int(np.clip(_MOST_ROWS_DRAWN / rows / longer, 1, 2 * longer))
         by_cell = lru_cache(maxsize=1)(partial(_calls_by_group_and_level, model, repeats))
         probability = lru_cache(maxsize=1)(model.probability)
         for name in wanted:
@@ -91,6 +95,13 @@ def fit_by_community(
             bar.update()
     helped = _what_helped(lifts)
     return {name: replace(fit, notes=fit.notes + helped) for name, fit in fits.items()}
+
+
+def _longer(evidence: Community) -> int:
+    """With few yeses the tails are long, and their quantiles vary with the seed unless chains run on."""
+    yeses = sum(int((species.outcome == Outcome.YES).sum()) for species in evidence.counted)
+    small = len(evidence.groups.keys) * len(evidence.counted) <= _MOST_PAIRS_RUN_ON
+    return max(int(5 / np.sqrt(1 + yeses / 2)), 1) if small else 1
 
 
 def _count(

@@ -294,14 +294,15 @@ def test_a_sample_with_no_yes_in_the_dark_leaves_room_for_calls_there():
     rng = np.random.default_rng(0)
     call = np.append(rng.random(200) < 0.6, np.zeros(4600, bool))
     scores, answer = one_species(
-        call, np.where(call & (rng.random(4800) < 0.45), rng.uniform(0.1, 1, 4800), 0), 240
+        call, np.where(call & (rng.random(4800) < 0.6), rng.uniform(0.1, 1, 4800), 0), 240
     )
     review = answer(cd.draw_more(answer(cd.draw(scores, 100, rng=1)), 100, rng=2))
-    fit = cd.estimate(review, rng=1)
-    dark = review.clips()["file"].str.removesuffix(".wav").astype(int) >= 10
-    # With 20 calls there, a sample of this size would have no yes about every other time.
-    assert (1 - 20 / 4600) ** dark.sum() > 0.45
-    assert fit.tidy().loc[0, "conf_high"] * 4800 > call.sum() + 20
+    parts = pd.DataFrame({"file": [f"{f}.wav" for f in range(240)], "dark": np.arange(240) >= 10})
+    dark = cd.estimate(review.with_covariates(parts), by="dark", rng=1).presence().iloc[1]
+    # With 25 calls there, a sample of this size would have no yes one time in three.
+    assert dark["heard"] == 0
+    assert (1 - 25 / 4600) ** dark["clips"] > 1 / 3
+    assert dark["upper_bound"] * 4600 >= 25
 
 
 def test_a_near_perfect_classifier_is_not_credited_with_misses():
