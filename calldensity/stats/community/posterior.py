@@ -162,7 +162,7 @@ def features(species: Species, rows: Ints | slice = slice(None)) -> list[Singles
 
 
 def levels(species: Species, departure: Departure) -> Ints | None:
-    """The level of each part, unit or row of the departure's layer. None without periods, or without hints."""
+    """The level of each part, unit or row of the departure's layer. None without periods or hints."""
     layout = species.layout
     if departure.layer == 0:
         return np.tile(np.arange(species.places), 2)
