@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from calldensity.arrays import Bools, Floats, Ints, places, run_heads, run_lengths
 from calldensity.scores.covariates import site_pattern, spelled, typed
@@ -550,7 +549,7 @@ def _chance_of_silence(counts: Ints, head: int, length: int) -> float:
     days, active = len(counts), np.flatnonzero(counts)
     inner = active[0] < head < active[-1]
     # Weather and season silence whole days, so days are the trials.
-    by_days = stats.hypergeom.pmf(0, days, len(active), length) * (days if inner else 2)
+    by_days = np.prod((1 - len(active) / (days - np.arange(length))).clip(min=0)) * (days if inner else 2)
     # But so are the results that even a quiet day has, at half their number since they come in bouts.
     others = np.sort(counts[active[0] : active[-1] + 1])[length * inner :]
     quiet = others[min(2, len(others) // 2)]
