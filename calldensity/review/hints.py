@@ -10,7 +10,7 @@ from calldensity.arrays import Floats, Ints, Singles, places, run_heads
 from calldensity.scores import Features, Scores, position_of
 from calldensity.stats import context
 from calldensity.stats.counting import adder
-from calldensity.stats.probe import Probes, Whitener
+from calldensity.stats.probe import Probes, Whitener, project
 
 _SAMPLE = 16_000  # windows that show how the features are distributed
 _COVERED = 0.99
@@ -91,8 +91,8 @@ def _by_other_classifier(scores: Scores, other: Scores, species: list[str]) -> I
         parts = [(none, np.empty(0))]
         try:
             theirs = (
-                other.species[0]
-                if other.species == ("target",) == tuple(species)
+                "target"
+                if other.species == ("target",) and len(species) == 1
                 else other.resolve_species(name)
             )
         except ValueError:
@@ -154,23 +154,22 @@ def _by_probes(
     """Two passes: one to learn a direction for each species and round, and one to rank every window."""
     heard = np.unique(np.concatenate([own.position for own in lessons.values()]))
     first = _first_pass(scores, features, found, heard)
-    whiten, probes, limits = Whitener.of(first.sample), {}, {}
-    for name, detected in zip(found, first.detected, strict=True):
-        position, round = lessons[name]
-        probes[name] = Probes.learn(whiten, detected, first.heard[np.searchsorted(heard, position)], round)
-        usual = probes[name](first.sample[~np.isin(first.sampled, found[name])])
+    whiten, limits = Whitener.of(first.sample), {}
+    probes = [
+        Probes.learn(whiten, detected, first.heard[np.searchsorted(heard, own.position)], own.round)
+        for detected, own in zip(first.detected, map(lessons.__getitem__, found), strict=True)
+    ]
+    for name, usual in zip(found, project(first.sample, probes), strict=True):
         # The newest probe keeps some more, since its grades are then cut by exact ranks.
         shares = context.HINTED_SHARES[0] * np.append(np.ones(usual.shape[1] - 1), 1.5)
-        limits[name] = context.limits(usual, shares)
+        limits[name] = context.limits(usual[~np.isin(first.sampled, found[name])], shares)
     ranked: dict[str, list[_Ranked]] = {name: [] for name in found}
     for (row, position), (_, values) in zip(first.pairs, features.batches(), strict=True):
-        wide = values.astype(np.float64)
-        for name, probe in probes.items():
-            value = probe(wide)[row]
+        for name, probe, value in zip(found, probes, project(values[row], probes), strict=True):
             own, place = _among(lessons[name].position, position)
             value[own] = probe.held_out[place]
             own, _ = _among(found[name], position)
-            value[own] -= probe.own_part(wide[row[own]])
+            value[own] -= probe.own_part(values[row[own]])
             high = value > limits[name]
             newest, earlier = high[:, -1], high[:, :-1].any(axis=1)
             ranked[name].append(_Ranked(position[newest], value[newest, -1], position[earlier]))

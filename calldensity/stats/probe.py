@@ -1,5 +1,6 @@
 """A linear probe: the direction among many features in which one species' calls lie."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,7 +27,7 @@ class Whitener:
         variances, axes = np.linalg.eigh(standard.T @ standard / len(sample))
         return cls(mean, scale[:, None] * axes / np.sqrt(variances + _SHRINKAGE + len(mean) / len(sample)))
 
-    def __call__(self, values: Floats) -> Floats:
+    def __call__(self, values: Floats | Singles) -> Floats:
         return np.asarray((values - self.mean) @ self.matrix)
 
     def of_mean(self, sums: Floats) -> Floats:
@@ -68,9 +69,12 @@ class Probes:
         raw = whiten.matrix @ np.array(directions).T
         return cls(whiten, raw, np.array(values).T, float(reach / max(detected[-1], 1)))
 
-    def __call__(self, values: Floats | Singles) -> Floats:
-        """(windows, probes)"""
-        return np.asarray(values @ self.directions - self.whiten.mean @ self.directions)
-
-    def own_part(self, detections: Floats) -> Floats:
+    def own_part(self, detections: Singles) -> Floats:
         return np.asarray(self.weight * np.square(self.whiten(detections)).sum(axis=1, keepdims=True))
+
+
+def project(values: Singles, species: Sequence[Probes]) -> list[Floats]:
+    """Each species' (windows, probes) values."""
+    directions = np.hstack([probes.directions for probes in species])
+    ends = np.cumsum([probes.directions.shape[1] for probes in species])
+    return np.hsplit((values - species[0].whiten.mean) @ directions, ends[:-1])

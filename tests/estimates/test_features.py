@@ -9,7 +9,7 @@ import calldensity as cd
 from calldensity.cli.main import main
 from calldensity.scores import features as reading
 from calldensity.stats import context
-from calldensity.stats.probe import Probes, Whitener
+from calldensity.stats.probe import Probes, Whitener, project
 
 RECORDINGS = pd.DataFrame(
     [(f"s{s}/{f:02}.wav", f"s{s}", 300) for s in range(4) for f in range(20)],
@@ -94,8 +94,8 @@ def test_a_clips_answer_does_not_move_its_own_value():
     rounds = np.where(values[:60, 0] > 0, 1, -1)
     probes = Probes.learn(whiten, sums[-9:].sum(axis=0), sums[:60], rounds)
     without = Probes.learn(whiten, sums[-9:].sum(axis=0), sums[1:60], rounds[1:])
-    assert probes.held_out[0] == pytest.approx(without(values[:1])[0])
-    assert probes.held_out[0, 1] != pytest.approx(probes(values[:1])[0, 1])
+    assert probes.held_out[0] == pytest.approx(project(values[:1], [without])[0][0])
+    assert probes.held_out[0, 1] != pytest.approx(project(values[:1], [probes])[0][0, 1])
 
 
 def test_answers_teach_a_species_that_was_never_detected(truth, embeddings):
