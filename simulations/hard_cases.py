@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 from common import data, high_sierra
 
 from calldensity.simulations import (
@@ -74,7 +75,22 @@ def whole_study() -> Iterator[Case]:
         "cut to the top 2%": [world.cut(keep=0.02) for world in rare_and_common()],
         "cut to the top 2%, with wind": [world.cut(keep=0.02) for world in rare_and_common(WIND)],
     }
-    return (Case(name, pair, {"precision": PRECISION}) for name, pair in worlds.items())
+    return (Case(name, pair, {"precision": PRECISION}, 2.0) for name, pair in worlds.items())
+
+
+def owls() -> Iterator[Case]:
+    """A ROC-AUC of 0.94, and one call in 3,000, 1,000 or 300 windows."""
+    sizes = ((50_000, 3e-4), (20_000, 1e-3), (5000, 3e-3))
+
+    def worlds(auc):
+        return [study(10, n, d, site_sd=0, classifier=Classifier(auc=auc), rng=40) for n, d in sizes]
+
+    def listing(world):
+        return world.cut(np.quantile(world.score[world.label], 0.12))
+
+    for (_, density), whole, strong in zip(sizes, worlds(0.94), worlds(0.999), strict=True):
+        yield Case(f"an owl at {density:g}", [whole], share=0.5)
+        yield Case(f"an owl at {density:g}, cut", [listing(strong)], share=0.5)
 
 
 def listeners() -> Iterator[Case]:
@@ -121,7 +137,10 @@ def sites() -> Iterator[Case]:
         "12 High Sierra groups, real scores": [real[name] for name in ("whcspa", "rocwre", "herthr")],
     }
     for name, some in few.items():
-        yield Case(name, some, {"by": "site", "compare": True, "precision": PRECISION}, 0.3, "ensemble")
+        yield Case(name, some, {"by": "site", "compare": True, "precision": PRECISION}, 0.6, "ensemble")
+    unlike = {"site_sd": 2.5, "effort_sd": 0.7, "classifier": Classifier(background_sd=0.7, loudness_sd=0.8)}
+    some = [study(3 + n % 2, 8000, (0.01, 0.1)[n // 2 % 2], **unlike, rng=50 + n) for n in range(20)]
+    yield Case("3 or 4 very different sites", some, {"by": "site", "compare": True}, 1.6, "ensemble")
     weeks = [study(40, 120, 0.08, empty=0.3, visits=50, rng=seed) for seed in (20, 21, 22)]
     yield Case("2,000 site-weeks, 400 clips", weeks, {"by": ("site", "visit"), "clips": 400}, 0.03, None)
 
@@ -139,4 +158,6 @@ def two_groups() -> Iterator[Case]:
     yield Case("before and after, in bouts", change, {"by": "period", "compare": True}, 0.6)
 
 
-SECTIONS = {section.__name__: section for section in (whole_study, listeners, rounds, sites, two_groups)}
+SECTIONS = {
+    section.__name__: section for section in (whole_study, owls, listeners, rounds, sites, two_groups)
+}

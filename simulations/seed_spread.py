@@ -6,7 +6,8 @@ from common import densities, parser, save
 import calldensity as cd
 from calldensity.simulations import Listener, study
 
-CASES = [("curve", 1e-7, None), ("curve", 0.002, None), ("curve", 0.01, None), ("curve", 1e-7, "site")]
+CASES = [("curve", density, None) for density in (1e-7, 0.002, 0.01)]
+CASES += [("curve", density, "site") for density in (1e-7, 0.01, 0.1)]
 CASES += [("community", 1e-7, None), ("community", 0.01, None)]
 
 

@@ -30,8 +30,11 @@ def fit_by_curve(sample: Evidence, by: tuple[str, ...], rng: np.random.Generator
     if uneven_within(sample, groups):
         groups, uneven = split_by_file(sample, groups), [*uneven, "file name"]
     evidence = sample.cells(groups)
-    model = fit_curve(evidence, steady=True, rng=rng)
+    if uneven:  # the parts that nobody reached may all differ in the same way
+        waiting, answered = (sample.count(groups, (sample.label == "") == k).sum(axis=1) for k in (1, 0))
+        evidence = replace(evidence, factors=np.column_stack([evidence.factors, waiting > answered]))
     part_of = sample.review.groups(by).codes[member_of(groups)]
+    model = fit_curve(evidence, steady=part_of, rng=rng)
     thresholds = _thresholds(sample, sample.census.curve_edges)
     calibration = Calibration(
         groups,

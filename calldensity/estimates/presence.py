@@ -9,7 +9,7 @@ import pandas as pd
 
 from calldensity.arrays import Floats, Ints
 from calldensity.estimates.display import Printed, Printout, amount, by_words, chance, figure, percent
-from calldensity.estimates.fits import keyed
+from calldensity.estimates.fits import Calibration, keyed
 from calldensity.scores.groups import PERIODS
 from calldensity.scores.paths import is_absolute
 from calldensity.stats.intervals import check_level
@@ -44,7 +44,7 @@ def presence_table(estimate: "Estimate") -> pd.DataFrame:
         )
         needed = np.zeros(len(probability), np.int64)
         for group in np.flatnonzero((tally.heard == 0) & (probability > SETTLED)).tolist():
-            needed[group] = _clips_to_settle(*calibration.of_group(group), probability[group])
+            needed[group] = _clips_to_settle(calibration, group, probability[group])
         return {
             "status": np.select([tally.heard > 0, tally.windows > 0], ["heard", "not heard"], "not recorded"),
             "probability": probability,
@@ -119,16 +119,18 @@ def presence_printout(estimate: "Estimate") -> Printout:
     return Printout("Presence" + by_words(estimate.by), table.reset_index(drop=True), notes, whole=True)
 
 
-def _clips_to_settle(windows: Ints, calls: Ints, probability: float) -> int:
+def _clips_to_settle(calibration: Calibration, group: int, probability: float) -> int:
     """Hearing the most promising score cells first, the noes after which few enough draws are still unmet."""
-    calls = calls[calls.any(axis=1)]
-    order = np.argsort(-calls.sum(axis=0) / windows.clip(min=1), kind="stable")
-    windows, calls = windows[order], calls[:, order]
+    windows, calls = calibration.of_group(group)
+    expected = (calibration.windows * calibration.probability)[calibration.part_of == group].sum(axis=0)
+    order = np.argsort(-expected / windows.clip(min=1), kind="stable")
+    windows, calls = windows[order], calls[calls.any(axis=1)][:, order]
     cell = (calls > 0).argmax(axis=1)
-    luck = (np.arange(len(calls)) * 0.618034 + 0.5) % 1  # evenly spread, so that no seed is needed
-    first_call = windows.cumsum()[cell] - windows[cell] * luck ** (1 / calls[np.arange(len(calls)), cell])
-    unmet = SETTLED / (1 - SETTLED) * (1 - probability) / probability
-    return int(float(f"{np.ceil(np.quantile(first_call, 1 - unmet)):.2g}"))
+    clips = np.geomspace(1, windows.sum(), 400)[:, None]
+    unheard = ((windows.cumsum()[cell] - clips) / windows[cell]).clip(0, 1)
+    unmet = (unheard ** calls[np.arange(len(calls)), cell]).mean(axis=1)
+    needed = np.interp(-SETTLED / (1 - SETTLED) * (1 - probability) / probability, -unmet, clips[:, 0])
+    return int(float(f"{np.ceil(needed):.2g}"))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

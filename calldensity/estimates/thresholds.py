@@ -21,6 +21,8 @@ from calldensity.stats.strata import unrank
 if TYPE_CHECKING:
     from calldensity.views.plots.canvas import Drawn, Target
 
+_ASSURED_RISK = 0.2  # as a share of the chance that an interval misses
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Thresholds(Printed):
@@ -41,10 +43,16 @@ class Thresholds(Printed):
     def choose(self, *, assured: bool = False) -> pd.DataFrame:
         """Each group's lowest threshold whose estimated precision reaches the wanted one, or NaN.
 
-        With `assured`, the low end of the precision's interval must reach it.
+        With `assured`, the low end of the precision's interval must reach it. Of many thresholds, the first
+        to do so is often merely lucky, so the one given is the lowest with a `p_reached` of 0.98 (for 90%
+        intervals), or failing that the surest.
         """
         keys = ["species", *self.estimate.by]
         reached = self._curve[self._curve["precision_low" if assured else "precision"] >= self.precision]
+        if assured:
+            surest = reached.groupby(keys, dropna=False, observed=True)["p_reached"].transform("max")
+            sure = 1 - _ASSURED_RISK * (1 - self.estimate.level)
+            reached = reached[reached["p_reached"] >= surest.clip(upper=sure)]
         # A group with no listed window has no row in the curve.
         groups = pd.DataFrame({"species": list(self.estimate.fits)}).merge(self.estimate.keys, how="cross")
         return groups.merge(reached.drop_duplicates(keys), how="left", on=keys)
@@ -75,7 +83,6 @@ class Thresholds(Printed):
         notes = [
             f"Brackets are {percent(estimate.level)} intervals. At the assured threshold, the low end "
             f"reaches {self.precision:g} too. Recall counts the calls in unlisted windows as missed.",
-            "A look-alike that scores as high as the calls can defeat both: hear some detections first.",
             "A count of detections is not a call density: its errors differ between sites and seasons.",
         ]
         return Printout(f"Thresholds for a precision of {self.precision:g}", table, notes)

@@ -81,7 +81,9 @@ def next_round(
     if wanted is not None:
         room = room * wanted[:, None]
         doubt *= wanted[:, None] / np.maximum(evidence.windows.sum(axis=1, keepdims=True), 1)
-    planned = fill(planned, room, n)
+    # Picked clips have done the plan's work where they lie, but no window is left without a chance.
+    picked = evidence.picked_yes + evidence.picked_no
+    planned = (fill(planned, room, n) + 3 * fill(planned, room, n, picked)) / 4
     n = min(n, int(room.sum()))
     return _PLANNED_SHARE * planned + (1 - _PLANNED_SHARE) * fill(doubt, room, n, heard)
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -77,6 +79,20 @@ def test_precision_and_recall_of_a_full_review_are_the_true_ones(census):
 def test_the_assured_threshold_is_stricter(fit):
     result = cd.thresholds(fit, precision=0.7)
     assert result.choose(assured=True)["threshold"][0] > result.choose()["threshold"][0]
+
+
+def test_the_assured_threshold_is_not_the_first_that_scrapes_through(fit):
+    curve = pd.DataFrame(
+        {
+            "species": next(iter(fit.fits)),
+            "site": np.repeat(["s0", "s1", "s2"], 3),
+            "threshold": [1, 2, 3] * 3,
+            "p_reached": [0.98, 0.995, 1, 0.98, 0.985, 0.9, 0.5, 0.97, 0.9],
+        }
+    )
+    curve["precision_low"] = np.where(curve["p_reached"] > 0.975, 0.85, 0.7)
+    chosen = replace(cd.thresholds(fit, precision=0.8), _curve=curve).choose(assured=True)
+    np.testing.assert_array_equal(chosen["threshold"], [2, 2, np.nan])
 
 
 def test_every_window_gets_a_probability_that_adds_up_to_the_density(study):

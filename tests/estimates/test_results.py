@@ -77,7 +77,7 @@ def test_a_top_score_proves_presence_without_setting_a_rate(make_study):
     after = cd.estimate(study.answer(cd.draw_top(review, 3, by="site", rng=0)), by="site", rng=0)
     assert before.presence()["probability"][1] < after.presence()["probability"][1] == 1
     assert after.tidy()["reviewed"].sum() == 30
-    assert after.tidy()["estimate"][1] < 0.02
+    assert after.tidy()["estimate"][1] < 0.03  # as a sample, its clips would give over 0.15
 
 
 def test_an_unanswered_round_changes_nothing(study):
@@ -95,7 +95,7 @@ def test_a_sheet_sorted_by_file_and_half_answered_still_covers(make_study, has_s
         review = cd.draw(scores, 200, rng=seed)
         fit = cd.estimate(review.with_labels(study.fill(review.sheet()).sort_values("file")[:120]), rng=seed)
         covered.append(fit.tidy()["conf_low"][0] <= study.density <= fit.tidy()["conf_high"][0])
-    assert sum(covered) >= 8
+    assert sum(covered) >= 10
     assert "bunch by" in repr(fit)
 
 

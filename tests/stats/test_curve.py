@@ -6,8 +6,9 @@ from scipy import stats
 
 from calldensity.stats.allocation import first_round, next_round, round_randomly
 from calldensity.stats.bins import cell_of
-from calldensity.stats.cells import CellCounts
+from calldensity.stats.cells import CellCounts, positions
 from calldensity.stats.curve import cell_edges, fit, fit_curve, prior
+from calldensity.stats.ranking import cell_auc
 
 
 def world(densities, size=5000, separation=2.5, missed=0.0, background=0.0):
@@ -90,6 +91,41 @@ def test_intervals_hold_for_good_and_bad_classifiers(density, separation, missed
 def test_the_auc_is_recovered(separation):
     result = fitted(review(*world([0.3], 20_000, separation), clips=2000))
     assert np.median(result.auc) == pytest.approx(stats.norm.cdf(separation / np.sqrt(2)), abs=0.025)
+
+
+def test_the_auc_holds_where_no_call_scores_low():
+    windows, _ = world([0.0], 50_000)
+    calls = np.rint(0.08 * windows * (positions(windows[0]) > 1.4)).astype(int)
+    fits = [fitted(review(windows, calls, seed=seed)) for seed in range(60)]
+    truth = cell_auc(calls, windows[0])[0]
+    assert np.mean([covers(result.auc, truth) for result in fits if result.calls.all()]) >= 0.75
+
+
+def test_a_rare_species_with_a_good_classifier_has_a_high_auc():
+    windows, calls = world([0.0005], 200_000, separation=2.2)
+    fits = [fitted(review(windows, calls, seed=seed)) for seed in range(30)]
+    estimates = [np.median(result.auc) for result in fits if result.calls.all()]
+    assert np.mean(estimates) == pytest.approx(cell_auc(calls, windows[0])[0], abs=0.1)
+
+
+@pytest.mark.parametrize("densities", [[0.0, 0.0, 0.0], [0.0, 0.02, 0.05]])
+def test_steady_draws_add_up_and_keep_the_groups_in_step(densities):
+    evidence = review(*world(densities))
+    plain = fitted(evidence, 2000)
+    steady = fit_curve(evidence, steady=np.array([0, 1, 1]), rng=np.random.default_rng(0))
+    by_group = np.array([steady.group_cell_calls(group) for group in range(3)])
+    assert (by_group.sum(axis=0) == steady.cell_calls).all()
+    assert (steady.calls == by_group.sum(axis=2).T).all()
+    assert (steady.calls > 0).mean(axis=0) == pytest.approx((plain.calls > 0).mean(axis=0), abs=0.08)
+    together = [stats.spearmanr(f.calls[:, 0], f.calls[:, 1:].sum(axis=1)).statistic for f in (plain, steady)]
+    assert together[0] == pytest.approx(together[1], abs=0.15)
+
+
+def test_bounds_under_silence_repeat_between_seeds():
+    evidence = review(*world([0.0, 0.0]))
+    fits = [fit_curve(evidence, steady=np.arange(2), rng=np.random.default_rng(seed)) for seed in range(3)]
+    high = np.array([interval(result.calls)[1] for result in fits])
+    assert (high.max(axis=0) < 1.15 * high.min(axis=0)).all()
 
 
 @pytest.mark.parametrize("clips", [50, 200, 2000])
@@ -176,7 +212,7 @@ def test_intervals_hold_when_rounds_stop_once_narrow():
 
 def test_a_fit_that_contradicts_the_labels_is_replaced(monkeypatch):
     flat = (0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0)
-    rigid = replace(prior.DEFAULT, first_slope=flat, later_slope=flat, drifts=0, cell_spread=1e-9)
+    rigid = replace(prior.DEFAULT, first_slope=flat, later_slope=flat, drifts=0, no_floor=0, cell_spread=1e-9)
     monkeypatch.setattr(prior, "DEFAULT", rigid)
     windows, calls = world([0.1], 20_000)
     result = fitted(review(windows, calls, clips=600))

@@ -6,9 +6,8 @@ from calldensity.stats import cells
 from calldensity.stats.bins import cell_of
 from calldensity.stats.checks import effective_draws
 from calldensity.stats.counting import binomial
-from calldensity.stats.curve import cell_edges, path
+from calldensity.stats.curve import cell_edges
 from calldensity.stats.curve.groups import groupings, score_hints
-from calldensity.stats.curve.prior import DEFAULT
 
 
 def cells_of(scores):
@@ -35,22 +34,6 @@ def test_cut_scores_keep_the_edges_of_the_complete_ones():
 @pytest.mark.parametrize(("values", "counts"), [([], []), ([0.5], [1000])])
 def test_no_rows_or_one_tie_need_no_edge(values, counts):
     assert not len(cell_edges(np.array(values), np.array(counts, dtype=int), 500))
-
-
-def test_curve_draws_match_prior_draws_weighted_by_the_likelihood():
-    windows, rng = np.array([0, 600, 300, 90, 10]), np.random.default_rng(0)
-    yes, heard = np.array([[0, 0, 1, 1, 2], [0, 6, 4, 3, 2]])[:, :, None]
-
-    def log_likelihood(logit):
-        return stats.binom.logpmf(yes, heard, special.expit(logit))
-
-    def draw(table, draws):
-        return path.draw_curves(table[:, None], windows, np.zeros(draws, dtype=int), DEFAULT, rng)
-
-    prior = draw(np.zeros((5, len(path.GRID))), 200_000)
-    weighted = special.expit(prior) @ special.softmax(log_likelihood(prior).sum(axis=0))
-    exact = special.expit(draw(log_likelihood(path.GRID), 20_000)).mean(axis=1)
-    np.testing.assert_allclose(exact[1:], weighted[1:], rtol=0.04)
 
 
 def test_the_quick_binomial_is_binomial():

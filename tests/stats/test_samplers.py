@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from calldensity.stats import hamiltonian
+from calldensity.stats import cells, hamiltonian
 from calldensity.stats.community import Counted, Outcome, Species, SurveyLayout, posterior, prior
 from calldensity.stats.context import CONTEXTS
-from calldensity.stats.curve import groups, path
+from calldensity.stats.curve import fit, groups, path
 from calldensity.stats.curve.prior import DEFAULT
 from calldensity.stats.listeners import VERSIONS, Weighed
 
@@ -27,8 +27,82 @@ def discrepancy(true, drawn):
     return np.abs(gap.mean(axis=1) / (stats.sem(gap, axis=1) + 1e-9)).max()
 
 
+def prior_curves(windows, belief, draws, rng):
+    """(cells, draws) log-odds, by walking up the rank scale."""
+
+    def choose(weights):
+        return rng.choice(len(weights), draws, p=np.divide(weights, np.sum(weights)))
+
+    levels, slopes, later = path.GRID[::3], np.array(belief.slopes), belief.later_slope
+    p, ranks = special.expit(levels), np.arange(-1.8, 8, 0.2)
+    audible = p**2 / (p**2 + belief.negligible**2)
+    lowest = p**belief.lean * np.sqrt((1 + p / belief.common) * (1 - p))
+    level = choose(lowest * (audible + belief.negligible_weight * (1 - audible)))
+    late = rng.random(draws) < belief.no_floor
+    onset = late * (1 + choose(stats.norm.pdf(ranks[1:], *belief.onset)))
+    slope, walked = choose(belief.first_slope), []
+    for node in range(len(ranks)):
+        starts = late & (onset == node)
+        slope, level = np.where(starts, (choose(later), choose(audible * (1 - p))), (slope, level))
+        walked.append(np.where(onset <= node, levels[level], levels[0]))
+        event = choose([belief.bends, belief.drifts / 2, belief.drifts / 2, 5 - belief.bends - belief.drifts])
+        slope = np.choose(event, [choose(later), slope - 1, slope + 1, slope]).clip(0, len(slopes) - 1)
+        slope[(p[level] > 0.5) & (p[level] < 0.95) & (rng.random(draws) < belief.ceilings / 5)] = 3
+        level = np.floor(level + slopes[slope] / 1.5 + rng.random(draws)).astype(int).clip(0, len(p) - 1)
+    curve = np.array(walked)[np.rint((cells.positions(windows) + 1.8) / 0.2).astype(int)]
+    logit = curve + belief.cell_spread * rng.standard_t(4, curve.shape)
+    return logit.clip(path.GRID[0], path.GRID[-1])
+
+
+NARROW_CELLS = np.array([0, 80, 80, 150, 190, 190, 150, 90, 45, 17, 6, 2])
+
+
+@pytest.mark.parametrize("change", [{}, {"no_floor": 0.01}, {"ceilings": 0}])
+def test_curve_draws_match_prior_draws_weighted_by_the_likelihood(change):
+    rng, yes = np.random.default_rng(0), np.array([0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 0, 0])[:, None]
+    heard = np.array([0, 2, 2, 4, 4, 4, 4, 2, 2, 1, 0, 0])[:, None]
+
+    def log_likelihood(logit):
+        return stats.binom.logpmf(yes, heard, special.expit(logit))
+
+    def statistics(logit):
+        return np.vstack([special.expit(logit[1:]), logit[1] < -12])
+
+    walked = prior_curves(NARROW_CELLS, DEFAULT, 150_000, rng)
+    weighted = statistics(walked) @ special.softmax(log_likelihood(walked).sum(axis=0))
+    table, source = log_likelihood(path.GRID)[:, None], np.zeros(20_000, int)
+    drawn = statistics(path.draw_curves(table, NARROW_CELLS, source, replace(DEFAULT, **change), rng))
+    assert np.allclose(drawn.mean(axis=1), weighted, rtol=0.03, atol=0.01) == (not change)
+
+
+def test_weighted_draws_under_silence_agree_with_the_chains():
+    windows = 100 * np.array([NARROW_CELLS, NARROW_CELLS, 3 * NARROW_CELLS])
+    no, none = np.outer([1, 4, 12], NARROW_CELLS > 0), 0 * windows
+    evidence = cells.CellCounts(windows, none, no, none, none, none, none + 0.0, np.arange(3)[:, None])
+    belief, labels = replace(DEFAULT.after(200, any_yes=False), misfit=0), path.sure_labels(evidence)
+    rng = np.random.default_rng(0)
+    weighted = fit._under_silence(evidence, labels, 40_000, belief, rng)
+    chances = np.vstack([weighted.chance(group)[1:] for group in range(3)])
+
+    shared, terms, information = fit._departures(evidence, labels, belief)
+    sampler = groups.Sampler(
+        labels.repeated(200), windows.sum(0), shared, terms, [], information, belief, rng
+    )
+    logits = []
+    for _ in range(30):
+        sampler.move_groups()
+        sampler.move_curve()
+        logits.append(sampler.logit.copy())
+
+    def statistics(chance):
+        return np.sqrt(chance.reshape(3, 11, -1).mean(axis=1))
+
+    chained = statistics(special.expit(np.hstack(logits[10:]))).mean(axis=1)
+    np.testing.assert_allclose(np.average(statistics(chances), 1, weighted.weight), chained, rtol=0.06)
+
+
 def curve_discrepancy(keep=slice(None), studies=300, sites=5, clips=25):
-    rng, belief = np.random.default_rng(0), replace(DEFAULT, lean=0.5, most_occupied=1)
+    rng, belief = np.random.default_rng(0), replace(DEFAULT, lean=0.5, no_floor=0.3, most_occupied=1)
     windows = np.array([0, 500, 300, 150, 40, 10])
     site, cell = np.repeat(np.arange(sites), 5), np.tile(np.arange(1, 6), sites)
     tilt = groups.tilt_shape(windows, np.ones(6))
@@ -37,13 +111,12 @@ def curve_discrepancy(keep=slice(None), studies=300, sites=5, clips=25):
     pattern = rng.normal(size=(sites, 6))
 
     def effects(spread, *shape):
-        scale = spread * np.exp(rng.normal(0, 0.4, studies))
+        scale = spread * (1 + 4 / sites**2) * np.exp(rng.normal(0, 0.4, studies))
         return scale, scale * rng.standard_t(4, (*shape, studies))
 
     (scale, level), (_, tilts) = effects(belief.level_spread, sites), effects(belief.tilt_spread, sites)
-    flat = np.zeros((6, 1, len(path.GRID)))
     weight = rng.normal(0.3, 0.5, studies)
-    logit = path.draw_curves(flat, windows, np.zeros(studies, int), belief, rng)[cell]
+    logit = prior_curves(windows, belief, studies, rng)[cell]
     logit += level[site] + tilts[site] * tilt[cell, None] + weight * pattern[site, cell, None]
     logit += effects(belief.band_spread, sites, band.max() + 1)[1][site, band] * band_shape
     present = rng.random((sites, studies)) < rng.beta(2, 1, studies)
@@ -62,12 +135,14 @@ def curve_discrepancy(keep=slice(None), studies=300, sites=5, clips=25):
             sampler.move_curve()
 
     def statistics(logit, present, scale, weight):
-        fit = (stats.binom.logpmf(yes, clips, special.expit(logit.clip(-15, 15))) * present[site]).sum(axis=0)
+        agreement = (stats.binom.logpmf(yes, clips, special.expit(logit.clip(-15, 15))) * present[site]).sum(
+            axis=0
+        )
         table = logit.reshape(sites, 5, -1)
         own = table - table.mean(axis=0) - table.mean(axis=1, keepdims=True) + table.mean(axis=(0, 1))
         spreads = np.log(own.std(axis=(0, 1))), np.log(table.mean(axis=1).std(axis=0))
         return [
-            fit,
+            agreement,
             *spreads,
             present.sum(axis=0),
             np.log(scale),
@@ -87,7 +162,7 @@ def test_the_grouped_curve_sampler_samples_its_model():
 def test_the_curve_check_notices_a_dropped_jacobian(monkeypatch):
     right = groups.Effects.log_prior
     monkeypatch.setattr(groups.Effects, "log_prior", lambda e, x, scale: right(e, x, scale) + np.log(scale))
-    assert curve_discrepancy(studies=100) > LIMIT
+    assert curve_discrepancy(studies=200) > LIMIT
 
 
 def test_the_curve_check_notices_missing_tilts_and_bands():

@@ -1,6 +1,8 @@
 """Fit the curve model and count the calls."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -11,6 +13,7 @@ from calldensity.stats.checks import TOLERATED_ERRORS, Checks, effective_draws
 from calldensity.stats.counting import adder, binomial
 from calldensity.stats.curve import prior as priors
 from calldensity.stats.curve.groups import (
+    SCALE_DOUBT,
     TAILS,
     Sampler,
     Shared,
@@ -29,7 +32,8 @@ CHAINS = 2 * VERSIONS  # two chains read the answers alike, so that their agreem
 _WARM_UP = 14
 _SWEEPS_PER_CURVE = 5
 _STUDENT = special.stdtrit(TAILS, (np.arange(4096) + 0.5) / 4096)  # quicker to look up than to draw
-_PILOT_DRAWS = 200
+_PILOT_DRAWS = 600
+_HEARD_FIRST = 0.15  # of each no, under silence
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class CurveDraws:
     curve: Floats  # (cells, draws)
     labels: Labels
     version: Ints  # (draws,): which reading of the answers
-    possible: Bools  # (draws,): whether the species is in the study at all
+    weight: Floats  # (draws,): all assume the species, so the mean is the chance that it is in the study
     seed: int
     shared: list[tuple[Floats, Floats]] = field(default_factory=list)
     effects: list[tuple[Term, _Draws]] = field(default_factory=list)
@@ -71,7 +75,7 @@ class CurveDraws:
             patterns.append(term.patterns)
             rows.append(known.fill(level * term.bands, _STUDENT.take(quantile) * known.parameter))
         logit = self.curve + np.hstack(patterns) @ np.vstack(rows) if rows else self.curve
-        present = self.possible.astype(np.float64)
+        present = np.ones(draws)
         for number, (levels, known) in enumerate(self.occupancy):
             level = int(levels[group])
             fresh = self.stream(2, number, level).random((1, draws)) < known.parameter
@@ -85,16 +89,22 @@ class CurveDraws:
 def draw_posterior(
     evidence: CellCounts, draws: int, prior: Prior, effort: int, rng: np.random.Generator
 ) -> CurveDraws:
-    """Exact draws for one group. For several, Markov chains whose length grows with `effort`."""
-    if not (evidence.yes.any() or evidence.chosen_yes.any()):
-        prior = replace(prior, lean=prior.silent_lean)
+    """Exact draws for one group. For several, weighted ones under silence, or chains as long as `effort`."""
+    clips = int((evidence.yes + evidence.no + evidence.unsure).sum())
+    prior = prior.after(clips, any_yes=bool(evidence.yes.any() or evidence.chosen_yes.any()))
     windows, labels = evidence.windows.sum(axis=0), sure_labels(evidence)
     if evidence.certain()[2].any():
         sure = special.expit(_one_curve(labels, windows, VERSIONS, prior, rng).curve)
         labels = settle_unsure(evidence, sure, rng)
     if len(evidence.windows) == 1:
         return _one_curve(labels, windows, draws, prior, rng)
-    sampler = _start(evidence, labels, prior, rng)
+    if _silent(evidence):
+        return _under_silence(evidence, labels, draws, prior, rng)
+    shared, terms, information = _departures(evidence, labels, prior)
+    # Without any yes, absence is a matter for the whole study; see `_possible`.
+    occupied = groupings(evidence.factors) if labels.proven.any() or evidence.yes.any() else []
+    labels = labels.repeated(CHAINS // labels.yes.shape[1])
+    sampler = Sampler(labels, windows, shared, terms, occupied, information, prior, rng)
     kept: list[list[Floats]] = []
     for sweep in range(-_WARM_UP * effort, -(-draws // CHAINS) * effort):
         sampler.move_groups()
@@ -114,7 +124,7 @@ def draw_posterior(
         curve,
         sampler.labels,
         version,
-        _possible(sampler.labels, version, pooled, prior, rng),
+        _possible(sampler.labels, version, pooled, prior),
         int(rng.integers(2**63)),
         [(part.pattern, weight) for part, weight in zip(sampler.shared, weights, strict=True)],
         [(e.term, _Draws(e.keys, next(stacked), next(stacked))) for e in sampler.effects],
@@ -128,11 +138,11 @@ def _one_curve(
     version = np.arange(draws) % labels.yes.shape[1]
     offset, counted = np.zeros(labels.yes.shape), np.ones(labels.yes.shape, dtype=np.bool_)
     curve = curves_given(labels, windows, offset, counted, version, prior, rng)
-    possible = _possible(labels, version, curve, prior, rng)
+    possible = _possible(labels, version, curve, prior)
     return CurveDraws(curve, labels, version, possible, int(rng.integers(2**63)))
 
 
-def _possible(labels: Labels, version: Ints, curve: Floats, prior: Prior, rng: np.random.Generator) -> Bools:
+def _possible(labels: Labels, version: Ints, curve: Floats, prior: Prior) -> Floats:
     """Without a yes, a fixed share of the draws has no call at all.
 
     No amount of silence tells an absent species from one too rare to have been met. If this share grew with
@@ -145,16 +155,49 @@ def _possible(labels: Labels, version: Ints, curve: Floats, prior: Prior, rng: n
         call = d.chance(special.expit(curve[labels.cell[d.row]]), version)
         silent = np.exp(d.clips @ np.log1p(-call.clip(max=1 - 1e-12))).mean()
         absent = absent * silent / (1 - absent + absent * silent)
-    return proven | (rng.permutation(len(version)) >= absent * len(version))
+    return np.where(proven, 1, 1 - absent)
 
 
-def _start(evidence: CellCounts, labels: Labels, prior: Prior, rng: np.random.Generator) -> Sampler:
+def _under_silence(
+    evidence: CellCounts, labels: Labels, draws: int, prior: Prior, rng: np.random.Generator
+) -> CurveDraws:
+    """Noes say little of how groups differ, so draw that from the prior and weight it by their chance.
+
+    The curve has already heard a part of each no, or most draws would have too many calls to matter.
+    """
+    shared, terms, _ = _departures(evidence, labels, prior)
+    part = replace(labels, heard=_HEARD_FIRST * labels.heard.astype(np.float64))
+    alike = _one_curve(part, evidence.windows.sum(axis=0), draws, prior, rng)
+    gain = np.bincount(labels.cell, part.heard, len(alike.curve)) @ np.logaddexp(0, alike.curve)
+    scales = [term.spread * rng.lognormal(0, SCALE_DOUBT, draws) for term in terms]
+    untouched = np.empty(0, np.int64), np.empty((0, draws))
+    drawn = replace(
+        alike,
+        labels=labels,
+        shared=[(s.pattern, rng.normal(s.mean, s.spread, draws)) for s in shared],
+        effects=[(term, _Draws(*untouched, scale)) for term, scale in zip(terms, scales, strict=True)],
+    )
+    information = np.zeros(draws)
+    for group in np.unique(labels.group).tolist():
+        rows = labels.group == group
+        chance = drawn.chance(group)[labels.cell[rows]].clip(max=1 - 1e-12)
+        gain += labels.heard[rows] @ np.log1p(-chance)
+        information += labels.heard[rows] @ (chance * (1 - chance))
+    share = special.softmax(gain)
+    misfit = prior.misfit * (1 + share @ information) ** -0.5 * rng.standard_normal(draws)
+    return replace(drawn, curve=drawn.curve + misfit, weight=drawn.weight * share * draws)
+
+
+def _departures(
+    evidence: CellCounts, labels: Labels, prior: Prior
+) -> tuple[list[Shared], list[Term], Floats]:
+    """The ways in which groups differ, and roughly how much each row of labels says."""
     windows = evidence.windows.sum(axis=0)
-    pilot = special.expit(_one_curve(labels, windows, _PILOT_DRAWS, prior, rng).curve).mean(axis=1)
-    labels = labels.repeated(CHAINS // labels.yes.shape[1])
+    # The pilot sets the hints, and so is part of the model, which must not depend on the user's seed.
+    pilot = _one_curve(labels, windows, _PILOT_DRAWS, prior, np.random.default_rng(0)).curve
+    pilot = special.expit(pilot).mean(axis=1)
     information = 0.7 * labels.heard * (pilot * (1 - pilot))[labels.cell]
     tilt = tilt_shape(windows, adder(labels.cell, len(windows)) @ information)
-    levels = groupings(evidence.factors)
     everywhere = np.ones(evidence.windows.shape)
     shared = [
         Shared(everywhere, 0, prior.level_spread, 0),
@@ -162,22 +205,19 @@ def _start(evidence: CellCounts, labels: Labels, prior: Prior, rng: np.random.Ge
     ]
     hints = score_hints(evidence.windows, pilot)
     shared += [Shared(h, w, prior.hint_spread, 0) for h, w in zip(hints, prior.hint_weights, strict=True)]
-    terms = departures(levels, windows, tilt, prior)
-    # Under complete silence, absence is a matter for the whole study; see `_possible`.
-    occupied = levels if labels.proven.any() or evidence.yes.any() else []
-    return Sampler(labels, windows, shared, terms, occupied, information, prior, rng)
+    return shared, departures(groupings(evidence.factors), windows, tilt, prior), information
 
 
 MAX_GROUPS = 25_000
 _ENOUGH_DRAWS = 100
 _MORE_EFFORT = 4
-# How many times more draws are made than kept, if no clip is a yes: for one group, and for a few.
-_SURPLUS, _GROUPED_SURPLUS, _FEW_GROUPS = 16, 4, 100
+_SMALL = 0.4  # the share of the totals over zero that count as small
+_SURPLUS, _SURPLUS_IN_ALL = 32, 256  # for one group, and summed over several
 
 
 @dataclass(frozen=True)
 class CurveFit:
-    """CurveDraws draws of the number of windows that hold a call. Heard windows count as their answers say.
+    """Posterior draws of the number of windows that hold a call. Heard windows count as their answers say.
 
     Attributes
     ----------
@@ -197,7 +237,7 @@ class CurveFit:
     checks: Checks
     _evidence: CellCounts = field(repr=False)
     _posterior: CurveDraws = field(repr=False)
-    _kept: Ints | slice = field(repr=False)
+    _kept: Sequence[Ints] = field(repr=False)  # for each group, its draws as in `_evenly`
 
     @property
     def auc(self) -> Floats:
@@ -207,11 +247,11 @@ class CurveFit:
     def group_cell_calls(self, group: int) -> Ints:
         """(draws, cells): one group's calls, the same draws as in `calls` and `cell_calls`."""
         group = range(self.calls.shape[1])[group]
-        return _count_calls(self._evidence, self._posterior, group)[0][self._kept]
+        return _take(_count_calls(self._evidence, self._posterior, group)[0], self._kept[group])
 
 
 def fit_curve(
-    evidence: CellCounts, *, draws: int = 1000, steady: bool = False, rng: np.random.Generator
+    evidence: CellCounts, *, draws: int = 1000, steady: Ints | None = None, rng: np.random.Generator
 ) -> CurveFit:
     """Estimate how many windows of each group and score cell hold a call.
 
@@ -225,8 +265,8 @@ def fit_curve(
     draws
         The number of posterior draws.
     steady
-        With few yeses the tails are long, and their quantiles vary with the seed. So make more draws, and
-        keep evenly spaced ranks of their totals.
+        (groups,): the total that each group is part of, if those totals should repeat between seeds. With few
+        yeses the tails are long, so more draws are made, and evenly spaced ranks of each total are kept.
     rng
         The source of randomness.
 
@@ -249,47 +289,96 @@ def fit_curve(
     if (random + evidence.chosen_yes + evidence.chosen_no > evidence.windows).any():
         raise ValueError("A cell has more answers than windows. Count both from the same scores.")
 
-    actions, effort, groups, yes = [], 1, len(evidence.windows), int(evidence.yes.sum())
-    surplus = -(-2 * _SURPLUS // (yes + 2)) if groups == 1 else _GROUPED_SURPLUS if not yes else 1
-    surplus = surplus if steady and groups <= _FEW_GROUPS else 1
-    fit = _fit(evidence, draws, surplus, priors.DEFAULT, effort, rng)
+    actions, effort, surplus = [], 1, 1 if steady is None else _surplus(evidence)
+    part_of = np.zeros(len(evidence.windows), np.int64) if steady is None or surplus == 1 else steady
+    fitted = partial(_fit, evidence, draws, surplus, part_of)
+    fit = fitted(priors.DEFAULT, effort, rng)
     if fit.checks.effective_draws < min(_ENOUGH_DRAWS, draws / 10):
         effort = _MORE_EFFORT
-        actions.append(f"The chains mixed slowly, so they were run {effort} times as long.")
-        fit = _fit(evidence, draws, surplus, priors.DEFAULT, effort, rng)
+        actions.append(f"The draws were too much alike, so the sampler was run {effort} times as long.")
+        fit = fitted(priors.DEFAULT, effort, rng)
     if not fit.checks.agrees:
         actions.append(
             "The first fit disagreed with the weighted mean of the labels, so it was replaced by one in "
             "which score cells and groups rest mainly on their own labels."
         )
-        fit = _fit(evidence, draws, surplus, priors.LOOSE, _MORE_EFFORT, rng)
+        fit = fitted(priors.LOOSE, _MORE_EFFORT, rng)
     return replace(fit, checks=replace(fit.checks, action=" ".join(actions)))
+
+
+def _surplus(e: CellCounts) -> int:
+    """How many times more draws are made than kept. Under silence they are needed most, and cost least."""
+    groups = len(e.windows)
+    most = _SURPLUS if groups == 1 else min(2 * _SURPLUS, -(-_SURPLUS_IN_ALL // groups))
+    return most if _silent(e) else -(-most // (int(e.yes.sum()) + 2))
+
+
+def _silent(e: CellCounts) -> bool:
+    return not (e.yes.any() or e.chosen_yes.any() or e.unsure.any() or e.doubts)
 
 
 def _fit(
     evidence: CellCounts,
     wanted: int,
     surplus: int,
+    part_of: Ints,
     prior: priors.Prior,
     effort: int,
     rng: np.random.Generator,
 ) -> CurveFit:
-    draws = wanted * surplus
+    draws = wanted * (max(surplus, effort) if _silent(evidence) else surplus)
     posterior = draw_posterior(evidence, draws, prior, effort, rng)
     groups, cells = evidence.windows.shape
     calls = np.empty((draws, groups), dtype=np.int64)
-    cell_calls = np.zeros((draws, cells), dtype=np.int64)
-    probability = np.empty((groups, cells))
-    for group in range(groups):
-        counts, probability[group] = _count_calls(evidence, posterior, group)
-        calls[:, group] = counts.sum(axis=1)
-        cell_calls += counts
+    cell_calls = np.zeros((wanted, cells), dtype=np.int64)
+    probability, kept = np.empty((groups, cells)), np.empty((part_of.max() + 1, wanted), dtype=np.int64)
+    joint = rng.permutation(_evenly(rng.permutation(draws), posterior.weight, wanted))
+    for total in range(len(kept)):
+        summed = np.zeros((draws, cells), dtype=np.int64)
+        members = np.flatnonzero(part_of == total)
+        for group in members.tolist():
+            counts, probability[group] = _count_calls(evidence, posterior, group)
+            calls[:, group] = counts.sum(axis=1)
+            summed += counts
+        # Each total has its own evenly spaced draws. They stand in the order of a joint sample's, so that
+        # the totals rise and fall together as they should.
+        order = _ranked(summed, posterior.weight, evidence.windows[members], probability[members])
+        rank = np.append(np.argsort(order), -1)
+        kept[total, np.argsort(rank[joint])] = _evenly(order, posterior.weight, wanted)
+        cell_calls += _take(summed, kept[total])
     effective = effective_draws(calls.sum(axis=1).astype(np.float64), CHAINS) if groups > 1 else float(draws)
-    checks = _check_against_labels(posterior.labels, evidence, probability, min(effective, float(wanted)))
-    kept: Ints | slice = slice(None)
-    if surplus > 1:
-        kept = rng.permutation(np.argsort(calls.sum(axis=1), kind="stable")[surplus // 2 :: surplus])
-    return CurveFit(calls[kept], cell_calls[kept], probability, checks, evidence, posterior, kept)
+    effective = min(effective, posterior.weight.sum() ** 2 / (posterior.weight**2).sum(), wanted)
+    checks = _check_against_labels(posterior.labels, evidence, probability, float(effective))
+    own = [kept[total] for total in part_of.tolist()]
+    calls = np.column_stack([_take(*pair) for pair in zip(calls.T, own, strict=True)])
+    return CurveFit(calls, cell_calls, probability, checks, evidence, posterior, own)
+
+
+def _ranked(calls: Ints, weight: Floats, windows: Ints, probability: Floats) -> Ints:
+    """The (draws, cells) calls in the order of their totals.
+
+    Where there may be no call, what matters about the small totals is how long a search for one would take.
+    """
+    total, size = calls.sum(axis=1), windows.sum(axis=0)
+    if total.all() or not total.any():
+        return np.argsort(total, kind="stable")
+    order = np.argsort(-(windows * probability).sum(axis=0) / size.clip(min=1), kind="stable")
+    calls, size, some = calls[:, order], size[order], total > 0
+    cell = (calls > 0).argmax(axis=1)
+    spared = size[cell] / (1 + 1 / calls[np.arange(len(calls)), cell].clip(min=1)) - size.cumsum()[cell]
+    small = np.quantile(total[some], _SMALL, weights=weight[some] + 1e-300, method="inverted_cdf")
+    return np.lexsort((spared, some * np.maximum(total, small)))
+
+
+def _evenly(order: Ints, weight: Floats, wanted: int) -> Ints:
+    """Evenly spaced draws, in their order. Those without the species come first, as -1."""
+    running = np.append(0, weight[order].cumsum())
+    steps = (np.arange(wanted) + 0.5 - wanted) * len(order) / wanted
+    return np.asarray(np.append(-1, order)[np.searchsorted(running - running[-1], steps)])
+
+
+def _take(calls: Ints, kept: Ints) -> Ints:
+    return np.asarray((calls[kept].T * (kept >= 0)).T)
 
 
 def _count_calls(e: CellCounts, posterior: CurveDraws, group: int) -> tuple[Ints, Floats]:
@@ -307,7 +396,7 @@ def _count_calls(e: CellCounts, posterior: CurveDraws, group: int) -> tuple[Ints
         cell = labels.cell[d.row[sets]]
         call = d.chance(chance[cell], posterior.version, sets)
         np.add.at(counts, cell, binomial(d.clips[sets], call, posterior.stream(3, group)))
-    return counts.T, chance.mean(axis=1)
+    return counts.T, chance @ posterior.weight / len(posterior.weight)
 
 
 def _check_against_labels(labels: Labels, evidence: CellCounts, probability: Floats, draws: float) -> Checks:

@@ -72,9 +72,9 @@ def departures(levels: list[Ints], windows: Ints, tilt: Floats, prior: Prior) ->
         wide, -2 - np.arange(len(windows)), np.floor(cells.positions(windows) / _BAND).clip(min=-1)
     )
     band = np.unique(band, return_inverse=True)[1]
-    part = len(levels) ** -0.5
     terms = []
     for level in levels:
+        part = len(levels) ** -0.5 * (1 + (prior.few_groups / (level.max() + 1)) ** 2)
         terms.append(Term(level, whole, flat, part * prior.level_spread))
         terms.append(Term(level, whole, tilt, part * prior.tilt_spread))
         terms.append(Term(level, band, np.where(wide, 2.0, 1.0), part * prior.band_spread))

@@ -1,8 +1,9 @@
 """Exact draws of the curve: the log-odds of a call in each score cell.
 
-The curve climbs the rank scale in straight stretches and now and then bends. On a grid of levels and slopes
-that is a hidden Markov chain, so one pass down the cells sums over every possible curve and one pass up
-draws from them. Nothing is approximated by a normal distribution, which matters when few clips are a yes.
+The curve starts at the lowest scores or at an onset, climbs the rank scale in straight stretches and now and
+then bends. On a grid of levels and slopes that is a hidden Markov chain, so one pass down the cells sums over
+every possible curve and one pass up draws from them. Nothing is approximated by a normal distribution, which
+matters when few clips are a yes.
 """
 
 from dataclasses import dataclass, replace
@@ -20,14 +21,18 @@ from calldensity.stats.curve.prior import Prior
 _GRAIN = 0.1
 GRID = np.arange(-159, 61) * _GRAIN
 _LEVELS = GRID[::3]
+_NODES = np.arange(cells.BOTTOM, 8, cells.STEP)
 
 
 @dataclass(frozen=True)
 class _Chain:
     """A state is a slope and a level, numbered ``slope * levels + level``."""
 
-    start: Floats  # (states,)
+    begins: Floats  # (nodes,): the chance that the curve starts there
+    start: Singles  # (at the lowest scores or further up, states)
     turn: Singles  # (slopes, next slopes)
+    ceiling: Singles  # (levels,): the chance of levelling off, in place of that turn
+    flat: int  # the slope that it then has
     lower: Ints  # (states,): a step ends between two levels, and takes one at random
     upper: Ints
     upper_share: Singles  # (slopes,)
@@ -41,7 +46,8 @@ def _chain(prior: Prior) -> _Chain:
     chance = special.expit(_LEVELS)
     level = chance**prior.lean * np.sqrt((1 + chance / prior.common) * (1 - chance))
     level *= 1 - (1 - prior.negligible_weight) / (1 + (chance / prior.negligible) ** 2)
-    start = np.outer(prior.first_slope, level)
+    onset = (1 - chance) / (1 + (prior.negligible / chance) ** 2)
+    start = np.array([np.outer(prior.first_slope, level).ravel(), np.outer(prior.later_slope, onset).ravel()])
     turn = prior.bends * cells.STEP * np.tile(prior.later_slope, (slopes, 1)) / sum(prior.later_slope)
     turn += prior.drifts * cells.STEP / 2 * (np.eye(slopes, k=1) + np.eye(slopes, k=-1))
     turn += np.diag(1 - turn.sum(axis=1))
@@ -49,14 +55,18 @@ def _chain(prior: Prior) -> _Chain:
     reach = np.arange(len(_LEVELS)) + whole.astype(np.int64)[:, None]
     first = len(_LEVELS) * np.arange(slopes)[:, None]
     lower, upper = ((first + (reach + more).clip(0, len(_LEVELS) - 1)).ravel() for more in (0, 1))
-    share, stay = upper_share.repeat(len(_LEVELS))[:, None], np.eye(start.size)
+    share, stay = upper_share.repeat(len(_LEVELS))[:, None], np.eye(start.shape[1])
     spread = np.array([prior.cell_spread, prior.wide_spread])[:, None, None]
     departure = (1 + ((GRID - _LEVELS[:, None]) / spread) ** 2 / 4) ** -2.5
     departure /= departure.sum(axis=2, keepdims=True)
     departure[1] *= special.expit(GRID) ** prior.wide_lean
+    begins = np.exp(-0.5 * ((_NODES[1:] - prior.onset[0]) / prior.onset[1]) ** 2)
     return _Chain(
-        start.ravel() / start.sum(),
+        np.append(1 - prior.no_floor, prior.no_floor * begins / begins.sum()),
+        (start / start.sum(axis=1, keepdims=True)).astype(np.float32),
         turn.astype(np.float32),
+        (prior.ceilings * cells.STEP * ((chance > 0.5) & (chance < 0.95))).astype(np.float32),
+        prior.slopes.index(0),
         lower,
         upper,
         upper_share.astype(np.float32),
@@ -81,9 +91,9 @@ def draw_curves(
         (draws,): the version that each draw is for.
     """
     chain = _chain(prior)
+    kind = (cells.are_wide(windows) & (windows > 0)).astype(np.int64)
     node = np.rint((cells.positions(windows) - cells.BOTTOM) / cells.STEP).astype(np.int64)
     node = np.minimum(node, node[windows > 0].max(initial=0))
-    kind = (cells.are_wide(windows) & (windows > 0)).astype(np.int64)
     peak = log_likelihood.max(axis=2, keepdims=True)
     likelihood = np.exp(np.maximum(log_likelihood - peak, -50, dtype=np.float32))
     support = np.ones((node.max() + 1, len(_LEVELS), likelihood.shape[1]))
@@ -99,31 +109,57 @@ def _draw_levels(chain: _Chain, support: Floats, source: Ints, rng: np.random.Ge
     slopes = len(chain.turn)
     # The chance of the labels further up, on leaving a node in each state and on arriving there.
     leaving = [np.ones((slopes * levels, versions), dtype=np.float32)]
-    arriving = []
+    arriving, silent = [], []
     for here in support[::-1]:
         ahead = (chain.turn @ leaving[-1].reshape(slopes, -1)).reshape(slopes, levels, versions)
+        ahead += chain.ceiling[:, None] * (leaving[-1].reshape(ahead.shape)[chain.flat] - ahead)
         scale = (ahead[slopes // 2] * here).max(axis=0)
         ahead *= (here / scale).astype(np.float32)
         ahead += 1e-25
+        silent.append(np.log(here[0] / scale + 1e-300))
         arriving.append(ahead.reshape(-1, versions))
         leaving.append(chain.step @ arriving[-1])
     leaving.pop()
 
-    first = arriving.pop().T * chain.start
-    slope, level = np.divmod(_pick(first, source, rng), levels)
+    onset, first = _draw_onsets(chain, arriving[::-1], np.array(silent[::-1]), source, rng)
+    arriving.pop()
+    slope, level = start = np.divmod(first, levels)
     drawn = [level]
     running = np.tri(slopes, dtype=np.float32)
-    for luck in rng.random((nodes - 1, 2, len(source)), dtype=np.float32):
+    for at, luck in enumerate(rng.random((nodes - 1, 2, len(source)), dtype=np.float32), 1):
         onward = leaving.pop().reshape(slopes, -1)
-        total = running @ (chain.turn.T.take(slope, axis=1) * onward.take(level * versions + source, axis=1))
+        ceiling = chain.ceiling.take(level)
+        turn = chain.turn.T.take(slope, axis=1) * (1 - ceiling)
+        turn[chain.flat] += ceiling
+        total = running @ (turn * onward.take(level * versions + source, axis=1))
         slope = (total[:-1] < luck[0] * total[-1]).sum(axis=0)
         state = slope * levels + level
         upper = chain.upper.take(state)
         rising = chain.upper_share.take(slope) * arriving.pop().take(upper * versions + source)
         rises = luck[1] * onward.take(state * versions + source) < rising
         level = np.where(rises, upper, chain.lower.take(state)) - slope * levels
+        slope, level = np.where(onset < at, (slope, level), start)
         drawn.append(level)
-    return np.array(drawn)
+    return np.where(onset <= np.arange(nodes)[:, None], drawn, 0)
+
+
+def _draw_onsets(
+    chain: _Chain, arriving: list[Singles], silent: Floats, source: Ints, rng: np.random.Generator
+) -> tuple[Ints, Ints]:
+    """The node at which each curve starts, and its state there. Until then it lies at the lowest level.
+
+    `silent` is (nodes, versions): the log support for that level, on the scale of `arriving`.
+    """
+    nodes, versions = silent.shape
+    start = chain.start[np.minimum(np.arange(nodes), 1)]
+    support = np.log([first @ ahead for first, ahead in zip(start, arriving, strict=True)], dtype=np.float64)
+    support[1:] += silent[:-1].cumsum(axis=0)
+    onset = _pick((special.softmax(support, axis=0).T + 1e-300) * chain.begins[:nodes], source, rng)
+    pairs, pair = np.unique(onset * versions + source, return_inverse=True)
+    weights = [
+        start[key // versions] * arriving[key // versions][:, key % versions] for key in pairs.tolist()
+    ]
+    return onset, _pick(np.array(weights), pair, rng)
 
 
 def _draw_departures(
