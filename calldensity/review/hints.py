@@ -89,14 +89,7 @@ def _by_other_classifier(scores: Scores, other: Scores, species: list[str]) -> I
     none, matched = np.empty(0, np.int64), False
     for name in species:
         parts = [(none, np.empty(0))]
-        try:
-            theirs = (
-                "target"
-                if other.species == ("target",) and len(species) == 1
-                else other.resolve_species(name)
-            )
-        except ValueError:
-            theirs = None
+        theirs = other.namesake(name, species)
         for rows in other.rows(theirs) if theirs else ():
             row, position = _overlaps(scores, rows)
             parts.append((position, rows["score"].to_numpy(np.float64)[row]))

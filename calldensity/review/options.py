@@ -95,7 +95,8 @@ def find_scores(review: Review, path: Path | None = None) -> Scores:
     """Read a review's scores with their first options, from where they were or from a new path."""
     if review.origin.recipe is None:
         raise ValueError(
-            "This review's scores came from memory, not a file. Read them as before, and pass scores=."
+            "This review's scores came from memory, not a file, or their features did. "
+            "Read them as before, and pass scores=."
         )
     recipe = review.origin.recipe
 

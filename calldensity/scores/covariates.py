@@ -11,10 +11,14 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Ints
-from calldensity.scores.options import Table
+from calldensity.scores.options import GivenTable
 from calldensity.scores.paths import match_files
 from calldensity.scores.species import folded
 from calldensity.tables import as_text, name_rows, parse_numbers, read_table, refuse_repeats
+from calldensity.tables.cells import THOUSANDS
+
+_SPACES = " '\u2019\xa0\u202f"
+_MARKED = rf"[+-]?[1-9]\d{{0,2}}((,\d{{3}})+(\.\d+)?|(\.\d{{3}})+(,\d+)?|([{_SPACES}]\d{{3}})+([.,]\d+)?)"
 
 
 def typed(text: "pd.Series[Any]", names: bool = False) -> "pd.Series[Any]":
@@ -23,6 +27,7 @@ def typed(text: "pd.Series[Any]", names: bool = False) -> "pd.Series[Any]":
     So do `names`, such as those of sites, unless all are whole numbers.
     """
     text = as_text(text).str.strip()
+    text = text if names else _without_thousands(text)
     numbers, bad = parse_numbers(text)
     present = ~np.isnan(numbers)
     codes = text.str.contains(r"^[+-]?0\d|^\d+[eE]\d+$|^\d{16}").any()
@@ -34,6 +39,31 @@ def typed(text: "pd.Series[Any]", names: bool = False) -> "pd.Series[Any]":
         return text.mask(text == "")
     whole = present.all() and text.str.fullmatch(r"[+-]?\d+").all()
     return pd.Series(numbers.astype(np.int64) if whole else numbers, text.index, name=text.name)
+
+
+def _without_thousands(text: "pd.Series[str]") -> "pd.Series[str]":
+    """A column of numbers without its thousands marks, which would make it text or a thousandth."""
+    marked = text.str.fullmatch(_MARKED)
+    if not marked.any():
+        return text
+    rest, bad = parse_numbers(text[~marked])
+    if bad.any():
+        return text
+    doubtful = text.str.fullmatch(THOUSANDS)
+    if len(sure := text[marked & ~doubtful]):
+        mark, *others = sure.str.extract(r"\d(\D)")[0].unique()
+        return text if others else text.mask(marked, text.str.replace(mark, "", regex=False))
+    if text[~marked].str.contains("[.,]").any():  # 0.5 or 0,5 shows what the decimal mark is
+        mark = "," if text[~marked].str.contains(",", regex=False).any() else "."
+        return text.mask(marked, text.str.replace("." if mark == "," else ",", "", regex=False))
+    # 54.650 is an everyday decimal, but hardly 1.020 among the likes of 850.
+    first, whole = text[marked].iloc[0], np.nanmax(np.abs(rest), initial=0)
+    if "," in first or (100 <= whole < 1000 and whole > 10 * np.abs(parse_numbers(text[marked])[0]).max()):
+        raise ValueError(
+            f"The column {text.name!r} has {first!r}, which could be {re.sub('[.,]', '', first)} or a "
+            "decimal. Write it without a thousands mark or, if it is a decimal, add a zero at its end."
+        )
+    return text
 
 
 def compact(column: "pd.Series[Any]") -> "pd.Series[Any]":
@@ -177,7 +207,7 @@ def _rows(blocks: pd.DataFrame, frame: pd.DataFrame, keys: list[str]) -> Ints:
     return np.asarray(theirs.get_indexer(ours), np.int64)
 
 
-def with_site(blocks: pd.DataFrame, site: str | int | Table | None) -> pd.DataFrame:
+def with_site(blocks: pd.DataFrame, site: str | int | GivenTable | None) -> pd.DataFrame:
     if site is None:
         return blocks
     if not isinstance(site, str | int):

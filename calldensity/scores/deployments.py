@@ -14,7 +14,7 @@ import pandas as pd
 
 from calldensity.arrays import Bools, Floats
 from calldensity.scores.covariates import spelled, tidy
-from calldensity.scores.options import Options, Table
+from calldensity.scores.options import GivenTable, Options
 from calldensity.scores.times import DAY, HOUR, ZONED, parse_times, to_seconds, zone
 from calldensity.tables import Chunk, Origins, parse_numbers, read_table
 
@@ -130,7 +130,7 @@ class Schedule(NamedTuple):
     """Whether it names its hours, or says that it runs all day."""
 
 
-def load_sheet(table: Table) -> Chunk | None:
+def load_sheet(table: GivenTable) -> Chunk | None:
     """None unless the table is a deployment sheet."""
     chunk = load_fields(table, FIELDS, "The deployment sheet")
     return chunk if "file" not in chunk.table and {"first", "last", "schedule"} & set(chunk.table) else None
@@ -159,7 +159,7 @@ class Deployment:
         return datetime.datetime.fromtimestamp(time, self.zone).strftime(pattern)
 
 
-def load_fields(table: Table, wanted: Collection[str], title: str) -> Chunk:
+def load_fields(table: GivenTable, wanted: Collection[str], title: str) -> Chunk:
     """A field sheet, with our names for the `wanted` of the `FIELDS`, and coordinates in degrees.
 
     A unit in a heading, as in `Sleep (s)`, goes behind each of its numbers. `title` is for a DataFrame.

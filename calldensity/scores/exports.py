@@ -14,7 +14,7 @@ from calldensity.arrays import Bools, Floats, Ints
 from calldensity.scores import formats
 from calldensity.scores.covariates import load_table
 from calldensity.scores.layouts import Recogniser
-from calldensity.scores.options import Options, Table
+from calldensity.scores.options import GivenTable, Options
 from calldensity.scores.recordings import NoFilesError, Recordings, read_recordings
 from calldensity.scores.sources import Source, open_frame
 from calldensity.scores.times import name_times, name_walls, parse_times, to_seconds, zone
@@ -27,7 +27,7 @@ _ROWS_AT_ONCE = 200_000
 _BINNED = replace(formats.LONG, name="pamguard", listing="cut")
 
 
-def wildtrax_recordings(source: Source, report: Table) -> pd.DataFrame | None:
+def wildtrax_recordings(source: Source, report: GivenTable) -> pd.DataFrame | None:
     """A recordings table from WildTrax's recording report, or None if this is no such report.
 
     The report's `task_duration` is what people listened to. The classifiers heard the whole recording.

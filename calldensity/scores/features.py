@@ -1,7 +1,8 @@
 """Numbers of the user's own for each window, such as embeddings, read a batch at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,11 +11,13 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from calldensity.arrays import Singles
-from calldensity.tables import read_table, to_numbers
+from calldensity.tables import as_text, find_header, open_bytes, read_table, to_numbers
+from calldensity.tables.read import SEARCHED_ROWS
 
 MAX_FEATURES = 4096
 _KEYS = ("file", "start", "end")
 _VALUES_AT_ONCE = 2**23
+_HEAD_BYTES = 2**20
 
 
 class FeatureRows(NamedTuple):
@@ -31,6 +34,8 @@ class Features:
     source: FeatureRows | list[Path]
     width: int
     title: str
+    words: list[Hashable]
+    """The columns that are no features."""
 
     @classmethod
     def open(cls, source: pd.DataFrame | Path) -> "Features | None":
@@ -41,24 +46,46 @@ class Features:
         elif source.is_dir() or source.suffix.lower() == ".parquet":
             parts = sorted(source.glob("embeddings/[!.]*.parquet")) if source.is_dir() else [source]
             table = next(_tables(parts, 1), pd.DataFrame())
-        else:
+        elif source.suffix.lower() == ".xlsx" or (source.is_file() and _are_features(_heading(source))):
             table = read_table(source, expect=_KEYS)
-        names = {str(name).strip().lower() for name in (*table.index.names, *table.columns)}
-        if not {"file", "start"} <= names or {"score", "species"} & names:
+        else:
+            return None
+        if not _are_features([*table.index.names, *table.columns]):
             return None
         if not len(table):
             raise ValueError(f"{title} has no rows.")
-        rows = _parse(table, title)
-        return cls(parts or rows, rows.values.shape[1], title)
+        words = [name for name in table if _spelled(name) not in _KEYS and _is_words(table[name])]
+        rows = _parse(table.drop(columns=words), title)
+        return cls(parts or rows, rows.values.shape[1], title, words)
 
     def batches(self) -> Iterator[FeatureRows]:
         rows = max(_VALUES_AT_ONCE // self.width, 1)
         if isinstance(self.source, list):
-            return (_parse(table, self.title) for table in _tables(self.source, rows))
+            return (_parse(one.drop(columns=self.words), self.title) for one in _tables(self.source, rows))
         windows, values = self.source
         return (
             FeatureRows(windows[at : at + rows], values[at : at + rows]) for at in range(0, len(values), rows)
         )
+
+
+def _are_features(columns: Iterable[object]) -> bool:
+    names = {str(name).strip().lower() for name in columns}
+    return {"file", "start"} <= names and not {"score", "species"} & names
+
+
+def _is_words(column: "pd.Series[Any]") -> bool:
+    """Such as a site or a note: no cell is even a badly written number."""
+    if pd.api.types.is_numeric_dtype(column) or isinstance(column.iloc[0], np.ndarray | list):
+        return False
+    return not as_text(column).str.fullmatch(r"\W*\d[\d\WeE]*").any()
+
+
+def _heading(path: Path) -> tuple[str, ...]:
+    """The first lines alone, since another classifier's results can be of any size and are streamed."""
+    with open_bytes(path) as stream:
+        lines = (line.decode("utf-8-sig", "replace") for line in stream.read(_HEAD_BYTES).splitlines())
+    headings = (find_header([line], _KEYS) for line in islice(lines, SEARCHED_ROWS))
+    return next((one.names for one in headings if one and {"file", "start"} <= set(one.names)), ())
 
 
 def _tables(parts: list[Path], rows: int) -> Iterator[pd.DataFrame]:

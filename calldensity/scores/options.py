@@ -14,8 +14,8 @@ MIN_SECONDS = 0.01
 MAX_BLOCKS = 5_000_000
 MAX_RECORDING_ROWS = 50_000_000
 
-Table = pd.DataFrame | Path
-Place = tuple[float, float] | Table
+GivenTable = pd.DataFrame | Path
+Place = tuple[float, float] | GivenTable
 Columns = Mapping[str, str | Sequence[str]]
 
 
@@ -27,10 +27,10 @@ class SharedNameError(ValueError):
 class Options:
     """The keywords of `read_scores`."""
 
-    recordings: Table | None = None
+    recordings: GivenTable | None = None
     window: float | None = None
     hop: float | None = None
-    site: str | int | Table | None = None
+    site: str | int | GivenTable | None = None
     timezone: str | None = None
     clock: str | None = None
     place: Place | None = None

@@ -165,8 +165,8 @@ def _features(source: Path | pd.DataFrame | Scores | None) -> Features | Scores 
         return Features.open(source) or read_scores(source)
     except ValueError as error:
         raise ValueError(
-            f"features= takes a table of file, start and numbers, a detector run with embeddings, or another "
-            f"classifier's results. {error}"
+            f"{error} This was given as features=, which takes a table of file, start and numbers, a "
+            "detector run with embeddings, or another classifier's results."
         ) from error
 
 
@@ -411,7 +411,12 @@ class _Builder:
         makers = {"birdnet": "BirdNET", "hawkears": "HawkEars", "perch": "Perch"}
         makers |= {"chirpity": "Chirpity", "wildtrax": "WildTrax", "pamguard": "PAMGuard"}
         name = makers.get(self.source.format.name.partition("-")[0], "")
-        name = f"calldensity's {self.source.detector} detector" if self.source.detector else name
+        if detector := self.source.detector:
+            name = (
+                "BirdNET, run by calldensity"
+                if detector == "birdnet"
+                else f"calldensity's {detector} detector"
+            )
         return ", ".join(filter(None, [name, *self.ingest.settings.described()]))
 
     def _on_own_grid(self, scored: pd.DataFrame, hop: float) -> Layout:

@@ -27,7 +27,7 @@ from calldensity.scores.species import SpeciesNames
 from calldensity.scores.store import Rows, Table
 from calldensity.workers import side_by_side
 
-Result = TypeVar("Result")
+Kept = TypeVar("Kept")
 _SHOWN_SPECIES = 15
 # Simulations draw from the same few scores again and again, so those results are kept.
 _FEW_ROWS = 2**21
@@ -343,15 +343,24 @@ class Scores:
         listed = np.bincount(table.block, table.size, len(self.blocks)).astype(np.int64)
         return listed, self._layout.slots.size if self._layout.slots else listed
 
+    def namesake(self, name: str, others: Sequence[str]) -> str | None:
+        """What these scores call one of another classifier's species, if they have it."""
+        if self.species == ("target",) and len(others) == 1:
+            return "target"
+        try:
+            return self.resolve_species(name)
+        except ValueError:
+            return None
+
     def _nearest(self, species: str, file: list[str], start: Floats) -> Rows:
         codes, names = pd.factorize(pd.Series(file, dtype=object))
         recording = match_files(list(names), self._layout.blocks["file"].cat.categories.tolist())[codes]
         return queries.nearest(self._layout, self._table(species), recording, start)
 
-    def _remember(self, species: str, what: Hashable, work: Callable[[Table], Result]) -> Result:
+    def _remember(self, species: str, what: Hashable, work: Callable[[Table], Kept]) -> Kept:
         key = self.resolve_species(species), what
         if key in self._kept:
-            kept: Result = self._kept[key]
+            kept: Kept = self._kept[key]
             return kept
         result = work(table := self._table(species))
         if (
@@ -375,9 +384,8 @@ class Scores:
         elif summary["listed"].any():
             facts.append(("Cut-off", f"apparently {summary['lowest'].min():.3g} (the lowest listed score)"))
         total = len(blocks["file"].cat.categories)
-        silent = f", of which {total - len(np.unique(layout.table.recording)):,} silent (no row)" * bool(
-            layout.slots
-        )
+        rowless = total - len(np.unique(layout.table.recording))
+        silent = f", of which {rowless:,} silent (no row)" * bool(layout.slots and rowless)
         facts.append(
             ("Recordings", f"{total:,} with a row" if contents.no_effort else f"{total:,} analysed{silent}")
         )
@@ -399,11 +407,12 @@ class Scores:
                 ("Covariates", ", ".join(f"{name} ({blocks[name].nunique():,})" for name in covariates))
             )
         if isinstance(self.features, Scores):
-            facts.append(
-                ("Features", f"another classifier's scores of {len(self.features.species):,} species")
-            )
+            shared = sum(self.features.namesake(name, self.species) is not None for name in self.species)
+            facts.append(("Features", f"another classifier's scores, for {shared:,} of these species"))
         elif self.features is not None:
-            facts.append(("Features", f"{self.features.width:,} for each window"))
+            words = ", ".join(map(str, self.features.words))
+            unused = f". Not used, since they hold no numbers: {words}" * bool(words)
+            facts.append(("Features", f"{self.features.width:,} for each window{unused}"))
         most = summary.sort_values("listed", ascending=False, kind="stable").head(_SHOWN_SPECIES)
         more = f"... and {len(summary) - len(most):,} more species; summary() has them all" * (
             len(summary) > len(most)
@@ -415,7 +424,7 @@ class Scores:
 def _no_effort(reason: str) -> str:
     return (
         f"The recording effort is unknown: {reason}. A density needs every analysed window, those of silent "
-        "recordings too. Read the scores with recordings= (--recordings on the command line): the audio "
+        "recordings too. Read the scores with recordings= (--recordings): the audio "
         "folder, a table of file and duration, a deployment sheet, or WildTrax's recording report. If every "
         "analysed window does have a row, pass complete=True (--complete)."
     )

@@ -27,7 +27,7 @@ SEARCHED_ROWS = 100
 MAX_BYTES = 512 * 2**20
 MAX_ROWS = 5_000_000
 
-Rows = dict[int, list[str]]
+CellsByRow = dict[int, list[str]]
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ def _header(lines: io.StringIO, expect: Collection[str]) -> Heading | None:
     return header
 
 
-def _text(path: Path, expect: Collection[str], errors: str) -> tuple[tuple[str, ...], Rows]:
+def _text(path: Path, expect: Collection[str], errors: str) -> tuple[tuple[str, ...], CellsByRow]:
     with open_bytes(path) as stream:
         content = stream.read(MAX_BYTES + 1)
         _refuse_size(path, len(content), content.count(b"\n") - SEARCHED_ROWS)
@@ -164,7 +164,7 @@ def _text(path: Path, expect: Collection[str], errors: str) -> tuple[tuple[str, 
         if b"\0" in content[:1000]:
             raise ValueError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or .xlsx.")
         raise _no_header(path, expect)
-    rows: Rows = {}
+    rows: CellsByRow = {}
     reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
     try:
         for number, cells in enumerate(reader, header.line + 1):
@@ -176,7 +176,7 @@ def _text(path: Path, expect: Collection[str], errors: str) -> tuple[tuple[str, 
     return header.names, rows
 
 
-def _workbook(path: Path, expect: Collection[str]) -> tuple[tuple[str, ...], Rows]:
+def _workbook(path: Path, expect: Collection[str]) -> tuple[tuple[str, ...], CellsByRow]:
     _refuse_size(path, unpacked_size(path))
     if (table := read_workbook(path, expect)) is None:
         raise _no_header(path, expect)
@@ -197,7 +197,7 @@ def _parquet(path: Path, expect: Collection[str]) -> pd.DataFrame:
     return table.set_axis(list(respell(names, spelling)), axis="columns").set_axis(range(1, len(table) + 1))
 
 
-def _frame(path: Path, names: tuple[str, ...], rows: Rows) -> pd.DataFrame:
+def _frame(path: Path, names: tuple[str, ...], rows: CellsByRow) -> pd.DataFrame:
     """Columns without a name are left out; past the last named one, cells must be empty."""
     width = max(position for position, name in enumerate(names, 1) if name)
     for number, cells in rows.items():
@@ -224,7 +224,7 @@ def _unreadable(path: Path, error: Exception) -> ValueError:
     return ValueError(f"{path} is not a readable .xlsx workbook ({error}). Save it again.")
 
 
-def read_workbook(path: Path, expect: Collection[str]) -> tuple[tuple[str, ...], Rows] | None:
+def read_workbook(path: Path, expect: Collection[str]) -> tuple[tuple[str, ...], CellsByRow] | None:
     """The worksheet whose header has the most of the expected names."""
     import openpyxl
 

@@ -173,13 +173,51 @@ def test_features_can_join_a_review_that_began_without(truth, second):
     [
         (lambda table: table.head(4000), "features for 4,000 of the 8,000 analysed windows"),
         (lambda table: table.assign(e3=table["e3"].mask(table.index == 501)), "blank .* s0/05.wav at 3.0 s"),
-        (lambda table: table.assign(weather="wet"), "weather is 'wet'"),
+        (lambda table: table.assign(rain=["wet"] + ["2"] * (len(table) - 1)), "rain is 'wet'"),
         (lambda table: table[["file", "start"]], "has 0 features"),
         (lambda table: table.head(0), "has no rows"),
-        (lambda table: table.drop(columns="start"), "features= takes a table of file, start and numbers"),
+        (lambda table: table.drop(columns="start"), "features=, which takes a table of file, start"),
         (lambda table: table.iloc[:, :2].assign(species="jay", score=1.0), "no score for owl"),
     ],
 )
 def test_features_that_cannot_be_meant_are_refused(truth, embeddings, change, message):
     with pytest.raises(ValueError, match=message):
         cd.draw(read(listed(truth), change(embeddings)), 10)
+
+
+@pytest.mark.parametrize("source", ["second.csv", "sec*.csv", "second.txt"])
+def test_a_second_classifier_is_read_as_any_scores_are(truth, second, tmp_path, monkeypatch, source):
+    """Past the size of a hand-kept table, by a pattern, and under headings that are not ours."""
+    monkeypatch.setattr("calldensity.tables.read.MAX_ROWS", 1000)
+    second.to_csv(tmp_path / "second.csv", index=False)
+    raven = {
+        "file": "Begin Path",
+        "start": "File Offset (s)",
+        "species": "Common Name",
+        "score": "Confidence",
+    }
+    times = {"Selection": 1, "Begin Time (s)": second["start"], "End Time (s)": second["end"]}
+    table = second.drop(columns="end").rename(columns=raven).assign(**times, Confidence=0.5)
+    table.assign(**{"Species Code": "owl"}).to_csv(tmp_path / "second.txt", sep="\t", index=False)
+    scores = cd.read_scores(listed(truth), recordings=RECORDINGS, window=3, features=tmp_path / source)
+    assert scores.features.summary()["listed"].tolist() == [len(second)]
+
+
+def test_the_printout_counts_the_species_that_both_classifiers_have(truth, second):
+    for species, shared in ((["Owl", "Wren"], 1), (["Crow", "Wren"], 0)):
+        other = pd.concat(second.assign(species=name) for name in species)
+        scores = cd.read_scores(listed(truth), recordings=RECORDINGS, window=3, features=other)
+        assert f"for {shared} of these species" in repr(scores)
+
+
+@pytest.mark.parametrize("kind", ["frame", "csv", "parquet"])
+def test_columns_of_words_are_no_features(truth, embeddings, tmp_path, kind):
+    source = table = embeddings.head(50).assign(site="plot 14_18", note="")
+    if kind != "frame":
+        getattr(table, f"to_{kind}")(source := tmp_path / f"features.{kind}", index=False)
+    [batch] = reading.Features.open(source).batches()
+    np.testing.assert_allclose(batch.values, table.filter(regex=r"e\d"), rtol=1e-6)
+    scores = cd.read_scores(listed(truth), recordings=RECORDINGS, window=3, features=source)
+    assert "hold no numbers: site, note" in repr(scores)
+    with pytest.raises(ValueError, match="e0 is '1 200'"):
+        reading.Features.open(table.assign(e0="1 200"))

@@ -362,3 +362,35 @@ def test_a_real_survey():
     blocks = read(table, sites, clock="UTC-7", without_results="stopped").blocks
     spans = blocks[blocks["known_from"] == "scores"].groupby("site", observed=True)["time"].agg(np.ptp)
     assert len(blocks) == pytest.approx(spans.sum() / pd.Timedelta(minutes=5), rel=0.005)
+
+
+def heights(tmp_path, values):
+    sites = ["bog", "creek", "hill"]
+    sheet(site=sites, height=values).to_csv(tmp_path / "sheet.csv", index=False)
+    rows = pd.concat(results(starts(), f"{site}/S4_%Y%m%d_%H%M%S.wav", share=0.8) for site in sites)
+    return read(rows, tmp_path / "sheet.csv").blocks.groupby("site")["height"].first().tolist()
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (["1 020", "850", "1 200"], [1020, 850, 1200]),
+        (["1'020", "850", "1'200.5"], [1020, 850, 1200.5]),
+        (["1,020", "850", "1,200.5"], [1020, 850, 1200.5]),
+        (["1.020", "850", "1.200,5"], [1020, 850, 1200.5]),
+        (["1,020", "850.5", "7"], [1020, 850.5, 7]),
+        (["1.020", "850,5", "7"], [1020, 850.5, 7]),
+        (["1,020", "0,5", "7"], [1.02, 0.5, 7]),
+        (["7.125", "7", "6.875"], [7.125, 7, 6.875]),
+        (["54.650", "54.712", "54.001"], [54.65, 54.712, 54.001]),
+        (["1,020", "high", "low"], ["1,020", "high", "low"]),
+    ],
+)
+def test_a_covariate_keeps_its_values_under_thousands_marks(tmp_path, values, expected):
+    assert heights(tmp_path, values) == expected
+
+
+@pytest.mark.parametrize("values", [["1,020", "850", "90"], ["1.020", "850", "90"], ["1,020", "1,200", ""]])
+def test_a_mark_that_may_be_thousands_or_a_decimal_is_refused(tmp_path, values):
+    with pytest.raises(ValueError, match=r"'height' has '1.020', which could be 1020 or a decimal"):
+        heights(tmp_path, values)
