@@ -22,6 +22,8 @@ from calldensity.hints import for_shell
 if TYPE_CHECKING:
     import pandas as pd
 
+_SHOWN_ROWS = 20  # of a long table that also goes to a file
+
 
 class Verb(click.Command):
     """A command whose help lists the `everyday` options first, in that order."""
@@ -135,7 +137,13 @@ def emit(result: object, table: pd.DataFrame, out: Path | None) -> None:
     if out is not None:
         protect_answers(out)
         write_table(table, out)
-    click.echo(table.to_string(index=False) if result is None else in_shell_words(result))
+    if result is not None:
+        click.echo(in_shell_words(result))
+    elif out is None or len(table) <= 2 * _SHOWN_ROWS:
+        click.echo(table.to_string(index=False))
+    else:
+        click.echo(table.head(_SHOWN_ROWS).to_string(index=False))
+        click.echo(f"... and {len(table) - _SHOWN_ROWS:,} more rows in {out}")
 
 
 def protect_answers(out: Path) -> None:
@@ -220,7 +228,7 @@ _READING: dict[str, dict[str, Any]] = {
     "pooling": {
         "type": click.Choice(get_args(choices.Pooling)),
         "default": "mean",
-        "help": "How to pool.  [default: mean]",
+        "help": "How to pool.",
     },
 }
 

@@ -48,10 +48,17 @@ budget_option = click.option(
 def save_and_tell(review: cd.Review, folder: Path) -> None:
     from calldensity.review.folder import sheets_waiting
     from calldensity.review.sheets import YES_MEANS
+    from calldensity.stats.community.budget import CHECKLIST
 
     review.save(folder)
     saved = cd.load_review(folder)
     click.echo(saved.summary().to_string(index=False))
+    if saved.on_budget and len(saved.species) > CHECKLIST:
+        windows = len(saved.drawn.drop_duplicates(["file", "start"]))
+        click.echo(
+            f"\nThat is {windows:,} windows to hear. Some are checklists, which have a row for every "
+            f"species and cost {CHECKLIST} answers."
+        )
     if note := saved.rounds[-1].note:
         click.echo(f"\n{note}")
     estimating = command_line("estimate", folder, *by_words(saved.by))

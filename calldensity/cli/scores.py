@@ -150,6 +150,7 @@ def scores(scores: cd.Scores, out: Path | None, survey: Path | None) -> None:
       calldensity scores results/ --recordings audio/ --site folder --save survey.toml
       calldensity draw survey.toml --by site --budget 200 --out spring
     """
+    from calldensity.scores.recordings import folders_of
     from calldensity.tables import write_table
 
     click.echo(in_shell_words(scores))
@@ -161,6 +162,10 @@ def scores(scores: cd.Scores, out: Path | None, survey: Path | None) -> None:
         tell_next("scores", *source, "--recordings", "AUDIO_FOLDER")
     else:
         by = ["--by", "site"] * ("site" in scores.blocks)
+        if not by and folders_of(scores.blocks["file"].unique().tolist()).nunique() > 1:
+            click.echo(
+                "\nThe recordings are in several folders. If those are sites, add --site folder.", err=True
+            )
         tell_next("draw", *source, *by, "--budget", 200, "--out", "review")
 
 

@@ -54,7 +54,7 @@ def answered_community(review: Review) -> dict[str, Evidence]:
     if not any(
         (sample.ignorable & np.isin(sample.label, ["yes", "no"])).any() for sample in samples.values()
     ):
-        raise ValueError("No clip has been answered yes or no yet. Fill in the sheet, or draw_more, first.")
+        raise ValueError("No clip has been answered yes or no yet. Listen, or fill in the sheet, first.")
     return {name: with_answered_chances(sample) for name, sample in samples.items()}
 
 

@@ -252,3 +252,35 @@ def test_hints_are_in_the_words_of_the_shell(tmp_path, monkeypatch):
     assert "--incomplete --recordings AUDIO_FOLDER" in said
     CliRunner().invoke(main, [*words, "--save", "survey.toml"])
     assert "declared incomplete" in CliRunner().invoke(main, ["scores", "survey.toml"]).output
+
+
+@pytest.fixture
+def four_species(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    levels = {
+        "file": [f"s{k:02}/a.wav" for k in range(12)],
+        "start": range(0, 60, 3),
+        "species": list("abcd"),
+    }
+    rows = pd.MultiIndex.from_product(levels.values(), names=levels).to_frame(index=False)
+    rows.assign(end=rows["start"] + 3, score=rows.index * 37 % 101 / 101).to_csv("scores.csv", index=False)
+
+
+@pytest.mark.usefixtures("four_species")
+def test_folders_are_offered_as_sites():
+    assert "add --site folder" in run("scores scores.csv").output
+    assert "add --site folder" not in run("scores scores.csv --site folder").output
+
+
+@pytest.mark.usefixtures("four_species")
+def test_checklists_are_explained_and_a_long_table_goes_to_its_file():
+    told = run("draw scores.csv --site folder --by site --budget 60 --seed 1 --out spring").output
+    sheet = pd.read_csv("spring/sheet.csv")
+    assert f"That is {sheet.groupby(['file', 'start']).ngroups} windows to hear" in told
+    assert "Listen, or fill in the sheet" in run("estimate spring", 1).output
+    sheet.assign(label=sheet.index % 2).to_csv("spring/sheet.csv", index=False)
+    assert (
+        "28 more rows in history.csv"
+        in run("estimate spring --by site --by file --table history --out history.csv").output
+    )
+    assert len(pd.read_csv("history.csv")) == 48

@@ -209,3 +209,20 @@ def test_estimating_loads_neither_matplotlib_nor_flask():
     code = "import sys, calldensity as cd; cd.estimate, cd.plan, cd.compare\n"
     code += "print({'matplotlib', 'flask'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_species_through_time_have_their_own_scales_and_one_figure():
+    fit = cd.estimate(survey(1, 40, species=("owl", "wren")), by="week", rng=0)
+    axes = fit.plot("time")
+    assert isinstance(axes, np.ndarray)
+    assert axes.figure is axes[1].figure
+    assert not axes[0].get_shared_y_axes().joined(*axes)
+
+
+def test_hours_from_sunrise_span_only_those_that_were_studied():
+    files = [f"a/S4_20230501_{hour:02}3000.wav" for hour in (4, 5, 6, 7)]
+    rows = pd.MultiIndex.from_product([files, range(0, 60, 3)], names=["file", "start"]).to_frame(index=False)
+    rows = rows.assign(end=rows["start"] + 3, score=np.random.default_rng(0).normal(size=len(rows)))
+    review = cd.draw(cd.read_scores(rows, timezone="UTC", place=(0, 0)), 20, by="from_sunrise", rng=0)
+    review = review.with_labels(review.sheet().assign(label=["yes", "no"] * 10))
+    assert cd.estimate(review, by="from_sunrise", rng=0).plot().get_xlim() == (-2, 2)

@@ -33,6 +33,14 @@ WIDTH = 7.0  # inches: the text width of a page
 MAX_PANELS = 24
 
 
+class Panels(np.ndarray[Any, np.dtype[np.object_]]):
+    """An array of axes with their `figure`, so that any plot is saved in the same way."""
+
+    @property
+    def figure(self) -> Any:
+        return self.item(0).figure
+
+
 def panels(
     target: Target, count: int, height: float, *, columns: int | None = None, sharey: bool = False
 ) -> list[Axes]:
@@ -73,7 +81,7 @@ def finish(axes: Sequence[Axes], target: Target, xlabel: str, ylabel: str = "") 
     else:
         for ax in axes:
             ax.set(xlabel=xlabel, ylabel=ylabel)
-    return axes[0] if len(axes) == 1 else np.array(axes, dtype=object)
+    return axes[0] if len(axes) == 1 else np.array(axes, dtype=object).view(Panels)
 
 
 def legend(axes: Sequence[Axes], target: Target, entries: dict[str, Any]) -> None:

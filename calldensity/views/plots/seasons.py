@@ -14,7 +14,6 @@ from matplotlib.patches import Patch
 from calldensity.arrays import Floats
 from calldensity.estimates.display import percent
 from calldensity.estimates.occurrence import Occurrence
-from calldensity.scores.groups import SUN_HOURS
 from calldensity.views.plots.canvas import (
     BLUE,
     MAX_PANELS,
@@ -32,11 +31,7 @@ from calldensity.views.plots.canvas import (
 )
 
 # Finest first: with two periods, the finer one runs along the axis.
-_HOURS = {
-    "hour": ("Local hour", 0, 24),
-    "from_sunrise": ("Hours from sunrise", *SUN_HOURS),
-    "from_sunset": ("Hours from sunset", *SUN_HOURS),
-}
+_HOURS = {"hour": "Local hour", "from_sunrise": "Hours from sunrise", "from_sunset": "Hours from sunset"}
 PERIODS = dict.fromkeys(_HOURS, "") | {"night": "D", "date": "D", "week": "7D", "month": "MS", "year": "YS"}
 _GAP: dict[str, Any] = {"facecolor": "white", "edgecolor": "0.8", "hatch": "////", "linewidth": 0}
 _EFFORT = "0.62"
@@ -55,7 +50,9 @@ class Timeline:
     @classmethod
     def of(cls, table: pd.DataFrame, period: str, series: Sequence[str]) -> Self:
         if period in _HOURS:
-            edges, starts = np.arange(_HOURS[period][1], _HOURS[period][2] + 1.0), table[period].to_numpy()
+            # A study of the dawn would fill only a corner of the sun's whole day.
+            starts = table[period].to_numpy()
+            edges = np.arange(25.0) if period == "hour" else np.arange(starts.min(), starts.max() + 2.0)
         else:
             days = pd.to_datetime(table[period].astype(str), format="ISO8601")
             last = days.max() + pd.tseries.frequencies.to_offset(PERIODS[period])
@@ -86,7 +83,9 @@ def draw_timeline(
         axes = [_draw_map(timeline, point, np.nansum(windows, axis=0), label, target)]
     else:
         count, edges = len(point), timeline.edges
-        axes = panels(target, count, 3.0 if count == 1 else 2.1 if count <= 8 else 1.75, sharey=True)
+        # On one scale, the commonest species would flatten all the others.
+        alike = "species" not in timeline.table or timeline.table["species"].nunique() < count
+        axes = panels(target, count, 3.0 if count == 1 else 2.1 if count <= 8 else 1.75, sharey=alike)
         for row, ax in enumerate(axes):
             steps, gap = np.repeat(edges, 2)[1:-1], np.isnan(windows[row]).repeat(2).tolist()
             ax.fill_between(steps, 0, 1, gap, transform=ax.get_xaxis_transform(), **_GAP)
@@ -109,11 +108,12 @@ def finish_timeline(
     for ax in axes:
         ax.set_xlim(timeline.edges[0], timeline.edges[-1])
         if timeline.period in _HOURS:
-            ax.set_xticks(timeline.edges[:: 3 if len(axes) <= 8 else 6])
+            step = (1 if len(timeline.edges) <= 10 else 3) * (1 if len(axes) <= 8 else 2)
+            ax.set_xticks(timeline.edges[timeline.edges % step == 0])
         else:
             _date_ticks(ax, timeline, 8 if len(axes) <= 3 else 5 if len(axes) <= 8 else 4)
     legend(axes, target, entries)
-    along = _HOURS[timeline.period][0] if timeline.period in _HOURS else timeline.period.capitalize()
+    along = _HOURS.get(timeline.period, timeline.period.capitalize())
     if len(timeline.names) > MAX_PANELS:
         return finish(axes, target, along, axes[0].get_ylabel())
     for ax in axes:
