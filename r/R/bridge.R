@@ -13,7 +13,7 @@ state <- new.env()
 bridge <- function() {
   if (is.null(state$bridge)) {
     # reticulate takes a requirement that is given by its path for a missing one. The real check is below.
-    withCallingHandlers(reticulate::py_config(), warning = function(warning) {
+    withCallingHandlers(tryCatch(reticulate::py_config(), error = no_python), warning = function(warning) {
       if (grepl("py_require.*calldensity", conditionMessage(warning))) invokeRestart("muffleWarning")
     })
     if (!reticulate::py_module_available("calldensity")) {
@@ -26,6 +26,14 @@ bridge <- function() {
     state$bridge <- reticulate::import_from_path("calldensity_bridge", folder, convert = FALSE)
   }
   state$bridge
+}
+
+no_python <- function(error) {
+  fail(paste(
+    "Python could not be set up, which needs the internet on first use. Or install calldensity in a Python of your",
+    "own, restart R and first run Sys.setenv(RETICULATE_PYTHON = \"path/to/python\").\nreticulate said:",
+    conditionMessage(error)
+  ), "ImportError")
 }
 
 fail <- function(message, type) {

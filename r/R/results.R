@@ -122,16 +122,22 @@ facets <- function(table, columns, scales = "fixed") {
 # A period runs along the x axis. Otherwise the first column runs down the side, and the rest make panels.
 intervals <- function(table, by, what) {
   if (!is.null(table$conf_level)) what <- sprintf("%s, with %g%% interval", what, 100 * table$conf_level[1])
-  period <- utils::head(intersect(by, c("date", "week", "month", "year", "hour")), 1)
+  periods <- c("hour", "from_sunrise", "from_sunset", "night", "date", "week", "month", "year")
+  period <- utils::head(intersect(by, periods), 1)
   axis <- c(period, by, intersect("species", names(table)), "term")[1]
-  panels <- facets(if (axis == "species") list() else table, setdiff(by, axis))
+  # On one scale, the commonest species would flatten all the others.
+  own <- axis != "species" && length(unique(table$species)) > 1 && !length(setdiff(by, axis))
+  scales <- if (!own) "fixed" else if (length(period)) "free_y" else "free_x"
+  panels <- facets(if (axis == "species") list() else table, setdiff(by, axis), scales)
   if (length(period)) {
     mapping <- ggplot2::aes(.data[[axis]], .data$estimate, ymin = .data$conf_low, ymax = .data$conf_high)
-    labels <- ggplot2::labs(x = NULL, y = what)
+    along <- switch(axis, hour = "Local hour", from_sunrise = "Hours from sunrise", from_sunset = "Hours from sunset")
+    labels <- list(ggplot2::labs(x = along, y = what), if (own) ggplot2::expand_limits(y = 0))
   } else {
     table[[axis]] <- as.factor(table[[axis]])
     mapping <- ggplot2::aes(.data$estimate, .data[[axis]], xmin = .data$conf_low, xmax = .data$conf_high)
     labels <- list(ggplot2::labs(x = what, y = NULL), ggplot2::scale_y_discrete(limits = rev))
+    if (own) labels <- c(labels, ggplot2::expand_limits(x = 0), ggplot2::scale_x_continuous(n.breaks = 3))
   }
   ggplot2::ggplot(table, mapping) + ggplot2::geom_pointrange(size = 0.3, na.rm = TRUE) + panels + labels
 }

@@ -12,15 +12,31 @@
 #' @param place `c(latitude, longitude)`, or a table of them by site. With it, `by` and `scores$filter()` take
 #'   `from_sunrise`, `from_sunset` and `sun`.
 #' @param ... Further options: see [python_help()]. For `detect()`, those of the detector, such as `species`.
+#' @param features A second classifier's results; the folder of a `detect()` run with `embeddings = TRUE`; or a
+#'   table of `file`, `start` and numbers, which may stand in a matrix or list column.
 #' @returns Scores: print them to check what was read. `scores$filter(hours = 4:8)` keeps a part.
 #'   `detect()` gives a summary of the run; pass its folder to `read_scores()`.
 #' @examplesIf nzchar(Sys.getenv("RETICULATE_PYTHON"))
 #' survey <- example_survey()
 #' read_scores(survey$results, recordings = survey$recordings, site = "folder", timezone = "UTC-7")
 #' @export
-read_scores <- function(source, recordings = NULL, site = NULL, timezone = NULL, place = NULL, ...) {
+read_scores <- function(source, recordings = NULL, site = NULL, timezone = NULL, place = NULL, ..., features = NULL) {
   if (is.numeric(source)) source <- as.array(source)
-  verb("read_scores")(source, recordings = recordings, site = site, timezone = timezone, place = place, ...)
+  if (is.data.frame(features)) features <- spread_vectors(features)
+  verb("read_scores")(
+    source,
+    recordings = recordings, site = site, timezone = timezone, place = place, features = features, ...
+  )
+}
+
+# Embeddings are usually one column that holds a matrix, or a list of vectors.
+spread_vectors <- function(table) {
+  columns <- Map(function(column, name) {
+    if (!is.list(column) || is.data.frame(column)) return(if (is.matrix(column)) unclass(column) else column)
+    if (length(unique(lengths(column))) > 1) fail(sprintf("The vectors in '%s' differ in length.", name), "ValueError")
+    unname(do.call(rbind, column))
+  }, table, names(table))
+  data.frame(columns, check.names = FALSE)
 }
 
 #' @rdname read_scores

@@ -11,7 +11,8 @@ read_scores(
   site = NULL,
   timezone = NULL,
   place = NULL,
-  ...
+  ...,
+  features = NULL
 )
 
 detect(detector, audio, out, ..., channel = NULL, workers = NULL)
@@ -31,6 +32,9 @@ or a deployment sheet of \code{site}, \code{first_day}, \code{last_day} and \cod
 \code{from_sunrise}, \code{from_sunset} and \code{sun}.}
 
 \item{...}{Further options: see \code{\link[=python_help]{python_help()}}. For \code{detect()}, those of the detector, such as \code{species}.}
+
+\item{features}{A second classifier's results; the folder of a \code{detect()} run with \code{embeddings = TRUE}; or a
+table of \code{file}, \code{start} and numbers, which may stand in a matrix or list column.}
 
 \item{detector}{A detector's name, such as \code{"birdnet"}, \code{"gpl"} or \code{"energy"}.}
 

@@ -89,3 +89,23 @@ test_that("a deployment sheet in a data frame gives the effort, the sun and furt
   expect_match(format(read_scores(path)), "complete = TRUE.", fixed = TRUE)
   expect_error(draw(scores, 20, bins = 3), 'design = "log"', fixed = TRUE, class = "calldensity_error")
 })
+
+test_that("nights run along the x axis, and each species has its own scale", {
+  both <- spring$answer(draw(scores, budget = 40, by = "night", rng = 1))
+  plot <- autoplot(estimate(both, by = "night", rng = 1))
+  expect_s3_class(ggplot2::layer_scales(plot)$x, "ScaleContinuousDate")
+  expect_equal(ggplot2::ggplot_build(plot)$layout$layout$SCALE_Y, 1:2)
+})
+
+test_that("embeddings may be a matrix or a list column", {
+  windows <- unique(spring$truth[c("file", "start")])
+  vectors <- matrix(as.double(seq_len(3 * nrow(windows))), ncol = 3)
+  for (column in list(vectors, I(vectors), asplit(vectors, 1))) {
+    windows$embedding <- column
+    read <- read_scores(spring$results, recordings = spring$recordings, features = windows)
+    expect_equal(read$features$width, 3)
+    expect_equal(unname(as.matrix(spread_vectors(windows)[-(1:2)])), vectors)
+  }
+  windows$embedding[[1]] <- 1
+  expect_error(read_scores(spring$results, features = windows), "differ in length", class = "calldensity_error")
+})
