@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 from common import data, parser, save
 from scipy import stats
-from survey_worlds import World, occitanie
+from survey_worlds import WINDOW, Survey, World, occitanie
 
 import calldensity as cd
 
-ROUNDS, FEWEST_CALLS, WIDTH = (80, 60, 60), 25, 128
+ROUNDS, FEWEST_CALLS, WIDTH = (120, 80), 25, 128
 
 
 def embeddings(survey, strength, rng):
@@ -37,7 +37,7 @@ def long_table(windows, scores):
         .join(scores)
         .melt(["file", "start"], var_name="species", value_name="score")
     )
-    return table.assign(end=table["start"] + windows["start"].iloc[1])
+    return table.assign(end=table["start"] + WINDOW)
 
 
 def cases(rng):
@@ -54,6 +54,15 @@ def cases(rng):
                 "embeddings, useless": embeddings(survey, 0, rng),
             },
         )
+    calls, good, poor = (
+        pd.read_csv(data("high-sierra") / f"{name}.csv.gz", index_col=0).reset_index(drop=True)
+        for name in ("labels", "scores_convnext", "scores_eat_weak")
+    )
+    windows = pd.DataFrame({"site": "all", "file": calls.index // 12, "start": calls.index % 12 * WINDOW})
+    windows["file"] = windows["file"].astype(str) + ".wav"
+    for name, first, second in (("good", good, poor), ("poor", poor, good)):
+        sources = {"none": None, "the other classifier": long_table(windows, second)}
+        yield f"High Sierra, {name} classifier", Survey(windows, first, calls > 0, 0, 0), sources
 
 
 def measure(survey, scores, species, trials, rng):

@@ -118,7 +118,7 @@ DEPARTURES = (
 TAILS = 0.08  # the cubic term that lets an odd species or place be very odd
 # A sum over many places adds up their small common biases. With a random sample, all missed windows share an
 # error of this much over the root of (2 + the yeses among them).
-MISFIT = 1.3
+MISFIT = 1.7
 # A sample with no yes in the dark blocks cannot rule out what the prior makes rare. So they also hold
 # strays: a gamma number with this shape, on the scale of all other calls. Noes shrink it; yeses replace it.
 STRAYS = 0.5

@@ -14,6 +14,7 @@ from calldensity.stats.listeners import UNWEIGHED, Weighed
 
 _USUALLY_SINGLE = 0.3
 _FEW_HINTS, _USUALLY_HINTED, _USUAL_GRADE = 8, 0.4, 0.8
+_ALL_LISTED = 2.5  # how far under the detections the faint levels reach, in strength
 _WEAK = 0.5  # the strength under which a detection was nearly missed
 
 
@@ -246,13 +247,14 @@ class Species:
         hinted, graded = missed_here * ((grade > 0) - _USUALLY_HINTED), missed_here * (grade - _USUAL_GRADE)
         # One curve through all levels: where the lower detections hold few calls, fewer still were missed.
         curve, faintest = np.full(len(unit), self.layout.sampled * 1.0), self.layout.strength.min()
+        listed = min(-faintest / _ALL_LISTED, 1)  # a table that is cut says little of how the curve goes on
         rank = context.normal_ranks(np.append(faintest - 0.7, self.layout.strength[1:]))[level]
         return {
             "curve": curve,
             "curve, rank": curve * rank,
-            "curve, faint": curve * (faintest < 0),
-            "curve, faint, rank": curve * rank * (faintest < 0),
-            "curve, faint, found": curve * found * (faintest < 0),
+            "curve, faint": curve * listed,
+            "curve, faint, rank": curve * rank * listed,
+            "curve, faint, found": curve * found * listed,
             "missed": missed,
             "missed, sampled": missed * self.layout.sampled,
             "missed, length": missed * s["length"][unit],
