@@ -27,7 +27,7 @@ from calldensity.simulations import Listener
 
 FORMULA, TERM = "~ treatment + (1 | site)", "treatment[treated]"
 BRIEF, DEFAULT = bayes.Sampling(draws=250, tune=40, chains=1, retry=False), bayes.Sampling(cores=1)
-SEPARATELY = 2  # the communities of each kind whose species are also fitted one by one
+SEPARATELY = 1  # the communities of each kind whose species are also fitted one by one
 WORLDS = {
     "ordinary": Treated(),
     "gusts": Treated(effect=0, wind=3.5),
@@ -87,7 +87,7 @@ def effects(trials):
 
 
 def timing(trials):
-    for name in list(WORLDS)[: trials // 4]:
+    for name in list(WORLDS)[: trials // 5]:
         review, start = community(name, 0)[2], time.process_time()
         fit = bayes.fit(review, FORMULA, species="all", sampling=DEFAULT, rng=0)
         middle = time.process_time()
@@ -133,7 +133,7 @@ def real(trials):
         cd.draw(survey.read(), budget=3 * len(survey.windows), species=list(survey.calls), by="site", rng=0)
     )
     whole = bayes.fit(every.with_covariates(habitats), formula, species="all", sampling=BRIEF, rng=0)
-    for seed in range(trials // 4):
+    for seed in range(trials // 3):
         review, start = reviewed(survey, seed).with_covariates(habitats), time.process_time()
         fit = bayes.fit(review, formula, species="all", sampling=BRIEF if seed else DEFAULT, rng=seed)
         row = {"world": "Occitanie", "site_coverage": site_coverage(fit, survey)}
@@ -152,7 +152,7 @@ if __name__ == "__main__":
     parts = {"effects": effects, "time": timing, "few": few, "occitanie": real}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=parts)
-    parser.add_argument("--trials", type=int, default=12)
+    parser.add_argument("--trials", type=int, default=10)
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
     args, found = parser.parse_args(), []
     warnings.simplefilter("ignore", bayes.ConvergenceWarning)

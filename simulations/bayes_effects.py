@@ -2,7 +2,7 @@
 
     python simulations/bayes_effects.py
 
-The first five fits of each experiment have the default chains, and the others shorter ones, whose
+The first two fits of each experiment have the default chains, and the others shorter ones, whose
 convergence is not counted. Each fit is appended to results/bayes_fits.csv as it ends, and a second run goes
 on from there. Delete that file to start afresh. The High Sierra groups need CALLDENSITY_DATA.
 """
@@ -23,7 +23,7 @@ import calldensity as cd
 from calldensity import bayes
 from calldensity.simulations import Effect, Listener, World, before_after, study, synthetic
 
-CLIPS, IN_FULL = 400, 5
+CLIPS, IN_FULL = 400, 2
 BRIEF = bayes.Sampling(draws=500, tune=60, chains=1, retry=False)
 COLUMNS = (
     *("experiment", "replicate", "converged", "retried", "cpu_s", "truth"),
