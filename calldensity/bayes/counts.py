@@ -23,7 +23,7 @@ from calldensity.stats.cells import are_wide, positions
 from calldensity.stats.community import Species, fit_community
 from calldensity.stats.community.fit import BRIEF
 from calldensity.stats.community.posterior import Reading, features
-from calldensity.stats.context import CONTEXTS
+from calldensity.stats.context import level_of
 from calldensity.stats.curve import fit_curve
 
 READINGS = 5
@@ -89,7 +89,7 @@ class Counts:
     @classmethod
     def of(cls, review: Review, samples: Sequence[Evidence], groups: Groups) -> "Counts":
         tables = [
-            _by_context(review, s, groups) if review.on_budget else _by_score(s, groups) for s in samples
+            _by_context(review, s, groups) if s.picked_by_context else _by_score(s, groups) for s in samples
         ]
         merged = [merged_cells(table.windows.sum(axis=0)) for table in tables]
         cells = np.array([max(cell_of.max() + 1, 2) for cell_of, _ in merged])
@@ -213,12 +213,12 @@ def _by_context(review: Review, sample: Evidence, groups: Groups) -> _Table:
     counted, shape = sample.counted(), (len(groups.keys), len(species.layout.strength))
     plain = np.flatnonzero(counted.plain)
     block, kind = np.append(plain, counted.block), np.append(0 * plain, counted.kind)
-    place = groups.codes[block] * shape[1] + kind // CONTEXTS
+    place = groups.codes[block] * shape[1] + level_of(kind)
     count, own = np.append(counted.plain[plain], counted.count), chance[species.row_of(block, kind)]
     moments = np.array(
         [np.bincount(place, count * own**power, prod(shape)) for power in range(3)], np.float64
     )
-    cell, weight = counted.clip_kind // CONTEXTS, sample.ignorable.astype(np.float64)
+    cell, weight = level_of(counted.clip_kind), sample.ignorable.astype(np.float64)
     return _Table(moments.reshape(3, *shape), cell, weight, chance[species.clip_row])
 
 

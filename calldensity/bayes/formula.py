@@ -237,6 +237,7 @@ class Grouping:
             _check_known(review, name)
         uneven = list(dict.fromkeys(name for one in samples for name in uneven_columns(one, formula.columns)))
         # Windows of one site are no replicates of a treatment, whether or not the formula says so.
+        by_site = by_site or any(sample.picked_by_context for sample in samples)
         sites = ["site"] if (formula.covariates or by_site) and "site" in review.blocks else []
         picked_by = [name for round in review.rounds if round.design == "budget" for name in round.by]
         wanted = [*picked_by, *formula.columns, *uneven, *sites]

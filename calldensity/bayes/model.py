@@ -596,7 +596,9 @@ def replicate(model: Model, points: Floats, present: Floats | None, rng: np.rand
         answer = (rng.random(chance.shape) < chance) & here[:, species, group]
         expected = np.where(here[..., None], shares.calls + shares.others, shares.alone)
         table = draw_counts(model, expected, model.firmness(np, given)[:, None, None, None], rng)
-        parts.append((chance * there[:, species, model.site[group]], answer.astype(np.int8), table))
+        parts.append(
+            (chance * there[:, species, model.site[group]], answer.astype(np.int8), table.astype(np.int32))
+        )
     return list(map(np.concatenate, zip(*parts, strict=True)))
 
 

@@ -164,21 +164,18 @@ def predicted_draws(
         columns, values = slopes.get(term, ([term] if term in groups else term.split(":"), 1.0))
         if all(name in new and name in groups for name in columns):
             levels = [f"{term}[{name}]" for name in level_names(new[columns])]
-            if unseen := set(levels) - set(posterior["level"].to_numpy()):
-                raise ValueError(
-                    f"No recording has {min(unseen)}. For one that was not recorded, leave "
-                    f"{columns[-1]} out and pass unnamed='new'."
-                )
+            levels = _recorded(levels, posterior["level"], columns[-1])
             log_odds += flat(posterior["random_effect"].sel(level=levels)) * values
         else:
             variance += (flat(posterior["spread"].sel(random_term=[term], aspect="density")) * values) ** 2
     if "present" in posterior and "site" in new:
-        log_odds += flat(posterior["scarcity"].sel(site=level_names(new[["site"]])))
+        sites = _recorded(level_names(new[["site"]]), posterior["site"], "site")
+        log_odds += flat(posterior["scarcity"].sel(site=sites))
     density = _chance(log_odds, variance, unnamed, rng)
     if "present" not in posterior or (unnamed == "typical" and "site" not in new):
         return density
     if "site" in new:
-        present = flat(posterior["present"].sel(site=level_names(new[["site"]])))
+        present = flat(posterior["present"].sel(site=sites))
     else:
         at = [design.terms.index(term) for term in posterior["presence_term"].to_numpy()[1:]]
         log_odds = (
@@ -189,6 +186,15 @@ def predicted_draws(
     return density * (
         present if unnamed == "average" and "site" not in new else rng.random(present.shape) < present
     )
+
+
+def _recorded(levels: list[str], known: xr.DataArray, column: str) -> list[str]:
+    if unseen := set(levels) - set(known.to_numpy()):
+        raise ValueError(
+            f"No recording has {min(unseen)}. For one that was not recorded, leave {column} out and pass "
+            "unnamed='new'."
+        )
+    return levels
 
 
 def _chance(log_odds: Floats, variance: Floats, unnamed: Unnamed, rng: np.random.Generator) -> Floats:

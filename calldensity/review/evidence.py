@@ -185,6 +185,12 @@ class Evidence:
         """The clips picked for their own score alone. Those of a budget were picked for their context too."""
         return self.in_rounds("top", "borderline")
 
+    @property
+    def picked_by_context(self) -> bool:
+        """Whether it takes the community model to say how its clips differ from the other windows."""
+        picked = self.review.on_budget or bool((self.ignorable & ~self.random).any())
+        return picked and self.review.default_method == "community"
+
     def count(self, groups: Groups, which: Bools) -> Ints:
         """Some of the clips, counted by group and cell."""
         shape = len(groups.keys), self.census.cells

@@ -65,11 +65,13 @@ class Birds:
         listed = self.truth.query("score > -2.2")[["file", "start", "species", "score"]]
         recordings = windows.drop(columns="start").drop_duplicates().assign(duration=120)
         scores = cd.read_scores(listed, recordings=recordings, window=3, hop=3, without_results="silent")
-        review = cd.draw(scores, budget=budget, species="all", by="site", rng=seed)
-        sheet = review.sheet()
+        self.scores, self.unheard = scores, cd.draw(scores, budget=budget, species="all", by="site", rng=seed)
+        self.sheet = self.fill(self.unheard.sheet())
+        self.review = self.unheard.with_labels(self.sheet)
+
+    def fill(self, sheet):
         call = sheet.merge(self.truth, on=["species", "file", "start"], how="left")["call"]
-        self.unheard, self.sheet = review, sheet.assign(label=np.where(call, "yes", "no"))
-        self.review = review.with_labels(self.sheet)
+        return sheet.assign(label=np.where(call, "yes", "no"))
 
 
 @pytest.fixture(scope="session")
