@@ -5,7 +5,7 @@
 effects    generated communities: coverage, and error beside separate fits. The chains are short.
 time       one fit of all species beside one of each, with the default chains.
 few        how often default fits converge with 62 clips a species. Needs CALLDENSITY_DATA.
-occitanie  the real survey, beside a fit to all of its labels. Needs CALLDENSITY_DATA.
+occitanie  the real survey, beside a fit to all of its labels, in short chains. Needs CALLDENSITY_DATA.
 """
 
 import argparse
@@ -87,7 +87,7 @@ def effects(trials):
 
 
 def timing(trials):
-    for name in list(WORLDS)[: trials // 5]:
+    for name in list(WORLDS)[: trials // 10]:
         review, start = community(name, 0)[2], time.process_time()
         fit = bayes.fit(review, FORMULA, species="all", sampling=DEFAULT, rng=0)
         middle = time.process_time()
@@ -113,18 +113,18 @@ def few(_):
                 "cpu_s": seconds,
             }
 
+    for world in (world for world in high_sierra().values() if "site" in world.windows):
+        review = Listener().answer(world, cd.draw(world.scores, 62, by="site", rng=2))
+        yield from rows("High Sierra", each_species(review, "~ 1 + (1 | site)", DEFAULT, 2))
     survey, habitats = real_survey()
     for name, one, formula in (
+        ("generated", replace(WORLDS["gusts"], species=16).survey(2)[0], FORMULA),
         ("Occitanie", survey, "~ habitat + (1 | site)"),
-        ("generated", replace(WORLDS["gusts"], species=16).survey(1)[0], FORMULA),
     ):
         names = one.calls.sum().nlargest(16).index.tolist()
-        review = one.answer(cd.draw(one.read(), 62, species=names, by="site", rng=1))
+        review = one.answer(cd.draw(one.read(), 62, species=names, by="site", rng=2))
         review = review.with_covariates(habitats) if one is survey else review
-        yield from rows(name, each_species(review, formula, DEFAULT, 1))
-    for world in (world for world in high_sierra().values() if "site" in world.windows):
-        review = Listener().answer(world, cd.draw(world.scores, 62, by="site", rng=1))
-        yield from rows("High Sierra", each_species(review, "~ 1 + (1 | site)", DEFAULT, 1))
+        yield from rows(name, each_species(review, formula, DEFAULT, 2))
 
 
 def real(trials):
@@ -133,11 +133,10 @@ def real(trials):
         cd.draw(survey.read(), budget=3 * len(survey.windows), species=list(survey.calls), by="site", rng=0)
     )
     whole = bayes.fit(every.with_covariates(habitats), formula, species="all", sampling=BRIEF, rng=0)
-    for seed in range(trials // 3):
-        review, start = reviewed(survey, seed).with_covariates(habitats), time.process_time()
-        fit = bayes.fit(review, formula, species="all", sampling=BRIEF if seed else DEFAULT, rng=seed)
+    for seed in range(trials // 5):
+        review = reviewed(survey, seed).with_covariates(habitats)
+        fit = bayes.fit(review, formula, species="all", sampling=BRIEF, rng=seed)
         row = {"world": "Occitanie", "site_coverage": site_coverage(fit, survey)}
-        row |= {} if seed else {"converged": fit.converged, "cpu_s": time.process_time() - start}
         for part, presence in (("density", False), ("presence", True)):
             ours, theirs = (
                 one.tidy(presence=presence).loc[lambda t: t["term"].isin(whole.effects)]

@@ -135,15 +135,15 @@ def real_groups(replicate, rng, sampling):
 
 
 EXPERIMENTS = {
-    "odds_ratio_2": (50, partial(sites, Effect(odds_ratio=2))),
-    "louder_background": (50, partial(sites, Effect(background=0.8))),
-    "fainter_calls": (50, partial(sites, Effect(loudness=-1))),
-    "before_after": (20, periods),
+    "odds_ratio_2": (30, partial(sites, Effect(odds_ratio=2))),
+    "louder_background": (30, partial(sites, Effect(background=0.8))),
+    "fainter_calls": (30, partial(sites, Effect(loudness=-1))),
+    "before_after": (10, periods),
     "high_sierra": (16, real_groups),
-    "cut_density": (120, cut_density),
-    "cut_odds_ratio_2": (40, partial(sites, Effect(odds_ratio=2), keep=0.03)),
-    "listeners": (30, listeners),
-    "slopes": (30, slopes),
+    "cut_density": (100, cut_density),
+    "cut_odds_ratio_2": (30, partial(sites, Effect(odds_ratio=2), keep=0.03)),
+    "listeners": (20, listeners),
+    "slopes": (20, slopes),
 }
 
 

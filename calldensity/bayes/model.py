@@ -98,6 +98,7 @@ _SLOPE = _prior(2.0, 1.3, True)
 _SCORE_EFFECTS, _SCORE_SPREADS = np.array([[0.7, 0.3, 0.7], [0.2, 0.12, 0.45]])
 # Of the logarithm of a standard deviation: usually, between the groups' scores, and of a species' own.
 _DOUBT, _SCORE_DOUBT, _SPECIES_DOUBT = 0.8, 0.45, 0.3
+_CUT_BACKGROUND = 0.6, 0.3
 _BEND, _BEND_RANGE = 1.1, 1.5
 _MISSED, _CELL_WIDTH = 2.0, 5.0
 _PRESENCE, _PRESENCE_EFFECT = (1.0, 1.5), 1.0
@@ -283,6 +284,10 @@ class Model:
         self.term_of, first = np.repeat(np.arange(len(terms)), sizes), sizes.cumsum() - sizes
         median = np.tile([priors.spread, *(priors.score_spread * _SCORE_SPREADS)], (len(terms), 1))
         doubt = [_DOUBT, *[_SCORE_DOUBT] * 3]
+        if self.counts.cut[0] and not self.pooled and self.sites is None:
+            # A few detections cannot tell how much the noise differs. Left open, the calls and the noise take
+            # turns at explaining all of them, and the chains seldom cross from one account to the other.
+            median[:, 1], doubt[1] = priors.score_spread * _CUT_BACKGROUND[0], _CUT_BACKGROUND[1]
         scale = self._add_scales("spread", ("random_term", "aspect"), median, doubt, own=True)[
             :, self.term_of
         ]

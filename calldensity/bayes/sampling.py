@@ -36,8 +36,8 @@ class Sampling:
     target_accept
         Nearer to 1 takes smaller steps, which is slower and cures divergences.
     retry
-        If the chains have not converged, run them again, up to ten times in all, and keep an even share of
-        each run's draws. If any diverged, start afresh with smaller steps.
+        If the chains have not converged, run them again, up to 10 times in all or 30 for a small model, and
+        keep an even share of each run's draws. If any diverged, start afresh with smaller steps.
     cores
         Chains to run at once; by default, as many as there are cores.
     progress
@@ -96,7 +96,7 @@ class Chains:
 MOST_R_HAT, LEAST_ESS = 1.01, 400
 # For the thousands of parameters of a community that no table reports, the worst of which is worse by chance.
 _MOST_OTHER_R_HAT, _LEAST_OTHER_ESS = 1.05, 100
-_MOST_RUNS = 10
+_MOST_RUNS, _MOST_SMALL_RUNS, _SMALL = 10, 30, 500  # a model of so few parameters is quick to run
 _PARAMETERS_AT_ONCE = 256
 
 
@@ -231,7 +231,8 @@ def checked_run(
     chains, runs = sample(settings), 1
     diagnostics = Diagnostics.of(chains, main)
     hopeful = settings.retry and settings.chains > 1 and settings.chains * settings.draws >= LEAST_ESS
-    for _ in range(1, _MOST_RUNS * hopeful):
+    most = _MOST_SMALL_RUNS if chains.points.shape[2] <= _SMALL else _MOST_RUNS
+    for _ in range(1, most * hopeful):
         if not diagnostics.faults:
             break
         if diagnostics.divergences:
