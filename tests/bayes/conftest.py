@@ -65,7 +65,7 @@ class Birds:
         listed = self.truth.query("score > -2.2")[["file", "start", "species", "score"]]
         recordings = windows.drop(columns="start").drop_duplicates().assign(duration=120)
         scores = cd.read_scores(listed, recordings=recordings, window=3, hop=3, without_results="silent")
-        self.scores, self.unheard = scores, cd.draw(scores, budget=budget, species="all", by="site", rng=seed)
+        self.unheard = cd.draw(scores, budget=budget, species="all", by="site", rng=seed)
         self.sheet = self.fill(self.unheard.sheet())
         self.review = self.unheard.with_labels(self.sheet)
 

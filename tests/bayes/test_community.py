@@ -90,11 +90,11 @@ def test_one_species_learns_from_its_picked_clips(birds, rough):
     assert 0 < row["conf_low"] < EFFECTS[5] < row["conf_high"]
 
 
-def test_a_sample_and_its_picked_clips_are_judged_by_their_context(birds, rough):
-    review = cd.draw_top(cd.draw(birds.scores, 150, species="bird 2", rng=1), 8, by="site", rng=1)
+def test_a_sample_and_its_picked_clips_are_judged_by_their_context(spring, rough):
+    review = cd.draw_top(cd.draw(spring.scores, 150, species="Pacific Wren", rng=1), 8, by="site", rng=1)
     assert review.default_method == "community"
-    whole = rough(review.with_labels(birds.fill(review.sheet()))).tidy(0.98).iloc[-1]
-    assert whole["conf_low"] < birds.truth.query("species == 'bird 2'")["call"].mean() < whole["conf_high"]
+    whole = rough(spring.answer(review)).tidy(0.98).iloc[-1]
+    assert whole["conf_low"] < spring.density()[2] < whole["conf_high"]
 
 
 def test_a_species_without_a_yes_is_named(birds, rough):
