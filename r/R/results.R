@@ -137,7 +137,8 @@ intervals <- function(table, by, what) {
     table[[axis]] <- as.factor(table[[axis]])
     mapping <- ggplot2::aes(.data$estimate, .data[[axis]], xmin = .data$conf_low, xmax = .data$conf_high)
     labels <- list(ggplot2::labs(x = what, y = NULL), ggplot2::scale_y_discrete(limits = rev))
-    if (own) labels <- c(labels, ggplot2::expand_limits(x = 0), ggplot2::scale_x_continuous(n.breaks = 3))
+    short <- function(x) format(x, scientific = FALSE, drop0trailing = TRUE, trim = TRUE)
+    if (own) labels <- c(labels, ggplot2::expand_limits(x = 0), ggplot2::scale_x_continuous(n.breaks = 3, labels = short))
   }
   ggplot2::ggplot(table, mapping) + ggplot2::geom_pointrange(size = 0.3, na.rm = TRUE) + panels + labels
 }
