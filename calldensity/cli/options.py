@@ -17,7 +17,7 @@ import click
 
 import calldensity as cd
 from calldensity import choices
-from calldensity.hints import for_shell
+from calldensity.advice import for_shell
 
 if TYPE_CHECKING:
     import pandas as pd

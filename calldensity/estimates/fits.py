@@ -14,6 +14,7 @@ from calldensity.scores import Groups
 from calldensity.stats.curve import Checks
 from calldensity.stats.intervals import equal_tailed
 
+HELPED = "By the model's own reckoning"  # opens the one note of a fit that is no caution
 _ENOUGH_PRESENT = 1000
 
 

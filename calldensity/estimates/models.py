@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from calldensity.arrays import Floats, Ints
-from calldensity.estimates.fits import Bins, Calibration, Fit, add_up, bin_bounds
+from calldensity.estimates.fits import HELPED, Bins, Calibration, Fit, add_up, bin_bounds
 from calldensity.review.answering import split_by_file, uneven_columns, uneven_within
 from calldensity.review.evidence import Community, Evidence, member_of
 from calldensity.stats.checks import check_against_density, effective_draws
@@ -96,7 +96,7 @@ def fit_by_community(
             fits[name] = fit.combined(part_of, add_up(fit.calibration.windows.sum(axis=1), place_of))
             lifts.append(lift)
             bar.update()
-    helped = _what_helped(lifts)
+    helped = _what_helped(lifts, any(species.hinted for species in model.community))
     return {name: replace(fit, notes=fit.notes + helped) for name, fit in fits.items()}
 
 
@@ -186,19 +186,15 @@ def _lift(species: Species, calls: Floats) -> Floats:
     return np.array(aucs)
 
 
-def _what_helped(lifts: Sequence[Floats]) -> tuple[str, ...]:
+def _what_helped(lifts: Sequence[Floats], featured: bool) -> tuple[str, ...]:
     if not (lifts := [lift for lift in lifts if np.isfinite(lift).all()]):
         return ()
     alone, hinted, around = np.mean(lifts, axis=0)
-    steps = [f"{hinted:.2f} with your features"] * int(hinted >= alone + 0.005)
-    steps += [f"{around:.2f} with each window's neighbours, recording and site"] * int(
-        around >= hinted + 0.01
+    features = f"{hinted:.2f} with the further features, " * featured
+    return (
+        f"{HELPED}, the {'mean ' * (len(lifts) > 1)}ROC-AUC on unheard windows is {alone:.2f} for the score "
+        f"alone, {features}and {around:.2f} with each window's neighbours, recording and site.",
     )
-    note = (
-        f"By the model's own reckoning, the {'mean ' * (len(lifts) > 1)}ROC-AUC on unheard windows rises "
-        f"from {alone:.2f} for the score alone to {' and '.join(steps)}."
-    )
-    return (note,) * bool(steps)
 
 
 def _calls_by_group_and_level(model: CommunityFit, repeats: int, number: int) -> Callable[[int], Ints]:

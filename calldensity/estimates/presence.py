@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 SETTLED = 0.05
 LIKELY = 0.5
+_TOO_MANY = 3000  # clips for one species and group: two days of listening
 # A thousand draws cannot vouch for more than this, either way.
 _WITHOUT_A_YES = 0.001, 0.99
 
@@ -100,7 +101,10 @@ def presence_printout(estimate: "Estimate") -> Printout:
     effort = "hours" if rows["hours"].notna().all() else "windows"
     table[effort] = rows[effort].map(amount)
     table["detectable"] = rows["detectable"].map(figure).replace("NA", "")
-    table["to settle"] = [f"{clips:,}" if clips else "" for clips in rows["clips_to_settle"]]
+    table["to settle"] = [
+        "too many" if clips > _TOO_MANY else f"{clips:,}" if clips else ""
+        for clips in rows["clips_to_settle"]
+    ]
     table["voucher"] = rows["voucher"]
     notes = [
         "Present means that at least one analysed window holds a call. Only a listener's yes proves it, and "

@@ -16,6 +16,7 @@ from calldensity.estimates.display import (
     plural,
     spans,
 )
+from calldensity.estimates.fits import HELPED
 from calldensity.estimates.listeners import listeners_caution, listeners_sentences
 from calldensity.estimates.presence import SETTLED, probability_of
 from calldensity.review.review import Review, Round
@@ -154,6 +155,7 @@ def methods_paragraph(estimate: "Estimate") -> str:
     if question.method == "community":
         if review and review.surroundings and review.surroundings.lessons is not None:
             sentences.append("The model also used each window's rank by further features.")
+        sentences += [note for note in next(iter(estimate.fits.values())).notes if note.startswith(HELPED)]
         sentences.append(
             "An interval that starts at zero also covers the density that the species has if it is present."
         )
@@ -249,7 +251,7 @@ def cautions(estimate: "Estimate") -> list[str]:
                 "Nobody has heard a window under the cut-off, so the calls there are a guess, and the "
                 "interval is wide. Hear some, with draw_more."
             )
-        for note in own:
+        for note in (note for note in own if not note.startswith(HELPED)):
             concerns.setdefault(note, []).append(species)
     notes = [
         f"{', '.join(names)}: {note}" if len(names) < len(estimate.fits) else note

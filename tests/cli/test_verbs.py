@@ -238,7 +238,7 @@ def test_a_survey_file_replaces_no_other_file(answered):
         assert (answered / name).read_bytes() == before
 
 
-def test_hints_are_in_the_words_of_the_shell(tmp_path, monkeypatch):
+def test_advice_is_in_the_words_of_the_shell(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("site=1").mkdir()
     Path("site=1/plan_b.csv").write_text("file,at s,p\na.wav,3,0.5\na.wav,12,0.7\n")

@@ -239,7 +239,7 @@ def test_one_species_gets_its_context_only_where_the_audio_is_in_order(survey, s
     density = ordered.tidy().iloc[0]
     assert density["method"] == "community"
     assert density["conf_low"] < survey.density([])[3] < density["conf_high"]
-    assert "ROC-AUC on unheard windows rises" in " ".join(str(ordered).split())
+    assert "with each window's neighbours" in " ".join(str(ordered).split())
     assert set(cd.estimate(study.review(40), rng=1).tidy()["method"]) == {"curve"}
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 import calldensity
-from calldensity.hints import for_r
+from calldensity.advice import for_r
 
 Packed = dict[str, Any]
 _DAY = 86400

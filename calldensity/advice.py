@@ -1,4 +1,4 @@
-"""Messages give their hints in Python. These are the same hints for the shell and for R."""
+"""Messages give their advice in Python. This is the same advice for the shell and for R."""
 
 import ast
 import re
