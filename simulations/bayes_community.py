@@ -5,7 +5,7 @@
 effects    generated communities: coverage, and error beside separate fits. The chains are short.
 time       one fit of all species beside one of each, with the default chains.
 few        how often default fits converge with 62 clips a species. Needs CALLDENSITY_DATA.
-occitanie  the real survey, beside a fit to all of its labels, in short chains. Needs CALLDENSITY_DATA.
+occitanie  the real survey: how often a site's density is covered. Short chains. Needs CALLDENSITY_DATA.
 """
 
 import argparse
@@ -128,23 +128,11 @@ def few(_):
 
 
 def real(trials):
-    (survey, habitats), formula = real_survey(), "~ habitat + (1 | site)"
-    every = survey.answer(
-        cd.draw(survey.read(), budget=3 * len(survey.windows), species=list(survey.calls), by="site", rng=0)
-    )
-    whole = bayes.fit(every.with_covariates(habitats), formula, species="all", sampling=BRIEF, rng=0)
-    for seed in range(trials // 5):
+    survey, habitats = real_survey()
+    for seed in range(trials // 10):
         review = reviewed(survey, seed).with_covariates(habitats)
-        fit = bayes.fit(review, formula, species="all", sampling=BRIEF, rng=seed)
-        row = {"world": "Occitanie", "site_coverage": site_coverage(fit, survey)}
-        for part, presence in (("density", False), ("presence", True)):
-            ours, theirs = (
-                one.tidy(presence=presence).loc[lambda t: t["term"].isin(whole.effects)]
-                for one in (fit, whole)
-            )
-            row[f"{part}_held"] = holds(ours, theirs["estimate"]).mean()
-            row[f"{part}_correlation"] = ours["estimate"].corr(theirs["estimate"])
-        yield row
+        fit = bayes.fit(review, "~ habitat + (1 | site)", species="all", sampling=BRIEF, rng=seed)
+        yield {"world": "Occitanie", "site_coverage": site_coverage(fit, survey)}
 
 
 if __name__ == "__main__":

@@ -135,15 +135,15 @@ def real_groups(replicate, rng, sampling):
 
 
 EXPERIMENTS = {
-    "odds_ratio_2": (30, partial(sites, Effect(odds_ratio=2))),
-    "louder_background": (30, partial(sites, Effect(background=0.8))),
-    "fainter_calls": (30, partial(sites, Effect(loudness=-1))),
-    "before_after": (10, periods),
-    "high_sierra": (16, real_groups),
+    "odds_ratio_2": (17, partial(sites, Effect(odds_ratio=2))),
+    "louder_background": (17, partial(sites, Effect(background=0.8))),
+    "fainter_calls": (17, partial(sites, Effect(loudness=-1))),
+    "before_after": (6, periods),
+    "high_sierra": (9, real_groups),
     "cut_density": (100, cut_density),
-    "cut_odds_ratio_2": (30, partial(sites, Effect(odds_ratio=2), keep=0.03)),
-    "listeners": (20, listeners),
-    "slopes": (20, slopes),
+    "cut_odds_ratio_2": (16, partial(sites, Effect(odds_ratio=2), keep=0.03)),
+    "listeners": (11, listeners),
+    "slopes": (11, slopes),
 }
 
 
@@ -166,7 +166,7 @@ def summary(fits):
                     part["truth"].between(part[f"{fit}_low"], part[f"{fit}_high"]).mean()
                 )
                 row[f"{prefix}bias"] = (part[fit] - part["truth"]).mean()
-            row["bias_error"] = part["bayes"].sem()
+            row["bias_error"] = (part["bayes"] - part["truth"]).sem()
             widths = [(part[f"{fit}_high"] - part[f"{fit}_low"]).mean() for fit in ("bayes", "labels")]
             row["width_ratio"] = widths[0] / widths[1]
         rows.append(row)
