@@ -252,9 +252,9 @@ class Species:
         return {
             "curve": curve,
             "curve, rank": curve * rank,
-            "curve, faint": curve * listed,
-            "curve, faint, rank": curve * rank * listed,
-            "curve, faint, found": curve * found * listed,
+            "curve, faint": np.full(len(unit), listed),
+            "curve, faint, rank": rank * listed,
+            "curve, faint, found": found * listed,
             "missed": missed,
             "missed, sampled": missed * self.layout.sampled,
             "missed, length": missed * s["length"][unit],
