@@ -82,7 +82,7 @@ def measure(survey, scores, species, trials, rng):
 
 
 def main():
-    args, rng, rows = parser(__doc__, 6).parse_args(), np.random.default_rng(0), []
+    args, rng, rows = parser(__doc__, 4).parse_args(), np.random.default_rng(0), []
     for name, survey, sources in cases(rng):
         common = survey.calls.columns[survey.calls.sum() >= FEWEST_CALLS]
         for source, features in sources.items():
@@ -95,7 +95,7 @@ def main():
     table = table.set_index(["features", "survey", "species"])
     table[["rmse", "width"]] /= table.loc["none", ["rmse", "width"]]
     means = dict.fromkeys(["bias", "rmse", "width"], stats.gmean) | {"coverage": "mean"}
-    print(table.groupby(["survey", "features"], sort=False).agg(means).round(2))
+    print(table.groupby(["survey", "features"], sort=False).agg(means).round(2).to_string())
 
 
 if __name__ == "__main__":

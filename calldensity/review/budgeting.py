@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Bools, Floats, Ints
-from calldensity.review.clips import MAX_CLIPS, clip_table, no_clips, stack_clips
+from calldensity.review.clips import MAX_CLIPS, clip_table, stack_clips
 from calldensity.review.evidence import Community, member_of
 from calldensity.review.review import Review, Round
 from calldensity.review.surroundings import Detections
@@ -23,6 +23,7 @@ from calldensity.stats.strata import equal_shares, sample_strata
 from calldensity.workers import progress_bar
 
 _PICKED_SHARE = 0.4
+_TRIES = 20
 _SCARCE = 0.015  # the share of detections under which a random sample seldom meets a bout
 _SMALL_SURVEY = 10_000  # windows, of which a sample is a good part
 
@@ -53,27 +54,37 @@ class Guide:
             self.fit, self.evidence.counted, numbers, np.where(wanted[group], group, -1), budget, self.rng
         )
 
-    def singles(self, species: str, n: int, by: Sequence[str], wanted: Bools) -> pd.DataFrame:
+    def to_pick(self, species: str, n: int, by: Sequence[str], wanted: Bools) -> int:
         """The part of a round of n clips that a random sample would spend on windows that tell nothing.
 
         That is where features point to missed calls, or where a large survey has few detections.
         """
         review, detections = self.review, self.detections
-        blocks = wanted[review.groups(by).codes]
-        windows = int(review.censuses[species].windows[blocks].sum())
+        windows = review.censuses[species].windows[wanted[review.groups(by).codes]].sum()
+        if 4 * n > windows or review.default_method != "community":
+            return 0
         found, total = len(detections.found(species)), detections.effort.size.sum()
         scarce = max(1 - found / total / _SCARCE, 0) * max(1 - _SMALL_SURVEY / total, 0)
-        clips = int(_PICKED_SHARE * n if detections.hints else min(_PICKED_SHARE * n * scarce, 4 * found))
-        if not clips or 4 * n > windows or review.default_method != "community":
-            return no_clips()
-        taken = detections.positions(review.drawn.take(review.rows_of(species)))
-        hinted = _hinted(detections, species, blocks, clips // 2, taken, self.rng)
-        chosen = self.spend([species], by, wanted, clips - len(hinted)).singles[review.species.index(species)]
-        position = np.append(
-            hinted, _singles(detections, species, chosen, np.append(taken, hinted), self.rng)
-        )
-        rows = detections.scores.at(species, *window_at(position))
-        return clip_table(species, rows["block"].to_numpy(), rows, round=len(review.rounds) + 1, random=False)
+        return int(_PICKED_SHARE * n if detections.hints else min(_PICKED_SHARE * n * scarce, 4 * found))
+
+    def filled(
+        self, random: pd.DataFrame, species: str, n: int, by: Sequence[str], wanted: Bools
+    ) -> pd.DataFrame:
+        """A round's random clips with picked ones, n new ones in all, in an order that does not tell which."""
+        review, detections, rng = self.review, self.detections, self.rng
+        earlier = review.drawn.take(review.rows_of(species))
+        taken = np.union1d(detections.positions(earlier), detections.positions(random))
+        clips = n - (len(taken) - len(earlier))
+        picked = _hinted(detections, species, wanted[review.groups(by).codes], clips // 2, taken, rng)
+        for _ in range(_TRIES):  # a window that the model wants may be taken
+            if (left := clips - len(picked)) > 0:
+                chosen = self.spend([species], by, wanted, left).singles[review.species.index(species)]
+                picked = np.append(
+                    picked, _singles(detections, species, chosen, np.append(taken, picked), rng)
+                )
+        rows = detections.scores.at(species, *window_at(picked))
+        more = clip_table(species, rows["block"].to_numpy(), rows, round=len(review.rounds) + 1, random=False)
+        return stack_clips([random, more]).take(rng.permutation(len(random) + len(more)))
 
     def chance_by_cell(self, name: str, strata: Groups) -> Floats:
         """(strata, curve cells): the mean chance of a call."""

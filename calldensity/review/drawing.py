@@ -106,21 +106,21 @@ def draw(
     review = undrawn(scores, names, shares, None if design == "auto" else groups)
     if budget is not None:
         return budget_round(review, scores, budget, names, by, _wanted(groups, None), generator)
-    guide = None
+    guide, everywhere = None, _wanted(groups, None)
     if design == "auto" and (scores.features is not None or shows_context(scores)):
         guide = Guide(review.surrounded(scores), scores, by, generator)
     chance, clips = {}, []
     for name, census in review.censuses.items():
         windows = census.by_group(groups)
-        picked = guide.singles(name, n, by, _wanted(groups, None)) if guide else no_clips()
+        picked = guide.to_pick(name, n, by, everywhere) if guide else 0
         if design == "auto":
             sizes = census.merge(windows, census.curve_edges).astype(np.int64)
-            allotment = curve_allotment(census, windows, first_round(sizes, n - len(picked)), generator)
+            allotment = curve_allotment(census, windows, first_round(sizes, n - picked), generator)
         else:
             allotment = paper_allotment(census, windows, n, first=True)
         chance[name] = allotment.chance
         random = _take(scores, name, census, groups, allotment, None, bool(guide), generator)
-        clips.append(_mixed(random, picked, generator))
+        clips.append(guide.filled(random, name, n, by, everywhere) if guide and picked else random)
     review = replace(review, rounds=(Round(design, by, chance),), drawn=stack_clips(clips))
     return review.surrounded(scores) if guide else review
 
@@ -205,17 +205,17 @@ def draw_more(
         room = census.by_group(strata) - sample.count(strata, sample.random)
         if not (room if design != "auto" else room[wanted]).any():
             continue
-        picked = guide.singles(sample.species, n, aim, aimed) if guide else no_clips()
+        picked = guide.to_pick(sample.species, n, aim, aimed) if guide else 0
         if design == "auto":
             known = guide.chance_by_cell(sample.species, strata) if guide else None
-            left = n - len(picked)
+            left = n - picked
             expected = next_round(sample.cells(strata), left, wanted if aim else None, generator, known)
             allotment = curve_allotment(census, room, expected, generator)
         else:
             allotment = paper_allotment(census, room, n, first=False)
         chance[sample.species] = allotment.chance
         random = _take(scores, sample.species, census, strata, allotment, sample, bool(guide), generator)
-        clips.append(_mixed(random, picked, generator))
+        clips.append(guide.filled(random, sample.species, n, aim, aimed) if guide and picked else random)
     if not chance:
         where = "" if groups is None else " in these groups"
         raise ValueError(f"Every window of {', '.join(map(repr, names))}{where} has been drawn already.")
@@ -347,14 +347,6 @@ def _take(
         of = stratum[part[keep]]
         keep = keep[np.arange(len(keep)) - np.searchsorted(of, of) < take[of]]
     return clips.take(rng.permutation(keep))
-
-
-def _mixed(random: pd.DataFrame, picked: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-    """Both in one order, so that the listener cannot tell them apart."""
-    if picked.empty:
-        return random
-    clips = stack_clips([random, picked])
-    return clips.take(rng.permutation(len(clips)))
 
 
 def own_bins(census: Census) -> Ints:

@@ -320,8 +320,9 @@ def test_clips_go_near_the_detections_where_a_large_survey_has_few():
     call = bouts(rng, 2000, 100, 0.003)
     listed = call & (rng.random(len(call)) < 0.5)
     scores, answer = one_species(call, listed * rng.uniform(0.1, 1, len(call)), 2000)
-    clips = answer(cd.draw(scores, 200, rng=1)).clips()
-    assert 195 <= len(clips) <= 200
+    review = answer(cd.draw(scores, 200, rng=1))
+    clips = review.clips()
+    assert (len(clips), len(cd.draw_more(review, 100, rng=2).sheet())) == (200, 100)
     assert clips["inclusion"].notna().equals(clips["random"])
     assert (1 / clips["inclusion"]).sum() == pytest.approx(len(call), rel=0.02)
     lit = listed.reshape(2000, 100).any(axis=1)

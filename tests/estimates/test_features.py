@@ -64,7 +64,7 @@ def test_features_narrow_the_interval_and_find_the_missed_calls(truth, source, r
     for features in (None, request.getfixturevalue(source)):
         review = answer(cd.draw(read(listed(truth), features), 100, rng=1), truth)
         review = answer(cd.draw_more(review, 100, rng=2), truth)
-        assert 190 <= len(review.clips()) <= 200
+        assert len(review.clips()) == 200
         fits.append(cd.estimate(review, level=0.99, rng=3))
     alone, helped = (fit.tidy().iloc[0] for fit in fits)
     assert helped["conf_low"] <= truth["call"].mean() <= helped["conf_high"]

@@ -15,6 +15,7 @@ from calldensity.stats.listeners import UNWEIGHED, Weighed
 _USUALLY_SINGLE = 0.3
 _FEW_HINTS, _USUALLY_HINTED, _USUAL_GRADE = 8, 0.4, 0.8
 _ALL_LISTED = 2.5  # how far under the detections the faint levels reach, in strength
+_TOP_RANK = 1.2
 _WEAK = 0.5  # the strength under which a detection was nearly missed
 
 
@@ -252,8 +253,9 @@ class Species:
         return {
             "curve": curve,
             "curve, rank": curve * rank,
-            "curve, faint": np.full(len(unit), listed),
-            "curve, faint, rank": rank * listed,
+            "curve, faint": curve * listed,
+            # Without a sample it turns about the top scores, so that noes there still count against presence.
+            "curve, faint, rank": (rank - _TOP_RANK * (1 - curve)) * listed,
             "curve, faint, found": found * listed,
             "missed": missed,
             "missed, sampled": missed * self.layout.sampled,
