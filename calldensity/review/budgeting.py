@@ -23,7 +23,7 @@ from calldensity.stats.strata import equal_shares, sample_strata
 from calldensity.workers import progress_bar
 
 _PICKED_SHARE = 0.4
-_TRIES = 20
+_SPARES = (0, 30, 300, 3000)  # more are asked for each time, since the model's first choices may be taken
 _SCARCE = 0.015  # the share of detections under which a random sample seldom meets a bout
 _SMALL_SURVEY = 10_000  # windows, of which a sample is a good part
 
@@ -70,18 +70,19 @@ class Guide:
     def filled(
         self, random: pd.DataFrame, species: str, n: int, by: Sequence[str], wanted: Bools
     ) -> pd.DataFrame:
-        """A round's random clips with picked ones, n new ones in all, in an order that does not tell which."""
+        """A round's random clips with picked ones, n new in all, in an order that does not tell which."""
         review, detections, rng = self.review, self.detections, self.rng
         earlier = review.drawn.take(review.rows_of(species))
         taken = np.union1d(detections.positions(earlier), detections.positions(random))
         clips = n - (len(taken) - len(earlier))
         picked = _hinted(detections, species, wanted[review.groups(by).codes], clips // 2, taken, rng)
-        for _ in range(_TRIES):  # a window that the model wants may be taken
+        for spare in _SPARES:
             if (left := clips - len(picked)) > 0:
-                chosen = self.spend([species], by, wanted, left).singles[review.species.index(species)]
-                picked = np.append(
-                    picked, _singles(detections, species, chosen, np.append(taken, picked), rng)
-                )
+                chosen = self.spend([species], by, wanted, left + spare).singles[
+                    review.species.index(species)
+                ]
+                free = _singles(detections, species, chosen, np.append(taken, picked), rng)
+                picked = np.append(picked, rng.permutation(free)[:left])
         rows = detections.scores.at(species, *window_at(picked))
         more = clip_table(species, rows["block"].to_numpy(), rows, round=len(review.rounds) + 1, random=False)
         return stack_clips([random, more]).take(rng.permutation(len(random) + len(more)))
