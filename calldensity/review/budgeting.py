@@ -46,13 +46,14 @@ class Guide:
     def fit(self) -> CommunityFit:
         return fit_community(self.evidence.counted, self.evidence.layout, BRIEF, self.rng, self.tick)
 
-    def spend(self, species: Sequence[str], by: Sequence[str], wanted: Bools, budget: int) -> Spending:
+    def spend(
+        self, species: Sequence[str], by: Sequence[str], wanted: Bools, budget: int, *, dark: bool = True
+    ) -> Spending:
         """Share a budget among these species, in the `wanted` groups of `by`."""
         group = self.review.groups(by).codes[member_of(self.evidence.groups)]
         numbers = [self.review.species.index(name) for name in species]
-        return spend(
-            self.fit, self.evidence.counted, numbers, np.where(wanted[group], group, -1), budget, self.rng
-        )
+        aim = np.where(wanted[group], group, -1)
+        return spend(self.fit, self.evidence.counted, numbers, aim, budget, self.rng, dark=dark)
 
     def to_pick(self, species: str, n: int, by: Sequence[str], wanted: Bools) -> int:
         """The part of a round of n clips that a random sample would spend on windows that tell nothing.
@@ -78,9 +79,7 @@ class Guide:
         picked = _hinted(detections, species, wanted[review.groups(by).codes], clips // 2, taken, rng)
         for spare in _SPARES:
             if (left := clips - len(picked)) > 0:
-                chosen = self.spend([species], by, wanted, left + spare).singles[
-                    review.species.index(species)
-                ]
+                (chosen,) = self.spend([species], by, wanted, left + spare, dark=False).singles.values()
                 free = _singles(detections, species, chosen, np.append(taken, picked), rng)
                 picked = np.append(picked, rng.permutation(free)[:left])
         rows = detections.scores.at(species, *window_at(picked))

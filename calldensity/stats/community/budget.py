@@ -8,6 +8,7 @@ import numpy as np
 from calldensity.arrays import Floats, Ints
 from calldensity.stats.community.fit import CommunityFit
 from calldensity.stats.community.units import Counted, Outcome, Species
+from calldensity.stats.context import HINTED
 
 CHECKLIST = 3  # the most that one window costs, however many species it is asked about
 _CHECKLIST_ROWS = 40_000  # in one round; each checklist has a row for every species
@@ -50,6 +51,8 @@ def spend(
     aim: Ints,
     budget: int,
     rng: np.random.Generator,
+    *,
+    dark: bool = True,
 ) -> Spending:
     """Share a budget of answers: first to confirm species where they are in doubt, then to measure them.
 
@@ -59,13 +62,17 @@ def spend(
         The species to ask about.
     aim
         For each of the model's groups, the group of the user's that it lies in, or -1 if it is not wanted.
+    dark
+        False leaves the windows of dark blocks, but for those with a hint, to a random sample.
     """
     cost = min(len(wanted), CHECKLIST)
     most_lists = _CHECKLIST_ROWS // len(wanted) if len(wanted) > cost else budget
     random = min(int(np.ceil(_RANDOM_SHARE * budget / cost)), most_lists // 2) if budget >= 2 * cost else 0
     prospects, by_block = [], np.zeros(len(counted[0].windows))
     for number in wanted:
-        own = _prospects(fit.community[number], fit.probability(number), aim)
+        species = fit.community[number]
+        reached = dark | species.detected[species.unit] | (species.kind >= HINTED)
+        own = _prospects(species, fit.probability(number) * reached, aim)
         by_block += own.by_block
         prospects.append(own._replace(by_block=np.empty(0)))
 
