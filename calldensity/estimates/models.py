@@ -17,7 +17,7 @@ from calldensity.stats.context import CONTEXTS, level_of
 from calldensity.stats.counting import adder
 from calldensity.stats.curve import fit_curve
 from calldensity.stats.ranking import binned_auc, cell_auc
-from calldensity.workers import progress_bar
+from calldensity.workers import one_ahead, progress_bar
 
 _MOST_ROWS_DRAWN = 120_000  # by each of the usual number of draws
 _MOST_PAIRS_RUN_ON = 200
@@ -125,7 +125,7 @@ def _count(
     few = len(part_of) * len(model.community) <= _MOST_PAIRS_KEPT
     # The calls by group and level are kept if they are few, since drawing them again is as slow as this.
     parts, kept = [], _CallsByCell(model, number) if few else None
-    for if_present, present in model.calls(number, repeats):
+    for if_present, present in model.calls(number, repeats, one_ahead):
         calls = if_present * present
         if kept:
             kept.add(calls)
@@ -199,7 +199,7 @@ def _what_helped(lifts: Sequence[Floats], featured: bool) -> tuple[str, ...]:
 
 def _calls_by_group_and_level(model: CommunityFit, repeats: int, number: int) -> Callable[[int], Ints]:
     table = _CallsByCell(model, number)
-    for if_present, present in model.calls(number, repeats):
+    for if_present, present in model.calls(number, repeats, one_ahead):
         table.add(if_present * present)
     return table
 

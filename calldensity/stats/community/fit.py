@@ -1,6 +1,6 @@
 """Fit the community model, and count each species' calls."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -50,6 +50,9 @@ class Chances(NamedTuple):
     doubted_call: Singles
 
 
+Ahead = Callable[[Generator[Chances, None, None]], Iterator[Chances]]
+
+
 class Calls(NamedTuple):
     """(rows, draws): the calls if the species is at the row's place, and whether it is."""
 
@@ -67,7 +70,7 @@ class CommunityFit:
     chains: int
     seed: int
 
-    def chances(self, number: int, repeats: int = 1) -> Iterator[Chances]:
+    def chances(self, number: int, repeats: int = 1) -> Generator[Chances, None, None]:
         """One species' chances, some draws at a time. Each draw of the parameters serves `repeats` times."""
         species, rng = self.community[number], np.random.default_rng([self.seed, number])
         tables, draws = features(species), np.tile(np.arange(self.points.shape[1]), repeats)
@@ -96,15 +99,18 @@ class CommunityFit:
         ]
         return np.asarray(np.sum(totals, axis=0) / self.points.shape[1])
 
-    def calls(self, number: int, repeats: int = 1) -> Iterator[Calls]:
-        """One species' calls, some draws at a time. Heard windows count as their answers say."""
+    def calls(self, number: int, repeats: int = 1, ahead: Ahead = iter) -> Iterator[Calls]:
+        """One species' calls, some draws at a time. Heard windows count as their answers say.
+
+        `ahead` may work out the next chances on another thread.
+        """
         species, rng = self.community[number], np.random.default_rng([self.seed, number, 1])
         yes, answered = species.certain(Outcome.YES, Outcome.KNOWN_YES), self.posterior.answered[number]
         unheard = species.windows - species.clips(*set(Outcome) - {Outcome.WAITING})
         part, places, doubts = species.part[species.unit], species.places, answered.answers.doubts
         doubted = answered.index[2][doubts.row]
         by_part, copies = adder(part, 2 * places), species.copies[:, None].clip(min=1)
-        for chances in self.chances(number, repeats):
+        for chances in ahead(self.chances(number, repeats)):
             share = (binomial(species.copies, chances.active, rng) / copies).astype(np.float32)[species.unit]
             calls = binomial(unheard, chances.call * share, rng) + yes[:, None]
             np.add.at(calls, doubted, binomial(doubts.clips, chances.doubted_call * share[doubted], rng))
