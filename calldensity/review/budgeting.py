@@ -39,8 +39,12 @@ class Guide:
         rng: np.random.Generator,
         tick: Callable[[], object] = lambda: None,
     ) -> None:
-        self.review, self.rng, self.tick = review, rng, tick
-        self.detections, self.evidence = review.detections(scores), Community.of(review, by)
+        self.review, self.by, self.rng, self.tick = review, by, rng, tick
+        self.detections = review.detections(scores)
+
+    @cached_property
+    def evidence(self) -> Community:
+        return Community.of(self.review, self.by)
 
     @cached_property
     def fit(self) -> CommunityFit:
