@@ -27,7 +27,7 @@ from calldensity.bayes.result import (
     group_columns,
     labelled,
 )
-from calldensity.bayes.sampling import ConvergenceWarning, Sampling, checked_run, sample_model
+from calldensity.bayes.sampling import ConvergenceWarning, Sampler, Sampling, checked_run
 from calldensity.estimates.display import plural
 from calldensity.review.answering import answered_community, answered_part
 from calldensity.review.evidence import Evidence
@@ -38,9 +38,7 @@ from calldensity.stats.intervals import check_level
 
 def _solve(model: Model, about: About, settings: Sampling, rng: np.random.Generator) -> FitRecord:
     counts, clips = model.counts, model.counts.clips
-    chains, diagnostics = checked_run(
-        partial(sample_model, model, rng=rng), settings, model.main_parameters()
-    )
+    chains, diagnostics = checked_run(Sampler(model, rng).run, settings, model.main_parameters())
     shape = chains.points.shape[:2]
     points, present = (a.reshape(-1, *a.shape[2:]) for a in (chains.points, chains.given["present"]))
     reading = chains.given["reading"].ravel()

@@ -1,7 +1,8 @@
 """The PyMC model's log density and gradient, written out for Numba in coordinates that are easy to sample.
 
 PyTensor takes minutes to compile that model, again for every size of study. This compiles once, in seconds,
-and runs several times faster. A test holds the two equal, so change both together.
+and runs several times faster. A test holds the two equal, so change both together. Its loops do little
+each, so that the compiler vectorises them. It will not where an array was unpacked from another.
 
 The coordinates differ from the model's in two ways, and the model stays the same:
 
@@ -14,7 +15,7 @@ The coordinates differ from the model's in two ways, and the model stays the sam
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import exp, expm1, log, log1p, sqrt
+from math import exp, factorial, log, sqrt
 from typing import Any, NamedTuple
 
 import numba
@@ -64,21 +65,25 @@ class Sums(NamedTuple):
 
 
 class Observed(NamedTuple):
-    """The counts, and the clips in sets that are alike. Comments give each array's axes."""
+    """The counts, and the clips in sets that are alike. Comments give each array's axes.
 
-    windows: Floats  # species, group, cell
-    size: Floats  # species, group
+    A *pair* is a species and a group, and a *place* a species and a site. Pairs come last, so that the loops
+    over them are long and the processor can take several at a time.
+    """
+
+    windows: Floats  # cell, pair: 0 where they are not counted
+    counted: Floats  # cell, pair
+    tilts: Floats  # tilt, cell, pair
+    size: Floats  # pair
+    place: NDArray[np.uint32]  # pair
     cells: Ints  # species
     cut: Ints  # species
-    tilts: Floats  # species, tilt, cell
-    site: Ints  # group
-    proven: Bools  # species, site: whether it is known to be present
+    proven: Bools  # place: whether the species is known to be there
     anchored: bool
     least_misfit: float
     normaliser: Floats  # power, knot: the counts' terms that depend on the misfit alone, as a spline
-    first_set: Ints  # species and group, and one more
-    set_cell: Ints
-    sets: Floats  # set, (weight, exp(offset), likelihood with a call, and without, steepness)
+    set_places: NDArray[np.uint32]  # (cell, pair), set
+    sets: Floats  # (weight, offset, steepness, likelihood with a call, and without), set
 
 
 class Frame(NamedTuple):
@@ -118,20 +123,21 @@ class Posterior:
         keys, which = np.unique(keys, axis=0, return_inverse=True)
         pair, cell = np.divmod(keys[:, 0].astype(np.int64), counts.windows.shape[2])
         yes, weight = np.isposinf(keys[:, 2]), np.bincount(which.ravel(), clips.weight)
-        sets = np.column_stack(
-            [weight, np.exp(keys[:, 1]), np.exp(np.where(yes, 0, keys[:, 2])), ~yes, keys[:, 3]]
-        )
+        sets = np.array([weight, keys[:, 1], keys[:, 3], np.exp(np.where(yes, 0, keys[:, 2])), ~yes])
 
         windows, times = np.unique(counts.windows[model.counted], return_counts=True)
         knots = _LEAST_LOG_MISFIT + _KNOT_STEP * np.arange(_KNOTS + 1)
         firm = 1 / (np.exp(knots[:, None]) + model.least_misfit)
         terms = (special.gammaln(windows + firm) - special.gammaln(firm) + firm * np.log(firm)) @ times
+        tables = [counts.windows * model.counted, model.counted, *model.tilts.swapaxes(0, 1)[:, :, None]]
+        tables = [table.reshape(model.size.size, -1).T for table in np.broadcast_arrays(*tables)]
+        by_pair = np.array(tables, np.float64, order="C")
+        place = (model.at.presence - model.at.presence.min())[:, model.site].astype(np.uint32).ravel()
         return Observed(
-            counts.windows.astype(np.float64),
-            *(model.size, counts.cells, 1 * counts.cut, model.tilts),
-            *(model.site, proven(model), model.anchored, model.least_misfit),
+            *(by_pair[0], by_pair[1], by_pair[2:], model.size.ravel(), place, counts.cells, 1 * counts.cut),
+            *(proven(model).ravel(), model.anchored, model.least_misfit),
             np.ascontiguousarray(interpolate.CubicSpline(knots, terms).c),
-            *(np.searchsorted(pair, np.arange(model.size.size + 1)), cell, sets),
+            *(np.array([cell, pair], np.uint32), sets),
         )
 
     def natural(self, points: Floats) -> tuple[Floats, Floats]:
@@ -249,21 +255,23 @@ def _factor(
     return factor, spread
 
 
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp"})
+_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp"}}
+_compiled, _inlined = numba.njit(**_OPTIONS), numba.njit(**_OPTIONS, forceinline=True)
 
 
 @_compiled
 def unwhitened(z: Floats, frame: Frame, sums: Sums) -> tuple[Floats, Floats, Floats, Floats]:
     """The parameters times their scales, the scales' inverses, and in `order` their widths and centres."""
     starts, columns, entries = frame.factor
-    point, (width, centre) = np.zeros(len(z)), np.empty((2, len(z)))
+    point, width, centre = np.zeros(len(z)), np.empty(len(z)), np.empty(len(z))
     for first, last in ((frame.split, len(z)), (0, frame.split)):
         inverse = _times(sums.scale_sums, point, sums.log_scale)
         for at in range(len(inverse)):
             inverse[at] = exp(-inverse[at])
         for row in range(first, last):
-            own = inverse[sums.scale[frame.order[row]]]
-            width[row] = 1 / sqrt(frame.information[row] + frame.firmness[row] * own * own)
+            width[row] = inverse[sums.scale[frame.order[row]]]
+        for row in range(np.uint32(first), np.uint32(last)):
+            width[row] = 1 / sqrt(frame.information[row] + frame.firmness[row] * width[row] ** 2)
         for row in range(last - 1, first - 1, -1):
             pull = frame.pull[row]
             for at in range(starts[row], starts[row + 1]):
@@ -329,22 +337,21 @@ def _add_transposed(matrix: Rows, vector: Floats, total: Floats) -> None:
 @_compiled
 def _presence(vectors: Floats, data: Observed, present: Floats) -> None:
     for draw in range(len(vectors)):
-        _likelihood(vectors[draw], data, present[draw])
+        _likelihood(vectors[draw], data, present[draw].reshape(-1))
 
 
 @_compiled
 def _likelihood(given: Floats, data: Observed, present: Floats) -> tuple[float, Floats]:
     """The log density of the data and the tied parameters, and its gradient in the predictors.
 
-    `present` is filled with each species' chance of being at each site.
+    `present` is filled with the chance that the species is there, in each place.
     """
-    windows, tilts, sets = data.windows, data.tilts, data.sets
-    (every, groups, width), sites = windows.shape, data.proven.shape[1]
-    cells_at = every * groups * 4
-    usual_at = cells_at + every * 2 * width
+    (width, pairs), every, places = data.windows.shape, len(data.cells), len(data.proven)
+    groups, sites, slope = pairs // every, places // every, np.zeros(len(given))
+    usual_at = 4 * pairs + every * 2 * width
     width_at = usual_at + every * (1 + width)
     presence_at = width_at + every * (1 + width)
-    bouts_at, slope = presence_at + every * sites, np.zeros(len(given))
+    bouts_at = presence_at + places
 
     misfit = exp(given[-1])
     firm, knot = 1 / (misfit + data.least_misfit), (given[-1] - _LEAST_LOG_MISFIT) / _KNOT_STEP
@@ -352,138 +359,246 @@ def _likelihood(given: Floats, data: Observed, present: Floats) -> tuple[float, 
         return -np.inf, slope
     past, spline = (knot - int(knot)) * _KNOT_STEP, data.normaliser[:, int(knot)]
     total = spline[3] + past * (spline[2] + past * (spline[1] + past * spline[0]))
-    slope[-1], d_firm = spline[2] + past * (2 * spline[1] + 3 * past * spline[0]), 0.0
+    slope[-1] = spline[2] + past * (2 * spline[1] + 3 * past * spline[0])
 
     # In a typical group, each cell's chance of a call, calls and other sounds. Gradients are in logarithms.
-    chance, call, other, d_call, d_other = np.empty((5, width))
-    calls, others, d_calls, d_others, d_alone = np.zeros((5, groups, width))
-    density, ties = np.empty(groups), np.empty(1 + width)
-    gain, d_gain = np.empty((2, sites))  # what presence adds to the log likelihood, and to its slope in firm
-    bouts, some = np.empty((2, sites))  # those expected, and the chance of any
+    chance, call, other = np.zeros((every, width)), np.zeros((every, width)), np.zeros((every, width))
+    ties, shares, aspects = np.empty((every, 1 + width)), np.empty((2, width, pairs)), np.empty((4, pairs))
+    log_bouts, presence = np.empty(places), given[presence_at:bouts_at]
     for species in range(every):
-        cells, first, at = data.cells[species], data.cut[species], cells_at + species * 2 * width
-        above = all_others = 0.0
+        cells, first, at = data.cells[species], data.cut[species], 4 * pairs + species * 2 * width
         for cell in range(cells):
             odds, share = exp(given[at + width + cell]) if cell >= first else 0.0, exp(given[at + cell])
-            chance[cell], other[cell] = odds / (1 + odds), share / (1 + odds)
-            call[cell], ties[1 + cell] = share * chance[cell], log(other[cell])
-            above, all_others = above + call[cell], all_others + other[cell]
-        missed = exp(given[at + width]) * above * first
-        all_calls, call[0] = above + missed, call[0] + missed
-        ties[0] = log(all_calls / all_others)
-        intercept = ties[0] * data.anchored
+            chance[species, cell], other[species, cell] = odds / (1 + odds), share / (1 + odds)
+            call[species, cell] = share * chance[species, cell]
+            ties[species, 1 + cell] = log(other[species, cell])
+        call[species, 0] += exp(given[at + width]) * call[species].sum() * first
+        ties[species, 0] = log(call[species].sum() / other[species].sum())
+        intercept = ties[species, 0] * data.anchored
         for tie in range(1 + cells):
             place = species * (1 + width) + tie
             precision = exp(-given[width_at + place])
-            z = (ties[tie] - given[usual_at + place]) * precision
+            z = (ties[species, tie] - given[usual_at + place]) * precision
             total -= z * z / 2 + given[width_at + place]
             slope[usual_at + place], slope[width_at + place] = z * precision, z * z - 1
-            ties[tie] = -z * precision  # from here on, the gradient
+            ties[species, tie] = -z * precision  # from here on, the gradient
+        for place in range(species * sites, (species + 1) * sites):
+            log_bouts[place] = given[bouts_at + place] + intercept
+        for pair in range(species * groups, (species + 1) * groups):
+            for aspect in range(4):
+                aspects[aspect, pair] = given[4 * pair + aspect]
+            aspects[0, pair] += intercept
+            for cell in range(width):
+                shares[0, cell, pair], shares[1, cell, pair] = call[species, cell], other[species, cell]
 
-        for site in range(sites):
-            gain[site] = d_gain[site] = 0.0
-            bouts[site] = exp(min(given[bouts_at + species * sites + site] + intercept, MOST_LOG_BOUTS))
-            some[site] = -expm1(-bouts[site]) if bouts[site] < 40 else 1.0
-        for group in range(groups):
-            pair, size, site = species * groups + group, data.size[species, group], data.site[group]
-            background, tail, loudness = given[4 * pair + 1], given[4 * pair + 2], given[4 * pair + 3]
-            of_calls = of_others = 0.0
-            for cell in range(cells):
-                tilt = background * tilts[species, 0, cell] + tail * tilts[species, 1, cell]
-                others[group, cell] = other[cell] * exp(tilt)
-                calls[group, cell] = call[cell] * exp(loudness * tilts[species, 2, cell])
-                of_calls, of_others = of_calls + calls[group, cell], of_others + others[group, cell]
-            odds = exp(given[4 * pair] + intercept) / some[site]
-            rest, fit, d_fit = 1 / (1 + odds), 0.0, 0.0
-            density[group] = odds * rest
-            for cell in range(cells):
-                calls[group, cell] /= of_calls
-                others[group, cell] /= of_others
-                d_calls[group, cell] = d_others[group, cell] = d_alone[group, cell] = 0.0
-            for cell in range(first, cells if size else 0):
-                count, with_call = windows[species, group, cell], size * density[group] * calls[group, cell]
-                mean = with_call + size * rest * others[group, cell]
-                value, d_mean, d_shape = _negative_binomial(count, mean, firm)
-                fit, d_fit = fit + value, d_fit + d_shape
-                d_calls[group, cell] = d_mean * with_call / mean
-                d_others[group, cell] = d_mean - d_calls[group, cell]
-                if not data.proven[species, site]:
-                    value, d_mean, d_shape = _negative_binomial(count, size * others[group, cell], firm)
-                    total, d_firm, d_alone[group, cell] = total + value, d_firm + d_shape, d_mean
-                    fit, d_fit = fit - value, d_fit - d_shape
-            product = 1.0
-            for one in range(data.first_set[pair], data.first_set[pair + 1]):
-                cell, weight = data.set_cell[one], sets[one, 0]
-                with_call, without = odds * calls[group, cell], others[group, cell]
-                if sets[one, 4] != 1:
-                    with_call, without = exp(sets[one, 4] * log(with_call / without)), 1.0
-                with_call *= sets[one, 1]
-                either, heard = with_call + without, with_call * sets[one, 2] + without * sets[one, 3]
-                inverse = 1 / (heard * either)
-                if weight == 1 and 1e-100 < product < 1e100:
-                    product *= heard * heard * inverse
-                else:
-                    fit += weight * log(heard * heard * inverse)
-                pull = weight * sets[one, 4] * with_call * (sets[one, 2] * either - heard) * inverse
-                d_calls[group, cell] += pull
-                d_others[group, cell] -= pull
-            gain[site], d_gain[site] = gain[site] + fit + log(product), d_gain[site] + d_fit
+    some, d_some = np.empty(places), np.empty(places)  # the chance of any bout, and its logarithm's slope
+    for place in range(places):
+        bouts = _exp(min(log_bouts[place], MOST_LOG_BOUTS))
+        some[place] = 1 - _exp(-bouts) if bouts > 1e-4 else bouts * (1 - bouts / 2)
+        d_some[place] = bouts * (1 - some[place]) / some[place]
+    odds_of_call, here = np.empty(pairs), np.empty(pairs)
+    for pair in range(pairs):
+        odds_of_call[pair] = _exp(aspects[0, pair]) / some[data.place[pair]]
+    _tilt(shares, aspects, data.tilts)
+    fits, d_shares = _counts(shares, odds_of_call, firm, data)
+    _answers(shares, odds_of_call, data, fits[0], d_shares)
 
-        for site in range(sites):
-            place, here = species * sites + site, 1.0
-            odds = exp(given[presence_at + place])
-            silent = 1 + odds * (1 - some[site])  # in proportion, as `odds * some` is to calling
-            after = log(odds * some[site] / silent) + gain[site]
-            if not data.proven[species, site]:
-                odds_after = exp(-abs(after))
-                here = (1.0 if after > 0 else odds_after) / (1 + odds_after)
-                after = max(after, 0.0) + log1p(odds_after)
-            total, d_firm = total + after + log(silent / (1 + odds)), d_firm + here * d_gain[site]
-            surprise = (here * (1 + odds) - odds * some[site]) / silent
-            present[species, site], slope[presence_at + place] = here, surprise / (1 + odds)
-            slope[bouts_at + place] = surprise  # in log(some), for now
-
-        for cell in range(cells):
-            d_call[cell] = d_other[cell] = 0.0
-        for group in range(groups):
-            pair, here = species * groups + group, present[species, data.site[group]]
-            of_calls = of_others = of_alone = d_background = d_tail = d_loudness = 0.0
-            for cell in range(cells):
-                of_calls += here * d_calls[group, cell]
-                of_others += here * d_others[group, cell]
-                of_alone += (1 - here) * d_alone[group, cell]
-            for cell in range(cells):
-                to_call = here * d_calls[group, cell] - calls[group, cell] * of_calls
-                to_other = here * d_others[group, cell] + (1 - here) * d_alone[group, cell]
-                to_other -= others[group, cell] * (of_others + of_alone)
-                d_call[cell], d_other[cell] = d_call[cell] + to_call, d_other[cell] + to_other
-                d_background += to_other * tilts[species, 0, cell]
-                d_tail += to_other * tilts[species, 1, cell]
-                d_loudness += to_call * tilts[species, 2, cell]
-            slope[4 * pair] = of_calls - density[group] * (of_calls + of_others)
-            slope[4 * pair + 1], slope[4 * pair + 2], slope[4 * pair + 3] = d_background, d_tail, d_loudness
-            ties[0] += slope[4 * pair] * data.anchored
-            slope[bouts_at + species * sites + data.site[group]] -= slope[4 * pair]
-        for site in range(sites):
-            place = bouts_at + species * sites + site
-            slope[place] *= bouts[site] * (1 - some[site]) / some[site]
-            ties[0] += slope[place] * data.anchored
-        d_missed = (d_call[0] + ties[0] * missed / all_calls) * first
-        for cell in range(cells):
-            to_other = d_other[cell] - ties[0] * other[cell] / all_others + ties[1 + cell]
-            if cell < first:
-                slope[at], slope[at + width] = to_other, d_missed
-            else:
-                to_call = d_call[cell] + call[cell] * (ties[0] / all_calls + d_missed / above)
-                slope[at + cell] = to_call + to_other
-                slope[at + width + cell] = to_call - chance[cell] * (to_call + to_other)
+    gain = np.zeros(places)  # what presence adds to the log likelihood
+    for pair in range(pairs):
+        total += fits[1, pair]
+        gain[data.place[pair]] += fits[0, pair] - fits[1, pair]
+    d_presence, d_bouts = slope[presence_at:bouts_at], slope[bouts_at:-1]
+    total += _absence(presence, some, gain, data.proven, present, d_presence, d_bouts)
+    d_aspects, d_firm = np.zeros((4, pairs)), 0.0
+    for pair in range(pairs):
+        here[pair] = present[data.place[pair]]
+    _untilt(shares, odds_of_call, here, data.tilts, d_shares, d_aspects)
+    for pair in range(pairs):
+        d_firm += here[pair] * fits[2, pair] + (1 - here[pair]) * fits[3, pair]
+        d_bouts[data.place[pair]] -= d_aspects[0, pair]
+        for aspect in range(4):
+            slope[4 * pair + aspect] = d_aspects[aspect, pair]
+    for place in range(places):
+        d_bouts[place] *= d_some[place]
     slope[-1] -= d_firm * firm * firm * misfit
+
+    for species in range(every):
+        cells, first, at = data.cells[species], data.cut[species], 4 * pairs + species * 2 * width
+        start, stop = species * groups, (species + 1) * groups
+        d_intercept = d_aspects[0, start:stop].sum() + d_bouts[species * sites : (species + 1) * sites].sum()
+        d_intercept = ties[species, 0] + d_intercept * data.anchored
+        all_calls, all_others, d_missed = call[species].sum(), other[species].sum(), 0.0
+        for cell in range(cells):
+            to_call = d_shares[0, cell, start:stop].sum() + d_intercept * call[species, cell] / all_calls
+            to_other = d_shares[1, cell, start:stop].sum() - d_intercept * other[species, cell] / all_others
+            to_other += ties[species, 1 + cell]
+            if cell < first:
+                slope[at], slope[at + width] = to_other, to_call
+                d_missed = to_call / call[species, 1:].sum()
+            else:
+                to_call += call[species, cell] * d_missed
+                slope[at + cell] = to_call + to_other
+                slope[at + width + cell] = to_call - chance[species, cell] * (to_call + to_other)
     return total, slope
 
 
 @_compiled
-def _negative_binomial(count: float, mean: float, firm: float) -> tuple[float, float, float]:
-    """The terms of the log likelihood that hold the mean, and their slopes in its logarithm and in `firm`."""
-    log_sum, ratio = log(firm + mean), (count + firm) / (firm + mean)
-    value = (count * log(mean) if count else 0.0) - (count + firm) * log_sum
-    return value, count - mean * ratio, -log_sum - ratio
+def _tilt(shares: Floats, aspects: Floats, tilts: Floats) -> None:
+    """Turns a typical group's calls and other sounds, (2, cells, pairs), into each pair's own shares."""
+    _, width, pairs = shares.shape
+    totals = np.zeros((2, pairs))
+    for cell in range(width):
+        for pair in range(pairs):
+            shares[0, cell, pair] *= _exp(aspects[3, pair] * tilts[2, cell, pair])
+            totals[0, pair] += shares[0, cell, pair]
+        for pair in range(pairs):
+            tilt = aspects[1, pair] * tilts[0, cell, pair] + aspects[2, pair] * tilts[1, cell, pair]
+            shares[1, cell, pair] *= _exp(tilt)
+            totals[1, pair] += shares[1, cell, pair]
+    for kind in range(2):
+        for cell in range(width):
+            for pair in range(pairs):
+                shares[kind, cell, pair] = shares[kind, cell, pair] / totals[kind, pair] + 1e-100
+
+
+@_compiled
+def _untilt(
+    shares: Floats, odds: Floats, here: Floats, tilts: Floats, d_shares: Floats, d_aspects: Floats
+) -> None:
+    """Carries the slopes that `_counts` describes back to the aspects and to a typical group's shares."""
+    _, width, pairs = shares.shape
+    totals = np.zeros((3, pairs))
+    for kind in range(3):
+        for cell in range(width):
+            for pair in range(pairs):
+                d_shares[kind, cell, pair] *= 1 - here[pair] if kind == 2 else here[pair]
+                totals[kind, pair] += d_shares[kind, cell, pair]
+    for pair in range(pairs):
+        d_aspects[0, pair] = (totals[0, pair] - odds[pair] * totals[1, pair]) / (1 + odds[pair])
+        totals[1, pair] += totals[2, pair]
+    for cell in range(width):
+        for pair in range(pairs):
+            d_shares[0, cell, pair] -= shares[0, cell, pair] * totals[0, pair]
+        for pair in range(pairs):
+            d_shares[1, cell, pair] += d_shares[2, cell, pair] - shares[1, cell, pair] * totals[1, pair]
+        for tilt, kind in enumerate((1, 1, 0)):
+            for pair in range(pairs):
+                d_aspects[1 + tilt, pair] += d_shares[kind, cell, pair] * tilts[tilt, cell, pair]
+
+
+@_compiled
+def _counts(shares: Floats, odds: Floats, firm: float, data: Observed) -> tuple[Floats, Floats]:
+    """The negative binomial's terms that hold the mean.
+
+    Returns (4, pairs): the log likelihood with the species and without, then the slopes of both in `firm`.
+    And (3, cells, pairs): the slopes in the log means of the calls, the other sounds, and those alone.
+    """
+    _, width, pairs = shares.shape
+    fits, d_shares = np.zeros((4, pairs)), np.zeros((3, width, pairs))
+    mean, d_mean, rest = np.empty(pairs), np.empty(pairs), np.empty(pairs)
+    for pair in range(pairs):
+        rest[pair] = data.size[pair] / (1 + odds[pair])
+    for cell in range(data.cut.min(), width):
+        calls, others = shares[0, cell], shares[1, cell]
+        for pair in range(pairs):
+            mean[pair] = rest[pair] * (odds[pair] * calls[pair] + others[pair])
+        _negative_binomial(data.windows[cell], data.counted[cell], mean, firm, fits[0], fits[2], d_mean)
+        for pair in range(pairs):
+            d_shares[1, cell, pair] = d_mean[pair] * others[pair] / (odds[pair] * calls[pair] + others[pair])
+            d_shares[0, cell, pair] = d_mean[pair] - d_shares[1, cell, pair]
+        if not data.proven.all():
+            for pair in range(pairs):
+                mean[pair] = data.size[pair] * others[pair]
+            alone = fits[1], fits[3], d_shares[2, cell]
+            _negative_binomial(data.windows[cell], data.counted[cell], mean, firm, *alone)
+    return fits, d_shares
+
+
+@_compiled
+def _negative_binomial(
+    count: Floats, counted: Floats, mean: Floats, firm: float, fit: Floats, d_firm: Floats, d_mean: Floats
+) -> None:
+    for pair in range(len(count)):
+        fit[pair] += count[pair] * _log(mean[pair])
+    for pair in range(len(count)):
+        log_sum, both = _log(firm + mean[pair]), count[pair] + counted[pair] * firm
+        ratio = both / (firm + mean[pair])
+        fit[pair] -= both * log_sum
+        d_firm[pair] -= counted[pair] * log_sum + ratio
+        d_mean[pair] = count[pair] - mean[pair] * ratio
+
+
+@_compiled
+def _answers(shares: Floats, odds: Floats, data: Observed, fit: Floats, d_shares: Floats) -> None:
+    """Adds to the log likelihood with the species, and to its slopes."""
+    cell, pair, sets = data.set_places[0], data.set_places[1], data.sets
+    value, pull = np.empty(len(cell)), np.empty(len(cell))
+    for one in range(len(cell)):
+        pull[one] = odds[pair[one]] * shares[0, cell[one], pair[one]] / shares[1, cell[one], pair[one]]
+    for one in range(len(cell)):
+        pull[one] = sets[2, one] * _log(pull[one]) + sets[1, one]
+    for one in range(len(cell)):
+        own = _exp(pull[one])
+        heard = own * sets[3, one] + sets[4, one]
+        inverse = 1 / (heard * (1 + own))
+        value[one] = heard * heard * inverse
+        pull[one] = sets[0, one] * sets[2, one] * own * (sets[3, one] - sets[4, one]) * inverse
+    for one in range(len(cell)):
+        value[one] = sets[0, one] * _log(value[one])
+    for one in range(len(cell)):
+        fit[pair[one]] += value[one]
+        d_shares[0, cell[one], pair[one]] += pull[one]
+        d_shares[1, cell[one], pair[one]] -= pull[one]
+
+
+@_compiled
+def _absence(
+    presence: Floats,
+    some: Floats,
+    gain: Floats,
+    proven: Bools,
+    present: Floats,
+    d_presence: Floats,
+    d_some: Floats,
+) -> float:
+    """Sums over the species' calling in each place or not, and fills in the last three."""
+    total, odds, silent = 0.0, np.empty(len(some)), np.empty(len(some))
+    for place in range(len(some)):
+        odds[place] = _exp(presence[place])
+        silent[place] = 1 + odds[place] * (1 - some[place])  # in proportion, as `odds * some` is to calling
+    for place in range(len(some)):
+        after = _log(odds[place] * some[place] / silent[place]) + gain[place]
+        calls, lesser = proven[place] | (after > 0), 0.0 if proven[place] else _exp(-abs(after))
+        present[place] = (1.0 if calls else lesser) / (1 + lesser)
+        total += after * calls + _log((1 + lesser) * silent[place] / (1 + odds[place]))
+    for place in range(len(some)):
+        d_some[place] = (present[place] * (1 + odds[place]) - odds[place] * some[place]) / silent[place]
+        d_presence[place] = d_some[place] / (1 + odds[place])
+    return total
+
+
+# Numba calls the C library's exp and log for one number at a time, which keeps their whole loop to that pace.
+_EXP_SERIES = tuple(1 / factorial(power) for power in range(11, -1, -1))
+_LOG_SERIES = tuple(2 / power for power in range(15, 0, -2))
+_FRACTION_BITS, _ROOT_HALF = 52, int(np.float64(sqrt(0.5)).view(np.int64))
+
+
+@_inlined
+def _exp(x: float) -> float:
+    x = min(max(x, -700.0), 700.0)
+    twos = np.rint(x / log(2))
+    rest, value = x - twos * log(2), 0.0
+    for term in _EXP_SERIES:
+        value = value * rest + term
+    return value * np.int64((np.int32(twos) + 1023) << _FRACTION_BITS).view(np.float64)
+
+
+@_inlined
+def _log(x: float) -> float:
+    bits = np.float64(x).view(np.int64)
+    twos = (bits - _ROOT_HALF) >> _FRACTION_BITS
+    rest = np.int64(bits - (twos << _FRACTION_BITS)).view(np.float64)
+    ratio, value = (rest - 1) / (rest + 1), 0.0
+    for term in _LOG_SERIES:
+        value = value * (ratio * ratio) + term
+    return value * ratio + np.int32(twos) * log(2)

@@ -36,8 +36,8 @@ class Sampling:
     target_accept
         Nearer to 1 takes smaller steps, which is slower and cures divergences.
     retry
-        If the chains have not converged, run them again, up to 10 times in all or 30 for a small model, and
-        keep an even share of each run's draws. If any diverged, start afresh with smaller steps.
+        If the chains have not converged, run them again, up to 10 times in all or 60 for a small model, and
+        keep an even share of each run's draws. A chain that diverged is run afresh with smaller steps.
     cores
         Chains to run at once; by default, as many as there are cores.
     progress
@@ -78,25 +78,34 @@ class Chains:
     def of(cls, points: Floats, trace: Any) -> "Chains":
         return cls(points, {name: trace.sample_stats[own].to_numpy() for own, name in _STATISTICS.items()})
 
+    @property
+    def diverged(self) -> Bools:
+        """(chains,)"""
+        return np.asarray(self.statistics["diverging"].any(axis=1))
+
     def followed_by(self, later: "Chains", runs: int) -> "Chains":
         """Chains of the same length, in which `later` has the share of one in so many runs."""
         length = self.points.shape[1]
         new, old = (
             np.arange(count) * length // max(count, 1) for count in (length // runs, length - length // runs)
         )
+        return self._joined(later, lambda first, second: np.hstack([first[:, old], second[:, new]]))
 
-        def joined(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
-            return np.concatenate([first[:, old], second[:, new]], axis=1)
+    def mended_by(self, fresh: "Chains") -> "Chains":
+        """With `fresh` in place of the chains that diverged."""
+        return self._joined(fresh, lambda first, second: np.vstack([first[~self.diverged], second]))
 
-        pairs = (self.statistics, later.statistics), (self.given, later.given)
-        others = ({name: joined(first[name], second[name]) for name in first} for first, second in pairs)
-        return Chains(joined(self.points, later.points), *others)
+    def _joined(self, other: "Chains", join: Callable[[Any, Any], NDArray[Any]]) -> "Chains":
+        pairs = (self.statistics, other.statistics), (self.given, other.given)
+        others = ({name: join(first[name], second[name]) for name in first} for first, second in pairs)
+        return Chains(join(self.points, other.points), *others)
 
 
 MOST_R_HAT, LEAST_ESS = 1.01, 400
 # For the thousands of parameters of a community that no table reports, the worst of which is worse by chance.
 _MOST_OTHER_R_HAT, _LEAST_OTHER_ESS = 1.05, 100
-_MOST_RUNS, _MOST_SMALL_RUNS, _SMALL = 10, 30, 500  # a model of so few parameters is quick to run
+_MOST_RUNS, _RUNS_TIMES_PARAMETERS = (10, 60), 25_000  # a small model is quick to run
+_MOST_ACCEPT = 0.999
 _PARAMETERS_AT_ONCE = 256
 
 
@@ -120,7 +129,7 @@ class Diagnostics:
     others: Sequence[float] = ()
 
     @classmethod
-    def of(cls, run: Chains, main: Bools | bool = True, *, retried: bool = False) -> "Diagnostics":
+    def of(cls, run: Chains, main: Bools | bool = True) -> "Diagnostics":
         chains, draws, size = run.points.shape
         parts = np.array_split(run.points, -(-size // _PARAMETERS_AT_ONCE), axis=2)
         r_hats, sizes = np.concatenate([convergence(part) for part in parts], axis=1)
@@ -128,7 +137,7 @@ class Diagnostics:
         (r_hat, ess), *others = (
             [float(r_hats[at].max()), float(sizes[at].min())] for at in (chosen, ~chosen) if at.any()
         )
-        return cls(r_hat, ess, divergences, chains, draws, retried, tuple(*others))
+        return cls(r_hat, ess, divergences, chains, draws, others=tuple(*others))
 
     @property
     def faults(self) -> list[str]:
@@ -228,19 +237,25 @@ def checked_run(
     sample: Callable[[Sampling], Chains], settings: Sampling, main: Bools | bool = True
 ) -> tuple[Chains, Diagnostics]:
     """Sample until the chains have converged, if `settings` allow that and keep enough draws for it."""
-    chains, runs = sample(settings), 1
+    chains = latest = sample(settings)
     diagnostics = Diagnostics.of(chains, main)
     hopeful = settings.retry and settings.chains > 1 and settings.chains * settings.draws >= LEAST_ESS
-    most = _MOST_SMALL_RUNS if chains.points.shape[2] <= _SMALL else _MOST_RUNS
+    most = np.clip(_RUNS_TIMES_PARAMETERS // chains.points.shape[2], *_MOST_RUNS)
+    runs = int(not diagnostics.divergences)  # those that `chains` is made of, once none has diverged
     for _ in range(1, most * hopeful):
         if not diagnostics.faults:
             break
-        if diagnostics.divergences:
-            settings = replace(settings, target_accept=1 - (1 - settings.target_accept) / 3)
-        later = sample(settings)
-        afresh = diagnostics.divergences or later.statistics["diverging"].any()
-        chains, runs = (later, 1) if afresh else (chains.followed_by(later, runs + 1), runs + 1)
-        diagnostics = Diagnostics.of(chains, main, retried=True)
+        if diverged := int(latest.diverged.sum()):
+            accept = min(1 - (1 - settings.target_accept) / 3, _MOST_ACCEPT)
+            settings = replace(settings, target_accept=max(accept, settings.target_accept))
+            latest = latest.mended_by(sample(replace(settings, chains=diverged)))
+        else:
+            latest = sample(settings)
+        if not latest.diverged.any():
+            runs += 1
+            chains = chains.followed_by(latest, runs)
+            diagnostics = Diagnostics.of(chains, main)
+        diagnostics = replace(diagnostics, retried=True)
     return chains, diagnostics
 
 
@@ -249,39 +264,61 @@ _PILOTS = [
     for tune, draws in ((25, 20), (30, 60))
 ]
 _PILOT_DEPTH, _DEPTH = 5, 8
-_CURVATURE_POINTS = 20
+_PILOT_POINTS, _RUN_POINTS = 20, 100  # at which the curvature is measured
 _MOST_NUMBERS = 250_000_000
 # Chains start further apart than the posterior is wide, or R-hat could not tell that they had failed to mix.
 _PILOT_START, _CHAIN_START = 0.5, 2.5
 
 
-def sample_model(model: Model, settings: Sampling, rng: np.random.Generator) -> Chains:
-    """Nothing in the data tells which reading of doubtful answers is right. So each is sampled apart, where
-    the scores cannot vote for one, and has an equal share of every chain."""
-    size, readings = len(model.scale), model.counts.clips.odds.shape[1]
-    if (numbers := size * settings.chains * settings.draws) > _MOST_NUMBERS:
-        raise ValueError(
-            f"{settings.chains} chains of {settings.draws:,} draws of this model would fill "
-            f"{8e-9 * numbers:.1f} GB, and the limit is {8e-9 * _MOST_NUMBERS:.1f}. Take fewer draws."
-        )
-    reading = np.tile(rng.permutation(np.arange(settings.draws) % readings), (settings.chains, 1))
-    points, present = np.empty((*reading.shape, size)), np.empty((*reading.shape, *model.at.presence.shape))
-    statistics: dict[str, NDArray[Any]] = {}
-    known = model.centre()[None]
-    for number in range(readings):
-        posterior, own = Posterior(model, number), reading[0] == number
-        frame = posterior.frame(known, rng)
-        for pilot in _PILOTS[number > 0 :]:
-            known = _run(posterior, frame, pilot, _PILOT_START, _PILOT_DEPTH, rng).points[0]
-            known = known[:: len(known) // _CURVATURE_POINTS]
-            frame = posterior.frame(known, rng)
-        draws = int(own.sum())
-        run = _run(posterior, frame, replace(settings, draws=max(draws, 20)), _CHAIN_START, _DEPTH, rng)
-        for chain, drawn in enumerate(run.points):
-            points[chain, own], present[chain, own] = posterior.natural(drawn[:draws])
-        for name, values in run.statistics.items():
-            statistics.setdefault(name, np.empty(reading.shape, values.dtype))[:, own] = values[:, :draws]
-    return Chains(points, statistics, {"reading": reading, "present": present})
+class Sampler:
+    """Runs a model's chains. A later run takes its coordinates from the one before, which saw more of the
+    posterior than the pilots did.
+
+    Nothing in the data tells which reading of doubtful answers is right. So each is sampled apart, where the
+    scores cannot vote for one, and has an equal share of every chain.
+    """
+
+    def __init__(self, model: Model, rng: np.random.Generator) -> None:
+        self._model, self._rng = model, rng
+        self._posteriors = [Posterior(model, number) for number in range(model.counts.clips.odds.shape[1])]
+        self._seen: dict[int, Floats] = {}
+
+    def run(self, settings: Sampling) -> Chains:
+        model, rng, size = self._model, self._rng, len(self._model.scale)
+        if (numbers := size * settings.chains * settings.draws) > _MOST_NUMBERS:
+            raise ValueError(
+                f"{settings.chains} chains of {settings.draws:,} draws of this model would fill "
+                f"{8e-9 * numbers:.1f} GB, and the limit is {8e-9 * _MOST_NUMBERS:.1f}. Take fewer draws."
+            )
+        shape = settings.chains, settings.draws
+        reading = np.tile(rng.permutation(np.arange(shape[1]) % len(self._posteriors)), (shape[0], 1))
+        points, present = np.empty((*shape, size)), np.empty((*shape, *model.at.presence.shape))
+        statistics: dict[str, NDArray[Any]] = {}
+        for number, posterior in enumerate(self._posteriors):
+            own, frame = reading[0] == number, self._frame(number)
+            draws = int(own.sum())
+            run = _run(posterior, frame, replace(settings, draws=max(draws, 20)), _CHAIN_START, _DEPTH, rng)
+            self._seen[number] = _evenly(run.points, _RUN_POINTS)
+            for chain, drawn in enumerate(run.points):
+                points[chain, own], present[chain, own] = posterior.natural(drawn[:draws])
+            for name, values in run.statistics.items():
+                statistics.setdefault(name, np.empty(shape, values.dtype))[:, own] = values[:, :draws]
+        return Chains(points, statistics, {"reading": reading, "present": present})
+
+    def _frame(self, reading: int) -> Frame:
+        posterior, rng = self._posteriors[reading], self._rng
+        if reading in self._seen:
+            return posterior.frame(self._seen[reading], rng)
+        frame = posterior.frame(self._seen[0] if reading else self._model.centre()[None], rng)
+        for pilot in _PILOTS[reading > 0 :]:
+            points = _run(posterior, frame, pilot, _PILOT_START, _PILOT_DEPTH, rng).points
+            frame = posterior.frame(_evenly(points, _PILOT_POINTS), rng)
+        return frame
+
+
+def _evenly(chains: Floats, about: int) -> Floats:
+    points = chains.reshape(-1, chains.shape[2])
+    return points[:: max(len(points) // about, 1)].copy()
 
 
 def _run(

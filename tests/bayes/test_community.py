@@ -34,7 +34,7 @@ def test_each_species_effect_and_the_communitys_are_found_in_spite_of_wind(fit, 
     assert rows["species"].tolist() == ["community", *birds.review.species]
     truth = np.array([EFFECTS.mean(), *EFFECTS])
     assert ((rows["conf_low"] < truth) & (truth < rows["conf_high"])).all()
-    assert rows["conf_low"].iloc[0] > 0
+    assert fit.tidy().query("term == @TERM")["conf_low"].iloc[0] > 0.3
     assert np.corrcoef(rows["estimate"][1:], EFFECTS)[0, 1] > 0.7
     assert rows["reviewed"].iloc[0] == rows["reviewed"][1:].sum() == len(birds.sheet)
     presence = fit.tidy(0.99, presence=True).iloc[1]

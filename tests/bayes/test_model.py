@@ -8,12 +8,11 @@ import pytest
 from scipy import signal, special
 
 from calldensity import bayes
-from calldensity.bayes import sampling
 from calldensity.bayes.counts import Counts, merged_cells
 from calldensity.bayes.fitting import regression_model
-from calldensity.bayes.gradient import Posterior, log_density, unwhitened
+from calldensity.bayes.gradient import Posterior, _exp, _log, log_density, unwhitened
 from calldensity.bayes.model import clip_log_odds
-from calldensity.bayes.sampling import Chains, Diagnostics, checked_run, convergence
+from calldensity.bayes.sampling import Chains, Diagnostics, Sampler, checked_run, convergence
 from calldensity.review.evidence import Evidence
 from calldensity.simulations import World, study, synthetic
 
@@ -53,6 +52,12 @@ def test_the_sampled_density_is_the_pymc_models(formula, few_birds, answered):
     assert np.ptp(gaps) < 1e-3
 
 
+def test_the_gradients_own_exp_and_log_are_exact():
+    x = np.concatenate([np.linspace(-690, 690, 1001), np.linspace(-2, 2, 1001)])
+    assert [_exp(one) for one in x] == pytest.approx(np.exp(x), rel=1e-12, abs=0)
+    assert [_log(one) for one in np.exp(x)] == pytest.approx(x, rel=1e-13, abs=1e-13)
+
+
 def held_by_half_intervals(model, studies, weight=1):
     """Draw parameters from the prior and data from them: central 50% intervals then hold half the truths."""
     rng, counts, held = np.random.default_rng(0), model.counts, []
@@ -75,7 +80,7 @@ def held_by_half_intervals(model, studies, weight=1):
         planted.counts = replace(
             counts, windows=rng.poisson(rng.gamma(firmness, mean / firmness)), clips=clips
         )
-        draws = sampling.sample_model(planted, bayes.Sampling(draws=60, tune=30, chains=1), rng).points[0]
+        draws = Sampler(planted, rng).run(bayes.Sampling(draws=60, tune=30, chains=1)).points[0]
         low, high = np.quantile(draws, [0.25, 0.75], axis=0)
         held.append((low < truth) & (truth < high))
     held, index = np.array(held), model.index
@@ -107,34 +112,47 @@ def test_convergence_figures_are_arvizs():
         assert ess == pytest.approx(float(arviz.ess(one)), rel=0.1)
 
 
-def chains(apart=0.0, diverging=False, seed=0):
-    points = np.random.default_rng(seed).normal(size=(4, 500, 300))
+def chains(apart=0.0, diverging=False, seed=0, number=4):
+    points = np.random.default_rng(seed).normal(size=(number, 500, 300))
     points[0, :, -1] += apart
-    return Chains(points, {"diverging": np.arange(2000).reshape(4, -1) < diverging})
+    return Chains(points, {"diverging": np.arange(number * 500).reshape(number, -1) < diverging})
 
 
-def test_slow_chains_are_run_on_and_divergent_ones_afresh_with_smaller_steps():
-    def outcome(first):
-        asked = []
+def outcome(*first):
+    """The share of each of the first runs' draws that is kept, and the settings of every run."""
+    asked = []
 
-        def sample(settings):
-            asked.append(settings.target_accept)
-            return chains(seed=len(asked)) if len(asked) > 1 else first
+    def sample(settings):
+        asked.append(settings)
+        return dict(enumerate(first, 1)).get(len(asked)) or chains(seed=len(asked), number=settings.chains)
 
-        run, diagnostics = checked_run(sample, bayes.Sampling())
-        assert diagnostics.retried
-        assert not diagnostics.faults
-        assert run.points.shape == first.points.shape
-        return np.isin(run.points[..., 0], first.points[..., 0]).mean(), asked
+    run, diagnostics = checked_run(sample, bayes.Sampling())
+    assert diagnostics.retried
+    assert not diagnostics.faults
+    assert run.points.shape == first[0].points.shape
+    return [np.isin(run.points[..., 0], one.points[..., 0]).mean() for one in first], asked
 
+
+def test_slow_chains_are_run_on():
     assert "R-hat" in " ".join(Diagnostics.of(chains(apart=0.5)).faults)
-    kept, asked = outcome(chains(apart=0.5))
+    [kept], asked = outcome(chains(apart=0.5))
     assert kept == pytest.approx(1 / len(asked), abs=0.01)
     assert set(asked) == {asked[0]}
+
+
+def test_a_chain_that_diverged_is_run_afresh_with_smaller_steps():
     assert "diverged" in " ".join(Diagnostics.of(chains(diverging=True)).faults)
-    kept, asked = outcome(chains(diverging=True))
-    assert kept == 0
-    assert asked[1] > asked[0]
+    [kept], (first, second) = outcome(chains(diverging=True))
+    assert (kept, second.chains) == (0.75, 1)
+    assert second.target_accept > first.target_accept
+    (before, kept), asked = outcome(chains(apart=0.5), chains(diverging=True, seed=9))
+    assert before == pytest.approx(1 / (len(asked) - 1), abs=0.01)
+    assert kept == pytest.approx(0.75 * before, abs=0.01)
+
+
+def test_chains_that_always_diverge_have_not_converged():
+    _, diagnostics = checked_run(lambda asked: chains(diverging=True, number=asked.chains), bayes.Sampling())
+    assert "diverged" in " ".join(diagnostics.faults)
 
 
 def test_a_communitys_other_parameters_have_a_limit_too():
