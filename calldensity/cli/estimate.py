@@ -44,7 +44,7 @@ _TABLES = {
     "listeners": "listeners",
     "checks": "checks",
 }
-_FITTING = ("by", "average_over", "covariates", "species", "method", "prior", "level", "seed")
+_FITTING = ("by", "average_over", "covariates", "species", "method", "prior", "draws", "level", "seed")
 covariates_option = click.option(
     "--covariates",
     type=click.Path(exists=True, dir_okay=False),
@@ -63,9 +63,10 @@ def estimate_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option(
         "--method",
         type=click.Choice(get_args(choices.Method)),
-        help="The estimator.  [default: community on one budget, else curve]",
+        help="The estimator.  [default: community where scores show context, else curve]",
     )
     @click.option("--prior", type=float, help="The constant c of the paper's methods.  [default: 0.1]")
+    @click.option("--draws", type=int, help="The least number of posterior draws, for steadier figures.")
     @level_option
     @seed_option
     @functools.wraps(command)

@@ -24,6 +24,8 @@ from calldensity.stats import beta
 from calldensity.stats.beta import PRIOR
 from calldensity.stats.intervals import check_level
 
+_MOST_DRAWS, _DRAWS_IN_ALL = 100_000, 30_000_000
+
 
 def estimate(
     review: Review,
@@ -34,6 +36,7 @@ def estimate(
     species: Names = None,
     average_over: Names = None,
     prior: float | None = None,
+    draws: int | None = None,
     rng: Seed = None,
 ) -> Estimate:
     """Estimate call density: the share of analysed windows that hold the call.
@@ -59,6 +62,9 @@ def estimate(
         Weight the groups of these columns equally, such as "site", not by their recording effort.
     prior
         The constant c of the paper's Beta(c, c) priors; 0.1 unless told.
+    draws
+        The least number of posterior draws. By default there are as many as make figures repeat between
+        seeds, as far as a few seconds allow. For the final figures of a large survey, ask for 10,000.
     rng
         A seed for the posterior draws; without one, the estimate's `seed` is the one that was chosen. Another
         kind of processor rounds differently, so there it gives figures that agree within Monte Carlo error.
@@ -90,7 +96,9 @@ def estimate(
     check_level(level)
     if prior is not None and method in ("community", "curve"):
         raise ValueError("prior= belongs to the paper's methods: add method='beta', for instance.")
-    question = Question(method, as_names(by), as_names(average_over), PRIOR if prior is None else prior)
+    question = Question(
+        method, as_names(by), as_names(average_over), PRIOR if prior is None else prior, draws
+    )
     if both := set(question.by) & set(question.average_over):
         raise ValueError(f"{both.pop()!r} is in both by and average_over. Keep it in one.")
     if clash := set(question.by) & {*TIDY_COLUMNS, "group", "draw", "density"}:
@@ -98,6 +106,8 @@ def estimate(
             f"Cannot estimate by {clash.pop()!r}, which is a column of the result. "
             "Species are always kept apart; a covariate of that name must be renamed."
         )
+    keys = review.groups(question.by).keys
+    _check_draws(draws, len(review.species) * len(review.groups((*question.by, *question.average_over)).keys))
     seed = _seed(rng)
     names, generator = species_in(review, species), np.random.default_rng(seed)
     alone = [] if method == "community" and review.on_budget else names  # these need answers of their own
@@ -107,9 +117,16 @@ def estimate(
     seeds = {name: int(generator.integers(2**63)) for name in names}
     fits = _fit(question, samples, seeds)
     tallies = {name: _tally(samples[name], question) for name in names}
-    keys = review.groups(question.by).keys
     refit = partial(_refit, question, samples, seeds)
     return Estimate(question, level, keys, fits, tallies, review, refit, seed)
+
+
+def _check_draws(draws: int | None, pairs: int) -> None:
+    most = min(_MOST_DRAWS, max(_DRAWS_IN_ALL // pairs, 1000))
+    if draws is not None and not (isinstance(draws, int | np.integer) and 0 < draws <= most):
+        raise ValueError(
+            f"draws must be a whole number from 1 to {most:,} for so many species and groups; got {draws!r}."
+        )
 
 
 def _seed(rng: Seed) -> int:
@@ -135,12 +152,12 @@ def _fit(question: Question, samples: Mapping[str, Evidence], seeds: Mapping[str
     """The fits of the species that have a seed."""
     by, rngs = (*question.by, *question.average_over), {n: np.random.default_rng(s) for n, s in seeds.items()}
     if question.method == "community":
-        fits = fit_by_community(samples, list(rngs), by, next(iter(rngs.values())))
+        fits = fit_by_community(samples, list(rngs), by, question.draws, next(iter(rngs.values())))
     elif question.method == "curve":
-        fits = {name: fit_by_curve(samples[name], by, rng) for name, rng in rngs.items()}
+        fits = {name: fit_by_curve(samples[name], by, question.draws, rng) for name, rng in rngs.items()}
     else:
         fits = {
-            name: fit_by_paper(samples[name], by, question.method, question.prior, rng)
+            name: fit_by_paper(samples[name], by, question.method, question.prior, rng, question.draws or 0)
             for name, rng in rngs.items()
         }
     if not question.average_over:
@@ -150,7 +167,7 @@ def _fit(question: Question, samples: Mapping[str, Evidence], seeds: Mapping[str
 
 def _average(question: Question, sample: Evidence, fit: Fit, rng: np.random.Generator) -> Fit:
     if question.method == "beta" and not question.by:
-        study = fit_by_paper(sample, (), question.method, question.prior, rng)
+        study = fit_by_paper(sample, (), question.method, question.prior, rng, question.draws or 0)
         fit = replace(fit, auc=study.auc, auc_draws=study.auc_draws[: len(fit.draws)])
     review, over = sample.review, question.average_over
     member = member_of(review.groups((*question.by, *over)))

@@ -15,7 +15,6 @@ from calldensity.stats.curve import Checks
 from calldensity.stats.intervals import equal_tailed
 
 HELPED = "By the model's own reckoning"  # opens the one note of a fit that is no caution
-_ENOUGH_PRESENT = 1000
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,7 @@ class Question:
     by: tuple[str, ...]
     average_over: tuple[str, ...]
     prior: float
+    draws: int | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.prior < np.inf:
@@ -100,7 +100,8 @@ class Calibration:
 class Fit:
     """`density` is (groups,) and `draws` (draws, groups). The ROC-AUC is the whole study's.
 
-    `if_present` has the same draws as they would be with the species at each group's place.
+    `if_present` has the same draws as they would be with the species at each group's place. Those in which it
+    is nowhere are zero.
     """
 
     density: Floats
@@ -121,10 +122,7 @@ class Fit:
 
     def most_if_present(self, level: float) -> Floats:
         """(groups,): the density that is not exceeded with this probability, given any call; else NaN."""
-        # Forcing a species to be present ignores what the noes say of its rate, so real draws go first.
-        enough = (self.draws > 0).sum(axis=0) >= _ENOUGH_PRESENT
-        draws = self.draws if self.if_present is None else np.where(enough, self.draws, self.if_present)
-        ordered = np.sort(draws, axis=0)
+        ordered = np.sort(self.draws if self.if_present is None else self.if_present, axis=0)
         some = (ordered > 0).sum(axis=0)
         rank = len(ordered) - 1 - np.floor((1 - level) * some).astype(np.int64)
         return np.where(some > 0, ordered[rank, np.arange(len(rank))], np.nan)

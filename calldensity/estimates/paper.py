@@ -20,7 +20,12 @@ def draws_for(groups: int) -> int:
 
 
 def fit_by_paper(
-    sample: Evidence, by: tuple[str, ...], method: str, prior: float, rng: np.random.Generator
+    sample: Evidence,
+    by: tuple[str, ...],
+    method: str,
+    prior: float,
+    rng: np.random.Generator,
+    fewest: int = 0,
 ) -> Fit:
     if uneven := uneven_columns(sample, by) or ["file name"] * uneven_within(
         sample, sample.review.groups(())
@@ -32,7 +37,7 @@ def fit_by_paper(
         )
     sample.check_reached(f"method={method!r}")
     groups = sample.review.groups(by)
-    draws = draws_for(len(groups.keys))
+    draws = max(draws_for(len(groups.keys)), fewest)
     bins, weighted = _count_bins(sample, by if method == "beta" else (), prior, draws, rng)
     notes = ("Clips had unequal chances within a bin, so each is weighted by the inverse of its chance.",)
     if method == "beta":

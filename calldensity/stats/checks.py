@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special, stats
 
-from calldensity.arrays import Bools, Floats
+from calldensity.arrays import Bools, Floats, Ints
 
 TOLERATED_ERRORS = 3.0
+_SEED_ERROR = 0.016  # ten seeds then lie within 10% of each other, even if the draws are half alike
+_HARDLY_ANY = 0.02
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,18 @@ def effective_draws(values: Floats, chains: int) -> float:
     means = ranks.reshape(length, -1, 2).mean(axis=0)
     noise = np.mean(np.diff(means) ** 2) / 2 / chains
     return float(min(len(values), ranks.var() / noise)) if noise else float(len(values))
+
+
+def draws_to_repeat(calls: Ints | Floats) -> float:
+    """How many independent draws make every group's interval repeat between seeds, from (draws, groups) calls.
+
+    The 5% and 95% points of a log-normal have a relative error of 2.1 times its spread, over the root of the
+    draws. Only the draws that hold a call count, and a group where hardly any does is left out.
+    """
+    some = calls > 0
+    shown = some.mean(axis=0) > _HARDLY_ANY
+    logs, some = np.log1p(calls[:, shown]), some[:, shown]
+    return float(((2.1 / _SEED_ERROR) ** 2 * logs.var(axis=0, where=some) / some.mean(axis=0)).max(initial=0))
 
 
 def check_against_density(yes: Bools, weight: Floats, density: Floats, draws: float) -> Checks:

@@ -17,15 +17,36 @@ def adder(index: Ints, size: int) -> "sparse.csr_array[np.float32]":
 
 
 def binomial(windows: Ints, chance: Floats | Singles, rng: np.random.Generator) -> Ints:
-    """Binomial draws, quick where most are zero: find the first call, and only then count the rest."""
+    """Binomial draws, quick where most are zero."""
     counts = np.zeros(chance.shape, np.int64)
     one, many = np.flatnonzero(windows == 1), np.flatnonzero(windows > 1)
     counts[one] = rng.random((len(one), chance.shape[1])) < chance[one]
-    chance = chance[many]
+    counts[many] = _counts(windows[many, None], chance[many], rng)
+    return counts
+
+
+def summed_binomials(
+    windows: "sparse.csr_array[np.float32]", chance: Singles, rng: np.random.Generator
+) -> Ints:
+    """(sums, draws) counts, where each sum adds up several rows' binomial counts.
+
+    `windows` is (sums, rows). One binomial with the sum's mean and variance stands for all its rows (Soon
+    1996), which is exact where they have one chance. Its number of trials need not be whole.
+    """
+    mean = windows @ chance
+    # The floor keeps squares from being subnormal, and slow.
+    typical = (windows @ np.square(np.maximum(chance, 1e-15)) / mean.clip(min=1e-30)).clip(1e-15, 1)
+    trials = np.minimum(mean / typical * (1 + 1e-6), windows.sum(axis=1)[:, None])
+    whole = np.floor(trials)
+    extra = rng.random(mean.shape, np.float32) < (trials - whole) * typical
+    return np.asarray(_counts(whole, typical, rng) + extra)
+
+
+def _counts(windows: Ints | Singles, chance: Floats | Singles, rng: np.random.Generator) -> Ints:
+    """Find the first call, and only then count the rest."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         before_first = rng.standard_exponential(chance.shape) / np.abs(np.log1p(-chance))
-    after_first = (windows[many, None] - 1 - np.floor(before_first)).ravel()
+    after_first = (windows - 1 - np.floor(before_first)).ravel()
     found, more = (after_first >= 0).astype(np.int64), np.flatnonzero(after_first > 0)
     found[more] += rng.binomial(after_first[more].astype(np.int64), chance.take(more))
-    counts[many] = found.reshape(chance.shape)
-    return counts
+    return found.reshape(chance.shape)

@@ -1,7 +1,7 @@
 """Hamiltonian Monte Carlo for several chains at once. Arrays are (parameters, chains)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -72,44 +72,54 @@ def find_mode(density: Density, start: Singles, free: int) -> Singles:
     return point
 
 
-def sample(
-    density: Density,
-    start: Singles,
-    metric: Metric,
-    warm_up: int,
-    kept: int,
-    leaps: int,
-    rng: np.random.Generator,
-    tick: Callable[[], object] = lambda: None,
-) -> Singles:
-    """(parameters, kept * chains) draws. Draw i is from chain ``i % chains``."""
-    point, chains = start, start.shape[1]
-    height, slope = density(point)
-    size = np.full(chains, 0.1)
-    draws = np.empty((len(point), kept, chains), np.float32)
-    for turn in range(-warm_up, kept):
-        step = (size * rng.uniform(0.6, 1.3, chains)).astype(np.float32)
-        momentum = rng.standard_normal(point.shape, dtype=np.float32)
-        energy = _kinetic(momentum) - height
-        new, new_height, new_slope = point, height, slope
-        # A path that flies off overflows, and is then rejected.
-        with np.errstate(all="ignore"):
-            for leap in range(leaps):
-                momentum += (step if leap else step / 2) * metric.push(new_slope)
-                new = new + step * metric.move(momentum)
-                new_height, new_slope = density(new)
-            momentum += step / 2 * metric.push(new_slope)
-            chance = np.nan_to_num(np.exp(np.minimum(energy - _kinetic(momentum) + new_height, 0)))
-        taken = rng.random(chains) < chance
-        point, slope = np.where(taken, new, point), np.where(taken, new_slope, slope)
-        height = np.where(taken, new_height, height)
-        if turn < 0:
-            # Chains learn from each other, but one that is stuck must be able to slow down alone.
-            size *= np.exp((chance + chance.mean() - 2 * _ACCEPTANCE) * (0.15 - 0.5 * turn / warm_up))
-        else:
-            draws[:, turn] = point
-        tick()
-    return draws.reshape(len(point), -1)
+@dataclass(frozen=True)
+class Chains:
+    """Where each chain stands, and the size of its steps."""
+
+    density: Density
+    metric: Metric
+    point: Singles
+    size: Floats
+
+    @classmethod
+    def at(cls, density: Density, metric: Metric, start: Singles) -> "Chains":
+        return cls(density, metric, start, np.full(start.shape[1], 0.1))
+
+    def run(
+        self,
+        warm_up: int,
+        kept: int,
+        leaps: int,
+        rng: np.random.Generator,
+        tick: Callable[[], object] = lambda: None,
+    ) -> tuple[Singles, "Chains"]:
+        """(parameters, kept * chains) draws, and the chains after them. Draw i is from ``i % chains``."""
+        point, size, metric, chains = self.point, self.size.copy(), self.metric, len(self.size)
+        height, slope = self.density(point)
+        draws = np.empty((len(point), kept, chains), np.float32)
+        for turn in range(-warm_up, kept):
+            step = (size * rng.uniform(0.6, 1.3, chains)).astype(np.float32)
+            momentum = rng.standard_normal(point.shape, dtype=np.float32)
+            energy = _kinetic(momentum) - height
+            new, new_height, new_slope = point, height, slope
+            # A path that flies off overflows, and is then rejected.
+            with np.errstate(all="ignore"):
+                for leap in range(leaps):
+                    momentum += (step if leap else step / 2) * metric.push(new_slope)
+                    new = new + step * metric.move(momentum)
+                    new_height, new_slope = self.density(new)
+                momentum += step / 2 * metric.push(new_slope)
+                chance = np.nan_to_num(np.exp(np.minimum(energy - _kinetic(momentum) + new_height, 0)))
+            taken = rng.random(chains) < chance
+            point, slope = np.where(taken, new, point), np.where(taken, new_slope, slope)
+            height = np.where(taken, new_height, height)
+            if turn < 0:
+                # Chains learn from each other, but one that is stuck must be able to slow down alone.
+                size *= np.exp((chance + chance.mean() - 2 * _ACCEPTANCE) * (0.15 - 0.5 * turn / warm_up))
+            else:
+                draws[:, turn] = point
+            tick()
+        return draws.reshape(len(point), -1), replace(self, point=point, size=size)
 
 
 def _kinetic(momentum: Singles) -> Floats:

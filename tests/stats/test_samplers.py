@@ -241,7 +241,7 @@ def community_discrepancy(studies=30):
         density = partial(model, reading=posterior.MIDDLE)
         mode = hamiltonian.find_mode(density, np.zeros(model.parameters, np.float32), model.size)
         metric = hamiltonian.Metric.at(density, mode, model.dense, model.colour)
-        points = hamiltonian.sample(density, np.tile(mode[:, None], 8), metric, 20, 10, 8, rng)
+        points, _ = hamiltonian.Chains.at(density, metric, np.tile(mode[:, None], 8)).run(20, 10, 8, rng)
         logits = [model.logits(n, s, posterior.features(s), points, rng) for n, s in enumerate(community)]
         yes = np.concatenate([species.clips(Outcome.YES) for species in community])
         true.append(statistics(truth, yes))
@@ -291,7 +291,6 @@ def test_hamiltonian_draws_follow_a_skewed_density(shape):
 
     mode = hamiltonian.find_mode(density, np.zeros(4, np.float32), 4)
     metric = hamiltonian.Metric.at(density, mode, 2, np.zeros(2, int))
-    draws = hamiltonian.sample(
-        density, np.tile(mode[:, None], 200), metric, 30, 30, 5, np.random.default_rng(0)
-    )
+    chains = hamiltonian.Chains.at(density, metric, np.tile(mode[:, None], 200))
+    draws, _ = chains.run(30, 30, 5, np.random.default_rng(0))
     assert stats.kstest(np.exp(draws).ravel(), stats.gamma(shape).cdf).statistic < 0.02

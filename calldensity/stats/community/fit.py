@@ -1,24 +1,26 @@
 """Fit the community model, and count each species' calls."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from calldensity.arrays import Bools, Floats, Ints, Singles
 from calldensity.stats import hamiltonian
 from calldensity.stats.community import prior
 from calldensity.stats.community.posterior import MIDDLE, Posterior, Reading, expit, features
 from calldensity.stats.community.prior import BLOCK, PLACE
-from calldensity.stats.community.units import Counted, Outcome, Species, SurveyLayout
-from calldensity.stats.context import level_of
-from calldensity.stats.counting import adder, binomial
+from calldensity.stats.community.units import Cells, Counted, Outcome, Species, SurveyLayout
+from calldensity.stats.counting import adder, binomial, summed_binomials
 
 _CHAINS = 8
 _FEW_PARAMETERS = 1500
 _VALUES_AT_ONCE = 1_000_000
+_WIDEST = 60_000  # parameters times chains: wider arrays gain nothing
+_TURNS_APART = 12  # copies of a chain need some turns to differ
 
 
 class Length(NamedTuple):
@@ -54,7 +56,7 @@ Ahead = Callable[[Generator[Chances, None, None]], Iterator[Chances]]
 
 
 class Calls(NamedTuple):
-    """(rows, draws): the calls if the species is at the row's place, and whether it is."""
+    """(cells, draws): the calls if the species is at the cell's place, and whether it is."""
 
     if_present: Ints
     present: Bools
@@ -67,8 +69,12 @@ class CommunityFit:
     community: Sequence[Species]
     posterior: Posterior
     points: Singles
-    chains: int
+    last: hamiltonian.Chains
     seed: int
+
+    @property
+    def chains(self) -> int:
+        return len(self.last.size)
 
     def chances(self, number: int, repeats: int = 1) -> Generator[Chances, None, None]:
         """One species' chances, some draws at a time. Each draw of the parameters serves `repeats` times."""
@@ -99,53 +105,98 @@ class CommunityFit:
         ]
         return np.asarray(np.sum(totals, axis=0) / self.points.shape[1])
 
-    def calls(self, number: int, repeats: int = 1, ahead: Ahead = iter) -> Iterator[Calls]:
+    def calls(self, number: int, cells: Cells, repeats: int = 1, ahead: Ahead = iter) -> Iterator[Calls]:
         """One species' calls, some draws at a time. Heard windows count as their answers say.
 
         `ahead` may work out the next chances on another thread.
         """
         species, rng = self.community[number], np.random.default_rng([self.seed, number, 1])
-        yes, answered = species.certain(Outcome.YES, Outcome.KNOWN_YES), self.posterior.answered[number]
-        unheard = species.windows - species.clips(*set(Outcome) - {Outcome.WAITING})
-        part, places, doubts = species.part[species.unit], species.places, answered.answers.doubts
+        answered, places = self.posterior.answered[number], species.places
+        yes = cells.total(species.certain(Outcome.YES, Outcome.KNOWN_YES))
+        unheard = sparse.csr_array(adder(cells.of_row, len(yes)) * species.unheard.astype(np.float32))
+        doubts = answered.answers.doubts
         doubted = answered.index[2][doubts.row]
-        by_part, copies = adder(part, 2 * places), species.copies[:, None].clip(min=1)
+        by_part, copies = adder(cells.part, 2 * places), species.copies[:, None].clip(min=1)
         for chances in ahead(self.chances(number, repeats)):
             share = (binomial(species.copies, chances.active, rng) / copies).astype(np.float32)[species.unit]
-            calls = binomial(unheard, chances.call * share, rng) + yes[:, None]
-            np.add.at(calls, doubted, binomial(doubts.clips, chances.doubted_call * share[doubted], rng))
+            calls = summed_binomials(unheard, chances.call * share, rng)
+            calls += yes[:, None]
+            heard = binomial(doubts.clips, chances.doubted_call * share[doubted], rng)
+            np.add.at(calls, cells.of_row[doubted], heard)
             luck = rng.random(chances.present.shape)
             found = ((by_part @ calls > 0) & (luck < chances.present))[:places]
             present = np.vstack([found, found | (luck[places:] < chances.overlooked)])
             if species.layout.sampled:
-                _add_strays(species, chances, calls, present, unheard, rng)
-            yield Calls(calls, present[part])
+                _add_strays(species, cells, chances, calls, present, rng)
+            yield Calls(calls, present[cells.part])
+
+    def first(self, draws: int) -> "CommunityFit":
+        return replace(self, points=self.points[:, :draws])
+
+    @property
+    def work(self) -> tuple[int, int]:
+        """What one more draw costs to sample, and to count, in units that each take about 25 ns."""
+        return THOROUGH.leaps * len(self.points), sum(len(own.unit) for own in self.community)
+
+    def turns_for(self, draws: int) -> tuple[int, int]:
+        """The turns that bring the draws up to so many, and how many copies of each chain share them.
+
+        In a small model a step costs little more for many chains than for few.
+        """
+        turns = max(-(-(draws - self.points.shape[1]) // self.chains), 0)
+        copies = max(min(_WIDEST // self.last.point.size, turns // _TURNS_APART), 1)
+        return -(-turns // copies), copies
+
+    def continued(self, draws: int, rng: np.random.Generator, tick: Callable[[], object]) -> "CommunityFit":
+        """With at least so many draws."""
+        turns, copies = self.turns_for(draws)
+        if not turns:
+            return self
+        reading = Reading.of(np.arange(self.chains * copies), self.chains)
+        point, size = np.tile(self.last.point, copies), np.tile(self.last.size, copies)
+        chains = replace(self.last, density=partial(self.posterior, reading=reading), point=point, size=size)
+        more, _ = chains.run(0, turns, THOROUGH.leaps, rng, tick)
+        return replace(self, points=np.hstack([self.points, more]))
 
 
 def _add_strays(
-    species: Species, chances: Chances, calls: Ints, present: Bools, unheard: Ints, rng: np.random.Generator
+    species: Species, cells: Cells, chances: Chances, calls: Ints, present: Bools, rng: np.random.Generator
 ) -> None:
     """Add calls in dark blocks that nothing in the scores hints at, as many as the sample leaves room for."""
-    part = species.part[species.unit]
-    rows = np.flatnonzero((part >= species.places) & (unheard > 0))
-    if not len(rows):
+    unheard, in_dark = cells.total(species.unheard), species.part[species.unit] >= species.places
+    dark = np.flatnonzero((cells.part >= species.places) & (unheard > 0))
+    if not len(dark):
         return
-    dark, unit = part >= species.places, species.unit[rows]
+    part, unheard, rows = cells.part[dark], unheard[dark], np.flatnonzero(in_dark)
     yes, heard = (
-        species.clips(*outcomes)[dark].sum() for outcomes in ([Outcome.YES], [Outcome.YES, Outcome.NO])
+        species.clips(*outcomes)[rows].sum() for outcomes in ([Outcome.YES], [Outcome.YES, Outcome.NO])
     )
-    missed = species.layout.strength[level_of(species.kind)] <= 0
-    by_part, known = adder(part[rows], len(present)), (calls * present[part])[missed].sum(axis=0)
+    missed = species.layout.strength[cells.level] <= 0
+    by_part, known = adder(part, len(present)), (calls * present[cells.part])[missed].sum(axis=0)
     # They go where the model expects most, in clumps, as one overlooked bird's would.
-    expected = by_part @ (unheard[rows, None] * chances.call[rows] * chances.active[unit]) * chances.present
+    unit = species.unit[rows]
+    expected = species.unheard[rows, None].astype(np.float32) * chances.call[rows] * chances.active[unit]
+    expected = (adder(species.part[unit], len(present)) @ expected * chances.present).astype(np.float64)
     shape = prior.STRAYS / (1 + yes) ** 2 * expected / expected.sum(axis=0).clip(min=1e-30)
-    scale = known / (1 + known * heard / unheard[rows].sum())
-    rate = rng.gamma(shape) * scale / (by_part @ unheard[rows]).clip(min=1)[:, None]
-    strays = binomial(unheard[rows], rate.clip(max=1)[part[rows]], rng)
+    scale = known / (1 + known * heard / unheard.sum())
+    rate = rng.gamma(shape) * scale / (by_part @ unheard).clip(min=1)[:, None]
+    strays = binomial(unheard, rate.clip(max=1)[part], rng)
     woken = (by_part @ strays > 0) & ~present
-    others = calls[rows] * ~woken[part[rows]]
-    calls[rows] = np.maximum(others, np.minimum(others + strays, unheard[rows, None]))
+    others = calls[dark] * ~woken[part]
+    calls[dark] = np.maximum(others, np.minimum(others + strays, unheard[:, None]))
     present |= woken
+
+
+def in_survey(community: Sequence[Species], number: int, calls: Ints) -> Bools:
+    """Which of a species' (draws,) total calls stand, once it may be missing from the survey as a whole.
+
+    Each place has its own chance of the species, so the model alone finds it somewhere too easily. The odds
+    of no call at all are raised, the more the more of the review's species were heard nowhere.
+    """
+    unheard = sum(n == number or not own.heard_at_all for n, own in enumerate(community)) / len(community)
+    share = 1 / (1 + prior.NOWHERE * unheard * np.mean(calls == 0))
+    turn = np.argsort(np.argsort(calls, kind="stable"))  # thinned evenly by rank
+    return np.asarray(np.floor((turn + 1) * share + 0.5) > np.floor(turn * share + 0.5))
 
 
 def fit_community(
@@ -178,8 +229,8 @@ def fit_community(
     typical = hamiltonian.Metric.at(density, start[:, 0].copy(), 0, posterior.scale_colour)
     metric.spread[posterior.size :] = typical.spread[posterior.size :]
     density = partial(posterior, reading=Reading.of(np.arange(chains), chains))
-    points = hamiltonian.sample(density, start, metric, *length, rng, tick)
-    return CommunityFit(community, posterior, points, chains, int(rng.integers(2**63)))
+    points, last = hamiltonian.Chains.at(density, metric, start).run(*length, rng, tick)
+    return CommunityFit(community, posterior, points, last, int(rng.integers(2**63)))
 
 
 def _refine_suggestions(community: Sequence[Species], posterior: Posterior, mode: Singles) -> None:

@@ -104,6 +104,19 @@ def _standard(values: Floats) -> Floats:
     return np.asarray(((values - values.mean()) / max(values.std(), 0.3)).clip(-2.5, 2.5))
 
 
+@dataclass(frozen=True)
+class Cells:
+    """Sets of a species' rows whose calls are counted together. All but `of_row` are (cells,)."""
+
+    of_row: Ints
+    part: Ints
+    group: Ints
+    level: Ints
+
+    def total(self, counts: Ints) -> Ints:
+        return np.bincount(self.of_row, counts).astype(np.int64)
+
+
 class Species:
     """One species' blocks, gathered into *units*, and their windows into *rows*.
 
@@ -176,6 +189,23 @@ class Species:
         """(rows,): those of them that are taken at their word."""
         doubted = self.weighed.among(np.isin(self.outcome, outcomes)).clip
         return self.clips(*outcomes) - np.bincount(self.clip_row[doubted], minlength=len(self.windows))
+
+    @property
+    def unheard(self) -> Ints:
+        """(rows,): the windows without an answer."""
+        return self.windows - self.clips(*set(Outcome) - {Outcome.WAITING})
+
+    @property
+    def heard_at_all(self) -> bool:
+        return bool(np.isin(self.outcome, [Outcome.YES, Outcome.KNOWN_YES]).any())
+
+    def cells(self, *, by_row: bool = False) -> Cells:
+        """The rows gathered by part, group and level, or each alone."""
+        part, group, level = self.part[self.unit], self.group[self.unit], context.level_of(self.kind)
+        keys = (group * 2 + self.detected[self.unit]) * len(self.layout.strength) + level
+        keys = np.arange(len(keys)) if by_row else keys
+        _, first, of_row = np.unique(keys, return_index=True, return_inverse=True)
+        return Cells(of_row, part[first], group[first], level[first])
 
     def by_place(self, values: Floats | Bools | float) -> Floats:
         """A value of each unit's blocks, added up for each place."""
