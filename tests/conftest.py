@@ -8,9 +8,26 @@ from hypothesis import settings
 from scipy import special
 
 import calldensity as cd
+from calldensity.estimates import models
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def brief_fits():
+    """The further draws that steady a fit between seeds take seconds. Only tests of that wait for them."""
+    with pytest.MonkeyPatch.context() as patch:
+        usual = {name: getattr(models, name) for name in ("_MOST_WORK", "_FITS_IN_FULL")}
+        for name, value in usual.items():
+            patch.setattr(models, name, value / 10)
+        yield usual
+
+
+@pytest.fixture
+def steady_fits(brief_fits, monkeypatch):
+    for name, value in brief_fits.items():
+        monkeypatch.setattr(models, name, value)
 
 
 @pytest.fixture(scope="session")

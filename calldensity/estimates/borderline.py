@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Ints, Seed
-from calldensity.estimates.estimating import estimate
+from calldensity.estimates.estimating import QUICK, estimate
 from calldensity.estimates.fits import Calibration, add_up
 from calldensity.review.clips import check_budget, clip_table
 from calldensity.review.evidence import Evidence
@@ -56,7 +56,7 @@ def draw_borderline(
     by = review.by if by is None else as_names(by)
     check_budget(n, len(names))
     scores, groups = scores_of(review, scores), review.groups(by)
-    fit = estimate(review, by=by, species=names, rng=generator)
+    fit = estimate(review, by=by, species=names, draws=QUICK, rng=generator)
     picked = [
         _pick(Evidence.of(review, name), fit.calibration(name, "Picking"), groups, n, scores, generator)
         for name in names

@@ -24,6 +24,7 @@ from calldensity.stats import beta
 from calldensity.stats.beta import PRIOR
 from calldensity.stats.intervals import check_level
 
+QUICK = 300  # draws, for figures that nobody quotes
 _MOST_DRAWS, _DRAWS_IN_ALL = 100_000, 30_000_000
 
 
@@ -64,7 +65,7 @@ def estimate(
         The constant c of the paper's Beta(c, c) priors; 0.1 unless told.
     draws
         The least number of posterior draws. By default there are as many as make figures repeat between
-        seeds, as far as a few seconds allow. For the final figures of a large survey, ask for 10,000.
+        seeds, as far as a few seconds allow. 300 is quickest. A large survey's final figures need 10,000.
     rng
         A seed for the posterior draws; without one, the estimate's `seed` is the one that was chosen. Another
         kind of processor rounds differently, so there it gives figures that agree within Monte Carlo error.
@@ -154,7 +155,10 @@ def _fit(question: Question, samples: Mapping[str, Evidence], seeds: Mapping[str
     if question.method == "community":
         fits = fit_by_community(samples, list(rngs), by, question.draws, next(iter(rngs.values())))
     elif question.method == "curve":
-        fits = {name: fit_by_curve(samples[name], by, question.draws, rng) for name, rng in rngs.items()}
+        fits = {
+            name: fit_by_curve(samples[name], by, question.draws, len(rngs), rng)
+            for name, rng in rngs.items()
+        }
     else:
         fits = {
             name: fit_by_paper(samples[name], by, question.method, question.prior, rng, question.draws or 0)

@@ -12,7 +12,7 @@ from calldensity.arrays import Floats, Ints, Singles
 from calldensity.choices import Method
 from calldensity.scores import Groups
 from calldensity.stats.curve import Checks
-from calldensity.stats.intervals import equal_tailed
+from calldensity.stats.intervals import equal_tailed, topped_up
 
 HELPED = "By the model's own reckoning"  # opens the one note of a fit that is no caution
 
@@ -100,8 +100,7 @@ class Calibration:
 class Fit:
     """`density` is (groups,) and `draws` (draws, groups). The ROC-AUC is the whole study's.
 
-    `if_present` has the same draws as they would be with the species at each group's place. Those in which it
-    is nowhere are zero.
+    The draws over zero in `if_present` are each group's density given that it has any call.
     """
 
     density: Floats
@@ -122,7 +121,7 @@ class Fit:
 
     def most_if_present(self, level: float) -> Floats:
         """(groups,): the density that is not exceeded with this probability, given any call; else NaN."""
-        ordered = np.sort(self.draws if self.if_present is None else self.if_present, axis=0)
+        ordered = np.sort(self.draws if self.if_present is None else self.if_present.astype(float), axis=0)
         some = (ordered > 0).sum(axis=0)
         rank = len(ordered) - 1 - np.floor((1 - level) * some).astype(np.int64)
         return np.where(some > 0, ordered[rank, np.arange(len(rank))], np.nan)
@@ -140,7 +139,8 @@ class Fit:
             # A species that is so nearly absent is at one place, and the draws take turns over those.
             size, turn = np.bincount(part_of), np.arange(len(draws))[:, None]
             part = np.argsort(part_of, kind="stable")[size.cumsum() - size + turn % size]
-            if_present = np.where(draws > 0, draws, if_present[turn, part] * weight[part]).astype(np.float32)
+            at_one = (if_present[turn, part] * weight[part]).astype(np.float64)
+            if_present = np.where(size == 1, at_one, topped_up(draws, at_one)).astype(np.float32)
         calibration = replace(self.calibration, part_of=part_of[self.calibration.part_of])
         return replace(
             self,

@@ -12,11 +12,10 @@ from calldensity.review.answering import split_by_file, uneven_columns, uneven_w
 from calldensity.review.evidence import Community, Evidence, member_of
 from calldensity.stats.checks import check_against_density, draws_to_repeat, effective_draws
 from calldensity.stats.community import CommunityFit, Outcome, fit_community
-from calldensity.stats.community.fit import THOROUGH, in_survey
-from calldensity.stats.community.units import Cells
+from calldensity.stats.community.calls import Counts, count_calls
+from calldensity.stats.community.fit import THOROUGH
 from calldensity.stats.context import CONTEXTS, level_of
-from calldensity.stats.counting import adder
-from calldensity.stats.curve import fit_curve
+from calldensity.stats.curve.fit import DRAWS, fit_curve
 from calldensity.stats.ranking import binned_auc, cell_auc
 from calldensity.workers import one_ahead, progress_bar
 
@@ -25,10 +24,13 @@ _MOST_DRAWS, _MOST_KEPT = 40_000, 2_000_000  # for one species and group, and fo
 _MOST_REPEATS, _MOST_ROWS_COUNTED = 4, 120_000
 _DRAWS_FOR_A_MEAN, _FEWEST_FOR_A_MEAN = 1200, 96
 _MOST_PAIRS_KEPT = 5000
-_FEWEST_DRAWS = 1000  # of the curve
+_FITS_IN_FULL = 3  # more species share the time of so many
 
 
-def fit_by_curve(sample: Evidence, by: tuple[str, ...], draws: int | None, rng: np.random.Generator) -> Fit:
+def fit_by_curve(
+    sample: Evidence, by: tuple[str, ...], draws: int | None, fits: int, rng: np.random.Generator
+) -> Fit:
+    """`fits` is the number of species that are being estimated."""
     uneven = uneven_columns(sample, by)
     groups = sample.review.groups(sample.with_design([*by, *uneven]))
     if uneven_within(sample, groups):
@@ -38,7 +40,8 @@ def fit_by_curve(sample: Evidence, by: tuple[str, ...], draws: int | None, rng: 
         waiting, answered = (sample.count(groups, (sample.label == "") == k).sum(axis=1) for k in (1, 0))
         evidence = replace(evidence, factors=np.column_stack([evidence.factors, waiting > answered]))
     part_of = sample.review.groups(by).codes[member_of(groups)]
-    model = fit_curve(evidence, draws=max(draws or 0, _FEWEST_DRAWS), steady=part_of, rng=rng)
+    time = 0 if draws and draws <= DRAWS else min(_FITS_IN_FULL / fits, 1)
+    model = fit_curve(evidence, draws=max(draws or 0, DRAWS), steady=part_of, time=time, rng=rng)
     thresholds = _thresholds(sample, sample.census.curve_edges)
     calibration = Calibration(
         groups,
@@ -90,13 +93,18 @@ def fit_by_community(
     with progress_bar("Estimating", THOROUGH.turns + len(wanted)) as bar:
         model = fit_community(evidence.counted, evidence.layout, THOROUGH, rng, bar.update)
         sampled, repeats = _enough_draws(model, part_of[place_of], draws)
-        bar.total += model.turns_for(sampled)[0]
+        bar.total = bar.n + model.turns_for(sampled)[0] + len(wanted)
         model = model.continued(sampled, rng, bar.update)
-        by_cell = lru_cache(maxsize=1)(partial(_calls_by_group_and_level, model, repeats))
+        count = partial(count_calls, model, place_of, repeats, one_ahead)
+        again = lru_cache(maxsize=1)(count)
         probability = lru_cache(maxsize=1)(model.first(_DRAWS_FOR_A_MEAN).probability)
+        # The calls by group and level are kept if they are few, since drawing them again is slow.
+        few = len(place_of) * len(model.community) <= _MOST_PAIRS_KEPT
         for name in wanted:
             number = review.species.index(name)
-            fit = _count(model, number, repeats, samples[name], evidence, place_of, by_cell, probability)
+            counts = count(number, by_cell=few)
+            by_cell = counts.by_cell or partial(_counted_again, again, number)
+            fit = _fit_of(model, number, counts, samples[name], evidence, place_of, by_cell, probability)
             assert fit.calibration is not None
             fits[name] = fit.combined(part_of, add_up(fit.calibration.windows.sum(axis=1), place_of))
             if model.community[number].heard_at_all:
@@ -104,6 +112,12 @@ def fit_by_community(
             bar.update()
     helped = _what_helped(lifts, any(species.hinted for species in model.community))
     return {name: replace(fit, notes=fit.notes + helped) for name, fit in fits.items()}
+
+
+def _counted_again(count: Callable[[int], Counts], number: int, group: int) -> Ints:
+    by_cell = count(number).by_cell
+    assert by_cell is not None
+    return by_cell(group)
 
 
 def _enough_draws(model: CommunityFit, part_of: Ints, asked: int | None) -> tuple[int, int]:
@@ -123,54 +137,31 @@ def _enough_draws(model: CommunityFit, part_of: Ints, asked: int | None) -> tupl
     )
     if most < 1.5 * made:
         return made, repeats
-    needed = 0.0
-    for number, species in enumerate(model.community):
-        cells = species.cells()
-        by_part = adder(part_of[cells.group], part_of.max() + 1)
-        calls = np.hstack([by_part @ (c.if_present * c.present) for c in model.calls(number, cells)])
-        calls *= in_survey(model.community, number, calls.sum(axis=0))
-        needed = max(needed, draws_to_repeat(calls.T))
+    first = (count_calls(model, part_of, 1, iter, n, by_cell=False) for n in range(len(model.community)))
+    needed = max(draws_to_repeat(counts.totals) for counts in first)
     return int(min(needed / np.sqrt(repeats), most)), repeats
 
 
-def _count(
+def _fit_of(
     model: CommunityFit,
     number: int,
-    repeats: int,
+    counts: Counts,
     sample: Evidence,
     evidence: Community,
     part_of: Ints,
-    by_cell: Callable[[int], Callable[[int], Ints]],
+    by_cell: Callable[[int], Ints],
     probability: Callable[[int], Floats],
 ) -> Fit:
     assert sample.review.surroundings is not None
     species, shape = model.community[number], (len(part_of), len(evidence.layout.strength))
-    cells = species.cells()
-    by_part, by_level = adder(part_of[cells.group], part_of.max() + 1), adder(cells.level, shape[1])
-    few = len(part_of) * len(model.community) <= _MOST_PAIRS_KEPT
-    # The calls by group and level are kept if they are few, since drawing them again is as slow as this.
-    parts, kept = [], _CallsByCell(cells, shape[1]) if few else None
-    for if_present, present in model.calls(number, cells, repeats, one_ahead):
-        calls = if_present * present
-        if kept:
-            kept.add(calls)
-        parts.append(
-            (by_part @ calls, by_part @ if_present, by_level @ calls, calls.sum(axis=1, keepdims=True))
-        )
-    counts, forced, cell_calls, in_all = map(np.hstack, zip(*parts, strict=True))
-    stands = in_survey(model.community, number, cell_calls.sum(axis=0))
-    share = stands[counts.any(axis=0)].mean() if counts.any() else 1
-    counts, cell_calls = counts * stands, cell_calls * stands
-    if counts.any():  # where the species is nowhere, the noes have said nothing of its rate
-        forced *= counts.any(axis=0)
 
-    def in_cells(values: Floats | Ints) -> Floats:
-        summed = np.bincount(cells.group * shape[1] + cells.level, values, shape[0] * shape[1])
-        return summed.reshape(shape).astype(np.float64)
+    def in_cells(rows: Ints) -> Ints:
+        cell = species.group[species.unit] * shape[1] + level_of(species.kind)
+        return np.bincount(cell, rows, shape[0] * shape[1]).reshape(shape).astype(np.int64)
 
-    size = cells.total(species.windows)
-    windows, size, total = in_cells(size), by_part @ size, cell_calls.sum(axis=0)
-    size = np.where(size > 0, size, np.nan)
+    windows, total, share = in_cells(species.windows), counts.by_level.sum(axis=1), counts.share
+    size = add_up(windows.sum(axis=1), part_of)
+    size[size == 0] = np.nan
     random = sample.random & np.isin(sample.label, ["yes", "no"])
     chance = sample.review.inclusion(sample.species, sample.block[random], sample.cell[random])
     effective = effective_draws(total[: model.points.shape[1]], model.chains)
@@ -183,17 +174,16 @@ def _count(
         evidence.groups,
         part_of,
         _thresholds(sample, sample.review.surroundings.edges),
-        windows.astype(np.int64),
-        in_cells(in_all.sum(axis=1) * share / len(total)) / windows.clip(min=1),
-        cell_calls.T.astype(np.int64),
-        lambda group: (kept or by_cell(number))(group) * stands[:, None],
+        windows,
+        counts.mean / windows.clip(min=1),
+        counts.by_level,
+        by_cell,
         checks,
         lambda block, kind: share * probability(number)[species.row_of(block, kind)],
     )
-    outcomes = Outcome.YES, Outcome.NO, Outcome.UNSURE
-    answers = [by_level @ cells.total(species.clips(outcome)) for outcome in outcomes]
-    fit, notes = _fit(counts.T / size, calibration, answers), (checks.action,) * bool(checks.action)
-    return replace(fit, notes=notes, if_present=(forced.T / size).astype(np.float32))
+    answers = [in_cells(species.clips(o)).sum(axis=0) for o in (Outcome.YES, Outcome.NO, Outcome.UNSURE)]
+    fit, notes = _fit(counts.totals / size, calibration, answers), (checks.action,) * bool(checks.action)
+    return replace(fit, notes=notes, if_present=(counts.if_any / size).astype(np.float32))
 
 
 def _lift(model: CommunityFit, number: int) -> Floats:
@@ -223,35 +213,6 @@ def _what_helped(lifts: Sequence[Floats], featured: bool) -> tuple[str, ...]:
         f"{HELPED}, the {'mean ' * (len(lifts) > 1)}ROC-AUC on unheard windows is {alone:.2f} for the score "
         f"alone, {features}and {around:.2f} with each window's neighbours, recording and site.",
     )
-
-
-def _calls_by_group_and_level(model: CommunityFit, repeats: int, number: int) -> Callable[[int], Ints]:
-    cells = model.community[number].cells()
-    table = _CallsByCell(cells, len(model.community[number].layout.strength))
-    for if_present, present in model.calls(number, cells, repeats, one_ahead):
-        table.add(if_present * present)
-    return table
-
-
-class _CallsByCell:
-    """One species' calls, added some draws at a time. Called with a group, it gives (draws, levels) calls."""
-
-    def __init__(self, cells: Cells, levels: int) -> None:
-        self.levels, self.parts = levels, list[Ints]()
-        keys = cells.group * levels + cells.level
-        self.keys, index = np.unique(keys, return_inverse=True)
-        self.by_key = adder(index, len(self.keys))
-
-    def add(self, calls: Ints) -> None:
-        summed = self.by_key @ calls
-        self.parts.append(summed.astype(np.min_scalar_type(int(summed.max()))))
-
-    def __call__(self, group: int) -> Ints:
-        span = slice(*np.searchsorted(self.keys, [group * self.levels, (group + 1) * self.levels]))
-        calls = np.hstack([part[span] for part in self.parts])
-        own = np.zeros((calls.shape[1], self.levels), np.int64)
-        own[:, self.keys[span] % self.levels] = calls.T
-        return own
 
 
 def _thresholds(sample: Evidence, edges: Floats) -> Floats:

@@ -12,7 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from calldensity.arrays import Floats, Ints
 from calldensity.estimates.comparing import compare
-from calldensity.estimates.estimating import estimate
+from calldensity.estimates.estimating import QUICK, estimate
 from calldensity.estimates.result import Estimate
 from calldensity.estimates.thresholds import thresholds
 from calldensity.review import Review, draw, draw_more
@@ -99,7 +99,9 @@ class Trials:
             last = round == s.rounds or len(review.drawn) == len(world.windows)
             if last or s.stop_width or s.stop_relative:
                 try:
-                    fit = estimate(review, by=s.by, method=s.method, level=s.level, prior=s.prior, rng=rng)
+                    fit = estimate(
+                        review, by=s.by, method=s.method, level=s.level, prior=s.prior, draws=QUICK, rng=rng
+                    )
                 except ValueError as error:
                     nothing = Intervals("density", "", np.nan, np.nan, np.nan, np.nan)
                     return Trial(len(review.labels), [nothing], str(error))

@@ -48,7 +48,7 @@ def effective_draws(values: Floats, chains: int) -> float:
 
 
 def draws_to_repeat(calls: Ints | Floats) -> float:
-    """How many independent draws make every group's interval repeat between seeds, from (draws, groups) calls.
+    """The independent draws that make every interval repeat between seeds. `calls` is (draws, groups).
 
     The 5% and 95% points of a log-normal have a relative error of 2.1 times its spread, over the root of the
     draws. Only the draws that hold a call count, and a group where hardly any does is left out.

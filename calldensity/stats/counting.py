@@ -43,10 +43,11 @@ def summed_binomials(
 
 
 def _counts(windows: Ints | Singles, chance: Floats | Singles, rng: np.random.Generator) -> Ints:
-    """Find the first call, and only then count the rest."""
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        before_first = rng.standard_exponential(chance.shape) / np.abs(np.log1p(-chance))
-    after_first = (windows - 1 - np.floor(before_first)).ravel()
-    found, more = (after_first >= 0).astype(np.int64), np.flatnonzero(after_first > 0)
-    found[more] += rng.binomial(after_first[more].astype(np.int64), chance.take(more))
-    return found.reshape(chance.shape)
+    """Find the first call, where there can be one, and only then count the rest."""
+    luck, counts = rng.random(chance.shape), np.zeros(chance.shape, np.int64)
+    some = np.flatnonzero(luck < windows * chance)
+    trials, chance = np.broadcast_to(windows * 1.0, chance.shape).flat[some], chance.take(some)
+    with np.errstate(divide="ignore"):
+        after_first = (trials - 1 - np.floor(np.log1p(-luck.take(some)) / np.log1p(-chance))).astype(np.int64)
+    counts.put(some, (after_first >= 0) + rng.binomial(after_first.clip(min=0), chance))
+    return counts

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from calldensity.arrays import Floats
+from calldensity.arrays import Floats, Ints
+
+ENOUGH_WITH_A_CALL = 700  # draws
 
 
 def check_level(level: float) -> None:
@@ -19,6 +21,21 @@ def equal_tailed(draws: Floats, estimate: Floats, level: float) -> tuple[Floats,
     """
     low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
     return np.minimum(low, estimate), np.maximum(high, estimate)
+
+
+def topped_up(draws: Floats | Ints, others: Floats | Ints) -> Floats:
+    """(draws, groups), with zeros replaced by those of the `others` that are over zero, until enough are.
+
+    >>> topped_up(np.array([[0, 4], [2, 0], [0, 0]]), np.array([[7, 0]])).T
+    array([[7., 2., 0.],
+           [4., 0., 0.]])
+    """
+    filled, empty, some = draws.astype(np.float64), draws == 0, others > 0
+    lacking = np.minimum(ENOUGH_WITH_A_CALL - (~empty).sum(axis=0), empty.sum(axis=0))
+    lacking = np.minimum(lacking, some.sum(axis=0))
+    places, values = (where & (where.cumsum(axis=0) <= lacking) for where in (empty, some))
+    filled.T[places.T] = others.T[values.T]
+    return filled
 
 
 def ratio_quantiles(top: Floats, bottom: Floats, level: float) -> tuple[Floats, Floats, Floats]:

@@ -12,7 +12,8 @@ from calldensity.stats.allocation import fill, first_round, round_randomly
 from calldensity.stats.cells import CellCounts
 from calldensity.stats.community import CommunityFit, Counted, Outcome, SurveyLayout, fit_community
 from calldensity.stats.community.budget import spend
-from calldensity.stats.community.fit import BRIEF, in_survey
+from calldensity.stats.community.calls import Cells, count_calls, draw_calls
+from calldensity.stats.community.fit import BRIEF
 from calldensity.stats.counting import adder
 from calldensity.stats.curve import fit_curve
 
@@ -103,14 +104,11 @@ class Rehearsal:
         parts = []
         for number in self.wanted:
             species = fit.community[number]
-            cells = species.cells()
-            by_group = adder(self.aim[cells.group], self.aim.max() + 1)
-            drawn = fit.calls(number, cells, _REPEATS)
-            calls = np.hstack([by_group @ (some.if_present * some.present) for some in drawn])
-            calls *= in_survey(fit.community, number, calls.sum(axis=0))
+            by_group = adder(self.aim[species.group[species.unit]], self.aim.max() + 1)
+            calls = count_calls(fit, self.aim, _REPEATS, iter, number, by_cell=False).totals.T
             ends = np.quantile(calls, [(1 - self.level) / 2, 0.5, (1 + self.level) / 2], axis=1)
-            heard = by_group @ cells.total(species.clips(Outcome.YES, Outcome.KNOWN_YES))
-            parts.append([heard, (calls > 0).mean(axis=1), by_group @ cells.total(species.windows), *ends])
+            heard = by_group @ species.clips(Outcome.YES, Outcome.KNOWN_YES)
+            parts.append([heard, (calls > 0).mean(axis=1), by_group @ species.windows, *ends])
         heard, probability, windows, low, middle, high = np.hstack(parts)
         yes = heard > 0
         widths = [np.median((high - low)[yes] / of[yes]) if yes.any() else np.nan for of in (windows, middle)]
@@ -146,7 +144,7 @@ class _Pretence:
 
     def __init__(self, fit: CommunityFit, number: int, counted: Counted, rng: np.random.Generator) -> None:
         self.species, self.counted, self.rng = fit.community[number], counted, rng
-        species, calls = self.species, next(fit.calls(number, self.species.cells(by_row=True)))
+        species, calls = self.species, next(draw_calls(fit, number, Cells.of(self.species, by_row=True)))
         decided = Outcome.YES, Outcome.KNOWN_YES, Outcome.NO, Outcome.KNOWN_NO
         self.unheard = species.windows - species.clips(*decided)
         self.calls = (calls.if_present * calls.present)[:, 0] - species.clips(*decided[:2])

@@ -6,6 +6,7 @@ import pytest
 from scipy import special
 
 import calldensity as cd
+from calldensity.simulations import Listener, study
 from calldensity.stats import context
 from calldensity.stats.strata import spread_evenly
 
@@ -328,3 +329,45 @@ def test_clips_go_near_the_detections_where_a_large_survey_has_few():
     lit = listed.reshape(2000, 100).any(axis=1)
     unlisted = clips.loc[clips["score"].isna(), "file"].str.removesuffix(".wav").astype(int)
     assert lit[unlisted].mean() > 0.2 > 5 * lit.mean()
+
+
+def heard_in(density, **draw):
+    world = study(4, 3000, density, bout=12, rng=1)
+    return Listener().answer(world, cd.draw(world.scores, rng=0, **draw))
+
+
+def test_a_lone_species_that_was_heard_nowhere_is_not_called_likely():
+    fit = cd.estimate(heard_in(1e-7, budget=200), rng=0)
+    presence = fit.presence().iloc[0]
+    assert presence["heard"] == 0
+    assert 0.05 < presence["probability"] < 0.35
+    # The interval must still hold a species that is there, and the tables must tell one story.
+    assert fit.tidy()["conf_high"][0] == presence["detectable"] > 0
+    calibration = fit.calibration("target", "")
+    calls = np.rint(fit.fits["target"].draws[:, 0] * 12_000)
+    assert (calibration.cell_calls.sum(axis=1) == calls).all()
+    assert (sum(map(calibration.group_cell_calls, range(4))).sum(axis=1) == calls).all()
+
+
+@pytest.mark.parametrize("density", [1e-7, 0.01])
+def test_figures_repeat_between_seeds(density, steady_fits):
+    review = heard_in(density, budget=200)
+    fits = [cd.estimate(review, rng=seed) for seed in range(3)]
+    highs = [fit.tidy()["conf_high"][0] for fit in fits]
+    assert max(highs) < 1.1 * min(highs)
+
+
+def test_the_bound_where_a_call_is_unlikely_needs_few_draws(review):
+    few, many = (cd.estimate(review, by="site", draws=draws, rng=0) for draws in (300, 12_000))
+    assert len(few.draws["draw"]) < 12_000 <= len(many.draws["draw"])
+    unheard = (few.presence()["heard"] == 0).to_numpy()
+    draws = many.draws["density"].to_numpy().reshape(len(unheard), -1)[unheard]
+    given_any = np.array([np.quantile(own[own > 0], 0.9) for own in draws])
+    assert all(((fit.if_present > 0).sum(axis=0) >= 700).all() for fit in few.fits.values())
+    assert np.median(few.presence()["detectable"][unheard] / given_any) == pytest.approx(1, abs=0.3)
+
+
+@pytest.mark.parametrize("draws", [0, 2.5, 10**6, "many"])
+def test_a_wrong_number_of_draws_is_refused(review, draws):
+    with pytest.raises(ValueError, match="draws must be a whole number from 1 to 100,000"):
+        cd.estimate(review, draws=draws)

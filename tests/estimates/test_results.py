@@ -190,7 +190,13 @@ def test_arviz_summarises_the_draws(two_species, by):
     assert summary.index[0].startswith("density[owl, s0" if by else "density[owl")
 
 
-def test_the_bound_under_silence_repeats_between_seeds(make_study):
+def test_the_bound_under_silence_repeats_between_seeds(make_study, steady_fits):
     review = make_study(densities=(0,), size=20_000).review()
     bounds = [cd.estimate(review, rng=seed).presence()["upper_bound"].item() for seed in range(6)]
     assert max(bounds) < 1.1 * min(bounds)
+
+
+@pytest.mark.parametrize("method", ["curve", "beta"])
+def test_more_draws_can_be_asked_for(study, method):
+    fit = cd.estimate(study.review(), method=method, draws=25_000, rng=0)
+    assert len(fit.draws["draw"]) == 25_000

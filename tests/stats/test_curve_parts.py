@@ -5,7 +5,7 @@ from scipy import special, stats
 from calldensity.stats import cells
 from calldensity.stats.bins import cell_of
 from calldensity.stats.checks import effective_draws
-from calldensity.stats.counting import binomial
+from calldensity.stats.counting import adder, binomial, summed_binomials
 from calldensity.stats.curve import cell_edges
 from calldensity.stats.curve.groups import groupings, score_hints
 
@@ -41,6 +41,21 @@ def test_the_quick_binomial_is_binomial():
     counts = binomial(windows, np.tile(chance[:, None], 40_000), np.random.default_rng(0))
     for k in range(4):
         np.testing.assert_allclose((counts == k).mean(axis=1), stats.binom.pmf(k, windows, chance), atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("windows", "chance"),
+    [([7], [0.3]), ([1, 1], [0.9, 0.01]), ([2, 500, 40], [0.5, 0.001, 0.02]), ([3, 9], [1, 0]), ([4], [0])],
+)
+def test_one_binomial_stands_for_a_sum_of_several(windows, chance):
+    exact = [1.0]
+    for trials, own in zip(windows, chance, strict=True):
+        exact = np.convolve(exact, stats.binom.pmf(np.arange(trials + 1), trials, own))
+    together = (adder(np.zeros(len(windows), int), 1) * np.float32(windows)).tocsr()
+    counts = summed_binomials(
+        together, np.tile(np.float32(chance)[:, None], 40_000), np.random.default_rng(0)
+    )
+    np.testing.assert_allclose(np.bincount(counts[0], minlength=len(exact)) / 40_000, exact, atol=0.02)
 
 
 def test_the_second_hint_tells_more_calls_from_a_noisier_background():

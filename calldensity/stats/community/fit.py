@@ -1,20 +1,17 @@
-"""Fit the community model, and count each species' calls."""
+"""Fit the community model, and work out each window's chance of a call."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from calldensity.arrays import Bools, Floats, Ints, Singles
+from calldensity.arrays import Floats, Singles
 from calldensity.stats import hamiltonian
-from calldensity.stats.community import prior
 from calldensity.stats.community.posterior import MIDDLE, Posterior, Reading, expit, features
 from calldensity.stats.community.prior import BLOCK, PLACE
-from calldensity.stats.community.units import Cells, Counted, Outcome, Species, SurveyLayout
-from calldensity.stats.counting import adder, binomial, summed_binomials
+from calldensity.stats.community.units import Counted, Outcome, Species, SurveyLayout
 
 _CHAINS = 8
 _FEW_PARAMETERS = 1500
@@ -50,16 +47,6 @@ class Chances(NamedTuple):
     active: Singles
     call: Singles
     doubted_call: Singles
-
-
-Ahead = Callable[[Generator[Chances, None, None]], Iterator[Chances]]
-
-
-class Calls(NamedTuple):
-    """(cells, draws): the calls if the species is at the cell's place, and whether it is."""
-
-    if_present: Ints
-    present: Bools
 
 
 @dataclass(frozen=True)
@@ -105,31 +92,6 @@ class CommunityFit:
         ]
         return np.asarray(np.sum(totals, axis=0) / self.points.shape[1])
 
-    def calls(self, number: int, cells: Cells, repeats: int = 1, ahead: Ahead = iter) -> Iterator[Calls]:
-        """One species' calls, some draws at a time. Heard windows count as their answers say.
-
-        `ahead` may work out the next chances on another thread.
-        """
-        species, rng = self.community[number], np.random.default_rng([self.seed, number, 1])
-        answered, places = self.posterior.answered[number], species.places
-        yes = cells.total(species.certain(Outcome.YES, Outcome.KNOWN_YES))
-        unheard = sparse.csr_array(adder(cells.of_row, len(yes)) * species.unheard.astype(np.float32))
-        doubts = answered.answers.doubts
-        doubted = answered.index[2][doubts.row]
-        by_part, copies = adder(cells.part, 2 * places), species.copies[:, None].clip(min=1)
-        for chances in ahead(self.chances(number, repeats)):
-            share = (binomial(species.copies, chances.active, rng) / copies).astype(np.float32)[species.unit]
-            calls = summed_binomials(unheard, chances.call * share, rng)
-            calls += yes[:, None]
-            heard = binomial(doubts.clips, chances.doubted_call * share[doubted], rng)
-            np.add.at(calls, cells.of_row[doubted], heard)
-            luck = rng.random(chances.present.shape)
-            found = ((by_part @ calls > 0) & (luck < chances.present))[:places]
-            present = np.vstack([found, found | (luck[places:] < chances.overlooked)])
-            if species.layout.sampled:
-                _add_strays(species, cells, chances, calls, present, rng)
-            yield Calls(calls, present[cells.part])
-
     def first(self, draws: int) -> "CommunityFit":
         return replace(self, points=self.points[:, :draws])
 
@@ -157,46 +119,6 @@ class CommunityFit:
         chains = replace(self.last, density=partial(self.posterior, reading=reading), point=point, size=size)
         more, _ = chains.run(0, turns, THOROUGH.leaps, rng, tick)
         return replace(self, points=np.hstack([self.points, more]))
-
-
-def _add_strays(
-    species: Species, cells: Cells, chances: Chances, calls: Ints, present: Bools, rng: np.random.Generator
-) -> None:
-    """Add calls in dark blocks that nothing in the scores hints at, as many as the sample leaves room for."""
-    unheard, in_dark = cells.total(species.unheard), species.part[species.unit] >= species.places
-    dark = np.flatnonzero((cells.part >= species.places) & (unheard > 0))
-    if not len(dark):
-        return
-    part, unheard, rows = cells.part[dark], unheard[dark], np.flatnonzero(in_dark)
-    yes, heard = (
-        species.clips(*outcomes)[rows].sum() for outcomes in ([Outcome.YES], [Outcome.YES, Outcome.NO])
-    )
-    missed = species.layout.strength[cells.level] <= 0
-    by_part, known = adder(part, len(present)), (calls * present[cells.part])[missed].sum(axis=0)
-    # They go where the model expects most, in clumps, as one overlooked bird's would.
-    unit = species.unit[rows]
-    expected = species.unheard[rows, None].astype(np.float32) * chances.call[rows] * chances.active[unit]
-    expected = (adder(species.part[unit], len(present)) @ expected * chances.present).astype(np.float64)
-    shape = prior.STRAYS / (1 + yes) ** 2 * expected / expected.sum(axis=0).clip(min=1e-30)
-    scale = known / (1 + known * heard / unheard.sum())
-    rate = rng.gamma(shape) * scale / (by_part @ unheard).clip(min=1)[:, None]
-    strays = binomial(unheard, rate.clip(max=1)[part], rng)
-    woken = (by_part @ strays > 0) & ~present
-    others = calls[dark] * ~woken[part]
-    calls[dark] = np.maximum(others, np.minimum(others + strays, unheard[:, None]))
-    present |= woken
-
-
-def in_survey(community: Sequence[Species], number: int, calls: Ints) -> Bools:
-    """Which of a species' (draws,) total calls stand, once it may be missing from the survey as a whole.
-
-    Each place has its own chance of the species, so the model alone finds it somewhere too easily. The odds
-    of no call at all are raised, the more the more of the review's species were heard nowhere.
-    """
-    unheard = sum(n == number or not own.heard_at_all for n, own in enumerate(community)) / len(community)
-    share = 1 / (1 + prior.NOWHERE * unheard * np.mean(calls == 0))
-    turn = np.argsort(np.argsort(calls, kind="stable"))  # thinned evenly by rank
-    return np.asarray(np.floor((turn + 1) * share + 0.5) > np.floor(turn * share + 0.5))
 
 
 def fit_community(

@@ -122,9 +122,9 @@ MISFIT = 1.7
 # A sample with no yes in the dark blocks cannot rule out what the prior makes rare. So they also hold
 # strays: a gamma number with this shape, on the scale of all other calls. Noes shrink it; yeses replace it.
 STRAYS = 0.5
-# A species list may name one that is not in the survey. The odds of no call at all are 1 + this times what
-# the places' own chances give, times the share of the species that were heard nowhere.
-NOWHERE = 4.0
+# A list may name a species that is not in the survey. Its odds of no call at all are up to 1 + NOWHERE times
+# what the places' own chances give. Silence never shows absence, so the share SOMEWHERE of the draws stand.
+NOWHERE, SOMEWHERE = 4.0, 0.4
 SCALE_DOUBT = 0.35  # the standard deviation of the logarithm of each spread that species or levels share
 # How much likelier a call is to be answered unsure than another sound: chains span this range.
 UNSURE_RATIOS = (0.1, 300.0)

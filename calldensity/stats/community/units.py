@@ -89,6 +89,11 @@ class SurveyLayout:
     strength: Floats
     sampled: bool = False
 
+    @property
+    def listed(self) -> float:
+        """How far the faint scores are listed: 0 if none is, and 1 if all are."""
+        return float(min(-self.strength.min() / _ALL_LISTED, 1))
+
     @cached_property
     def liveliness(self) -> Floats:
         """(blocks,): the chorus, on a scale with a mean of 0 and a spread of about 1."""
@@ -102,19 +107,6 @@ class SurveyLayout:
 
 def _standard(values: Floats) -> Floats:
     return np.asarray(((values - values.mean()) / max(values.std(), 0.3)).clip(-2.5, 2.5))
-
-
-@dataclass(frozen=True)
-class Cells:
-    """Sets of a species' rows whose calls are counted together. All but `of_row` are (cells,)."""
-
-    of_row: Ints
-    part: Ints
-    group: Ints
-    level: Ints
-
-    def total(self, counts: Ints) -> Ints:
-        return np.bincount(self.of_row, counts).astype(np.int64)
 
 
 class Species:
@@ -199,14 +191,6 @@ class Species:
     def heard_at_all(self) -> bool:
         return bool(np.isin(self.outcome, [Outcome.YES, Outcome.KNOWN_YES]).any())
 
-    def cells(self, *, by_row: bool = False) -> Cells:
-        """The rows gathered by part, group and level, or each alone."""
-        part, group, level = self.part[self.unit], self.group[self.unit], context.level_of(self.kind)
-        keys = (group * 2 + self.detected[self.unit]) * len(self.layout.strength) + level
-        keys = np.arange(len(keys)) if by_row else keys
-        _, first, of_row = np.unique(keys, return_index=True, return_inverse=True)
-        return Cells(of_row, part[first], group[first], level[first])
-
     def by_place(self, values: Floats | Bools | float) -> Floats:
         """A value of each unit's blocks, added up for each place."""
         return np.bincount(self.place, values * self.copies, self.places).astype(np.float64)
@@ -278,7 +262,7 @@ class Species:
         hinted, graded = missed_here * ((grade > 0) - _USUALLY_HINTED), missed_here * (grade - _USUAL_GRADE)
         # One curve through all levels: where the lower detections hold few calls, fewer still were missed.
         curve, faintest = np.full(len(unit), self.layout.sampled * 1.0), self.layout.strength.min()
-        listed = min(-faintest / _ALL_LISTED, 1)  # a table that is cut says little of how the curve goes on
+        listed = self.layout.listed  # a table that is cut says little of how the curve goes on
         rank = context.normal_ranks(np.append(faintest - 0.7, self.layout.strength[1:]))[level]
         return {
             "curve": curve,

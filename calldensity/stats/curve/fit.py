@@ -34,6 +34,7 @@ _SWEEPS_PER_CURVE = 5
 _STUDENT = special.stdtrit(TAILS, (np.arange(4096) + 0.5) / 4096)  # quicker to look up than to draw
 _PILOT_DRAWS = 600
 _HEARD_FIRST = 0.15  # of each no, under silence
+_HEAVIEST = 40  # times the mean weight
 
 
 @dataclass(frozen=True)
@@ -183,7 +184,9 @@ def _under_silence(
         chance = drawn.chance(group)[labels.cell[rows]].clip(max=1 - 1e-12)
         gain += labels.heard[rows] @ np.log1p(-chance)
         information += labels.heard[rows] @ (chance * (1 - chance))
-    share = special.softmax(gain)
+    # A high curve that every group falls far under is rare, and would outweigh thousands of other draws.
+    share = np.minimum(special.softmax(gain), _HEAVIEST / draws)
+    share /= share.sum()
     misfit = prior.misfit * (1 + share @ information) ** -0.5 * rng.standard_normal(draws)
     return replace(drawn, curve=drawn.curve + misfit, weight=drawn.weight * share * draws)
 
@@ -209,6 +212,7 @@ def _departures(
 
 
 MAX_GROUPS = 25_000
+DRAWS = 1000
 _ENOUGH_DRAWS = 100
 _MORE_EFFORT = 4
 _SMALL = 0.4  # the share of the totals over zero that count as small
@@ -251,7 +255,12 @@ class CurveFit:
 
 
 def fit_curve(
-    evidence: CellCounts, *, draws: int = 1000, steady: Ints | None = None, rng: np.random.Generator
+    evidence: CellCounts,
+    *,
+    draws: int = DRAWS,
+    steady: Ints | None = None,
+    time: float = 1,
+    rng: np.random.Generator,
 ) -> CurveFit:
     """Estimate how many windows of each group and score cell hold a call.
 
@@ -267,6 +276,8 @@ def fit_curve(
     steady
         (groups,): the total that each group is part of, if those totals should repeat between seeds. With few
         yeses the tails are long, so more draws are made, and evenly spaced ranks of each total are kept.
+    time
+        The share of a few seconds that a grouped fit may spend on those further draws.
     rng
         The source of randomness.
 
@@ -289,7 +300,8 @@ def fit_curve(
     if (random + evidence.chosen_yes + evidence.chosen_no > evidence.windows).any():
         raise ValueError("A cell has more answers than windows. Count both from the same scores.")
 
-    actions, effort, surplus = [], 1, 1 if steady is None else _surplus(evidence)
+    actions, effort, surplus = [], 1, 1 if steady is None else _surplus(evidence, steady, time)
+    surplus = -(-surplus * min(draws, DRAWS) // draws)
     part_of = np.zeros(len(evidence.windows), np.int64) if steady is None or surplus == 1 else steady
     fitted = partial(_fit, evidence, draws, surplus, part_of)
     fit = fitted(priors.DEFAULT, effort, rng)
@@ -306,11 +318,15 @@ def fit_curve(
     return replace(fit, checks=replace(fit.checks, action=" ".join(actions)))
 
 
-def _surplus(e: CellCounts) -> int:
+def _surplus(e: CellCounts, total_of: Ints, time: float) -> int:
     """How many times more draws are made than kept. Under silence they are needed most, and cost least."""
-    groups = len(e.windows)
-    most = _SURPLUS if groups == 1 else min(2 * _SURPLUS, -(-_SURPLUS_IN_ALL // groups))
-    return most if _silent(e) else -(-most // (int(e.yes.sum()) + 2))
+    groups, yeses = len(e.windows), int(np.bincount(total_of, e.yes.sum(axis=1)).min())
+    needed = 3 * _SURPLUS if _silent(e) else -(-3 * _SURPLUS // (2 * yeses + 4))
+    if groups == 1:
+        return min(needed, _SURPLUS)
+    # A fit takes as long as if it had ten more groups.
+    affordable = time * _SURPLUS_IN_ALL / (groups / 2 if _silent(e) else groups + 10)
+    return max(min(needed, int(affordable)), 1)
 
 
 def _silent(e: CellCounts) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from calldensity.estimates.display import plural
-from calldensity.estimates.estimating import estimate
+from calldensity.estimates.estimating import QUICK, estimate
 from calldensity.estimates.presence import SETTLED
 from calldensity.review import Review, draw_more, load_review
 from calldensity.review.clips import check_budget
@@ -135,7 +135,7 @@ def _sum_up(folder: Path, species: list[str], by: tuple[str, ...]) -> dict[str, 
         heard = review.drawn["random"] & review.drawn["clip"].map(review.labels).isin(["yes", "no"])
         begun = set(review.drawn["species"][heard])
         species = [name for name in species if name in begun] or species
-    fit = estimate(review, by=by, species=species, rng=0)
+    fit = estimate(review, by=by, species=species, draws=QUICK, rng=0)
     pairs = fit.presence().merge(fit.tidy().query("term == 'density'"), on=["species", *by])
     pairs["present"] = pairs["heard"] > 0
     pairs["absent"] = ~pairs["present"] & (pairs["probability"] <= SETTLED)
