@@ -42,11 +42,14 @@ def _solve(model: Model, about: About, settings: Sampling, rng: np.random.Genera
     shape = chains.points.shape[:2]
     points, present = (a.reshape(-1, *a.shape[2:]) for a in (chains.points, chains.given["present"]))
     reading = chains.given["reading"].ravel()
-    calls = group_calls(model, points, rng.random(present.shape) < present, reading, rng)
-    drawn = model.reported(points)
-    drawn["density"] = ("species", "group"), calls / np.where(model.size > 0, model.size, np.nan)
+    density = group_calls(model, points, reading, rng) / np.where(model.size > 0, model.size, np.nan)
+    drawn, here = model.reported(points), (rng.random(present.shape) < present)[..., model.site]
+    drawn["density"] = ("species", "group"), density * here
+    if "level_raw" in drawn:
+        drawn["level_raw"] = model.dims["level_raw"], _rounded(model, drawn["level_raw"][1])
     if model.sites is not None:
-        drawn["present"] = ("species", "site"), present
+        drawn["present"] = ("species", "site"), present.astype(np.float32)
+        drawn["density_if_present"] = ("species", "group"), density.astype(np.float32)
     if clips.odds.shape[1] > 1:
         drawn["reading"] = (), reading
     _, group, cell = np.unravel_index(clips.place, counts.windows.shape)
@@ -93,7 +96,12 @@ def _checks(model: Model, points: Floats, present: Floats, shape: tuple[int, ...
         variables = {"answer": (("clip",), answer), "counts": (_TABLE, table)}
         datasets[f"{name}_predictive"] = _dataset(model, variables, draws)
     likelihood = answer_likelihood(model.counts.answers, chance.reshape(*shape, -1), model.coords)
-    return datasets | {"log_likelihood": likelihood.astype(np.float32)}
+    return datasets | {"log_likelihood": _rounded(model, likelihood)}
+
+
+def _rounded(model: Model, draws: Any) -> Any:
+    """For a community's two largest arrays, which no table reads. Three digits pack into half the room."""
+    return (draws.astype(np.float16) if model.pooled else draws).astype(np.float32)
 
 
 def _in_pymc(model: Model) -> Any:

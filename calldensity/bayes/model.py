@@ -435,7 +435,7 @@ class Model:
             random, variance = values[:, own[..., 0]], scales[:, self.scales["spread"]] ** 2
             random[..., self.shared[self.term_of]] += values[:, None, shared[:, 0]]
             variance[:, :, self.shared] += scales[:, None, self.scales["shared_spread"]] ** 2
-            found["random_effect"] = ("species", "level"), random * unit[self.term_of]
+            found["random_effect"] = ("species", "level"), (random * unit[self.term_of]).astype(np.float32)
             found["spread"] = ("species", "random_term", "aspect"), np.sqrt(variance) * unit[:, None]
         if self.sites is not None:
             to_units = np.vstack([~self.varying @ to_units, to_units[self.varying][self.of_site]])[
@@ -552,12 +552,11 @@ def clip_log_odds(counts: Counts, shares: Shares, xp: ModuleType = np) -> Any:
     return xp.log(shares.calls / shares.others)[at] * counts.clips.steepness + counts.clips.offset
 
 
-def group_calls(
-    model: Model, points: Floats, present: Bools, reading: Ints, rng: np.random.Generator
-) -> Ints:
-    """(draws, species, groups): windows with a call. Heard ones follow their answers, and the rest are drawn.
+def group_calls(model: Model, points: Floats, reading: Ints, rng: np.random.Generator) -> Ints:
+    """(draws, species, groups): windows with a call, if the species is at the site.
 
-    `present` is (draws, species, sites), and `reading` says which of the clips' odds hold in each draw.
+    Heard ones follow their answers, and the rest are drawn. `reading` says which of the clips' odds hold in
+    each draw.
     """
     counts, clips, parts = model.counts, model.counts.clips, []
     heard = counts.add_up(np.ones(len(clips.place))).astype(np.int64)
@@ -578,7 +577,7 @@ def group_calls(
         calls = binomial(unheard, special.expit(log_odds), rng) + by_cell @ (
             rng.random(chance.shape) < chance
         )
-        calls = calls.T.reshape(shares.calls.shape).sum(axis=-1) * present[span][..., model.site]
+        calls = calls.T.reshape(shares.calls.shape).sum(axis=-1)
         parts.append(calls.astype(np.int64) + counts.known_yes.sum(axis=-1))
     return np.concatenate(parts)
 

@@ -21,12 +21,13 @@ from calldensity.estimates.fits import add_up
 from calldensity.estimates.result import TIDY_COLUMNS
 from calldensity.files import replacing
 from calldensity.review.options import Names, as_names, check_choice
-from calldensity.stats.intervals import check_level, equal_tailed
+from calldensity.stats.intervals import check_level, equal_tailed, most_if_any
 
 Datasets: TypeAlias = dict[str, xr.Dataset]
 COMMUNITY = "community"
 _FORMAT = 2  # 1 had one species, no random slope and no absence, and is read the same way
 _ATTRIBUTE = "calldensity"
+_PACKED = {"zlib": True, "complevel": 1, "shuffle": True}
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,12 @@ class FitRecord:
             "columns": list(self.groups),
         }
         tree.attrs[_ATTRIBUTE] = json.dumps(header)
+        packing = {
+            f"/{group}": {name: _PACKED for name, variable in dataset.items() if "draw" in variable.dims}
+            for group, dataset in self.every_dataset.items()
+        }
         with replacing(path) as partial:
-            tree.to_netcdf(partial, engine="h5netcdf")
+            tree.to_netcdf(partial, engine="h5netcdf", encoding=packing)
 
     @classmethod
     def load(cls, path: Path) -> "FitRecord":
@@ -283,7 +288,7 @@ class Regression(Printed):
 
         def rows(name: str) -> pd.DataFrame:
             posterior, sizes = self._part(name)
-            whole = name not in self.species
+            whole, if_present = name not in self.species, None
             draws = dict(zip(terms, flat(posterior["community_" * whole + variable]).T, strict=True))
             if odds_ratios:
                 draws = {term: np.exp(draws[term].clip(max=300)) for term in terms if term != INTERCEPT}
@@ -301,11 +306,9 @@ class Regression(Printed):
                     )
                     draws |= {f"sd({term})": sd for term, sd in spreads}
                 if not self.effects:
-                    draws["density"] = self._density(name, np.zeros(len(self.record.groups), np.int64))[:, 0]
-            values = np.column_stack(list(draws.values()))
-            table = self._table(
-                name, list(draws), values, level, {what: a.sum() for what, a in sizes.items()}
-            )
+                    draws["density"], if_present = self._density(name, np.zeros(len(self.groups), np.int64))
+            values, totals = np.column_stack(list(draws.values())), {n: a.sum() for n, a in sizes.items()}
+            table = self._table(name, list(draws), values, level, totals, if_present=if_present)
             r_hat, ess = convergence(values.reshape(posterior.sizes["chain"], -1, len(draws)))
             return table.assign(r_hat=r_hat, ess=ess)
 
@@ -314,7 +317,10 @@ class Regression(Printed):
         )
 
     def densities(self, by: Names = None, level: float | None = None) -> pd.DataFrame:
-        """The density in these recordings, weighted by effort: by some of the model's columns, or by all."""
+        """The density in these recordings, weighted by effort: by some of the model's columns, or by all.
+
+        Where a species may be absent, an interval that starts at zero holds also if it is there.
+        """
         groups = self.record.groups
         names = list(groups if by is None else as_names(by))
         if unknown := [name for name in names if name not in groups]:
@@ -327,7 +333,8 @@ class Regression(Printed):
             sizes = {
                 what: add_up(counts, part).astype(np.int64) for what, counts in self._part(name)[1].items()
             }
-            tables.append(self._table(name, "density", self._density(name, part), level, sizes, keys))
+            draws, if_present = self._density(name, part)
+            tables.append(self._table(name, "density", draws, level, sizes, keys, if_present=if_present))
         return pd.concat(tables, ignore_index=True)
 
     def predict(
@@ -436,11 +443,17 @@ class Regression(Printed):
             posterior, sizes = posterior.sel(species=species), sizes.sel(species=species)
         return posterior, {str(name): counts.to_numpy() for name, counts in sizes.items()}
 
-    def _density(self, species: str, part: Ints) -> Floats:
+    def _density(self, species: str, part: Ints) -> tuple[Floats, Floats | None]:
+        """(draws, parts), and if the species may be absent the same with it present where it has no call."""
         posterior, sizes = self._part(species)
         windows = add_up(sizes["windows"], part)
-        calls = np.nan_to_num(flat(posterior["density"])) * sizes["windows"]
-        return add_up(calls, part) / np.where(windows > 0, windows, np.nan)
+
+        def mean(name: str) -> Floats:
+            calls = np.nan_to_num(flat(posterior[name])) * sizes["windows"]
+            return add_up(calls, part) / np.where(windows > 0, windows, np.nan)
+
+        draws, forced = mean("density"), "density_if_present"
+        return draws, np.where(draws > 0, draws, mean(forced)) if forced in posterior else None
 
     def _table(
         self,
@@ -450,19 +463,17 @@ class Regression(Printed):
         level: float | None,
         sizes: Mapping[str, Any],
         keys: pd.DataFrame | None = None,
+        *,
+        if_present: Floats | None = None,
     ) -> pd.DataFrame:
         about = self.record.about
         level = about.level if level is None else level
         check_level(level)
         middle = np.median(draws, axis=0)
-        values = [
-            species,
-            terms,
-            f"bayes_{about.method}",
-            middle,
-            draws.std(axis=0),
-            *equal_tailed(draws, middle, level),
-        ]
+        low, high = equal_tailed(draws, middle, level)
+        if if_present is not None:
+            high = np.where(low == 0, np.fmax(high, most_if_any(if_present, level)), high)
+        values = [species, terms, f"bayes_{about.method}", middle, draws.std(axis=0), low, high]
         values += [level, sizes["windows"], about.window, sizes["reviewed"], sizes["unsure"]]
         columns = dict(zip(TIDY_COLUMNS, values, strict=True)) | {"converged": self.converged}
         own = {} if keys is None else {str(name): column.array for name, column in keys.items()}

@@ -12,7 +12,7 @@ from calldensity.arrays import Floats, Ints, Singles
 from calldensity.choices import Method
 from calldensity.scores import Groups
 from calldensity.stats.curve import Checks
-from calldensity.stats.intervals import equal_tailed, topped_up
+from calldensity.stats.intervals import equal_tailed, most_if_any, topped_up
 
 HELPED = "By the model's own reckoning"  # opens the one note of a fit that is no caution
 
@@ -121,10 +121,7 @@ class Fit:
 
     def most_if_present(self, level: float) -> Floats:
         """(groups,): the density that is not exceeded with this probability, given any call; else NaN."""
-        ordered = np.sort(self.draws if self.if_present is None else self.if_present.astype(float), axis=0)
-        some = (ordered > 0).sum(axis=0)
-        rank = len(ordered) - 1 - np.floor((1 - level) * some).astype(np.int64)
-        return np.where(some > 0, ordered[rank, np.arange(len(rank))], np.nan)
+        return most_if_any(self.draws if self.if_present is None else self.if_present.astype(float), level)
 
     def combined(self, part_of: Ints, weight: Floats | Ints) -> "Fit":
         """The weighted mean of the groups that are part of each larger one, draw by draw."""

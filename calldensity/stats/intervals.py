@@ -23,6 +23,14 @@ def equal_tailed(draws: Floats, estimate: Floats, level: float) -> tuple[Floats,
     return np.minimum(low, estimate), np.maximum(high, estimate)
 
 
+def most_if_any(draws: Floats, level: float) -> Floats:
+    """(groups,): what is not exceeded with this probability by the draws over zero, or NaN if none is."""
+    ordered = np.sort(draws, axis=0)
+    some = (ordered > 0).sum(axis=0)
+    rank = len(ordered) - 1 - np.floor((1 - level) * some).astype(np.int64)
+    return np.where(some > 0, ordered[rank, np.arange(len(rank))], np.nan)
+
+
 def topped_up(draws: Floats | Ints, others: Floats | Ints) -> Floats:
     """(draws, groups), with zeros replaced by those of the `others` that are over zero, until enough are.
 

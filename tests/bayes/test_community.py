@@ -46,6 +46,10 @@ def test_densities_are_zero_where_a_species_is_absent(fit, birds):
     truth = birds.truth.groupby(["species", "site"])["call"].mean().to_numpy()
     assert (table["estimate"][truth == 0] == 0).mean() > 0.8
     assert ((table["conf_low"] <= truth) & (truth <= table["conf_high"]))[truth > 0].mean() > 0.8
+    # Where it is all but ruled out, the interval still says how much could have been overlooked.
+    unlikely = (fit.idata.posterior["present"].mean(["chain", "draw"]) < 0.03).to_numpy().ravel()
+    assert unlikely.any()
+    assert (table["conf_high"][unlikely] > 0).all()
 
 
 def test_predictions_allow_for_absence(fit, birds):
