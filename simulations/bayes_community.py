@@ -5,14 +5,13 @@
 effects    generated communities: coverage, and error beside separate fits. The chains are short.
 time       one fit of all species beside one of each, with the default chains.
 few        how often default fits converge with 62 clips a species. Needs CALLDENSITY_DATA.
-occitanie  the real survey: how often a site's density is covered. Short chains. Needs CALLDENSITY_DATA.
+occitanie  the real survey: how often a site's density is covered. Needs CALLDENSITY_DATA.
 """
 
 import argparse
 import contextlib
 import time
 import warnings
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -86,9 +85,9 @@ def effects(trials):
         yield row
 
 
-def timing(trials):
-    for name in list(WORLDS)[: trials // 10]:
-        review, start = community(name, 0)[2], time.process_time()
+def timing(_):
+    for name in ("ordinary", "gusts", "territories"):
+        review, start = community(name, 1)[2], time.process_time()
         fit = bayes.fit(review, FORMULA, species="all", sampling=DEFAULT, rng=0)
         middle = time.process_time()
         alone = [one.converged for one in each_species(review, FORMULA, DEFAULT, 0)]
@@ -118,28 +117,33 @@ def few(_):
         yield from rows("High Sierra", each_species(review, "~ 1 + (1 | site)", DEFAULT, 2))
     survey, habitats = real_survey()
     for name, one, formula in (
-        ("generated", replace(WORLDS["gusts"], species=16).survey(2)[0], FORMULA),
+        ("generated", WORLDS["gusts"].survey(2)[0], FORMULA),
         ("Occitanie", survey, "~ habitat + (1 | site)"),
     ):
-        names = one.calls.sum().nlargest(16).index.tolist()
+        names = one.calls.sum().nlargest(20).index.tolist()
         review = one.answer(cd.draw(one.read(), 62, species=names, by="site", rng=2))
         review = review.with_covariates(habitats) if one is survey else review
         yield from rows(name, each_species(review, formula, DEFAULT, 2))
 
 
-def real(trials):
+def real(_):
     survey, habitats = real_survey()
-    for seed in range(trials // 10):
-        review = reviewed(survey, seed).with_covariates(habitats)
-        fit = bayes.fit(review, "~ habitat + (1 | site)", species="all", sampling=BRIEF, rng=seed)
-        yield {"world": "Occitanie", "site_coverage": site_coverage(fit, survey)}
+    for seed, sampling in enumerate([BRIEF, BRIEF, BRIEF, DEFAULT]):
+        review, start = reviewed(survey, seed).with_covariates(habitats), time.process_time()
+        fit = bayes.fit(review, "~ habitat + (1 | site)", species="all", sampling=sampling, rng=seed)
+        yield {
+            "world": "default chains" if sampling.retry else "short chains",
+            "site_coverage": site_coverage(fit, survey),
+            "converged": fit.converged,
+            "cpu_s": time.process_time() - start,
+        }
 
 
 if __name__ == "__main__":
     parts = {"effects": effects, "time": timing, "few": few, "occitanie": real}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=parts)
-    parser.add_argument("--trials", type=int, default=10)
+    parser.add_argument("--trials", type=int, default=15)
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
     args, found = parser.parse_args(), []
     warnings.simplefilter("ignore", bayes.ConvergenceWarning)

@@ -135,15 +135,15 @@ def real_groups(replicate, rng, sampling):
 
 
 EXPERIMENTS = {
-    "odds_ratio_2": (17, partial(sites, Effect(odds_ratio=2))),
-    "louder_background": (17, partial(sites, Effect(background=0.8))),
-    "fainter_calls": (17, partial(sites, Effect(loudness=-1))),
+    "odds_ratio_2": (200, partial(sites, Effect(odds_ratio=2))),
+    "louder_background": (50, partial(sites, Effect(background=0.8))),
+    "fainter_calls": (50, partial(sites, Effect(loudness=-1))),
     "before_after": (6, periods),
     "high_sierra": (9, real_groups),
     "cut_density": (100, cut_density),
-    "cut_odds_ratio_2": (16, partial(sites, Effect(odds_ratio=2), keep=0.03)),
-    "listeners": (11, listeners),
-    "slopes": (11, slopes),
+    "cut_odds_ratio_2": (50, partial(sites, Effect(odds_ratio=2), keep=0.03)),
+    "listeners": (60, listeners),
+    "slopes": (30, slopes),
 }
 
 

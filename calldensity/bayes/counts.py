@@ -26,7 +26,7 @@ from calldensity.stats.community.posterior import Reading, features
 from calldensity.stats.context import level_of
 from calldensity.stats.curve import fit_curve
 
-READINGS = 5
+READINGS = 10
 _MOST_CELLS, _FEWEST_LISTED_CELLS = 8, 3
 _LOWEST, _WIDTH = -1.3, 0.55  # on the rank scale: where the cells start, and how wide they are at least
 _DEPARTURE = 1.4  # in log odds, about that of each layer of the community model

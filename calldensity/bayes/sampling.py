@@ -32,7 +32,8 @@ class Sampling:
     Attributes
     ----------
     draws, tune, chains
-        Each chain keeps `draws` draws after `tune` that it discards.
+        Each chain keeps `draws` draws after `tune` that it discards. Where doubtful answers have several
+        readings, each has half as many to discard.
     target_accept
         Nearer to 1 takes smaller steps, which is slower and cures divergences.
     retry
@@ -294,6 +295,8 @@ class Sampler:
         reading = np.tile(rng.permutation(np.arange(shape[1]) % len(self._posteriors)), (shape[0], 1))
         points, present = np.empty((*shape, size)), np.empty((*shape, *model.at.presence.shape))
         statistics: dict[str, NDArray[Any]] = {}
+        if len(self._posteriors) > 1:
+            settings = replace(settings, tune=max(settings.tune // 2, 20))
         for number, posterior in enumerate(self._posteriors):
             own, frame = reading[0] == number, self._frame(number)
             draws = int(own.sum())
@@ -309,7 +312,7 @@ class Sampler:
         posterior, rng = self._posteriors[reading], self._rng
         if reading in self._seen:
             return posterior.frame(self._seen[reading], rng)
-        frame = posterior.frame(self._seen[0] if reading else self._model.centre()[None], rng)
+        frame = posterior.frame(self._seen[0][::5] if reading else self._model.centre()[None], rng)
         for pilot in _PILOTS[reading > 0 :]:
             points = _run(posterior, frame, pilot, _PILOT_START, _PILOT_DEPTH, rng).points
             frame = posterior.frame(_evenly(points, _PILOT_POINTS), rng)
