@@ -82,8 +82,9 @@ def owls() -> Iterator[Case]:
     """A ROC-AUC of 0.94, and one call in 3,000, 1,000 or 300 windows."""
     sizes = ((50_000, 3e-4), (20_000, 1e-3), (5000, 3e-3))
 
-    def worlds(auc):
-        return [study(10, n, d, site_sd=0, classifier=Classifier(auc=auc), rng=40) for n, d in sizes]
+    def worlds(auc, **options):
+        classifier = Classifier(auc=auc)
+        return [study(10, n, d, site_sd=0, classifier=classifier, rng=40, **options) for n, d in sizes]
 
     def listing(world):
         return world.cut(np.quantile(world.score[world.label], 0.12))
@@ -91,6 +92,8 @@ def owls() -> Iterator[Case]:
     for (_, density), whole, strong in zip(sizes, worlds(0.94), worlds(0.999), strict=True):
         yield Case(f"an owl at {density:g}", [whole], share=0.5)
         yield Case(f"an owl at {density:g}, cut", [listing(strong)], share=0.5)
+    for (_, density), strong in zip(sizes, worlds(0.999, bout=6), strict=True):
+        yield Case(f"an owl at {density:g}, cut, in bouts", [listing(strong)], share=0.5)
 
 
 def listeners() -> Iterator[Case]:

@@ -13,6 +13,8 @@ _EVEN_SHARE = 0.42
 _TOP_SHARE = 0.06
 _LEAN = 0.9  # the rank scale at the median clip of the leaning part
 _TOP = 1.9  # the rank scale where the top 3% of scores start
+# In a large study those few leave the top unmeasured, where a rare species has most of its calls.
+_SUMMIT, _SUMMIT_CLIPS, _SUMMIT_SHARE = 2.8, 28, 0.14
 _PLANNED_SHARE = 0.3  # of a further round, spread like a first one
 
 
@@ -34,10 +36,10 @@ def first_round(windows: Ints, n: int) -> Floats:
     >>> first_round(np.array([[0, 9000, 900, 100]]), 200).round()
     array([[  0., 143.,  38.,  18.]])
     """
-    return fill(_planned(windows), windows, n)
+    return fill(_planned(windows, n), windows, n)
 
 
-def _planned(windows: Ints) -> Floats:
+def _planned(windows: Ints, n: int) -> Floats:
     """Each group and cell's share of a first round."""
     total = windows.sum(axis=0)
     low, high = cells.bounds(total)
@@ -46,6 +48,9 @@ def _planned(windows: Ints) -> Floats:
     share = (
         (1 - _TOP_SHARE - _EVEN_SHARE) * leaning + _TOP_SHARE * _shares(top) + _EVEN_SHARE * _shares(total)
     )
+    summit = np.maximum(high, _SUMMIT) - np.maximum(low, _SUMMIT)
+    extra = min(_SUMMIT_CLIPS / max(n, 1), _SUMMIT_SHARE) * cells.largeness(total.sum() / len(windows))
+    share = (1 - extra) * share + extra * _shares(summit)
     planned = windows * (share / np.maximum(total, 1))
     size = planned.sum(axis=1, keepdims=True)
     return _shares(planned / np.sqrt(np.where(size > 0, size, 1)))
@@ -77,7 +82,7 @@ def next_round(
     chance = fit_curve(evidence, draws=400, rng=rng).probability if chance is None else chance
     chance = chance.clip(1e-6, 1 - 1e-6)
     doubt: Floats = np.sqrt(chance * (1 - chance)) * evidence.windows
-    planned = _planned(evidence.windows)
+    planned = _planned(evidence.windows, n + int(heard.sum()))
     if wanted is not None:
         room = room * wanted[:, None]
         doubt *= wanted[:, None] / np.maximum(evidence.windows.sum(axis=1, keepdims=True), 1)

@@ -26,6 +26,8 @@ DETECTED_SHARE = 0.04
 _STRENGTHS = np.array(
     [-3.13, -3, -2.8, -2.45, -2.1, -1.6, -1.1, -0.55, 0, 0.12, 0.33, 0.65, 1.05, 1.5, 2, 2.6, 3.3, 4.2]
 )
+# Where most detections must be noise, a rare species' calls lie far up, and its clips are crowded there.
+_HIGHEST, _NOISY_SHARE = np.array([5.1, 6, 7, 8]), 0.01
 
 
 def level_of(kind: Ints) -> Ints:
@@ -60,7 +62,8 @@ def level_edges(values: Floats, counts: Ints, windows: int) -> tuple[Floats, flo
     """
     listed = int(counts.sum())
     detections = min(listed, DETECTED_SHARE * windows)
-    above = detections * np.exp(-_STRENGTHS)
+    noisy = detections > _NOISY_SHARE * windows
+    above = detections * np.exp(-(np.append(_STRENGTHS, _HIGHEST) if noisy else _STRENGTHS))
     edges = edges_at(values, counts, 1 - above[(above >= 2) & (above < listed)] / max(listed, 1))
     least = edges_at(values, counts, np.array([1 - detections / listed] if detections < listed else []))
     return np.union1d(edges, least), float(least[0]) if len(least) else -np.inf
@@ -75,7 +78,7 @@ def strengths(rows: Ints, first_detected: int) -> Floats:
     strength = np.log((rows[first_detected:].sum() + 1) / (higher + 0.5))
     strength[:first_detected] = strength[:first_detected].clip(max=-0.01)
     strength[0] = 0
-    return np.asarray(strength.clip(max=5))
+    return strength
 
 
 def normal_ranks(strength: Floats) -> Floats:

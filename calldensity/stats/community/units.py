@@ -9,6 +9,7 @@ from scipy import special
 
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.stats import context
+from calldensity.stats.cells import largeness
 from calldensity.stats.context import CONTEXTS, HINTED, KINDS, RIVALS
 from calldensity.stats.listeners import UNWEIGHED, Weighed
 
@@ -263,6 +264,7 @@ class Species:
         # One curve through all levels: where the lower detections hold few calls, fewer still were missed.
         curve, faintest = np.full(len(unit), self.layout.sampled * 1.0), self.layout.strength.min()
         listed = self.layout.listed  # a table that is cut says little of how the curve goes on
+        large = largeness(self.windows.sum())
         rank = context.normal_ranks(np.append(faintest - 0.7, self.layout.strength[1:]))[level]
         return {
             "curve": curve,
@@ -271,6 +273,9 @@ class Species:
             # Without a sample it turns about the top scores, so that noes there still count against presence.
             "curve, faint, rank": (rank - _TOP_RANK * (1 - curve)) * listed,
             "curve, faint, found": found * listed,
+            # In a large survey, a rate too low to be heard would far outweigh a rare species' found calls.
+            "curve, faint, large": (rank - _TOP_RANK).clip(min=-2, max=0) * listed * large,
+            "missed, large": missed * curve * large,
             "missed": missed,
             "missed, sampled": missed * self.layout.sampled,
             "missed, length": missed * s["length"][unit],

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from calldensity.arrays import Bools, Floats, Ints
-from calldensity.stats.cells import CellCounts
+from calldensity.stats.cells import CellCounts, largeness, positions
 from calldensity.stats.checks import TOLERATED_ERRORS, Checks, effective_draws
 from calldensity.stats.counting import adder, binomial
 from calldensity.stats.curve import prior as priors
@@ -32,6 +32,7 @@ CHAINS = 2 * VERSIONS  # two chains read the answers alike, so that their agreem
 _WARM_UP = 14
 _SWEEPS_PER_CURVE = 5
 _STUDENT = special.stdtrit(TAILS, (np.arange(4096) + 0.5) / 4096)  # quicker to look up than to draw
+_TOP = 1.75  # on the rank scale: the highest 4% of the scores
 _PILOT_DRAWS = 600
 _HEARD_FIRST = 0.15  # of each no, under silence
 _HEAVIEST = 40  # times the mean weight
@@ -92,7 +93,11 @@ def draw_posterior(
 ) -> CurveDraws:
     """Exact draws for one group. For several, weighted ones under silence, or chains as long as `effort`."""
     clips = int((evidence.yes + evidence.no + evidence.unsure).sum())
-    prior = prior.after(clips, any_yes=bool(evidence.yes.any() or evidence.chosen_yes.any()))
+    prior = prior.after(
+        clips,
+        largeness(evidence.windows.sum()),
+        any_yes=bool(evidence.yes.any() or evidence.chosen_yes.any()),
+    )
     windows, labels = evidence.windows.sum(axis=0), sure_labels(evidence)
     if evidence.certain()[2].any():
         sure = special.expit(_one_curve(labels, windows, VERSIONS, prior, rng).curve)
@@ -131,6 +136,22 @@ def draw_posterior(
         [(e.term, _Draws(e.keys, next(stacked), next(stacked))) for e in sampler.effects],
         [(o.level, _Draws(o.keys, next(stacked), next(stacked))) for o in sampler.occupancy],
     )
+
+
+def _leaning_to_the_top(posterior: CurveDraws, evidence: CellCounts, prior: Prior) -> CurveDraws:
+    """In a large study, a floor too low to be heard can hold a hundred times a rare species' found calls.
+
+    Few classifiers miss so many, so such draws count for less. Without a yes, this one may be of no help.
+    """
+    windows = evidence.windows.sum(axis=0)
+    if not evidence.yes.any() or not (large := largeness(windows.sum())):
+        return posterior
+    calls, top = windows[:, None] * special.expit(posterior.curve), positions(windows) > _TOP
+    found = calls[top].sum(axis=0) + 1
+    missed = calls[~top].sum(axis=0) / found / prior.many_missed
+    large /= 1 + (found.mean() / windows.sum() / prior.rare) ** 2
+    weight = (prior.missed_weight + (1 - prior.missed_weight) / (1 + missed**2)) ** large
+    return replace(posterior, weight=posterior.weight * weight / np.average(weight, weights=posterior.weight))
 
 
 def _one_curve(
@@ -343,7 +364,7 @@ def _fit(
     rng: np.random.Generator,
 ) -> CurveFit:
     draws = wanted * (max(surplus, effort) if _silent(evidence) else surplus)
-    posterior = draw_posterior(evidence, draws, prior, effort, rng)
+    posterior = _leaning_to_the_top(draw_posterior(evidence, draws, prior, effort, rng), evidence, prior)
     groups, cells = evidence.windows.shape
     calls = np.empty((draws, groups), dtype=np.int64)
     cell_calls = np.zeros((wanted, cells), dtype=np.int64)

@@ -22,6 +22,9 @@ class Prior:
     no_floor, onset
         The chance that no call at all scores under some point, and that point's mean and standard deviation
         on the rank scale. The curve starts there, at any level that is not negligible.
+    many_missed, missed_weight, rare
+        In a large study, curves with over `many_missed` calls under the top scores for each one among them
+        have their weight lowered towards `missed_weight`, as far as the density of the latter is under `rare`.
     slopes, first_slope, later_slope
         The slopes that a stretch of the curve can have, per unit of the rank scale, and their weights at the
         lowest scores, and after a bend or an onset.
@@ -53,6 +56,9 @@ class Prior:
     common: float = 0.1
     no_floor: float = 0.11
     onset: tuple[float, float] = (0.65, 0.6)
+    many_missed: float = 3.0
+    missed_weight: float = 0.4
+    rare: float = 8e-4
     slopes: tuple[float, ...] = (-3.5, -1.6, -0.7, 0, 0.5, 1, 1.7, 2.7, 4.2, 7, 16)
     first_slope: tuple[float, ...] = (1, 2, 1, 24, 18, 16, 11, 3, 1, 0.5, 0)
     later_slope: tuple[float, ...] = (3, 3, 3, 11, 7, 10, 12, 18, 18, 11, 7)
@@ -70,15 +76,18 @@ class Prior:
     misfit: float = 0.8
     most_occupied: float = 0.9
 
-    def after(self, clips: int, *, any_yes: bool) -> "Prior":
-        """The prior for so much listening.
+    def after(self, clips: int, largeness: float, *, any_yes: bool) -> "Prior":
+        """The prior for so much listening, and a study of this `cells.largeness`.
 
         Clips cannot tell no missed calls from a few, so both must keep their share however many are heard:
         what is negligible falls as the clips double. Without a yes, the classifier may be of no help.
+        A large study can show a rarer species, whose calls start further up.
         """
         doublings = (clips // _FIRST_DOUBLING).bit_length()
         weight = self.negligible_weight * 1.25**doublings
         scaled = replace(self, negligible=self.negligible * 0.6**doublings, negligible_weight=weight)
+        large = round(largeness, 1)  # each prior's tables are cached
+        scaled = replace(scaled, onset=(self.onset[0] + 0.2 * large, self.onset[1] + 0.4 * large))
         return scaled if any_yes else replace(scaled, lean=0.4, negligible_weight=0.4, no_floor=0)
 
 
