@@ -15,9 +15,11 @@ from calldensity.review.surroundings import Detections
 from calldensity.scores import Effort, Groups, Scores, position_of, window_at
 from calldensity.stats.allocation import fill, round_randomly
 from calldensity.stats.bins import cells_under
+from calldensity.stats.cells import largeness
 from calldensity.stats.community import CommunityFit, fit_community
 from calldensity.stats.community.budget import CHECKLIST, Spending, spend
 from calldensity.stats.community.fit import BRIEF
+from calldensity.stats.community.units import SMALL_SURVEY
 from calldensity.stats.context import FORMERLY, level_of
 from calldensity.stats.strata import equal_shares, sample_strata
 from calldensity.workers import progress_bar
@@ -25,7 +27,6 @@ from calldensity.workers import progress_bar
 _PICKED_SHARE = 0.4
 _SPARES = (0, 30, 300, 3000)  # more are asked for each time, since the model's first choices may be taken
 _SCARCE = 0.015  # the share of detections under which a random sample seldom meets a bout
-_SMALL_SURVEY = 10_000  # windows, of which a sample is a good part
 
 
 class Guide:
@@ -69,7 +70,7 @@ class Guide:
         if 4 * n > windows or review.default_method != "community":
             return 0
         found, total = len(detections.found(species)), detections.effort.size.sum()
-        scarce = max(1 - found / total / _SCARCE, 0) * max(1 - _SMALL_SURVEY / total, 0)
+        scarce = max(1 - found / total / _SCARCE, 0) * largeness(total, SMALL_SURVEY)
         return int(_PICKED_SHARE * n if detections.hints else min(_PICKED_SHARE * n * scarce, 4 * found))
 
     def filled(

@@ -76,7 +76,7 @@ class CellCounts:
 
 
 STEP = 0.2
-_LARGE = 50_000
+_SMALL = 50_000
 BOTTOM = -1.8
 _FEWEST_ON_TOP = 4
 _WIDE = 4 * STEP
@@ -149,6 +149,6 @@ def carried_worth(chance: Floats, cell: Ints, windows: Ints) -> Floats:
     return np.asarray(weight * (total / squares) ** _TOWARDS_KISH * (clips / total) ** (1 - _TOWARDS_KISH))
 
 
-def largeness(windows: float) -> float:
-    """0 for a study of up to 50,000 windows, and towards 1 for a far larger one."""
-    return max(1 - _LARGE / max(windows, 1), 0)
+def largeness(windows: float, small: int = _SMALL) -> float:
+    """0 for a study of up to `small` windows, and towards 1 for a far larger one."""
+    return max(1 - small / max(windows, 1), 0)

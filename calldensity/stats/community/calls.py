@@ -156,7 +156,11 @@ def _add_strays(
     expected = species.unheard[rows, None].astype(np.float32) * chances.call[rows] * chances.active[unit]
     expected = (adder(species.part[unit], len(present)) @ expected * chances.present).astype(np.float64)
     shape = prior.STRAYS / (1 + yes) ** 2 * expected / expected.sum(axis=0).clip(min=1e-30)
-    scale = known / (1 + known * heard / unheard.sum())
+    # Until the scores have led to some yeses, they may be of no help, and only the sample bounds the strays.
+    sampled = (heard + 1) / unheard.sum()
+    helpless = rng.random(len(known)) < (1 + species.clips(Outcome.YES).sum()) ** -2.0
+    known = known + helpless * species.large / sampled
+    scale = known / (1 + known * sampled)
     rate = rng.gamma(shape) * scale / (by_part @ unheard).clip(min=1)[:, None]
     strays = binomial(unheard, rate.clip(max=1)[part], rng)
     woken = (by_part @ strays > 0) & ~present
@@ -172,10 +176,12 @@ def _in_survey(community: Sequence[Species], number: int, calls: Ints) -> Bools:
     strays. So the model alone finds it somewhere too easily, and the odds of no call at all are raised: the
     more, the more of the review's species were heard nowhere.
     """
-    layout = community[number].layout
+    species, layout = community[number], community[number].layout
     unheard = np.mean([other == number or not own.heard_at_all for other, own in enumerate(community)])
     raised = prior.NOWHERE * unheard * max(layout.listed, layout.sampled)
     share = max(1 / (1 + raised * float(np.mean(calls == 0))), prior.SOMEWHERE)
+    if layout.sampled and not species.heard_at_all:  # a large survey then has strays in nearly every draw
+        share = min(share, 1 - species.large * (1 - prior.SOMEWHERE))
     turn = np.argsort(np.argsort(calls, kind="stable"))  # thinned evenly by rank
     return np.asarray(np.floor((turn + 1) * share + 0.5) > np.floor(turn * share + 0.5))
 

@@ -57,7 +57,7 @@ WINDOW = {
     "curve, faint, rank": Belief(1.1, 1.0, 0.7),
     "curve, faint, found": Belief(-2.2, 0.5),
     "curve, faint, large": Belief(1.8, 1.5),
-    "missed, large": Belief(-1.5, 2.0),
+    "missed, large": Belief(-2.4, 2.8),
     "missed": Belief(-2.7, 0.9, 0.6),
     "missed, sampled": Belief(0.0, 0.7),
     "missed, length": Belief(-0.2, 0.2),

@@ -16,6 +16,8 @@ from calldensity.stats.listeners import UNWEIGHED, Weighed
 _USUALLY_SINGLE = 0.3
 _FEW_HINTS, _USUALLY_HINTED, _USUAL_GRADE = 8, 0.4, 0.8
 _ALL_LISTED = 2.5  # how far under the detections the faint levels reach, in strength
+SMALL_SURVEY = 10_000  # windows, of which a sample is a good part
+_FEW_YESES = 3
 _TOP_RANK = 1.2
 _WEAK = 0.5  # the strength under which a detection was nearly missed
 
@@ -154,6 +156,7 @@ class Species:
         self.unit, self.kind = np.divmod(self._keys, KINDS)
         self.clip_row = self.row_of(counted.clip_block, counted.clip_kind)
         self.outcome, self.weighed = counted.outcome, counted.weighed
+        self.large = largeness(self.windows.sum(), SMALL_SURVEY)
         self.detected = self.summary["detections"] > 0
         self.suggestion = self.summary["suggestion"]
         grade = (self.kind // HINTED - context.FORMERLY).clip(min=0)
@@ -264,7 +267,7 @@ class Species:
         # One curve through all levels: where the lower detections hold few calls, fewer still were missed.
         curve, faintest = np.full(len(unit), self.layout.sampled * 1.0), self.layout.strength.min()
         listed = self.layout.listed  # a table that is cut says little of how the curve goes on
-        large = largeness(self.windows.sum())
+        yeses = np.count_nonzero(self.outcome == Outcome.YES)
         rank = context.normal_ranks(np.append(faintest - 0.7, self.layout.strength[1:]))[level]
         return {
             "curve": curve,
@@ -274,8 +277,8 @@ class Species:
             "curve, faint, rank": (rank - _TOP_RANK * (1 - curve)) * listed,
             "curve, faint, found": found * listed,
             # In a large survey, a rate too low to be heard would far outweigh a rare species' found calls.
-            "curve, faint, large": (rank - _TOP_RANK).clip(min=-2, max=0) * listed * large,
-            "missed, large": missed * curve * large,
+            "curve, faint, large": (rank - _TOP_RANK).clip(min=-2, max=0) * listed * self.large,
+            "missed, large": missed * curve * self.large * yeses / (yeses + _FEW_YESES),
             "missed": missed,
             "missed, sampled": missed * self.layout.sampled,
             "missed, length": missed * s["length"][unit],

@@ -24,7 +24,7 @@ class Prior:
         on the rank scale. The curve starts there, at any level that is not negligible.
     many_missed, missed_weight, rare
         In a large study, curves with over `many_missed` calls under the top scores for each one among them
-        have their weight lowered towards `missed_weight`, as far as the density of the latter is under `rare`.
+        have their weight lowered towards `missed_weight`, if the latter are rarer than `rare`.
     slopes, first_slope, later_slope
         The slopes that a stretch of the curve can have, per unit of the rank scale, and their weights at the
         lowest scores, and after a bend or an onset.
