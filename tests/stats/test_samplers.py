@@ -79,7 +79,7 @@ def test_weighted_draws_under_silence_agree_with_the_chains():
     windows = 100 * np.array([NARROW_CELLS, NARROW_CELLS, 3 * NARROW_CELLS])
     no, none = np.outer([1, 4, 12], NARROW_CELLS > 0), 0 * windows
     evidence = cells.CellCounts(windows, none, no, none, none, none, none + 0.0, np.arange(3)[:, None])
-    belief, labels = replace(DEFAULT.after(200, any_yes=False), misfit=0), path.sure_labels(evidence)
+    belief, labels = replace(DEFAULT.after(200, 0, any_yes=False), misfit=0), path.sure_labels(evidence)
     rng = np.random.default_rng(0)
     weighted = fit._under_silence(evidence, labels, 40_000, belief, rng)
     chances = np.vstack([weighted.chance(group)[1:] for group in range(3)])
