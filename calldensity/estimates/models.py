@@ -12,7 +12,7 @@ from calldensity.review.answering import split_by_file, uneven_columns, uneven_w
 from calldensity.review.evidence import Community, Evidence, member_of
 from calldensity.stats.checks import check_against_density, draws_to_repeat, effective_draws
 from calldensity.stats.community import CommunityFit, Outcome, fit_community
-from calldensity.stats.community.calls import Counts, count_calls
+from calldensity.stats.community.calls import Counts, count_calls, total_calls
 from calldensity.stats.community.fit import THOROUGH
 from calldensity.stats.context import CONTEXTS, level_of
 from calldensity.stats.curve.fit import DRAWS, fit_curve
@@ -137,8 +137,7 @@ def _enough_draws(model: CommunityFit, part_of: Ints, asked: int | None) -> tupl
     )
     if most < 1.5 * made:
         return made, repeats
-    first = (count_calls(model, part_of, 1, iter, n, by_cell=False) for n in range(len(model.community)))
-    needed = max(draws_to_repeat(counts.totals) for counts in first)
+    needed = max(draws_to_repeat(total_calls(model, part_of, 1, n).T) for n in range(len(model.community)))
     return int(min(needed / np.sqrt(repeats), most)), repeats
 
 

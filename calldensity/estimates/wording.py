@@ -45,6 +45,7 @@ _SILENCE = {
     "beta": "No call was heard, so these figures are the prior's. This method can never reach zero.",
 }
 _FEW_CLIPS = 5
+_STEADY_DRAWS = 5000
 
 
 def estimate_printout(estimate: "Estimate") -> Printout:
@@ -262,6 +263,12 @@ def cautions(estimate: "Estimate") -> list[str]:
         notes.append(estimate.review.why_few_random().strip())
     if _is_slow(estimate) and any(tally.unsure.any() for tally in estimate.tallies.values()):
         notes.append("unsure_range() gives the densities if every unsure clip were no, or yes.")
+    draws = len(next(iter(estimate.fits.values())).draws)
+    if question.modelled and len(estimate.fits) * len(estimate.keys) > MOST_ROWS and draws < _STEADY_DRAWS:
+        notes.append(
+            "Among so many groups, some bounds move by over a tenth with the seed. For figures to publish, "
+            "estimate once more with more draws, such as draws=10000."
+        )
     if waiting := sum(tally.waiting for tally in estimate.tallies.values()):
         notes.insert(0, f"{plural(waiting, 'clip')} not yet heard: left out, not counted as no.")
     if not question.modelled and question.method != "beta" and (question.by or question.average_over):

@@ -12,7 +12,7 @@ from calldensity.stats.allocation import fill, first_round, round_randomly
 from calldensity.stats.cells import CellCounts
 from calldensity.stats.community import CommunityFit, Counted, Outcome, SurveyLayout, fit_community
 from calldensity.stats.community.budget import spend
-from calldensity.stats.community.calls import Cells, count_calls, draw_calls
+from calldensity.stats.community.calls import Cells, draw_calls, total_calls
 from calldensity.stats.community.fit import BRIEF
 from calldensity.stats.counting import adder
 from calldensity.stats.curve import fit_curve
@@ -105,7 +105,7 @@ class Rehearsal:
         for number in self.wanted:
             species = fit.community[number]
             by_group = adder(self.aim[species.group[species.unit]], self.aim.max() + 1)
-            calls = count_calls(fit, self.aim, _REPEATS, iter, number, by_cell=False).totals.T
+            calls = total_calls(fit, self.aim, _REPEATS, number)
             ends = np.quantile(calls, [(1 - self.level) / 2, 0.5, (1 + self.level) / 2], axis=1)
             heard = by_group @ species.clips(Outcome.YES, Outcome.KNOWN_YES)
             parts.append([heard, (calls > 0).mean(axis=1), by_group @ species.windows, *ends])

@@ -6,7 +6,7 @@ import pytest
 from scipy import special
 
 import calldensity as cd
-from calldensity.simulations import Listener, study
+from calldensity.simulations import Classifier, Listener, study
 from calldensity.stats import context
 from calldensity.stats.strata import spread_evenly
 
@@ -371,3 +371,23 @@ def test_the_bound_where_a_call_is_unlikely_needs_few_draws(review):
 def test_a_wrong_number_of_draws_is_refused(review, draws):
     with pytest.raises(ValueError, match="draws must be a whole number from 1 to 100,000"):
         cd.estimate(review, draws=draws)
+
+
+def test_silence_in_a_large_survey_is_bounded_by_the_sample():
+    world = study(10, 20_000, 0.002, bout=6, classifier=Classifier(auc=0.999), rng=2)
+    review = cd.draw(world.cut(keep=0.002).scores, 200, rng=0)
+    fit = cd.estimate(review.with_labels(review.sheet().assign(label="no")), rng=0)
+    presence = fit.presence().iloc[0]
+    assert fit.question.method == "community"
+    # A hundred random noes cannot rule out one call in 300 windows.
+    assert presence["detectable"] > 1 / 300
+    assert presence["probability"] < 0.5
+
+
+@pytest.mark.parametrize("bout", [1, 6])
+def test_a_rare_owl_in_a_large_study_keeps_its_roc_auc(bout):
+    world = study(10, 20_000, 5e-4, site_sd=0, bout=bout, classifier=Classifier(auc=0.999), rng=3)
+    world = world.cut(np.quantile(world.score[world.label], 0.12))  # which leaves a ROC-AUC of 0.94
+    reviews = [Listener().answer(world, cd.draw(world.scores, 200, rng=seed)) for seed in range(6)]
+    aucs = [cd.estimate(review, draws=300, rng=0).tidy()["estimate"][1] for review in reviews]
+    assert np.mean(aucs) == pytest.approx(0.94, abs=0.1)

@@ -200,3 +200,9 @@ def test_the_bound_under_silence_repeats_between_seeds(make_study, steady_fits):
 def test_more_draws_can_be_asked_for(study, method):
     fit = cd.estimate(study.review(), method=method, draws=25_000, rng=0)
     assert len(fit.draws["draw"]) == 25_000
+
+
+def test_many_groups_are_told_to_ask_for_more_draws(make_study):
+    review = make_study(densities=[0.2] * 70, size=20).review(by="site")
+    assert "draws=10000" in " ".join(str(cd.estimate(review, by="site", rng=0)).split())
+    assert "draws=10000" not in str(cd.estimate(review, rng=0))

@@ -80,3 +80,9 @@ def test_a_further_round_keeps_to_the_unheard_windows_of_wanted_groups(n):
     assert not expected[0].any()
     assert (expected[1] <= room).all()
     assert expected.sum() == pytest.approx(min(n, room.sum()))
+
+
+def test_a_large_study_has_more_clips_at_the_very_top():
+    shares = np.array([[0, 0.97, 0.028, 0.0015, 0.0005]])
+    small, large = (first_round((shares * size).astype(int), 200)[0, 3:].sum() for size in (4e4, 2e6))
+    assert large - small == pytest.approx(26, abs=4)

@@ -17,6 +17,7 @@ from calldensity.stats.intervals import ENOUGH_WITH_A_CALL, topped_up
 
 Ahead = Callable[[Generator[Chances, None, None]], Iterator[Chances]]
 _PICKS, _MOST_OVERLOOKED = 4, 16_000  # for each draw, and in all
+_MANY_TOTALS = 2000  # which get one pick, to spare memory
 _HEAVIEST = 6  # times the mean weight
 
 
@@ -78,6 +79,17 @@ def draw_calls(
         yield Calls(calls, present[cells.part], chances)
 
 
+def total_calls(fit: CommunityFit, total_of: Ints, repeats: int, number: int) -> Ints:
+    """(totals, draws): one species' calls. `total_of` says which total each group belongs to."""
+    cells = Cells.of(fit.community[number])
+    by_total, drawn = (
+        adder(total_of[cells.group], total_of.max() + 1),
+        draw_calls(fit, number, cells, repeats),
+    )
+    calls = np.hstack([by_total @ (some.if_present * some.present) for some in drawn])
+    return np.asarray(calls * _in_survey(fit.community, number, calls.sum(axis=0)))
+
+
 class Counts(NamedTuple):
     """One species' calls.
 
@@ -106,7 +118,7 @@ class Counts(NamedTuple):
 def count_calls(
     fit: CommunityFit, total_of: Ints, repeats: int, ahead: Ahead, number: int, *, by_cell: bool = True
 ) -> Counts:
-    """`total_of` says which total each group belongs to. The same arguments give the same draws."""
+    """`total_calls`, and all else that an estimate needs. The same arguments give the same draws."""
     species, levels = fit.community[number], len(fit.community[number].layout.strength)
     cells, overlooked = Cells.of(species), _Overlooked(species, total_of, [fit.seed, number, 2])
     keys, key = np.unique(cells.group * levels + cells.level, return_inverse=True)
@@ -132,7 +144,7 @@ def count_calls(
         return own
 
     # In a draw with the species nowhere, the noes have said nothing of its rate.
-    if_any = topped_up(forced * (somewhere & stands), overlooked.calls(ENOUGH_WITH_A_CALL))
+    if_any = topped_up(forced * (somewhere & stands), overlooked.calls(min(ENOUGH_WITH_A_CALL, len(totals))))
     cell_calls = of_group if by_cell else None
     return Counts(totals * stands, if_any, in_levels * stands, mean.reshape(-1, levels), share, cell_calls)
 
@@ -195,10 +207,8 @@ class _Overlooked:
 
     def __init__(self, species: Species, total_of: Ints, seed: Sequence[int]) -> None:
         self.species, self.rng, self.totals = species, np.random.default_rng(seed), total_of.max() + 1
-        total, unheard = (
-            total_of[species.group],
-            np.bincount(species.unit, species.unheard, len(species.copies)),
-        )
+        total = total_of[species.group]
+        unheard = np.bincount(species.unit, species.unheard, len(total))
         proven = total[species.unit[species.certain(Outcome.YES, Outcome.KNOWN_YES) > 0]]
         units = np.flatnonzero(~np.isin(total, proven) & (unheard > 0))
         self.units = units[np.argsort(total[units], kind="stable")]
@@ -215,29 +225,29 @@ class _Overlooked:
         in_block = (self.by_unit @ chances.call).astype(np.float64) + 1e-12
         active = species.copies[units, None] * chances.active[units] + 1e-30
         blocks = active * -np.expm1(-in_block)
-        here = (
-            blocks * np.vstack([chances.present[: species.places], chances.overlooked])[species.part[units]]
-        )
+        present = np.vstack([chances.present[: species.places], chances.overlooked])
+        here, picks = blocks * present[species.part[units]], _PICKS if len(self.open) < _MANY_TOTALS else 1
         all_blocks, all_here, all_calls = (
             np.add.reduceat(a, self.start) for a in (blocks, here, active * in_block)
         )
         # Each total's shares add up to 1, so one running sum serves all totals and draws.
         of_unit = np.searchsorted(self.start, np.arange(len(units)), side="right") - 1
         running = np.cumsum((here / all_here[of_unit]).T)
-        at = np.arange(all_here.size).reshape(all_here.T.shape).T + rng.random((_PICKS, *all_here.shape))
+        at = np.arange(all_here.size).reshape(all_here.T.shape).T + rng.random((picks, *all_here.shape))
         first = in_block.T.take(np.searchsorted(running, at), mode="clip")
         further = _after_the_first(np.broadcast_to(all_blocks, at.shape), rng) * all_calls / all_blocks
         calls = 1 + _after_the_first(first, rng) + rng.poisson(further)
         weight = all_here / all_blocks * -np.expm1(-all_blocks)
-        self.drawn.append((np.minimum(np.hstack(list(calls)), self.room), np.tile(weight, _PICKS)))
+        self.drawn.append((np.minimum(np.hstack(list(calls)), self.room), np.tile(weight, picks)))
 
     def calls(self, wanted: int) -> Ints:
         """(wanted, totals): evenly spaced draws, in a random order. They are zero for the other totals."""
         even = np.zeros((self.totals, wanted), np.int64)
         steps = self.rng.permutation(np.arange(wanted) + 0.5) / wanted
-        for total, calls, weight in zip(
-            self.open, *map(np.hstack, zip(*self.drawn, strict=True)), strict=False
-        ):
+        for at, total in enumerate(self.open):
+            calls, weight = (
+                np.hstack([part[at] for part in parts]) for parts in zip(*self.drawn, strict=True)
+            )
             weight = weight.clip(max=_HEAVIEST * weight.mean())
             even[total] = np.quantile(calls, steps, weights=weight, method="inverted_cdf")
         return even.T
