@@ -9,7 +9,6 @@ from calldensity.arrays import Bools, Floats, Ints
 
 TOLERATED_ERRORS = 3.0
 _SEED_ERROR = 0.016  # ten seeds then lie within 10% of each other, even if the draws are half alike
-_HARDLY_ANY = 0.02
 
 
 @dataclass(frozen=True)
@@ -51,12 +50,12 @@ def draws_to_repeat(calls: Ints | Floats) -> float:
     """The independent draws that make every interval repeat between seeds. `calls` is (draws, groups).
 
     The 5% and 95% points of a log-normal have a relative error of 2.1 times its spread, over the root of the
-    draws. Only the draws that hold a call count, and a group where hardly any does is left out.
+    draws. Only the draws that hold a call count.
     """
     some = calls > 0
-    shown = some.mean(axis=0) > _HARDLY_ANY
-    logs, some = np.log1p(calls[:, shown]), some[:, shown]
-    return float(((2.1 / _SEED_ERROR) ** 2 * logs.var(axis=0, where=some) / some.mean(axis=0)).max(initial=0))
+    logs, some = np.log1p(calls[:, some.any(axis=0)]), some[:, some.any(axis=0)]
+    spread = np.maximum(logs.var(axis=0, where=some), 1 / some.sum(axis=0))
+    return float(((2.1 / _SEED_ERROR) ** 2 * spread / some.mean(axis=0)).max(initial=0))
 
 
 def check_against_density(yes: Bools, weight: Floats, density: Floats, draws: float) -> Checks:

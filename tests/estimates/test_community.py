@@ -391,3 +391,10 @@ def test_a_rare_owl_in_a_large_study_keeps_its_roc_auc(bout):
     reviews = [Listener().answer(world, cd.draw(world.scores, 200, rng=seed)) for seed in range(6)]
     aucs = [cd.estimate(review, draws=300, rng=0).tidy()["estimate"][1] for review in reviews]
     assert np.mean(aucs) == pytest.approx(0.94, abs=0.1)
+
+
+def test_a_species_heard_nowhere_has_the_bound_of_its_own_draws_at_each_site(steady_fits):
+    fit = cd.estimate(heard_in(1e-7, budget=200, by="site"), by="site", rng=0)
+    draws = fit.draws["density"].to_numpy().reshape(4, -1)
+    given_any = [np.quantile(own[own > 0], 0.9) for own in draws]
+    np.testing.assert_allclose(fit.presence()["detectable"], given_any, rtol=0.5)

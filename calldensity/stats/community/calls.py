@@ -16,7 +16,7 @@ from calldensity.stats.counting import adder, binomial, summed_binomials
 from calldensity.stats.intervals import ENOUGH_WITH_A_CALL, topped_up
 
 Ahead = Callable[[Generator[Chances, None, None]], Iterator[Chances]]
-_PICKS, _MOST_OVERLOOKED = 4, 16_000  # for each draw, and in all
+_PICKS, _MOST_OVERLOOKED = 4, 60_000  # for each draw, and in all
 _MANY_TOTALS = 2000  # which get one pick, to spare memory
 _HEAVIEST = 6  # times the mean weight
 
@@ -143,7 +143,8 @@ def count_calls(
         own[:, keys[span] % levels] = np.hstack([part[span] for part in kept]).T * stands
         return own
 
-    # In a draw with the species nowhere, the noes have said nothing of its rate.
+    # Forced draws ignore what the noes say of the rate, which then only a yes or a sample holds down.
+    forced = forced if species.heard_at_all or species.layout.sampled else totals
     if_any = topped_up(forced * (somewhere & stands), overlooked.calls(min(ENOUGH_WITH_A_CALL, len(totals))))
     cell_calls = of_group if by_cell else None
     return Counts(totals * stands, if_any, in_levels * stands, mean.reshape(-1, levels), share, cell_calls)

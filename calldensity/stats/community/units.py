@@ -267,7 +267,10 @@ class Species:
         # One curve through all levels: where the lower detections hold few calls, fewer still were missed.
         curve, faintest = np.full(len(unit), self.layout.sampled * 1.0), self.layout.strength.min()
         listed = self.layout.listed  # a table that is cut says little of how the curve goes on
+        # In a large survey, a rate too low to be heard would far outweigh a rare species' found calls. Until
+        # the scores have led to some yeses, it may.
         yeses = np.count_nonzero(self.outcome == Outcome.YES)
+        large = self.large * yeses / (yeses + _FEW_YESES)
         rank = context.normal_ranks(np.append(faintest - 0.7, self.layout.strength[1:]))[level]
         return {
             "curve": curve,
@@ -276,9 +279,8 @@ class Species:
             # Without a sample it turns about the top scores, so that noes there still count against presence.
             "curve, faint, rank": (rank - _TOP_RANK * (1 - curve)) * listed,
             "curve, faint, found": found * listed,
-            # In a large survey, a rate too low to be heard would far outweigh a rare species' found calls.
-            "curve, faint, large": (rank - _TOP_RANK).clip(min=-2, max=0) * listed * self.large,
-            "missed, large": missed * curve * self.large * yeses / (yeses + _FEW_YESES),
+            "curve, faint, large": (rank - _TOP_RANK).clip(min=-2, max=0) * listed * large,
+            "missed, large": missed * curve * large,
             "missed": missed,
             "missed, sampled": missed * self.layout.sampled,
             "missed, length": missed * s["length"][unit],
