@@ -59,8 +59,8 @@ def community(name, seed):
     return survey, truth, reviewed(survey, seed)
 
 
-def effects(trials):
-    for seed, name in ((seed, name) for seed in range(trials) for name in WORLDS):
+def effects(seeds):
+    for seed, name in ((seed, name) for seed in seeds for name in WORLDS):
         survey, truth, review = community(name, seed)
         fit = bayes.fit(review, FORMULA, species="all", sampling=BRIEF, rng=seed)
         table = fit.tidy().query("term == @TERM").set_index("species")
@@ -143,11 +143,12 @@ if __name__ == "__main__":
     parts = {"effects": effects, "time": timing, "few": few, "occitanie": real}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=parts)
-    parser.add_argument("--trials", type=int, default=15)
+    parser.add_argument("--trials", type=int, default=10, help="communities of each kind, for effects")
+    parser.add_argument("--first", type=int, default=0, help="the seed of the first")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
     args, found = parser.parse_args(), []
     warnings.simplefilter("ignore", bayes.ConvergenceWarning)
-    for row in parts[args.part](args.trials):
+    for row in parts[args.part](range(args.first, args.first + args.trials)):
         found.append(row)
         print(*(f"{value:.2f}" if isinstance(value, float) else value for value in row.values()), flush=True)
     fits = pd.DataFrame(found).set_index("world").astype(float).groupby("world", sort=False)
