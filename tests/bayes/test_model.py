@@ -78,7 +78,7 @@ def held_by_half_intervals(model, studies, weight=1):
         )
         planted = copy.copy(model)
         planted.counts = replace(
-            counts, windows=rng.poisson(rng.gamma(firmness, mean / firmness)), clips=clips
+            counts, windows=weight * rng.poisson(rng.gamma(firmness, mean / firmness)), clips=clips
         )
         draws = Sampler(planted, rng).run(bayes.Sampling(draws=60, tune=30, chains=1)).points[0]
         low, high = np.quantile(draws, [0.25, 0.75], axis=0)
@@ -96,8 +96,8 @@ def test_the_sampler_samples_its_model(few_birds, monkeypatch):
     every, informed = held_by_half_intervals(model, 30)
     assert every == pytest.approx(0.5, abs=0.04)
     assert informed == pytest.approx(0.5, abs=0.08)
-    # The check can fail: here each answer counts a thousand times.
-    assert held_by_half_intervals(model, 10, weight=1000)[1] < 0.42
+    # The check can fail: here each answer and each window counts ten times.
+    assert held_by_half_intervals(model, 10, weight=10)[1] < 0.42
 
 
 def test_convergence_figures_are_arvizs():
