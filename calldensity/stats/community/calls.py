@@ -143,9 +143,10 @@ def count_calls(
         own[:, keys[span] % levels] = np.hstack([part[span] for part in kept]).T * stands
         return own
 
-    # Forced draws ignore what the noes say of the rate, which then only a yes or a sample holds down.
-    forced = forced if species.heard_at_all or species.layout.sampled else totals
-    if_any = topped_up(forced * (somewhere & stands), overlooked.calls(min(ENOUGH_WITH_A_CALL, len(totals))))
+    # Forced draws ignore what the noes say of the rates, which then only yeses or a sample hold down.
+    held = species.layout.sampled or any(own.heard_at_all for own in fit.community)
+    usual = (forced * somewhere if held else totals) * stands
+    if_any = topped_up(usual, overlooked.calls(min(ENOUGH_WITH_A_CALL, len(totals))))
     cell_calls = of_group if by_cell else None
     return Counts(totals * stands, if_any, in_levels * stands, mean.reshape(-1, levels), share, cell_calls)
 
