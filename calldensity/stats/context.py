@@ -78,7 +78,7 @@ def strengths(rows: Ints, first_detected: int) -> Floats:
     strength = np.log((rows[first_detected:].sum() + 1) / (higher + 0.5))
     strength[:first_detected] = strength[:first_detected].clip(max=-0.01)
     strength[0] = 0
-    return strength
+    return np.asarray(strength)
 
 
 def normal_ranks(strength: Floats) -> Floats:
