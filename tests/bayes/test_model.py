@@ -80,7 +80,7 @@ def held_by_half_intervals(model, studies, weight=1):
         planted.counts = replace(
             counts, windows=weight * rng.poisson(rng.gamma(firmness, mean / firmness)), clips=clips
         )
-        draws = Sampler(planted, rng).run(bayes.Sampling(draws=60, tune=30, chains=1)).points[0]
+        draws = Sampler(planted, rng).run(bayes.Sampling(draws=300, tune=60, chains=1)).points[0]
         low, high = np.quantile(draws, [0.25, 0.75], axis=0)
         held.append((low < truth) & (truth < high))
     held, index = np.array(held), model.index
@@ -93,11 +93,11 @@ def held_by_half_intervals(model, studies, weight=1):
 def test_the_sampler_samples_its_model(few_birds, monkeypatch):
     monkeypatch.setattr("calldensity.bayes.model._CELL_WIDTH", 1.0)
     model = regression_model(few_birds, "~ treatment + (1 | site)", species="all")
-    every, informed = held_by_half_intervals(model, 30)
+    every, informed = held_by_half_intervals(model, 40)
     assert every == pytest.approx(0.5, abs=0.04)
     assert informed == pytest.approx(0.5, abs=0.08)
-    # The check can fail: here each answer and each window counts ten times.
-    assert held_by_half_intervals(model, 10, weight=10)[1] < 0.42
+    # The check can fail: here each answer and each window counts a thousand times.
+    assert held_by_half_intervals(model, 6, weight=1000)[0] < 0.46
 
 
 def test_convergence_figures_are_arvizs():
