@@ -373,14 +373,15 @@ def test_a_wrong_number_of_draws_is_refused(review, draws):
         cd.estimate(review, draws=draws)
 
 
-def test_silence_in_a_large_survey_is_bounded_by_the_sample():
-    world = study(10, 20_000, 0.002, bout=6, classifier=Classifier(auc=0.999), rng=2)
-    review = cd.draw(world.cut(keep=0.002).scores, 200, rng=0)
+@pytest.mark.parametrize(("windows", "share"), [(500, 0.02), (20_000, 0.002)])
+def test_silence_is_bounded_by_the_sample(windows, share):
+    world = study(10, windows, share, bout=6, classifier=Classifier(auc=0.999), rng=2)
+    review = cd.draw(world.cut(keep=share).scores, 200, rng=0)
     fit = cd.estimate(review.with_labels(review.sheet().assign(label="no")), rng=0)
     presence = fit.presence().iloc[0]
     assert fit.question.method == "community"
-    # A hundred random noes cannot rule out one call in 300 windows.
-    assert presence["detectable"] > 1 / 300
+    # A hundred random noes cannot rule out one call in 200 windows.
+    assert presence["detectable"] > 1 / 200
     assert presence["probability"] < 0.5
 
 

@@ -175,6 +175,8 @@ def _add_strays(
     helpless = rng.random(len(known)) < (1 + species.clips(Outcome.YES).sum()) ** -2.0
     known = known + helpless * species.large / sampled
     scale = known / (1 + known * sampled)
+    if not species.heard_at_all:  # a flat prior: the bound is about 2 / clips, like the curve's
+        shape, scale = shape / prior.STRAYS, np.full(len(known), 1 / sampled)
     rate = rng.gamma(shape) * scale / (by_part @ unheard).clip(min=1)[:, None]
     strays = binomial(unheard, rate.clip(max=1)[part], rng)
     woken = (by_part @ strays > 0) & ~present
@@ -194,8 +196,8 @@ def _in_survey(community: Sequence[Species], number: int, calls: Ints) -> Bools:
     unheard = np.mean([other == number or not own.heard_at_all for other, own in enumerate(community)])
     raised = prior.NOWHERE * unheard * max(layout.listed, layout.sampled)
     share = max(1 / (1 + raised * float(np.mean(calls == 0))), prior.SOMEWHERE)
-    if layout.sampled and not species.heard_at_all:  # a large survey then has strays in nearly every draw
-        share = min(share, 1 - species.large * (1 - prior.SOMEWHERE))
+    if layout.sampled and not species.heard_at_all:  # it then has strays in nearly every draw
+        share = prior.SOMEWHERE
     turn = np.argsort(np.argsort(calls, kind="stable"))  # thinned evenly by rank
     return np.asarray(np.floor((turn + 1) * share + 0.5) > np.floor(turn * share + 0.5))
 
