@@ -25,7 +25,6 @@ from calldensity.stats.beta import PRIOR
 from calldensity.stats.intervals import check_level
 
 QUICK = 300  # draws, for figures that nobody quotes
-_MOST_DRAWS, _DRAWS_IN_ALL = 100_000, 30_000_000
 
 
 def estimate(
@@ -108,7 +107,8 @@ def estimate(
             "Species are always kept apart; a covariate of that name must be renamed."
         )
     keys = review.groups(question.by).keys
-    _check_draws(draws, len(review.species) * len(review.groups((*question.by, *question.average_over)).keys))
+    if draws is not None:
+        _check_draws(draws, question.most_draws(review))
     seed = _seed(rng)
     names, generator = species_in(review, species), np.random.default_rng(seed)
     alone = [] if method == "community" and review.on_budget else names  # these need answers of their own
@@ -122,9 +122,8 @@ def estimate(
     return Estimate(question, level, keys, fits, tallies, review, refit, seed)
 
 
-def _check_draws(draws: int | None, pairs: int) -> None:
-    most = min(_MOST_DRAWS, max(_DRAWS_IN_ALL // pairs, 1000))
-    if draws is not None and not (isinstance(draws, int | np.integer) and 0 < draws <= most):
+def _check_draws(draws: int, most: int) -> None:
+    if not (isinstance(draws, int | np.integer) and 0 < draws <= most):
         raise ValueError(
             f"draws must be a whole number from 1 to {most:,} for so many species and groups; got {draws!r}."
         )

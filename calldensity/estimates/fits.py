@@ -10,11 +10,13 @@ import pandas as pd
 
 from calldensity.arrays import Floats, Ints, Singles
 from calldensity.choices import Method
+from calldensity.review.review import Review
 from calldensity.scores import Groups
 from calldensity.stats.curve import Checks
 from calldensity.stats.intervals import equal_tailed, most_if_any, topped_up
 
 HELPED = "By the model's own reckoning"  # opens the one note of a fit that is no caution
+_MOST_DRAWS, _DRAWS_IN_ALL = 100_000, 30_000_000
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,10 @@ class Question:
     def __post_init__(self) -> None:
         if not 0 < self.prior < np.inf:
             raise ValueError(f"prior must be a positive number, such as the paper's 0.1; got {self.prior!r}.")
+
+    def most_draws(self, review: Review) -> int:
+        pairs = len(review.species) * len(review.groups((*self.by, *self.average_over)).keys)
+        return min(_MOST_DRAWS, max(_DRAWS_IN_ALL // pairs, 1000))
 
     @property
     def modelled(self) -> bool:

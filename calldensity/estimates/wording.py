@@ -45,7 +45,7 @@ _SILENCE = {
     "beta": "No call was heard, so these figures are the prior's. This method can never reach zero.",
 }
 _FEW_CLIPS = 5
-_STEADY_DRAWS = 5000
+_STEADY_DRAWS = 10_000
 
 
 def estimate_printout(estimate: "Estimate") -> Printout:
@@ -237,6 +237,19 @@ def _unlisted_unheard(review: Review, species: str) -> bool:
     return not heard and bool(review.censuses[species].unlisted.any())
 
 
+def _seed_caution(estimate: "Estimate") -> list[str]:
+    question, review = estimate.question, estimate.review
+    if review is None or not question.modelled or len(estimate.fits) * len(estimate.keys) <= MOST_ROWS:
+        return []
+    draws = len(next(iter(estimate.fits.values())).draws)
+    if 2 * draws >= _STEADY_DRAWS:
+        return []
+    note = "Among so many groups, some bounds move by over a tenth with the seed."
+    if (advised := min(_STEADY_DRAWS, question.most_draws(review))) > draws:
+        note += f" For figures to publish, estimate once more with more draws, such as draws={advised}."
+    return [note]
+
+
 def cautions(estimate: "Estimate") -> list[str]:
     question, several = estimate.question, len(estimate.fits) > 1
     concerns: dict[str, list[str]] = {}
@@ -263,12 +276,7 @@ def cautions(estimate: "Estimate") -> list[str]:
         notes.append(estimate.review.why_few_random().strip())
     if _is_slow(estimate) and any(tally.unsure.any() for tally in estimate.tallies.values()):
         notes.append("unsure_range() gives the densities if every unsure clip were no, or yes.")
-    draws = len(next(iter(estimate.fits.values())).draws)
-    if question.modelled and len(estimate.fits) * len(estimate.keys) > MOST_ROWS and draws < _STEADY_DRAWS:
-        notes.append(
-            "Among so many groups, some bounds move by over a tenth with the seed. For figures to publish, "
-            "estimate once more with more draws, such as draws=10000."
-        )
+    notes += _seed_caution(estimate)
     if waiting := sum(tally.waiting for tally in estimate.tallies.values()):
         notes.insert(0, f"{plural(waiting, 'clip')} not yet heard: left out, not counted as no.")
     if not question.modelled and question.method != "beta" and (question.by or question.average_over):

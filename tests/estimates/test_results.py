@@ -202,7 +202,10 @@ def test_more_draws_can_be_asked_for(study, method):
     assert len(fit.draws["draw"]) == 25_000
 
 
-def test_many_groups_are_told_to_ask_for_more_draws(make_study):
+def test_many_groups_are_told_to_ask_for_more_draws(make_study, monkeypatch):
     review = make_study(densities=[0.2] * 70, size=20).review(by="site")
     assert "draws=10000" in " ".join(str(cd.estimate(review, by="site", rng=0)).split())
     assert "draws=10000" not in str(cd.estimate(review, rng=0))
+    # The advice never exceeds what so many groups are allowed.
+    monkeypatch.setattr("calldensity.estimates.fits._DRAWS_IN_ALL", 70 * 3000)
+    assert "draws=3000." in str(cd.estimate(review, by="site", rng=0))
