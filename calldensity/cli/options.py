@@ -258,7 +258,7 @@ READING_PARAMETERS = ("source", *(f"scores_{name}" for name in _READING))
 
 
 def _is_path(name: str, value: Any) -> bool:
-    from calldensity.scores.sources import TABLES
+    from calldensity.scores.formats.sources import TABLES
 
     return name in ("source", "recordings", "places", "features") or (
         name == "site" and str(value).lower().endswith(TABLES)

@@ -2,13 +2,13 @@
 
 from calldensity.scores.covariates import join_covariates
 from calldensity.scores.features import Features
-from calldensity.scores.formats import Format
-from calldensity.scores.formats import register as register_format
+from calldensity.scores.formats.known import Format
+from calldensity.scores.formats.known import register as register_format
 from calldensity.scores.groups import Groups, group_blocks
-from calldensity.scores.queries import Effort, Stretch, position_of, window_at
 from calldensity.scores.read import read_scores, reopen
-from calldensity.scores.scores import Scores
 from calldensity.scores.species import folded
+from calldensity.scores.table.queries import Effort, Stretch, position_of, window_at
+from calldensity.scores.table.scores import Scores
 
 __all__ = [
     "Effort",

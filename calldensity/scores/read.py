@@ -16,16 +16,9 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Array, Bools, Floats
-from calldensity.scores.blocks import Arranger, Layout
-from calldensity.scores.deployments import load_sheet
-from calldensity.scores.exports import DATABASES, open_database, open_detections, wildtrax_recordings
-from calldensity.scores.features import Features
-from calldensity.scores.formats import PAMGUARD, PROJECTS
-from calldensity.scores.ingest import Ingest
-from calldensity.scores.layouts import from_array
-from calldensity.scores.options import PLAIN_COLUMNS, Columns, Options, Place, SharedNameError
-from calldensity.scores.paths import short_name
-from calldensity.scores.recordings import (
+from calldensity.scores.effort.deployments import load_sheet
+from calldensity.scores.effort.exports import DATABASES, open_database, open_detections, wildtrax_recordings
+from calldensity.scores.effort.recordings import (
     Matching,
     NoFilesError,
     Recordings,
@@ -33,12 +26,19 @@ from calldensity.scores.recordings import (
     folders_of,
     read_recordings,
 )
-from calldensity.scores.scores import Contents, Scores
-from calldensity.scores.sources import TABLES, Source, open_frame, open_path
-from calldensity.scores.sun import with_sun
+from calldensity.scores.effort.timetable import Timetable
+from calldensity.scores.effort.windows import EPSILON, Grid, Survey, sample_of
+from calldensity.scores.features import Features
+from calldensity.scores.formats.ingest import Ingest
+from calldensity.scores.formats.known import PAMGUARD, PROJECTS
+from calldensity.scores.formats.layouts import from_array
+from calldensity.scores.formats.sources import TABLES, Source, open_frame, open_path
+from calldensity.scores.options import PLAIN_COLUMNS, Columns, Options, Place, SharedNameError
+from calldensity.scores.paths import short_name
+from calldensity.scores.table.blocks import Arranger, Layout
+from calldensity.scores.table.daylight import with_sun
+from calldensity.scores.table.scores import Contents, Scores
 from calldensity.scores.times import TRIGGERED
-from calldensity.scores.timetable import Timetable
-from calldensity.scores.windows import EPSILON, Grid, Survey, sample_of
 from calldensity.tables import Chunk
 
 if TYPE_CHECKING:

@@ -134,7 +134,7 @@ def test_damaged_and_wrong_files(write, tmp_path, whole_table):
 
 
 def test_a_covariate_for_each_row_hits_the_limit(whole_table, monkeypatch):
-    monkeypatch.setattr("calldensity.scores.ingest.MAX_BLOCKS", 50)
+    monkeypatch.setattr("calldensity.scores.formats.ingest.MAX_BLOCKS", 50)
     table = whole_table().assign(noise=range(60), habitat="bog")
     with pytest.raises(ValueError, match="covariates="):
         read_scores(table)
@@ -145,7 +145,7 @@ def test_a_covariate_for_each_row_hits_the_limit(whole_table, monkeypatch):
     ("limit", "message"), [("MAX_BLOCKS", "2 recordings"), ("MAX_RECORDING_ROWS", "2 scores")]
 )
 def test_too_many_recordings_or_rows(whole_table, monkeypatch, limit, message):
-    monkeypatch.setattr(f"calldensity.scores.ingest.{limit}", 2)
+    monkeypatch.setattr(f"calldensity.scores.formats.ingest.{limit}", 2)
     with pytest.raises(ValueError, match=f"more than {message}"):
         read_scores(whole_table())
 

@@ -7,7 +7,7 @@ import pytest
 
 import calldensity as cd
 from calldensity.review.origin import locate_recordings
-from calldensity.scores.deployments import read_schedule
+from calldensity.scores.effort.deployments import read_schedule
 from calldensity.views.listening.session import Session
 
 DAWN = "1 minute in 5, 04:00 to 09:00"

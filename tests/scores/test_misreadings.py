@@ -11,7 +11,7 @@ from click.testing import CliRunner
 import calldensity as cd
 from calldensity.cli.main import main
 from calldensity.scores import read_scores
-from calldensity.scores.windows import cliff
+from calldensity.scores.effort.windows import cliff
 
 RAVEN = "Selection\tBegin Time (s)\tEnd Time (s)\tCommon Name\tSpecies Code\tConfidence\tBegin Path\t"
 

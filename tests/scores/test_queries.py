@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from calldensity.scores import group_blocks, queries, read_scores, reopen
+from calldensity.scores import group_blocks, read_scores, reopen
+from calldensity.scores.table import queries
 from calldensity.stats.bins import cell_of
 
 EDGES = np.array([0.2, 0.5, 0.9])

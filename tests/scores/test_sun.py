@@ -6,7 +6,7 @@ from click.testing import CliRunner
 import calldensity as cd
 from calldensity.cli.main import main
 from calldensity.scores import group_blocks
-from calldensity.scores.sun import Almanac
+from calldensity.scores.effort.sun import Almanac
 
 ATLANTA, TROMSO = (33 + 46 / 60, -84 - 25 / 60), (69.65, 18.96)
 

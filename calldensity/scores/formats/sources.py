@@ -14,10 +14,10 @@ from typing import Any, Literal, TypeVar
 import pandas as pd
 from tqdm import tqdm
 
-from calldensity.scores import formats
-from calldensity.scores.formats import CODE, PLAIN, SCIENTIFIC, WIDE, Format
+from calldensity.scores.formats import known
+from calldensity.scores.formats.known import CODE, PLAIN, SCIENTIFIC, WIDE, Format
+from calldensity.scores.formats.layouts import Recogniser, Shape, read_files
 from calldensity.scores.groups import CLOCK_PERIODS
-from calldensity.scores.layouts import Recogniser, Shape, read_files
 from calldensity.scores.options import PLAIN_COLUMNS, Options
 from calldensity.tables import Chunk, Origins
 
@@ -101,7 +101,7 @@ class Source:
         if self.format in PLAIN or self.species_columns:
             return
         own = self.columns - self.format.columns - ({*self.options.columns} - {"site"})
-        own = {name for name in own if not name.startswith(formats.ROW_NUMBERS)}
+        own = {name for name in own if not name.startswith(known.ROW_NUMBERS)}
         # A column named like a period would stand in the way of the recordings' own times.
         taken = {*PLAIN_COLUMNS, "label", *(CLOCK_PERIODS if self.options.timezone else ())} - {"site"}
         self.added = (own - taken | {*(self.options.covariates or ())}).intersection(*headers)
@@ -120,8 +120,8 @@ class Source:
 
     def _plain(self, chunk: Chunk) -> pd.DataFrame:
         if self.species_columns:
-            chunk = chunk.holding(formats.standardise(chunk.table))
-            return formats.melt(chunk, self.species_columns, blank_is_unreadable=self.format.listing == "all")
+            chunk = chunk.holding(known.standardise(chunk.table))
+            return known.melt(chunk, self.species_columns, blank_is_unreadable=self.format.listing == "all")
         table = self.format.convert(chunk)
         if self.format in PLAIN:
             return table
@@ -154,7 +154,7 @@ class Source:
         if (
             None in own
             and self.format.endings
-            and formats.is_combined(path := self.origins.paths[numbers[own.index(None)]])
+            and known.is_combined(path := self.origins.paths[numbers[own.index(None)]])
         ):
             raise ValueError(
                 f"{path} combines several recordings without naming them. "
@@ -181,8 +181,8 @@ class Source:
 
 def open_frame(frame: pd.DataFrame, options: Options) -> Source:
     recogniser = Recogniser(options)
-    known = [name for name in frame.index.names if str(name).casefold() in recogniser.expected]
-    table = frame.reset_index([name for name in known if name not in frame.columns]) if known else frame
+    named = [name for name in frame.index.names if str(name).casefold() in recogniser.expected]
+    table = frame.reset_index([name for name in named if name not in frame.columns]) if named else frame
     shape = recogniser.of_names(table.columns)
     format, table = recogniser.check(shape, "The table"), shape.named(table).reset_index(drop=True)
     origins = Origins(["The table (rows count from 0)"], [Path(UNNAMED)])
@@ -233,7 +233,7 @@ def open_path(path: Path, options: Options) -> Source:
         one = Result(shape, format.recording_of(path.as_posix()), newer=writes_silent is False)
         if one.recording:
             one.without = None if writes_silent is None else "skipped" if writes_silent else "silent"
-        elif formats.is_combined(path) and (listed := places[path].with_suffix(_ANALYSED)).is_file():
+        elif known.is_combined(path) and (listed := places[path].with_suffix(_ANALYSED)).is_file():
             lines = listed.read_text("utf-8-sig", "replace").splitlines()
             one.without, one.analysed = "skipped", [line.strip() for line in lines if line.strip()]
         return one
@@ -309,7 +309,7 @@ def _choose_files(
             f"{root} holds score files in more than one format: {', '.join(sorted(tools))}. "
             "Choose one with format=, or with a pattern such as 'results/**/*.csv'."
         )
-    format = formats.named(options.format) if options.format else next(iter(tools.values()), None)
+    format = known.named(options.format) if options.format else next(iter(tools.values()), None)
     if format is None or format.name not in present:
         first = next(iter(found))
         format = recogniser.check(found[first], str(root / first))
@@ -338,7 +338,7 @@ def _choose_files(
             path
             for path in kept
             if format.recording_of(path.name)
-            or not formats.is_combined(path)
+            or not known.is_combined(path)
             or placed & set(found[path].names)
         ]
     return format, kept

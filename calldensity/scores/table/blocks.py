@@ -9,11 +9,11 @@ import pandas as pd
 
 from calldensity.arrays import Bools, Floats, Ints, places, run_heads, run_lengths
 from calldensity.scores.covariates import add_columns, twin_spellings, with_site
+from calldensity.scores.effort.recordings import Recordings, Spans
+from calldensity.scores.effort.windows import Grid, Survey, window_keys
 from calldensity.scores.options import MAX_BLOCKS
-from calldensity.scores.recordings import Recordings, Spans
 from calldensity.scores.store import Table
 from calldensity.scores.times import HOUR, from_seconds, name_times, past_the_hour, zone
-from calldensity.scores.windows import Grid, Survey, window_keys
 
 
 @dataclass(frozen=True)

@@ -16,15 +16,16 @@ from scipy import sparse
 
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.choices import Pooling
-from calldensity.scores import groups, queries
-from calldensity.scores.blocks import Layout
+from calldensity.scores import groups
 from calldensity.scores.features import Features
 from calldensity.scores.options import check_seconds
 from calldensity.scores.paths import match_files
-from calldensity.scores.pooling import pool
-from calldensity.scores.queries import Effort, Stretch
 from calldensity.scores.species import SpeciesNames
 from calldensity.scores.store import Rows, Table
+from calldensity.scores.table import queries
+from calldensity.scores.table.blocks import Layout
+from calldensity.scores.table.pooling import pool
+from calldensity.scores.table.queries import Effort, Stretch
 from calldensity.workers import side_by_side
 
 Kept = TypeVar("Kept")

@@ -13,9 +13,9 @@ from tqdm import tqdm
 
 from calldensity.arrays import Array, Bools, Floats, Ints, places, run_heads, run_lengths
 from calldensity.scores.covariates import compact, tidy, typed
-from calldensity.scores.formats import CODE, PROJECTS, SCIENTIFIC, SETTINGS, SILENT, UNREADABLE
+from calldensity.scores.formats.known import CODE, PROJECTS, SCIENTIFIC, SETTINGS, SILENT, UNREADABLE
+from calldensity.scores.formats.sources import UNNAMED, Source
 from calldensity.scores.options import MAX_BLOCKS, MAX_RECORDING_ROWS, MAX_SECONDS, PLAIN_COLUMNS, Options
-from calldensity.scores.sources import UNNAMED, Source
 from calldensity.scores.species import SpeciesNames, Spelling, identify
 from calldensity.scores.store import Pile, Rows
 from calldensity.scores.times import name_walls, parse_times, past_the_hour, to_seconds, zone

@@ -10,11 +10,11 @@ import pandas as pd
 
 from calldensity.arrays import Bools, Floats, Ints, run_heads, run_lengths
 from calldensity.scores.covariates import load_table, spelled
-from calldensity.scores.formats import PLAIN
-from calldensity.scores.ingest import Ingest
+from calldensity.scores.formats.ingest import Ingest
+from calldensity.scores.formats.known import PLAIN
+from calldensity.scores.formats.sources import TABLES, progress
 from calldensity.scores.options import MAX_BLOCKS, MAX_SECONDS, Options, SharedNameError
 from calldensity.scores.paths import match_files, short_name
-from calldensity.scores.sources import TABLES, progress
 from calldensity.scores.times import ZONED, name_walls, one_offset, parse_times, to_seconds, zone
 from calldensity.tables import Chunk, to_numbers
 from calldensity.tables.cells import THOUSANDS

@@ -12,12 +12,13 @@ import pandas as pd
 
 from calldensity.arrays import Bools, Floats, Ints, places, run_heads, run_lengths
 from calldensity.scores.covariates import site_pattern, spelled, typed
-from calldensity.scores.deployments import FIELDS, Moment, Period, read_deployments, site_key
+from calldensity.scores.effort.deployments import FIELDS, Moment, Period, read_deployments, site_key
+from calldensity.scores.effort.recordings import Recordings, Spans, folders_of
+from calldensity.scores.effort.sun import Almanac, check_longitude, coordinates_of
+from calldensity.scores.effort.windows import Survey
 from calldensity.scores.groups import KNOWN_FROM
 from calldensity.scores.options import MAX_BLOCKS, SharedNameError
 from calldensity.scores.paths import short_name
-from calldensity.scores.recordings import Recordings, Spans, folders_of
-from calldensity.scores.sun import Almanac, check_longitude, coordinates_of
 from calldensity.scores.times import (
     DAY,
     HOUR,
@@ -28,7 +29,6 @@ from calldensity.scores.times import (
     to_seconds,
     zone,
 )
-from calldensity.scores.windows import Survey
 from calldensity.tables import Chunk
 
 _OWN_COLUMNS = set(FIELDS) - {"site", "recorder", "latitude", "longitude"}

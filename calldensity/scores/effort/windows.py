@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from calldensity.arrays import Array, Bools, Floats, Ints, run_heads, run_lengths
-from calldensity.scores.ingest import Ingest
+from calldensity.scores.formats.ingest import Ingest
 from calldensity.scores.options import MIN_SECONDS, SharedNameError
 from calldensity.scores.store import MEMORY_ROWS, Pile, Rows, Table
 

@@ -8,10 +8,10 @@ import pandas as pd
 
 from calldensity.arrays import Array, Floats, Ints, run_heads, run_lengths
 from calldensity.choices import Pooling
-from calldensity.scores import queries
-from calldensity.scores.blocks import Layout, Slots, numbered
+from calldensity.scores.effort.windows import EPSILON, Grid, window_keys
 from calldensity.scores.store import Pile, Rows, Table
-from calldensity.scores.windows import EPSILON, Grid, window_keys
+from calldensity.scores.table import queries
+from calldensity.scores.table.blocks import Layout, Slots, numbered
 
 
 def pool(

@@ -17,8 +17,9 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from calldensity.arrays import Array, Ints, places
-from calldensity.scores import formats, store
-from calldensity.scores.formats import WIDE, Format
+from calldensity.scores import store
+from calldensity.scores.formats import known
+from calldensity.scores.formats.known import WIDE, Format
 from calldensity.scores.options import Options
 from calldensity.scores.store import in_lots
 from calldensity.tables import Chunk, Origins, find_header, open_bytes, read_table, refuse_repeats
@@ -55,26 +56,28 @@ class Recogniser:
     """Recognises headers, with the user's ``columns=`` and ``format=``."""
 
     def __init__(self, options: Options) -> None:
-        self._forced = formats.named(options.format) if options.format else None
+        self._forced = known.named(options.format) if options.format else None
         mapping = dict(options.columns)
         wide = mapping.get("score", "")
         self.species_columns = [] if isinstance(wide, str) else list(mapping.pop("score"))
         self._ours = {str(theirs).casefold(): ours for ours, theirs in mapping.items()}
-        usual = (format for format in formats.registry().values() if format not in formats.EXPORTS)
-        known = sorted({"utcmilliseconds", *(name for format in usual for name in format.columns)})
+        usual = (format for format in known.registry().values() if format not in known.EXPORTS)
+        headings = sorted({"utcmilliseconds", *(name for format in usual for name in format.columns)})
         # R's read.csv puts a dot in place of each space and bracket.
-        self._known = {re.sub(r"\W", ".", name): name for name in known} | {name: name for name in known}
+        self._known = {re.sub(r"\W", ".", name): name for name in headings} | {
+            name: name for name in headings
+        }
         self.expected = {*self._known, *self._ours, *self.species_columns}
         self._headers: dict[str, Shape] = {}
 
     def of_names(self, names: Iterable[object]) -> Shape:
         theirs = [str(name).strip() for name in names]
         ours = tuple(self._rename(name) for name in theirs)
-        for export in formats.EXPORTS if self._forced in (None, *formats.EXPORTS) else ():
+        for export in known.EXPORTS if self._forced in (None, *known.EXPORTS) else ():
             spelling = {re.sub(r"\W|_", "", name): name for name in export.columns}
             exported = tuple(spelling.get(re.sub(r"\W|_", "", name.casefold()), name) for name in ours)
             ours = exported if export.recognises(exported) else ours
-        format = formats.recognise(ours)
+        format = known.recognise(ours)
         if self.species_columns:
             format = format if format and format.listing == "all" else WIDE
         elif self._forced and (self._forced is WIDE or self._forced.recognises(ours)):
@@ -96,7 +99,7 @@ class Recogniser:
                 return self._headers[first]
             shape = self._of_lines([first, *lines])
         if shape is None or not shape.names:
-            by_name = (f for f in formats.registry().values() if f.first_line and f.recording_of(path.name))
+            by_name = (f for f in known.registry().values() if f.first_line and f.recording_of(path.name))
             format = next(by_name, None)
             return Shape(format, format.headers[0], "\t") if format else Shape(None, ())
         if shape.header_line == 1 and shape.format:
@@ -163,7 +166,7 @@ def _headerless(lines: Sequence[str]) -> Shape | None:
     for separator in "\t;,":
         with suppress(csv.Error):
             cells = "\t".join(next(csv.reader(lines[-1:], delimiter=separator)))
-            for format in formats.registry().values():
+            for format in known.registry().values():
                 if format.first_line and format.first_line.fullmatch(cells):
                     wide = (line.count(separator) >= len(format.headers[0]) - 1 for line in lines)
                     return Shape(format, format.headers[0], separator, list(wide).index(True))

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Bools, Floats, Ints
-from calldensity.scores import formats
 from calldensity.scores.covariates import load_table
-from calldensity.scores.layouts import Recogniser
+from calldensity.scores.effort.recordings import NoFilesError, Recordings, read_recordings
+from calldensity.scores.formats import known
+from calldensity.scores.formats.layouts import Recogniser
+from calldensity.scores.formats.sources import Source, open_frame
 from calldensity.scores.options import GivenTable, Options
-from calldensity.scores.recordings import NoFilesError, Recordings, read_recordings
-from calldensity.scores.sources import Source, open_frame
 from calldensity.scores.times import name_times, name_walls, parse_times, to_seconds, zone
 from calldensity.tables import Chunk, Origins
 
@@ -24,7 +24,7 @@ DATABASES = (".sqlite3", ".sqlite")
 _MOST_UNKNOWN_LENGTHS = 0.02
 _LEAST_COVERED = 0.9
 _ROWS_AT_ONCE = 200_000
-_BINNED = replace(formats.LONG, name="pamguard", listing="cut")
+_BINNED = replace(known.LONG, name="pamguard", listing="cut")
 
 
 def wildtrax_recordings(source: Source, report: GivenTable) -> pd.DataFrame | None:
@@ -42,10 +42,10 @@ def wildtrax_recordings(source: Source, report: GivenTable) -> pd.DataFrame | No
 
     def lengths(chunk: Chunk, name: str = "recording_length") -> "pd.Series[float]":
         seconds = chunk.numbers(name) if name in chunk.table else np.nan
-        return pd.Series(seconds, formats.wildtrax_files(chunk).to_numpy(), float).groupby(level=0).max()
+        return pd.Series(seconds, known.wildtrax_files(chunk).to_numpy(), float).groupby(level=0).max()
 
     chunk = Chunk.of(table, title)
-    site = chunk.words("location").groupby(formats.wildtrax_files(chunk).to_numpy()).first()
+    site = chunk.words("location").groupby(known.wildtrax_files(chunk).to_numpy()).first()
     own = source.tables() if source.format.name.startswith("wildtrax") else ()
     stated = pd.concat([lengths(chunk), *map(lengths, own)]).groupby(level=0).max()
     duration, task = stated.reindex(site.index), lengths(chunk, "task_duration")
@@ -77,7 +77,7 @@ def open_database(path: Path, options: Options) -> tuple[Source, Recordings]:
             shape = recogniser.of_names(one[0] for one in database.execute(f"{query} LIMIT 0").description)
             if {"utc", "Status", "SystemType"} <= set(shape.names):
                 runs.append(shape.named(pd.read_sql(query, database)))
-            elif shape.format is formats.PAMGUARD:
+            elif shape.format is known.PAMGUARD:
                 line = origins.add(f"{path}, table {name}", Path(f"{name}.table")) + 1
                 for table in pd.read_sql(query, database, chunksize=_ROWS_AT_ONCE):
                     yield Chunk(shape.named(table).set_axis(table.index + line), origins, False)

@@ -9,9 +9,9 @@ import pandas as pd
 from scipy import sparse
 
 from calldensity.arrays import Array, Floats, Ints, count_keys, places, run_heads, run_lengths
-from calldensity.scores.blocks import Layout
+from calldensity.scores.effort.windows import MILLISECOND_BITS, START_SLACK, window_keys
 from calldensity.scores.store import Rows, Table
-from calldensity.scores.windows import MILLISECOND_BITS, START_SLACK, window_keys
+from calldensity.scores.table.blocks import Layout
 from calldensity.stats.bins import cell_of, edge_counter
 from calldensity.workers import side_by_side
 

@@ -1,0 +1,1 @@
+"""What was analysed: the recordings, from their audio, a table or a schedule, and their windows."""

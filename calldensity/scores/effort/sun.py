@@ -1,0 +1,117 @@
+"""Sunrise and sunset at the recorders' places."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import pandas as pd
+
+from calldensity.arrays import Floats, Ints
+from calldensity.scores.covariates import spelled
+from calldensity.scores.effort.deployments import load_fields, site_key
+from calldensity.scores.groups import SUN_HOURS
+from calldensity.scores.options import Place
+from calldensity.scores.times import DAY, HOUR
+
+_STEP = HOUR // 2
+_BEFORE, _AFTER = (abs(hours) * HOUR for hours in SUN_HOURS)
+# Near a polar day, one sunrise follows another by up to 25 hours.
+_LATEST = _AFTER + HOUR
+_UNIX_DAY = 25567.5  # 1970-01-01 among PyEphem's dates
+_MOST_HOURS_FROM_ZONE = 4.5
+
+
+@lru_cache(2**16)
+def _day(latitude: float, longitude: float, day: int) -> tuple[float, float, float, bool]:
+    import ephem
+
+    sun, observer = ephem.Sun(), ephem.Observer()
+    observer.lat, observer.lon = math.radians(latitude), math.radians(longitude)
+    # The almanacs' rule: the sun's upper edge is 34 minutes of arc under the horizon.
+    observer.pressure, observer.horizon = 0, "-0:34"
+    noon = observer.date = observer.next_transit(sun, start=_UNIX_DAY + day - longitude / 360)
+    sun.compute(observer)
+    up, found = bool(sun.alt + sun.radius > observer.horizon), []
+    for find in (observer.previous_rising, observer.next_setting):
+        try:
+            found.append(float(find(sun)) if up else math.nan)
+        except ephem.CircumpolarError:
+            found.append(math.nan)
+    rise, noon, set_ = ((np.array([found[0], noon, found[1]]) - _UNIX_DAY) * DAY).round().tolist()
+    return rise, noon, set_, up
+
+
+@dataclass(frozen=True)
+class Almanac:
+    """Some days at one place, in Unix seconds. `rise` and `set` are NaN in polar day and night.
+
+    >>> atlanta = Almanac.of(33.8, -84.4, np.array([14493]))
+    >>> pd.to_datetime(atlanta.rise, unit="s").round("min")[0]
+    Timestamp('2009-09-06 11:15:00')
+    """
+
+    rise: Floats
+    noon: Floats
+    set: Floats
+    up_at_noon: Floats
+
+    @classmethod
+    def of(cls, latitude: float, longitude: float, days: Ints) -> "Almanac":
+        """`days` count from 1970, by the sun at that longitude."""
+        return cls(*np.array([_day(latitude, longitude, day) for day in days.tolist()], np.float64).T)
+
+    def marks(self) -> Floats:
+        """The times at which any of `labels` can change."""
+        marks = [self.noon[np.isnan(self.rise + self.set)]]
+        for events in (self.rise, self.set):
+            events = events[~np.isnan(events)]
+            last = events[np.diff(events, append=np.inf) > _BEFORE + _LATEST]
+            marks += [(events[:, None] + np.arange(-_BEFORE, _AFTER, _STEP)).ravel(), last + _LATEST]
+        return np.unique(np.concatenate(marks))
+
+    def labels(self, time: Floats) -> Floats:
+        """For each time: the half hours from sunrise and from sunset, in hours, and 1 if the sun is up."""
+        columns = []
+        for events in (self.rise, self.set):
+            events = np.append(-np.inf, events[~np.isnan(events)])
+            since = time - events[np.searchsorted(events, time + _BEFORE, side="right") - 1]
+            steps = np.minimum(since, _AFTER - 1) // _STEP * _STEP
+            columns.append(np.where(since < _LATEST, steps / HOUR, np.nan))
+        turns = np.concatenate([self.rise, self.noon, self.set])
+        up = np.concatenate([np.ones(len(self.rise)), self.up_at_noon, np.zeros(len(self.set))])
+        order = np.argsort(turns)
+        return np.column_stack([*columns, up[order][np.searchsorted(turns[order], time, side="right") - 1]])
+
+
+def check_longitude(longitude: Floats, time: "pd.Series[pd.Timestamp]") -> None:
+    """A west longitude without its minus sign would turn night into day."""
+    offset = time.dropna().iloc[0].utcoffset()
+    hours = offset.total_seconds() / HOUR if offset else 0
+    apart = np.abs((longitude / 15 - hours + 12) % 24 - 12)
+    if str(time.dt.tz) != "UTC" and apart.max() > _MOST_HOURS_FROM_ZONE:
+        raise ValueError(
+            f"The longitude {longitude[apart.argmax()]:g} lies {apart.max():.0f} hours from the time zone "
+            f"{time.dt.tz}. The latitude comes first, and west and south are negative."
+        )
+
+
+def coordinates_of(blocks: pd.DataFrame, place: Place | None) -> Floats:
+    """Each block's latitude and longitude. Without `place`, they are among its covariates."""
+    if isinstance(place, tuple):
+        return np.tile(place, (len(blocks), 1))
+    if place is None:
+        return blocks[["latitude", "longitude"]].to_numpy(np.float64)
+    chunk = load_fields(place, ("site", "latitude", "longitude"), "The table of places")
+    table, title = chunk.table.filter(["site", "latitude", "longitude"]), chunk.origins.titles[0]
+    if table.shape[1] < 3:
+        raise ValueError(f"{title} needs the columns site, latitude and longitude.")
+    if "site" not in blocks:
+        raise ValueError("The places are by site, so say where the sites come from, as in site='folder'.")
+    table = table.assign(site=spelled(table["site"]).map(site_key)).drop_duplicates()
+    problem = "a site has more than one place. Keep one for each."
+    chunk.holding(table).refuse(table["site"].duplicated(keep=False).to_numpy(), problem)
+    codes, sites = pd.factorize(spelled(blocks["site"]))
+    if ((rows := pd.Index(table["site"]).get_indexer(sites.map(site_key))) < 0).any():
+        raise ValueError(f"{title} has no row for the site {sites[rows.argmin()]!r}. Add one.")
+    return np.asarray(table[["latitude", "longitude"]].to_numpy(np.float64)[rows[codes]])

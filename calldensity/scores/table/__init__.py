@@ -1,0 +1,1 @@
+"""The scores once read: their blocks, the `Scores` class, and its queries."""
