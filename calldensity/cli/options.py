@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 import json
 import os
-import shlex
-import subprocess
 import sys
 import tomllib
 from collections.abc import Callable, Sequence
@@ -17,7 +15,7 @@ import click
 
 import calldensity as cd
 from calldensity import choices
-from calldensity.advice import for_shell
+from calldensity.advice import Shell, for_shell, quoted, speaking
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,6 +30,10 @@ class Verb(click.Command):
         super().__init__(*arguments, **options)
         self.everyday = [f"--{name}" for name in everyday.split()]
 
+    def invoke(self, ctx: click.Context) -> Any:
+        with speaking(Shell(_flags())):
+            return super().invoke(ctx)
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         rest = {option.opts[-1]: option for option in self.params if isinstance(option, click.Option)}
         first = [rest.pop(name) for name in self.everyday]
@@ -43,8 +45,8 @@ class Verb(click.Command):
                     formatter.write_dl(rows)
 
 
-def in_shell_words(message: object) -> str:
-    """A message or printout with this command's options, or else another's, for Python's keywords."""
+def _flags() -> dict[str, str]:
+    """This command's options, or else another's, for Python's keywords."""
     context = click.get_current_context()
     root = context.find_root().command
     commands = root.commands if isinstance(root, click.Group) else {}
@@ -55,14 +57,17 @@ def in_shell_words(message: object) -> str:
             name = str(option.name).removeprefix("scores_")
             options |= {option.opts[-1][2:].replace("-", "_"): option.opts[-1], name: option.opts[-1]}
             options |= {f"not {name}": other for other in option.secondary_opts}
+    return options
+
+
+def in_shell_words(message: object) -> str:
     others = {"n": "--clips", "rng": "--seed", "columns": "--column", "covariates": "--covariate"}
-    return for_shell(str(message), options | others)
+    return for_shell(str(message), _flags() | others)
 
 
 def command_line(*words: object) -> str:
     """A command to paste into this system's shell."""
-    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    return join(["calldensity", *map(str, words)])
+    return quoted("calldensity", *words)
 
 
 def tell_next(*words: object) -> None:
