@@ -42,7 +42,9 @@ def listeners_table(estimate: "Estimate") -> pd.DataFrame:
 
 def listeners_sentences(estimate: "Estimate") -> list[str]:
     """For the methods paragraph, which names nobody."""
-    shared, agreed = agreement(() if estimate.review is None else estimate.review.answers)
+    review = estimate.review
+    own = set(review.drawn["clip"][review.drawn["species"].isin(estimate.fits)]) if review else set()
+    shared, agreed = agreement(a for a in (review.answers if review else ()) if a.clip in own)
     text = f"Listeners agreed on {agreed} of {plural(shared, 'clip')} heard by more than one"
     if not corrected_by(estimate):
         majority = [f"{text}; a clip counted as most of them said, and a tie as unsure."] * bool(shared)

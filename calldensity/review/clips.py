@@ -27,6 +27,12 @@ def clip_id(species: str, file: str, start: float) -> str:
     return f"{a}{b}-{c}{d}-{e}{f}"
 
 
+def review_key(clips: pd.DataFrame) -> str:
+    """Tells a review from any other by its first random clips, which no later round changes."""
+    first = clips[clips["random"] & (clips["round"] == 1)].sort_values("clip")
+    return clip_id("".join(first["clip"]), "".join(map("{:.6g}".format, first["score"])), 0)[:9]
+
+
 def clip_table(species: str, block: Ints, windows: pd.DataFrame, *, round: int, random: bool) -> pd.DataFrame:
     """Clips from windows with `file`, `start`, `end` and `score`. Rounds count from 1."""
     files, starts = windows["file"].tolist(), windows["start"].to_numpy(np.float64)

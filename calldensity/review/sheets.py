@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from calldensity.review.clips import CLIP_ID
+from calldensity.review.clips import CLIP_ID, review_key
 from calldensity.review.labels import ADOPTED, MEANINGS, Answer, History, Label, one_line, signed
 from calldensity.tables import name_rows, read_table, refuse_repeats, to_numbers, write_table
 
@@ -120,7 +120,7 @@ def open_sheet(path: str | PathLike[str]) -> pd.DataFrame:
         rows = [(file.stem, label) for file, label in clips]
         return pd.DataFrame(rows, [str(file.relative_to(path)) for file, _ in clips], ["clip", "label"])
     # Ids and labels are ASCII, so a file that Excel saved in a local code page still reads.
-    return read_table(path, expect=[*COLUMNS, *Answer._fields[2:], "hearing"], errors="replace")
+    return read_table(path, expect=[*COLUMNS, *Answer._fields[2:], "hearing", "review_key"], errors="replace")
 
 
 def parse_sheet(table: pd.DataFrame, source: str, clips: pd.DataFrame, listener: str = "") -> Sheet:
@@ -151,6 +151,10 @@ def parse_sheet(table: pd.DataFrame, source: str, clips: pd.DataFrame, listener:
         revisions = np.nan_to_num(to_numbers(table[columns["revision"]], source=source), nan=1).tolist()
     starts = dict(zip(clips["clip"].tolist(), clips["start"].tolist(), strict=True))
 
+    if (keys := set(texts("review_key")) - {""}) and keys != {review_key(clips)}:
+        raise ValueError(
+            f"{source} was answered for another review, so none of it is taken. Give it to that one."
+        )
     if odd := [(row, word) for row, word in zip(rows, words, strict=True) if word not in MEANINGS]:
         raise ValueError(
             f"{source} has labels that are not understood in {_name(odd)}. "
@@ -201,6 +205,9 @@ def add_sheet(answers: Sequence[Answer], sheet: Sheet, *, replace: bool) -> tupl
             added += [revision for _, revision in said]
             continue
         if sheet.numbered and answer[:4] in (old[:4] for old in history.of(answer.clip)):
+            continue
+        if sheet.numbered and earlier in (own for _, own in said):  # the listener went on from that answer
+            added += [own for _, own in said if own.revision > earlier.revision]
             continue
         revised = _revised(earlier, answer)
         if earlier.label != answer.label:
@@ -348,7 +355,7 @@ _ANSWER_HEADING = re.compile(r"^$|label|answer|verdict")
 _OUR_HEADINGS = {
     *COLUMNS[:-1],
     *Answer._fields[2:],
-    "hearing",
+    *("hearing", "review_key"),
     *("notes", "score", "block", "round", "random", "inclusion", "audio", "window_start", "window_end"),
     *("selection", "channel", "begin_time_(s)", "end_time_(s)", "file_offset_(s)", "low_freq_(hz)"),
 }
