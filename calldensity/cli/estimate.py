@@ -106,7 +106,7 @@ def open_review(folder: Path, covariates: str | None) -> cd.Review:
 @estimate_options
 @click.option(
     "--table",
-    type=click.Choice([*_TABLES, "presence", "richness", "species", "history"]),
+    type=click.Choice([*_TABLES, "presence", "richness", "species", "history", "wide"]),
     default="estimates",
     help="The table to give.",
 )
@@ -115,8 +115,9 @@ def open_review(folder: Path, covariates: str | None) -> cd.Review:
     type=click.Path(dir_okay=False, path_type=Path),
     help="Keep the whole estimate in a file, which this and other commands take in place of FOLDER.",
 )
+@click.option("--values", default="estimate", help="What --table wide holds, such as probability or heard.")
 @out_option
-def estimate(fit: cd.Estimate, table: str, save: Path | None, out: Path | None) -> None:
+def estimate(fit: cd.Estimate, table: str, values: str, save: Path | None, out: Path | None) -> None:
     """Estimate call density from a review's answers.
 
     \b
@@ -130,6 +131,8 @@ def estimate(fit: cd.Estimate, table: str, save: Path | None, out: Path | None) 
         emit(richness := cd.richness(fit), richness.tidy(), out)
     elif table in ("species", "history"):
         emit(None, cd.richness(fit).species() if table == "species" else cd.detection_history(fit), out)
+    elif table == "wide":
+        emit(None, fit.wide(values), out)
     elif table == "presence":
         emit(fit.presence(printed=True), fit.presence(), out)
     else:

@@ -19,7 +19,7 @@ from calldensity.estimates.presence import presence_printout, presence_table
 from calldensity.estimates.storage import read_estimate, write_estimate
 from calldensity.estimates.wording import estimate_printout, methods_paragraph
 from calldensity.review.labels import Label
-from calldensity.review.options import Names
+from calldensity.review.options import Names, check_choice
 from calldensity.review.review import Review
 from calldensity.stats import beta
 from calldensity.stats.intervals import check_level, equal_tailed
@@ -30,7 +30,9 @@ if TYPE_CHECKING:
 
     from calldensity.views.plots.canvas import Drawn, Target
 
-Kind: TypeAlias = Literal["presence", "intervals", "posterior", "time", "calibration", "scores", "shift"]
+Kind: TypeAlias = Literal[
+    "presence", "map", "intervals", "posterior", "time", "calibration", "scores", "shift"
+]
 # Every estimator's tidy() has these, with the `by` columns after `species`.
 TIDY_COLUMNS = (
     *("species", "term", "method", "estimate", "std_error", "conf_low", "conf_high", "conf_level"),
@@ -164,6 +166,26 @@ class Estimate(Printed):
     def _presence(self) -> pd.DataFrame:
         return presence_table(self)
 
+    def wide(self, values: str = "estimate") -> pd.DataFrame:
+        """A row for each group and a column for each species, as community analyses take them.
+
+        Parameters
+        ----------
+        values
+            A column of `tidy()` or `presence()`, such as "estimate", "probability" or "heard".
+
+        Returns
+        -------
+        DataFrame
+            The `by` columns, then the species.
+        """
+        table = self.tidy().query("term == 'density'")
+        if values not in table:
+            check_choice("values", values, list(dict.fromkeys([*table, *self.presence()])))
+            table = self.presence()
+        cells = table[values].to_numpy().reshape(len(self.fits), -1).T
+        return pd.concat([self.keys, pd.DataFrame(cells, columns=list(self.fits))], axis="columns")
+
     def unsure_range(self) -> pd.DataFrame:
         """The estimate, and what it would be if every unsure clip were no, or were yes."""
         return self._unsure_range.copy()
@@ -197,23 +219,32 @@ class Estimate(Printed):
         """A paragraph for a methods section, describing what was run."""
         return methods_paragraph(self)
 
-    def plot(self, kind: Kind | None = None, *, species: Names = None, ax: "Target" = None) -> "Drawn":
+    def plot(
+        self,
+        kind: Kind | None = None,
+        *,
+        species: Names = None,
+        order: str | None = None,
+        ax: "Target" = None,
+    ) -> "Drawn":
         """Draw the estimate. Returns Matplotlib axes, or an array of them if there are several panels.
 
         Parameters
         ----------
         kind
             By default "time" for an estimate by a period; "presence", a heat map, for several species by
-            one other column; "intervals" for other groups or several species; and otherwise "posterior".
-            "calibration", "scores" and "shift" show `bins()` and `shift()`.
+            other columns; "intervals" for other groups or several species; and otherwise "posterior".
+            "calibration", "scores" and "shift" show `bins()` and `shift()`, and "map" the sites.
         species
             Only some of the species.
+        order
+            A column such as "habitat", by which the heat map sorts its groups.
         ax
             Your own axes, one for each panel, or an empty figure to fill.
         """
         from calldensity.views.plots.estimates import plot_estimate
 
-        return plot_estimate(self, kind, species, ax)
+        return plot_estimate(self, kind, species, ax, order)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the estimate, with its review, to one file that `load_estimate` opens.

@@ -203,7 +203,7 @@ def _call(estimate: Estimate) -> str:
 
 _CAPTIONS: dict[Kind, str] = {
     "presence": "A filled cell is a species that was heard there, shaded by its call density. A circle "
-    "is one that nobody heard, and its area is the probability that it is there all the same.",
+    "is one that nobody heard, but that may be there all the same.",
     "intervals": "Call density with its interval.",
     "posterior": "The posterior distribution of call density.",
     "time": "Call density through time, under the recording effort. Unrecorded periods have no estimate.",

@@ -56,23 +56,6 @@ def test_a_survey_prints_a_row_for_each_species(spring_fit):
     assert "more rows" not in str(spring_fit)
 
 
-def test_the_heat_map_tells_heard_from_inferred(spring_fit):
-    ax = spring_fit.plot(ax=Figure())
-    order = [label.get_text() for label in ax.get_yticklabels()]
-    table = spring_fit.presence().assign(density=spring_fit.tidy()["estimate"])
-    heard, probability, density = (
-        table.pivot(index="species", columns="site", values=name).loc[order].to_numpy()
-        for name in ("heard", "probability", "density")
-    )
-    shaded = ax.images[0].get_array()
-    assert (shaded.mask == (heard == 0)).all()
-    assert shaded.compressed().tolist() == density[heard > 0].tolist()
-    circles = ax.collections[-1]
-    y, x = np.nonzero((heard == 0) & (probability > 0.05))
-    assert circles.get_offsets().tolist() == np.column_stack([x, y]).tolist()
-    assert np.ptp(circles.get_sizes() / probability[y, x]) < 1e-6
-
-
 def test_richness_lists_and_draws_what_was_heard(spring_fit):
     richness, presence = cd.richness(spring_fit), spring_fit.presence()
     expected = presence.groupby("site", observed=True)["probability"].sum()

@@ -10,13 +10,16 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
-from matplotlib import ticker
+from matplotlib import colormaps, ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from calldensity.arrays import Bools, Floats
+from calldensity.estimates.display import figure
 from calldensity.estimates.result import Estimate
 
 # Where to draw: the axes, one for each panel; an empty figure to fill; or None for a new figure.
@@ -28,6 +31,8 @@ BLUE, ORANGE, GREEN, PALE, GREY = "#0072b2", "#d55e00", "#009e73", "#b9d9ec", "#
 COLOURS = (BLUE, ORANGE, GREEN, "#cc79a7", "black", "#e69f00")
 MARKERS = "os^Dvx"
 LINES = ("-", "--", "-.", ":")
+# Even the palest must stand out from the white of a species that was not heard.
+SHADES = ListedColormap(colormaps["Blues"](np.linspace(0.3, 1, 64)))
 
 WIDTH = 7.0  # inches: the text width of a page
 MAX_PANELS = 24
@@ -42,7 +47,13 @@ class Panels(np.ndarray[Any, np.dtype[np.object_]]):
 
 
 def panels(
-    target: Target, count: int, height: float, *, columns: int | None = None, sharey: bool = False
+    target: Target,
+    count: int,
+    height: float,
+    *,
+    columns: int | None = None,
+    sharey: bool = False,
+    width: float = WIDTH,
 ) -> list[Axes]:
     """Axes for some panels, each row of them `height` inches tall."""
     if count > MAX_PANELS:
@@ -57,7 +68,7 @@ def panels(
     if isinstance(target, Figure):
         columns = columns or (1 if count <= 3 else 2 if count <= 8 else 3)
         rows = math.ceil(count / columns)
-        target.set_size_inches(WIDTH, 0.7 + rows * height)
+        target.set_size_inches(width, 0.7 + rows * height)
         target.set_layout_engine("constrained")
         axes = [target.add_subplot(rows, columns, 1)]
         shared = axes[0] if sharey else None
@@ -156,6 +167,20 @@ def density_label(estimate: Estimate) -> str:
     return f"Call density (share of {'' if np.isnan(window) else f'{window:g} s '}windows)"
 
 
+def density_norm(density: Floats) -> LogNorm:
+    low, high = np.quantile(density[density > 0], [0, 1]) if (density > 0).any() else (0.001, 0.1)
+    return LogNorm(low / 1.5, min(1, max(high, 10 * low)))
+
+
+def density_bar(shown: ScalarMappable, axes: Sequence[Axes], estimate: Estimate, shrink: float) -> None:
+    low, high = shown.get_clim()
+    ticks = ticker.LogLocator(subs=[1, 2, 5] if high / low < 300 else [1, 3], numticks=99)
+    bar = axes[0].figure.colorbar(shown, ax=axes, shrink=shrink, ticks=ticks, pad=0.02)
+    bar.set_label(density_label(estimate).replace(" (", "\n("), fontsize=9)
+    bar.ax.yaxis.set(major_formatter=lambda value, _: figure(value), minor_locator=ticker.NullLocator())
+    bar.ax.tick_params(labelsize=8)
+
+
 def literal(text: str) -> str:
     """Matplotlib would read what lies between two dollar signs as a formula."""
     return text.replace("$", r"\$")
@@ -165,7 +190,7 @@ def _is_ours(target: Target) -> bool:
     return target is None or isinstance(target, Figure)
 
 
-_MOST_NAMED = 60
+_MOST_NAMED = 85
 MOST_ROOMY = 25
 NAME_WIDTH = 36
 
@@ -187,7 +212,7 @@ class GroupRows:
     @property
     def height(self) -> float:
         """In inches."""
-        return 0.95 + min(len(self.names) * 0.34, 8.0)
+        return 0.95 + min(len(self.names) * 0.34, 8.4)
 
     @property
     def named(self) -> Bools:
@@ -202,7 +227,7 @@ class GroupRows:
             title_panels([ax], [title], width=45)
         roomy, shown = len(self.names) <= MOST_ROOMY, np.flatnonzero(self.named)
         names = fitted(self.names, NAME_WIDTH, wrap=roomy)
-        ax.set_yticks(self.y[shown], [names[row] for row in shown], fontsize=9 if roomy else 7)
+        ax.set_yticks(self.y[shown], [names[row] for row in shown], fontsize=9 if roomy else 6.5)
         ax.set_ylim(len(self.names) - 1 + 0.7 * self.step, -0.7 * self.step)
         ax.grid(axis="x", color="0.9")
 

@@ -1,6 +1,5 @@
-"""An estimate's plots: presence, densities by group or period, calibration, scores, shift and comparisons."""
+"""An estimate's plots: densities by group or period, calibration, scores, shift and comparisons."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, get_args
 
@@ -8,16 +7,14 @@ import numpy as np
 import pandas as pd
 from matplotlib import colormaps, ticker
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
-from matplotlib.colors import ListedColormap, LogNorm
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from scipy import ndimage
 
+from calldensity.advice import option
 from calldensity.arrays import Floats
 from calldensity.estimates.comparing import Comparison
 from calldensity.estimates.display import chance, percent
-from calldensity.estimates.presence import SETTLED, Richness, probability_of
+from calldensity.estimates.presence import Richness
 from calldensity.estimates.result import Estimate, Kind
 from calldensity.review.options import Names, check_choice, choose_species
 from calldensity.scores.groups import is_period
@@ -34,71 +31,14 @@ from calldensity.views.plots.canvas import (
     density_label,
     draw_ratios,
     finish,
-    fitted,
     legend,
     names_of,
     panels,
     shortened,
     title_panels,
 )
-from calldensity.views.plots.seasons import PERIODS, Timeline, draw_timeline, finish_timeline
-
-# Even the palest must stand out from the white of a species that was not heard.
-_SHADES = ListedColormap(colormaps["Blues"](np.linspace(0.3, 1, 64)))
-_MOST_SPECIES_NAMED, _MOST_GROUPS_NAMED = 120, 45
-_MAP_WIDTH = 4.3  # inches, beside the names and the colour bar
-
-
-def plot_presence(estimate: Estimate, species: Sequence[str], target: Target) -> Drawn:
-    probability = np.array([probability_of(estimate, name) for name in species])
-    order = np.argsort(-np.nansum(probability, axis=1), kind="stable")
-    species, probability = [species[row] for row in order], probability[order]
-    # A yes that is probably false is drawn as a probability.
-    heard = np.array([estimate.tallies[name].heard * estimate.fits[name].density > 0 for name in species])
-    density = np.where(heard, [estimate.fits[name].density for name in species], np.nan)
-    rows, columns = heard.shape
-    height = min(rows, _MOST_SPECIES_NAMED) * (0.4 if rows <= 8 else 0.2 if rows <= 40 else 0.12)
-    [ax] = panels(target, 1, max(height, 1.6) + 1.0)
-    ax.spines[:].set(visible=True, color="0.7")
-
-    low, high = (np.nanmin(density), np.nanmax(density)) if heard.any() else (0.001, 0.1)
-    norm = LogNorm(low / 1.5, min(1, max(high, 10 * low)))
-    image = ax.imshow(density, cmap=_SHADES, norm=norm, aspect="auto", interpolation="none")
-    bar = ax.figure.colorbar(image, ax=ax, shrink=min(1, 3.5 / height), format="%g")
-    bar.set_label(density_label(estimate).replace(" (", "\n("), fontsize=9)
-    bar.ax.tick_params(labelsize=8)
-    bar.ax.yaxis.set_minor_formatter(ticker.NullFormatter())
-    if max(rows, columns) <= _MOST_SPECIES_NAMED:
-        ax.hlines(np.arange(rows - 1) + 0.5, -0.5, columns - 0.5, color="0.88", linewidth=0.5)
-        ax.vlines(np.arange(columns - 1) + 0.5, -0.5, rows - 0.5, color="0.88", linewidth=0.5)
-
-    # The area of a circle is its probability, and a certainty would nearly fill the cell.
-    widest = min(0.85 * 72 * min(_MAP_WIDTH / columns, height / rows), 16)
-    y, x = np.nonzero(~heard & (probability > SETTLED))
-    ax.scatter(x, y, widest**2 * probability[y, x], color=ORANGE, linewidths=0)
-    entries: dict[str, object] = {"Heard": Patch(color=_SHADES(0.5))}
-    for text, share in (("Not heard: P(present) 0.9", 0.9), ("0.2", 0.2)):
-        entries[text] = Line2D([], [], ls="", marker="o", color=ORANGE, mew=0, ms=widest * share**0.5)
-    entries[f"{SETTLED:g} or less"] = Patch(facecolor="white", edgecolor="0.7")
-    if np.isnan(probability).any():
-        y, x = np.nonzero(np.isnan(probability))
-        [entries["Not recorded"]] = ax.plot(x, y, "x", color=GREY, ms=widest / 2)
-    legend([ax], target, entries)
-
-    groups = names_of(estimate.keys, estimate.by) or ["All recordings"]
-    along = _name(ax.xaxis, fitted(groups, 24, wrap=False), _MOST_GROUPS_NAMED)
-    if columns * max(map(len, groups)) > 45:
-        ax.tick_params(axis="x", labelrotation=90)
-    ax.set(xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5))
-    return finish([ax], target, along, _name(ax.yaxis, fitted(species, 28, wrap=False), _MOST_SPECIES_NAMED))
-
-
-def _name(axis: Axis, names: Sequence[str], most: int) -> str:
-    """Name as many cells as there is room for. Returns a label that says so, if that is not all."""
-    step = math.ceil(len(names) / most)
-    axis.set_ticks(range(0, len(names), step), names[::step], fontsize=8 if len(names) <= most / 3 else 6.5)
-    axis.set_tick_params(length=0)
-    return "" if step == 1 else f"{len(names):,} in all, one in {step} named"
+from calldensity.views.plots.seasons import PERIODS, Timeline, draw_timeline, finish_timeline, plot_hours
+from calldensity.views.plots.sites import plot_map, plot_presence
 
 
 def plot_richness(richness: Richness, target: Target) -> Drawn:
@@ -187,16 +127,21 @@ def _outline(draws: Floats) -> tuple[Floats, Floats]:
     return (edges[:-1] + edges[1:]) / 2, smooth / smooth.max()
 
 
-def period_of(estimate: Estimate) -> str | None:
-    """The period that an estimate is by. Without recording times, such a name is the user's own column."""
+def periods_of(estimate: Estimate) -> list[str]:
+    """The periods that an estimate is by, finest first. Without times, such a name is the user's own."""
     blocks = pd.DataFrame() if estimate.review is None else estimate.review.blocks
-    return next((period for period in PERIODS if period in estimate.by and is_period(blocks, period)), None)
+    return [period for period in PERIODS if period in estimate.by and is_period(blocks, period)]
 
 
-def plot_periods(estimate: Estimate, species: Sequence[str], period: str, target: Target) -> Drawn:
-    others = [name for name in estimate.by if name != period]
+def plot_periods(estimate: Estimate, species: Sequence[str], target: Target) -> Drawn:
+    if not (periods := periods_of(estimate)):
+        raise ValueError("A plot through time needs an estimate by a period, such as hour, night or week.")
+    by_hour = periods[:2] in (["hour", "date"], ["hour", "night"], ["hour", "week"])
+    others = [name for name in estimate.by if name not in periods[: 1 + by_hour]]
     series = ["species"] * (len(species) > 1 or not others) + others
-    timeline = Timeline.of(_densities(estimate, species), period, series)
+    timeline = Timeline.of(_densities(estimate, species), periods[by_hour], series)
+    if by_hour:
+        return plot_hours(estimate, timeline, target)
     axes, entries = draw_timeline(timeline, estimate.level, density_label(estimate), target)
     return finish_timeline(timeline, axes, entries, density_label(estimate), target)
 
@@ -331,7 +276,8 @@ def _number(column: str) -> int:
 
 
 _PLOTS = {
-    "presence": plot_presence,
+    "map": plot_map,
+    "time": plot_periods,
     "intervals": plot_intervals,
     "posterior": plot_posterior,
     "calibration": plot_calibration,
@@ -341,22 +287,24 @@ _PLOTS = {
 
 
 def default_kind(estimate: Estimate, species: int) -> Kind:
-    if period_of(estimate):
+    if periods_of(estimate):
         return "time"
-    if species > 1 and len(estimate.by) == 1 and estimate.question.modelled:
+    if species > 1 and estimate.by and estimate.question.modelled:
         return "presence"
     return "intervals" if estimate.by or species > 1 else "posterior"
 
 
-def plot_estimate(estimate: Estimate, kind: Kind | None, species: Names, target: Target) -> Drawn:
+def plot_estimate(
+    estimate: Estimate, kind: Kind | None, species: Names, target: Target, order: str | None = None
+) -> Drawn:
     chosen = choose_species(list(estimate.fits), species)
-    kind = default_kind(estimate, len(chosen)) if kind is None else kind
+    kind = kind or ("presence" if order else default_kind(estimate, len(chosen)))
     check_choice("kind", kind, get_args(Kind))
-    if kind != "time":
-        return _PLOTS[kind](estimate, chosen, target)
-    if (period := period_of(estimate)) is None:
-        raise ValueError("A plot through time needs an estimate by a period, such as hour, night or week.")
-    return plot_periods(estimate, chosen, period, target)
+    if kind == "presence":
+        return plot_presence(estimate, chosen, target, order)
+    if order:
+        raise ValueError(f"{option('order')} is for the heat map of species, {option(kind='presence')}.")
+    return _PLOTS[kind](estimate, chosen, target)
 
 
 def plot_comparison(comparison: Comparison, term: str, species: Names, target: Target) -> Drawn:

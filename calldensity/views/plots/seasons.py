@@ -1,5 +1,6 @@
 """Density through the season or the day, over the effort behind it. Unrecorded periods stay empty."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -14,6 +15,10 @@ from matplotlib.patches import Patch
 from calldensity.arrays import Floats
 from calldensity.estimates.display import percent
 from calldensity.estimates.occurrence import Occurrence
+from calldensity.estimates.result import Estimate
+from calldensity.scores.effort.sun import Almanac
+from calldensity.scores.times import from_seconds
+from calldensity.views.places import coordinates_of, how_to_add_coordinates
 from calldensity.views.plots.canvas import (
     BLUE,
     MAX_PANELS,
@@ -22,9 +27,9 @@ from calldensity.views.plots.canvas import (
     Drawn,
     GroupRows,
     Target,
+    density_label,
     finish,
     legend,
-    literal,
     names_of,
     panels,
     title_panels,
@@ -80,7 +85,9 @@ def draw_timeline(
     point, low, high, windows = map(timeline.grid, ("estimate", "conf_low", "conf_high", "windows"))
     entries: dict[str, Any] = {}
     if len(point) > MAX_PANELS:
-        axes = [_draw_map(timeline, point, np.nansum(windows, axis=0), label, target)]
+        # Every species was sought in the same windows.
+        effort = np.nansum(windows, axis=0) / timeline.table["species"].nunique()
+        axes = [_draw_map(timeline, point, effort, label, target)]
     else:
         count, edges = len(point), timeline.edges
         # On one scale, the commonest species would flatten all the others.
@@ -131,11 +138,55 @@ def _draw_map(timeline: Timeline, point: Floats, windows: Floats, label: str, ta
     ax.set_ylabel(rows.note)
     ax.axvspan(timeline.edges[0], timeline.edges[-1], zorder=0, **_GAP)
     heights, ranked = np.arange(len(point) + 1) - 0.5, point[np.argsort(rows.y)]
-    norm = PowerNorm(0.5, 0, np.nanmax(point, initial=1e-9))
-    mesh = ax.pcolormesh(timeline.edges, heights, ranked, cmap="cividis", norm=norm, rasterized=True)
-    ax.figure.colorbar(mesh, ax=ax, label=literal(label), shrink=0.5)
+    mesh = ax.pcolormesh(timeline.edges, heights, ranked, **_shading(point))
+    ax.figure.colorbar(mesh, ax=ax, label=label, shrink=0.5)
     _draw_effort(ax, timeline, windows, windows.max(), 0.05)
     return ax
+
+
+def _shading(density: Floats) -> dict[str, Any]:
+    """Silence is dark, so that it cannot be taken for a gap in the recording."""
+    return {
+        "cmap": "cividis",
+        "norm": PowerNorm(0.5, 0, np.nanmax(density, initial=1e-9)),
+        "rasterized": True,
+    }
+
+
+def plot_hours(estimate: Estimate, timeline: Timeline, target: Target) -> Drawn:
+    """Dates across and hours up, in a panel for each series. A night runs from noon to noon."""
+    assert estimate.review is not None
+    table, count, first = timeline.table, len(timeline.names), 12 * (timeline.period == "night")
+    density = np.full((count, 24, len(timeline.middles)), np.nan)
+    series, day = timeline.place
+    density[series, (table["hour"] - first) % 24, day] = table["estimate"].where(table["windows"] > 0)
+    axes = panels(target, count, 3.6 if count == 1 else 2.2 if count <= 8 else 1.6, sharey=True)
+    title_panels(axes, timeline.names)
+    places = coordinates_of(estimate.review, estimate.by)
+    places = places.iloc[table.index % len(places)].groupby(series).median()
+    if places.isna().any(axis=None):
+        warnings.warn(f"Sunrise and sunset need coordinates. {how_to_add_coordinates()}", stacklevel=5)
+    entries: dict[str, Any] = {"Not recorded": Patch(**_GAP)}
+    # The almanac counts days by the sun, so a day to spare covers a zone across the date line.
+    days = np.arange(timeline.edges[0] - 1, timeline.edges[-1] + 2).astype(np.int64)
+    for ax, own, (latitude, longitude) in zip(axes, density, places.to_numpy(), strict=True):
+        ax.axvspan(timeline.edges[0], timeline.edges[-1], zorder=0, **_GAP)
+        mesh = ax.pcolormesh(timeline.edges, first + np.arange(25), own, **_shading(density))
+        if np.isfinite(latitude):
+            almanac = Almanac.of(latitude, longitude, days)
+            for name, seconds, style in (("Sunrise", almanac.rise, "-"), ("Sunset", almanac.set, "--")):
+                local = from_seconds(seconds, estimate.review.blocks["time"].dt.tz).dt.tz_localize(None)
+                date, part = np.divmod(dates.date2num(local.to_numpy()) - first / 24, 1)
+                part[abs(np.diff(part, prepend=part[0])) > 0.5] = np.nan  # no line from top to bottom
+                ax.plot(date + 0.5, first + 24 * part, color="white", linewidth=2.6)
+                [entries[name]] = ax.plot(date + 0.5, first + 24 * part, style, color=ORANGE, label=name)
+        hours = range(first, first + 25, 3 if count == 1 else 6)
+        ax.set_yticks(hours, [f"{hour % 24:02}" for hour in hours])
+        ax.set(xlim=timeline.edges[[0, -1]], ylim=(first, first + 24))
+        _date_ticks(ax, timeline, 6 if count <= 3 else 3)
+    axes[0].figure.colorbar(mesh, ax=axes, label=density_label(estimate), shrink=0.7, pad=0.02)
+    legend(axes, target, entries)
+    return finish(axes, target, timeline.period.capitalize(), "Local hour")
 
 
 def _draw_effort(ax: Axes, timeline: Timeline, windows: Floats, most: float, height: float) -> None:
