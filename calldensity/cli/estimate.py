@@ -343,7 +343,7 @@ def probabilities(fit: cd.Estimate, moved: Path | None, out: Path) -> None:
 
 
 @click.command(cls=Verb, everyday="by table out")
-@folder_argument
+@click.argument("folder", type=click.Path(exists=True, path_type=Path))
 @by_option("Date the seasons of each group of a column, such as site.")
 @covariates_option
 @species_option
@@ -362,7 +362,7 @@ def probabilities(fit: cd.Estimate, moved: Path | None, out: Path) -> None:
     help="Or a table of each group's threshold, as `calldensity evaluate --table thresholds` writes.",
 )
 @click.option(
-    "--table", type=click.Choice(["seasons", "weekly"]), default="seasons", help="The table to give."
+    "--table", type=click.Choice(["seasons", "dates", "weekly"]), default="seasons", help="The table to give."
 )
 @scores_option
 @level_option
@@ -379,7 +379,9 @@ def occurrence(
     out: Path | None,
     **options: Any,
 ) -> None:
-    """When calling starts, peaks and ends: from call density, and from a threshold.
+    """First and last dates, and when each season starts, peaks and ends.
+
+    FOLDER is a review, or an estimate by date that was saved.
 
     \b
     Example:
@@ -387,14 +389,18 @@ def occurrence(
     """
     if thresholds and threshold is not None:
         raise click.UsageError("Give --threshold or --thresholds, not both.")
-    review = open_review(folder, covariates)
+    source = open_review(folder, covariates) if folder.is_dir() else cd.load_estimate(folder)
+    review = source if isinstance(source, cd.Review) else source.review
     cuts = _read_thresholds(thresholds, options["by"]) if thresholds else threshold
-    result = cd.occurrence(review, threshold=cuts, scores=moved_scores(review, moved), rng=seed, **options)
-    if table == "seasons":
-        emit(result, result.tidy(), out)
-    else:
+    result = cd.occurrence(
+        source, threshold=cuts, scores=review and moved_scores(review, moved), rng=seed, **options
+    )
+    if table == "weekly":
         emit(None, result.weekly(), out)
-    tell_next("report", folder, *by_words([*options["by"], "week"]), *given("covariates", "species"))
+    else:
+        emit(result, result.tidy() if table == "seasons" else result.dates(), out)
+    if folder.is_dir():
+        tell_next("report", folder, *by_words([*options["by"], "week"]), *given("covariates", "species"))
 
 
 def _read_thresholds(path: str, by: tuple[str, ...]) -> pd.DataFrame:

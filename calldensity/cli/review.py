@@ -271,6 +271,7 @@ def label(folder: Path, sheets: tuple[Path, ...], listener: str, replace: bool) 
 @click.option(
     "--group", "groups", multiple=True, help="Only this group; with several --by, as in north,2024."
 )
+@click.option("--aim", type=click.Choice(["dates"]), help="dates: the likeliest first and last calls.")
 @click.option("--study", is_flag=True, help="Narrow the estimate of the whole study, not of its groups.")
 @click.option("--second", metavar="NAME", help="In place of new clips: a sheet of second hearings for NAME.")
 @scores_option
@@ -282,6 +283,7 @@ def more(
     species: tuple[str, ...],
     by: tuple[str, ...],
     groups: tuple[str, ...],
+    aim: str | None,
     study: bool,
     second: str | None,
     moved: Path | None,
@@ -304,6 +306,7 @@ def more(
         species=species,
         by=() if study else by or None,
         groups=[tuple(group.split(",", columns - 1)) for group in groups] or None,
+        aim=aim,
         scores=moved_scores(review, moved),
         rng=seed,
     )

@@ -1,19 +1,23 @@
-"""Weekly occurrence and seasons: from call density, and from thresholds as in Allen et al. 2021."""
+"""First and last dates, weekly occurrence and seasons: from call density, and as in Allen et al. 2021."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from calldensity.arrays import Floats, Ints, Seed
+from calldensity.advice import call, option
+from calldensity.arrays import Bools, Floats, Ints, Seed
 from calldensity.choices import Method
 from calldensity.estimates.display import Printed, Printout, figure, percent
 from calldensity.estimates.estimating import estimate
 from calldensity.estimates.evaluation import evaluate
+from calldensity.estimates.presence import LIKELY
+from calldensity.estimates.result import Estimate
 from calldensity.estimates.thresholds import thresholds
-from calldensity.review.options import Names, as_names, scores_of, species_in, species_to_draw
+from calldensity.review.options import Names, as_names, choose_species, scores_of, species_in, species_to_draw
 from calldensity.review.review import Review
 from calldensity.scores import Groups, Scores, group_blocks
 from calldensity.stats.bins import cell_of
@@ -40,6 +44,7 @@ class Occurrence(Printed):
     level: float
     _weekly: pd.DataFrame
     _seasons: pd.DataFrame
+    _dates: pd.DataFrame
 
     def weekly(self) -> pd.DataFrame:
         """The share of each week's windows that hold a call, or that score above `threshold`.
@@ -57,6 +62,20 @@ class Occurrence(Printed):
         """
         return self._seasons.copy()
 
+    def dates(self) -> pd.DataFrame:
+        """Each season's first and last date, at each site: those verified, and those with any call.
+
+        Returns
+        -------
+        DataFrame
+            `verified` counts the clips answered yes. `first_verified` is the earliest one's date, and
+            `first_clip` its id. `first_day` is the first recorded day with a call, heard or not, between
+            `first_day_low` and `first_day_high`; it is given where the `probability` of any call is over a
+            half. `first_cut` says that too few silent days were recorded before it to show that calling had
+            not begun. The same holds for the last. Scores alone give no rows.
+        """
+        return self._dates.copy()
+
     def plot(self, *, ax: "Target" = None) -> "Drawn":
         """Draw the weekly series with effort and seasons. `ax` and the result are as in `Estimate.plot`."""
         from calldensity.views.plots.seasons import plot_seasons
@@ -64,19 +83,10 @@ class Occurrence(Printed):
         return plot_seasons(self, ax)
 
     def printout(self) -> Printout:
-        seasons = self._seasons
-        table = seasons[["species", *self.by, "season", "method"]].copy()
-        for name, show in _SHOWN.items():
-            rows = seasons[[name, f"{name}_low", f"{name}_high"]].itertuples(index=False)
-            table[name] = [
-                "none"
-                if pd.isna(value)
-                else show(value) + ("" if pd.isna(low) else f" ({show(low)} to {show(high)})")
-                for value, low, high in rows
-            ]
-            table[name] = table[name].str.replace(" to inf)", " or more)")
-            if f"{name}_cut" in seasons:
-                table[name] += np.where(seasons[f"{name}_cut"], "*", "")
+        seasons, none = self._seasons, f"under {percent(self.crossing)}"
+        table = seasons[["species", *self.by, "season", "method"]].assign(
+            **{name: _cells(seasons, name, show, none * (name == "start")) for name, show in _SHOWN.items()}
+        )
         notes = [
             f"A season runs from the first to the last week in which {percent(self.crossing)} of the "
             "recorded windows hold a call (density) or score above the threshold, false detections included."
@@ -90,51 +100,100 @@ class Occurrence(Printed):
             notes.append("Where no threshold reaches the precision, there is no thresholded series.")
         return Printout("Seasons", table, notes)
 
+    def _printouts(self) -> list[Printout]:
+        if (dates := self._dates[self._dates["first_day"].notna()]).empty:
+            return [self.printout()]
+        table = dates[["species", *self.by, "season"]].copy()
+        for end in _ENDS:
+            table[f"{end} verified"] = dates[f"{end}_verified"].dt.strftime("%d %b").fillna("not heard")
+            table[f"{end} day"] = _cells(dates, f"{end}_day", "{:%d %b}".format, "", f"{end}_cut")
+        notes = [
+            f"The first and last day with a call, heard or not, have {percent(self.level)} intervals. To "
+            f"narrow them, use {call('draw_more', 'review', n=100, aim='dates')}."
+        ]
+        if dates[["first_cut", "last_cut"]].any(axis=None):
+            notes.append("* The recorder's own dates cut it off, so calling may have gone on beyond.")
+        return [Printout("First and last dates", table, notes), self.printout()]
 
+    def __repr__(self) -> str:
+        return "\n\n".join(map(repr, self._printouts()))
+
+    def _repr_html_(self) -> str:
+        return "".join(printout._repr_html_() for printout in self._printouts())
+
+
+def _cells(table: pd.DataFrame, name: str, show: Callable[[Any], str], none: str, cut: str = "") -> list[str]:
+    """A column with its intervals, and a star where it was cut off."""
+    rows = table.reindex(columns=[name, f"{name}_low", f"{name}_high", cut or f"{name}_cut"])
+    return [
+        none
+        if pd.isna(value)
+        else show(value)
+        + ("" if pd.isna(low) else f" ({show(low)} to {show(high)})").replace(" to inf)", " or more)")
+        + "*" * (cut_off is True)
+        for value, low, high, cut_off in rows.astype(object).itertuples(index=False)
+    ]
+
+
+_ENDS = ("first", "last")
+_DAYS = [f"{end}_{part}" for end in _ENDS for part in ("verified", "day", "day_low", "day_high")]
+DATE_COLUMNS = (
+    *("season", "verified", "probability", *_DAYS[:4], "first_cut", "first_clip"),
+    *(*_DAYS[4:], "last_cut", "last_clip", "recorded_from", "recorded_to"),
+)
 SEASON_COLUMNS = (
     *("season", "method", "start", "start_low", "start_high", "end", "end_low", "end_high"),
     *("length_days", "length_days_low", "length_days_high", "peak", "peak_low", "peak_high", "peak_week"),
     *("start_cut", "end_cut", "p_season", "weeks_recorded", "weeks_missing"),
 )
-# A year that starts later than this has its calling around New Year, and is named for both years.
-_LAST_MONTH_OF_ONE_YEAR = 3
 # Weeks cannot tell the day. Calling may begin on any day of the first week that reaches the crossing or, if
 # it grows gradually, late in the week before. So these days are added to the start, the end and the length.
 _WITHIN_WEEKS = {"low": (-3, -6, -12), "high": (6, 3, 6)}
 
 
-def season_rows(
-    weeks: pd.DatetimeIndex,
-    series: Mapping[str, Floats],
-    *,
-    crossing: float,
-    year_starts: int | None,
-    level: float,
-) -> Iterator[dict[str, Any]]:
-    """A row for each recorded year and method. A series has a row a draw, or one row and no interval."""
-    if year_starts is None:
-        typical = np.median(next(iter(series.values())), axis=0)
-        year_starts = quiet_month(weeks.day_of_year.to_numpy(), typical, crossing)
-    years = weeks.year.to_numpy() - (weeks.month.to_numpy() < year_starts)
-    for year in np.unique(years):
-        name = f"{year}" if year_starts <= _LAST_MONTH_OF_ONE_YEAR else f"{year}/{(year + 1) % 100:02}"
-        for method, draws in series.items():
-            if not np.isnan(part := draws[:, years == year]).all():
-                yield {
-                    "season": name,
-                    "method": method,
-                    **_season(weeks[years == year], part, crossing, level),
-                }
+def _season_names(weeks: pd.DatetimeIndex, calling: Floats, year_starts: int | None) -> "pd.Index[str]":
+    """The season of each week: "2023", or "2023/24" where the calling lies around New Year."""
+    month = year_starts or quiet_month(weeks.day_of_year.to_numpy(), calling)
+    years = weeks.year - (weeks.month < month)
+    in_winter = year_starts or 5 <= month <= 9 or calling[np.isin(weeks.month, [12, 1, 2])].any()
+    if month > 3 and in_winter:
+        return pd.Index([f"{year}/{(year + 1) % 100:02}" for year in years])
+    return (years + (month > 9)).astype(str)
 
 
-def season_table(rows: list[dict[str, Any]], keys: list[str]) -> pd.DataFrame:
-    """The rows with every column, whose type does not depend on whether any season was found."""
-    table = pd.DataFrame(rows, columns=[*keys, *SEASON_COLUMNS])
-    dates = ["peak_week", *(end + side for end in ("start", "end") for side in ("", "_low", "_high"))]
-    return table.astype(dict.fromkeys(dates, "datetime64[s]"))
+def _table(rows: list[dict[str, Any]], columns: list[str], dates: list[str]) -> pd.DataFrame:
+    """The rows with every column, whose type does not depend on whether any date was found."""
+    return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(dates, "datetime64[s]"))
 
 
-def _season(weeks: pd.DatetimeIndex, draws: Floats, crossing: float, level: float) -> dict[str, Any]:
+def _dates(days: pd.DatetimeIndex, called: Bools, heard: pd.DataFrame, level: float) -> dict[str, Any]:
+    """One season's row. `called` is (draws, days), and `heard` has its yeses in order of time."""
+    present = called.any(axis=1)
+    row = {"verified": len(heard), "probability": present.mean(), "first_cut": False, "last_cut": False}
+    row |= {"recorded_from": days[0], "recorded_to": days[-1]}
+    if present.mean() <= LIKELY and not (len(heard) and present.any()):
+        return row
+    for end, order in zip(_ENDS, (1, -1), strict=True):
+        drawn, dates = called[present, ::order], days[::order]
+        shares = [(1 - level) / 2, 0.5, (1 + level) / 2]
+        outer, middle, inner = np.quantile(drawn.argmax(axis=1), shares, method="nearest")
+        row[f"{end}_day"] = dates[middle]
+        row[f"{end}_day_low"], row[f"{end}_day_high"] = sorted(dates[[outer, inner]])
+        # The silent days just before must be more than the season's own pauses would explain.
+        steps = abs(np.diff(dates.to_numpy()))
+        breaks = np.flatnonzero(steps[:inner] > 3 * np.median(steps)) + 1 if inner else [0]
+        span = len(days) - drawn.argmax(axis=1) - drawn[:, ::-1].argmax(axis=1)
+        pausing = 1 - np.mean(drawn.sum(axis=1) / (span + 1))
+        row[f"{end}_cut"] = bool(pausing ** max(middle - max(breaks, default=0), 0) > 1 - level)
+        if len(heard):
+            row[f"{end}_verified"], row[f"{end}_clip"] = heard[["date", "clip"]].iloc[::order].iloc[0]
+    return row
+
+
+def season_row(
+    weeks: pd.DatetimeIndex, draws: Floats, days: pd.DatetimeIndex, crossing: float, level: float
+) -> dict[str, Any]:
+    """A series has a row a draw, or one row and no interval. `days` are those that were recorded."""
     season, recorded = crossings(draws, crossing), ~np.isnan(draws[0])
     found, peak = season.found, np.median(season.peak)
     row: dict[str, Any] = {
@@ -154,25 +213,28 @@ def _season(weeks: pd.DatetimeIndex, draws: Floats, crossing: float, level: floa
 
     first, last = int(estimated.first[0]), int(estimated.last[0])
     ends = weeks + pd.Timedelta(days=6)
+    # No season is dated to a day before the recorder was out, or after it came in.
+    earliest = days[days >= weeks[first]][0] if estimated.start_cut[0] else weeks[first]
+    latest = days[days <= ends[last]][-1] if estimated.end_cut[0] else ends[last]
     row |= {
-        "start": weeks[first],
-        "end": ends[last],
-        "length_days": 7 * (last - first + 1),
+        "start": earliest,
+        "end": latest,
+        "length_days": (latest - earliest).days + 1,
         "peak_week": weeks[int(np.bincount(season.peak_week[found]).argmax())],
         "start_cut": bool(estimated.start_cut[0]),
         "end_cut": bool(estimated.end_cut[0]),
         "weeks_missing": (~recorded[first : last + 1]).sum(),
     }
     if len(draws) > 1:
-        days = 7 * (season.last - season.first + 1)
+        lengths = 7 * (season.last - season.first + 1)
         for side, share in (("low", (1 - level) / 2), ("high", (1 + level) / 2)):
-            ordered = np.sort([season.first[found], season.last[found], days[found]], axis=1)
+            ordered = np.sort([season.first[found], season.last[found], lengths[found]], axis=1)
             bounds = ordered[:, round(share * (found.sum() - 1))]
             outer = np.minimum if side == "low" else np.maximum
             start, end, length = outer(bounds, [first, last, row["length_days"]])
             to_start, to_end, longer = _WITHIN_WEEKS[side]
-            row[f"start_{side}"] = weeks[start] + pd.Timedelta(days=to_start)
-            row[f"end_{side}"] = ends[end] + pd.Timedelta(days=to_end)
+            row[f"start_{side}"] = max(weeks[start] + pd.Timedelta(days=to_start), min(days[0], earliest))
+            row[f"end_{side}"] = min(ends[end] + pd.Timedelta(days=to_end), max(days[-1], latest))
             row[f"length_days_{side}"] = max(length + longer, 1)
         if row["start_cut"] or row["end_cut"]:
             row["length_days_high"] = np.inf
@@ -185,7 +247,7 @@ WEEKLY_COLUMNS = ("week", "method", "estimate", "conf_low", "conf_high", "window
 
 
 def occurrence(
-    source: Review | Scores,
+    source: Review | Estimate | Scores,
     *,
     by: Names = None,
     threshold: Threshold | None = None,
@@ -197,13 +259,14 @@ def occurrence(
     scores: Scores | None = None,
     rng: Seed = None,
 ) -> Occurrence:
-    """The share of recorded time with calls in each week, and each season's start, end, length and peak.
+    """When a species calls: its first and last dates, its share of each week, and each season's extent.
 
     Parameters
     ----------
     source
-        An answered review gives call density with intervals, beside the thresholded series. Scores alone
-        give only the thresholded series, and need `threshold`.
+        An answered review gives call density with intervals, beside the thresholded series. An estimate
+        by "date" and a place needs no new fit. It has that series only with `threshold`, and scores alone
+        have nothing else.
     by
         Usually "site".
     threshold
@@ -226,75 +289,135 @@ def occurrence(
     Returns
     -------
     Occurrence
-        The weeks in `weekly()`, and the seasons in `tidy()`.
+        The first and last `dates()`, the weeks in `weekly()`, and the seasons in `tidy()`.
     """
-    names = as_names(by)
+    names, fit = as_names(by), source if isinstance(source, Estimate) else None
+    if fit is not None:
+        if "date" not in fit.by or not fit.question.modelled or set(names) - set(fit.by):
+            by_date = [*(names or ["site"]), "date"]
+            raise ValueError(
+                f"This needs a review, or the estimate {call('estimate', 'review', by=by_date)}."
+            )
+        names = tuple(name for name in fit.by if name != "date")
     _check(source, names, threshold, crossing, year_starts)
     check_level(level)
-    if isinstance(source, Review):
-        chosen, scores = species_in(source, species), scores_of(source, scores)
-        if threshold is None and source.why_few_random():
-            fitted = estimate(source, by=names, species=chosen, rng=rng)
-            threshold = thresholds(fitted, precision=precision).choose()
-        threshold = _from_labels(source, names, precision) if threshold is None else threshold
-        # A season's ends lie in weeks with few calls, which the curve judges better where it can be used.
-        method: Method = "community" if source.on_budget else "curve"
-        fits = estimate(source, by=[*names, "week"], method=method, species=chosen, level=level, rng=rng).fits
+    if isinstance(source, Scores):
+        chosen, scores, blocks = species_to_draw(source, species), source, source.blocks
     else:
-        chosen, scores, fits = species_to_draw(source, species), source, {}
-    assert threshold is not None
-    groups = group_blocks(source.blocks, [*names, "week"])
-    members = groups.keys.groupby(list(names), observed=True) if names else [((), groups.keys)]
+        review = source if isinstance(source, Review) else source.review
+        assert review is not None
+        chosen = species_in(review, species) if fit is None else choose_species(list(fit.fits), species)
+        scores = scores_of(review, scores) if fit is None or threshold is not None else None
+        if fit is None:
+            threshold = (
+                _from_labels(review, names, chosen, precision, rng) if threshold is None else threshold
+            )
+            # A season's ends lie in weeks with few calls, which the curve judges better where it can be used.
+            method: Method = "community" if review.on_budget else "curve"
+            fit = estimate(review, by=[*names, "date"], method=method, species=chosen, rng=rng)
+        blocks = review.blocks
+    groups = group_blocks(blocks, [*names, "date"] if fit is None else fit.by)
+    members = list(groups.keys.groupby(list(names), observed=True)) if names else [((), groups.keys)]
 
-    weekly, seasons = [], []
+    weekly, seasons, dates = [], [], []
     for name in chosen:
-        cuts = _thresholds(threshold, groups.keys[list(names)].assign(species=name))
-        windows, above = _count(scores, name, groups, cuts)
+        daily, cuts, heard = {}, np.full(len(groups.keys), np.nan), pd.DataFrame(columns=["group", "date"])
+        if fit is not None:
+            daily["density"] = fit.draws["density"].sel(species=name).to_numpy().reshape(len(cuts), -1)
+            windows, heard = fit.tallies[name].windows, _heard(review, name, groups)
+        if scores is not None and threshold is not None:
+            cuts = _thresholds(threshold, groups.keys[list(names)].assign(species=name))
+            windows, above = _count(scores, name, groups, cuts)
+            daily["threshold"] = (above / windows.clip(min=1))[:, None]
         for values, keys in members:
+            if not len(own := keys.index[windows[keys.index] > 0]):
+                continue
             key = {"species": name, **dict(zip(names, values, strict=True))}
-            weeks = pd.date_range(keys["week"].min(), keys["week"].max(), freq="7D")
-            # The group of each calendar week, or -1 if nothing was recorded.
-            place = keys[windows[keys.index] > 0].reset_index().set_index("week")["index"]
-            group = place.reindex(weeks, fill_value=-1).to_numpy()
-            common = {**key, "week": weeks, "windows": np.where(group < 0, 0, windows[group])}
-            series = {}
-            if fit := fits.get(name):
-                low, high = (end[group] for end in fit.interval(level))
-                numbers = np.where(group < 0, np.nan, [fit.density[group], low, high])
-                columns = dict(zip(("estimate", "conf_low", "conf_high"), numbers, strict=True))
-                weekly.append(pd.DataFrame({**common, "method": "density", **columns}))
-                series["density"] = np.where(group < 0, np.nan, fit.draws[:, group])
-            share = np.where(group < 0, np.nan, above[group] / windows[group].clip(min=1))
-            columns = {"estimate": share, "threshold": cuts[keys.index[0]]}
-            weekly.append(pd.DataFrame({**common, "method": "threshold", **columns}))
-            series["threshold"] = share[None]
-            rows = season_rows(weeks, series, crossing=crossing, year_starts=year_starts, level=level)
-            seasons += [key | row for row in rows]
-    by_week = pd.concat(weekly, ignore_index=True).reindex(columns=["species", *names, *WEEKLY_COLUMNS])
-    return Occurrence(names, crossing, level, by_week, season_table(seasons, ["species", *names]))
+            days, yeses = pd.DatetimeIndex(keys["date"][own]), heard[heard["group"].isin(own)]
+            weeks = pd.date_range(days[0] - pd.Timedelta(days=days[0].day_of_week), days[-1], freq="7D")
+            week = weeks.searchsorted(days, side="right") - 1
+            effort = np.bincount(week, windows[own])
+            weights = sparse.csr_array((windows[own] / effort[week], (week, np.arange(len(own)))))
+            series = {kind: np.where(effort > 0, (weights @ x[own]).T, np.nan) for kind, x in daily.items()}
+            for kind, draws in series.items():
+                columns = {"estimate": np.median(draws, axis=0), "windows": effort.astype(np.int64)}
+                if kind == "density":
+                    columns["conf_low"], columns["conf_high"] = equal_tailed(
+                        draws, columns["estimate"], level
+                    )
+                cut = cuts[own[0]] if kind == "threshold" else np.nan
+                weekly.append(
+                    pd.DataFrame({**key, "week": weeks, "method": kind, **columns, "threshold": cut})
+                )
+
+            # Where no week reaches the crossing, the yeses say when the calling is, or else a short survey.
+            typical = np.median(next(iter(series.values())), axis=0)
+            verified = np.bincount(week, own.isin(yeses["group"]))
+            signs = [np.where(typical >= crossing, typical, 0), verified, effort * (len(weeks) < 26)]
+            season_of = _season_names(weeks, next((one for one in signs if one.any()), signs[0]), year_starts)
+            for season in season_of[effort > 0].unique():
+                named, part = key | {"season": season}, season_of == season
+                within = days[part[week]]
+                for kind, draws in series.items():
+                    if not np.isnan(draws[:, part]).all():
+                        row = season_row(weeks[part], draws[:, part], within, crossing, level)
+                        seasons.append(named | {"method": kind} | row)
+                if fit is not None:
+                    called = daily["density"][own[part[week]]].T > 0
+                    dates.append(named | _dates(within, called, yeses[yeses["date"].isin(within)], level))
+    first = ["species", *names]
+    of_seasons = ["peak_week", *(end + side for end in ("start", "end") for side in ("", "_low", "_high"))]
+    return Occurrence(
+        names,
+        crossing,
+        level,
+        pd.concat(weekly, ignore_index=True).reindex(columns=[*first, *WEEKLY_COLUMNS]),
+        _table(seasons, [*first, *SEASON_COLUMNS], of_seasons),
+        _table(dates, [*first, *DATE_COLUMNS], [*_DAYS, "recorded_from", "recorded_to"]),
+    )
+
+
+def _heard(review: Review, species: str, groups: Groups) -> pd.DataFrame:
+    """A species' yeses in order of time, each with its `group` and `date`."""
+    clips = review.drawn.take(review.rows_of(species))
+    clips = clips[clips["clip"].map(review.labels) == "yes"]
+    group, hour = groups.codes[clips["block"]], review.blocks["time"].array[clips["block"].to_numpy()]
+    return clips.assign(group=group, date=groups.keys["date"].array[group], hour=hour).sort_values(
+        ["hour", "start"]
+    )
 
 
 def _check(
     source: object, by: tuple[str, ...], threshold: Threshold | None, crossing: float, year_starts: int | None
 ) -> None:
-    if not isinstance(source, Review | Scores):
-        raise TypeError(
-            f"occurrence takes a Review or Scores, not a {type(source).__name__}: see read_scores."
-        )
+    if not isinstance(source, Review | Estimate | Scores):
+        raise TypeError(f"occurrence takes a Review, an Estimate or Scores, not a {type(source).__name__}.")
     if isinstance(source, Scores) and threshold is None:
         raise ValueError(
-            "Scores alone need threshold=. An answered review gives thresholds and call density."
+            f"Scores alone need {option('threshold')}. An answered review gives thresholds and call density."
         )
     if not 0 < crossing < 1:
         raise ValueError(f"crossing is a share, such as 0.01 for 1%; got {crossing!r}.")
     if year_starts is not None and year_starts not in range(1, 13):
         raise ValueError(f"year_starts is a month from 1 to 12; got {year_starts!r}.")
-    if clash := set(by) & {"species", "date", "month", "year", *WEEKLY_COLUMNS, *SEASON_COLUMNS}:
+    if clash := set(by) & {
+        "species",
+        "date",
+        "month",
+        "year",
+        *WEEKLY_COLUMNS,
+        *SEASON_COLUMNS,
+        *DATE_COLUMNS,
+    }:
         raise ValueError(f"Cannot use by={clash.pop()!r}: the result is already by species, week and season.")
 
 
-def _from_labels(review: Review, by: tuple[str, ...], precision: float) -> pd.DataFrame:
+def _from_labels(
+    review: Review, by: tuple[str, ...], species: list[str], precision: float, rng: Seed
+) -> pd.DataFrame:
     """Every group's threshold, which is NaN where it has no answers."""
+    if review.why_few_random():
+        return thresholds(estimate(review, by=by, species=species, rng=rng), precision=precision).choose()
     every = review.groups(by).keys.merge(pd.DataFrame({"species": review.species}), how="cross")
     return every.merge(evaluate(review, by=by).thresholds(precision), how="left")
 

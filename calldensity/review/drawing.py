@@ -13,6 +13,7 @@ from calldensity.choices import Design
 from calldensity.review.budgeting import Guide, budget_round
 from calldensity.review.census import Census
 from calldensity.review.clips import check_budget, clip_table, no_clips, stack_clips
+from calldensity.review.dating import dates_round
 from calldensity.review.evidence import Evidence, member_of
 from calldensity.review.options import Names, as_names, check_choice, scores_of, species_in, species_to_draw
 from calldensity.review.origin import Origin
@@ -149,6 +150,7 @@ def draw_more(
     species: Names = None,
     by: Names = None,
     groups: Sequence[object] | None = None,
+    aim: str | None = None,
     scores: Scores | None = None,
     rng: Seed = None,
 ) -> Review:
@@ -170,6 +172,8 @@ def draw_more(
         Narrow the estimates of these groups; `[]` for the whole study. By default, as first drawn.
     groups
         Only some of those groups, such as `["north", "south"]`; tuples if `by` has several columns.
+    aim
+        "dates" takes the windows most likely to be each group's first or last call of a season.
     scores
         The scores, if they cannot be found again where the review last saw them.
     rng
@@ -184,20 +188,25 @@ def draw_more(
     n = _check_size(n, budget, len(names))
     scores, first = scores_of(review, scores), review.rounds[0]
     design = first.design if by is None and groups is None and first.design in get_args(Design) else "auto"
-    aim = review.by if by is None else as_names(by)
+    if aim is not None:
+        check_choice("aim", aim, ["dates"])
+        by = review.by if by is None else as_names(by)
+        chosen = _wanted(review.groups(by), groups)
+        return dates_round(review, scores, n, names, by, chosen, generator, shared=budget is not None)
+    target = review.by if by is None else as_names(by)
     if budget is not None:
         return budget_round(
-            review, scores, budget, names, aim, _wanted(review.groups(aim), groups), generator
+            review, scores, budget, names, target, _wanted(review.groups(target), groups), generator
         )
     if design == "auto" and scores.features is not None:
         review = review.surrounded(scores)
     samples = [Evidence.of(review, name) for name in names]
-    spread = tuple(dict.fromkeys(c for sample in samples for c in sample.with_design(aim)))
+    spread = tuple(dict.fromkeys(c for sample in samples for c in sample.with_design(target)))
     spread = spread if design == "auto" else first.by
     guide = Guide(review, scores, spread, generator) if design == "auto" and review.surroundings else None
     spread = tuple(dict.fromkeys([*spread, *guide.evidence.places])) if guide else spread
-    strata, aimed = review.groups(spread), _wanted(review.groups(aim), groups)
-    wanted = aimed[review.groups(aim).codes[member_of(strata)]]
+    strata, aimed = review.groups(spread), _wanted(review.groups(target), groups)
+    wanted = aimed[review.groups(target).codes[member_of(strata)]]
 
     chance, clips = {}, []
     for sample in samples:
@@ -205,17 +214,17 @@ def draw_more(
         room = census.by_group(strata) - sample.count(strata, sample.random)
         if not (room if design != "auto" else room[wanted]).any():
             continue
-        picked = guide.to_pick(sample.species, n, aim, aimed) if guide else 0
+        picked = guide.to_pick(sample.species, n, target, aimed) if guide else 0
         if design == "auto":
             known = guide.chance_by_cell(sample.species, strata) if guide else None
             left = n - picked
-            expected = next_round(sample.cells(strata), left, wanted if aim else None, generator, known)
+            expected = next_round(sample.cells(strata), left, wanted if target else None, generator, known)
             allotment = curve_allotment(census, room, expected, generator)
         else:
             allotment = paper_allotment(census, room, n, first=False)
         chance[sample.species] = allotment.chance
         random = _take(scores, sample.species, census, strata, allotment, sample, bool(guide), generator)
-        clips.append(guide.filled(random, sample.species, n, aim, aimed) if guide and picked else random)
+        clips.append(guide.filled(random, sample.species, n, target, aimed) if guide and picked else random)
     if not chance:
         where = "" if groups is None else " in these groups"
         raise ValueError(f"Every window of {', '.join(map(repr, names))}{where} has been drawn already.")

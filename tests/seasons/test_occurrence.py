@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import calldensity as cd
-from calldensity.estimates.occurrence import season_rows
+from calldensity.estimates.occurrence import season_row
 
 WINDOWS_A_WEEK = 400
 
@@ -86,11 +86,12 @@ def test_intervals_come_from_each_draws_own_season():
     draws[:, 2:4] = 0.5
     draws[:20, 1] = draws[:2, 4] = 0.02
     weeks = pd.date_range("2024-01-01", periods=6, freq="7D")
-    (row,) = season_rows(weeks, {"density": draws}, crossing=0.01, year_starts=8, level=0.9)
+    days = pd.date_range("2024-01-01", periods=42)
+    row = season_row(weeks, draws, days, crossing=0.01, level=0.9)
     assert [row[name].day for name in ("start_low", "start", "start_high")] == [5, 15, 21]
     assert [row[name].day for name in ("end_low", "end", "end_high")] == [22, 28, 31]
     assert [row[name] for name in ("length_days_low", "length_days", "length_days_high")] == [2, 14, 27]
-    (cut,) = season_rows(weeks[:4], {"density": draws[:, :4]}, crossing=0.01, year_starts=8, level=0.9)
+    cut = season_row(weeks[:4], draws[:, :4], days[:28], crossing=0.01, level=0.9)
     assert (cut["length_days"], cut["length_days_high"]) == (14, np.inf)
 
 
@@ -108,10 +109,10 @@ def test_density_recovers_what_a_threshold_misses():
     weekly = result.weekly().pivot(index="week", columns="method", values="estimate")
     error = weekly.sub(np.array(shares, dtype=float), axis="index").abs().mean()
     assert error["density"] < error["threshold"] / 2
-    columns = ["week", "estimate", "conf_low", "conf_high", "windows"]
-    direct = cd.estimate(review.with_labels(sheet), by="week", method="curve", rng=1).tidy()[columns]
+    columns = ["estimate", "conf_low", "conf_high", "windows"]
+    direct = cd.estimate(review.with_labels(sheet), by="date", method="curve", rng=1).tidy()[columns]
     series = result.weekly().query("method == 'density'")[columns].dropna()
-    assert series.to_numpy().tolist() == direct.to_numpy().tolist()
+    assert series.to_numpy() == pytest.approx(direct.to_numpy())
 
 
 @pytest.mark.parametrize(

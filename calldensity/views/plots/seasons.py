@@ -227,9 +227,9 @@ def plot_seasons(occurrence: Occurrence, target: Target) -> Drawn:
     if len(timeline.names) <= MAX_PANELS:
         keys = timeline.table[series].assign(_panel=timeline.place[0]).drop_duplicates()
         found = seasons[(seasons["method"] == method) & seasons["start"].notna()].merge(keys)
-        above = timelines["threshold"].grid("estimate")
+        above = timelines.get("threshold", timeline).grid("estimate")
         for panel, ax in enumerate(axes):
-            if method == "density" and np.isfinite(above[panel]).any():
+            if len(timelines) > 1 and np.isfinite(above[panel]).any():
                 [entries["Above the threshold"]] = ax.plot(timeline.middles, above[panel], "--", color=ORANGE)
             for season in found[found["_panel"] == panel].to_dict("records"):
                 ends, top = dates.date2num([season["start"], season["end"]]) + np.array([0, 1]), [0.98, 0.98]
