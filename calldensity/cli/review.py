@@ -251,7 +251,8 @@ def label(folder: Path, sheets: tuple[Path, ...], listener: str, replace: bool) 
     Sheets kept in the review's folder under a name that starts with "sheet" are read without this step.
     A sheet can also be a folder of exported clips that were sorted into Positive and Negative.
     """
-    from calldensity.review.folder import read_saved, with_sheets
+    from calldensity.review.folder import read_saved
+    from calldensity.review.saving import with_sheets
 
     review = read_saved(folder)
     if replace and not listener:

@@ -9,7 +9,8 @@ from calldensity.estimates.fits import Calibration, add_up
 from calldensity.review.clips import check_budget, clip_table
 from calldensity.review.evidence import Evidence
 from calldensity.review.options import Names, as_names, scores_of, species_in
-from calldensity.review.review import Review, Round
+from calldensity.review.review import Review
+from calldensity.review.state import Round
 from calldensity.scores import Groups, Scores
 from calldensity.stats.allocation import borderline_range
 from calldensity.stats.bins import cells_under

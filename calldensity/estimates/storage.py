@@ -29,7 +29,7 @@ from calldensity.review.storage import (
     TABLE_NAME,
     TABLES,
     read_draw,
-    read_manifest,
+    read_manifests,
     read_stored_table,
     write_draw,
 )
@@ -265,7 +265,7 @@ def _read_review(file: zipfile.ZipFile, path: Path) -> Review | None:
         for member in file.namelist():
             if TABLE_NAME.fullmatch(name := member.removeprefix("review/")):
                 (folder / TABLES / name).write_bytes(file.read(member))
-        manifest = read_manifest(folder)
+        (manifest,) = read_manifests(folder).values()
         answers = from_table(read_stored_table(folder, manifest["answers"]["table"]))
-        review = read_draw(folder, manifest)
+        review = read_draw(folder, manifest, Review)
     return replace(review, answers=tuple(answers), origin=replace(review.origin, folder=path.resolve()))

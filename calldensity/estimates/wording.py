@@ -19,7 +19,8 @@ from calldensity.estimates.display import (
 from calldensity.estimates.fits import HELPED
 from calldensity.estimates.listeners import listeners_caution, listeners_sentences
 from calldensity.estimates.presence import SETTLED, probability_of
-from calldensity.review.review import Review, Round
+from calldensity.review.review import Review
+from calldensity.review.state import Round
 
 if TYPE_CHECKING:
     from calldensity.estimates.result import Estimate

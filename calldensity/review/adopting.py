@@ -11,20 +11,31 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import call, option
 from calldensity.choices import Chosen
 from calldensity.review.carrying import carry
 from calldensity.review.clips import clip_table
 from calldensity.review.drawing import undrawn
 from calldensity.review.folder import load_review
-from calldensity.review.labels import ADOPTED, MEANINGS, Answer, Label
+from calldensity.review.identity import same_recordings
+from calldensity.review.labels import (
+    ADOPTED,
+    MEANINGS,
+    VALIDATED,
+    Answer,
+    History,
+    Label,
+    adopted_listener,
+    one_line,
+)
 from calldensity.review.options import Names, as_names, check_choice, scores_of, species_in, species_to_draw
-from calldensity.review.review import Review, Round
+from calldensity.review.review import Review
 from calldensity.review.sheets import Sheet, add_sheet, sorted_clips
+from calldensity.review.state import Round
 from calldensity.review.storage import MANIFEST
 from calldensity.scores import Scores
 from calldensity.tables import Chunk, name_rows, raven, read_table, to_numbers
 
-_BY_SCORE = "validated in "  # starts the listener of such a label
 _SEGMENT = re.compile(r"(?P<score>\d\.\d+)_\d+_(?P<file>.+)_(?P<start>\d+\.?\d*)s_\d+\.?\d*s")
 # Only Perch's log uses 0 for unsure.
 _PERCH: dict[str, Label | None] = {"": None, "1": "yes", "-1": "no", "0": "unsure"}
@@ -34,6 +45,10 @@ _PLAIN = {
     "start": ("original_start_time", "start", "start_time", "Start (s)", "offset"),
     "end": ("original_end_time", "end", "end_time", "End (s)"),
     "species": ("species", "Common Name", "common_name", "Scientific Name", "scientific_name"),
+}
+_ABOUT = {
+    "site": ("site", "site_id", "site_name", "location", "station"),
+    "listener": ("listener", "reviewer", "annotator", "observer", "validator"),
 }
 _VERDICTS = ("annotation", "label", "verdict", "correct", "validation")
 _LONGER_S = 0.11  # times are often rounded to a tenth of a second
@@ -61,8 +76,9 @@ def adopt_labels(
         A review to add them to, or the scores on which to start one.
     source
         A folder that holds Positive and Negative folders; a Raven table; Perch's validation log; or a table
-        with `file`, `start` and verdicts, such as Dipper's. Or a review or its folder, whose random clips
-        keep their chances of being drawn: the scores may be another classifier's, or cover more recordings.
+        with `file`, `start`, verdicts and perhaps `site` and `listener`, such as Dipper's. Or a review or its
+        folder, whose random clips keep their chances of being drawn: the scores may be another classifier's,
+        be read with other options, or cover more recordings.
     chosen
         How the labelled windows were chosen, for any source but a review. Labels that are "by_score" were
         taken from bands of these scores, or from the top, and every verdict was kept. They inform the
@@ -76,7 +92,7 @@ def adopt_labels(
     column
         The column with the verdicts, unless it is annotation, label, verdict, correct or validation.
     replace
-        Take verdicts that have changed since this source was last adopted as corrections.
+        Take verdicts that differ from those adopted earlier as corrections.
     scores
         The review's scores, if they cannot be found again where it last saw them.
 
@@ -94,7 +110,7 @@ def adopt_labels(
         source = load_review(source)
     if isinstance(source, Review):
         if chosen != "unknown" or by:
-            raise ValueError("A review knows how its clips were chosen: leave out chosen= and by=.")
+            raise ValueError(f"A review knows how its clips were chosen: leave out {option('chosen', 'by')}.")
         return _adopt_review(review, source, scores, species, everything)
     path, rows = _read_source(source, column)
     if isinstance(review, Scores):
@@ -104,8 +120,12 @@ def adopt_labels(
     rows = _with_species(rows, review, scores, species, path)
     if rows.empty:
         raise ValueError(f"{path} has no verdicts{f' on {species!r}' if species else ''}.")
-    listener = f"{_BY_SCORE if chosen == 'by_score' else ADOPTED}{path.name}"
-    clips, answers = [], []
+    history, clips, answers = History(review.answers), [], list[tuple[object, Answer]]()
+    rows = _on_recordings(rows, scores, path)
+    listeners = {"": (VALIDATED if chosen == "by_score" else ADOPTED) + path.name}
+    for name in filter(None, rows["listener"].unique()):
+        spelled = history.listeners.spell(name)
+        listeners[name] = spelled if chosen == "by_score" else adopted_listener(spelled)
     for name, own in rows.groupby("species"):
         windows = _find(scores, str(name), own)
         if (lost := windows["block"].to_numpy() < 0).any():
@@ -122,10 +142,13 @@ def adopt_labels(
                 f"{first['end']:g} s is on more than one window, so the call may lie in another."
             )
         block = windows["block"].to_numpy()
-        clips.append(clip_table(str(name), block, windows, round=len(review.rounds) + 1, random=False))
-        labelled = zip(own.index, clips[-1]["clip"], own["label"], strict=True)
-        answers += [(row, Answer(clip, label, listener)) for row, clip, label in labelled]
-    sheet = Sheet(str(path), answers, "adopt FOLDER SOURCE", "give it another name")
+        found = clip_table(str(name), block, windows, round=len(review.rounds) + 1, random=False)
+        clips.append(found.drop_duplicates("clip"))
+        said = map(Answer, found["clip"], own["label"], own["listener"].map(listeners))
+        answers += zip(own.index, (history.arriving(answer, path.name) for answer in said), strict=True)
+    # What the source said before, and was corrected here since, is no news.
+    news = [(row, a) for row, a in answers if replace or a[:3] not in (old[:3] for old in history.of(a.clip))]
+    sheet = Sheet(str(path), news)
     round = Round("by_score" if chosen == "by_score" else "adopted", as_names(by), {})
     review = review.with_round(round, clips, scores)
     return dataclasses.replace(review, answers=add_sheet(review.answers, sheet, replace=replace))
@@ -139,7 +162,7 @@ def _adopt_review(
         if not (species or "target" in (*old.species, *scores.species)):
             raise ValueError(
                 f"The earlier review is of {old.species[0]!r}. If that is {scores.species[0]!r}, say so with "
-                "species=."
+                f"{option('species')}."
             )
         names = {old.species[0]: scores.resolve_species(species or scores.species[0])}
     wanted = [scores.resolve_species(species)] if species else review.species
@@ -183,9 +206,23 @@ def _with_species(
     if species is None and not named.isin(wanted).all():
         raise ValueError(
             f"{path} has labels for {sorted(set(named) - set(wanted))}, and the review is of {wanted}. "
-            "Say which species to take with species=."
+            f"Say which species to take with {option('species')}."
         )
     return rows.assign(species=named)[named.isin(wanted)]
+
+
+def _on_recordings(rows: pd.DataFrame, scores: Scores, path: Path) -> pd.DataFrame:
+    """The rows, with the scores' own name for each recording of which they give the site."""
+    if (rows["site"] == "").all():
+        return rows
+    file = same_recordings(rows, scores.blocks)
+    if (lost := file.isna()).any():
+        first = rows[lost].iloc[0]
+        raise ValueError(
+            f"{path}, {name_rows(rows.index[lost])}: these scores have no recording {first['file']!r} at the "
+            f"site {first['site']!r}. Leave out the labels of other sites, or name sites as the scores do."
+        )
+    return rows.assign(file=file)
 
 
 def _find(scores: Scores, species: str, rows: pd.DataFrame) -> pd.DataFrame:
@@ -208,16 +245,25 @@ def _find(scores: Scores, species: str, rows: pd.DataFrame) -> pd.DataFrame:
 def _read_source(source: str | PathLike[str] | pd.DataFrame, column: str | None) -> tuple[Path, pd.DataFrame]:
     """A source's name, and its answered rows. `species` is "" where it is not recorded."""
     expect = [*raven.NAMES, "timestamp_offset", "is_pos", *_VERDICTS]
-    expect = [*expect, *(name for names in _PLAIN.values() for name in names), *([column] if column else [])]
+    expect = [
+        *expect,
+        *(name for names in (_PLAIN | _ABOUT).values() for name in names),
+        *([column] if column else []),
+    ]
     if isinstance(source, pd.DataFrame):
         spelling = {name.casefold(): name for name in expect}
         table = source.astype(str).mask(source.isna(), "").reset_index(drop=True)
         table = table.rename(columns=lambda name: spelling.get(str(name).strip().casefold(), name))
-        return Path("a table"), _table(Path("a table"), table, column)
-    path = Path(source).expanduser().resolve()
-    if path.is_dir():
-        return path, _birdnet_folders(path)
-    return path, _table(path, read_table(path, expect=expect), column)
+        path = Path("a table")
+    elif (path := Path(source).expanduser().resolve()).is_dir():
+        return path, _birdnet_folders(path).assign(site="", listener="")
+    else:
+        table = read_table(path, expect=expect)
+    rows = _table(path, table, column)
+    for name, headings in _ABOUT.items():
+        cells = _first(table, *headings)
+        rows[name] = "" if cells is None else cells.map(one_line).replace("NA", "")
+    return path, rows
 
 
 def _first(table: pd.DataFrame, *names: str) -> "pd.Series[str] | None":
@@ -265,7 +311,9 @@ def _verdicts(path: Path, table: pd.DataFrame, column: str | None) -> "pd.Series
             if found
             else f"no {column or 'annotation'!r} column"
         )
-        raise ValueError(f"{path} has {has}. Name the one with the verdicts (column=), of {list(table)}.")
+        raise ValueError(
+            f"{path} has {has}. Name the one with the verdicts, of {list(table)}: {option('column')}"
+        )
     return _words(table[(usable or found)[0]])
 
 
@@ -275,7 +323,7 @@ def _birdnet_folders(folder: Path) -> pd.DataFrame:
         if not (name := _SEGMENT.fullmatch(path.stem)):
             raise ValueError(
                 f"{path} is not named as BirdNET names its segments, so its window is unknown. "
-                "Clips exported from a review go back through with_labels, or `calldensity label`."
+                f"Clips exported from a review go back through {call('with_labels', 'folder')}."
             )
         where = str(path.relative_to(folder))
         rows[where] = name["file"], float(name["start"]), path.parent.parent.name, float(name["score"]), label

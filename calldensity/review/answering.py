@@ -2,12 +2,12 @@
 
 import functools
 from dataclasses import replace
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
+from calldensity.advice import call, option
 from calldensity.arrays import Bools, Ints
 from calldensity.review.clips import listening_order
 from calldensity.review.evidence import Evidence
@@ -22,7 +22,6 @@ _BLOCK = 5
 # Standard errors by which the answered clips' scores differ from the blanks'.
 _LIKELY, _SURE = 2, 3.5
 _TALLIES = ["yes", "no", "answered", "holes", "excess", "variance"]
-_SCATTERED: WeakKeyDictionary[Review, pd.DataFrame] = WeakKeyDictionary()
 
 
 def answered_part(review: Review, species: str) -> Evidence:
@@ -32,13 +31,13 @@ def answered_part(review: Review, species: str) -> Evidence:
     if not heard.any() and not sample.informative.any():
         raise ValueError(
             f"Nothing is known of how the clips of {species!r} were chosen, so they give no density. "
-            "Add random ones with draw_more. Labels that were chosen by these scores alone can be adopted "
-            "with chosen='by_score'."
+            f"Add random ones with {call('draw_more', 'review', n=200)}. Labels that were chosen by these "
+            f"scores alone can be adopted with {option(chosen='by_score')}."
         )
     if not heard.any():
         raise ValueError(
             f"No clip of {species!r} has been answered yet. Fill in its rows of the sheet"
-            + (", or leave it out with species=." if len(review.species) > 1 else " first.")
+            + (f", or leave it out with {option('species')}." if len(review.species) > 1 else " first.")
         )
     if (sample.label[heard] == "unsure").all():
         raise ValueError(
@@ -130,7 +129,7 @@ def _check_implied_recordings(review: Review) -> None:
             f"or no, where about {expected:,.0f} would if they were heard like the others. So the calls that "
             "the classifier missed there are not measured. Connect the audio and hear them. If those "
             "recordings were never made, correct the sheet. If they were not kept, only the others can be "
-            f"studied, whose density is higher than the site's: filter the scores by {KNOWN_FROM}='scores'."
+            f"studied, whose density is higher than the site's: {call('scores.filter', known_from='scores')}."
         )
 
 
@@ -141,9 +140,7 @@ def check_blanks(review: Review, species: str) -> None:
     that they sorted by. Answers scattered in every such order were chosen, which is harmless only if the
     choice did not follow the sound. It did if they score unlike the blanks, or are nearly all yes.
     """
-    if review not in _SCATTERED:
-        _SCATTERED[review] = _scattered_rounds(review)
-    rounds = _SCATTERED[review]
+    rounds = review.derived(_scattered_rounds)
     own = rounds[rounds["species"] == species]
     # A habit shows across the species even where each has too few clips to show it.
     if own.empty or not (habit := _habit(own) or _habit(rounds)):

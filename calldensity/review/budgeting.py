@@ -10,7 +10,8 @@ import pandas as pd
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.review.clips import MAX_CLIPS, clip_table, stack_clips
 from calldensity.review.evidence import Community, member_of
-from calldensity.review.review import Review, Round
+from calldensity.review.review import Review
+from calldensity.review.state import Round
 from calldensity.review.surroundings import Detections
 from calldensity.scores import Effort, Groups, Scores, position_of, window_at
 from calldensity.stats.allocation import fill, round_randomly

@@ -5,80 +5,117 @@ Where they score otherwise, a random clip keeps its chance as a weight. A picked
 no model will see, so it remains a fact about its own window and no more.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.review.answering import uneven_columns, with_answered_chances
-from calldensity.review.census import Census, split_counts
+from calldensity.review.census import Census
 from calldensity.review.clips import clip_table, stack_clips
 from calldensity.review.evidence import Evidence, member_of
+from calldensity.review.identity import FeatureSums, same_recordings
+from calldensity.review.joining import join
+from calldensity.review.journal import tell_torn
 from calldensity.review.labels import ADOPTED, Answer, History
-from calldensity.review.review import INSTALMENT, Review, Round
+from calldensity.review.review import Review
+from calldensity.review.state import INSTALMENT, Round
 from calldensity.scores import Scores
-from calldensity.scores.groups import only_in_sheet
-from calldensity.scores.paths import match_files, match_near
+from calldensity.scores.groups import KNOWN_FROM, column_of, is_period
 
 _SAME_S = 0.06
 
 
 def carry(old: Review, review: Review, scores: Scores, names: Mapping[str, str], source: str) -> Review:
     """`review`, which may have no round yet, with the answers of `old`. `names` maps old species to new."""
-    old_files, files = (state.blocks["file"].astype(str).unique().tolist() for state in (old, review))
-    place = match_files(old_files, files)
-    if only_in_sheet(old.blocks).any() or only_in_sheet(review.blocks).any():
-        place = match_near(old_files, files, place)
-    renamed = {file: files[at] for file, at in zip(old_files, place.tolist(), strict=True) if at >= 0}
+    renamed = _renamed(old, scores, names)
     if not renamed:
+        site = f" at the site {old.blocks['site'].iloc[0]}" if "site" in old.blocks else ""
         raise ValueError(
-            f"These scores have none of the recordings of {source}, such as {old_files[0]!r}. Answers hold "
-            "for their own audio only: draw a new review, and compare the two estimates."
+            f"These scores have none of the recordings of {source}, such as {old.blocks['file'].iloc[0]!r}"
+            f"{site}. Answers hold for their own audio only. If it is the same, name its sites as before. "
+            "If not, draw a new review, and compare the two estimates."
         )
-    twin = _twins(old, review, renamed)
+    clips, alike = _clips(old, names, renamed), not abs(old.window - review.window) > _SAME_S
+    found = _on_windows(scores, names, clips)
+    twin = _twins(old, review, renamed, shifted=alike and old.step == review.step and len(found) < len(clips))
     review = replace(review, blocks=_with_covariates(review.blocks, old.blocks, twin), _groups={})
-    clips = old.drawn.assign(row=np.arange(len(old.drawn)), file=old.drawn["file"].map(renamed))
-    clips = clips[clips["species"].isin(names) & clips["file"].notna()]
-    if abs(old.window - review.window) > _SAME_S:
+    if not alike:
         return _proven(old, review, scores, names, clips, source)
-    found = pd.concat(
-        [_on_windows(scores, names[str(name)], own, own["start"]) for name, own in clips.groupby("species")]
-        or [clips]
-    )
     if found.empty:
         raise ValueError(f"No clip of {source} lies on a window of these scores.")
-    if not review.rounds and _unchanged(old, scores, names, twin, found):
-        return _grown(old, review, scores, names, twin, found)
-    return _rescored(old, review, scores, names, twin, found, source)
+    if not _unchanged(old, scores, names, twin, found):
+        return _rescored(old, review, scores, names, twin, found, source)
+    ids, grown = _ids(old, found), _grown(old, review, scores, names, twin, found)
+    added = 0 if review.rounds else review.blocks["file"][twin < 0].nunique()
+    notes = [f"{added:,} recordings were added after round {len(old.rounds)}." * bool(added)]
+    if review.rounds:
+        grown = join(review, grown, scores)
+        notes = [f"Answers were adopted from {source}, with the rounds that drew their clips."]
+    return _finished(grown, _answers(old, ids), [*notes, _left_out(old, ids)], source)
 
 
-def _twins(old: Review, review: Review, renamed: Mapping[str, str]) -> Ints:
-    """The old block that each block continues, or -1: that of the same recording and, if known, hour."""
-    keys, timed = [], "time" in old.blocks and "time" in review.blocks
-    for blocks, file in ((old.blocks, renamed.get), (review.blocks, str)):
-        key = pd.DataFrame({"file": blocks["file"].astype(str).map(file).to_numpy()})
-        key["hour"] = blocks["time"].dt.tz_convert("UTC").dt.floor("h").array if timed else 0
-        keys.append(key.assign(turn=key.groupby(["file", "hour"], dropna=False).cumcount()))
-    twin = keys[1].merge(keys[0].reset_index().dropna(subset="file"), how="left")["index"]
-    # A recording that is merely split or timed in another way is still the same audio.
-    hours = [
-        pd.Series(next(iter(state.censuses.values())).windows * np.nan_to_num(state.step, nan=1))
-        .groupby(key["file"])
-        .sum()
-        for state, key in zip((old, review), keys, strict=True)
-    ]
-    same = hours[1].index[hours[1] <= 1.05 * hours[0].reindex(hours[1].index) + np.nan_to_num(review.window)]
-    first = keys[0].reset_index().groupby("file")["index"].first()
-    twin = twin.fillna(keys[1]["file"].where(keys[1]["file"].isin(same)).map(first))
-    return np.asarray(twin.fillna(-1), np.int64)
+def _renamed(old: Review, scores: Scores, names: Mapping[str, str]) -> dict[str, str]:
+    """The scores' name for each old recording that they have."""
+
+    def matched(ours: pd.DataFrame, theirs: pd.DataFrame) -> dict[str, str]:
+        file = same_recordings(ours, theirs).dropna()
+        return dict(zip(ours["file"][file.index].astype(str).tolist(), file.tolist(), strict=True))
+
+    renamed = matched(old.blocks, scores.blocks)
+    ours = old.blocks[~old.blocks["file"].isin(renamed)]
+    theirs = scores.blocks[~scores.blocks["file"].isin(renamed.values())]
+    if len(ours) and len(theirs) and "site" in ours and "site" in theirs:
+        # Sites may merely have been renamed. The same scores in the same windows prove that.
+        with suppress(ValueError):
+            namesakes = matched(ours.drop(columns="site"), theirs.drop(columns="site"))
+            found = _on_windows(scores, names, _clips(old, names, namesakes))
+            if found["score"].notna().any() and _score_alike(old, found):
+                return renamed | namesakes
+    return renamed
+
+
+def _twins(old: Review, review: Review, renamed: Mapping[str, str], *, shifted: bool) -> Ints:
+    """The old block that holds the middle of each block, or -1.
+
+    Clocks, the sun and covariates cut a recording into blocks in many ways. Where as much of it counts as
+    before, the seconds are counted off. Where a filter took other parts, or `shifted` them, the times tell.
+    """
+    before, now = _spans(old, renamed.get).dropna(subset="file"), _spans(review, str)
+    first = before.drop_duplicates("file").set_index("file").reindex(now["file"]).set_axis(now.index)
+    twin = first["block"].to_numpy(np.float64, copy=True)
+    whole = (now["total"] - first["total"]).abs() <= np.nanmax([old.window, review.window, 1]) + _SAME_S
+    timed = (~whole | shifted) & now["time"].notna() & first["time"].notna()
+    for rows, axis in ((whole & ~timed, "begin"), (timed, "time")):
+        middle = now.assign(at=now[axis] + now["size"] / 2)[rows].sort_values("at")
+        spans = before.assign(at=before[axis], stop=before[axis] + before["size"]).dropna(subset="at")
+        held = pd.merge_asof(middle[["file", "at"]], spans.sort_values("at"), on="at", by="file")
+        twin[middle.index] = held["block"].where((held["at"] <= held["stop"]) | (axis == "begin"))
+    return np.nan_to_num(twin, nan=-1).astype(np.int64)
+
+
+def _spans(review: Review, rename: Callable[[str], str | None]) -> pd.DataFrame:
+    """Each block's seconds, those before it in its recording and in all of that, and its time."""
+    blocks = review.blocks
+    size = next(iter(review.censuses.values())).windows * np.nan_to_num(review.step, nan=1)
+    spans = pd.DataFrame({"file": blocks["file"].astype(str).map(rename), "size": size}).astype(
+        {"file": object}
+    )
+    own = spans.groupby("file")["size"]
+    time = (blocks["time"] - pd.Timestamp(0, tz="UTC")).dt.total_seconds() if "time" in blocks else np.nan
+    return spans.assign(block=spans.index, total=own.transform("sum"), begin=own.cumsum() - size, time=time)
 
 
 def _with_covariates(blocks: pd.DataFrame, old: pd.DataFrame, twin: Ints) -> pd.DataFrame:
     """Columns that only the old review has. A new recording gets its site's value, if that has just one."""
     blocks = blocks.copy()
-    for name in old.columns.difference([*blocks.columns, "time"]):
+    for name in old.columns.difference([*blocks.columns, "time", KNOWN_FROM]):
+        if is_period(old, name):  # it belongs to the way the old blocks were cut
+            continue
         values = old[name].reset_index(drop=True).reindex(twin).set_axis(blocks.index)
         if name.startswith(INSTALMENT):
             values = values.fillna(0).astype(np.int64)
@@ -93,6 +130,9 @@ def _with_instalment(review: Review, twin: Ints) -> tuple[Review, tuple[str, ...
     """The review with a column that sets apart the recordings which are new, and its name if any are."""
     if (twin >= 0).all():
         return review, ()
+    for name in map(str, review.blocks if review.rounds else ()):
+        if name.startswith(INSTALMENT) and _tells(review.groups([name]).codes, twin < 0):
+            return review, (name,)
     # The groups of a review's own rounds must stay as they are.
     name = f"{INSTALMENT} {len(review.rounds) + 1}" if review.rounds else INSTALMENT
     earlier = review.blocks[name].to_numpy() if name in review.blocks else np.ones(len(twin), np.int64)
@@ -100,27 +140,58 @@ def _with_instalment(review: Review, twin: Ints) -> tuple[Review, tuple[str, ...
     return replace(review, blocks=blocks, _groups={}), (name,)
 
 
-def _on_windows(scores: Scores, species: str, clips: pd.DataFrame, start: "pd.Series[float]") -> pd.DataFrame:
-    """The clips of these scores that begin at these times, each with the `row` of the old one."""
-    windows = scores.find(species, clips["file"].tolist(), start.to_numpy())
-    there = windows["block"].to_numpy() >= 0
-    found = clip_table(species, windows["block"].to_numpy()[there], windows[there], round=0, random=False)
-    return found.assign(row=clips["row"].to_numpy()[there])
+def _tells(codes: Ints, values: Ints | Bools) -> bool:
+    """Whether all that share a code share their value."""
+    last = np.zeros(codes.max(initial=0) + 1, values.dtype)
+    last[codes] = values
+    return bool((last[codes] == values).all())
+
+
+def _clips(old: Review, names: Mapping[str, str], renamed: Mapping[str, str]) -> pd.DataFrame:
+    """The old clips that the scores can have, under their new file names, each with its `row`."""
+    clips = old.drawn.assign(row=np.arange(len(old.drawn)), file=old.drawn["file"].map(renamed))
+    return clips[clips["species"].isin(names) & clips["file"].notna()]
+
+
+def _on_windows(scores: Scores, names: Mapping[str, str], clips: pd.DataFrame) -> pd.DataFrame:
+    """The clips of these scores that begin where these old ones do, each with the `row` of the old one."""
+    parts = []
+    for before, own in clips.groupby("species"):
+        windows = scores.find(name := names[str(before)], own["file"].tolist(), own["start"].to_numpy())
+        there = windows["block"].to_numpy() >= 0
+        found = clip_table(name, windows["block"].to_numpy()[there], windows[there], round=0, random=False)
+        parts.append(found.assign(row=own["row"].to_numpy()[there]))
+    return pd.concat(parts or [clips])
+
+
+def _score_alike(old: Review, found: pd.DataFrame) -> bool:
+    """Within the rounding of a table that was saved in another format."""
+    before = old.drawn["score"].to_numpy()[found["row"]]
+    return np.allclose(found["score"], before, rtol=1e-6, atol=0, equal_nan=True)
 
 
 def _unchanged(
     old: Review, scores: Scores, names: Mapping[str, str], twin: Ints, found: pd.DataFrame
 ) -> bool:
-    """Whether each old block that is left has the same windows in each cell, and each clip its score."""
-    kept = np.flatnonzero(twin >= 0)
-    if not np.array_equal(found["score"], old.drawn["score"].to_numpy()[found["row"]], equal_nan=True):
+    """Whether each clip has its score, and what is left of each recording no window that it lacked before."""
+    block, twin_block = old.drawn["block"].to_numpy()[found["row"]], twin[found["block"].to_numpy()]
+    drawn_by = old.groups(list(dict.fromkeys(name for round in old.rounds for name in round.by))).codes
+    if (
+        not _score_alike(old, found)
+        or (twin_block < 0).any()
+        or (drawn_by[block] != drawn_by[twin_block]).any()
+    ):
         return False
+    recording, kept = pd.factorize(old.blocks["file"])[0], np.flatnonzero(twin >= 0)
+    size = recording.max() + 1
+    now = sparse.csr_array((np.ones(len(kept)), (recording[twin[kept]], kept)), (size, len(twin)))
+    then = sparse.csr_array((np.ones(len(recording)), (recording, np.arange(len(recording)))))
     for before, name in names.items():
         census = old.censuses[before]
-        windows, listed = split_counts(scores.count(name, census.edges))
-        if not np.array_equal(windows[kept], census.windows[twin[kept]]):
-            return False
-        if (listed.tocsr()[kept] - census.listed.tocsr()[twin[kept]]).count_nonzero():
+        counts = sparse.hstack([sparse.csc_array(census.unlisted[:, None]), census.listed[:, 1:]])
+        gain = now @ scores.count(name, census.edges) - then @ counts
+        # Whether a recording's last, short window counts depends on how its length was found.
+        if (gain.maximum(0).sum(axis=1) > gain.sum(axis=1).clip(0, 1)).any():
             return False
     return True
 
@@ -128,47 +199,73 @@ def _unchanged(
 def _grown(
     old: Review, review: Review, scores: Scores, names: Mapping[str, str], twin: Ints, found: pd.DataFrame
 ) -> Review:
-    review, added = _with_instalment(review, twin)
+    """The old review's rounds, on the blocks of `review`."""
+    fresh, (review, added) = not review.rounds, _with_instalment(review, twin)
     censuses = dict(review.censuses)
     for before, name in names.items():
-        census = old.censuses[before]
-        censuses[name] = Census.take(
-            scores, name, np.empty(0), None, censuses[name], [census.edges, censuses[name].edges]
-        )
-        study = census.study_edges if census.own_edges else review.censuses[name].study_edges
-        censuses[name] = replace(censuses[name], study_edges=study)
+        census, own = old.censuses[before], censuses[name]
+        if not np.isin(census.edges, own.edges).all():
+            counted = Census.take(scores, name, np.empty(0), None, own, [census.edges, own.edges])
+            censuses[name] = replace(own, edges=counted.edges, listed=counted.listed)
     rounds: list[Round] = []
     ids = _ids(old, found)
     for round in old.rounds:
-        by = _split_by(review, round.by, added)
-        groups = review.groups(by)
-        earlier = np.where(twin < 0, -1, old.groups(round.by).codes[twin])
-        origin = earlier[member_of(groups)]
-        if (origin[groups.codes] != earlier).any():
-            raise ValueError(
-                f"The clips were drawn by {' and '.join(round.by)}, and the old recordings are now grouped "
-                "differently. Read the scores as before, and add other groups with with_covariates."
-            )
+        review, by = _grouped_as_before(review, old, round.by, twin)
+        by = _split_by(review, by, added)
+        origin = np.where(twin < 0, -1, old.groups(round.by).codes[twin])[member_of(review.groups(by))]
         chance = {}
         for before, name in names.items():
             census = old.censuses[before]
             if before in round.chance:
                 cells = censuses[name].bin_of_cell(census.edges)
                 chance[name] = round.chance[before][origin][:, cells] * (origin >= 0)[:, None]
-            if census.own_edges and not rounds:
-                own = tuple(census.own_edges[at] if at >= 0 else census.study_edges for at in origin)
-                censuses[name] = replace(censuses[name], own_edges=own)
+            if census.own_edges and fresh and not rounds:
+                bins = tuple(census.own_edges[at] if at >= 0 else census.study_edges for at in origin)
+                censuses[name] = replace(censuses[name], own_edges=bins, study_edges=census.study_edges)
         carried = {ids[clip]: value for clip, value in round.carried.items() if clip in ids}
         rounds.append(Round(round.design, by, chance, carried, round.note))
-    rounds[-1] = replace(rounds[-1], note=f"{rounds[-1].note} {_growth(old, review, twin, ids)}".strip())
     design = old.drawn[["round", "random"]].take(found["row"].to_numpy())
-    drawn = stack_clips(
-        [found.drop(columns="row").assign(**{str(n): c.to_numpy() for n, c in design.items()})]
-    )
-    drawn = drawn.sort_values("species", kind="stable", ignore_index=True)
-    answers = tuple(a._replace(clip=ids[a.clip]) for a in old.answers if a.clip in ids)
-    review = replace(review, censuses=censuses, rounds=tuple(rounds), drawn=drawn, answers=answers)
-    return replace(review, surroundings=old.surroundings).surrounded(scores) if old.surroundings else review
+    drawn = found.drop(columns="row").assign(**{str(n): c.to_numpy() for n, c in design.items()})
+    drawn = stack_clips([drawn]).sort_values("species", kind="stable", ignore_index=True)
+    grown = replace(review, censuses=censuses, rounds=tuple(rounds), drawn=drawn, features=None)
+    grown = replace(grown, answers=tuple(_answers(old, ids)), surroundings=old.surroundings)
+    now = old.features and FeatureSums.of(scores, old.species)
+    if (
+        old.features
+        and now
+        and not FeatureSums(old.features.by_block[twin[twin >= 0]]).agree(now.by_block[twin >= 0])
+    ):
+        grown = _without_picks(grown)
+    return replace(grown.surrounded(scores) if old.surroundings else grown, answers=())
+
+
+def _grouped_as_before(
+    review: Review, old: Review, by: Sequence[str], twin: Ints
+) -> tuple[Review, tuple[str, ...]]:
+    """Columns that keep apart what a round did. One that has changed, or gone, stays as "site as drawn"."""
+    kept, names = twin >= 0, []
+    for name in by:
+        codes = old.groups([name]).codes[twin]
+        with suppress(ValueError):
+            if _tells(review.groups([name]).codes[kept], codes[kept]):
+                names.append(name)
+                continue
+        names.append(f"{name} as drawn")
+        values = pd.Categorical(
+            np.where(kept, column_of(old.blocks, name).astype(str).to_numpy()[twin], "none")
+        )
+        review = replace(review, blocks=review.blocks.assign(**{names[-1]: values}), _groups={})
+    return review, tuple(names)
+
+
+def _without_picks(review: Review) -> Review:
+    """Clips that other features pointed to remain facts about their own windows, if they were heard."""
+    guided = np.array([round.design in ("auto", "budget") for round in review.rounds])
+    drawn = review.drawn
+    picked = guided[drawn["round"] - 1] & ~drawn["random"]
+    facts = drawn[picked & drawn["clip"].isin(review.labels)].assign(round=len(review.rounds) + 1)
+    note = f"{len(facts):,} clips were picked with other features, and count only as facts about themselves."
+    return replace(review, drawn=drawn[~picked]).with_clips(Round("adopted", (), {}, note=note), [facts])
 
 
 def _split_by(review: Review, by: Sequence[str], added: Sequence[str]) -> tuple[str, ...]:
@@ -183,10 +280,8 @@ def _ids(old: Review, found: pd.DataFrame) -> dict[str, str]:
     )
 
 
-def _growth(old: Review, review: Review, twin: Ints, ids: Mapping[str, str]) -> str:
-    added = review.blocks["file"][twin < 0].nunique()
-    note = f"{added:,} recordings were added after round {len(old.rounds)}." if added else ""
-    return f"{note} {_left_out(old, ids)}".strip()
+def _answers(old: Review, ids: Mapping[str, str]) -> list[Answer]:
+    return [answer._replace(clip=ids[answer.clip]) for answer in old.answers if answer.clip in ids]
 
 
 def _left_out(old: Review, ids: Mapping[str, str]) -> str:
@@ -230,12 +325,7 @@ def _rescored(
         "windows." * (not known.all()),
         _left_out(old, ids),
     ]
-    # In a review with answers of its own, the unsigned ones of another are a second opinion.
-    unsigned = "" if fresh else f"listener of {source}"
-    answers = [
-        a._replace(clip=ids[a.clip], listener=a.listener or unsigned) for a in old.answers if a.clip in ids
-    ]
-    review = _finished(review, answers, " ".join(filter(None, notes)), source)
+    review = _finished(review, _answers(old, ids), notes, source)
     return review.surrounded(scores) if fresh and old.on_budget else review
 
 
@@ -257,13 +347,12 @@ def _with_clips(review: Review, round: Round, clips: pd.DataFrame, scores: Score
     return review.with_round(round, [clips], scores)
 
 
-def _finished(review: Review, answers: Sequence[Answer], note: str, source: str) -> Review:
+def _finished(review: Review, answers: Sequence[Answer], notes: Sequence[str], source: str) -> Review:
     history = History(review.answers)
-    if clashes := history.merge(answers):
-        raise ValueError(
-            f"{len(clashes):,} answers of {source} contradict the same listener's in this review, such as on "
-            f"{clashes[0][0].clip}. Correct one or the other with with_labels(sheet, replace=True) first."
-        )
+    if torn := history.reconcile([history.arriving(answer, source) for answer in answers]):
+        tell_torn(source[0].upper() + source[1:], torn)
+    said = review.rounds[-1].note
+    note = " ".join([said, *(note for note in notes if note not in said)]).strip()
     rounds = (*review.rounds[:-1], replace(review.rounds[-1], note=note))
     return replace(review, rounds=rounds, answers=tuple(history))
 
@@ -281,10 +370,7 @@ def _proven(
     count = (last - first + 1).clip(lower=0).to_numpy(np.int64)
     clips = clips.assign(first=first).take(np.repeat(np.arange(len(clips)), count))
     clips = clips.assign(start=(clips["first"] + clips.groupby("row").cumcount()) * hop)
-    parts = [
-        _on_windows(scores, names[str(name)], own, own["start"]) for name, own in clips.groupby("species")
-    ]
-    found = pd.concat(parts or [clips])
+    found = _on_windows(scores, names, clips)
     earlier = old.drawn[["start", "end"]].take(found["row"].to_numpy()).to_numpy()
     inside: Bools = (found["end"].to_numpy() - earlier[:, 1]) * (1 if longer else -1) >= -_SAME_S
     if not inside.any():
@@ -300,4 +386,4 @@ def _proven(
     )
     review = _with_clips(review, Round("adopted", () if review.rounds else old.by, {}), found, scores)
     answers = [Answer(clip, "yes" if longer else "no", ADOPTED + source) for clip in found["clip"].tolist()]
-    return _finished(review, answers, note, source)
+    return _finished(review, answers, [note], source)

@@ -3,11 +3,11 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import option
 from calldensity.arrays import Ints
 
 MAX_CLIPS = 500_000
@@ -51,7 +51,6 @@ def clip_table(species: str, block: Ints, windows: pd.DataFrame, *, round: int, 
     )
 
 
-@cache
 def no_clips() -> pd.DataFrame:
     windows = pd.DataFrame(columns=["file", "start", "end", "score"])
     return clip_table("", np.empty(0, np.int64), windows, round=0, random=False)
@@ -107,5 +106,5 @@ def require_times(window: float) -> None:
     if np.isnan(window):
         raise ValueError(
             "These clips cannot be cut from audio, because their scores did not say how long a window is. "
-            "Read the scores with file, start and end columns, or with window=, and draw again."
+            f"Read the scores with file, start and end columns, or with {option('window')}, and draw again."
         )

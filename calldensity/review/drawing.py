@@ -17,7 +17,8 @@ from calldensity.review.dating import dates_round
 from calldensity.review.evidence import Evidence, member_of
 from calldensity.review.options import Names, as_names, check_choice, scores_of, species_in, species_to_draw
 from calldensity.review.origin import Origin
-from calldensity.review.review import Review, Round
+from calldensity.review.review import Review
+from calldensity.review.state import Round
 from calldensity.review.surroundings import shows_context
 from calldensity.scores import Groups, Scores, group_blocks
 from calldensity.stats.allocation import first_round, next_round, round_randomly

@@ -19,6 +19,7 @@ from typing import get_args
 
 import pandas as pd
 
+from calldensity.advice import call, quoted
 from calldensity.files import append_durably, make_subfolder, write_durably
 from calldensity.review.labels import Answer, History, Label, latest
 from calldensity.review.sheets import COLUMNS, distinct_rows, open_sheet, parse_sheet, tell
@@ -51,7 +52,7 @@ class Journal:
 
     def open(self, saved: Sequence[Answer], *, first_format: bool) -> None:
         """Read every copy of the answers. `saved` are those that the last save committed."""
-        self.history.merge(saved)
+        self._take(saved, self.folder)
         self.catch_up()
         path = self.folder / LABELS
         if first_format:
@@ -126,17 +127,8 @@ class Journal:
             return []
 
     def _take(self, answers: Sequence[Answer], path: Path) -> None:
-        """Where one listener answered differently in two copies of the review, neither answer wins."""
-        torn = [(kept, other) for kept, other in self.history.merge(answers) if self.history.stands(kept)]
-        for kept, other in torn:
-            note = f"answered both {kept.label} and {other.label}"
-            doubt = kept._replace(label="unsure", revision=kept.revision + 2, note=note)
-            self.history.merge([other._replace(revision=kept.revision + 1), doubt])
-        if torn:
-            tell(
-                f"{path} has other answers by the same listener to {name_clips(a.clip for a, _ in torn)}. "
-                "They count as unsure until they are corrected."
-            )
+        if torn := self.history.reconcile(answers):
+            tell_torn(str(path), torn)
 
     def _take_first_format(self, answers: Sequence[Answer]) -> None:
         """Format 1 took two spellings for two listeners. Where those differed, the clip stays unsure."""
@@ -155,7 +147,8 @@ class Journal:
         if edited := [kept.clip for kept, _ in self.history.merge(answers) if self.history.stands(kept)]:
             tell(
                 f"{path} differs from the journal on {name_clips(edited)}, and the journal stands. "
-                f"If those are corrections, run `calldensity label {self.folder} {path} --replace`."
+                "If those are corrections, run "
+                f"`{quoted('calldensity', 'label', self.folder, path, '--replace')}`."
             )
 
     def _read_labels(self, path: Path) -> list[Answer]:
@@ -180,7 +173,8 @@ class Journal:
         if strangers := [clip for clip in clips if clip not in self._windows]:
             tell(
                 f"{path} has answers to {name_clips(strangers)}, which this review has not drawn, so they "
-                "are left out. Another copy of it drew more: if that is still being copied here, wait."
+                "are left out. Another copy of it drew more. If that is still being copied here, wait. If "
+                f"not, take it in with {call('adopt_labels', 'review', 'other_copy')}."
             )
         return [clip in self._windows for clip in clips]
 
@@ -228,6 +222,13 @@ def as_table(answers: Sequence[Answer]) -> pd.DataFrame:
 
 def from_table(table: pd.DataFrame) -> list[Answer]:
     return list(map(Answer, *(table[name].tolist() for name in Answer._fields)))
+
+
+def tell_torn(source: str, clips: Iterable[str]) -> None:
+    tell(
+        f"{source} has other answers by the same listener to {name_clips(clips)}. "
+        "They count as unsure until they are corrected."
+    )
 
 
 def name_clips(clips: Iterable[str]) -> str:

@@ -8,6 +8,9 @@ from typing import Literal, NamedTuple, TypeAlias
 
 Label: TypeAlias = Literal["yes", "no", "unsure"]
 ADOPTED = "adopted from "  # starts the listener of a label made in another tool
+VALIDATED = "validated in "  # the same, where it was chosen by score
+_NAMED = f"{ADOPTED}the listener "
+_UNSIGNED = re.compile(f"$|listener of |{VALIDATED}|(?!{_NAMED}){ADOPTED}")  # the second is format 2's
 _LOST_LETTER = "\N{REPLACEMENT CHARACTER}"
 _NO_PART_OF_A_NAME = r"\.0$|[\u0300-\u036f\u200b\u2019\s.,_'-]"
 
@@ -40,6 +43,16 @@ class Answer(NamedTuple):
 
 def signed(answer: Answer, listener: str) -> Answer:
     return answer._replace(listener=listener, revision=answer.revision + 1)
+
+
+def adopted_listener(name: str) -> str:
+    return _NAMED + name
+
+
+def _origin(listener: str) -> str | None:
+    """Where an unsigned answer comes from: "" for a review. None for a name."""
+    found = _UNSIGNED.match(listener)
+    return found and found[0].removeprefix("listener of ")
 
 
 def latest(answers: Iterable[Answer]) -> dict[str, dict[str, Answer]]:
@@ -165,6 +178,30 @@ class History:
                     other_species=_both(kept.other_species, answer.other_species),
                 )
         return [(kept, answer) for kept, answer in clashes if not self._said_later(answer)]
+
+    def reconcile(self, answers: Iterable[Answer]) -> list[str]:
+        """Add answers. Returns the clips that one listener answered in two ways, where neither way wins."""
+        torn = [(kept, other) for kept, other in self.merge(answers) if self.stands(kept)]
+        for kept, other in torn:
+            note = f"answered both {kept.label} and {other.label}"
+            doubt = kept._replace(label="unsure", revision=kept.revision + 2, note=note)
+            self.merge([other._replace(revision=kept.revision + 1), doubt])
+        return [kept.clip for kept, _ in torn]
+
+    def arriving(self, answer: Answer, source: str) -> Answer:
+        """An answer from elsewhere, under the listener that it has here.
+
+        Only a name makes a second listener. So an unsigned answer is that of whoever gave the clip one of
+        the same origin, whatever the file or folder was then called. Beside any other hearing it is an
+        adopted label.
+        """
+        held = [other.listener for other in self.of(answer.clip)]
+        if (origin := _origin(answer.listener)) is None or answer.listener in held:
+            return answer
+        same = [name for name in held if _origin(name) == origin]
+        if not same and origin != ADOPTED and any(not name.startswith(ADOPTED) for name in held):
+            return self.arriving(answer._replace(listener=ADOPTED + source), source)
+        return answer._replace(listener=same[0]) if same else answer
 
     def _said_later(self, answer: Answer) -> bool:
         later = (a for a in self.of(answer.clip) if a.revision > answer.revision)

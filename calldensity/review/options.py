@@ -8,7 +8,7 @@ import numpy as np
 
 from calldensity.review.census import split_counts
 from calldensity.review.origin import Origin
-from calldensity.review.review import Review
+from calldensity.review.state import ReviewState
 from calldensity.scores import Scores, folded, reopen
 
 Names: TypeAlias = str | Sequence[str] | None
@@ -43,8 +43,8 @@ def species_to_draw(scores: Scores, species: Names) -> list[str]:
     return chosen
 
 
-def species_in(review: Review, species: Names) -> list[str]:
-    if not isinstance(review, Review):
+def species_in(review: ReviewState, species: Names) -> list[str]:
+    if not isinstance(review, ReviewState):
         raise TypeError(f"This takes a Review, not a {type(review).__name__}: see draw and load_review.")
     return choose_species(review.species, species)
 
@@ -61,7 +61,7 @@ def choose_species(held: Sequence[str], species: Names) -> list[str]:
     return [name for name in held if folded(name) in map(folded, names)]
 
 
-def scores_of(review: Review, scores: Scores | None = None) -> Scores:
+def scores_of(review: ReviewState, scores: Scores | None = None) -> Scores:
     """The scores that a review was drawn from, found again if need be, and proved unchanged."""
     if review.scores is not None and (scores is None or scores is review.scores):
         return review.scores
@@ -83,7 +83,7 @@ def scores_of(review: Review, scores: Scores | None = None) -> Scores:
     return scores
 
 
-def _mended(review: Review) -> str:
+def _mended(review: ReviewState) -> str:
     return (review.origin.notes is None) * (
         " This review is from calldensity 0.1, which misread some files. If yours are unchanged, they are "
         "now read differently: CHANGELOG.md lists the cases, and adopt_labels takes the answers to a new "
@@ -91,7 +91,7 @@ def _mended(review: Review) -> str:
     )
 
 
-def find_scores(review: Review, path: Path | None = None) -> Scores:
+def find_scores(review: ReviewState, path: Path | None = None) -> Scores:
     """Read a review's scores with their first options, from where they were or from a new path."""
     if review.origin.recipe is None:
         raise ValueError(

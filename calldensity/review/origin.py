@@ -12,7 +12,6 @@ import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import takewhile
 from os import PathLike
 from pathlib import Path
@@ -116,7 +115,6 @@ def _split(path: str | Path) -> tuple[str, list[str]]:
     return anchor, [name for name in text[len(anchor) :].split("/") if name not in ("", ".")]
 
 
-@lru_cache(2**12)
 def _veil(name: str) -> str:
     if name == ".." or _VEILED.fullmatch(name):
         return name

@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import option
 from calldensity.review.clips import CLIP_ID, review_key
 from calldensity.review.labels import ADOPTED, MEANINGS, Answer, History, Label, one_line, signed
 from calldensity.tables import name_rows, read_table, refuse_repeats, to_numbers, write_table
@@ -39,8 +40,6 @@ class Sheet:
 
     source: str
     rows: list[tuple[object, Answer]]
-    command: str = "label FOLDER SHEET"
-    second_opinion: str = "name the listener (listener=, or `calldensity label FOLDER SHEET --listener NAME`)"
     numbered: bool = False
     signers: Collection[str] = ()
     second: bool = False
@@ -219,8 +218,8 @@ def add_sheet(answers: Sequence[Answer], sheet: Sheet, *, replace: bool) -> tupl
         raise ValueError(
             f"{sheet.source} contradicts labels that the review already holds, in "
             f"{_name([change for change, _ in changed + undone])}. "
-            f"If these are corrections, pass replace=True (`calldensity {sheet.command} --replace`). "
-            f"If they are a second opinion, {sheet.second_opinion}."
+            f"If these are corrections, take it in with {option(replace=True)}. "
+            "If they are a second opinion, name the listener in a listener column."
         )
     # An old copy of a sheet also repeats answers that stand. A list of corrections does not.
     if undone and len(changed) + len(undone) < len(revisions):
@@ -250,7 +249,7 @@ def _earlier(history: History, sheet: Sheet, row: object, answer: Answer, *, rep
     if replace and len(named) > 1 and any(other.label != answer.label for other in named):
         raise ValueError(
             f"{sheet.source}, {name_rows([row])}: several listeners answered {answer.clip}. "
-            "Say whose answer to replace (listener=, or --listener)."
+            f"Say whose answer to replace, with {option('listener')}."
         )
     return next((other for other in named if other.label == answer.label), named[0])
 

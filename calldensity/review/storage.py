@@ -2,6 +2,7 @@
 
 Tables are named after their content and `review.json` is replaced last, so a crash leaves the old draw or
 the new one, never a mixture. Groups are stored by one of their blocks, so that no sort order is relied on.
+Tables of a draw are never removed, since another copy of the folder may still name them.
 What the answers look like is the business of `journal`: here they are one more table to commit.
 """
 
@@ -20,27 +21,31 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from calldensity.arrays import Ints
 from calldensity.files import make_subfolder, write_durably
 from calldensity.review.census import Census, split_counts
-from calldensity.review.evidence import member_of
+from calldensity.review.identity import FeatureSums
 from calldensity.review.origin import Origin
-from calldensity.review.review import Review, Round
+from calldensity.review.state import ReviewState, Round, State
 from calldensity.review.surroundings import Kinds, Surroundings
 from calldensity.scores import group_blocks
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "review.json"
 TABLES = "tables"
 TABLE_NAME = re.compile(r"[a-z_]+-[0-9a-f]{16}\.parquet")
 Manifest = dict[str, Any]
 
 
-def write_draw(review: Review, folder: Path, answers: pd.DataFrame, earlier: Manifest | None) -> None:
-    """Commit a review's draw, and a table of its answers, in one step."""
+def write_draw(
+    review: ReviewState, folder: Path, answers: pd.DataFrame, earlier: Mapping[Path, Manifest] | None
+) -> None:
+    """Commit a review's draw, and a table of its answers, in one step. It takes the place of `earlier`."""
+    earlier = earlier or {}
     make_subfolder(folder / TABLES)
     efforts = {id(census.windows): census.windows for census in review.censuses.values()}
     tables = {
-        "clips": review.clips().drop(columns="label"),
+        "clips": review.drawn.assign(inclusion=review.clip_chances()),
         "recordings": review.blocks,
         "counts": _by_species(review, map(_listed_counts, review.censuses.values())),
         "windows": pd.DataFrame({str(number): array for number, array in enumerate(efforts.values())}),
@@ -53,13 +58,15 @@ def write_draw(review: Review, folder: Path, answers: pd.DataFrame, earlier: Man
         if kept.lessons is not None:
             tables["clips"]["lesson"] = kept.lessons
         tables["kinds"] = _by_species(review, (kept.kinds[name]._asdict() for name in review.species))
+    if review.features:
+        tables["windows"]["features"] = review.features.by_block
     files = {name: _write(folder, name, table) for name, table in tables.items()}
     answers_file = _write(folder, "answers", answers)
-    binned = member_of(review.groups(review.rounds[0].by)).tolist()
+    binned = _members(review, review.rounds[0]).tolist()
     manifest = {
         "format": FORMAT,
         "calldensity": version("calldensity"),
-        "saves": 1 + (earlier or {}).get("saves", 0),
+        "saves": 1 + max((one.get("saves", 0) for one in earlier.values()), default=0),
         "answers": {"table": answers_file, "count": len(answers)},
         "window": _finite(review.window),
         "hop": _finite(review.hop),
@@ -83,39 +90,43 @@ def write_draw(review: Review, folder: Path, answers: pd.DataFrame, earlier: Man
     content = json.dumps(manifest, indent=1, allow_nan=False).encode()
     write_durably(folder / MANIFEST, content)
     with suppress(OSError):  # the save has happened, and the next one will tidy up
-        write_durably(folder / TABLES / MANIFEST, content)
-        for path in (folder / TABLES).iterdir():
-            if TABLE_NAME.fullmatch(path.name) and path.name not in (*files.values(), answers_file):
+        # Under a name of its own, it outlasts a sync program that keeps only one review.json.
+        write_durably(copy := folder / TABLES / f"review-{_digest(content)}.json", content)
+        for path, old in earlier.items():
+            if path.parent == copy.parent and path != copy:
                 path.unlink()
+            if (table := old.get("answers", {}).get("table", answers_file)) != answers_file:
+                (folder / TABLES / Path(table).name).unlink(missing_ok=True)
 
 
-def read_manifest(folder: Path) -> Manifest:
-    """`review.json`, or its copy among the tables if it is damaged or an older one was put back."""
+def read_manifests(folder: Path) -> dict[Path, Manifest]:
+    """`review.json` and every whole copy of it, the latest first."""
     found = []
-    for path in (folder / MANIFEST, folder / TABLES / MANIFEST):
+    for path in (*sorted(folder.glob("*review*.json")), *sorted(folder.glob(f"{TABLES}/*review*.json"))):
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
             manifest = json.loads(path.read_bytes())
-            found.append((manifest["format"], manifest.get("saves", 0), manifest))
+            if path.name == MANIFEST or "calldensity" in manifest:
+                found.append(((manifest["format"], manifest.get("saves", 0)), path, manifest))
     if not found:
         raise _damaged(folder / MANIFEST)
-    format, _, manifest = max(found, key=lambda entry: entry[:2])
-    if format not in range(1, FORMAT + 1):
+    found.sort(key=lambda entry: entry[0], reverse=True)
+    if (format := found[0][2]["format"]) not in range(1, FORMAT + 1):
         raise ValueError(
             f"{folder} is a review in format {format}, and this version of calldensity "
             f"reads formats up to {FORMAT}. Upgrade calldensity."
         )
-    return dict(manifest)
+    return {path: manifest for _, path, manifest in found}
 
 
-def read_draw(folder: Path, manifest: Manifest) -> Review:
+def read_draw(folder: Path, manifest: Manifest, kind: type[State]) -> State:
     """The stored review, without its answers."""
     try:
-        return _assemble(folder, manifest)
+        return _assemble(folder, manifest, kind)
     except (KeyError, TypeError) as error:
         raise _damaged(folder / MANIFEST) from error
 
 
-def _assemble(folder: Path, manifest: Manifest) -> Review:
+def _assemble(folder: Path, manifest: Manifest, kind: type[State]) -> State:
     tables = {name: read_stored_table(folder, file) for name, file in manifest["tables"].items()}
     blocks = tables["recordings"]
     designs = [(round["design"], tuple(round["by"])) for round in manifest["rounds"]]
@@ -160,7 +171,7 @@ def _assemble(folder: Path, manifest: Manifest) -> Review:
         surroundings = Surroundings(
             edges, _score(stored["least"]), efforts["detections"], kinds, clip_kind, lessons
         )
-    return Review(
+    return kind(
         blocks=blocks,
         censuses=censuses,
         rounds=tuple(rounds),
@@ -170,8 +181,13 @@ def _assemble(folder: Path, manifest: Manifest) -> Review:
         origin=Origin.from_stored(manifest, folder),
         hop=manifest.get("hop") or np.nan,
         surroundings=surroundings,
+        features=FeatureSums(efforts["features"]) if "features" in efforts else None,
         _groups=groups,
     )
+
+
+def _members(review: ReviewState, round: Round) -> Ints:
+    return np.unique(review.groups(round.by).codes, return_index=True)[1]
 
 
 def _listed_counts(census: Census) -> dict[str, NDArray[Any]]:
@@ -179,7 +195,7 @@ def _listed_counts(census: Census) -> dict[str, NDArray[Any]]:
     return {"block": counts.row, "cell": counts.col.astype(np.int16), "windows": counts.data}
 
 
-def _by_species(review: Review, parts: Iterable[Mapping[str, NDArray[Any]]]) -> pd.DataFrame:
+def _by_species(review: ReviewState, parts: Iterable[Mapping[str, NDArray[Any]]]) -> pd.DataFrame:
     """One table of each species' columns, species by species."""
     parts = list(parts)
     codes = np.repeat(np.arange(len(parts), dtype=np.int16), [len(part["block"]) for part in parts])
@@ -203,10 +219,10 @@ def _score(stored: float | None) -> float:
     return -np.inf if stored is None else stored
 
 
-def _chances_table(review: Review) -> pd.DataFrame:
+def _chances_table(review: ReviewState) -> pd.DataFrame:
     parts = []
     for number, round in enumerate(review.rounds, 1):
-        member = member_of(review.groups(round.by))
+        member = _members(review, round)
         for species, chance in round.chance.items():
             group, cell = np.nonzero(chance)
             columns = {"block": member[group], "cell": cell, "chance": chance[group, cell]}

@@ -95,7 +95,7 @@ def test_a_corrected_table_can_be_adopted_again(review, tmp_path):
     table.write_text("file,start_time,annotation\nnorth/a.wav,3,no\n")
     first = cd.adopt_labels(review, table)
     table.write_text("file,start_time,annotation\nnorth/a.wav,3,yes\n")
-    with pytest.raises(ValueError, match="adopt FOLDER SOURCE --replace"):
+    with pytest.raises(ValueError, match="replace=True"):
         cd.adopt_labels(first, table)
     assert adopted(cd.adopt_labels(first, table, replace=True)) == EXPECTED[:1]
 

@@ -139,7 +139,7 @@ def test_damage_and_newer_formats_are_named(folder):
     next(folder.glob("tables/counts-*")).write_bytes(b"cut off")
     with pytest.raises(ValueError, match=r"counts-.*damaged"):
         cd.load_review(folder)
-    (folder / "review.json").write_text(json.dumps({"format": 3}))
+    (folder / "review.json").write_text(json.dumps({"format": 4}))
     with pytest.raises(ValueError, match="Upgrade"):
         cd.load_review(folder)
 

@@ -12,11 +12,18 @@ from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 import calldensity as cd
 from calldensity.review.folder import locked, open_to_answer
@@ -286,18 +293,27 @@ def test_no_folder_is_named_and_the_scores_are_found_when_the_review_moves_alone
     assert len(cd.draw_more(cd.load_review(moved), 4, rng=0).sheet()) == 16
 
 
+def chances(review):
+    return review.clips().set_index("clip")["inclusion"].sort_index()
+
+
 class Folders(RuleBasedStateMachine):
-    """Two copies of a review, and for each the answers that were acknowledged there."""
+    """Two copies of a review, the answers that were acknowledged in each, and a review that adopts them.
+
+    A clip's first letter says who may answer it, so that nobody contradicts themselves in two places.
+    """
 
     sides, picks = st.sampled_from([0, 1]), st.integers(0, 10**6)
     words = st.sampled_from(["yes", "no", "unsure"])
-    review = None
+    review, readings = None, ()
 
     def __init__(self):
         super().__init__()
         self.root = Path(tempfile.mkdtemp())
         self.folders, self.promised = [self.root / "here", self.root / "there"], [set(), set()]
         self.old_files, self.damaged = [{}, {}], [False, False]
+        self.drawn = [set(), set()]
+        self.heir, self.inherited, self.corrected = None, set(), {}
         for folder in self.folders:
             self.review.save(folder)
 
@@ -310,10 +326,11 @@ class Folders(RuleBasedStateMachine):
     def keep(self, side, review):
         review.save(self.folders[side])
         self.promised[side] |= {answer[:4] for answer in review.answers}
+        self.drawn[side] |= set(review.drawn["clip"])
         self.damaged[side] = False
 
     def answered(self, review, side, pick, word):
-        rows = review.drawn.sample(3, random_state=pick)[["clip"]].assign(label=word)
+        rows = review.drawn.query("clip >= 'm'").sample(3, random_state=pick)[["clip"]].assign(label=word)
         return review.with_labels(rows, listener=f"listener {side}", replace=True)
 
     @rule(side=sides, pick=picks, word=words)
@@ -323,14 +340,45 @@ class Folders(RuleBasedStateMachine):
     @rule(side=sides, pick=picks, word=words)
     def answer_or_correct_on_the_page(self, side, pick, word):
         review, name = self.load(side), f"listener {side}"
-        clip = review.drawn["clip"][pick % 4]
+        clip = self.review.drawn.query("clip >= 'm'")["clip"].iloc[pick % 4]
         revision = 1 + sum((answer.clip, answer.listener) == (clip, name) for answer in review.answers)
         record(self.folders[side], Answer(clip, word, name, revision))
         self.promised[side].add((clip, word, name, revision))
 
-    @rule(pick=picks)
-    def draw_more(self, pick):
-        self.keep(0, cd.draw_more(self.load(0), 4, rng=pick))
+    @rule(word=words)
+    def answer_without_a_name(self, word):
+        review = self.load(0)
+        self.keep(0, review.with_labels(review.sheet().query("clip < 'm'")[:4].assign(label=word)))
+
+    @rule(side=sides, pick=picks, top=st.booleans())
+    def draw_more(self, side, pick, top):
+        review = self.load(side)
+        more = cd.draw_top(review, 1 + pick % 3, rng=0) if top else cd.draw_more(review, 4, rng=pick % 3)
+        self.keep(side, more)
+
+    @rule(side=sides)
+    def adopt_the_other_copy(self, side):
+        self.keep(side, cd.adopt_labels(self.load(side), self.load(1 - side)))
+
+    @rule(side=sides, pick=picks)
+    def grow_or_read_in_another_way(self, side, pick):
+        source = self.heir or self.load(side)
+        fitting = [one for one in self.readings if set(one.blocks["file"]) >= set(source.blocks["file"])]
+        self.heir = cd.adopt_labels(fitting[pick % len(fitting)], source)
+        assert self.heir.labels == source.labels
+        assert chances(self.heir).equals(chances(source))
+        self.inherited |= {answer[:4] for answer in source.answers}
+
+    @precondition(lambda self: self.heir)
+    @rule(side=sides, pick=picks)
+    def correct_the_heir_and_adopt_again(self, side, pick):
+        for clip in sorted(clip for clip in self.heir.labels if clip < "m")[pick % 2 :][:1]:
+            self.corrected[clip] = "no" if self.heir.labels[clip] == "yes" else "yes"
+            correction = pd.DataFrame({"clip": [clip], "label": self.corrected[clip]})
+            self.heir = self.heir.with_labels(correction, replace=True)
+        self.load(side).save(renamed := self.root / f"copy {len(list(self.root.iterdir()))}")
+        self.heir = cd.adopt_labels(self.heir, renamed)
+        self.inherited |= self.promised[side]
 
     @rule(side=sides)
     def merge(self, side):
@@ -340,6 +388,7 @@ class Folders(RuleBasedStateMachine):
     def copy_one_folder_over_the_other(self):
         shutil.copytree(self.folders[0], self.folders[1], dirs_exist_ok=True)
         self.promised[1] |= self.promised[0]
+        self.drawn[1] |= self.drawn[0]
         self.load(1).save(self.folders[1])
 
     @rule(side=sides, pick=picks, how=st.sampled_from(["older", "cut", "conflicted copy"]))
@@ -371,11 +420,29 @@ class Folders(RuleBasedStateMachine):
     @invariant()
     def every_answer_is_there(self):
         for side, folder in enumerate(self.folders):
-            assert {answer[:4] for answer in cd.load_review(folder).answers} >= self.promised[side]
+            review = cd.load_review(folder)
+            assert {answer[:4] for answer in review.answers} >= self.promised[side]
+            assert set(review.drawn["clip"]) >= self.drawn[side]
             for path in (folder / "labels.csv", folder / "review.json"):
                 self.old_files[side].setdefault(path, []).append(path.read_bytes())
 
+    @invariant()
+    def the_heir_has_every_answer_with_its_meaning(self):
+        if heir := self.heir:
+            assert {answer[:4] for answer in heir.answers} >= self.inherited
+            assert {answer.listener for answer in heir.answers} <= {"", "listener 0", "listener 1"}
+            assert self.corrected.items() <= heir.labels.items()
+            assert heir.informative.all()
+            assert (heir.clips().query("random")["inclusion"] > 0).all()
 
-def test_no_sequence_of_events_loses_an_answer(review):
-    Folders.review = review
+
+def test_no_sequence_of_events_loses_an_answer_or_changes_its_meaning():
+    files = [f"{site}/S4_2024050{day}_045000.wav" for site in ("bog", "fen") for day in (1, 2, 3)]
+    table = pd.DataFrame({"file": files}).merge(pd.DataFrame({"start": np.arange(80) * 30.0}), how="cross")
+    table = table.assign(end=table["start"] + 30, score=np.random.default_rng(0).normal(size=len(table)))
+    early = table[~table["file"].str.contains("0503")]
+    first = {"site": "folder", "timezone": "UTC-7"}
+    others = [first, first | {"place": (54.6, -124.4)}, {"site": r"_(\d{6})", "timezone": "UTC+5:30"}, {}]
+    Folders.readings = [cd.read_scores(part, **options) for part in (table, early) for options in others]
+    Folders.review = cd.draw(cd.read_scores(early, **first), 30, by="site", design="log", rng=0)
     run_state_machine_as_test(Folders, settings=settings(max_examples=12, stateful_step_count=14))

@@ -1,8 +1,9 @@
-"""`stored/` is a generated survey whose review was saved in format 1. It must open in every later version."""
+"""Generated surveys whose reviews were saved in formats 1 and 2. They must open in every later version."""
 
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import calldensity as cd
@@ -52,3 +53,26 @@ def test_format_1_keeps_its_verdicts_where_one_name_was_written_two_ways(tmp_pat
         cd.load_review(folder).save(folder)
     labels = cd.load_review(folder).labels
     assert (labels[first], labels[second]) == ("unsure", "unsure")
+
+
+def test_format_2_opens_whole_and_goes_on(tmp_path):
+    survey = shutil.copytree(Path(__file__).with_name("stored-2"), tmp_path / "survey")
+    review, then = cd.load_review(survey / "grown"), pd.read_csv(survey / "grown.csv").fillna({"label": ""})
+    pd.testing.assert_frame_equal(review.clips(), then, check_dtype=False)
+    assert len(review.answers) == 42
+    assert sum(answer.note == "faint" for answer in review.answers) == 4
+    assert cd.estimate(review, by="site", rng=0).tidy()["windows"].tolist() == [90] * 4
+    cd.draw_more(review, budget=6, rng=0).save(survey / "grown")
+    later = cd.load_review(survey / "grown")
+    assert later.answers == review.answers
+    assert len(later.clips()) > len(then)
+
+
+def test_rounds_that_two_copies_drew_in_format_2_are_joined(tmp_path):
+    survey = shutil.copytree(Path(__file__).with_name("stored-2"), tmp_path / "survey")
+    then = pd.read_csv(survey / "synced.csv")
+    for _ in range(2):
+        review = cd.load_review(survey / "synced")
+        assert review.labels == dict(zip(then["clip"], then["label"], strict=True))
+        assert [round.design for round in review.rounds] == ["carried", "auto", "auto"]
+        review.save(survey / "synced")

@@ -15,7 +15,7 @@ from calldensity.estimates.presence import SETTLED
 from calldensity.review import Review, draw_more, load_review
 from calldensity.review.clips import check_budget
 from calldensity.review.options import Names, as_names, scores_of
-from calldensity.review.review import ELSEWHERE
+from calldensity.review.state import ELSEWHERE
 from calldensity.scores import Scores
 from calldensity.stats.community.budget import CHECKLIST
 from calldensity.views.listening.session import Session

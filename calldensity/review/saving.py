@@ -1,0 +1,262 @@
+"""Saving a review beside what its folder holds. Whatever a person wrote there is read, and never replaced."""
+
+import json
+import re
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+from calldensity.advice import call
+from calldensity.files import taking_turns, write_durably
+from calldensity.review.joining import join_copies
+from calldensity.review.journal import JOURNAL, LABELS, Journal, as_table, from_table
+from calldensity.review.labels import ADOPTED, Answer, History
+from calldensity.review.origin import AUDIO_NOTE, veiled
+from calldensity.review.sheets import (
+    COLUMNS,
+    UNREADABLE,
+    Sheet,
+    add_sheet,
+    as_csv,
+    open_sheet,
+    parse_sheet,
+    tell,
+)
+from calldensity.review.state import ReviewState, State
+from calldensity.review.storage import (
+    MANIFEST,
+    TABLE_NAME,
+    TABLES,
+    Manifest,
+    read_draw,
+    read_manifests,
+    read_stored_table,
+    write_draw,
+)
+from calldensity.scores import Scores
+
+SHEET_NAME = re.compile(r"sheet.*\.(csv|tsv|xlsx)", re.IGNORECASE)
+_SHEET_COPY = re.compile(r"[^.~].*\bsheet\b.*\.(csv|tsv|xlsx)", re.IGNORECASE)
+_OUR_SHEET = re.compile(r"sheet(-\d+)?\.csv")
+_LAST_READ = f"{TABLES}/sheets.json"
+_SYSTEM_FILES = ("desktop.ini", "Thumbs.db")
+
+
+def save_review(review: ReviewState, folder: Path) -> None:
+    """All of it is saved, or an error is raised and the folder opens as it did before."""
+    if not (folder / MANIFEST).exists() and folder.exists() and not _is_vacant(folder):
+        raise FileExistsError(f"{folder} already exists and is not a review. Choose a new or empty folder.")
+    new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with taking_turns(folder):
+            if (folder / MANIFEST).exists():
+                saved, journal, manifests = read_folder(folder, ReviewState, review.scores)
+                write_folder(with_sheets(_combine(review, saved, folder), folder), journal, manifests)
+            else:
+                write_folder(review, Journal(folder, review.drawn), {})
+    finally:
+        if new and not (folder / MANIFEST).exists():
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def read_folder(
+    folder: Path, kind: type[State], scores: Scores | None = None
+) -> tuple[State, Journal, dict[Path, Manifest]]:
+    """The recorded answers and the rounds of every copy that was put here, and their manifests."""
+    manifests = read_manifests(folder)
+    latest = next(iter(manifests.values()))
+    review, draws = _committed(folder, latest, kind), [latest["tables"]]
+    saved = list(review.answers)
+    for path, manifest in list(manifests.items()):
+        if manifest.get("tables") not in draws:
+            try:
+                other = _committed(folder, manifest, kind)
+                review = join_copies(review, other, scores)
+                saved += other.answers
+                draws.append(manifest["tables"])
+            except ValueError as error:
+                del manifests[path]
+                # Formats 1 and 2 removed the tables of a draw that had been superseded.
+                if manifest["format"] > 2 or manifest.get("saves") == latest.get("saves"):
+                    tell(f"{path} is from another copy, whose rounds are left out for now. {error}")
+    journal, committed = Journal(folder, review.drawn), latest.get("answers", {"count": 0})["count"]
+    journal.open(saved, first_format=latest["format"] == 1)
+    if (missing := committed - len(journal.history)) > 0:
+        tell(
+            f"{missing:,} of the {committed:,} answers saved in {folder} are missing, and their "
+            f"clips may be asked again. Restore {LABELS}, or the {JOURNAL} folder, from a copy."
+        )
+    return replace(review, answers=tuple(journal.history)), journal, manifests
+
+
+def _committed(folder: Path, manifest: Manifest, kind: type[State]) -> State:
+    review = read_draw(folder, manifest, kind)
+    with suppress(ValueError, KeyError):  # the journal has the answers too
+        answers = from_table(read_stored_table(folder, manifest["answers"]["table"]))
+        return replace(review, answers=tuple(answers))
+    return review
+
+
+def write_folder(review: ReviewState, journal: Journal, earlier: dict[Path, Manifest]) -> None:
+    folder = journal.folder
+    journal.expect(review.drawn)
+    journal.history.merge(review.answers)
+    write_draw(review, folder, as_table(list(journal.history)), earlier)
+    # The save has happened. What follows only copies from it, and the next save would do it again.
+    for step in (
+        journal.complete,
+        lambda: _note_sheets(review, folder),
+        lambda: _refresh_sheet(review, folder),
+        lambda: _veil_audio_note(folder),
+    ):
+        try:
+            step()
+        except OSError as error:
+            tell(f"The review is saved in {folder}, but one of its files is not up to date: {error}")
+
+
+def _is_vacant(folder: Path) -> bool:
+    """Empty, but for the system's own files and what a first save left when it was cut off."""
+    if folder.is_file():
+        return False
+    tables = list((folder / TABLES).iterdir()) if (folder / TABLES).is_dir() else []
+    names = [path.name for path in folder.iterdir() if not (path.name == TABLES and path.is_dir())]
+    names += [path.name for path in tables if not TABLE_NAME.fullmatch(path.name)]
+    return all(name.startswith(".") or name in _SYSTEM_FILES for name in names)
+
+
+def _veil_audio_note(folder: Path) -> None:
+    if (note := folder / AUDIO_NOTE).is_file():
+        write_durably(note, (veiled(note.read_text("utf-8").strip("\r\n")) + "\n").encode())
+
+
+def _combine(review: ReviewState, saved: ReviewState, folder: Path) -> ReviewState:
+    """One review from two states of it, with the rounds, answers and covariates of both."""
+    try:
+        joined = join_copies(review, saved, review.scores)
+    except ValueError as error:
+        raise FileExistsError(
+            f"{folder} was left as it is. {error} Save this review to a new folder."
+        ) from error
+    history = History(saved.answers)
+    if clashes := history.merge(review.answers):
+        shown = "; ".join(f"{old.clip} is {old.label} there, {new.label} here" for old, new in clashes[:5])
+        raise ValueError(
+            f"{len(clashes)} labels contradict those in {folder / LABELS} ({shown}), so nothing was saved. "
+            f"To correct them, load it, use {call('with_labels', 'sheet', replace=True)} and save that."
+        )
+    return replace(joined, answers=tuple(history))
+
+
+# The folder's sheets, which people write in and which are read on every load.
+
+
+def with_sheets(review: State, folder: Path, *, unanswered_only: bool = False) -> State:
+    """The review with what its folder's sheets say, or only what they say of clips with no answer."""
+    answers, last_read, sheets = review.answers, _last_read(folder), _parsed(review, folder)
+    _refuse_unreadable(folder, sheets)
+    for path, sheet in sheets.items():
+        fresh = _typed_since(sheet, last_read.get(path.name, ()), answers)
+        if unanswered_only:
+            fresh = replace(fresh, rows=[(row, a) for row, a in fresh.rows if a.clip not in review.labels])
+        try:
+            answers = add_sheet(answers, fresh, replace=False)
+        except ValueError as error:
+            if SHEET_NAME.fullmatch(path.name):
+                raise
+            tell(f"{error} Until then, none of it is read.")
+    return replace(review, answers=answers)
+
+
+def _typed_since(sheet: Sheet, last_read: Sequence[Sequence[str]], answers: Sequence[Answer]) -> Sheet:
+    """An answer that was taken in and later corrected still stands in its old sheet, and is passed over.
+
+    One that was typed since, even back to an earlier word, is not.
+    """
+    if not sheet.rows:
+        return sheet
+    history = History(answer for answer in answers if not answer.listener.startswith(ADOPTED))
+    before = {(clip, history.listeners.spell(listener)): label for clip, label, listener in last_read}
+
+    def is_old(row: Answer) -> bool:
+        same = [a for a in history.of(row.clip) if a.label == row.label and row.listener in (a.listener, "")]
+        noted = any(row.note in a.note and row.other_species in a.other_species for a in same)
+        return noted and before.get((row.clip, row.listener), row.label) == row.label
+
+    rows = [(number, history.spelled(row)) for number, row in sheet.rows]
+    signers = {row.listener for _, row in rows if (row.clip, "") in before}
+    return replace(sheet, rows=[(number, row) for number, row in rows if not is_old(row)], signers=signers)
+
+
+def _note_sheets(review: ReviewState, folder: Path) -> None:
+    """Keep what the sheets say now, so that a later edit can be told from an old answer."""
+    said = {path.name: [a[:3] for a in sheet.answers] for path, sheet in _parsed(review, folder).items()}
+    if any(said.values()):
+        write_durably(folder / _LAST_READ, json.dumps(said).encode())
+
+
+def _last_read(folder: Path) -> dict[str, list[list[str]]]:
+    try:
+        return dict(json.loads((folder / _LAST_READ).read_bytes()))
+    except (FileNotFoundError, ValueError):
+        return {}
+
+
+def _refresh_sheet(review: ReviewState, folder: Path) -> None:
+    """Put every waiting clip on a sheet. One that differs by a byte from what was written is left alone."""
+    waiting, untouched = review.blank_sheet(), []
+    blank = review.drawn[COLUMNS[:-1]].assign(label="").set_index("clip", drop=False)
+    listed = {path: open_sheet(path)["clip"].str.lower() for path in sheets_in(folder)}
+    for path, clips in listed.items():
+        ours = _OUR_SHEET.fullmatch(path.name) and clips.isin(blank.index).all()
+        if ours and path.read_bytes() == as_csv(blank.loc[clips.tolist()]):
+            untouched.append(path)
+        else:
+            waiting = waiting[~waiting["clip"].isin(clips)]
+    names = (folder / ("sheet.csv" if k == 1 else f"sheet-{k}.csv") for k in count(1))
+    for target in (path for path in names if path in untouched or not path.exists()):
+        if waiting.empty and target.name != "sheet.csv":
+            break
+        try:
+            write_durably(target, as_csv(waiting))
+        except PermissionError:
+            if target not in untouched:
+                raise
+            # It is open in Excel, where someone may be typing, so the new clips go on the next sheet.
+            waiting = waiting[~waiting["clip"].isin(listed[target])]
+            untouched.remove(target)
+        else:
+            untouched = [path for path in untouched if path != target]
+            break
+    for path in untouched:
+        with suppress(PermissionError):
+            path.unlink()
+
+
+def sheets_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if SHEET_NAME.fullmatch(path.name))
+
+
+def _parsed(review: ReviewState, folder: Path) -> dict[Path, Sheet]:
+    sheets = {path: parse_sheet(open_sheet(path), str(path), review.drawn) for path in sheets_in(folder)}
+    for path in sorted(folder.iterdir()):
+        if path not in sheets and _SHEET_COPY.fullmatch(path.name):
+            with suppress(ValueError):  # it is looked at again with the other files
+                sheets[path] = parse_sheet(open_sheet(path), str(path), review.drawn)
+    return sheets
+
+
+def _refuse_unreadable(folder: Path, sheets: dict[Path, Sheet]) -> None:
+    """A spreadsheet program's own format may hold the only copy of the answers."""
+    exported = {path.stem for path, sheet in sheets.items() if sheet.rows}
+    for path in folder.iterdir():
+        unreadable = path.name.lower().startswith("sheet") and path.suffix.lower() in (*UNREADABLE, ".xlsm")
+        if unreadable and path.stem not in exported:
+            raise ValueError(
+                f"{path} may hold answers, and {path.suffix} files cannot be read. Save it there as "
+                f"{path.stem}.xlsx or {path.stem}.csv too, or move it out of the review's folder."
+            )
