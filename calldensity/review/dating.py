@@ -7,7 +7,8 @@ import pandas as pd
 
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.review.clips import clip_id, clip_table
-from calldensity.review.review import Review, Round
+from calldensity.review.review import Review
+from calldensity.review.state import Round
 from calldensity.scores import Scores
 from calldensity.scores.groups import column_of
 from calldensity.stats.bins import cell_of
