@@ -378,7 +378,8 @@ class _Builder:
         if self.options.place is not None or (self.timetable and self.timetable.has_places):
             layout = with_sun(layout, hop, self._resumed(layout), self.options.place)
         top_k = self.ingest.settings.number("top_n") or survey.top_k(hop if hop > 0 else self.window)
-        left_out = self._left_out(layout)
+        left_out, known = self._left_out(layout), self._resumed(layout)
+        held = (known.owner >= 0) & (known.offset > 0)
         file, second = self.ingest.gaps()
         resuming = [self.recordings.files[at] for at in self.recording[file]]
         return Contents(
@@ -394,6 +395,13 @@ class _Builder:
             top_k=int(top_k) if top_k else None,
             notes=(*self._notes(layout, left_out, top_k, cut=bool(layout.slots or no_effort)), *self.notes),
             classifier=self._classifier(),
+            clock=pd.DataFrame(
+                {
+                    "file": layout.blocks["file"].cat.categories[known.owner[held]],
+                    "second": known.offset[held],
+                    "time": known.time[held],
+                }
+            ),
         )
 
     def _resumed(self, layout: Layout) -> Spans:

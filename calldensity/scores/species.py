@@ -27,8 +27,8 @@ def folded(name: str) -> str:
 
 def identify(
     spellings: list[Spelling], files_of: Callable[[list[int]], Iterator[Ints]]
-) -> tuple[Array, list[str], dict[str, set[str]], list[str]]:
-    """The species of each spelling, the species' names and other names, and notes on what was done.
+) -> tuple[Array, list[str], dict[str, set[str]], dict[str, str], list[str]]:
+    """The species of each spelling, the species' names, other and scientific names, and notes.
 
     A species is its scientific name, else its code, else its name. `files_of` gives, for some spellings,
     the spellings and files of their rows.
@@ -51,6 +51,7 @@ def identify(
     chosen = [min((own[at] for at in group), key=lambda name: (not name.isascii(), name)) for group in groups]
     uses = Counter(chosen)
     species_of, aliases, notes = np.empty(len(spellings), np.int32), {}, []
+    binomials = {}
     for code, group in enumerate(groups):
         name, (_, scientific, short) = (
             chosen[code],
@@ -69,11 +70,12 @@ def identify(
                 f"{name} was also listed as {' and '.join(others)}, which was taken for the same species."
             )
         species_of[group] = code
+        binomials[chosen[code]] = max((spellings[at][1] for at in group), key=lambda one: " " in one)
         aliases[chosen[code]] = {one for at in group for one in spellings[at] if one} - {chosen[code]}
     notes = sorted(set(notes))
     if len(notes) > 3:
         notes[2:] = [f"The like holds for {len(notes) - 2:,} more species' names."]
-    return species_of, chosen, aliases, notes
+    return species_of, chosen, aliases, binomials, notes
 
 
 def _ungarbled(name: str) -> Iterator[str]:
@@ -122,8 +124,14 @@ class SpeciesNames:
     """The listed species, in the order of their codes, and any declared ones that have no row."""
 
     def __init__(
-        self, listed: Sequence[str], aliases: Mapping[str, set[str]], declared: Sequence[str]
+        self,
+        listed: Sequence[str],
+        aliases: Mapping[str, set[str]],
+        declared: Sequence[str],
+        scientific: Mapping[str, str],
     ) -> None:
+        # One word is a custom class, a code or NA.
+        self.scientific = {name: one.strip() for name, one in scientific.items() if " " in one.strip()}
         self.codes = {name: code for code, name in enumerate(listed)}
         self.aliases = aliases
         self._meanings: dict[str, set[str]] = defaultdict(set)

@@ -213,10 +213,13 @@ class Ingest:
                 own = np.isin(rows["species"], spellings)
                 yield np.unique([rows["species"][own], self.part_file[rows["part"][own]]], axis=1)
 
-        self.species_of, listed, aliases, self.notes = identify(list(self._spellings), files_of)
+        self.species_of, listed, aliases, scientific, self.notes = identify(list(self._spellings), files_of)
         nameless = not listed and self.source.format.name == "long" and "species" not in self.source.columns
         self.names = SpeciesNames(
-            listed, {**aliases, **self.source.scientific}, self.options.species or [TARGET] * nameless
+            listed,
+            {**aliases, **self.source.scientific},
+            self.options.species or [TARGET] * nameless,
+            scientific | {name: min(own) for name, own in self.source.scientific.items()},
         )
         return pile
 

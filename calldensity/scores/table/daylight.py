@@ -55,6 +55,7 @@ def with_sun(layout: Layout, hop: float, resumed: Spans, place: Place | None) ->
         occupied = ~np.isnan(begin)
     blocks = blocks.iloc[spans.owner].reset_index(drop=True)
     blocks["time"] = from_seconds(spans.time + begin - spans.offset, blocks["time"].dt.tz)
+    blocks["latitude"], blocks["longitude"] = coordinates[spans.owner].T
     up = pd.Categorical.from_codes(np.nan_to_num(labels[:, 2], nan=-1).astype(int), pd.Index(["down", "up"]))
     blocks = blocks.assign(from_sunrise=labels[:, 0], from_sunset=labels[:, 1], sun=up)
     rows = np.flatnonzero(occupied)

@@ -12,6 +12,7 @@ from calldensity.arrays import Array, Floats, Ints, count_keys, places, run_head
 from calldensity.scores.effort.windows import MILLISECOND_BITS, START_SLACK, window_keys
 from calldensity.scores.store import Rows, Table
 from calldensity.scores.table.blocks import Layout
+from calldensity.scores.times import from_seconds, to_seconds
 from calldensity.stats.bins import cell_of, edge_counter
 from calldensity.workers import side_by_side
 
@@ -184,6 +185,27 @@ def frame(layout: Layout, rows: Rows) -> pd.DataFrame:
     file = layout.blocks["file"].cat.categories.array.take(layout.recording[block])
     end = (start + rows["length"].round(4)).round(6)
     return pd.DataFrame({"block": block, "file": file, "start": start, "end": end, "score": rows["score"]})
+
+
+def time_of(layout: Layout, clock: pd.DataFrame, block: Ints, start: Floats) -> "pd.Series[pd.Timestamp]":
+    if "time" not in layout.blocks:
+        return pd.Series(pd.NaT, range(len(block)), "datetime64[us, UTC]")
+    if slots := layout.slots:
+        first = slots.grid.start(slots.first)
+    else:
+        table = layout.table.take(np.isin(layout.table.block, block))
+        np.fmin.at(first := np.full(len(layout.blocks), np.nan), table.block, table.each("start", np.fmin))
+    seconds = to_seconds(layout.blocks["time"])[block] + np.nan_to_num(start - first[block])
+    # Within its hour, a block may run over the gaps of a duty cycle.
+    recording = layout.blocks["file"].cat.categories.get_indexer(pd.Index(clock["file"]))
+    clock = clock.assign(file=recording)[recording >= 0].sort_values(["file", "second"])
+    file, second, time = (np.append(clock[name], -1) for name in ("file", "second", "time"))
+    keys = window_keys(file[:-1], second[:-1])
+    row = np.searchsorted(keys, window_keys(layout.recording[block], np.nan_to_num(start)), side="right") - 1
+    resumed = (file[row] == layout.recording[block]) & (second[row] > first[block])
+    return from_seconds(
+        np.where(resumed, time[row] + start - second[row], seconds), layout.blocks["time"].dt.tz
+    )
 
 
 def _pick(rows: Rows, row: Ints) -> Rows:

@@ -54,6 +54,8 @@ class Contents:
     top_k: int | None
     notes: tuple[str, ...]
     classifier: str
+    clock: pd.DataFrame
+    """The `file`, `second` and Unix `time` wherever a recording's clock is known anew."""
     features: "Features | Scores | None" = None
 
 
@@ -67,6 +69,8 @@ class Scores:
     ----------
     species
         The names, sorted; ``("target",)`` if the table has no species column.
+    scientific
+        The scientific names, by species, as far as the results give them.
     window, hop
         Seconds, or NaN if unknown.
     blocks
@@ -92,6 +96,7 @@ class Scores:
         self._contents, self.source = contents, source
         self._layout, self._kept = contents.layout, dict[Hashable, Any]()
         self.species: tuple[str, ...] = contents.names.all
+        self.scientific: dict[str, str] = contents.names.scientific
         self.window: float = contents.window
         self.hop: float = contents.hop
         self.blocks: pd.DataFrame = contents.layout.blocks.copy()
@@ -316,6 +321,10 @@ class Scores:
         """The reverse of `at`: the recording and index at these files and starts, or -1 and -1."""
         found = self._nearest(self._listed_species, list(map(str, file)), np.asarray(start, np.float64))
         return np.append(self._layout.recording, -1)[found["block"]], found["index"]
+
+    def time_of(self, block: Ints, start: Floats) -> "pd.Series[pd.Timestamp]":
+        """The local time of the windows that start so many seconds into these blocks' recordings."""
+        return queries.time_of(self._layout, self._contents.clock, block, start)
 
     def fingerprint(self, species: str) -> str:
         """A digest of the windows, scores and effort, which covariates and row order do not change."""
