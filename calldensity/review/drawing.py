@@ -139,7 +139,9 @@ def undrawn(
             censuses[name] = Census.take(scores, name, shares, binned, like)
             bar.update()
     audio = None if scores.audio_root is None else str(scores.audio_root)
-    origin = Origin(scores.source, audio, notes=scores.notes, classifier=scores.classifier)
+    origin = Origin(
+        scores.source, audio, notes=scores.notes, classifier=scores.classifier, scientific=scores.scientific
+    )
     return Review(scores.blocks, censuses, (), no_clips(), (), scores.window, origin, scores, scores.hop)
 
 

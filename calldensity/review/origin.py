@@ -48,6 +48,7 @@ class Origin:
     stored_channel: int | None = None
     notes: Sequence[str] | None = None
     classifier: str = ""
+    scientific: Mapping[str, str] | None = None  # None before format 3
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any], folder: Path) -> Self:
@@ -59,6 +60,7 @@ class Origin:
             stored.get("channel"),
             stored.get("notes"),
             stored.get("classifier", ""),
+            stored.get("scientific"),
         )
 
     def stored(self, folder: Path) -> dict[str, Any]:
@@ -73,6 +75,7 @@ class Origin:
             "channel": self.channel(),
             "notes": self.notes,
             "classifier": self.classifier,
+            "scientific": self.scientific,
         }
 
     def channel(self) -> int | None:

@@ -73,6 +73,7 @@ class ReviewState:
     hop: float = np.nan
     surroundings: Surroundings | None = None  # on one budget, or if the scores show any context
     features: FeatureSums | None = None  # of those that helped to choose clips
+    saved_times: "pd.Series[pd.Timestamp] | None" = None  # by clip, for when the scores are not at hand
     _groups: dict[tuple[str, ...], Groups] = field(default_factory=dict)
     _derived: dict[object, Any] = field(default_factory=dict, init=False)
 
@@ -100,6 +101,14 @@ class ReviewState:
             if round.carried:
                 chance[number == place] = self.drawn["clip"][number == place].map(round.carried)
         return chance
+
+    @cached_property
+    def times(self) -> "pd.Series[pd.Timestamp] | None":
+        """When each clip began, by id. None if neither the scores nor the saved review can tell."""
+        if self.scores is None:
+            return self.saved_times
+        block, start = self.drawn["block"].to_numpy(np.int64), self.drawn["start"].to_numpy(np.float64)
+        return self.scores.time_of(block, start).set_axis(self.drawn["clip"])
 
     @property
     def on_budget(self) -> bool:

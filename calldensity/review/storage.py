@@ -51,6 +51,8 @@ def write_draw(
         "windows": pd.DataFrame({str(number): array for number, array in enumerate(efforts.values())}),
         "chances": _chances_table(review),
     }
+    if review.times is not None:
+        tables["clips"]["time"] = review.times.reindex(review.drawn["clip"]).array
     surroundings = None
     if (kept := review.surroundings) is not None:
         surroundings = {"edges": kept.edges.tolist(), "least": _finite(kept.least)}
@@ -175,7 +177,8 @@ def _assemble(folder: Path, manifest: Manifest, kind: type[State]) -> State:
         blocks=blocks,
         censuses=censuses,
         rounds=tuple(rounds),
-        drawn=tables["clips"].drop(columns=["inclusion", "kind", "lesson"], errors="ignore"),
+        drawn=tables["clips"].drop(columns=["inclusion", "kind", "lesson", "time"], errors="ignore"),
+        saved_times=tables["clips"].set_index("clip").get("time"),
         answers=(),
         window=np.nan if manifest["window"] is None else manifest["window"],
         origin=Origin.from_stored(manifest, folder),

@@ -279,8 +279,10 @@ class Ingest:
                 self.settings.take(chunk, str(name))
         species, (file, part, times) = self._encode_species(chunk), self._encode_parts(chunk)
         start, length = self._windows(chunk, file, species)
-        if times is not None and (self.source.run or self.positional or self.options.place is not None):
+        if times is not None:
             leads = pd.DataFrame({"file": file, "lead": (times - start).round(3), "start": start})
+            if not (self.source.run or self.positional or self.options.place is not None):
+                leads = leads[leads["lead"].diff() > _SHORTEST_GAP_S]  # enough to time the clips
             self._leads.append(leads.groupby(["file", "lead"], as_index=False).min())
         codes = {"species": species, "file": file, "part": part}
         return codes | {

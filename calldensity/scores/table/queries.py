@@ -203,9 +203,8 @@ def time_of(layout: Layout, clock: pd.DataFrame, block: Ints, start: Floats) -> 
     keys = window_keys(file[:-1], second[:-1])
     row = np.searchsorted(keys, window_keys(layout.recording[block], np.nan_to_num(start)), side="right") - 1
     resumed = (file[row] == layout.recording[block]) & (second[row] > first[block])
-    return from_seconds(
-        np.where(resumed, time[row] + start - second[row], seconds), layout.blocks["time"].dt.tz
-    )
+    later = np.fmax(seconds, time[row] + start - second[row])
+    return from_seconds(np.where(resumed, later, seconds), layout.blocks["time"].dt.tz)
 
 
 def _pick(rows: Rows, row: Ints) -> Rows:
