@@ -1,12 +1,14 @@
 """The `calldensity` command."""
 
+import io
+import sys
 import warnings
 from typing import Any
 
 import click
 
 from calldensity.cli import demo, estimate, review, scores, simulate
-from calldensity.cli.options import in_shell_words
+from calldensity.cli.options import help_all_option, in_shell_words
 
 STAGES: dict[str, list[click.Command]] = {
     "The main path": [
@@ -36,11 +38,24 @@ VERBS = {str(command.name): command for commands in STAGES.values() for command 
 class Verbs(click.Group):
     """Lists the commands by stage, and reports faults in the input without a traceback."""
 
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        # On Windows a file or pipe gets the code page, which lacks the letters of many a species' name.
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+        return super().main(*arguments, **options)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        width = max(map(len, VERBS))
-        for stage, commands in STAGES.items():
+        stages = list(STAGES.items())
+        described = len(stages) if ctx.meta.get("help all") else 1
+        for stage, commands in stages[:described]:
             with formatter.section(stage):
-                formatter.write_dl([(f"{c.name:{width}}", c.get_short_help_str(limit=200)) for c in commands])
+                formatter.write_dl([(str(c.name), c.get_short_help_str(limit=200)) for c in commands])
+        if rows := [
+            (stage, ", ".join(str(c.name) for c in commands)) for stage, commands in stages[described:]
+        ]:
+            with formatter.section("Other commands"):
+                formatter.write_dl(rows)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -58,6 +73,7 @@ class Verbs(click.Group):
 @click.group(
     cls=Verbs, commands=VERBS, context_settings={"help_option_names": ["-h", "--help"], "show_default": True}
 )
+@help_all_option
 @click.version_option(package_name="calldensity")
 def main() -> None:
     """Which species are where, and how much do they call? From classifier scores and a little listening.

@@ -24,11 +24,12 @@ _SHOWN_ROWS = 20  # of a long table that also goes to a file
 
 
 class Verb(click.Command):
-    """A command whose help lists the `everyday` options first, in that order."""
+    """A command whose --help lists only the `everyday` options, in that order."""
 
     def __init__(self, *arguments: Any, everyday: str, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.everyday = [f"--{name}" for name in everyday.split()]
+        help_all_option(self)
 
     def invoke(self, ctx: click.Context) -> Any:
         with speaking(Shell(_flags())):
@@ -36,13 +37,34 @@ class Verb(click.Command):
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         rest = {option.opts[-1]: option for option in self.params if isinstance(option, click.Option)}
-        first = [rest.pop(name) for name in self.everyday]
-        reading = [rest.pop(name) for name in list(rest) if str(rest[name].name).startswith("scores_")]
-        sections = {"Options": first, "More options": rest.values(), "Reading the scores": reading}
+        sections = {"Options": [rest.pop(name) for name in self.everyday]}
+        whole = rest.pop("--help-all")
+        if not ctx.meta.get("help all") and rest:
+            sections["Options"].append(whole)
+        else:
+            reading = [rest.pop(name) for name in list(rest) if str(rest[name].name).startswith("scores_")]
+            sections |= {"More options": list(rest.values()), "Reading the scores": reading}
         for title, options in sections.items():
             if rows := [row for option in options if (row := option.get_help_record(ctx))]:
                 with formatter.section(title):
                     formatter.write_dl(rows)
+
+
+def _show_all(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
+    if asked:
+        ctx.meta["help all"] = True
+        click.echo(ctx.get_help())
+        ctx.exit()
+
+
+help_all_option = click.option(
+    "--help-all",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_all,
+    help="Show the rest too.",
+)
 
 
 def _flags() -> dict[str, str]:

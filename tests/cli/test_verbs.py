@@ -1,4 +1,5 @@
 import io
+import os
 import re
 import shlex
 import subprocess
@@ -36,11 +37,14 @@ def answered(study, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("verb", VERBS)
 def test_every_verb_has_help(verb):
-    assert f"{verb} [OPTIONS]" in run(f"{verb} --help").output
+    text = run(f"{verb} --help").output
+    assert f"{verb} [OPTIONS]" in text
+    assert len(text.splitlines()) <= 36  # one screen
+    assert verb in run("--help").output
 
 
 def test_help_lists_every_verb_with_the_main_path_first():
-    text = run("--help").output
+    text = run("--help-all").output
     listed = re.findall(r"^  (\w+)  ", text[text.index("The main path:") :], re.MULTILINE)
     assert listed[:3] == ["demo", "scores", "draw"]
     assert sorted(listed) == sorted(main.commands)
@@ -182,8 +186,23 @@ def test_an_option_name_takes_one_kind_of_value():
     assert several == {"--scores"}  # a path, which one command also takes as a pattern
 
 
+def test_redirected_output_is_utf_8_whatever_the_code_page(tmp_path):
+    (tmp_path / "a.csv").write_text("species,score\n\u02bbI\u02bbiwi,0.5\n\u02bbI\u02bbiwi,0.1\n", "utf-8")
+    command = [
+        sys.executable,
+        "-c",
+        "from calldensity.cli.main import main; main()",
+        "scores",
+        tmp_path / "a.csv",
+    ]
+    done = subprocess.run(
+        command, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, capture_output=True, check=True
+    )
+    assert "\u02bbI\u02bbiwi" in done.stdout.decode("utf-8")
+
+
 def test_help_puts_everyday_options_first():
-    first, more, reading = re.split(r"More options:|Reading the scores:", run("draw --help").output)
+    first, more, reading = re.split(r"More options:|Reading the scores:", run("draw --help-all").output)
     assert re.findall(r"^  (?:-n, )?--(\w+)", first, re.MULTILINE)[:3] == ["out", "budget", "clips"]
     assert ("--design" in more, "--pooling" in reading) == (True, True)
 
