@@ -24,3 +24,13 @@ STAND_IN_AUC = 0.9
 # The humpback network
 Compression: TypeAlias = Literal["pcen", "log", "root"]
 NETWORKS: dict[str, dict[str, Any]] = {"small": {"width": 8, "blocks": (1, 1, 1, 1)}, "paper": {}}
+
+# Audio that cannot be decoded is found too, so that it can be named: another program may have analysed it.
+UNREAD_AUDIO = (
+    *(".m4a", ".m4b", ".mp4", ".aac", ".wma", ".wv", ".ape", ".tta", ".shn", ".amr", ".3gp", ".webm"),
+    *(".mka", ".ac3", ".w4v", ".wac", ".sud"),
+)
+AUDIO_TYPES = (
+    *(".wav", ".wave", ".bwf", ".rf64", ".w64", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".mp2"),
+    *(".aif", ".aiff", ".aifc", ".caf", ".au", *UNREAD_AUDIO),
+)

@@ -1,13 +1,14 @@
 """Writing that survives a crash, and a second run."""
 
+import errno
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 
 @contextmanager
@@ -73,7 +74,7 @@ def taking_turns(folder: Path) -> Iterator[None]:
     if lock.exists() and not os.access(lock, os.W_OK):
         # A lock in use is open to all, so this one was left behind or copied.
         lock.unlink(missing_ok=True)
-    with FileLock(lock, mode=0o666):
+    with _holding(FileLock(lock, mode=0o666)):
         yield
 
 
@@ -81,9 +82,20 @@ def taking_turns(folder: Path) -> Iterator[None]:
 def locked(folder: Path) -> Iterator[None]:
     """Make a folder if need be, and keep it for one long run."""
     folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise BlockingIOError(f"Another run is writing to {folder}. Let it finish, or stop it.") from None
-    with lock:
+    with _holding(FileLock(folder / ".lock", blocking=False)):
+        yield
+
+
+@contextmanager
+def _holding(lock: BaseFileLock) -> Iterator[None]:
+    with ExitStack() as held:
+        try:
+            held.enter_context(lock)
+        except Timeout:
+            folder = Path(lock.lock_file).parent
+            raise BlockingIOError(f"Another run is writing to {folder}. Let it finish, or stop it.") from None
+        except OSError as error:
+            # Some network shares have no locks. Each program still writes its own journal, and whole files.
+            if error.errno not in (errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP):
+                raise
         yield

@@ -11,7 +11,7 @@ import soundfile
 import soxr
 from numpy.typing import NDArray
 
-from calldensity.audio.header import Record, read_header
+from calldensity.audio.header import Overstated, Record, read_header
 
 Samples: TypeAlias = NDArray[np.float32]
 
@@ -41,13 +41,16 @@ class Recording:
                 f"{path} has no channel {channel}: it has {self.header.channels}, counted from 1."
             )
         self.channel = channel
-        self._sound = soundfile.SoundFile(path)
+        self._file = Overstated(path) if self.header.underrated else None
+        self._sound = soundfile.SoundFile(self._file or path)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._sound.close()
+        if self._file:
+            self._file.close()
 
     def read(self, stretch: Record, first: int, last: int, rate: int) -> Samples:
         """Return samples ``first`` up to ``last`` of a stretch, counted at ``rate``.

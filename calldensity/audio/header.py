@@ -1,5 +1,6 @@
 """Finding recordings, and what is known without decoding them: their length and when they were made."""
 
+import io
 import os
 import re
 import struct
@@ -14,11 +15,13 @@ import numpy as np
 import soundfile
 from numpy.typing import ArrayLike
 
-SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".rf64")
+from calldensity.choices import AUDIO_TYPES, UNREAD_AUDIO
+
 SAMPLE_BYTES = {"PCM_S8": 1, "PCM_U8": 1, "PCM_16": 2, "PCM_24": 3, "PCM_32": 4}
 JOIN_WITHIN_S = 0.5
 MP3_SLACK = 0.02
 MP3_TAG_BYTES = 4096
+MP3_WIDEST_RATIO = 40  # of two bit rates
 # Writers that cannot seek back, such as a pipe, leave these in place of the audio's size.
 UNKNOWN_SIZES = (0x7FFFF000, 0x7FFFFFFF, 0xFFFFFFFF)
 LONGEST_OGG_PAGE = 65_307
@@ -30,6 +33,7 @@ _AUDIOMOTH_COMMENT = re.compile(
 )
 _SOUNDTRAP_TIME = re.compile(rb'SamplingStartTimeUTC="(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)')
 LARGEST_HARP_CHUNK = 2**24
+_ENDS_EARLY = "it is truncated: its audio ends before the length that it declares"
 
 
 def find_audio(folder: str | os.PathLike[str]) -> list[Path]:
@@ -37,11 +41,16 @@ def find_audio(folder: str | os.PathLike[str]) -> list[Path]:
 
     Hidden files and folders are skipped, such as the ``._name.wav`` files that macOS leaves on a card.
     Links to folders are followed, and a folder that is reached twice is listed once.
+    A recording of a type that cannot be read is listed too, unless it has been converted beside itself.
 
     Parameters
     ----------
     folder
         A folder, or one recording.
+
+    Returns
+    -------
+    list of Path
 
     Raises
     ------
@@ -62,7 +71,13 @@ def find_audio(folder: str | os.PathLike[str]) -> list[Path]:
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        found += [Path(parent, name) for name in names if name.lower().endswith(SUFFIXES) and name[0] != "."]
+        paths = [
+            Path(parent, name) for name in names if name.lower().endswith(AUDIO_TYPES) and name[0] != "."
+        ]
+        converted = {path.stem for path in paths if path.suffix.lower() not in UNREAD_AUDIO}
+        found += [
+            path for path in paths if path.suffix.lower() not in UNREAD_AUDIO or path.stem not in converted
+        ]
     return sorted(found)
 
 
@@ -86,6 +101,7 @@ class Header:
     rate: int
     channels: int
     records: tuple[Record, ...]
+    underrated: bool = False  # an MP3 that the decoder takes for shorter than it is
 
     @property
     def duration(self) -> float:
@@ -124,21 +140,25 @@ def read_header(path: str | os.PathLike[str]) -> Header:
     OSError
         If the file cannot be opened.
     """
+    if (suffix := Path(path).suffix.lower()) in UNREAD_AUDIO:
+        raise ValueError(f"Cannot read {path}: {suffix} files are not read. Convert it to WAV or FLAC.")
     try:
         with Path(path).open("rb") as file:
             harp = _inspect_container(file)
         with soundfile.SoundFile(path) as sound:
-            frames = _count_frames(sound)
-            if sound.format == "MP3":
-                with Path(path).open("rb") as file:
-                    _require_whole_mp3(file, frames)
+            frames = _mp3_frames(path, sound.frames) if sound.format == "MP3" else sound.frames
+            if not frames:
+                raise ValueError("it holds no audio")
+            if sound.format == "FLAC" and not _holds(sound, frames - 1):
+                raise ValueError(_ENDS_EARLY)
             if harp is None and Path(path).name.lower().endswith((".x.wav", ".x.flac")):
                 raise ValueError(
                     "it is named as a HARP file but has lost its record times. Compress the original with "
                     "`flac --keep-foreign-metadata`, or drop the .x from the name if it has no gaps"
                 )
             if harp is None:
-                return Header(sound.samplerate, sound.channels, (Record(0.0, frames / sound.samplerate),))
+                whole = Record(0.0, frames / sound.samplerate)
+                return Header(sound.samplerate, sound.channels, (whole,), underrated=frames > sound.frames)
             if sound.subtype not in SAMPLE_BYTES:
                 raise ValueError(
                     f"it is a HARP file marked as {sound.subtype}, and such files may really hold "
@@ -171,19 +191,6 @@ def stated_starts(path: Path) -> dict[str, str]:
     return stated
 
 
-def _count_frames(sound: soundfile.SoundFile) -> int:
-    frames: int = sound.frames
-    if frames == 0:
-        raise ValueError("it holds no audio")
-    if sound.format not in ("FLAC", "MP3") or _holds(sound, frames - 1):
-        return frames
-    # An MP3 need not declare its length, and the decoder's guess from its size can be a little high.
-    least = int(frames * (1 - MP3_SLACK))
-    if sound.format == "MP3" and _holds(sound, least):
-        return bisect_left(range(frames), True, least, key=lambda frame: not _holds(sound, frame))
-    raise ValueError("it is truncated: its audio ends before the length that it declares")
-
-
 def _holds(sound: soundfile.SoundFile, frame: int) -> bool:
     try:
         return bool(sound.seek(frame) == frame and len(sound.read(1)))
@@ -191,14 +198,27 @@ def _holds(sound: soundfile.SoundFile, frame: int) -> bool:
         return False
 
 
-def _require_whole_mp3(file: BinaryIO, frames: int) -> None:
-    """At a variable bit rate the guess can be far too low, and the decoder stops where it guessed."""
-    size = file.seek(0, os.SEEK_END)
-    file.seek(0)
-    with soundfile.SoundFile(file) as sound:
-        _holds(sound, frames - 1)
-        if size - file.tell() > MP3_SLACK * size + MP3_TAG_BYTES:
-            raise ValueError("it holds more audio than its header declares; convert it to WAV or FLAC")
+class Overstated(io.FileIO):
+    """A file that claims to be larger. An MP3 decoder stops at the length that it guesses from that."""
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        if (offset, whence) == (0, os.SEEK_END):
+            offset = MP3_WIDEST_RATIO * os.fstat(self.fileno()).st_size
+        return super().seek(offset, whence)
+
+
+def _mp3_frames(path: str | os.PathLike[str], guessed: int) -> int:
+    """An MP3 need not declare its length. It is then as long as it decodes."""
+    with Path(path).open("rb") as file, soundfile.SoundFile(file) as sound:
+        reached = _holds(sound, guessed - 1)
+        if reached and file.tell() >= (1 - MP3_SLACK) * Path(path).stat().st_size - MP3_TAG_BYTES:
+            return guessed
+    with Overstated(path) as larger, soundfile.SoundFile(larger) as sound:
+        if sound.frames != guessed:
+            return bisect_left(range(sound.frames), True, key=lambda frame: not _holds(sound, frame))
+    if reached:
+        raise ValueError("it holds more audio than its header declares; convert it to WAV or FLAC")
+    raise ValueError(_ENDS_EARLY)
 
 
 def _inspect_container(file: BinaryIO) -> bytes | None:

@@ -6,7 +6,7 @@ import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from importlib.metadata import EntryPoint, entry_points
 from numbers import Real
 from types import CodeType
@@ -166,7 +166,6 @@ BUILT_IN = (
 _registered: dict[str, Callable[..., Detector]] = {}
 
 
-@cache
 def _installed() -> tuple[EntryPoint, ...]:
     return (*BUILT_IN, *entry_points(group=GROUP))
 

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from calldensity.advice import option
 from calldensity.arrays import Floats, Ints
 from calldensity.audio import Header, Record, Recording, find_audio, read_header
 from calldensity.audio.decode import Samples
@@ -88,7 +89,7 @@ PortionResult: TypeAlias = ScoredRows | str
 
 
 def score_portion(detector: Detector, portion: Portion) -> PortionResult:
-    """Bad audio is a result. A lost disk or a faulty detector is raised, as it would spoil every file."""
+    """Bad audio, or a score that is no number, is a result. A lost disk or a faulty detector is raised."""
     try:
         recording = Recording(portion.path, channel=portion.channel)
     except ValueError as error:
@@ -104,7 +105,9 @@ def score_portion(detector: Detector, portion: Portion) -> PortionResult:
                 samples = next(audio)
             except ValueError as error:
                 return str(error)
-            parts.append(_score_segment(detector, recording, segment, samples))
+            if isinstance(rows := _score_segment(detector, recording, segment, samples), str):
+                return rows
+            parts.append(rows)
     return join_rows(parts)
 
 
@@ -117,7 +120,7 @@ def join_rows(parts: list[ScoredRows]) -> ScoredRows:
 
 def _score_segment(
     detector: Detector, recording: Recording, segment: Segment, samples: Samples
-) -> ScoredRows:
+) -> PortionResult:
     spec, offset = detector.spec, segment.stretch.offset
     windows = segment.windows(spec)
     where = f"{recording.path} at {offset + segment.starts[0] / spec.rate:g} s"
@@ -135,8 +138,8 @@ def _score_segment(
             f"The detector {spec.name} returned scores of shape {scores.shape} for {shape[0]} windows "
             f"and {shape[1]} species. It needs a row a window and a column a species."
         )
-    if not np.isfinite(scores).all():
-        raise ValueError(f"The detector {spec.name} gave a NaN or infinite score for {where}.")
+    if not (np.isfinite(scores).all() and np.isfinite(embeddings).all()):
+        return f"The detector {spec.name} gave a NaN or infinite score for {where}."
     if spec.embeddings and not (embeddings.size and embeddings.shape[:-1] == shape[:1]):
         raise ValueError(f"The detector {spec.name} needs to give each window one row of embeddings.")
     scores = scores.reshape(shape)
@@ -293,8 +296,7 @@ def _require_band(spec: Spec, rates: dict[str, int]) -> None:
     bottom = low if low <= top / 2 else math.ceil(top / 6)
     raise ValueError(
         f"The {spec.name} detector listens at {low:g}-{high:g} Hz, but the audio stops at {limit:g} Hz in "
-        f"{_some(narrow, rates)}. Use band=({bottom:g}, {top}), "
-        f"or --band {bottom:g} {top} on the command line."
+        f"{_some(narrow, rates)}. Use {option(band=(int(bottom), top))}."
     )
 
 

@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Ints
+from calldensity.choices import AUDIO_TYPES
 from calldensity.scores.options import SharedNameError
 from calldensity.scores.times import name_walls
 
-_EXTENSION = re.compile(r"\.(x|(x\.)?(wav|flac|ogg|oga|opus|mp3|aiff?|rf64|w64|m4a|aac|wma|w4v|wac))$")
+_EXTENSION = re.compile(rf"(\.x|(\.x)?({'|'.join(map(re.escape, AUDIO_TYPES))}))$")
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:")
 
 Parts = tuple[str, ...]

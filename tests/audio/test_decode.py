@@ -99,10 +99,30 @@ def test_an_mp3_with_no_length_header_gets_its_true_length(tmp_path):
     assert read_header(path).duration == decoded / 44100
 
 
-def test_an_mp3_that_would_be_read_in_part_is_refused(tmp_path):
-    path = without_length_header(write(tmp_path / "a.mp3", noise(441_000), 44100))
+@pytest.mark.parametrize("quiet", [slice(44_100), slice(44_100, None)], ids=["quiet first", "loud first"])
+def test_an_mp3_of_variable_bit_rate_needs_no_length_header(tmp_path, quiet):
+    sound = noise(441_000)
+    sound[quiet] *= 1e-3
+    whole = soundfile.read(write(tmp_path / "a.mp3", sound, 44100), dtype="float32")[0]
+    path = without_length_header(tmp_path / "a.mp3")
+    assert read_header(path).duration == pytest.approx(10, abs=0.06)
+    # The header said to skip the encoder's delay.
+    np.testing.assert_allclose(read_clip(path, 9, 9.5)[0], whole[9 * 44100 - 1105 :][:22050], atol=1e-5)
+
+
+def test_two_mp3s_joined_under_one_header_are_refused(tmp_path):
+    path = write(tmp_path / "a.mp3", noise(441_000), 44100)
+    path.write_bytes(path.read_bytes() * 2)
     with pytest.raises(ValueError, match="more audio than its header"):
         read_header(path)
+
+
+def test_a_type_that_is_not_read_is_named_unless_it_was_converted(tmp_path):
+    for name in ("a.m4a", "a.flac", "b.WV"):
+        (tmp_path / name).touch()
+    assert [path.name for path in find_audio(tmp_path)] == ["a.flac", "b.WV"]
+    with pytest.raises(ValueError, match=r"\.wv files are not read"):
+        read_header(tmp_path / "b.WV")
 
 
 def test_samples_that_are_not_numbers_are_refused(tmp_path):

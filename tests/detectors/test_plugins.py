@@ -22,9 +22,7 @@ def site_packages(tmp_path, monkeypatch):
     folder.mkdir()
     monkeypatch.syspath_prepend(folder)
     monkeypatch.setattr(plugins, "_registered", {})
-    plugins._installed.cache_clear()
-    yield folder
-    plugins._installed.cache_clear()
+    return folder
 
 
 def install_template(site_packages):

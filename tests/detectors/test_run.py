@@ -135,6 +135,14 @@ def test_a_faulty_detector_stops_the_run(archive, function, message):
         run(from_function(function, rate=100, window=5), archive([10]))
 
 
+def test_a_score_that_is_no_number_costs_only_its_recording(tmp_path, caplog):
+    for name, level in (("a", 0.0), ("b", 0.5)):
+        soundfile.write(tmp_path / f"{name}.wav", np.full(1000, level), 100)
+    frame = run(from_function(lambda samples: samples.max() or np.nan, rate=100, window=5), tmp_path)
+    assert set(frame["file"]) == {"b.wav"}
+    assert "NaN or infinite score" in frame.attrs["left_out"]["a.wav"]
+
+
 def test_a_bare_function_or_an_empty_folder_gets_advice(tmp_path):
     with pytest.raises(ValueError, match="from_function"):
         run(np.ptp, tmp_path)

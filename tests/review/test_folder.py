@@ -1,3 +1,4 @@
+import errno
 import json
 import shutil
 
@@ -179,3 +180,13 @@ def test_a_tilde_is_the_home_folder(review, tmp_path, monkeypatch):
     review.save("~/owl")
     assert (tmp_path / "home/owl/sheet.csv").is_file()
     assert len(cd.load_review("~/owl").with_labels("~/owl/sheet.csv").sheet()) == 60
+
+
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_network_share_without_locks_holds_a_review(study, review, tmp_path, monkeypatch, code):
+    def refuse(*_):
+        raise OSError(code, "no locks here")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
+    study.answer(review).save(tmp_path / "owl")
+    assert cd.load_review(tmp_path / "owl").sheet().empty

@@ -1,6 +1,7 @@
 """Results that name no audio file: WildTrax's reports, and PAMGuard's tables of detections."""
 
 import json
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -84,7 +85,9 @@ def open_database(path: Path, options: Options) -> tuple[Source, Recordings]:
                     line += len(table)
 
     try:
-        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
+        # SQLite refuses an address with a host, so a network share's goes into the path.
+        address = re.sub("^file://(?=[^/])", "file:////", path.as_uri())
+        with closing(sqlite3.connect(f"{address}?mode=ro", uri=True)) as database:
             detections = _detections(chunks(database), options, str(path))
     except sqlite3.Error as error:
         raise ValueError(f"{path} is damaged, in use, or not a PAMGuard database ({error}).") from None
