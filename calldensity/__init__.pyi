@@ -12,6 +12,7 @@ from .review import Review, adopt_labels, draw, draw_more, draw_top, load_review
 from .scores import Scores, read_scores
 from .views.exporting import export_clips
 from .views.listening.server import ListeningPage, listen
+from .views.records import records
 from .views.report import report
 
 __version__: str
@@ -48,6 +49,7 @@ __all__ = [
     "probabilities",
     "probability_chunks",
     "read_scores",
+    "records",
     "report",
     "richness",
     "simulations",

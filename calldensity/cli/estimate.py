@@ -30,6 +30,7 @@ from calldensity.cli.options import (
     species_option,
     tell_next,
 )
+from calldensity.cli.review import audio_option
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,6 +50,12 @@ covariates_option = click.option(
     "--covariates",
     type=click.Path(exists=True, dir_okay=False),
     help="A table of more columns, keyed by file or site.",
+)
+coordinates_option = click.option(
+    "--coordinates",
+    metavar="DEGREES",
+    callback=lambda _, __, text: float(text) if text and text.replace(".", "", 1).isdecimal() else text,
+    help="Round them to this, such as 0.1; or 'exact', or 'withheld'.",
 )
 
 
@@ -85,7 +92,8 @@ def _fit(path: Path, covariates: str | None, seed: int | None, **options: Any) -
         return cd.estimate(open_review(path, covariates), rng=seed, **options)
     context = click.get_current_context()
     for name in _FITTING:
-        if context.get_parameter_source(name) is not click.core.ParameterSource.DEFAULT:
+        picks = name == "species" and context.command.name == "report"
+        if context.get_parameter_source(name) is not click.core.ParameterSource.DEFAULT and not picks:
             raise ValueError(
                 f"{path} is a file, and a saved estimate is not fitted again: leave out "
                 f"--{name.replace('_', '-')}, or give the review's folder."
@@ -152,28 +160,69 @@ def _before_estimating(command: Callable[..., None]) -> Callable[..., None]:
         if overall and (options["by"] or options["folder"].is_file()):
             raise ValueError("Give --overall or --by, not both. A saved estimate keeps its own groups.")
         if options["folder"].is_dir() and not (overall or options["by"] or options["average_over"]):
-            options["by"] = read_saved(options["folder"]).by
+            saved = read_saved(options["folder"])
+            of_sites = (options["site"] or options["out"].endswith("json")) and "site" in saved.blocks
+            options["by"] = ("site",) if of_sites else saved.by
         command(**options)
 
     return prepared
 
 
-@click.command(cls=Verb, everyday="by out species")
+@click.command(cls=Verb, everyday="by out species site")
 @_before_estimating
 @estimate_options
 @click.option("--overall", is_flag=True, help="The whole study only, though clips were drawn by groups.")
-@click.option("--out", default="report.html", type=click.Path(dir_okay=False), help="An .html file.")
-def report(fit: cd.Estimate, out: Path) -> None:
-    """Write one HTML file with the estimates, plots, checks, effort and methods.
+@click.option(
+    "--out", default="report.html", type=click.Path(dir_okay=False), help="An .html or .geojson file."
+)
+@click.option("--site", help="With one --species: a statement for this site, to print and sign.")
+@audio_option
+@coordinates_option
+def report(fit: cd.Estimate, out: Path, **options: Any) -> None:
+    """Write one file: a report, a statement for a species at a site, or GeoJSON.
 
     Without --by, it reports the groups that the clips were drawn by.
 
     \b
     Example:
       calldensity report owl --by site --by week --out owl.html
+      calldensity report spring --species "Barred Owl" --site creek --out statement.html
     """
-    click.echo(f"Wrote {cd.report(fit, out)}")
-    click.echo("\nNext: open it in a browser.", err=True)
+    saved = click.get_current_context().params
+    species = saved["species"] if saved["folder"].is_file() else None
+    click.echo(f"Wrote {cd.report(fit, out, species=species, **options)}")
+    click.echo(f"\nNext: open it in a {'GIS' if str(out).endswith('json') else 'browser'}.", err=True)
+
+
+@click.command(cls=Verb, everyday="out coordinates covariates")
+@folder_argument
+@click.option("--out", metavar="FILE", help="A Darwin Core archive (.zip), .geojson, .csv or .xlsx.")
+@coordinates_option
+@covariates_option
+@click.option(
+    "--scientific", metavar="TABLE", help="Of species and scientific, if the scores had no such names."
+)
+@click.option("--listeners", is_flag=True, help="Include the listeners' names and notes.")
+@species_option
+def records(folder: Path, out: str | None, covariates: str | None, **options: Any) -> None:
+    """The verified calls, with names, places and times, for an archive or a GIS.
+
+    \b
+    Example:
+      calldensity records spring --coordinates 0.1 --out records.zip
+    """
+    table = cd.records(open_review(folder, covariates), out, **options)
+    disputed = table["identificationVerificationStatus"] != "verified"
+    counts = (
+        table.assign(disputed=disputed)
+        .groupby("vernacularName")
+        .agg(records=("disputed", "size"), sites=("locationID", "nunique"), disputed=("disputed", "sum"))
+    )
+    emit(None, counts.reset_index(names="species"), None)
+    if out is None:
+        tell_next("records", *given("folder", "covariates", *options), "--out", "records.zip")
+    else:
+        click.echo(f"Wrote {len(table):,} records to {out}")
 
 
 @click.command(cls=Verb, everyday="by reference with out")

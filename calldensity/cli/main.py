@@ -23,6 +23,7 @@ STAGES: dict[str, list[click.Command]] = {
     "More clips": [review.more, review.top, review.borderline],
     "Answers from elsewhere": [review.clips, review.label, review.adopt, review.reuse],
     "More results": [
+        estimate.records,
         estimate.compare,
         estimate.fit,
         estimate.thresholds,

@@ -1,13 +1,16 @@
 """The recorders' coordinates, and how much of them may leave in a file."""
 
+import json
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from calldensity.advice import call, option
+from calldensity.files import write_durably
 from calldensity.review.review import Review
 
 Coordinates: TypeAlias = float | Literal["exact", "withheld"] | None
@@ -88,3 +91,14 @@ def voucher(file: str, start: float, coordinates: Coordinates = None) -> str:
     if coordinates != "exact":
         name = re.sub(r"(?<![\d.])\d{1,3}\.\d{3,}", "…", name)
     return f"{name} at {start:.10g} s"
+
+
+def write_geojson(table: pd.DataFrame, path: Path) -> None:
+    """A point for each row of a table with `disclosed` coordinates, and its other columns as properties."""
+    if "decimalLatitude" not in table:
+        raise ValueError(f"GeoJSON needs coordinates. Blur them instead, as in {option(coordinates=0.1)}.")
+    features = []
+    for row in json.loads(table.to_json(orient="records", date_format="iso", double_precision=15)):
+        point = {"type": "Point", "coordinates": [row.pop("decimalLongitude"), row.pop("decimalLatitude")]}
+        features.append({"type": "Feature", "geometry": point, "properties": row})
+    write_durably(path, json.dumps({"type": "FeatureCollection", "features": features}).encode())

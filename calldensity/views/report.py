@@ -5,10 +5,9 @@ import platform
 import warnings
 from base64 import b64encode
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 from functools import partial
-from html import escape
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -16,10 +15,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+from calldensity.advice import call
 from calldensity.estimates.display import amount, by_words, chance, figure, percent, spans
 from calldensity.estimates.fits import Bins
 from calldensity.estimates.presence import richness
@@ -27,25 +26,46 @@ from calldensity.estimates.result import Estimate, Kind
 from calldensity.estimates.thresholds import thresholds
 from calldensity.estimates.wording import cautions, density_table, is_survey, species_table
 from calldensity.files import write_durably
-from calldensity.tables import write_table
+from calldensity.review.options import Names, choose_species
+from calldensity.views.pages import check_path, render
+from calldensity.views.places import Coordinates, disclosed, placed, write_geojson
 from calldensity.views.plots.canvas import BLUE, MAX_PANELS, PALE
 from calldensity.views.plots.estimates import default_kind
+from calldensity.views.records import with_details
+from calldensity.views.statement import only, statement
 
 _MOST_DIAGNOSED = 3  # species that get full plots, which take half a second each
 _PACKAGES = ("numpy", "scipy", "pandas", "xarray", "matplotlib")
 
 
-def report(estimate: Estimate, out: str | PathLike[str]) -> Path:
-    """Write an estimate as one HTML file, with its plots, checks, effort, methods and versions.
+def report(
+    estimate: Estimate,
+    out: str | PathLike[str],
+    *,
+    species: Names = None,
+    site: object = None,
+    audio: str | PathLike[str] | None = None,
+    coordinates: Coordinates = None,
+) -> Path:
+    """Write an estimate as one file: a report, a statement for one species at one site, or a layer for a GIS.
 
-    The file needs no network and holds no script, audio or listener's name, so it can be sent on.
+    A report has the plots, checks, effort, methods and versions. It needs no network and holds no script,
+    audio, coordinates or listener's name, so it can be sent on. A statement has vouchers and names.
 
     Parameters
     ----------
     estimate
-        From `estimate`. The report's numbers are this estimate's own: nothing is drawn again.
+        From `estimate`. The numbers are this estimate's own: nothing is drawn again.
     out
-        A name that ends in .html. An earlier file of that name is replaced.
+        A name that ends in .html, or in .geojson for a point for each species and site. It is replaced.
+    species
+        Only some of the species.
+    site
+        Write the statement for this site, from an estimate by site.
+    audio
+        For a statement: where the recordings are, if they have moved.
+    coordinates
+        The degrees to round them to, such as 0.1, or "exact". GeoJSON needs this, and a statement takes it.
 
     Returns
     -------
@@ -53,22 +73,43 @@ def report(estimate: Estimate, out: str | PathLike[str]) -> Path:
         The file that was written.
     """
     if not isinstance(estimate, Estimate):
-        raise TypeError(
-            f"report takes an Estimate, not a {type(estimate).__name__}: "
-            "report(estimate(review, by='site'), 'report.html')."
-        )
+        raise TypeError(f"report takes an Estimate, not a {type(estimate).__name__}: call estimate first.")
     path = check_report_path(out)
+    if species:
+        estimate = only(estimate, choose_species(list(estimate.fits), species))
+    if path.suffix.lower() == ".geojson":
+        if site is not None:
+            raise ValueError("A statement is a web page: end its name in .html.")
+        write_geojson(_layer(estimate, coordinates), path)
+    else:
+        write_durably(
+            path, _page(estimate) if site is None else statement(estimate, site, audio, coordinates)
+        )
+    return path
+
+
+def check_report_path(out: str | PathLike[str]) -> Path:
+    return check_path(out, ".html", ".htm", ".geojson")
+
+
+def _layer(estimate: Estimate, coordinates: Coordinates) -> pd.DataFrame:
+    presence = estimate.presence().drop(columns="voucher")
+    assert estimate.review is not None
+    places = disclosed(placed(with_details(estimate.review), estimate.by), coordinates)
+    table = estimate.tidy().query("term == 'density'").reset_index(drop=True)
+    table = table.join(presence.drop(columns=table.columns, errors="ignore"))
+    return table.join(places.iloc[table.index % len(places)].reset_index(drop=True))
+
+
+def _page(estimate: Estimate) -> bytes:
     study, several = estimate.whole_study(), len(estimate.fits) > 1
     survey = _survey(estimate) if several and estimate.question.modelled else None
     kind, (methods, references) = default_kind(estimate, len(estimate.fits)), _cited_methods(estimate)
     # A survey leads with its heat map, and hundreds of intervals in one plot could not be read.
     kind = "intervals" if kind == "presence" else kind
     diagnosed = estimate.fits if len(estimate.fits) <= _MOST_DIAGNOSED else ()
-    environment = Environment(
-        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
-    )
-    environment.filters |= {"rows": _rows, "csv": _csv}
-    html = environment.get_template("report.html").render(
+    return render(
+        "report.html",
         title="Species and call density" + by_words(estimate.by) if survey else estimate.printout().title,
         date=date.today(),
         cautions=cautions(estimate),
@@ -92,32 +133,9 @@ def report(estimate: Estimate, out: str | PathLike[str]) -> Path:
         | {name: version(name) for name in _PACKAGES}
         | {"calldensity": estimate.version},
     )
-    write_durably(path, html.encode())
-    return path
-
-
-def check_report_path(out: str | PathLike[str]) -> Path:
-    path = Path(out).expanduser()
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise ValueError(f"A report is a web page: end its name in .html, unlike {path.name!r}.")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: the folder {path.parent} does not exist.")
-    return path
 
 
 # Tables
-
-
-def _rows(table: pd.DataFrame) -> str:
-    """A table's body, far faster than a template's loop would write it."""
-    rows = table.astype(str).to_numpy().tolist()
-    return "\n".join(f"<tr><td>{'<td>'.join(escape(str(cell)) for cell in row)}" for row in rows)
-
-
-def _csv(table: pd.DataFrame) -> str:
-    stream = io.StringIO()
-    write_table(table, stream)
-    return b64encode(stream.getvalue().encode("utf-8-sig")).decode()
 
 
 def _survey(estimate: Estimate) -> dict[str, Any]:
@@ -186,17 +204,16 @@ def _effort_table(estimate: Estimate) -> pd.DataFrame:
 
 
 def _call(estimate: Estimate) -> str:
-    """The options behind the estimate, as Python."""
+    """The options behind the estimate, as its maker would type them."""
     question = estimate.question
     options: dict[str, object] = {"by": list(question.by), "average_over": list(question.average_over)}
     if estimate.review is not None:
         options["species"] = list(estimate.fits) if len(estimate.fits) < len(estimate.review.species) else []
         options["method"] = question.method
     options |= {"prior": None if question.modelled else question.prior, "level": estimate.level}
-    options["rng"] = estimate.seed
-    given = "".join(f", {name}={value!r}" for name, value in options.items() if value or name == "rng")
-    start = "estimate(review" if estimate.review else "estimate_from_counts(yes, no, weights"
-    return f"calldensity.{start}{given})"
+    start = ("estimate", "review") if estimate.review else ("estimate_from_counts", "yes", "no", "weights")
+    given = {name: value for name, value in (options | {"draws": question.draws}).items() if value}
+    return str(call(*start, **given, rng=estimate.seed)).strip("`")
 
 
 # Figures
@@ -223,6 +240,7 @@ class Picture:
 
     svg: str
     caption: str
+    inches: float
 
 
 def _curve(bins: Bins) -> str:
@@ -241,7 +259,7 @@ def _curve(bins: Bins) -> str:
 
 
 def _diagnoses(estimate: Estimate, study: Estimate | None, species: str) -> list[Picture]:
-    estimate = _only(estimate, species)
+    estimate = only(estimate, [species])
     # The paper's method has bins for each group, and many of those cannot be drawn.
     kinds: list[Kind] = (
         ["calibration", "scores"] if len(estimate.fits[species].bins.rate) <= MAX_PANELS else []
@@ -250,14 +268,8 @@ def _diagnoses(estimate: Estimate, study: Estimate | None, species: str) -> list
     if len(estimate.keys) > 1:
         pictures.append(_of_kind(estimate, "shift"))
     if study is not None and study.tallies[species].yes.any():
-        pictures.append(_picture(thresholds(_only(study, species)).plot, _THRESHOLDS))
+        pictures.append(_picture(thresholds(only(study, [species])).plot, _THRESHOLDS))
     return pictures
-
-
-def _only(estimate: Estimate, species: str) -> Estimate:
-    return replace(
-        estimate, fits={species: estimate.fits[species]}, tallies={species: estimate.tallies[species]}
-    )
 
 
 def _of_kind(estimate: Estimate, kind: Kind) -> Picture:
@@ -272,7 +284,7 @@ def _picture(plot: Callable[..., object], caption: str) -> Picture:
         canvas = Figure()
         plot(ax=canvas)
         canvas.savefig(stream, format="svg", dpi=150, metadata={"Date": None})
-    return Picture(b64encode(stream.getvalue()).decode(), caption)
+    return Picture(b64encode(stream.getvalue()).decode(), caption, canvas.get_figwidth())
 
 
 # Methods
