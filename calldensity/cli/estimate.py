@@ -442,7 +442,7 @@ def occurrence(
     review = source if isinstance(source, cd.Review) else source.review
     cuts = _read_thresholds(thresholds, options["by"]) if thresholds else threshold
     result = cd.occurrence(
-        source, threshold=cuts, scores=review and moved_scores(review, moved), rng=seed, **options
+        source, threshold=cuts, scores=moved_scores(review, moved) if review else None, rng=seed, **options
     )
     if table == "weekly":
         emit(None, result.weekly(), out)

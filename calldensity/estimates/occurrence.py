@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -306,8 +306,7 @@ def occurrence(
     if isinstance(source, Scores):
         chosen, scores, blocks = species_to_draw(source, species), source, source.blocks
     else:
-        review = source if isinstance(source, Review) else source.review
-        assert review is not None
+        review = cast(Review, source if fit is None else fit.review)
         chosen = species_in(review, species) if fit is None else choose_species(list(fit.fits), species)
         scores = scores_of(review, scores) if fit is None or threshold is not None else None
         if fit is None:

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from calldensity.arrays import Bools, Floats, Ints
+from calldensity.arrays import Array, Bools, Floats
 from calldensity.review.clips import clip_id, clip_table
 from calldensity.review.review import Review
 from calldensity.review.state import Round
 from calldensity.scores import Scores
-from calldensity.scores.groups import column_of
 from calldensity.stats.bins import cell_of
 from calldensity.stats.season import quiet_month, true_shares
 
@@ -46,11 +45,12 @@ def dates_round(
 
 def _candidates(review: Review, scores: Scores, species: str, by: tuple[str, ...]) -> pd.DataFrame:
     """Each day's best windows, `worth` the chance of being the best call of a first or last day."""
-    day_of, dates = pd.factorize(column_of(review.blocks, "date"), sort=True)
+    days = review.groups(["date"])
+    day_of, dates = days.codes, pd.DatetimeIndex(days.keys["date"])
     group_of, edges = review.groups(by).codes, _edges(review, scores, species)
     shape = group_of.max() + 1, len(dates), len(edges) + 2
 
-    def counted(block: Ints, cell: Ints, windows: Ints | int = 1) -> Floats:
+    def counted(block: Array, cell: Array, windows: Array | int = 1) -> Floats:
         counts = np.zeros(shape)
         np.add.at(counts, (group_of[block], day_of[block], cell), windows)
         return counts
@@ -72,8 +72,8 @@ def _candidates(review: Review, scores: Scores, species: str, by: tuple[str, ...
     for group, own in enumerate(silent):
         month = quiet_month(dates.day_of_year.to_numpy(), calls[group])
         year = dates.year.to_numpy() - (dates.month.to_numpy() < month)
-        for days in np.split(np.arange(len(own)), np.flatnonzero(np.diff(year)) + 1):
-            for order in (days, days[::-1]):
+        for season in np.split(np.arange(len(own)), np.flatnonzero(np.diff(year)) + 1):
+            for order in (season, season[::-1]):
                 outermost[group, order] += np.append(1, own[order].cumprod()[:-1])
 
     top = scores.top(species, group_of * len(dates) + day_of, _CANDIDATES_A_DAY)
@@ -83,7 +83,8 @@ def _candidates(review: Review, scores: Scores, species: str, by: tuple[str, ...
     true = share[group, day, cell_of(top["score"].to_numpy(), edges) - 2] * (ids.map(review.labels) != "no")
     none_better = (1 - true).groupby([group, day]).cumprod().groupby([group, day]).shift(fill_value=1)
     open_ = ~ids.isin(drawn["clip"]) & ~yes[group, day].any(axis=1)
-    return top.assign(species=species, group=group, worth=true * none_better * outermost[group, day] * open_)
+    top["worth"] = true * none_better * outermost[group, day] * open_
+    return top.assign(species=species, group=group)
 
 
 def _edges(review: Review, scores: Scores, species: str) -> Floats:

@@ -118,7 +118,9 @@ def with_details(review: Review) -> Review:
     if untimed or review.origin.scientific is None:
         with suppress(ValueError):
             scores = scores_of(review)
-            places = scores.blocks.filter({"latitude", "longitude"} - set(review.blocks))
+            places = scores.blocks.filter(
+                [name for name in ("latitude", "longitude") if name not in review.blocks]
+            )
             origin = replace(review.origin, scientific=scores.scientific)
             return replace(review, scores=scores, origin=origin, blocks=review.blocks.join(places))
     return review
@@ -135,7 +137,7 @@ def hearings(review: Review, species: list[str]) -> pd.DataFrame:
     counts = [Counter(answer.label for answer in answers) for answers in said]
     return clips.assign(
         time=[day if pd.isna(t) else t.isoformat("T", "seconds") for t, day in zip(times, days, strict=True)],
-        said=said,
+        said=pd.Series(said, clips.index, object),
         disputed=np.array(["yes" in count and len(count) > 1 for count in counts], bool),
         answers=[", ".join(f"{c[word]} {word}" for word in get_args(Label) if c[word]) for c in counts],
     ).sort_values(["time", "file", "start", "species"], ignore_index=True)
@@ -143,7 +145,7 @@ def hearings(review: Review, species: list[str]) -> pd.DataFrame:
 
 def _wall(review: Review) -> "pd.Series[pd.Timestamp]":
     if "time" in review.blocks:
-        return review.blocks["time"].dt.tz_localize(None)
+        return pd.Series(review.blocks["time"].dt.tz_localize(None))
     return pd.Series(pd.NaT, review.blocks.index)
 
 
@@ -184,8 +186,8 @@ def _events(review: Review, clips: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataF
         windows=np.max([census.windows for census in review.censuses.values()], axis=0),
     ).groupby(["site", "day", *place.columns], dropna=False)
     days = grouped.agg({"windows": "sum", "file": "unique", "hour": "unique", "time": "min"}).reset_index()
-    event_of, lost = grouped.ngroup().to_numpy(), clips["disputed"] & (clips["label"] != "yes")
-    heard, lost = (np.bincount(event_of[own["block"]], minlength=len(days)) for own in (clips, clips[lost]))
+    event_of, split = grouped.ngroup().to_numpy(np.int64), clips["disputed"] & (clips["label"] != "yes")
+    heard, lost = (np.bincount(event_of[own["block"]], minlength=len(days)) for own in (clips, clips[split]))
     rows = [
         {
             # A recording's name keeps apart the events of two projects that both have a site 1.
