@@ -18,6 +18,7 @@ _COMMANDS = {
     "compare": "calldensity compare --with",
     "draw_more": "calldensity more FOLDER",
     "estimate": "calldensity estimate",
+    "listen": "calldensity listen FOLDER",
     "plan": "calldensity plan",
     "probability_chunks": "calldensity probabilities",
     "read_scores": "calldensity scores",

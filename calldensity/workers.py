@@ -169,6 +169,7 @@ def _follow_parent(parent: int) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed worker would leave behind
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()
 

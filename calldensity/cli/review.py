@@ -40,6 +40,15 @@ audio_option = click.option(
 channel_option = click.option(
     "--channel", type=click.IntRange(min=1), help="One channel, counted from 1.  [default: as scored]"
 )
+band_option = click.option(
+    "--band", nargs=2, type=float, metavar="LOW HIGH", help="The frequencies to show, in Hz."
+)
+references_option = click.option(
+    "--references",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A folder of example calls, named for their species.",
+)
+_SPEED = "Of playback: 0.1 for bats, 16 for blue whales."
 budget_option = click.option(
     "--budget", type=int, help="In place of --clips: answers in all, shared among the species and groups."
 )
@@ -189,17 +198,14 @@ def draw(
     help="Draw further rounds until the review has cost this many answers.",
 )
 @by_option("The groups that further rounds are for. By default, as first drawn.")
-@click.option("--band", nargs=2, type=float, metavar="LOW HIGH", help="The frequencies to show, in Hz.")
-@click.option("--speed", type=float, help="Of playback: 0.1 for bats, 16 for blue whales.")
+@scores_option
+@band_option
+@click.option("--speed", type=float, help=_SPEED)
 @channel_option
-@click.option(
-    "--references",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="A folder of example calls, named for their species.",
-)
+@references_option
 @click.option("--port", type=click.IntRange(0, 65535), help="By default 8642, or any free one.")
 @click.option("--browser/--no-browser", default=True, help="Open the page in a browser.")
-def listen(folder: Path, browser: bool, by: tuple[str, ...], **options: Any) -> None:
+def listen(folder: Path, by: tuple[str, ...], moved: Path | None, **options: Any) -> None:
     """Hear a review's clips in a local page, and answer with Y, N or U.
 
     Each answer is saved at once, so you can stop whenever you like and go on another day.
@@ -210,32 +216,40 @@ def listen(folder: Path, browser: bool, by: tuple[str, ...], **options: Any) -> 
     """
     from calldensity.review.folder import read_saved
 
-    with cd.listen(folder, browser=browser, by=by or None, **options) as page, suppress(KeyboardInterrupt):
+    with cd.listen(folder, by=by or None, scores=moved, **options) as page, suppress(KeyboardInterrupt):
         click.echo(f"{page}\nPress Ctrl+C to stop.")
         page.wait()
     estimating = command_line("estimate", folder, *by_words(by or read_saved(folder).by))
     click.echo(f"\n{page.progress()}\nNext: {estimating}")
 
 
-@click.command(cls=Verb, everyday="out species audio")
+@click.command(cls=Verb, everyday="out listener species audio")
 @folder_argument
 @click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="A new folder.")
 @audio_option
 @species_option
+@click.option(
+    "--listener", "listeners", multiple=True, metavar="NAME", help="Repeat, to share out the clips."
+)
+@click.option("--vouchers", is_flag=True, help="Just the clips answered yes, as evidence.")
 @click.option("--answered", is_flag=True, help="Include answered clips, for a second opinion.")
 @click.option("--second", metavar="NAME", help="Just the second hearings that the review asks of a listener.")
 @click.option("--context", default=0.0, help="Seconds to add on each side of the window.")
+@band_option
+@click.option("--speed", default=1.0, help=_SPEED)
+@references_option
 @channel_option
 def clips(folder: Path, out: Path, **options: Any) -> None:
-    """Export blind clips as audio files with a sheet, for Raven, BirdNET or a colleague.
+    """Export blind clips for a colleague: a page that needs nothing installed, audio files and a sheet.
 
     \b
     Example:
-      calldensity clips owl --out owl-clips
-      calldensity label owl owl-clips/sheet.csv
+      calldensity clips owl --out owl-clips --listener Ana --listener Ben
+      calldensity label owl answers-owl-Ana.csv
     """
     click.echo(cd.export_clips(cd.load_review(folder), out, **options))
-    tell_next("label", folder, out / "sheet.csv")
+    if not options["vouchers"]:
+        tell_next("label", folder, "ANSWERS.csv")
 
 
 @click.command(cls=Verb, everyday="listener replace")
@@ -246,7 +260,7 @@ def clips(folder: Path, out: Path, **options: Any) -> None:
     "--replace", is_flag=True, help="Take changed answers as corrections. The old ones are kept on file."
 )
 def label(folder: Path, sheets: tuple[Path, ...], listener: str, replace: bool) -> None:
-    """Add the answers of filled-in sheets (CSV or xlsx) to a review.
+    """Add answers to a review: filled-in sheets (CSV or xlsx), or the files that listen.html saves.
 
     Sheets kept in the review's folder under a name that starts with "sheet" are read without this step.
     A sheet can also be a folder of exported clips that were sorted into Positive and Negative.

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from calldensity.review.census import split_counts
-from calldensity.review.origin import Origin
+from calldensity.review.origin import Origin, recordings_folder
 from calldensity.review.state import ReviewState
 from calldensity.scores import Scores, folded, reopen
 
@@ -103,9 +103,10 @@ def find_scores(review: ReviewState, path: Path | None = None) -> Scores:
     def moved(old: Path) -> Path:
         # The recordings and other tables usually travel with the scores.
         known = review.origin.now(old)
-        if path is None or known.exists():
-            return known
-        return Origin(recipe, None, recipe["paths"]["source"], path.absolute()).now(old)
+        if path is not None and not known.exists():
+            known = Origin(recipe, None, recipe["paths"]["source"], path.absolute()).now(old)
+        is_audio = review.origin.audio is not None and old == Path(review.origin.audio)
+        return recordings_folder(review) if is_audio and not known.exists() else known
 
     def read(answers: dict[str, Any]) -> Scores:
         try:

@@ -20,6 +20,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import call
 from calldensity.audio import find_audio
 from calldensity.files import write_durably
 from calldensity.scores.groups import only_in_sheet
@@ -184,6 +185,18 @@ def locate_recordings(review: Located, audio: str | PathLike[str] | None = None)
         scores = origin.now(origin.recipe["paths"]["source"])
         found |= _directly_in(scores if scores.is_dir() else scores.parent, wanted - found.keys())
     return found
+
+
+def recordings_folder(review: Located) -> Path:
+    """The folder that the recordings have moved to, as the listening page was told."""
+    found = locate_recordings(review)
+    roots = {Path(*path.parts[: -len(_split(file)[1])]) for file, path in found.items()}
+    if len(roots) != 1 or len(found) < review.drawn["file"].nunique():
+        raise ValueError(
+            "This review's recordings have moved, and drawing needs them all in one folder, to count their "
+            f"windows. Connect their disk, or give that folder once: {call('listen', 'FOLDER', audio=...)}."
+        )
+    return roots.pop()
 
 
 def remember_audio(folder: Path, audio: str | PathLike[str]) -> None:

@@ -1,4 +1,4 @@
-"""Blind clips as audio files, for another program or another person."""
+"""Blind clips as audio files and as a page, for another program or another person."""
 
 import re
 from collections.abc import Mapping
@@ -10,20 +10,26 @@ import pandas as pd
 import soundfile
 from tqdm import tqdm
 
-from calldensity.audio.decode import cut_excerpt
+from calldensity.advice import option
 from calldensity.estimates.display import Printed, Printout, plural
-from calldensity.review.clips import require_times
-from calldensity.review.options import Names, species_in
-from calldensity.review.origin import locate_recordings
+from calldensity.review.clips import listening_order
+from calldensity.review.labels import Listeners, one_line
+from calldensity.review.options import Names, as_names, species_in
 from calldensity.review.review import Review
 from calldensity.review.sheets import COLUMNS, YES_MEANS
 from calldensity.tables import write_table
+from calldensity.views.listening.rendering import Tuning
+from calldensity.views.listening.session import Visitor
+from calldensity.views.listening.sounds import Recordings, References, Window
+from calldensity.views.listening.standalone import PAGE, write_page
 
 _LONGEST_NAME = 50
 _INSTRUCTIONS = """\
-Each audio file is one clip, in a folder named for the species to listen for.
-{yes_means} {window}
+Unpack the whole folder, and open listen.html in a browser. It needs no network, and nothing installed.
+Stop when you like. "Save to send" gives your answers so far as one file: send that back.
 
+Or use the audio files. Each is one clip, in a folder named for the species to listen for.
+{yes_means} {window}
 Answer in any one of these ways, and leave blank what you have not heard:
 - Write yes, no or unsure in the label column of sheet.csv.
 - Open a species' files in Raven as one sequence, in name order, with the selections.txt beside them,
@@ -32,7 +38,7 @@ Answer in any one of these ways, and leave blank what you have not heard:
   BirdNET's Review tab makes no Unsure folder. Skip an unsure clip there, and when you have finished move
   it to a folder named Unsure by hand: a clip that is left in place counts as not yet heard.
 
-Then add the answers to the review:  calldensity label REVIEW SHEET_OR_FOLDER --listener NAME
+Then add the answers to the review:  calldensity label REVIEW FILE_OR_FOLDER --listener NAME
 """
 
 
@@ -43,14 +49,24 @@ class Export(Printed):
     folder: Path
     sheet: pd.DataFrame
     left_out: pd.DataFrame
+    notices: list[str]
 
     def printout(self) -> Printout:
-        table = self.sheet.groupby("species", as_index=False).agg(clips=("clip", "size"))
-        notes = [f"{self.folder / 'README.txt'} says how to answer them and bring the answers back."]
+        table = self.sheet.groupby("species", as_index=False).agg(clips=("clip", "nunique"))
+        notes = [f"Send the whole folder. A listener opens {PAGE} in it, or goes by README.txt."]
+        notes = notes if (self.folder / PAGE).exists() else []
+        if "listener" in self.sheet:
+            heard = self.sheet.drop_duplicates(["listener", "file", "start"])["listener"].value_counts(
+                sort=False
+            )
+            notes.append(
+                f"Windows to hear: {', '.join(f'{name} {count:,}' for name, count in heard.items())}."
+            )
+        notes += self.notices
         if len(self.left_out):
             first = self.left_out["problem"].iloc[0]
             notes.append(f"{plural(len(self.left_out), 'clip')} could not be exported. The first: {first}")
-        return Printout(f"{plural(len(self.sheet), 'clip')} in {self.folder}", table, notes)
+        return Printout(f"{plural(self.sheet['clip'].nunique(), 'clip')} in {self.folder}", table, notes)
 
 
 def export_clips(
@@ -59,30 +75,45 @@ def export_clips(
     *,
     audio: str | PathLike[str] | None = None,
     species: Names = None,
+    listeners: Names = None,
     answered: bool = False,
     second: str | None = None,
+    vouchers: bool = False,
     context: float = 0.0,
+    band: tuple[float, float] | None = None,
+    speed: float = 1.0,
+    references: str | PathLike[str] | None = None,
     channel: int | None = None,
 ) -> Export:
-    """Write the waiting clips as WAV files with a sheet. No name or column tells a score.
+    """Write the waiting clips as WAV files with a sheet, and as a page that needs nothing installed.
+
+    No name or column tells a score. `with_labels` takes the page's file of answers, or the sheet.
 
     Parameters
     ----------
     review
         From `draw` or `load_review`.
     out
-        A new or empty folder. It gets a folder for each species, `sheet.csv` and instructions.
+        A new or empty folder. It gets `listen.html`, a folder for each species, `sheet.csv` and instructions.
     audio
         Where the recordings are, if they have moved.
     species
         Only some of the review's species.
+    listeners
+        Share the clips among these names, with the second hearings that the review wants.
     answered
         Include the clips that have an answer, for a second opinion.
     second
         A listener's name: export just the second hearings that the review asks of them.
+    vouchers
+        Export just the clips whose answer is yes, as evidence, with no page.
     context
         Seconds to add on each side. The sheet and the Raven table then say where the window lies;
         BirdNET's Review tab cannot show that, so leave this at 0 for it.
+    band, speed
+        The page's widest range of frequencies, in Hz, and its speed of playback.
+    references
+        A folder of example calls for the page. By default the folder `references` in the review's own.
     channel
         Counted from 1. By default the one that was scored, or else the mix.
 
@@ -91,30 +122,24 @@ def export_clips(
     Export
         The `folder`, its `sheet`, and any clips that were `left_out`.
     """
-    out = Path(out)
-    require_times(review.window)
+    low, high = band or (0.0, None)
+    out, tuning = Path(out).expanduser(), Tuning(low, high, speed)
     if not 0 <= context <= 600:
         raise ValueError(f"context is in seconds, from 0 to 600; got {context!r}.")
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise FileExistsError(f"{out} is not empty, and may hold answers. Choose a new folder.")
-    if answered and second is not None:
-        raise ValueError("Ask for all clips (answered) or for the second hearings (second), not both.")
-    clips = review.drawn[COLUMNS[:-1]].assign(label="") if answered else review.sheet(second=second)
+    names = species_in(review, species)
+    recordings, examples = Recordings(review, audio, channel), References(review, references)
+    clips = _chosen(review, names, as_names(listeners), answered, second, vouchers)
     asked = list(clips.columns)
-    clips = clips[clips["species"].isin(species_in(review, species))]
-    if clips.empty and second is not None:
-        raise ValueError(f"No clip needs a second hearing by {second}.")
-    if clips.empty:
-        raise ValueError("Every clip has an answer. For a second opinion, pass answered=True (--answered).")
     folders = {name: _folder_name(number, name) for number, name in enumerate(review.species, 1)}
-    channel = review.origin.channel() if channel is None else channel
-    rows = _write_audio(clips, locate_recordings(review, audio), out, folders, context, channel)
+    rows = _write_audio(clips, recordings, out, folders, context)
     clips = clips.join(pd.DataFrame(rows, clips.index))
     written = clips["problem"] == ""
     if not written.any():
         raise FileNotFoundError(f"No clip could be exported. {clips['problem'].iloc[0]}")
 
-    for name, part in clips[written].groupby("species"):
+    for name, part in clips[written].drop_duplicates("clip").groupby("species"):
         table = _raven_table(part.sort_values("audio"))
         with (out / folders[str(name)] / "selections.txt").open("w", encoding="utf-8", newline="") as stream:
             table.to_csv(stream, sep="\t", index=False, float_format="%.6f")
@@ -125,24 +150,80 @@ def export_clips(
         if context
         else "The whole file is the window."
     )
-    (out / "README.txt").write_text(_INSTRUCTIONS.format(yes_means=YES_MEANS, window=window), "utf-8")
-    return Export(out, sheet.reset_index(drop=True), clips.loc[~written, [*COLUMNS[:-1], "problem"]])
+    if not vouchers:
+        write_page(sheet, out, recordings, examples, tuning, context)
+        (out / "README.txt").write_text(_INSTRUCTIONS.format(yes_means=YES_MEANS, window=window), "utf-8")
+    left_out = clips.loc[~written, [*COLUMNS[:-1], "problem"]].drop_duplicates("clip")
+    return Export(out, sheet.reset_index(drop=True), left_out, [] if vouchers else examples.notices)
+
+
+def _chosen(
+    review: Review,
+    species: list[str],
+    listeners: tuple[str, ...],
+    answered: bool,
+    second: str | None,
+    vouchers: bool,
+) -> pd.DataFrame:
+    """The sheet to export."""
+    if sum([answered, second is not None, vouchers, bool(listeners)]) > 1:
+        raise ValueError(f"Give only one of {option('listeners', 'second', answered=True, vouchers=True)}.")
+    drawn = review.drawn[COLUMNS[:-1]]
+    if vouchers:
+        clips, none = (
+            drawn[drawn["clip"].map(review.labels) == "yes"].assign(label="yes"),
+            "No answer is yes.",
+        )
+    elif second is not None:
+        clips, none = review.sheet(second=second), f"No clip needs a second hearing by {second}."
+    else:
+        clips = drawn.assign(label="") if answered else review.sheet()
+        none = f"Every clip has an answer. For a second opinion, pass {option(answered=True)}."
+    clips = _shared(review, species, listeners) if listeners else clips[clips["species"].isin(species)]
+    if clips.empty:
+        raise ValueError(none)
+    return clips
+
+
+def _shared(review: Review, species: list[str], listeners: tuple[str, ...]) -> pd.DataFrame:
+    """Each takes a stretch of the listening order, so that one who stops early leaves no scattered blanks."""
+    names = [Visitor(one_line(name)).name for name in listeners]
+    if len(set(map(Listeners().spell, names))) < len(names):
+        raise ValueError(f"Two of {names} would be taken for one listener. Give names that differ more.")
+    drawn = review.drawn.take(listening_order(review.drawn))[COLUMNS[:-1]].assign(label="")
+    first = drawn[drawn["species"].isin(species) & ~drawn["clip"].isin(review.labels)]
+    window = first.groupby(["file", "start"], sort=False).ngroup()
+    first = first.assign(listener=[names[at] for at in window * len(names) // window.nunique()], hearing="")
+    # Were all answered no, the review would ask again just for what it wants whatever is said.
+    later = review.with_labels(first.assign(label="no"))
+    asks = {name: set(later.sheet(second=name)["clip"]) for name in names}
+    load = {name: window[first["listener"] == name].nunique() for name in names}
+    parts = [first]
+    wanted = drawn[drawn["species"].isin(species) & drawn["clip"].isin(set().union(*asks.values()))]
+    for _, rows in wanted.groupby(["file", "start"], sort=False):
+        while len(rows):
+            name = min(
+                (name for name in names if not asks[name].isdisjoint(rows["clip"])), key=load.__getitem__
+            )
+            own = [clip in asks[name] for clip in rows["clip"]]
+            parts.append(rows[own].assign(listener=name, hearing="second"))
+            rows, load[name] = rows.drop(parts[-1].index), load[name] + 1
+    return pd.concat(parts, ignore_index=True)
 
 
 def _write_audio(
     clips: pd.DataFrame,
-    recordings: Mapping[str, Path],
+    recordings: Recordings,
     out: Path,
     folders: Mapping[str, str],
     context: float,
-    channel: int | None,
 ) -> list[dict[str, object]]:
     rows: list[dict[str, object]] = []
     for clip, species, file, start, end in tqdm(clips[COLUMNS[:-1]].to_numpy(), unit=" clips", disable=None):
         try:
-            if file not in recordings:
-                raise FileNotFoundError(f"{file} was not found. Give its folder with audio= (--audio).")
-            excerpt = cut_excerpt(recordings[file], start, end, context=context, channel=channel)
+            if file not in recordings.found:
+                raise FileNotFoundError(f"{file} was not found. Give its folder with {option('audio')}.")
+            excerpt = recordings.excerpt(Window(file, start, end), context)
         except (ValueError, OSError) as error:
             rows.append({"problem": str(error)})
             continue

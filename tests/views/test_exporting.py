@@ -51,7 +51,7 @@ def test_missing_recordings_are_reported_and_the_rest_exported(field):
     assert len(export.sheet) + len(export.left_out) == 12
     assert "north/a.wav was not found" in repr(export)
     field.audio.rename(field.root / "moved")
-    with pytest.raises(FileNotFoundError, match="--audio"):
+    with pytest.raises(FileNotFoundError, match="audio="):
         cd.export_clips(field.review, field.root / "none")
     assert not (field.root / "none").exists()
 
@@ -70,7 +70,7 @@ def test_no_species_name_can_leave_the_folder_or_pass_for_a_verdict(field):
     scores = cd.read_scores(pd.concat([field.table.assign(species=name) for name in names]))
     out = field.root / "clips"
     cd.export_clips(cd.draw(scores, 2, rng=0), out, audio=field.audio)
-    assert sorted(path.name for path in out.glob("*/")) == ["01 up", "02 CON", "03 Positive", "04 Positive"]
+    assert sorted(path.name for path in out.glob("0*/")) == ["01 up", "02 CON", "03 Positive", "04 Positive"]
     assert ",'=CON," in (out / "sheet.csv").read_text("utf-8")
 
 

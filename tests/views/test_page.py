@@ -8,8 +8,10 @@ from contextlib import contextmanager
 
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 
 import calldensity as cd
+from calldensity.cli.main import main
 
 # Counts the sounds started, and keeps how long the last was to play.
 SPY = """() => {
@@ -321,7 +323,7 @@ def test_a_checklist_by_keyboard_and_by_mouse(field, tabs):
             press(tab, key)
         tab.get_by_label("Wren", exact=True).check()
         tab.click("#rest-unsure")
-        for key in ("Alt+b", "ArrowLeft", "ArrowDown", "Enter", "Enter"):
+        for key in ("1", "ArrowLeft", "ArrowDown", "Enter", "Enter"):
             press(tab, key)
         assert tab.inner_text("#progress") == "3 of 4 answered"
     clips = cd.load_review(folder).clips()
@@ -373,7 +375,7 @@ def test_every_control_fits_and_the_answers_are_in_view(field, tabs, size, check
         tab.set_viewport_size(dict(zip(("width", "height"), size, strict=True)))
         settle(tab)
         assert tab.evaluate("document.documentElement.scrollWidth") <= size[0]
-        for control in tab.locator("#clip :is(button, input, select):not(#list *):visible").all():
+        for control in tab.locator("body :is(button, input, select):not(#list *):visible").all():
             box = control.bounding_box()
             assert 0 <= box["x"] < box["x"] + box["width"] <= size[0]
         for part in tab.locator("#picture, #answers button:visible").all():
@@ -399,6 +401,8 @@ def test_the_page_draws_rounds_until_the_budget_is_spent_and_sums_up(field, tabs
         while tab.wait_for_selector("#clip:visible, #next-step:visible").get_attribute("id") == "clip":
             settle(tab)
             rows = tab.locator("#list li:visible").count()
+            # A screen can hold the clips of two rounds, each with its cost.
+            assert cost <= int(tab.inner_text("#progress").removesuffix(" of 24 answers")) < 24
             cost += min(rows, 3) or 1
             press(tab, "Enter" if rows else "n")
         assert 21 <= cost <= 24
@@ -406,7 +410,15 @@ def test_the_page_draws_rounds_until_the_budget_is_spent_and_sums_up(field, tabs
         tab.wait_for_selector("#settled td")
         assert tab.locator("#settled tr").count() == 1 + len(BIRDS)
         assert not re.search("north|south", tab.inner_text("#so-far"))
+        spent = tab.inner_text("#progress").split()[0]
+        assert f"after {spent} answers of the budget's 24" in tab.inner_text("#so-far-heading")
+        (_, *words), *rows = (row.split("\t") for row in tab.locator("#settled tr").all_inner_texts())
     review = cd.load_review(folder)
+    found = cd.estimate(review, by="site", rng=0).presence(printed=True).table
+    counts = {
+        (name, word): int(n) for name, *row in rows for word, n in zip(words, row, strict=True) if n != "0"
+    }
+    assert counts == found.value_counts(["species", "finding"]).to_dict()
     assert len(review.rounds) > 1
     assert review.sheet().empty
 
@@ -453,3 +465,341 @@ def test_second_hearings_come_up_by_themselves(field, tabs):
         press(tab, "y")
         assert clip_on(tab) == sheet["clip"][1]
     assert field.saved().labels == {sheet["clip"][0]: "yes", sheet["clip"][1]: "unsure"}
+
+
+def said(folder):
+    """The answers that stand, as (species, label, note, other species), in the order first given."""
+    review = cd.load_review(folder)
+    species = dict(zip(review.drawn["clip"], review.drawn["species"], strict=True))
+    return list(
+        {a.clip: (species[a.clip], a.label, a.note, a.other_species) for a in review.answers}.values()
+    )
+
+
+def ticks(tab):
+    settle(tab)
+    return tab.locator("#list li[data-label=yes] span").all_inner_texts()
+
+
+def test_a_change_to_an_earlier_answer_is_saved_however_the_screen_is_left(field, tabs):
+    with cd.listen(field.folder, listener="First", port=0) as page:
+        tab = tabs(page.url)
+        for key in "nyb":
+            press(tab, key)
+        tab.keyboard.type("tfaint")
+        tab.click("#back")
+        settle(tab)
+        tab.keyboard.type("oWren\n")
+        for key in "fsfb":
+            press(tab, key)
+        assert (tab.input_value("#note"), tab.get_attribute("#star", "aria-pressed")) == ("faint", "true")
+        assert [row[1:] for row in said(field.folder)] == [("no", "", "Wren"), ("yes", "faint", "")]
+        press(tab, "u")
+        assert "from yes to unsure" in tab.inner_text("#message")
+
+
+def test_a_tick_and_a_star_on_an_earlier_checklist_are_saved_and_shown(field, tabs):
+    folder = field.together(BIRDS, 4)
+    with cd.listen(folder, audio=field.audio, listener="First", port=0) as page:
+        tab = tabs(page.url)
+        for key in ("Enter", "1"):
+            press(tab, key)
+        tab.keyboard.type("wren\n6")
+        tab.get_by_text("Wren from no to yes").wait_for()
+        for key in "21":
+            press(tab, key)
+        assert (ticks(tab), tab.get_attribute("#star", "aria-pressed")) == (["Wren"], "true")
+    assert [name for name, label, *_ in said(folder) if label == "yes"] == ["Wren"]
+
+
+def test_it_cannot_be_heard_keeps_a_note_and_its_own_goes_with_a_real_answer(field, tabs):
+    moved = field.audio.rename(field.root / "unplugged")
+    with cd.listen(field.folder, listener="First", port=0) as page:
+        tab = tabs(page.url)
+        settle(tab)
+        tab.fill("#note", "ask Ben")
+        tab.click("#unplayable")
+        press(tab, "b")
+        assert said(field.folder)[0][1:3] == ("unsure", "ask Ben The recording could not be played.")
+        moved.rename(field.audio)
+        tab.wait_for_selector("#figure")  # the disk is noticed with no click
+        press(tab, "y")
+    assert said(field.folder)[0][1:3] == ("yes", "ask Ben")
+
+
+def test_back_retraces_the_screens_when_a_later_round_asks_about_a_window_again(field, tabs):
+    table = pd.concat(field.table[:3].assign(species=name) for name in ("Owl", "Wren"))
+    scores, folder = cd.read_scores(table), field.root / "birds"
+    reviews = (cd.draw(scores, 1, species="all", design="uniform", bins=1, rng=k) for k in range(100))
+    review = next(review for review in reviews if review.drawn["start"].is_unique)
+    review.save(folder)
+    screens = []
+    with cd.listen(folder, audio=field.audio, listener="First", port=0) as page:
+        tab = tabs(page.url)
+        while clip_on(tab) and tab.is_visible("#clip"):
+            if len(screens) == 1:
+                cd.draw_top(review, 3, scores=scores).save(folder)
+            assert tab.inner_text("#progress").startswith(f"{len(screens)} of")
+            screens.append((clip_on(tab), tab.inner_text("#species"), f"note {len(screens)}"))
+            tab.keyboard.type(f"9{screens[-1][2]}\n")
+            press(tab, "Enter" if tab.is_visible("#checklist") else "n")
+    assert len(screens) > 3
+    before = cd.load_review(folder).answers
+    with cd.listen(folder, listener="First", port=0) as page:
+        tab = tabs(page.url)
+        for screen in reversed(screens):
+            press(tab, "1")
+            assert (clip_on(tab), tab.inner_text("#species"), tab.input_value("#note")) == screen
+        for _ in screens:
+            press(tab, "Enter" if tab.is_visible("#checklist") else "n")
+    assert cd.load_review(folder).answers == before
+
+
+@pytest.mark.parametrize("size", [(375, 667), (1280, 700)])
+def test_no_control_moves_from_screen_to_screen(field, tabs, size):
+    names = ["Owl", "Black-throated Green Warbler of the northern forests, second song type", *BIRDS]
+    table = pd.concat(
+        field.table.assign(species=name, score=field.table["score"].sample(frac=1, random_state=k).to_numpy())
+        for k, name in enumerate(names)
+    )
+    scores = cd.read_scores(table, recordings=field.audio)
+    cd.draw_top(cd.draw(scores, budget=3, rng=0), 1, species=names[:3], scores=scores).save(
+        field.root / "birds"
+    )
+    with cd.listen(field.root / "birds", listener="First", port=0) as page:
+        tab, places, asked = tabs(page.url), set(), set()
+        tab.set_viewport_size(dict(zip(("width", "height"), size, strict=True)))
+
+        def look():
+            settle(tab)
+            parts = tab.locator("#answers, #actions button, #remarks input, #preset").all()
+            places.add(str([part.bounding_box() for part in parts]))
+            asked.add(tab.inner_text("#species"))
+
+        while clip_on(tab) and tab.is_visible("#clip"):
+            press(tab, "7")
+            look()
+            press(tab, "Enter" if tab.is_visible("#checklist") else "n")
+        look()
+        before, back = cd.load_review(field.root / "birds").answers, tab.locator("#back").bounding_box()
+        assert back["y"] + back["height"] <= size[1]
+        while tab.is_enabled("#back"):
+            tab.mouse.click(back["x"] + 5, back["y"] + 5)
+            look()
+    assert len(asked) > 2
+    assert len(places) == 1
+    assert cd.load_review(field.root / "birds").answers == before
+
+
+CODED = [
+    *("Barred Owl", "Black-backed Woodpecker", "Blackburnian Warbler", "Eastern Whip-poor-will"),
+    *("Eastern Wood-Pewee", "Northern Cardinal", "Winter Wren", "Wood Thrush"),
+]
+
+
+def test_a_checklist_ticks_only_what_is_surely_meant_and_its_button_says_what_it_does(field, tabs):
+    folder = field.together(CODED, 4)
+    (folder / "references").mkdir()
+    for name in ("BarredOwl", "winterwren", "Dodo"):
+        shutil.copy(field.audio / "north/a.wav", folder / f"references/{name}.wav")
+    with cd.listen(folder, audio=field.audio, listener="First", port=0) as page:
+        tab = tabs(page.url)
+        settle(tab)
+        assert "Not used as examples: Dodo.wav." in tab.text_content("#notices")
+        for typed, shown in (
+            ("n", "Northern Cardinal"),
+            ("blbw", CODED[2]),
+            ("bado", CODED[0]),
+            ("wood", CODED[7]),
+        ):
+            tab.keyboard.type(f"{typed}\n")
+            tab.click("#submit")
+            assert shown in tab.locator("#list span:visible").all_inner_texts()
+            assert (ticks(tab), tab.inner_text("#ticked")) == ([], "Type on, or choose with ↓")
+            press(tab, "Escape")
+        tab.keyboard.type("eawp\nwinter")
+        assert tab.inner_text("#ticked") == "Tick Winter Wren"
+        tab.click("#submit")
+        assert not said(folder)
+        press(tab, "5")
+        assert tab.inner_text("#caption").endswith("winterwren.wav")
+        tab.keyboard.type("bado")
+        for key in ("ArrowDown", "Enter", "5"):
+            press(tab, key)
+        assert tab.inner_text("#caption").endswith("BarredOwl.wav")
+        tab.keyboard.type("8wood thrush, Raven")
+        tab.click("#submit")
+        for key in ("ArrowDown", "ArrowDown", "ArrowRight"):
+            press(tab, key)
+        first, chosen = (tab.locator(one).first.bounding_box() for one in ("#list li", "#list .chosen"))
+        assert chosen["y"] > first["y"]
+        assert first["x"] < chosen["x"] < first["x"] + 1.5 * first["width"]
+    heard = [(name, other) for name, label, _, other in said(folder) if label == "yes"]
+    assert heard == [(CODED[at], "Raven") for at in (0, 4, 6, 7)]
+
+
+def test_a_preset_keeps_a_chosen_speed_and_a_bad_setting_is_not_kept(field, tabs):
+    with cd.listen(field.folder, listener="First", port=0) as page:
+        tab = tabs(page.url)
+        settle(tab)
+        for preset, speed in (("0,150,16", "16"), ("0,2000,1", "1")):
+            tab.select_option("#preset", preset)
+            tab.wait_for_function("(speed) => document.getElementById('speed').value === speed", arg=speed)
+        tab.fill("#speed", "0.5")
+        tab.keyboard.press("Enter")
+        tab.select_option("#preset", "0,3000,1")
+        tab.get_by_text("3000 Hz").wait_for()
+        for box, value, old in (("low", "3500", "0"), ("speed", "0", "0.5")):
+            tab.fill(f"#{box}", value)
+            tab.keyboard.press("Enter")
+            tab.get_by_text("That setting is not kept").click()
+            tab.wait_for_function("([id, old]) => document.getElementById(id).value === old", arg=[box, old])
+        tab.reload()
+        settle(tab)
+        assert tab.is_visible("#figure")
+        assert [tab.input_value(box) for box in ("#low", "#high", "#speed")] == ["0", "3000", "0.5"]
+
+
+# The player's own nodes, in a context that renders a second of sound to memory.
+TO_MEMORY = """{
+    const memory = (window.memory = new OfflineAudioContext(1, 96000, 48000));
+    window.AudioContext = function () { return Object.assign(memory, { resume() {} }); };
+}"""
+
+
+def test_the_highest_gain_does_not_clip(field, tabs):
+    with cd.listen(field.folder, listener="First", port=0) as page:
+        tab = tabs("data:,")
+        tab.add_init_script(TO_MEMORY)
+        tab.goto(page.url)
+        while field.labels[clip_on(tab)] == "no":
+            press(tab, "n")
+        tab.fill("#gain", "40")
+        press(tab, "r")
+        samples = tab.evaluate("memory.startRendering().then((sound) => [...sound.getChannelData(0)])")
+        assert 0.5 < max(map(abs, samples)) < 1
+
+
+def test_some_species_end_by_saying_that_others_wait_and_a_name_may_hold_a_joiner(field, tabs):
+    folder, name = field.apart(["Owl", "Wren"], 2), "\u0639\u0644\u06cc\u200c\u0631\u0636\u0627"
+    with cd.listen(folder, listener=name, species="Owl", port=0) as page:
+        tab = tabs(page.url)
+        for key in "nn":
+            press(tab, key)
+        assert "still has 2 unanswered questions" in tab.inner_text("#ending")
+    assert {answer.listener for answer in cd.load_review(folder).answers} == {name}
+
+
+def test_rounds_go_on_once_the_page_is_told_where_the_audio_went(field, tabs):
+    folder, moved = survey(field, 9), field.root / "disk/audio"
+    (field.root / "part").mkdir()
+    shutil.copytree(field.audio / "north", field.root / "part/north")
+    moved.parent.mkdir()
+    field.audio.rename(moved)
+    with cd.listen(folder, listener="First", budget=15, port=0) as page:
+        tab = tabs(page.url)
+        for place, reply in ((field.root / "part", "Still not found"), (moved.parent, "That folder holds")):
+            settle(tab)
+            while not tab.is_visible("#folder"):
+                press(tab, "Enter" if tab.is_visible("#checklist") else "n")
+            tab.fill("#folder", str(place))
+            press(tab, "Enter")
+            assert reply in tab.inner_text("#message")
+        while tab.wait_for_selector("#clip:visible, #next-step:visible").get_attribute("id") == "clip":
+            press(tab, "Enter" if tab.is_visible("#checklist") else "n")
+    assert len(cd.load_review(folder).rounds) == 2
+    assert len(cd.draw_more(cd.load_review(folder), budget=3, rng=0).rounds) == 3
+
+
+# The same page, exported.
+
+
+def sent(tab, folder):
+    settle(tab)
+    with tab.expect_download() as download:
+        tab.click("#send")
+    path = folder / f"{len(list(folder.glob('*.csv')))} {download.value.suggested_filename}"
+    download.value.save_as(path)
+    return path
+
+
+def label(folder, *files):
+    return CliRunner().invoke(main, ["label", *map(str, [folder, *files])])
+
+
+def test_an_export_is_answered_from_the_disk_and_comes_back_in_parts(field, tabs):
+    cd.export_clips(field.saved(), field.root / "out")
+    field.audio.rename(field.root / "gone")
+    url = (field.root / "out/listen.html").as_uri()
+    tab = tabs(url)
+    sign_in(tab, "=Zoë")
+    assert (tab.inner_text("#species"), tab.evaluate("window.ran")) == (field.species, None)
+    assert not re.search(r"north|south|score", tab.inner_text("body"))
+    tab.evaluate(SPY)
+    first = clip_on(tab)
+    tab.keyboard.type('t=1+1, "far"\n')
+    press(tab, "u")
+    for _ in range(4):
+        press(tab, "w")
+        window = "Array.from(sound.getChannelData(0))"
+        heard = field.has_tone(tab.evaluate(window), tab.evaluate("sound.sampleRate"))
+        assert heard or field.labels[clip_on(tab)] == "no"
+        press(tab, field.labels[clip_on(tab)][0])
+    early = sent(tab, field.root)
+    assert "\"'=1+1" in early.read_text("utf-8")
+    assert label(field.folder, early).exit_code == 0
+    assert (len(said(field.folder)), said(field.folder)[0][1:3]) == (5, ("unsure", '=1+1, "far"'))
+
+    tab.close()
+    tab = tabs(url)
+    press(tab, "Enter")
+    assert tab.inner_text("#progress") == "5 of 12 answered"
+    for _ in range(5):
+        press(tab, "b")
+    tab.fill("#note", "")
+    tab.click(f"#{field.labels[first]}")
+    while clip_on(tab) and tab.is_visible("#clip"):
+        press(tab, field.labels[clip_on(tab)][0])
+    late = sent(tab, field.root)
+    assert label(field.folder, late, early, late).exit_code == 0
+    assert field.saved().labels == field.labels
+    assert said(field.folder)[0][2] == ""
+    assert {answer.listener for answer in field.saved().answers} == {"=Zoë"}
+
+    cd.draw(field.scores, 40, rng=1).save(field.root / "other")  # it has every one of those clips too
+    assert "another review" in label(field.root / "other", late).output
+    assert not cd.load_review(field.root / "other").answers
+
+
+def test_an_export_has_checklists_examples_settings_and_a_share_for_each_listener(field, tabs):
+    folder = field.together(BIRDS, 12)
+    (folder / "references").mkdir()
+    shutil.copy(field.audio / "north/a.wav", folder / "references/Wren.wav")
+    export = cd.export_clips(
+        cd.load_review(folder), field.root / "out", audio=field.audio, listeners=["Ana", "Ben"]
+    )
+    tab = tabs((field.root / "out/listen.html").as_uri())
+    sign_in(tab, "Cy")
+    assert "Ana, Ben" in tab.inner_text("#message")
+    sign_in(tab, "ana")
+    tab.keyboard.type("wren\n5")
+    assert tab.locator("#caption").get_by_text("Wren.wav").wait_for() is None
+    set_range(tab, 1000)
+    assert (
+        tab.locator("#spectrogram").bounding_box()["height"]
+        > 3.9 * tab.locator("#picture").bounding_box()["height"]
+    )
+    tab.keyboard.type("9near\n")
+    for name in ("Ben", None):
+        while clip_on(tab) and tab.is_visible("#clip"):
+            press(tab, "Enter")
+        assert label(folder, sent(tab, field.root)).exit_code == 0
+        if name:
+            tab.click("#who")
+            sign_in(tab, name)
+    review = cd.load_review(folder)
+    assert {(a.clip, a.listener) for a in review.answers} == set(
+        zip(export.sheet["clip"], export.sheet["listener"], strict=True)
+    )
+    assert (review.sheet().empty, len(review.answers) > len(review.drawn)) == (True, True)
+    assert [(a.label, a.listener) for a in review.answers if a.note] == [("yes", "Ana")]

@@ -19,7 +19,7 @@ import soundfile
 import calldensity as cd
 from calldensity.views.listening.rounds import Rounds
 from calldensity.views.listening.server import Sitting, make_app
-from calldensity.views.listening.session import References, Session, Visitor
+from calldensity.views.listening.session import Session, Visitor
 
 
 def session_of(field):
@@ -29,7 +29,7 @@ def session_of(field):
 @pytest.fixture
 def client(field):
     session = session_of(field)
-    return make_app(Sitting(session, References(session, None), Rounds(session)), "key").test_client()
+    return make_app(Sitting(session, Rounds(session)), "key").test_client()
 
 
 def answer(client, clip, label="yes", listener="First", **options):
@@ -138,7 +138,7 @@ def test_clips_and_sheets_added_while_listening_are_taken_in(field):
     cd.draw_more(field.saved(), 5, scores=field.scores, rng=1).save(field.folder)
     session.answer(one, {first: "yes"})
     state = session.state(one)
-    assert (state["total"], state["answered"], state["missing"]) == (17, 2, 0)
+    assert (state["total"], state["answered"], session.missing()) == (17, 2, 0)
     assert field.saved().labels == {first: "yes", second: "no"}
 
 

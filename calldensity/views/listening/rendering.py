@@ -1,18 +1,21 @@
 """An excerpt as a picture and as sound that any browser plays."""
 
 import io
+from base64 import b64encode
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import soundfile
 import soxr
-from matplotlib.image import imsave
+from PIL import Image
 from scipy import fft, ndimage, signal
 
 from calldensity.arrays import Floats
 from calldensity.audio.decode import Excerpt, Samples
 
 _WIDTH, _HEIGHT = 1400, 450
+_SHADES = 31  # more cannot be seen in noise, and make the file larger
 # Nearly all birds and mammals but bats call below this.
 _USUAL_HIGH_HZ = 12_000.0
 # Browsers must play rates from 8 to 96 kHz.
@@ -47,6 +50,17 @@ class Tuning:
         return self.low, high
 
 
+def rendered(excerpt: Excerpt, tuning: Tuning) -> dict[str, Any]:
+    """All that the page needs to show and play it."""
+    return {
+        "window": [excerpt.start, excerpt.end],
+        "duration": excerpt.duration,
+        "band": tuning.band(excerpt.rate),
+        "png": b64encode(as_png(spectrogram(excerpt, tuning))).decode(),
+        "wav": b64encode(as_wav(excerpt, tuning)).decode(),
+    }
+
+
 def spectrogram(excerpt: Excerpt, tuning: Tuning) -> Floats:
     """Darkness from 0 to 1, by frequency (rising) and time, spanning the band and the excerpt exactly."""
     low, high = tuning.band(excerpt.rate)
@@ -77,7 +91,8 @@ def spectrogram(excerpt: Excerpt, tuning: Tuning) -> Floats:
 
 def as_png(darkness: Floats) -> bytes:
     stream = io.BytesIO()
-    imsave(stream, darkness, 0, 1, "gray_r", "png", "lower", pil_kwargs={"compress_level": 1})
+    greys = 255 - np.rint(darkness[::-1] * _SHADES) * (255 / _SHADES)
+    Image.fromarray(greys.round().astype(np.uint8)).save(stream, "png", compress_level=1)
     return stream.getvalue()
 
 

@@ -6,16 +6,19 @@ import zlib
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import lru_cache
+from itertools import accumulate
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from calldensity.estimates.display import plural
-from calldensity.estimates.estimating import QUICK, estimate
-from calldensity.estimates.presence import SETTLED
-from calldensity.review import Review, draw_more, load_review
+import pandas as pd
+
+from calldensity.advice import call
+from calldensity.estimates.display import by_words, plural
+from calldensity.estimates.estimating import estimate
+from calldensity.review import draw_more, load_review
 from calldensity.review.clips import check_budget
-from calldensity.review.options import Names, as_names, scores_of
-from calldensity.review.state import ELSEWHERE
+from calldensity.review.options import Names, as_names, find_scores, scores_of
 from calldensity.scores import Scores
 from calldensity.stats.community.budget import CHECKLIST
 from calldensity.views.listening.session import Session
@@ -30,51 +33,73 @@ _FEW_CLIPS = 20
 class Rounds:
     """Draws rounds until the review has cost `budget` answers. With no budget it draws none."""
 
-    def __init__(self, session: Session, budget: int | None = None, by: Names = None) -> None:
-        self._session, self._budget = session, budget or 0
+    def __init__(
+        self,
+        session: Session,
+        budget: int | None = None,
+        by: Names = None,
+        scores: str | PathLike[str] | None = None,
+    ) -> None:
+        self._session, self._budget, self._species = session, budget or 0, list(session.species)
+        self._scores = None if scores is None else Path(scores).expanduser().absolute()
         self._by = session.review.by if by is None else as_names(by)
         session.review.groups(self._by)
         self._lock = threading.Lock()
-        self._pool: Any = None
+        self._pools: dict[bool, Any] = {}
         self._drawing: Future[None] | None = None
         self._summing: tuple[int, Future[dict[str, Any]]] | None = None
-        self._spent = 0, 0  # after how many rounds, and how much
-        self._problem = ""
+        self._problem, self._found = "", session.recordings.found
         if budget is not None:
             check_budget(budget, 1, "budget")
             if session.review.origin.recipe is None:
                 raise ValueError(
                     "This review's scores came from memory, so the page cannot draw from them. "
-                    "Leave the budget out, and use draw_more(review, budget=, scores=) between sittings."
+                    f"Leave the budget out, and use {call('draw_more', 'review', budget=..., scores=...)} "
+                    "between sittings."
                 )
-            if self._undrawn():
+            if budget - session.progress()["cost"] >= CHECKLIST:
                 # Reading the scores now saves time later, and tells at once if they are gone.
-                self._drawing = self._submit(_read_scores, session.folder)
+                self._drawing = self._submit(_read_scores, session.folder, self._scores)
 
-    def keep_ahead(self, waiting: int) -> dict[str, Any]:
+    def budget(self, cost: int) -> int:
+        """In answers: the one given, or else what was drawn on one. A review without one has 0."""
+        return max(self._budget, cost) if self._budget or self._session.review.on_budget else 0
+
+    def keep_ahead(self, progress: dict[str, Any]) -> dict[str, Any]:
         """Begin the next round if few clips are waiting. Returns what is still to come."""
         with self._lock:
-            # If a round has only just been saved, `waiting` was counted without it.
+            session = self._session
+            # If a round has only just been saved, the progress was counted without it.
             idle = self._drawing is None
             if self._drawing is not None and self._drawing.done():
                 if (error := self._drawing.exception()) is not None:
                     self._problem = f"No more clips can be drawn. {error}"
                 self._drawing = None
-            undrawn = 0 if self._problem else self._undrawn()
+            # The scores are read with their recordings, which may be all that was missing.
+            if idle and (found := session.recordings.found) is not self._found:
+                self._problem, self._found = self._problem * (found == self._found), found
+            left = self._budget - progress["cost"]
+            undrawn = 0 if self._problem or left < CHECKLIST else left
             size = max(math.ceil(self._budget / _ROUNDS), _LEAST_ROUND)
+            waiting = progress["total"] - progress["answered"]
             if undrawn and idle and waiting <= min(size * _AHEAD_SHARE, _MOST_AHEAD):
                 size = undrawn if undrawn < 1.5 * size else size
-                session = self._session
+                options = {"budget": size, "species": self._species, "by": self._by}
                 after = len(session.review.rounds)
-                self._drawing = self._submit(_draw, session.folder, after, size, session.species, self._by)
-            return {"undrawn": undrawn, "stopped": self._problem}
+                self._drawing = self._submit(_draw, session.folder, self._scores, after, options)
+            return {"undrawn": undrawn, "stopped": self._problem, "budget": self.budget(progress["cost"])}
 
-    def so_far(self, answered: int) -> dict[str, Any]:
+    def so_far(self) -> dict[str, Any]:
         """What the answers settle. It is worked out again only once there are more."""
         with self._lock:
-            if self._summing is None or (self._summing[0] != answered and self._summing[1].done()):
-                session = self._session
-                self._summing = answered, self._submit(_sum_up, session.folder, session.species, self._by)
+            session, answers = self._session, self._session.answers()
+            if self._summing is None or (self._summing[0] != answers and self._summing[1].done()):
+                progress = session.progress()
+                account = progress["spent"], self.budget(progress["cost"])
+                self._summing = (
+                    answers,
+                    self._submit(_sum_up, session.folder, self._species, self._by, *account),
+                )
             summing = self._summing[1]
         if isinstance(error := summing.exception(), Exception):
             self._summing = None
@@ -83,90 +108,73 @@ class Rounds:
 
     def stop(self) -> None:
         """A round that is being drawn is dropped whole."""
-        if self._pool is not None:
-            self._pool.shutdown(kill_workers=True)
-
-    def _undrawn(self) -> int:
-        review = self._session.review
-        if self._budget and self._spent[0] != len(review.rounds):
-            self._spent = len(review.rounds), _cost(review)
-        left = self._budget - self._spent[1]
-        return left if left >= CHECKLIST else 0
+        for pool in self._pools.values():
+            pool.shutdown(kill_workers=True)
 
     def _submit(self, job: Any, *arguments: object) -> Future[Any]:
-        if self._pool is None:
-            self._pool = local_processes(1)
-        future: Future[Any] = self._pool.submit(job, *arguments)
+        """A long fit must not hold up the next round, so summing up has a process of its own."""
+        if (summing := job is _sum_up) not in self._pools:
+            self._pools[summing] = local_processes(1)
+        future: Future[Any] = self._pools[summing].submit(job, *arguments)
         return future
 
 
-def _cost(review: Review) -> int:
-    """In answers, as `draw` counts them. Adopted labels cost none."""
-    adopted = [number for number, round in enumerate(review.rounds, 1) if round.design in ELSEWHERE]
-    asked = review.drawn[~review.drawn["round"].isin(adopted)]
-    return int(asked.groupby(["round", "file", "start"]).size().clip(upper=CHECKLIST).sum())
+@lru_cache(1)  # in the process that draws, which serves one page
+def _scores(folder: Path, moved: Path | None) -> Scores:
+    review = load_review(folder)
+    return scores_of(review, find_scores(review, moved))
 
 
-@lru_cache(1)
-def _scores(folder: Path) -> Scores:
-    return scores_of(load_review(folder))
+def _read_scores(folder: Path, moved: Path | None) -> None:
+    _scores(folder, moved)
 
 
-def _read_scores(folder: Path) -> None:
-    _scores(folder)
-
-
-def _draw(folder: Path, after: int, budget: int, species: list[str], by: tuple[str, ...]) -> None:
+def _draw(folder: Path, moved: Path | None, after: int, options: dict[str, Any]) -> None:
     """Unless another page on the same folder draws this round first."""
-    review = replace(load_review(folder), scores=_scores(folder))
+    review = replace(load_review(folder), scores=_scores(folder, moved))
     if len(review.rounds) == after:
         seed = zlib.crc32("".join(review.drawn["clip"]).encode())
         try:
-            draw_more(review, budget=budget, species=species, by=by, rng=seed).save(folder)
+            draw_more(review, **options, rng=seed).save(folder)
         except FileExistsError:
             if len(load_review(folder).rounds) == after:
                 raise
 
 
-def _sum_up(folder: Path, species: list[str], by: tuple[str, ...]) -> dict[str, Any]:
+def _sum_up(folder: Path, species: list[str], by: tuple[str, ...], spent: int, budget: int) -> dict[str, Any]:
     """Counts of groups, never their names: the listener is to stay blind to what is where."""
     review = load_review(folder)
     if not review.on_budget:  # each species then needs answers of its own
         heard = review.drawn["random"] & review.drawn["clip"].map(review.labels).isin(["yes", "no"])
         begun = set(review.drawn["species"][heard])
         species = [name for name in species if name in begun] or species
-    fit = estimate(review, by=by, species=species, draws=QUICK, rng=0)
-    pairs = fit.presence().merge(fit.tidy().query("term == 'density'"), on=["species", *by])
-    pairs["present"] = pairs["heard"] > 0
-    pairs["absent"] = ~pairs["present"] & (pairs["probability"] <= SETTLED)
-    pairs["open"] = ~pairs["present"] & ~pairs["absent"]
-    pairs["factor"] = (pairs["conf_high"] / pairs["conf_low"].where(pairs["conf_low"] > 0)) ** 0.5
-    rows = []
-    for name, own in pairs.groupby("species"):
-        factors = own.loc[own["present"], "factor"].dropna()
-        within = f"a factor of {factors.median():.1f}" if len(factors) else ""
-        rows.append([name, *(int(own[kind].sum()) for kind in ("present", "absent", "open")), within])
-    groups = f"counting each {' and '.join(by)}" if by else "for the whole study"
+    fit = estimate(review, by=by, species=species, rng=0)
+    printed, needed = fit.presence(printed=True), fit.presence()["clips_to_settle"]
+    counts = pd.crosstab(printed.table["species"], printed.table["finding"])
+    of_budget = f" of the budget's {budget:,}" if budget else ""
+    counted = f"Each {' and '.join(by)} counts once for each species. " if by else ""
     return {
-        "heading": f"After {plural(len(review.labels), 'answer')}, {groups}",
-        "columns": ["species", "heard", "absent", "open", "density known within"],
-        "rows": rows,
-        "advice": _advice(pairs.loc[pairs["open"], "clips_to_settle"].tolist(), len(pairs)),
+        "heading": f"Presence{by_words(by)}, after {plural(spent, 'answer')}{of_budget}",
+        "columns": ["species", *counts.columns],
+        "rows": counts.reset_index().to_numpy().tolist(),
+        "advice": _advice(sorted(needed[needed > 0]), budget - spent if budget else None),
+        "note": f"{counted}A checklist counts as at most {CHECKLIST} answers. {printed.notes[0]}",
     }
 
 
-def _advice(needed: list[int], pairs: int) -> str:
-    """`needed` holds, for each open question, about how many noes would settle it."""
+def _advice(needed: list[int], left: int | None) -> str:
+    """`needed` holds about how many noes would settle each finding that is not, and `left` the budget's rest.
+
+    >>> _advice([2, 5, 15, 300], 10)
+    'Still to settle: 4. About 7 more answers would settle 2 of them, and the budget has 10 left.'
+    """
     if not needed:
-        return "Every question of presence is settled. More listening would only narrow the densities."
-    quick = [clips for clips in needed if clips <= _FEW_CLIPS]
-    still = f"Presence is open in {len(needed):,} of {plural(pairs, 'case')}."
-    if quick:
-        return (
-            f"{still} More listening is worth it: about {plural(sum(quick), 'clip')} in the right places "
-            f"would settle {len(quick):,} of them."
-        )
-    return (
-        f"{still} The nearest needs about {plural(min(needed), 'clip')} to settle, so more listening "
-        "would mostly narrow the densities."
+        return "Nothing is left to settle. More listening would only narrow the densities."
+    quick = accumulate(clips for clips in needed if clips <= _FEW_CLIPS)
+    within = [total for total in quick if left is None or total <= left]
+    gain = f"The nearest needs about {plural(needed[0], 'more answer')}"
+    if within:
+        gain = f"About {plural(within[-1], 'more answer')} would settle {len(within):,} of them"
+    return f"Still to settle: {len(needed):,}. {gain}" + (
+        "." if left is None else f", and the budget has {left:,} left."
     )

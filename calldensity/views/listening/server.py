@@ -4,7 +4,6 @@ import secrets
 import socket
 import threading
 import webbrowser
-from base64 import b64encode
 from dataclasses import asdict, dataclass
 from html import escape
 from os import PathLike
@@ -16,14 +15,14 @@ from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 from werkzeug.serving import WSGIRequestHandler, make_server
 
-from calldensity.audio.decode import Excerpt
+from calldensity.advice import option
 from calldensity.estimates.display import plural
 from calldensity.review.labels import Label, one_line
 from calldensity.review.options import Names
 from calldensity.review.sheets import YES_MEANS
-from calldensity.views.listening.rendering import Tuning, as_png, as_wav, spectrogram
+from calldensity.views.listening.rendering import Tuning, rendered
 from calldensity.views.listening.rounds import Rounds
-from calldensity.views.listening.session import ChangedElsewhereError, References, Session, Visitor
+from calldensity.views.listening.session import ChangedElsewhereError, Session, Visitor
 
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _PLAIN_PAGE = (
@@ -44,7 +43,6 @@ class Sitting:
     """What one start of the page works with. `listener` and `tuning` are what it was started with."""
 
     session: Session
-    references: References
     rounds: Rounds
     listener: str = ""
     tuning: Tuning | None = None
@@ -92,29 +90,32 @@ def make_app(sitting: Sitting, token: str) -> Flask:
     @app.errorhandler(ValueError)
     @app.errorhandler(OSError)
     def failed(error: Exception) -> ResponseReturnValue:
-        return {"problem": str(error)}, 409 if isinstance(error, ChangedElsewhereError) else 422
+        if isinstance(error, ChangedElsewhereError):
+            return {"problem": str(error), "conflict": error.clip}, 409
+        return {"problem": str(error)}, 422
 
     return app
 
 
 def _routes(sitting: Sitting) -> Blueprint:
-    routes, session, references = Blueprint("session", __name__), sitting.session, sitting.references
+    routes, session = Blueprint("session", __name__), sitting.session
 
     def known(clip: str) -> str:
         return clip if clip in session.rows else abort(404, "This review has no such clip.")
 
     def state_of(listener: Visitor) -> dict[str, Any]:
         state = session.state(listener)
-        coming = sitting.rounds.keep_ahead(state["total"] - state["answered"])
+        coming = sitting.rounds.keep_ahead(state)
         return state | coming | {"notices": [*state["notices"], *filter(None, [coming["stopped"]])]}
 
     @routes.get("/so-far")
     def so_far() -> dict[str, Any]:
-        return sitting.rounds.so_far(session.answers())
+        return sitting.rounds.so_far()
 
     @routes.get("/review")
     def review() -> dict[str, Any]:
         return session.progress() | {
+            "budget": sitting.rounds.budget(session.progress()["cost"]),
             "name": session.folder.name,
             "key": session.key,
             "species": session.review.species,
@@ -126,23 +127,28 @@ def _routes(sitting: Sitting) -> Blueprint:
 
     @routes.get("/clips/<clip>")
     def clip(clip: str) -> dict[str, Any]:
+        wide, tuning = request.args.get("wide") == "true", _tuning()
         try:
-            excerpt = session.excerpt(known(clip), wide=request.args.get("wide") == "true")
+            excerpt = session.excerpt(known(clip), wide=wide)
         except (ValueError, OSError) as error:
-            return {"problem": str(error), "unplayable": request.args.get("wide") != "true"}
-        return _rendered(excerpt)
+            return {"problem": str(error), "unplayable": not wide}
+        return rendered(excerpt, tuning)
 
     @routes.get("/clips/<clip>/source")
     def source(clip: str) -> dict[str, Any]:
-        return {"source": session.source(known(clip))}
+        return {"source": session.recordings.source(session.rows[known(clip)])}
 
     @routes.get("/clips/<clip>/examples/<int:number>")
     def example(clip: str, number: int) -> dict[str, Any]:
-        try:
-            excerpt, caption = references.example(known(clip), number)
-        except LookupError as error:
-            return {"problem": str(error)}
-        return _rendered(excerpt) | {"caption": caption}
+        """The examples come round and round."""
+        if not (examples := session.examples(known(clip))):
+            return {"count": 0}
+        one = examples[number % len(examples)]
+        excerpt = session.references.excerpt(one) if isinstance(one, Path) else session.excerpt(one.clip)
+        return rendered(excerpt, _tuning()) | {
+            "count": len(examples),
+            "name": isinstance(one, Path) and one.name,
+        }
 
     @routes.post("/state")
     def state() -> dict[str, Any]:
@@ -151,8 +157,7 @@ def _routes(sitting: Sitting) -> Blueprint:
     @routes.post("/answered")
     def answered() -> dict[str, Any]:
         place = _field("place")
-        task = session.answered(_listener(), int(place) if place.isdecimal() else known(place))
-        return task | {"starred": task["clip"] in references.starred()}
+        return session.answered(_listener(), int(place) if place.isdecimal() else known(place))
 
     @routes.post("/answer")
     def answer() -> dict[str, Any]:
@@ -160,10 +165,10 @@ def _routes(sitting: Sitting) -> Blueprint:
         if not labels or len({session.rows[known(clip)].window for clip in labels}) > 1:
             abort(400, "An answer is about one window.")
         remarks = {name: one_line(_field(name))[:_LONGEST_REMARK] for name in ("note", "other_species")}
-        session.answer(who, labels, was=_labels("was"), **remarks)
+        session.answer(who, labels, was=_labels("was"), remarked=_labels("remarked"), **remarks)
         if _field("star"):
             for clip, label in labels.items():
-                references.star(clip, _field("star") == "on" and label == "yes")
+                session.references.star(clip, _field("star") == "on" and label == "yes")
         return state_of(who)
 
     @routes.post("/skip")
@@ -174,26 +179,17 @@ def _routes(sitting: Sitting) -> Blueprint:
     @routes.post("/audio")
     def audio() -> dict[str, Any]:
         # Windows puts quotes around a copied path.
-        session.point_to(_field("folder").strip('"') or abort(400, "Give the folder of the recordings."))
-        return state_of(_listener())
+        folder = _field("folder").strip('"') or abort(400, "Give the folder of the recordings.")
+        reply = session.point_to(folder)
+        return state_of(_listener()) | {"reply": reply}
 
     return routes
 
 
-def _rendered(excerpt: Excerpt) -> dict[str, Any]:
+def _tuning() -> Tuning:
     number = request.args.get
     wanted = (number("low", 0.0, float), number("high", None, float), number("speed", 1.0, float))
-    try:
-        tuning = Tuning(*wanted, number("filtered") == "true")
-        return {
-            "window": [excerpt.start, excerpt.end],
-            "duration": excerpt.duration,
-            "band": tuning.band(excerpt.rate),
-            "png": b64encode(as_png(spectrogram(excerpt, tuning))).decode(),
-            "wav": b64encode(as_wav(excerpt, tuning)).decode(),
-        }
-    except ValueError as error:
-        return {"problem": str(error)}
+    return Tuning(*wanted, number("filtered") == "true")
 
 
 def _body() -> dict[str, Any]:
@@ -251,16 +247,19 @@ class ListeningPage:
 
     def progress(self) -> str:
         """The clips answered, the recordings missing, and how well listeners agree."""
-        counts = self._sitting.session.progress()
+        session = self._sitting.session
+        counts = session.progress()
         text = f"{counts['answered']:,} of {plural(counts['total'], 'clip')} answered."
+        if budget := self._sitting.rounds.budget(counts["cost"]):
+            text = f"{counts['spent']:,} of the budget's {plural(budget, 'answer')} given."
         if counts["shared"]:
             text += (
                 f" Listeners agree on {counts['agreed']:,} of the {counts['shared']:,} that several heard."
             )
-        if counts["missing"]:
+        if missing := session.missing():
             text += (
-                f" No recording was found for {plural(counts['missing'], 'clip')}: "
-                "give the audio folder on the page, or with audio= (--audio)."
+                f" No recording was found for {plural(missing, 'clip')}: "
+                f"give the audio folder on the page, or with {option('audio')}."
             )
         return text
 
@@ -290,6 +289,7 @@ def listen(
     species: Names = None,
     budget: int | None = None,
     by: Names = None,
+    scores: str | PathLike[str] | None = None,
     band: tuple[float, float] | None = None,
     speed: float | None = None,
     channel: int | None = None,
@@ -317,6 +317,8 @@ def listen(
         as `draw_more` does, until they are spent.
     by
         The groups that those rounds are for, and that the page sums up. By default, as first drawn.
+    scores
+        Where the scores are, if they have moved. Only further rounds need them.
     band, speed
         The frequencies to show, in Hz, and the speed of playback. The page can change both, for each
         species.
@@ -341,8 +343,9 @@ def listen(
         Visitor(listener)
     low, high = band or (0.0, None)
     tuning = None if band is None and speed is None else Tuning(low, high, 1.0 if speed is None else speed)
-    session = Session(Path(folder).expanduser().resolve(), audio=audio, species=species, channel=channel)
-    sitting = Sitting(session, References(session, references), Rounds(session, budget, by), listener, tuning)
+    folder = Path(folder).expanduser().resolve()
+    session = Session(folder, audio=audio, species=species, channel=channel, references=references)
+    sitting = Sitting(session, Rounds(session, budget, by, scores), listener, tuning)
     try:
         page = ListeningPage(sitting, port)
     except OSError:

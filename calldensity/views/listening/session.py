@@ -1,56 +1,43 @@
-"""Which clip each listener hears next, their answers, and the reference calls to compare it with.
-
-No step takes longer as the answers add up.
-"""
+"""Which clip each listener hears next, and their answers. No step takes longer as the answers add up."""
 
 import hashlib
 import os
-import re
 import threading
-from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+import unicodedata
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from calldensity.audio import find_audio
-from calldensity.audio.decode import Excerpt, cut_excerpt
-from calldensity.files import make_subfolder, write_durably
-from calldensity.review.clips import listening_order, require_times
+from calldensity.audio.decode import Excerpt
+from calldensity.estimates.display import plural
+from calldensity.review.clips import review_key
 from calldensity.review.folder import locked, open_to_answer
 from calldensity.review.journal import LABELS
 from calldensity.review.labels import ADOPTED, Answer, Label, agreement, verdicts
 from calldensity.review.options import Names, species_in
-from calldensity.review.origin import AUDIO_NOTE, locate_recordings, remember_audio
+from calldensity.review.origin import AUDIO_NOTE, remember_audio
 from calldensity.review.rehearing import Rehearing
 from calldensity.review.sheets import overhearing
-from calldensity.scores import folded
-from calldensity.scores.groups import only_in_sheet
+from calldensity.review.state import ELSEWHERE
+from calldensity.stats.community.budget import CHECKLIST
+from calldensity.views.listening.sounds import (
+    Recordings,
+    References,
+    Row,
+    Window,
+    alphabetical,
+    rows_in_order,
+)
 
 # The clip on the screen, and those that the page fetches ahead.
 _IN_HAND = 3
-_IMPLIED = " Only the deployment sheet says that it exists. If it was never made, correct the sheet."
 _LONGEST_NAME = 80
-_CONTEXT_SHARE, _LEAST_CONTEXT_S, _MOST_CONTEXT_S = 1 / 3, 0.5, 5.0
 _WIDER = 8
-
-
-class Window(NamedTuple):
-    file: str
-    start: float
-    end: float
-
-
-class Row(NamedTuple):
-    """One question: is this species in this window?"""
-
-    clip: str
-    species: str
-    window: Window
-    random: bool
 
 
 @dataclass(frozen=True)
@@ -65,29 +52,46 @@ class Visitor:
 
     def __post_init__(self) -> None:
         name = self.name
-        if not 0 < len(name) <= _LONGEST_NAME or not name.isprintable() or name.startswith(ADOPTED):
+        # Persian and Indic names hold joiners, which are not printed.
+        seen = "".join(letter for letter in name if unicodedata.category(letter) != "Cf").strip()
+        if not seen or len(name) > _LONGEST_NAME or not seen.isprintable() or name.startswith(ADOPTED):
             raise ValueError(f"{name!r} cannot be a listener's name. Use 1 to {_LONGEST_NAME} characters.")
 
 
 @dataclass
 class _Seat:
-    """A listener's windows: those that they answered, in that order, and those that only others did.
+    """The screens that a listener answered, in that order, and the windows that only others did.
 
-    `asked` are those of the others' that need a second hearing.
+    `places` has the screen of each clip. `asked` are those of the others' windows that need a second hearing.
     """
 
-    own: list[Window] = field(default_factory=list)
-    places: dict[Window, int] = field(default_factory=dict)
+    own: list[list[Row]] = field(default_factory=list)
+    places: dict[str, int] = field(default_factory=dict)
     by_others: OrderedDict[Window, None] = field(default_factory=OrderedDict)
     asked: OrderedDict[Window, None] = field(default_factory=OrderedDict)
 
-    def add(self, window: Window) -> None:
-        if self.places.setdefault(window, len(self.own)) == len(self.own):
-            self.own.append(window)
+
+@dataclass
+class _Account:
+    """The `cost` of clips in answers, as `draw` counts them. Those of the `free` rounds came answered."""
+
+    free: Collection[int]
+    cost: int = 0
+    rows: Counter[tuple[int, Window]] = field(default_factory=Counter)
+
+    def add(self, row: Row) -> None:
+        self.rows[row.round, row.window] += 1
+        self.cost += row.round not in self.free and self.rows[row.round, row.window] <= CHECKLIST
 
 
 class ChangedElsewhereError(ValueError):
-    """The listener has answered this clip in a way that their page did not know of."""
+    """The listener has answered a `clip` in a way that their page did not know of."""
+
+    def __init__(self, earlier: Answer) -> None:
+        super().__init__(
+            f"You answered {earlier.label} to this clip in another tab. Answer again to change that."
+        )
+        self.clip = earlier.clip
 
 
 class Session:
@@ -100,12 +104,14 @@ class Session:
         audio: str | PathLike[str] | None = None,
         species: Names = None,
         channel: int | None = None,
+        references: str | PathLike[str] | None = None,
     ) -> None:
         self.folder, self._wanted = folder, species
         self._lock = threading.RLock()
         self._in_hand: dict[str, list[Window]] = {}
         self._skipped: dict[Window, None] = {}
-        self._recordings: dict[str, Path] = {}
+        self._done: set[str] = set()
+        self._first_on_screen: set[tuple[str, str]] = set()
         self._stamp: dict[str, tuple[int, int]] = {}
         self.rows: dict[str, Row] = {}
         if folder.is_dir() and not os.access(folder, os.W_OK):
@@ -114,31 +120,39 @@ class Session:
             )
         with locked(folder):
             self._open()
-        require_times(self.review.window)
-        self._channel = self.review.origin.channel() if channel is None else channel
+        self.recordings = Recordings(self.review, audio, channel)
+        self.references = References(self.review, references)
         if audio is not None:
             self.point_to(audio)
 
     @property
     def key(self) -> str:
         """Tells this review from any other, under which a browser keeps its settings."""
-        first = self.review.drawn.loc[self.review.drawn["round"] == 1, "clip"].min()
-        return hashlib.sha256(f"{self.folder}\0{first}".encode(errors="replace")).hexdigest()[:16]
+        name = f"{self.folder}\0{review_key(self.review.drawn)}"
+        return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
 
-    def point_to(self, audio: str | PathLike[str]) -> None:
-        """Look for the recordings in another folder, now and on later days."""
+    def point_to(self, audio: str | PathLike[str]) -> str:
+        """Look for the recordings in another folder, now and on later days. Says what was found."""
         with self._lock:
-            found, root = locate_recordings(self.review, audio), Path(audio).expanduser().absolute()
-            if not any(path.is_relative_to(root) for path in found.values()):
-                example = next(iter(self._windows)).file
+            self.recordings.look(audio)
+            root, found = Path(audio).expanduser().absolute(), self.recordings.found
+            files = dict.fromkeys(window.file for window in self._windows)
+            if not (there := sum(file in found and found[file].is_relative_to(root) for file in files)):
+                example = next(iter(files))
                 raise FileNotFoundError(f"{audio} holds none of this review's recordings, such as {example}.")
-            self._found(self._recordings | found)
             self._skipped.clear()
             self._in_hand.clear()
             remember_audio(self.folder, audio)
+            lost = [file for file in files if file not in found]
+            rest = f" Still not found: {len(lost):,}, such as {lost[0]}." if lost else ""
+            return f"That folder holds {there:,} of the {plural(len(files), 'recording')} with clips.{rest}"
+
+    def missing(self) -> int:
+        with self._lock:
+            return sum(window.file not in self.recordings.found for window in self._windows)
 
     def progress(self) -> dict[str, Any]:
-        """Counted in windows, since each is heard once however many species it is asked about."""
+        """Clips count screens. `spent` and `cost` are in a budget's answers, over all species."""
         with self._up_to_date():
             return self._progress()
 
@@ -165,18 +179,23 @@ class Session:
             hand = self._in_hand[name] = list(dict.fromkeys(islice(turns, 3 * _IN_HAND)))[:_IN_HAND]
             queue = [self._task(self._open_rows(window, name, listener.second), name) for window in hand]
             counts = {"own": len(seat.own), "by_others": len(seat.by_others), "asked": len(seat.asked)}
-            return self._progress() | counts | {"queue": queue, "notices": self._notices}
+            return (
+                self._progress()
+                | counts
+                | {"queue": queue, "notices": self._notices + self.references.notices}
+            )
 
     def answered(self, listener: Visitor, place: int | str) -> dict[str, Any]:
-        """A window that the listener has answered, by its place among those or by one of its clips."""
+        """A screen as the listener answered it, by its place among those or by one of its clips."""
         with self._up_to_date():
             name = self._spell(listener)
             seat = self._seat(name)
-            at = place if isinstance(place, int) else seat.places.get(self.rows[place].window, -1)
+            at = place if isinstance(place, int) else seat.places.get(place, -1)
             if at not in range(len(seat.own)):
                 raise ValueError("You have given no such answer.")
-            rows = [row for row in self._windows[seat.own[at]] if self._own(row, name)]
-            return self._task(rows, name) | {"place": at}
+            task, starred = self._task(seat.own[at], name), self.references.starred()
+            yes = (clip for clip, label in task["was"].items() if label == "yes")
+            return task | {"place": at, "starred": any(clip in starred for clip in yes)}
 
     def answer(
         self,
@@ -186,28 +205,26 @@ class Session:
         was: Mapping[str, Label] | None = None,
         note: str = "",
         other_species: str = "",
+        remarked: Collection[str] = (),
     ) -> None:
-        """Returns once all are on disk. `was` holds the earlier answers that are meant to change."""
+        """Save a screen. `was` has the labels that it showed. The remarks are on the clips `remarked`."""
         with self._up_to_date():
             name, answers = self._spell(listener), []
-            # One remark on a checklist belongs with what was heard, and not with every no.
-            remarked = [clip for clip, label in labels.items() if label != "no"] or list(labels)[:1]
             for clip, label in labels.items():
                 earlier = self._own(self.rows[clip], name)
                 if earlier and earlier.label not in (label, (was or {}).get(clip)):
-                    raise ChangedElsewhereError(
-                        f"You answered {earlier.label} to this clip in another tab. "
-                        "Answer again to change that."
-                    )
+                    raise ChangedElsewhereError(earlier)
                 remarks = (note, other_species) if clip in remarked else ("", "")
                 # A page that never showed the earlier remarks cannot mean to erase them.
                 if earlier and clip not in (was or {}):
                     remarks = (remarks[0] or earlier.note, remarks[1] or earlier.other_species)
-                if earlier is None or (earlier.label, *earlier[4:]) != (label, *remarks):
+                if earlier is None or (earlier.label, *earlier[4:6]) != (label, *remarks):
                     answers.append(
                         Answer(clip, label, name, earlier.revision + 1 if earlier else 1, *remarks)
                     )
             self._journal.append(answers)
+            if answers and not was:
+                self._first_on_screen.add((answers[0].clip, name))
             self._take_in(answers)
 
     def skip(self, clip: str) -> None:
@@ -216,31 +233,19 @@ class Session:
             self._skipped.pop(self.rows[clip].window, None)
             self._skipped[self.rows[clip].window] = None
 
-    def is_call(self, clip: str) -> bool:
-        with self._lock:
-            return verdicts(self._journal.history.of(clip)).get(clip) == "yes"
-
     def excerpt(self, clip: str, *, wide: bool = False) -> Excerpt:
-        window = self.rows[clip].window
-        path = self._recordings.get(window.file)
-        if path is None or not path.is_file():
-            raise FileNotFoundError(
-                f"The recording {window.file} was not found. It may have moved, or be on a disk that is not "
-                "connected."
-                + _IMPLIED
-                * bool((self.review.blocks["file"][only_in_sheet(self.review.blocks)] == window.file).any())
-            )
-        context = min(max(self.review.window * _CONTEXT_SHARE, _LEAST_CONTEXT_S), _MOST_CONTEXT_S)
-        context *= _WIDER if wide else 1
-        return cut_excerpt(path, window.start, window.end, context=context, channel=self._channel)
+        return self.recordings.excerpt(
+            self.rows[clip].window, self.recordings.context * (_WIDER if wide else 1)
+        )
 
-    def source(self, clip: str) -> str:
-        """Where and when a clip was recorded."""
-        drawn, window = self.review.drawn, self.rows[clip].window
-        block = self.review.blocks.iloc[drawn.loc[drawn["clip"] == clip, "block"].item()].dropna()
-        known = [f"{block['site']}"] if "site" in block else []
-        known += [f"{block['time']:%Y-%m-%d, hour %H}"] if "time" in block else []
-        return ", ".join([*known, window.file, f"{window.start:.10g} to {window.end:.10g} s"])
+    def examples(self, clip: str) -> list[Path | Row]:
+        """Of a clip's species. Never its own window, which would give the first listener's answer away."""
+        with self._lock:
+            asked, history = self.rows[clip], self._journal.history
+            starred = (self.rows[other] for other in self.references.starred() if other in self.rows)
+            others = (row for row in starred if row.species == asked.species and row.clip != clip)
+            calls = [row for row in others if verdicts(history.of(row.clip)).get(row.clip) == "yes"]
+            return [*self.references.files[asked.species], *calls]
 
     @contextmanager
     def _up_to_date(self) -> Iterator[None]:
@@ -248,6 +253,10 @@ class Session:
             if (stamp := self._folder_stamp()) != self._stamp:
                 try:
                     self._open()
+                    grown = len(self.review.drawn) != len(self.recordings.review.drawn)
+                    self.recordings.review = self.review
+                    if grown:
+                        self.recordings.look()
                 except (ValueError, OSError) as error:
                     # A fault in someone's sheet must not keep the listener from answering.
                     self._stamp, self._notices = stamp, [str(error)]
@@ -258,29 +267,32 @@ class Session:
         before = self._folder_stamp()
         with overhearing() as notices:
             review, journal = open_to_answer(self.folder)
-        self.species = species_in(review, self._wanted)
+        self.species = dict.fromkeys(species_in(review, self._wanted))
         self.review, self._journal, self._stamp, self._notices = review, journal, before, notices
-        drawn = review.drawn.take(listening_order(review.drawn))
-        drawn = drawn[drawn["species"].isin(self.species)]
-        windows = map(Window, *(drawn[name].tolist() for name in Window._fields))
-        rows = list(map(Row, drawn["clip"].tolist(), drawn["species"].tolist(), windows, drawn["random"]))
-        grown, self.rows = len(rows) != len(self.rows), {row.clip: row for row in rows}
+        # A clip that a later draw lands on moves to that round, but was heard in its own.
+        heard = {clip: self.rows[clip] for clip in self._done}
+        self.rows = {
+            row.clip: row._replace(round=heard[row.clip].round) if row.clip in heard else row
+            for row in rows_in_order(review.drawn)
+        }
         self._windows: dict[Window, list[Row]] = defaultdict(list)
-        for row in rows:
-            self._windows[row.window].append(row)
+        for row in self.rows.values():
+            if row.species in self.species:
+                self._windows[row.window].append(row)
         self._waiting = OrderedDict.fromkeys(self._windows)
-        self._done: set[str] = set()
+        free = {number for number, round in enumerate(review.rounds, 1) if round.design in ELSEWHERE}
+        self._asked, self._heard, self._screens = _Account(free), _Account(free), set[tuple[int, Window]]()
+        for row in self.rows.values():
+            self._asked.add(row)
+        self._done, self._elsewhere = (
+            set(),
+            {c for c, row in self.rows.items() if row.species not in self.species},
+        )
         self._rehearing = Rehearing(review.drawn, review.blocks, review.by)
         self._agreed: dict[str, bool] = {}
         self._agreements = 0
         self._seats: dict[str, _Seat] = {}
         self._take_in(journal.history)
-        if grown:
-            self._found(locate_recordings(review) | self._recordings)
-
-    def _found(self, recordings: dict[str, Path]) -> None:
-        self._recordings = recordings
-        self._missing = sum(window.file not in recordings for window in self._windows)
 
     def _take_in(self, answers: Iterable[Answer]) -> None:
         touched: dict[Window, None] = {}
@@ -291,12 +303,20 @@ class Session:
             for clip in self._rehearing.take_in(row.clip, self._journal.history.standing(row.clip)):
                 touched[self.rows[clip].window] = None
             # An adopted label never answers a clip of the random sample.
-            if not (row.random and answer.listener.startswith(ADOPTED)):
+            if row.clip not in self._done and not (row.random and answer.listener.startswith(ADOPTED)):
                 self._done.add(row.clip)
+                self._heard.add(row)
+                self._elsewhere.discard(row.clip)
+                if row.species in self.species:
+                    self._screens.add((row.round, row.window))
+            if row.species not in self.species:
+                continue
+            if (name := self._journal.history.spelled(answer).listener) in self._seats:
+                self._retrace(row, name)
             if len(said := self._journal.history.of(row.clip)) > 1 and (tally := agreement(said))[0]:
                 self._agreements += tally[1] - self._agreed.get(row.clip, False)
                 self._agreed[row.clip] = bool(tally[1])
-        for window in touched:
+        for window in filter(self._windows.__contains__, touched):
             if all(row.clip in self._done for row in self._windows[window]):
                 self._waiting.pop(window, None)
             for name, seat in self._seats.items():
@@ -306,17 +326,31 @@ class Session:
         if name not in self._seats:
             seat = self._seats[name] = _Seat()
             for answer in self._journal.history:
-                if answer.listener == name and answer.clip in self.rows:
-                    seat.add(self.rows[answer.clip].window)
+                row = self.rows.get(answer.clip)
+                if answer.listener == name and row and row.species in self.species:
+                    self._retrace(row, name)
             for window in self._windows:
                 self._place(window, name, seat)
         return self._seats[name]
 
+    def _retrace(self, row: Row, name: str) -> None:
+        """Answers in a row on one window were one screen, unless their remarks differ."""
+        seat = self._seats[name]
+        if row.clip in seat.places:
+            return
+        last = seat.own[-1] if seat.own and (row.clip, name) not in self._first_on_screen else []
+        if last and last[0].window == row.window and len(self._remarks([*last, row], name)) <= 1:
+            last.append(row)
+        else:
+            seat.own.append([row])
+        seat.places[row.clip] = len(seat.own) - 1
+
+    def _remarks(self, rows: list[Row], name: str) -> set[tuple[str, str]]:
+        own = filter(None, (self._own(row, name) for row in rows))
+        return {(answer.note, answer.other_species) for answer in own} - {("", "")}
+
     def _place(self, window: Window, name: str, seat: _Seat) -> None:
-        done = [self._own(row, name) for row in self._windows[window] if row.clip in self._done]
-        if any(done):
-            seat.add(window)
-        if all(done):
+        if all(self._own(row, name) for row in self._windows[window] if row.clip in self._done):
             seat.by_others.pop(window, None)
         else:
             seat.by_others[window] = None
@@ -341,21 +375,18 @@ class Session:
         return self._rehearing.asks(row.clip, name) and self._rehearing.asks(row.clip, "")
 
     def _task(self, rows: list[Row], name: str) -> dict[str, Any]:
-        """Species come in alphabetical order: any order by score would hint at the answer."""
-        own = {row.clip: answer for row in rows if (answer := self._own(row, name))}
-        return {
-            "clip": rows[0].clip,
-            "rows": [row[:2] for row in sorted(rows, key=lambda row: row.species.casefold())],
-            "was": {clip: answer.label for clip, answer in own.items()},
-            "note": next((answer.note for answer in own.values() if answer.note), ""),
-            "other_species": next((a.other_species for a in own.values() if a.other_species), ""),
-        }
+        note, other_species = min(self._remarks(rows, name), default=("", ""))
+        was = {row.clip: answer.label for row in rows if (answer := self._own(row, name))}
+        remarks = {"note": note, "other_species": other_species}
+        return {"clip": rows[0].clip, "rows": alphabetical(rows), "was": was, **remarks}
 
     def _progress(self) -> dict[str, Any]:
         return {
-            "total": len(self._windows),
-            "answered": len(self._windows) - len(self._waiting),
-            "missing": self._missing,
+            "total": len(self._screens) + len(self._waiting),
+            "answered": len(self._screens),
+            "spent": self._heard.cost,
+            "cost": self._asked.cost,
+            "elsewhere": len(self._elsewhere),
             "shared": len(self._agreed),
             "agreed": self._agreements,
         }
@@ -375,72 +406,3 @@ class Session:
         with os.scandir(self.folder) as entries:
             files = [e for e in entries if e.name[0] not in ".~" and e.name not in (LABELS, AUDIO_NOTE)]
             return {e.name: (e.stat().st_mtime_ns, e.stat().st_size) for e in files if e.is_file()}
-
-
-REFERENCES = "references"
-_STARRED = "starred.txt"
-_LEAST_LONGEST_S = 15.0
-
-
-class References:
-    """The user's own examples of a species, and clips that a listener confirmed and starred."""
-
-    def __init__(self, session: Session, folder: str | PathLike[str] | None) -> None:
-        self._session, self._lock = session, threading.Lock()
-        self._stars = session.folder / REFERENCES / _STARRED
-        root = self._stars.parent if folder is None else Path(folder).expanduser().absolute()
-        if folder is not None and not root.is_dir():
-            raise FileNotFoundError(f"There is no folder of reference calls at {folder}.")
-        self._files: dict[str, list[Path]] = defaultdict(list)
-        names = {species: _words(species) for species in session.review.species}
-        for path in find_audio(root) if root.is_dir() else ():
-            named = _words(str(path.relative_to(root).with_suffix("")))
-            # The longest name wins: a Great Horned Owl's file is not the Horned Owl's.
-            if fitting := [species for species, words in names.items() if words in named]:
-                self._files[max(fitting, key=len)].append(path)
-        if folder is not None and not self._files:
-            raise FileNotFoundError(
-                f"No audio file in {folder} is named for a species of this review, or lies in a folder "
-                f"that is, as in '{session.species[0]} 1.wav'."
-            )
-
-    def starred(self) -> list[str]:
-        try:
-            return self._stars.read_text("ascii", "replace").split()
-        except FileNotFoundError:
-            return []
-
-    def star(self, clip: str, wanted: bool) -> None:
-        with self._lock:
-            if (clip in (clips := self.starred())) != wanted:
-                clips = [*clips, clip] if wanted else [other for other in clips if other != clip]
-                make_subfolder(self._stars.parent)
-                write_durably(self._stars, "".join(f"{starred}\n" for starred in clips).encode())
-
-    def example(self, clip: str, number: int) -> tuple[Excerpt, str]:
-        """An example of a clip's species, counting round and round, and its caption.
-
-        It is never the clip itself, which would tell a second listener the first one's answer.
-        """
-        session = self._session
-        asked = session.rows[clip]
-        starred = (session.rows[other] for other in self.starred() if other in session.rows and other != clip)
-        examples: list[Path | str] = [
-            *self._files[asked.species],
-            *(row.clip for row in starred if row.species == asked.species and session.is_call(row.clip)),
-        ]
-        if not examples:
-            raise LookupError(
-                f"There is no example of {asked.species} yet. Star a clear call before you answer yes, or "
-                f"put audio files named for the species in the review's {REFERENCES} folder and start again."
-            )
-        example = examples[number % len(examples)]
-        count = f"{asked.species}, {number % len(examples) + 1} of {len(examples)}"
-        if isinstance(example, str):
-            return session.excerpt(example), f"{count}: a starred clip"
-        longest = max(_LEAST_LONGEST_S, session.review.window)
-        return cut_excerpt(example, 0, longest, context=0, channel=None), f"{count}: {example.name}"
-
-
-def _words(name: str) -> str:
-    return " " + " ".join(re.findall(r"[^\W\d_]+|\d+", folded(name).replace("'", ""))) + " "

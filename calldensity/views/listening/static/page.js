@@ -2,17 +2,18 @@
 
 import * as checklist from "./checklist.js";
 import * as player from "./player.js";
+import * as server from "./server.js";
 import { prepare, Spectrogram } from "./spectrogram.js";
 import * as tuning from "./tuning.js";
 
 const $ = (id) => document.getElementById(id);
 const LABELS = ["yes", "no", "unsure"];
+// On a checklist letters are typed, and with Alt they open browsers' menus. So each command has a digit too.
 const KEYS = {
-  y: "yes", n: "no", u: "unsure", r: "replay", " ": "replay", w: "window-only", c: "wider", e: "hear-example",
-  s: "star", i: "tell", o: "other", t: "note", escape: "close-reference",
-  b: "back", arrowleft: "back", backspace: "back", f: "forward", arrowright: "forward",
+  " ": "replay", r: "replay", escape: "close-reference", arrowleft: "back", backspace: "back", arrowright: "forward",
+  ...Object.fromEntries([...document.querySelectorAll("[data-keys]")].flatMap(({ id, dataset }) => dataset.keys.split(" ").map((key) => [key, id]))),
 };
-const CHECKLIST_KEYS = { ...KEYS, u: "rest-unsure", enter: "submit" };
+const UNHEARD = "The recording could not be played.";
 // Nobody hears a clip, or reads a new name, in less time than this. A quicker answer was meant for the last one.
 const HOLD_MS = 250;
 const NEW_SPECIES_HOLD_MS = 900;
@@ -29,6 +30,7 @@ let state; // progress, and the queue of tasks
 let wanted = null; // the task to show: a window, and the rows asked about it. One answered before has a place.
 let shown = null; // the task on the screen
 let heard = false; // whether its audio has been on the screen
+let saving = Promise.resolve(); // changes to an earlier answer are saved one after another
 let shownAt, examples, holding, paintings = 0, busy = false;
 
 const speciesOf = (task) => (task.rows.length > 1 ? CHECKLIST : task.rows[0][1]);
@@ -36,20 +38,17 @@ const isPressed = (id) => $(id).ariaPressed === "true";
 const element = (tag, textContent) => Object.assign(document.createElement(tag), { textContent });
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
-async function ask(path, body) {
-  const post = { method: "POST", headers: { "Content-Type": "application/json" } };
-  const response = await fetch(path, body && { ...post, body: JSON.stringify({ ...who, ...body }) }).catch(() => {
-    throw new Error("The server has stopped. Earlier answers are safe: run calldensity listen again, and open the address that it prints.");
-  });
-  const reply = await response.json();
-  if (!response.ok) throw Object.assign(new Error(reply.problem), { status: response.status });
-  return reply;
-}
+const ask = (path, body) => server.ask(path, body && { ...who, ...body });
+const isListing = () => shown !== null && speciesOf(shown) === CHECKLIST;
+const wasUnheard = (task) => task.note.endsWith(UNHEARD);
+const typedNote = (task) => (wasUnheard(task) ? task.note.slice(0, -UNHEARD.length).trim() : task.note);
 
-function complain({ message }) {
+function tell(message) {
   $("message").textContent = message;
   $("message").hidden = false;
 }
+
+const complain = ({ message }) => tell(message);
 
 function showBusy() {
   document.body.ariaBusy = $("answers").ariaDisabled = busy || Boolean(holding);
@@ -82,15 +81,15 @@ function hold(milliseconds) {
 // Fetching and showing
 
 function query(task) {
-  const { high, ...rest } = tuning.of(speciesOf(task));
-  return new URLSearchParams({ ...rest, high: high ?? "" });
+  const { low, high, speed, filtered } = tuning.of(speciesOf(task));
+  return new URLSearchParams({ low, high: high ?? "", speed, filtered });
 }
 
 const address = (task, wide = false) => `clips/${task.clip}?${query(task)}&wide=${wide}`;
 
 function load(key) {
   if (!fetched.has(key)) {
-    const loading = ask(key).then(prepare);
+    const loading = ask(key).then(prepare, (error) => error.problem ? { problem: error.problem } : Promise.reject(error));
     loading.then((media) => media.problem && fetched.delete(key), () => fetched.delete(key));
     fetched.set(key, loading);
   }
@@ -105,18 +104,21 @@ function fetchAhead(...keep) {
 
 function reveal(section) {
   for (const id of ["welcome", "clip", "done"]) $(id).hidden = id !== section;
+  $("controls").hidden = section === "welcome";
 }
 
-function showProgress({ answered, total, own, by_others, asked = 0, undrawn = 0, notices = [] }) {
+function showProgress({ answered, total, spent, budget, own, by_others, unsent, asked = 0, undrawn = 0, notices = [] }) {
   const second = who?.hearing === "answered";
-  const [done, all] = second ? [own, own + by_others] : [answered, total];
+  const [done, all, unit] = second ? [own, own + by_others, "answered by you"] : budget ? [spent, budget, "answers"] : [answered, total, "answered"];
   Object.assign($("bar"), { max: all || 1, value: done });
-  $("progress").textContent = `${done.toLocaleString("en")} of ${all.toLocaleString("en")} answered${second ? " by you" : ""}`;
+  $("progress").textContent = `${done.toLocaleString("en")} of ${all.toLocaleString("en")} ${unit}`;
   const pace = seconds.length >= 5 && seconds.toSorted((a, b) => a - b)[seconds.length >> 1];
   const again = second ? 0 : asked;
-  const left = all - done + again + (second ? 0 : undrawn);
+  const left = second ? by_others : total - answered + again + undrawn;
   const minutes = pace ? `, about ${count(Math.ceil((left * pace) / 60), "minute")}` : "";
   $("left").textContent = left ? ` · ${!second && undrawn ? "up to " : ""}${count(left, "clip")} left${again ? ` (${count(again, "second hearing")})` : ""}${minutes}` : "";
+  $("send").classList.toggle("primary", unsent > 0);
+  $("send").disabled = !own;
   $("notices").hidden = !notices.length;
   $("notice-list").replaceChildren(...notices.map((text) => element("li", text)));
 }
@@ -126,14 +128,16 @@ const awaitsRound = () => who?.hearing === "waiting" && state.undrawn > 0;
 function showEnd() {
   const waiting = state.total - state.answered;
   const more = who.hearing === "answered" ? waiting : state.by_others;
-  $("ending").textContent = awaitsRound() ? "Choosing the next clips from your answers…" : "That was the last clip.";
+  const last = state.elsewhere ? `That was the last clip of these species. The review still has ${count(state.elsewhere, "unanswered question")} on others: start again without --species.` : "That was the last clip.";
+  $("ending").textContent = awaitsRound() ? "Choosing the next clips from your answers…" : last;
   $("next-step").hidden = awaitsRound();
   $("agreement").textContent = state.shared
     ? `Listeners agree on ${state.agreed} of the ${state.shared} clips that several have heard. Every answer is kept, and estimates learn from them how often each listener errs.`
     : "";
   $("switch").textContent = waiting ? `Hear the ${more} that nobody has answered` : `Give a second opinion on ${more}`;
   $("switch").hidden = !more;
-  $("revisit").hidden = !state.own;
+  for (const control of $("controls").querySelectorAll("button, input, select")) control.disabled = control.id !== "back" || !state.own;
+  $("note").value = $("other").value = "";
   shown = null;
   reveal("done");
 }
@@ -142,26 +146,29 @@ function showQuestion(task) {
   const species = speciesOf(task);
   const several = species === CHECKLIST;
   const changed = shown !== null && speciesOf(shown) !== species;
-  const draft = drafts.get(task.clip) ?? { ...task, labels: task.was };
+  const draft = (task.place === undefined && drafts.get(task.clip)) || { ...task, labels: task.was, note: typedNote(task) };
+  for (const control of $("controls").querySelectorAll(":disabled")) control.disabled = false;
   $("clip").dataset.clip = task.clip;
-  $("clip").classList.toggle("listing", several);
+  document.body.classList.toggle("listing", several);
   $("species").textContent = several ? `any of these ${task.rows.length} species` : species;
   // Steps of the golden angle give neighbours in the alphabet unlike colours.
   $("question").style.setProperty("--hue", 205 + 137.5 * (several ? -1 : review.species.indexOf(species)));
   $("question").classList.toggle("changing", changed);
   $("changed").textContent = several ? "Checklist" : "New species";
   $("changed").hidden = !changed;
-  if (changed) $("question").scrollIntoView({ block: "nearest" });
+  // Scrolling to it would move the buttons.
+  if (changed && $("question").getBoundingClientRect().top < 0) tell(`Now: ${$("species").textContent}`);
   $("checklist").hidden = !several;
-  if (several) checklist.show(task.rows, draft.labels);
+  if (several) checklist.show(task.rows, draft.labels, keepQuietly);
   const earlier = several ? undefined : task.was[task.clip];
-  $("earlier").textContent = task.place === undefined ? "" : `You answered ${earlier ?? "this before"}.`;
+  $("earlier").textContent = task.place === undefined ? "" : `You answered ${earlier ?? "this before"}.${wasUnheard(task) ? ` ${UNHEARD}` : ""}`;
   for (const label of LABELS) $(label).ariaPressed = label === earlier;
   $("other-label").textContent = several ? "Also heard" : "It is really";
   $("other").value = draft.other_species;
   $("note").value = draft.note;
   $("star").ariaPressed = Boolean(draft.starred);
   $("wider").ariaPressed = false;
+  $("wider").disabled = Boolean(review.exported);
   $("source").hidden = true;
   $("reference").hidden = true;
   $("back").disabled = (task.place ?? state.own) === 0;
@@ -187,6 +194,7 @@ async function paint({ aloud }) {
   $("problem").textContent = media.problem ?? "";
   $("figure").hidden = Boolean(media.problem);
   $("trouble").hidden = !media.problem;
+  $("fault").textContent = media.unplayable ? "This clip cannot be played." : "The settings below do not fit this clip.";
   $("relocate").hidden = !media.unplayable;
   for (const button of $("answers").children) button.disabled = !heard;
   for (const id of ["replay", "window-only"]) $(id).disabled = Boolean(media.problem);
@@ -197,6 +205,17 @@ async function paint({ aloud }) {
   setTimeout(fetchAhead, 100, key, before && address(before));
 }
 
+// A setting that the clip cannot be shown with is refused, and not kept.
+async function retune(refusal) {
+  const aloud = player.isPlaying();
+  player.stop();
+  figure.media = null;
+  const media = refusal ? { problem: refusal } : await load(address(shown, isPressed("wider"))).catch(({ message }) => ({ problem: message }));
+  if (media.problem && !media.unplayable && refusal !== undefined) return tell(`That setting is not kept. ${media.problem}`);
+  await paint({ aloud }).catch(complain);
+  return true;
+}
+
 function show(task = state.queue[0] ?? null) {
   wanted = task;
   showProgress(state);
@@ -204,17 +223,18 @@ function show(task = state.queue[0] ?? null) {
 }
 
 async function hearExample() {
-  const clip = speciesOf(shown) === CHECKLIST ? checklist.pointedAt() : shown.clip;
+  const clip = isListing() ? checklist.pointedAt() : shown.clip;
   if (!clip) throw new Error("Type or tick a species first, to hear an example of it.");
-  const task = shown;
-  const media = await prepare(await ask(`clips/${clip}/examples/${examples++}?${query(task)}`));
+  const [task, number, [, species]] = [shown, examples++, shown.rows.find(([own]) => own === clip)];
+  const media = await prepare(await ask(`clips/${clip}/examples/${number}?${query(task)}`));
   if (task !== shown) return;
   if (media.problem) throw new Error(media.problem);
+  const files = review.exported ? "" : ", or put audio files named for the species in the review's references folder and start again";
+  if (!media.count) throw new Error(`There is no example of ${species} yet. Star a clear call before you answer yes${files}.`);
   $("reference").hidden = false;
-  $("caption").textContent = media.caption;
+  $("caption").textContent = `${species}, ${(number % media.count) + 1} of ${media.count}: ${media.name || "a starred clip"}`;
   example.show(media);
   example.play();
-  $("reference").scrollIntoView({ block: "nearest" });
 }
 
 async function sumUp() {
@@ -222,10 +242,12 @@ async function sumUp() {
   $("so-far-heading").textContent = "Fitting the answers so far…";
   $("advice").textContent = "This can take a minute or two. You can close this and go on listening.";
   $("settled").replaceChildren();
+  $("words").textContent = "";
   $("so-far").showModal();
-  const { heading, advice, columns, rows } = await ask("so-far").catch(({ message }) => ({ heading: "Nothing can be said yet", advice: message, columns: [], rows: [] }));
+  const { heading, advice, columns, rows, note = "" } = await ask("so-far").catch(({ message }) => ({ heading: "Nothing can be said yet", advice: message, columns: [], rows: [] }));
   $("so-far-heading").textContent = heading;
   $("advice").textContent = advice;
+  $("words").textContent = note;
   $("settled").replaceChildren(...[columns, ...rows].map((cells, at) => {
     const row = document.createElement("tr");
     row.append(...cells.map((text) => element(at ? "td" : "th", text)));
@@ -235,39 +257,81 @@ async function sumUp() {
 
 // Answering and moving
 
-function remarks() {
-  return { note: $("note").value, other_species: $("other").value, starred: isPressed("star") };
+// All that the screen says. Whatever is saved, or kept as a draft, is read here.
+function form() {
+  if (isListing() && $("other").value !== shown.other_species) $("other").value = checklist.tickNamed($("other").value);
+  const [note, other_species] = ["note", "other"].map((id) => $(id).value.trim().replace(/\s+/g, " "));
+  return { labels: isListing() ? checklist.labels() : shown.was, note, other_species, starred: isPressed("star") };
 }
+
+async function save(task, { labels, note, other_species, starred }) {
+  const said = Object.entries(labels);
+  // One remark on a checklist belongs with what was heard, and not with every no.
+  const remarked = Object.fromEntries(said.some(([, label]) => label !== "no") ? said.filter(([, label]) => label !== "no") : said.slice(0, 1));
+  const star = starred ? "on" : task.starred ? "off" : "";
+  try {
+    state = await ask("answer", { labels, was: task.was, note, other_species, remarked, star });
+  } catch (error) {
+    if (error.conflict) {
+      state = await ask("state", {});
+      await show(await ask("answered", { place: error.conflict }));
+    }
+    throw new Error(`Not saved. ${error.message}`);
+  }
+  drafts.delete(task.clip);
+  const changes = task.rows.filter(([clip]) => task.was[clip] && task.was[clip] !== labels[clip]).map(([clip, species]) => `${species} from ${task.was[clip]} to ${labels[clip]}`);
+  if (changes.length) tell(`You changed an earlier answer: ${changes.slice(0, 3).join("; ")}${changes.length > 3 ? `; and ${changes.length - 3} more` : ""}.`);
+  Object.assign(task, { was: labels, note, other_species, starred });
+  showProgress(state);
+}
+
+// An answered screen is saved whenever it differs from what is on file.
+function keep() {
+  const [task, now] = [shown, shown && form()];
+  saving = saving.catch(() => {}).then(async () => {
+    if (task?.place === undefined || task !== shown) return;
+    const same = task.rows.every(([clip]) => now.labels[clip] === task.was[clip]);
+    const note = same && wasUnheard(task) ? `${now.note} ${UNHEARD}`.trim() : now.note;
+    if (!same || note !== task.note || now.other_species !== task.other_species || now.starred !== task.starred) await save(task, { ...now, note });
+  });
+  return saving;
+}
+
+const keepQuietly = () => keep().catch(complain);
 
 async function step(by) {
   const place = (shown?.place ?? state.own) + by;
   if (place >= 0) await show(place < state.own ? await ask("answered", { place: String(place) }) : undefined);
 }
 
-function leave(by) {
-  if (shown) drafts.set(shown.clip, { ...remarks(), labels: speciesOf(shown) === CHECKLIST ? checklist.labels() : {} });
-  return step(by);
+async function leave(action) {
+  if (shown && shown.place === undefined) drafts.set(shown.clip, form());
+  await keep();
+  await action();
 }
 
-async function answer(labels, note = $("note").value) {
+// A `label` is for every species that is not ticked.
+async function answer(label, remark = "") {
   // The last answer was saved, but the clip after it never came.
   if (shown !== wanted) return show(wanted);
-  const { starred, other_species } = remarks();
-  const star = starred ? "on" : shown.starred ? "off" : "";
-  try {
-    state = await ask("answer", { labels, was: shown.was, note, other_species, star });
-  } catch (error) {
-    if (error.status === 409) {
-      state = await ask("state", {});
-      await show(await ask("answered", { place: shown.clip }));
-    }
-    throw new Error(`Not saved. ${error.message}`);
-  }
-  drafts.delete(shown.clip);
-  if (shown.place !== undefined) return step(1);
+  if (isListing() && !remark && !checklist.isReady()) return;
+  const [task, now] = [shown, form()];
+  const labels = isListing() ? checklist.labels(label) : { [task.clip]: label };
+  await saving.catch(() => {});
+  if (task !== shown) return;
+  await save(task, { ...now, labels, note: `${now.note} ${remark}`.trim() });
+  if (task.place !== undefined) return step(1);
   seconds.push((performance.now() - shownAt) / 1000);
   seconds.splice(0, seconds.length - 50);
   await show();
+}
+
+async function send() {
+  const { name, text } = await ask("sheet", {});
+  const href = URL.createObjectURL(new Blob([text], { type: "text/csv" }));
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  showProgress((state = await ask("state", {})));
+  tell(`Send back "${name}", from your downloads. It holds all your answers so far, and you can go on.`);
 }
 
 async function begin(listener, hearing) {
@@ -285,8 +349,8 @@ async function begin(listener, hearing) {
 function welcome() {
   player.stop();
   paintings++;
-  $("name").value = who?.listener ?? review.last_listener;
-  $("hearing").hidden = !(state ?? review).answered;
+  $("name").value = who?.listener ?? review.last_listener ?? "";
+  $("hearing").hidden = review.exported || !(state ?? review).answered;
   reveal("welcome");
   $("name").select();
   $("name").focus();
@@ -306,13 +370,14 @@ function onAnswer(id, action) {
   $(id).onclick = ({ detail }) => detail < 2 && !holding && act(action);
 }
 
-const forAll = (label) => Object.fromEntries(shown.rows.map(([clip]) => [clip, label]));
-for (const label of LABELS) onAnswer(label, () => answer(forAll(label)));
-onAnswer("submit", () => answer(checklist.labels()));
-onAnswer("rest-unsure", () => answer(checklist.labels("unsure")));
-onAnswer("unplayable", () => answer({ ...forAll("unsure"), ...shown.was }, shown.note || "The recording could not be played."));
-$("back").onclick = $("revisit").onclick = () => act(() => leave(-1));
-$("forward").onclick = () => act(() => leave(1));
+for (const label of LABELS) onAnswer(label, () => answer(label));
+onAnswer("submit", () => answer("no"));
+onAnswer("rest-unsure", () => answer("unsure"));
+onAnswer("unplayable", () => (shown.place === undefined ? answer("unsure", UNHEARD) : leave(() => step(1))));
+$("back").onclick = () => act(() => leave(() => step(-1)));
+$("forward").onclick = () => act(() => leave(() => step(1)));
+$("send").onclick = () => act(() => leave(send));
+$("note").onchange = $("other").onchange = document.onvisibilitychange = keepQuietly;
 $("replay").onclick = () => figure.play();
 $("window-only").onclick = () => figure.playWindow();
 $("wider").onclick = () =>
@@ -325,7 +390,10 @@ $("close-reference").onclick = () => {
   if (!$("reference").hidden) player.stop();
   $("reference").hidden = $("message").hidden = true;
 };
-$("star").onclick = () => ($("star").ariaPressed = !isPressed("star"));
+$("star").onclick = () => {
+  $("star").ariaPressed = !isPressed("star");
+  keepQuietly();
+};
 $("tell").onclick = () =>
   act(async () => {
     $("source").textContent = (await ask(`clips/${shown.clip}/source`)).source;
@@ -335,28 +403,39 @@ $("message").onclick = () => ($("message").hidden = true);
 $("sum-up").onclick = sumUp;
 // The focus would return to the button, and open this again at the next Space or Enter.
 $("so-far").onclose = () => $("sum-up").blur();
-setInterval(() => {
-  if ($("done").hidden || $("so-far").open || !awaitsRound()) return;
-  act(async () => {
-    state = await ask("state", {});
-    await show();
-  });
+// A round may be drawn, or a disk connected, while the listener waits.
+setInterval(async () => {
+  if (busy || $("so-far").open) return;
+  const stuck = !$("clip").hidden && !$("relocate").hidden && shown;
+  const found = stuck && !(await load(address(stuck)).catch(() => ({ problem: true }))).problem && stuck === shown;
+  if (found) paint({ aloud: tuning.autoplay() }).catch(complain);
+  if (!$("done").hidden && awaitsRound()) {
+    act(async () => {
+      state = await ask("state", {});
+      await show();
+    });
+  }
 }, 1000);
-$("who").onclick = () => act(welcome);
+$("who").onclick = () => act(() => leave(welcome));
 $("switch").onclick = () => act(() => begin(who.listener, who.hearing === "answered" ? "waiting" : "answered"));
 $("skip").onclick = () =>
-  act(async () => {
-    state = await ask("skip", { clip: shown.clip });
-    await step(1);
-  });
+  act(() =>
+    leave(async () => {
+      state = await ask("skip", { clip: shown.clip });
+      await step(1);
+    }),
+  );
 onSubmit("welcome", () => begin($("name").value.trim(), $("welcome").elements.hearing.value));
-onSubmit("relocate", async () => {
-  state = await ask("audio", { folder: $("folder").value });
-  document.activeElement.blur();
-  await show(shown.place === undefined ? undefined : shown);
-});
+onSubmit("relocate", () =>
+  leave(async () => {
+    state = await ask("audio", { folder: $("folder").value });
+    document.activeElement.blur();
+    tell(state.reply);
+    await show(shown.place === undefined ? undefined : shown);
+  }),
+);
 // A clicked button or box that kept the focus would take the next Space or Enter for itself.
-$("clip").onclick = ({ detail }) => detail && setTimeout(() => document.activeElement.matches("button, [type=checkbox]") && document.activeElement.blur());
+document.body.onclick = ({ detail }) => detail && setTimeout(() => document.activeElement.matches(":is(button, [type=checkbox]):not(dialog *)") && document.activeElement.blur());
 
 // Whether a key belongs to the control that has the focus. Letters are commands unless text is being typed.
 function isTaken({ key, target }) {
@@ -369,30 +448,30 @@ function isTaken({ key, target }) {
 document.onkeydown = (event) => {
   if (!$("welcome").hidden || $("so-far").open || event.metaKey || event.isComposing) return;
   if (event.target.matches("#note, #other, [type=number]") && ["Enter", "Escape"].includes(event.key)) return event.target.blur();
-  if (isTaken(event) || (event.ctrlKey && !event.altKey)) return;
-  const several = !$("clip").hidden && !$("checklist").hidden;
-  // On a checklist letters are typed, so there the commands take Alt.
-  const letter = event.altKey && !event.ctrlKey && /^Key[A-Z]$/.test(event.code) && (/^[a-z]$/i.test(event.key) ? event.key : event.code[3]);
-  if (event.altKey && !letter) return;
-  if (several && !letter && checklist.takeKey(event)) return;
-  const control = $((several ? CHECKLIST_KEYS : KEYS)[(letter || event.key).toLowerCase()]);
-  if (!control || (several && LABELS.includes(control.id))) return;
+  // AltGr, which types letters, comes as Ctrl with Alt.
+  if (isTaken(event) || event.ctrlKey !== event.altKey) return;
+  if (isListing() && checklist.takeKey(event)) return;
+  const control = $(KEYS[event.key.toLowerCase()]);
+  if (!control || control.matches(isListing() ? ".single" : ".several")) return;
   event.preventDefault();
   // A key that is held down must not answer clips that nobody has heard.
-  if (event.repeat || ($("clip").hidden && control.id !== "back")) return;
+  if (event.repeat) return;
   if (event.target.closest("#tuning") && control.closest("#answers")) event.target.blur();
   if (control.matches("input")) control.focus();
-  else (control.id === "back" && $("clip").hidden ? $("revisit") : control).click();
+  else control.click();
 };
 
 act(async () => {
   review = await ask("review");
+  document.body.classList.add(review.exported ? "exported" : "served");
   $("review").textContent = review.name;
+  $("listeners").replaceChildren(...(review.listeners ?? []).map((name) => new Option(name)));
+  $("shares").textContent = review.listeners?.length ? `These clips are shared among ${review.listeners.join(", ")}.` : "";
   $("yes-means").textContent = review.yes_means;
   $("all-species").replaceChildren(...review.species.map((name) => new Option(name)));
   showProgress(review);
   player.whenMuted((muted) => ($("muted").hidden = !muted));
-  tuning.start(review, () => paint({ aloud: player.isPlaying() }).catch(complain));
+  tuning.start(review, retune);
   const asked = new URLSearchParams(location.hash.slice(1));
   const listener = asked.get("listener") ?? review.listener;
   await (listener ? begin(listener, asked.get("hearing") ?? "waiting") : welcome());

@@ -4,7 +4,8 @@ const context = new AudioContext();
 const gain = new GainNode(context);
 // A limiter, so that a loud call after a faint one spares the ears.
 const limiter = new DynamicsCompressorNode(context, { threshold: -6, knee: 3, ratio: 20, attack: 0.001 });
-gain.connect(limiter).connect(context.destination);
+// A compressor adds 3 dB of its own to all that leaves it, which would make the loudest calls clip.
+gain.connect(limiter).connect(new GainNode(context, { gain: 0.6 })).connect(context.destination);
 let playing = null;
 
 export function decode(base64) {
@@ -33,20 +34,22 @@ export function stop() {
   playing = null;
 }
 
-// `from` and `to` are shares of the sound's length.
-export function play(sound, cursor, from = 0, to = 1) {
+// `from` and `to` are shares of the sound's length. An export changes the `rate` and the band to `pass` here.
+export function play({ sound, rate = 1, pass }, cursor, from = 0, to = 1) {
   stop();
   context.resume();
-  const source = new AudioBufferSourceNode(context, { buffer: sound });
+  const source = new AudioBufferSourceNode(context, { buffer: sound, playbackRate: rate });
   const began = context.currentTime;
-  source.connect(gain);
+  const edges = (pass || []).map((frequency, at) => ({ frequency, type: at ? "lowpass" : "highpass", Q: -1 }));
+  const filters = [...edges, ...edges, ...edges].map((edge) => new BiquadFilterNode(context, edge));
+  [...filters, gain].reduce((before, node) => before.connect(node), source);
   source.onended = () => playing?.source === source && stop();
   source.start(0, from * sound.duration, (to - from) * sound.duration);
   playing = { source, cursor };
   cursor.hidden = false;
   (function follow() {
     if (playing?.source !== source) return;
-    cursor.style.translate = `${100 * (from + (context.currentTime - began) / sound.duration)}%`;
+    cursor.style.translate = `${100 * (from + ((context.currentTime - began) * rate) / sound.duration)}%`;
     requestAnimationFrame(follow);
   })();
 }

@@ -14,9 +14,9 @@ function ticks(axis, side, low, high, count, name) {
   }
 }
 
-// Decodes what the server sent, so that showing it later takes no time.
+// Decodes what Python made, so that showing it later takes no time.
 export async function prepare({ png, wav, ...rest }) {
-  if (rest.problem) return rest;
+  if (!png) return rest;
   const image = Object.assign(new Image(), { src: `data:image/png;base64,${png}` });
   const [sound] = await Promise.all([player.decode(wav), image.decode()]);
   return { ...rest, image, sound };
@@ -39,6 +39,8 @@ export class Spectrogram {
     this.media = media;
     const { id, alt } = this.part("img");
     this.part("img").replaceWith(Object.assign(media.image, { id, alt, draggable: false }));
+    const [[low, high], [least, most]] = [media.band, media.drawn ?? media.band];
+    Object.assign(media.image.style, { height: `${(100 * (most - least)) / (high - low)}%`, bottom: `${(100 * (least - low)) / (high - low)}%` });
     const [start, end] = media.window.map((seconds) => (100 * seconds) / media.duration);
     Object.assign(this.part(".window")?.style ?? {}, { left: `${start}%`, width: `${end - start}%` });
     this.drawAxes();
@@ -53,7 +55,7 @@ export class Spectrogram {
   }
 
   play(from, to) {
-    if (this.media) player.play(this.media.sound, this.part(".cursor"), from, to);
+    if (this.media) player.play(this.media, this.part(".cursor"), from, to);
   }
 
   playWindow() {

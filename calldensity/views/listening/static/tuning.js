@@ -25,7 +25,8 @@ function applyGain() {
   $("decibels").value = `${$("gain").value} dB`;
 }
 
-export function start(review, onRetune) {
+// `retune` shows the clip as it is now tuned, and returns whether it could.
+export function start(review, retune) {
   key = `calldensity ${review.key}`;
   started = review.tuning;
   kept = { ...kept, ...stored((storage) => JSON.parse(storage.getItem(key))) };
@@ -37,21 +38,30 @@ export function start(review, onRetune) {
   applyGain();
   $("gain").oninput = applyGain;
   $("tuning").onsubmit = (event) => event.preventDefault();
-  $("tuning").onchange = ({ target }) => {
-    const retuned = !["gain", "autoplay"].includes(target.id);
-    if (retuned) ranges.set(shown, changed(target));
+  $("tuning").onchange = async ({ target }) => {
+    if (!["gain", "autoplay"].includes(target.id)) {
+      const [species, before, after] = [shown, of(shown), changed(target)];
+      const { rangeUnderflow, rangeOverflow } = target.validity;
+      ranges.set(species, after);
+      if (!(await retune(rangeUnderflow || rangeOverflow ? target.validationMessage : "")) && of(species) === after) {
+        ranges.set(species, before);
+        target.blur();
+        return retune();
+      }
+    }
     kept = { gain: $("gain").value, autoplay: autoplay(), ranges: [...ranges], started: started ?? kept.started };
     stored((storage) => storage.setItem(key, JSON.stringify(kept)));
-    if (retuned) onRetune();
   };
 }
 
+// A preset's speed holds only until the next preset, and never replaces one that the listener chose.
 function changed({ id, value, checked }) {
-  const number = (text, name) => (text === "" ? USUAL[name] : Number(text));
-  if (id !== "preset") return { ...of(shown), [id]: id === "filtered" ? checked : number(value, id) };
-  if (!value) return of(shown);
+  const [now, number] = [of(shown), (text, name) => (text === "" ? USUAL[name] : Number(text))];
+  if (id !== "preset") return { ...now, [id]: id === "filtered" ? checked : number(value, id) };
+  if (!value) return now;
   const [low, high, speed] = value.split(",");
-  return { ...of(shown), low: Number(low), high: number(high, "high"), speed: Number(speed) };
+  const presetSpeed = [1, now.presetSpeed].includes(now.speed) ? Number(speed) : undefined;
+  return { ...now, low: Number(low), high: number(high, "high"), speed: presetSpeed ?? now.speed, presetSpeed };
 }
 
 export const of = (species) => ranges.get(species) ?? started ?? USUAL;
@@ -66,7 +76,6 @@ export function show(species, band) {
   }
   $("low").step = $("high").step = top > 500 ? 100 : 10;
   $("filtered").checked = filtered;
-  $("preset").value = [low, high ?? "", speed].join();
-  if ($("preset").selectedIndex < 0) $("preset").value = "";
+  $("preset").value = [...$("preset").options].find(({ value }) => value.startsWith(`${low},${high ?? ""},`))?.value ?? "";
   shown = species;
 }
