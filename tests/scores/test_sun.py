@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -28,6 +30,18 @@ def test_the_naval_observatorys_table_for_atlanta(date, rise, set_):
     almanac = Almanac.of(*ATLANTA, day_number(date))
     for found, printed in ((almanac.rise, rise), (almanac.set, set_)):
         assert abs(found[0] - pd.Timestamp(f"{date} {printed}-05:00").timestamp()) <= 35
+
+
+@pytest.mark.parametrize(("place", "seconds"), [(ATLANTA, 15), ((-41.3, 174.8), 15), (TROMSO, 120)])
+def test_the_sun_keeps_its_times_without_pyephem(place, seconds, monkeypatch):
+    pytest.importorskip("ephem")
+    days = day_number("2024-01-01") + np.arange(0, 366, 5)
+    exact = Almanac.of(*place, days)
+    monkeypatch.setitem(sys.modules, "ephem", None)
+    for name, times in vars(Almanac.of(*place, days)).items():
+        np.testing.assert_allclose(
+            times, vars(exact)[name], rtol=0, atol=0 if name == "up_at_noon" else seconds
+        )
 
 
 def hours_of_audio(start, hours, folder="a", seed=0):

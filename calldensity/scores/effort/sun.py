@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
@@ -19,11 +19,11 @@ _BEFORE, _AFTER = (abs(hours) * HOUR for hours in SUN_HOURS)
 # Near a polar day, one sunrise follows another by up to 25 hours.
 _LATEST = _AFTER + HOUR
 _UNIX_DAY = 25567.5  # 1970-01-01 among PyEphem's dates
+_J2000 = 10957.5  # 2000-01-01 12:00, in days from 1970
 _MOST_HOURS_FROM_ZONE = 4.5
 
 
-@lru_cache(2**16)
-def _day(latitude: float, longitude: float, day: int) -> tuple[float, float, float, bool]:
+def _by_ephem(latitude: float, longitude: float, day: int) -> tuple[float, float, float, bool]:
     import ephem
 
     sun, observer = ephem.Sun(), ephem.Observer()
@@ -40,6 +40,33 @@ def _day(latitude: float, longitude: float, day: int) -> tuple[float, float, flo
             found.append(math.nan)
     rise, noon, set_ = ((np.array([found[0], noon, found[1]]) - _UNIX_DAY) * DAY).round().tolist()
     return rise, noon, set_, up
+
+
+def _by_formulas(latitude: float, longitude: float, days: Ints) -> Floats:
+    """The same for many days, by the Astronomical Almanac's short formulas for the sun's place."""
+
+    def sun(time: Floats) -> tuple[Floats, Floats]:
+        """Its hour angle in days, and the cosine of the hour angle at which it is on the horizon."""
+        since = time - _J2000
+        mean, anomaly = np.radians(280.460 + 0.9856474 * since), np.radians(357.528 + 0.9856003 * since)
+        along = mean + np.radians(1.915 * np.sin(anomaly) + 0.020 * np.sin(2 * anomaly))
+        tilt, north = np.radians(23.439 - 4e-7 * since), np.radians(latitude)
+        ascension = np.arctan2(np.cos(tilt) * np.sin(along), np.cos(along))
+        height = np.arcsin(np.sin(tilt) * np.sin(along))
+        angle = (since + longitude / 360 + (mean - ascension) / math.tau + 0.5) % 1 - 0.5
+        return angle, (np.sin(np.radians(-50 / 60)) - np.sin(north) * np.sin(height)) / (
+            np.cos(north) * np.cos(height)
+        )
+
+    noon = days + 0.5 - longitude / 360
+    noon = noon - sun(noon)[0]
+    up, times = sun(noon)[1] < 1, []
+    for side in (-1, 1):
+        time = noon
+        for _ in range(4):
+            time = noon + side * np.arccos((cosine := sun(time)[1]).clip(-1, 1)) / math.tau
+        times.append(np.where(up & (cosine > -1), time, np.nan))
+    return np.array([*(np.array([times[0], noon, times[1]]) * DAY).round(), up])
 
 
 @dataclass(frozen=True)
@@ -59,7 +86,10 @@ class Almanac:
     @classmethod
     def of(cls, latitude: float, longitude: float, days: Ints) -> "Almanac":
         """`days` count from 1970, by the sun at that longitude."""
-        return cls(*np.array([_day(latitude, longitude, day) for day in days.tolist()], np.float64).T)
+        # PyEphem is not made for every Python. Where it is, its seconds keep a saved review's blocks as cut.
+        if find_spec("ephem") is None:
+            return cls(*_by_formulas(latitude, longitude, days))
+        return cls(*np.array([_by_ephem(latitude, longitude, day) for day in days.tolist()], np.float64).T)
 
     def marks(self) -> Floats:
         """The times at which any of `labels` can change."""
