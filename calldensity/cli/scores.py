@@ -44,7 +44,7 @@ def _parse_options(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]
     "name",
     required=True,
     metavar="NAME",
-    help="birdnet, model (any LiteRT or ONNX file), gpl, energy, humpback, or a plug-in.",
+    help="birdnet, perch, model (any LiteRT or ONNX file), gpl, energy, humpback, or a plug-in.",
 )
 @click.option(
     "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="Results folder."

@@ -1,22 +1,25 @@
-"""BirdNET 2.4, its custom classifiers, and any other LiteRT or ONNX model with a labels file."""
+"""BirdNET, its custom classifiers, Perch, and any other model with a labels file."""
 
+import csv
 import difflib
 import hashlib
 import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partialmethod
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from scipy.special import expit
 
+from calldensity.advice import option
 from calldensity.arrays import Floats, Ints
 from calldensity.audio.decode import Samples
 from calldensity.detectors.plugins import Embedded, Spec
-from calldensity.detectors.runtimes import SUFFIXES, Port, Runtime, open_model
+from calldensity.detectors.runtimes import SAVED_MODEL, SUFFIXES, Port, Runtime, open_model
 
 File: TypeAlias = str | os.PathLike[str]
 
@@ -25,6 +28,8 @@ FEW_LABELS = 100
 MOST_LABEL_BYTES = 2**24
 BIRDNET_CUTOFF = 0.01
 BIRDNET_SPECIES = 6522
+BIRDNET_BAND = (0, 15_000)
+_BIRDNET_RATES = {"2.4": 48_000, "3.0": 32_000}
 # Where some species stand among BirdNET's outputs, to tell a labels file that was sorted or edited.
 _BIRDNET_PLACES = {
     "Abroscopus albogularis": 0,
@@ -34,21 +39,45 @@ _BIRDNET_PLACES = {
     "Pytilia melba": 5200,
     "Zosterops virens": 6521,
 }
+_PERCH_HEADINGS = ("inat20", "ebird20")
 _RANGE_MODEL = re.compile(r"mdata|meta-model", re.IGNORECASE)
 _WEEKS_A_MONTH = 4
 _HOW_TO_GET = (
     "Download and unpack BirdNET_v2.4_tflite.zip from https://zenodo.org/records/15050749, and give its "
-    "folder as weights= (--weights on the command line)."
+    "folder as the weights."
 )
 
 
+@dataclass(frozen=True)
+class Treatment:
+    """What a model's makers do to each window first. `band` is in cycles a sample, and 0.5 is no limit."""
+
+    band: tuple[float, float] | None = None
+    peak: float | None = None
+
+    def __call__(self, window: Samples) -> Samples:
+        if self.band:
+            from scipy.signal import butter, sosfilt
+
+            low, high = self.band
+            kind: Literal["low", "high", "band"] = "low" if not low else "high" if high == 0.5 else "band"
+            edges = {"low": [high], "high": [low], "band": [low, high]}[kind]
+            window = sosfilt(butter(5, np.squeeze(edges), kind, fs=1, output="sos"), window).astype(
+                np.float32
+            )
+        if self.peak:
+            window = window - window.mean()
+            window *= self.peak / (np.abs(window).max() or 1)
+        return window
+
+
 class ModelFile:
-    """A LiteRT or ONNX model that takes one window of samples and gives a number for each label.
+    """A LiteRT, ONNX or TensorFlow model that takes one window of samples and gives a number for each label.
 
     Parameters
     ----------
     weights
-        A ``.tflite`` or ``.onnx`` file, or a folder that holds one.
+        A ``.tflite`` or ``.onnx`` file, a folder that holds one, or a TensorFlow SavedModel's folder.
     rate, window
         The sample rate in Hz and the seconds that the model takes.
     labels
@@ -60,7 +89,9 @@ class ModelFile:
     hop
         Seconds from one window to the next; by default the window.
     sigmoid
-        Turn the model's logits into numbers between 0 and 1.
+        Turn the model's logits into numbers between 0 and 1, unless the model does so itself.
+    peak
+        Take the mean from each window, and scale it to this peak.
     output
         The name of the output that holds the scores, if several could.
     embeddings
@@ -71,6 +102,7 @@ class ModelFile:
     _channel: int | None = 1
     _cutoff: float | None = None
     _runtime: Runtime | None = None
+    _treatment = Treatment()
 
     def __init__(
         self,
@@ -83,12 +115,16 @@ class ModelFile:
         cutoff: float | None = None,
         hop: float | None = None,
         sigmoid: bool = False,
+        peak: float | None = None,
         output: str | None = None,
         embeddings: bool | str = False,
     ) -> None:
+        if peak is not None and not peak > 0:
+            raise ValueError(f"peak must be above 0, such as 0.25; got {peak!r}.")
         self._open(weights, labels)
+        self._treatment = Treatment(peak=peak)
         wanted = None if species is None else self._find(species)
-        self._set_up(rate, window, hop, wanted, cutoff, sigmoid, output, embeddings)
+        self._set_up(open_model(self.weights), rate, window, hop, wanted, cutoff, sigmoid, output, embeddings)
 
     def _open(self, weights: File, labels: File | None) -> None:
         self.weights = _model_file(weights)
@@ -96,9 +132,15 @@ class ModelFile:
 
     def _read_labels(self, path: Path) -> None:
         self.labels, self._labels_source = _lines(path), str(path)
+        if path.suffix.lower() == ".csv" and self.labels[0].startswith(_PERCH_HEADINGS):
+            del self.labels[0]
+        elif "sci_name" in self.labels[0].split(";"):  # BirdNET 3.0's table
+            rows = csv.DictReader(self.labels, delimiter=";")
+            self.labels = [f"{row['sci_name']}_{row.get('com_name') or row['sci_name']}" for row in rows]
 
     def _set_up(
         self,
+        runtime: Runtime,
         rate: int,
         window: float,
         hop: float | None,
@@ -116,16 +158,17 @@ class ModelFile:
                     f"Every score of {len(self.labels):,} labels would fill the disk. Name the species to "
                     "keep, or give a cutoff on the scale of the model's scores."
                 )
-        self.sigmoid, self.columns = sigmoid, None if wanted is None else sorted(wanted)
+        self.columns = None if wanted is None else sorted(wanted)
         self.digest = _digest(self.weights)
         names = self._names()
         kept = names if self.columns is None else [names[at] for at in self.columns]
         grid = Spec(self._name, rate, window, window if hop is None else hop, tuple(name for name, _ in kept))
-        runtime = open_model(self.weights)
         runtime.shape_for(grid.samples(window))
         self.ports = [self._scores_port(runtime, output)]
         if embeddings:
             self.ports.append(self._embeddings_port(runtime, embeddings))
+        self.sigmoid = sigmoid and not runtime.gives_probabilities(grid.samples(window), self.ports[0])
+        settings = {"weights": self.digest, "outputs": [p.name for p in self.ports], "sigmoid": self.sigmoid}
         self.spec = replace(
             grid,
             scientific=tuple(scientific for _, scientific in kept),
@@ -133,7 +176,7 @@ class ModelFile:
             channel=self._channel,
             cutoff=cutoff,
             embeddings=bool(embeddings),
-            settings={"weights": self.digest, "outputs": [p.name for p in self.ports], "sigmoid": sigmoid},
+            settings=settings | {f"window {name}": one for name, one in vars(self._treatment).items() if one},
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -143,9 +186,8 @@ class ModelFile:
         """A last, short window is filled up with silence, as BirdNET's own programs do."""
         size = self.spec.samples(self.spec.window)
         runtime = self._runtime or self._load(size)
-        answers = [
-            runtime(np.pad(samples[first:last], (0, size - (last - first)))) for first, last in windows
-        ]
+        filled = (np.pad(samples[first:last], (0, size - (last - first))) for first, last in windows)
+        answers = [runtime(self._treatment(window)) for window in filled]
         scores, *embeddings = map(np.stack, zip(*answers, strict=True))
         # In single precision the surest scores would all tie at 1.
         scores = expit(scores.astype(np.float64)) if self.sigmoid else scores
@@ -171,12 +213,12 @@ class ModelFile:
             raise ValueError(
                 f"{self._labels_source} has {len(self.labels):,} labels, but {self.weights} gives "
                 f"{' or '.join(f'{port.size:,}' for port in ports)} scores for a window. Give the model's "
-                "own labels file as labels= (--labels), with a line for each output and no header. To choose "
-                "among its species, use species=."
+                f"own labels file as {option('labels')}, with a line for each output. To choose among its "
+                f"species, use {option('species')}."
             )
         if len(fitting) > 1:
             names = [port.name for port in fitting]
-            raise ValueError(f"Any of {names} could hold the scores of {self.weights}. Name one as output=.")
+            raise ValueError(f"Any of {names} could hold the scores of {self.weights}. Set `output` to one.")
         return fitting[0]
 
     def _embeddings_port(self, runtime: Runtime, name: bool | str) -> Port:
@@ -188,7 +230,7 @@ class ModelFile:
         if len(ports) != 1:
             raise ValueError(
                 f"{self.weights} has no one output of embeddings. Besides its scores it gives "
-                f"{[port.name for port in others]}; to keep one of those, give its name as embeddings=."
+                f"{[port.name for port in others]}; to keep one of those, set `embeddings` to its name."
             )
         return ports[0]
 
@@ -246,8 +288,24 @@ class ModelFile:
         return wanted
 
 
+class Perch(ModelFile):
+    """Google's Perch, run as perch-hoplite does: 5 s at 32 kHz, scaled to a peak of 0.25. It gives logits.
+
+    Parameters
+    ----------
+    weights
+        The SavedModel's folder as its makers publish it, or an export to ``.tflite`` or ``.onnx``.
+    **options
+        `labels`, `species`, `cutoff`, `hop`, `sigmoid`, `peak` and `embeddings`, as for `ModelFile`.
+    """
+
+    _name = "perch"
+    _channel = None
+    __init__ = partialmethod(ModelFile.__init__, rate=32_000, window=5.0, peak=0.25)
+
+
 class BirdNET(ModelFile):
-    """BirdNET 2.4, or a custom classifier built on it. Its weights are for non-commercial use only.
+    """BirdNET 2.4 or 3.0, or a custom classifier built on one. 2.4 is for non-commercial use only.
 
     With neither `species` nor `place`, it keeps the scores of all species from 0.01 up.
 
@@ -256,6 +314,11 @@ class BirdNET(ModelFile):
     weights
         A ``.tflite`` or ``.onnx`` file, or a folder that holds one. By default the makers' `birdnet` library
         fetches it.
+    version
+        "2.4" or "3.0". By default the one that the weights show, and 2.4 if there are none.
+    speed, band
+        A custom classifier's audio speed, and its band-pass in Hz, as they were given for its training.
+        By default those in the file of parameters beside it.
     place
         Latitude and longitude: keep every score of the species that are likely there, besides `species`.
     months
@@ -276,6 +339,9 @@ class BirdNET(ModelFile):
         self,
         *,
         weights: File | None = None,
+        version: str | None = None,
+        speed: float | None = None,
+        band: tuple[float, float] | None = None,
         labels: File | None = None,
         species: File | Iterable[str] | None = None,
         place: tuple[float, float] | None = None,
@@ -290,23 +356,55 @@ class BirdNET(ModelFile):
             raise ValueError("months and range_model need a place, as (latitude, longitude).")
         if cutoff is not None and not 0 < cutoff < 1:
             raise ValueError(f"cutoff must lie between 0 and 1, such as 0.01; got {cutoff!r}.")
+        if version is not None and (version := str(version)) not in _BIRDNET_RATES:
+            raise ValueError(f"version must be 2.4 or 3.0; got {version}.")
         self._fetched = weights is None
         if weights is not None:
             self._open(weights, labels)
         else:
-            self.weights, self.labels = _fetch("acoustic")
+            self.weights, self.labels = _fetch("acoustic", version or "2.4")
             self._labels_source = "BirdNET"
             if labels is not None:
                 self._read_labels(Path(labels).expanduser())
         self._check_order()
+        runtime, trained = open_model(self.weights), _training_parameters(self.weights)
+        self._version = version or self._version_of(runtime)
+        rate, speed = _BIRDNET_RATES[self._version], trained.get("audio speed", 1) if speed is None else speed
+        low, high = band or (
+            trained.get(f"bandpass filter {end}", usual)
+            for end, usual in zip(("minimum", "maximum"), BIRDNET_BAND, strict=True)
+        )
+        if not (0.01 <= speed <= 100 and 0 <= low < high <= rate / 2):
+            raise ValueError(
+                f"A classifier cannot run at a speed of {speed:g} with a band of {low:g} to {high:g} Hz."
+            )
+        if (low, high) != BIRDNET_BAND:
+            self._treatment = Treatment(band=(low / rate, 0.5 if high == BIRDNET_BAND[1] else high / rate))
         wanted = None if species is None else self._find(species)
         if place is not None:
             wanted = (wanted or set()) | self._likely(place, _weeks(months), likely, range_model)
-        self._set_up(48_000, 3.0, hop, wanted, cutoff, True, None, embeddings)
+        # Audio that is slowed down is audio read at a higher rate.
+        read_at = round(rate / speed)
+        self._set_up(runtime, read_at, 3 * rate / read_at, hop, wanted, cutoff, True, None, embeddings)
+        if self.sigmoid and self._version == "3.0" and version is None and runtime.input.size == 1:
+            raise ValueError(
+                f"{self.weights} takes any length of audio, like BirdNET 3.0, but gives logits, like 2.4. "
+                "Set `version` to the one that it is, or run it with the detector 'model'."
+            )
+
+    def _version_of(self, runtime: Runtime) -> str:
+        """2.4 takes 3 s at 48 kHz, and 3.0 at 32 kHz. Where any length will do, the outputs tell."""
+        if runtime.input.size > 1:
+            return "3.0" if runtime.input.size == 3 * _BIRDNET_RATES["3.0"] else "2.4"
+        return "2.4" if {1024, BIRDNET_SPECIES} & {port.size for port in runtime.outputs} else "3.0"
 
     def _locate(self) -> Path:
         """A cluster's worker has its own copy of what the library fetches."""
-        return _fetch("acoustic")[0] if self._fetched and not self.weights.exists() else self.weights
+        return (
+            _fetch("acoustic", self._version)[0]
+            if self._fetched and not self.weights.exists()
+            else self.weights
+        )
 
     def _check_order(self) -> None:
         for at, label in enumerate(self.labels if len(self.labels) == BIRDNET_SPECIES else ()):
@@ -323,18 +421,24 @@ class BirdNET(ModelFile):
             raise ValueError(
                 f"place must be (latitude, longitude) in degrees, as (40.2, -79.3); got {place!r}."
             )
+        if self._version != "2.4":
+            raise ValueError(
+                f"A place gives the species of BirdNET 2.4 only. For 3.0, use {option('species')}."
+            )
         if not 0 < least < 1:
             raise ValueError(f"likely must lie between 0 and 1, such as 0.03; got {least!r}.")
         if path is None:
             beside = sorted(
                 file for file in _models_in(self.weights.parent) if _RANGE_MODEL.search(file.name)
             )
-            path = beside[-1] if beside else _fetch("geo")[0]
+            path = beside[-1] if beside else _fetch("geo", "2.4")[0]
         model = open_model(Path(path).expanduser())
         if model.input.size != 3 or model.outputs[0].size != BIRDNET_SPECIES:
             raise ValueError(f"{path} is not the range model of BirdNET 2.4.")
         if len(self.labels) < BIRDNET_SPECIES:
-            raise ValueError(f"place knows BirdNET's own species, which {self.weights} lacks. Use species=.")
+            raise ValueError(
+                f"{self.weights} lacks BirdNET's own species, and so a range. Use {option('species')}."
+            )
         model.prepare(3, model.outputs[:1])
         chance = np.max([model(np.array([*place, week], np.float32))[0] for week in weeks], axis=0)
         wanted = {*np.flatnonzero(chance >= least).tolist(), *range(BIRDNET_SPECIES, len(self.labels))}
@@ -356,16 +460,35 @@ def _weeks(months: int | Sequence[int] | None) -> list[int]:
     return [(first * _WEEKS_A_MONTH + week) % 48 + 1 for week in range(count * _WEEKS_A_MONTH)]
 
 
-def _fetch(kind: str) -> tuple[Path, list[str]]:
+def _training_parameters(model: Path) -> dict[str, float]:
+    """The numbers that BirdNET-Analyzer saved beside a custom classifier: in one row, or in a row each."""
+    files = {path.name.lower(): path for path in model.parent.iterdir()}
+    names = (model.stem.lower() + end for end in (".birdnet.train-params.csv", "_params.csv"))
+    if (path := next((files[name] for name in names if name in files), None)) is None:
+        return {}
+    from calldensity.tables import read_table, to_numbers
+
+    wanted = ["audio speed", "bandpass filter minimum", "bandpass filter maximum"]
+    table = read_table(path, expect=["parameter", "value", "hidden units", *wanted], errors="replace")
+    if "parameter" in table:
+        table = table.set_index("parameter")[["value"]].T.rename(columns=str.lower)
+    return {name: float(to_numbers(table[name], source=str(path))[0]) for name in wanted if name in table}
+
+
+def _fetch(kind: str, version: str) -> tuple[Path, list[str]]:
     """A model and its labels, from the cache of the makers' library, which downloads them the first time."""
     try:
         import birdnet
     except ImportError:
         raise ImportError(
-            f"Fetching BirdNET needs its library: pip install 'calldensity[birdnet]'. {_HOW_TO_GET}"
+            f'Fetching BirdNET needs its library: pip install "calldensity[birdnet]". {_HOW_TO_GET}'
         ) from None
     try:
-        model = birdnet.load(kind, "2.4", "tf", library="litert")
+        model = (
+            birdnet.load(kind, version, "tf", library="litert")
+            if version == "2.4"
+            else birdnet.load(kind, version, "onnx")
+        )
     except Exception as error:  # the errors of the library and its downloader share no narrower base
         raise OSError(f"BirdNET's {kind} model could not be fetched ({error}). {_HOW_TO_GET}") from error
     return Path(model.model_path), list(model.species_list)
@@ -377,12 +500,14 @@ def _models_in(folder: Path) -> list[Path]:
 
 def _model_file(weights: File) -> Path:
     path = Path(weights).expanduser().absolute()
+    if (path / SAVED_MODEL).is_file():
+        return path / SAVED_MODEL
     if path.is_dir():
         found = [file for file in _models_in(path) if not _RANGE_MODEL.search(file.name)]
         if len(found) != 1:
             raise ValueError(
                 f"{path} holds {len(found)} .tflite or .onnx models: {[file.name for file in found[:10]]}. "
-                "Give the one model's file as weights=."
+                f"Give the one model's file as {option('weights')}."
             )
         return found[0]
     if not path.is_file():
@@ -395,19 +520,26 @@ def _model_file(weights: File) -> Path:
 def _labels_beside(model: Path) -> Path:
     """Only a file that is named for this model or for none: another model's labels could be as many."""
     stem = model.stem.lower()
-    family = re.sub(r"(_model)?_(fp32|fp16|int8)$", "", stem)
+    family = re.sub(r"(_model)?_(fp32|fp16|int8)(_pruned)?$", "", stem)
     files = {
         path.relative_to(model.parent).as_posix().lower(): path
-        for pattern in ("*", "labels/*")
+        for pattern in ("*", "labels/*", "assets/*")
         for path in model.parent.glob(pattern)
     }
-    names = (f"{stem}_labels.txt", f"{stem}.txt", f"{family}_labels.txt", "labels.txt", "labels/en_us.txt")
+    names: tuple[str, ...] = (
+        f"{stem}_labels.txt",
+        f"{stem}.txt",
+        f"{family}_labels.txt",
+        "labels.txt",
+        "labels/en_us.txt",
+    )
+    names += (f"{family}_labels.csv", "labels.csv", "assets/labels.csv", "assets/label.csv")
     for name in names:
         if name in files:
             return files[name]
     raise FileNotFoundError(
         f"There is no labels file beside {model}, such as {model.stem}_Labels.txt. "
-        "Give it as labels= (--labels)."
+        f"Give it as {option('labels')}."
     )
 
 
@@ -426,5 +558,8 @@ def _lines(path: Path) -> list[str]:
 
 
 def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    digest = hashlib.sha256()
+    for part in (path, *sorted(path.parent.glob("variables/[!.]*") if path.name == SAVED_MODEL else ())):
+        with part.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()

@@ -158,6 +158,7 @@ def pool_frames(values: Floats, windows: Ints, *, frame: int, hop: int, pooling:
 GROUP = "calldensity.detectors"
 BUILT_IN = (
     EntryPoint("birdnet", "calldensity.detectors.classifiers:BirdNET", GROUP),
+    EntryPoint("perch", "calldensity.detectors.classifiers:Perch", GROUP),
     EntryPoint("model", "calldensity.detectors.classifiers:ModelFile", GROUP),
     EntryPoint("energy", "calldensity.detectors.energy:Energy", GROUP),
     EntryPoint("gpl", "calldensity.detectors.gpl:GPL", GROUP),
@@ -171,7 +172,12 @@ def _installed() -> tuple[EntryPoint, ...]:
 
 
 def names() -> list[str]:
-    """The names that `get` knows."""
+    """The names that `get` knows.
+
+    Returns
+    -------
+    list of str
+    """
     return sorted({entry.name for entry in _installed()} | set(_registered))
 
 
@@ -196,8 +202,8 @@ def get(name: str, /, **options: Any) -> Detector:
     Parameters
     ----------
     name
-        ``"birdnet"``, ``"model"`` (any LiteRT or ONNX file), ``"energy"``, ``"gpl"``, ``"humpback"``, or the
-        name of a plug-in.
+        ``"birdnet"``, ``"perch"``, ``"model"`` (any LiteRT or ONNX file), ``"energy"``, ``"gpl"``,
+        ``"humpback"``, or the name of a plug-in.
     **options
         The detector's own options.
 

@@ -1,10 +1,11 @@
-"""Running a model file on one window at a time, with LiteRT or ONNX Runtime, on one core.
+"""Running a model file on one window at a time, with LiteRT, ONNX Runtime or TensorFlow, on one core.
 
 The runner gives each core a process, which is faster than sharing one window among them.
 """
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from scipy import fft, sparse
 from calldensity.audio.decode import Samples
 
 SUFFIXES = (".tflite", ".onnx")
+SAVED_MODEL = "saved_model.pb"
 BIRDNET_SAMPLES = 144_000
 # The most that a logit may move for the shorter route to count as the same model.
 SAME_LOGIT = 2e-3
@@ -70,6 +72,13 @@ class Runtime:
         first, *rest = (np.ravel(output) for output in self._run(values.reshape(self.shape)))
         return [first[self.columns], *rest]
 
+    def gives_probabilities(self, size: int, port: Port) -> bool:
+        """Whether an output has been through a sigmoid: no sound, faint or loud, takes it out of 0 to 1."""
+        self.prepare(size, [port])
+        noise = np.random.default_rng(0).standard_normal(size, np.float32)
+        sounds = np.array([noise * 3, noise / 100, np.sin(np.arange(size) / 3)], np.float32)
+        return all(((out := self(sound)[0]) >= 0).all() and (out <= 1).all() for sound in sounds)
+
     def _run(self, values: Samples) -> list[Samples]:
         raise NotImplementedError
 
@@ -83,16 +92,18 @@ class Runtime:
 
 
 def open_model(path: Path) -> Runtime:
+    if path.name == SAVED_MODEL:
+        return _SavedModel(path)
     return _Onnx(path) if path.suffix.lower() == ".onnx" else _LiteRT(path)
 
 
-def _imported(module: str, title: str) -> Any:
+def _imported(module: str, title: str, extra: str = "birdnet") -> Any:
     try:
         return import_module(module)
     except ImportError as error:
         raise ImportError(
-            f"This model needs {title} ({error}). Run: pip install 'calldensity[birdnet]'. LiteRT is made "
-            "for Python up to 3.13, and not for Intel Macs; there, use an ONNX model."
+            f'This model needs {title} ({error}). Run: pip install "calldensity[{extra}]". Where that is '
+            "not made, as for Intel Macs and the newest Python, use an ONNX model."
         ) from None
 
 
@@ -123,6 +134,29 @@ class _Onnx(Runtime):
             return list(self._session.run([port.key for port in self.wanted], {self.input.key: values}))
         except Exception as error:
             raise _damaged(self.path, error) from error
+
+
+class _SavedModel(Runtime):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        tf = _imported("tensorflow", "TensorFlow", "cnn")
+        with suppress(RuntimeError):  # it is running already
+            tf.config.threading.set_intra_op_parallelism_threads(1)
+        try:
+            self._model = tf.saved_model.load(str(path.parent))
+            self._function = self._model.signatures["serving_default"]
+        except Exception as error:  # its errors share no narrower base
+            raise _damaged(path, error) from error
+        taken = self._function.structured_input_signature[1]
+        inputs, self.outputs = (
+            [Port(name, tuple(port.shape), name) for name, port in ports.items()]
+            for ports in (taken, self._function.structured_outputs)
+        )
+        self.input = self._only_input(inputs, all(port.dtype == tf.float32 for port in taken.values()))
+
+    def _run(self, values: Samples) -> list[Samples]:
+        answer = self._function(**{self.input.key: values})
+        return [answer[port.key].numpy() for port in self.wanted]
 
 
 class _LiteRT(Runtime):

@@ -125,7 +125,7 @@ def test_a_custom_classifier_scores_as_its_own_graph_does(folder, sounds, tmp_pa
     scores = detector.score(sounds, np.array([[0, SIZE]]))[0]
     np.testing.assert_allclose(scores, expit(bare(weights, sounds[:SIZE])[0]), atol=1e-4)
     assert (detector._runtime._spectrogram is not None) == (hop == 278)
-    with pytest.raises(ValueError, match="place knows BirdNET's own species"):
+    with pytest.raises(ValueError, match="lacks BirdNET's own species"):
         get("birdnet", weights=weights, place=(40, -79), range_model=next(folder.glob("*MData*")))
 
 

@@ -354,3 +354,89 @@ def test_a_run_in_which_nothing_passed_the_cutoff_is_still_effort(tmp_path):
         scores = cd.read_scores(out, species="Dog")
         cd.draw(scores, 2, species="Dog", rng=0).save(out / "review")
         assert scores.summary().set_index("species").loc["Dog", ["windows", "listed"]].tolist() == [2, listed]
+
+
+# Stand-ins for other makers' models. Each gives a window's mean square, and then its peak.
+
+
+def write_meter(path, size, *, sigmoid=False):
+    make = onnx.helper
+    nodes = [
+        make.make_node("Mul", ["input", "input"], ["power"]),
+        make.make_node("ReduceMean", ["power"], ["mean"], axes=[1]),
+        make.make_node("ReduceMax", ["input"], ["peak"], axes=[1]),
+        make.make_node("Concat", ["mean", "peak"], ["both"], axis=1),
+        make.make_node("Sigmoid" if sigmoid else "Identity", ["both"], ["predictions"]),
+    ]
+    ports = [
+        [make.make_tensor_value_info(*one)]
+        for one in (("input", 1, ["batch", size]), ("predictions", 1, ["batch", 2]))
+    ]
+    graph = make.make_graph(nodes, "meter", *ports)
+    onnx.save(make.make_model(graph, opset_imports=[make.make_opsetid("", 17)], ir_version=8), path)
+    return path
+
+
+def tone(folder, hertz, rate, seconds):
+    soundfile.write(
+        folder / "a.wav", 0.5 * np.sin(2 * np.pi * hertz * np.arange(seconds * rate) / rate), rate, "FLOAT"
+    )
+    return folder / "a.wav"
+
+
+@pytest.mark.parametrize("size", ["samples", 96_000])
+def test_birdnet_3_gets_32_khz_and_no_second_sigmoid(tmp_path, size):
+    weights = write_meter(tmp_path / "BirdNET+_V3.0_11K_FP32.onnx", size, sigmoid=True)
+    table = "idx;id;sci_name;com_name\n0;7;Strix varia;Barred Owl\n1;9;Hyla arborea;Tree Frog\n"
+    (tmp_path / "BirdNET+_V3.0_11K_Labels.csv").write_text(table)
+    detector = get("birdnet", weights=weights)
+    assert (detector.spec.rate, detector.spec.scientific) == (32_000, ("Strix varia", "Hyla arborea"))
+    scores = run(detector, tone(tmp_path, 1000, 32_000, 3))["score"]
+    assert scores.tolist() == pytest.approx(expit([0.125, 0.5]), abs=1e-4)
+    with pytest.raises(ValueError, match=r"2\.4 only"):
+        get("birdnet", weights=weights, place=(40, -79))
+    if size == "samples":
+        with pytest.raises(ValueError, match="gives logits"):
+            get("birdnet", weights=write_meter(weights, size))
+
+
+PARAMETERS = {
+    "_Params.csv": "Hidden units,Dropout,Audio speed,BirdNET Model version\n0,0.0,0.1,V2.4\n",
+    ".birdnet.train-params.csv": (
+        "\ufeffParameter,Value\nClassifier name,Bats\nBandpass filter minimum,3000\n"
+        "Bandpass filter maximum,15000\nAudio speed,0.1\n"
+    ),
+}
+
+
+@pytest.mark.parametrize("ending", PARAMETERS)
+@pytest.mark.parametrize("hertz", [10_000, 60_000])
+def test_a_custom_classifier_keeps_the_speed_and_band_pass_of_its_training(tmp_path, ending, hertz):
+    weights = write_meter(tmp_path / "Bats.onnx", 144_000)
+    (tmp_path / "Bats_Labels.txt").write_text("power\npeak\n")
+    (tmp_path / f"Bats{ending}").write_text(PARAMETERS[ending], "utf-8")
+    frame = run(get("birdnet", weights=weights, species="power"), tone(tmp_path, hertz, 384_000, 3))
+    assert frame["start"].tolist() == pytest.approx(np.arange(10) * 0.3)
+    # Slowed down, the lower tone lies at 1 kHz.
+    passed = hertz == 60_000 or ending == "_Params.csv"
+    np.testing.assert_allclose(logit(frame["score"]), 0.125 * passed, atol=0.002)
+
+
+@pytest.mark.parametrize("saved_model", [False, True])
+def test_perch_gets_five_seconds_scaled_to_its_peak(tmp_path, saved_model):
+    (tmp_path / "perch/assets").mkdir(parents=True)
+    if saved_model:
+        tf = pytest.importorskip("tensorflow")
+        module = tf.Module()
+        module.run = tf.function(
+            lambda inputs: {"label": tf.stack([tf.reduce_mean(inputs**2, 1), tf.reduce_max(inputs, 1)], 1)},
+            input_signature=[tf.TensorSpec([None, 160_000], name="inputs")],
+            autograph=False,
+        )
+        tf.saved_model.save(module, str(tmp_path / "perch"), module.run)
+    else:
+        write_meter(tmp_path / "perch/perch_v2.onnx", 160_000)
+    (tmp_path / "perch/assets/labels.csv").write_text("inat2024_fsd50k\nStrix varia\nWind\n")
+    frame = run(get("perch", weights=tmp_path / "perch"), tone(tmp_path, 1000, 32_000, 5), workers=1)
+    assert frame[["species", "end"]].to_numpy().tolist() == [["Strix varia", 5], ["Wind", 5]]
+    assert frame["score"].tolist() == pytest.approx([0.25**2 / 2, 0.25], abs=1e-4)
