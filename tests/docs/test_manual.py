@@ -42,7 +42,7 @@ def test_the_examples_run(page, project, listen, tmp_path, monkeypatch, request)
     if page.name == "birdnet.md":
         model = request.getfixturevalue("birdnet_folder") / "BirdNET_GLOBAL_6K_V2.4_Model_FP32.tflite"
         labels = next(model.parent.glob("*_Labels.txt")).read_text("utf-8").splitlines()
-        monkeypatch.setattr("calldensity.detectors.classifiers._fetch", lambda kind: (model, labels))
+        monkeypatch.setattr("calldensity.detectors.classifiers._fetch", lambda *_: (model, labels))
     if page.name == "cnn.md":
         pytest.importorskip("tensorflow")
     if page.name == "listening.md":
