@@ -179,7 +179,7 @@ class _Cluster:
         try:
             from distributed import Client, KilledWorker
         except ImportError as error:
-            raise ImportError("A scheduler needs Dask: pip install 'calldensity[cluster]'") from error
+            raise ImportError('A scheduler needs Dask: pip install "calldensity[cluster]"') from error
         self.lost: type[Exception] = KilledWorker
         self.ours = isinstance(cluster, str)
         self.client: Any = Client(cluster, set_as_default=False) if self.ours else cluster  # type: ignore[no-untyped-call]

@@ -7,7 +7,7 @@ if missing := [
     name for name in ("pymc", "nutpie", "numba", "arviz", "formulae", "h5netcdf") if not find_spec(name)
 ]:
     raise ImportError(
-        f"calldensity.bayes needs {', '.join(missing)}. Run: pip install 'calldensity[bayes]'. On an Intel "
+        f'calldensity.bayes needs {", ".join(missing)}. Run: pip install "calldensity[bayes]". On an Intel '
         "Mac, that leaves out Numba, nutpie and PyMC, as pip has no Numba for it that is new enough."
     )
 

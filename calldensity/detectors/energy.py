@@ -49,7 +49,7 @@ class Energy:
         if np.shape(band) != (2,) or not 0 < band[0] < band[1] < rate / 2:
             raise ValueError(
                 f"band must be (low, high) between 0 and {rate / 2:g} Hz, not {band!r}. "
-                "For a higher band, raise rate=."
+                "For a higher band, raise the rate."
             )
         low, high = map(float, band)
         self.spec = Spec(

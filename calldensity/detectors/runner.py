@@ -22,6 +22,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from calldensity.advice import option
 from calldensity.arrays import Floats
 from calldensity.detectors.plugins import EVENT_COLUMNS, Detector, Spec, get
 from calldensity.detectors.scoring import Job, RecordingOutcome, ScoredRows, join_rows, locate
@@ -62,29 +63,56 @@ class Run:
         object.__setattr__(self, "folder", Path(self.folder).expanduser())
 
     def recordings(self) -> pd.DataFrame:
-        """A row a recording: ``file``, ``duration`` and ``unscored`` (seconds), ``status``, ``error``."""
+        """What became of each recording.
+
+        Returns
+        -------
+        DataFrame
+            ``file``, ``duration`` and ``unscored`` (seconds), ``status`` and ``error``.
+        """
         return pd.read_parquet(self.folder / "recordings.parquet")
 
     def scores(self) -> pd.DataFrame:
-        """The scores that were kept, in memory."""
+        """The scores that were kept, in memory.
+
+        Returns
+        -------
+        DataFrame
+            As from `run`.
+        """
         return self._read("scores")
 
     def events(self) -> pd.DataFrame:
-        """A row an event: ``file``, ``start``, ``end``, ``low`` and ``high`` (Hz), ``score``, ``time``."""
+        """The sounds that the detector marked.
+
+        Returns
+        -------
+        DataFrame
+            ``file``, ``start``, ``end``, ``low`` and ``high`` (Hz), ``score`` and ``time``.
+        """
         return self._read("events")
 
     def embeddings(self, windows: pd.DataFrame | None = None) -> pd.DataFrame:
-        """A row a window, indexed by ``file`` and ``start``, with a column for each number of its embedding.
+        """The embeddings that were kept, in memory.
 
-        `windows` is a table of ``file`` and ``start``, such as `Review.clips` gives. Only their recordings
-        are read, and the rows come in its order. By default every window is read into memory.
+        Parameters
+        ----------
+        windows
+            A table of ``file`` and ``start``, such as `Review.clips` gives. By default every window.
+
+        Returns
+        -------
+        DataFrame
+            A row a window, indexed by ``file`` and ``start``, in the order asked for.
         """
         import pyarrow.dataset as ds
 
         # A part counts once its scores are written.
         parts = [self.folder / "embeddings" / part.name for part in _parts(self.folder)]
         if not parts or not parts[0].exists():
-            raise FileNotFoundError(f"{self.folder} holds no embeddings. Run again with embeddings=True.")
+            raise FileNotFoundError(
+                f"{self.folder} holds no embeddings. Run again with {option(embeddings=True)}."
+            )
         wanted = None if windows is None else _keys(windows["file"], windows["start"])
         files = (
             None if wanted is None else ds.field("file").isin(pa.array(wanted.unique("file"), pa.string()))

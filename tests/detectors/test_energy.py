@@ -37,6 +37,6 @@ def test_a_dc_offset_is_not_heard(song):
 
 
 def test_a_high_band_needs_a_higher_rate():
-    with pytest.raises(ValueError, match="rate="):
+    with pytest.raises(ValueError, match="raise the rate"):
         get("energy", band=(2000, 8000))
     assert get("energy", band=(2000, 8000), rate=24_000).spec.rate == 24_000

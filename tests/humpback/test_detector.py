@@ -9,7 +9,7 @@ from scipy.special import expit
 
 import calldensity as cd
 from calldensity.detectors import detect, get, run
-from calldensity.detectors.humpback import detector, models
+from calldensity.detectors.humpback import models
 
 RATE = 10_000
 
@@ -73,7 +73,7 @@ def test_a_segment_pools_the_papers_nineteen_contexts(release, clock):
 
 def test_the_release_gets_a_few_contexts_at_a_time_however_long_the_window(release, clock, monkeypatch):
     found = get("humpback", weights=release, window=600)
-    network, sizes = detector._load(found.folder, found.digest), []
+    network, sizes = found._network, []
     score = network._score
 
     def counting(waveform, **rest):
@@ -138,7 +138,7 @@ def test_keras_which_serves_a_gpu_gives_the_same_scores(sea, model, monkeypatch)
     expected = run(found, path)["score"]
     monkeypatch.setattr(models, "has_gpu", lambda: True)
     monkeypatch.delattr(models.Saved, "compiled")
-    monkeypatch.setattr(detector, "_load", detector._load.__wrapped__)
+    del found._network
     np.testing.assert_allclose(run(found, path)["score"], expected, atol=1e-4)
 
 
@@ -148,7 +148,7 @@ def test_a_run_does_not_resume_with_other_weights(release, model, clock, tmp_pat
         detect(get("humpback", weights=model.folder), clock, tmp_path)
 
 
-def test_dask_workers_load_the_model_once_and_give_the_same_scores(sea, model, tmp_path):
+def test_dask_workers_give_the_same_scores(sea, model, tmp_path):
     distributed = pytest.importorskip("distributed")
     for copy in range(10):
         shutil.copytree(sea.audio, tmp_path / "audio" / str(copy))
@@ -157,9 +157,6 @@ def test_dask_workers_load_the_model_once_and_give_the_same_scores(sea, model, t
     options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (
         distributed.LocalCluster(n_workers=2, threads_per_worker=2, **options) as cluster,
-        distributed.Client(cluster, set_as_default=False) as client,
     ):
         shared = run(found, tmp_path / "audio", scheduler=cluster.scheduler_address)
-        loads = client.run(lambda: detector._load.cache_info().misses)
-    assert list(loads.values()) == [1, 1]
     np.testing.assert_allclose(shared["score"], np.tile(run(found, sea.audio)["score"], 10), atol=1e-6)

@@ -2,9 +2,9 @@
 
 import math
 import os
-import threading
-from functools import lru_cache
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -32,8 +32,6 @@ BATCH = 20
 MOST_UNSCORED = 0.05
 # One process already spreads the network over the cores, and each new one must load it again.
 WORTH_A_POOL_S = 600
-
-_loading = threading.Lock()
 
 
 class Humpback:
@@ -94,6 +92,16 @@ class Humpback:
             settings={**model, "weights": self.digest, "pooling": pooling},
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_network"}
+
+    @cached_property
+    def _network(self) -> Released | Trained:
+        is_released = ((folder := _locate(self.folder)) / GRAPH).is_file()
+        if self.digest != (released_digest(folder) if is_released else Saved.read(folder).digest):
+            raise ValueError(f"The weights in {folder} have changed since this detector was made.")
+        return Released(folder) if is_released else Trained(folder)
+
     def workers_for(self, seconds: float) -> int | None:
         """The most processes worth starting for a job that would take this one so long."""
         if seconds < WORTH_A_POOL_S:
@@ -106,9 +114,7 @@ class Humpback:
         starts, which = np.unique(np.concatenate(contexts), return_inverse=True)
         if len(starts) == 1:  # oneDNN takes fifty times longer over a batch of one than of two
             starts = starts.repeat(2)
-        with _loading:
-            network = _load(self.folder, self.digest)
-        scores = network(samples, np.array_split(starts, math.ceil(len(starts) / BATCH)))[which]
+        scores = self._network(samples, np.array_split(starts, math.ceil(len(starts) / BATCH)))[which]
         parts = np.split(scores, np.cumsum([len(part) for part in contexts])[:-1])
         return np.array([part.mean() if self.pooling == "mean" else part.max() for part in parts])
 
@@ -135,13 +141,3 @@ def _locate(weights: Path | None) -> Path:
             f"{MANIFEST}. {HOW_TO_GET}"
         )
     return weights
-
-
-@lru_cache(maxsize=1)
-def _load(weights: Path | None, digest: str) -> Released | Trained:
-    """Once for each process, however many threads and tasks it has."""
-    folder = _locate(weights)
-    is_released = (folder / GRAPH).is_file()
-    if digest != (released_digest(folder) if is_released else Saved.read(folder).digest):
-        raise ValueError(f"The weights in {folder} have changed since this detector was made.")
-    return Released(folder) if is_released else Trained(folder)

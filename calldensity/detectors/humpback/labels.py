@@ -14,6 +14,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import option
 from calldensity.annotations import Annotations, calls_of, read_annotations, read_file_table
 from calldensity.audio import find_audio
 from calldensity.review import Review, load_review
@@ -37,7 +38,7 @@ class LabelledAudio:
     @cached_property
     def _listing(self) -> tuple[list[Path], Path]:
         if self.audio is None:
-            raise ValueError("Annotations need their recordings. Give the folder as audio=, or --audio.")
+            raise ValueError(f"Annotations need their recordings. Give the folder as {option('audio')}.")
         root = Path(self.audio).expanduser().absolute()
         return find_audio(root), root
 
@@ -66,7 +67,7 @@ class LabelledAudio:
         if lost := [name for name in names if name not in found]:
             raise FileNotFoundError(
                 f"{len(lost):,} of the {len(names):,} labelled recordings cannot be found, such as "
-                f"{lost[0]}. Give the folder that holds them all as audio=, or --audio.{hint}"
+                f"{lost[0]}. Give the folder that holds them all as {option('audio')}.{hint}"
             )
         return {name: self._paths.setdefault(found[name].resolve(), str(found[name])) for name in names}
 
@@ -143,7 +144,9 @@ def gather(
     for review in reviews:
         chosen = species_in(review, name)
         if len(chosen) > 1:
-            raise ValueError(f"The review holds {chosen}. A model learns one: name it with species=.")
+            raise ValueError(
+                f"The review holds {chosen}. A model learns one: name it with {option('species')}."
+            )
         name = name or chosen[0]
         parts.append(_from_review(review, chosen[0], recordings))
     if tables:
@@ -192,7 +195,7 @@ def _from_annotations(
     if not labels and species is None and len(kinds) > 1:
         raise ValueError(
             f"The annotations have several labels: {', '.join(rest.species[:60])}. Say which are the call "
-            "with labels=, and which are certainly not with negatives=."
+            f"with {option('labels')}, and which are certainly not with {option('negatives')}."
         )
     calls = calls_of(rest, labels or ("all" if species is None or kinds <= {""} else species))
     kind = np.where(negative | (negatives == ("rest",)), "no", "unsure")
@@ -255,7 +258,7 @@ def _guessed(paths: list[Path], sites: dict[str, str]) -> dict[str, str]:
         if file not in sites and len(sites_of[guess]) > 1:
             raise ValueError(
                 f"{file} could be from any of {sorted(sites_of[guess])[:10]}. Give a table of file and "
-                "deployment as deployments=, or --deployments."
+                f"deployment as {option('deployments')}."
             )
     return {file: min(sites_of[guess], default=guess) for file, guess in guesses.items()} | sites
 

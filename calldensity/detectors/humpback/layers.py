@@ -29,7 +29,7 @@ except ImportError as error:
             "Use another computer or, on an Apple silicon Mac, a Python that is built for it."
         ) from None
     raise ImportError(
-        f"The network needs TensorFlow ({error}). Run: pip install 'calldensity[cnn]'"
+        f'The network needs TensorFlow ({error}). Run: pip install "calldensity[cnn]"'
     ) from None
 
 __all__ = ["build", "keras", "tensorflow"]

@@ -164,7 +164,7 @@ HANDLE = "google/humpback-whale/tensorFlow2/humpback-whale/1"
 GRAPH = "saved_model.pb"
 HOW_TO_GET = (
     "Download and unpack the TensorFlow 2 model at https://www.kaggle.com/models/google/humpback-whale, and "
-    "give its folder as weights= (--weights on the command line). Or make your own with `calldensity train`."
+    "give its folder as the weights. Or train your own."
 )
 # It has 64 mel channels and its own PCEN, but the timing and band of the paper's front end.
 TIMING = FrontEnd()
@@ -176,7 +176,7 @@ def download() -> Path:
         import kagglehub
     except ImportError:
         raise ImportError(
-            f"Fetching Google's weights needs kagglehub: pip install 'calldensity[cnn]'. {HOW_TO_GET}"
+            f'The weights are fetched by kagglehub: pip install "calldensity[cnn]". {HOW_TO_GET}'
         ) from None
     try:
         return Path(kagglehub.model_download(HANDLE))

@@ -18,6 +18,7 @@ import pandas as pd
 from scipy.special import expit
 from tqdm import tqdm
 
+from calldensity.advice import option, quoted
 from calldensity.arrays import Floats, Ints, Seed
 from calldensity.detectors.humpback.architecture import PRESETS, FrontEnd, Network
 from calldensity.detectors.humpback.labels import (
@@ -56,12 +57,23 @@ class Training(Printed):
         return self.saved.folder
 
     def tidy(self) -> pd.DataFrame:
-        """One row an epoch: the `loss`, and the held-out windows' `average_precision` and `roc_auc`."""
+        """How the training went.
+
+        Returns
+        -------
+        DataFrame
+            One row an epoch: the `loss`, and the held-out windows' `average_precision` and `roc_auc`.
+        """
         return pd.DataFrame(self.saved.training["history"]).astype(float).astype({"epoch": int})
 
     def deployments(self) -> pd.DataFrame:
-        """One row a deployment: its `use`, its windows of `calls`, `others` and `picked`, and the `basis`
-        on which it was measured, if it was."""
+        """What each deployment was used for.
+
+        Returns
+        -------
+        DataFrame
+            Its `use`, its windows of `calls`, `others` and `picked`, and the `basis` of any measurement.
+        """
         return pd.DataFrame(self.saved.training["deployments"])
 
     def printout(self) -> Printout:
@@ -81,9 +93,8 @@ class Training(Printed):
             )
         for reason, count in self.saved.training["left_out"].items():
             notes.append(f"Left out, {reason}: {plural(count, 'label')}.")
-        notes.append(
-            f"Next: calldensity detect AUDIO --detector humpback --weights {self.folder} --out SCORES"
-        )
+        weights = quoted(self.folder)
+        notes.append(f"Next: calldensity detect AUDIO --detector humpback --weights {weights} --out SCORES")
         return Printout(f"A model of {self.saved.species} in {self.folder}", table, notes)
 
 
@@ -254,7 +265,7 @@ def _channel(channel: int | None, windows: Windows, parent: Saved | None) -> int
         )
         raise ValueError(
             f"{windows.multichannel} has several channels. Say which one all the labels are about, with "
-            f"channel= or --channel.{earlier}"
+            f"{option('channel')}.{earlier}"
         )
     return 1 if channel is None else int(channel)
 
@@ -280,8 +291,8 @@ def _require_both(table: pd.DataFrame, subject: str) -> None:
     if table["call"].all():
         raise ValueError(
             f"{subject} no windows without a call. Audio with no annotation counts as such only where every "
-            "call was marked: say so with audited=True (--audited). Or name labels that are not the call "
-            "with negatives=, or add a review with clips answered no."
+            f"call was marked: say so with {option(audited=True)}. Or name labels that are not the call "
+            f"with {option('negatives')}, or add a review with clips answered no."
         )
 
 
@@ -300,7 +311,7 @@ def _require_same(folder: Path, earlier: dict[str, Any] | None, recipe: dict[str
     if earlier and (changed := [name for name in recipe if recipe[name] != earlier.get(name)]):
         raise ValueError(
             f"{folder} holds a training that differs in its {', '.join(changed)}. Choose a new folder. To "
-            "build on a finished model, give it as start_from=, or --start-from."
+            f"build on a finished model, give it as {option('start_from')}."
         )
 
 
