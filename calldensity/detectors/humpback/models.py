@@ -164,7 +164,7 @@ HANDLE = "google/humpback-whale/tensorFlow2/humpback-whale/1"
 GRAPH = "saved_model.pb"
 HOW_TO_GET = (
     "Download and unpack the TensorFlow 2 model at https://www.kaggle.com/models/google/humpback-whale, and "
-    "give its folder as the weights. Or train your own."
+    "give its folder as the weights. Or make your own with `calldensity train`."
 )
 # It has 64 mel channels and its own PCEN, but the timing and band of the paper's front end.
 TIMING = FrontEnd()
