@@ -209,6 +209,11 @@ class QuestionsError(ValueError):
         return self._message
 
 
+def ask(text: str, answers: Mapping[str, Remedy] | None = None, otherwise: str = "") -> QuestionsError:
+    """A refusal with one `Question`."""
+    return QuestionsError([Question(text, answers or {}, otherwise)])
+
+
 # Messages that still hold their advice as Python's text are respelled.
 
 _VALUE = r"""\{[^{}]*\}|\[[^][]*\]|\([^()]*\)|'[^']*'|"[^"]*"|True|False|\.\.\.|-?\d+(?:\.\d+)?|[A-Z]{4,}|"""

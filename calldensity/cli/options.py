@@ -234,9 +234,10 @@ _READING: dict[str, dict[str, Any]] = {
     },
     "without_results": {
         "type": click.Choice(["silent", "skipped", "stopped"]),
-        "help": "What became of recordings with no result. With a deployment sheet, stopped leaves out the "
+        "help": "What became of recordings with no result. stopped leaves out only the "
         "stretches that are too long for silence.  [default: follows from the format]",
     },
+    "cutoff": {"type": float, "help": "The one cut-off of all the scores. Rows under it are dropped."},
     "hours": {"metavar": "LIST", "help": "Keep these local hours, as in 4-8 (up to 8:59) or 22-2,12."},
     "dates": {"nargs": 2, "metavar": "FIRST LAST", "help": "Keep these local dates, as YYYY-MM-DD."},
     "nights": {"nargs": 2, "metavar": "FIRST LAST", "help": "Keep these nights, by their evenings' dates."},
@@ -356,7 +357,17 @@ def _read(source: str, options: dict[str, Any]) -> cd.Scores:
         options["only"], "--only"
     )
     wanted["hours"] = hours and _hours(hours)
-    same = ("recordings", "window", "hop", "timezone", "clock", "format", "without_results", "features")
+    same = (
+        "recordings",
+        "window",
+        "hop",
+        "timezone",
+        "clock",
+        "format",
+        "without_results",
+        "cutoff",
+        "features",
+    )
     scores = cd.read_scores(
         source,
         site=int(site) if site and site.isdecimal() else site,

@@ -150,7 +150,7 @@ def scores(scores: cd.Scores, out: Path | None, survey: Path | None) -> None:
       calldensity scores results/ --recordings audio/ --site folder --save survey.toml
       calldensity draw survey.toml --by site --budget 200 --out spring
     """
-    from calldensity.scores.effort.recordings import folders_of
+    from calldensity.scores.paths import folders_of
     from calldensity.tables import write_table
 
     click.echo(in_shell_words(scores))

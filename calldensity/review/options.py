@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -108,19 +108,8 @@ def find_scores(review: ReviewState, path: Path | None = None) -> Scores:
         is_audio = review.origin.audio is not None and old == Path(review.origin.audio)
         return recordings_folder(review) if is_audio and not known.exists() else known
 
-    def read(answers: dict[str, Any]) -> Scores:
-        try:
-            return reopen(recipe | {"options": answers | recipe["options"]}, moved, path=path)
-        except ValueError as error:
-            # Version 0.1 assumed these where it now asks. The fingerprint vouches for the result.
-            assumed = {"clock": recipe["options"].get("timezone"), "without_results": "silent"}
-            asked = {name: value for name, value in assumed.items() if f"{name}=" in str(error)}
-            if review.origin.notes is not None or asked.keys() <= answers.keys():
-                raise
-            return read(answers | asked)
-
     try:
-        return read({})
+        return reopen(recipe, moved, path=path)
     except ValueError as error:
         raise ValueError(f"{error}{_mended(review)}") from error
     except OSError as error:

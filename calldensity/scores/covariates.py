@@ -87,13 +87,13 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
-def twin_spellings(column: "pd.Series[Any]") -> tuple[str, str] | None:
-    """Two values that differ only in letter case or the like, and so are probably one."""
+def twin_spellings(column: "pd.Series[Any]") -> dict[str, str]:
+    """Each value that differs from an earlier one only in letter case or the like, with that one."""
+    values = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else ()
     seen: dict[str, str] = {}
-    for value in map(str, column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else ()):
-        if (first := seen.setdefault(folded(value), value)) != value:
-            return first, value
-    return None
+    # A single letter is a code, whose case may be meant.
+    firsts = {one: seen.setdefault(folded(one), one) for one in values if isinstance(one, str) and one[1:]}
+    return {value: first for value, first in firsts.items() if value != first}
 
 
 def load_table(

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import Question, QuestionsError, call, option
 from calldensity.arrays import Bools, Ints
 from calldensity.scores.covariates import spelled
+from calldensity.scores.times import clocks, to_seconds
 
 CLOCK_PERIODS = ("date", "week", "month", "year", "hour")
 SUN_COLUMNS = ("from_sunrise", "from_sunset", "sun")
@@ -18,6 +20,8 @@ KNOWN_FROM = "known_from"
 """With a deployment sheet, a column that says "scores" or, for a recording that they do not name, "sheet"."""
 SUN_HOURS = (-6, 18)
 """A sunrise or sunset counts from so many hours before it until the next one does."""
+UNSURE_HOURS = "unsure_hours"
+"""Among the blocks' `attrs`, why the time of day is not to be trusted: "clock" or "dates"."""
 
 
 @dataclass(frozen=True)
@@ -79,8 +83,25 @@ def is_period(blocks: pd.DataFrame, name: str) -> bool:
     return name != "night" or name not in blocks
 
 
+def unsure_hours(blocks: pd.DataFrame, otherwise: str = "") -> Question | None:
+    """What must be settled before the time of day is used."""
+    if UNSURE_HOURS not in blocks.attrs:
+        return None
+    if blocks.attrs[UNSURE_HOURS] == "dates":
+        return Question("The time column holds only dates, so the hours are not known. Add the time of day.")
+    answers = {"the clocks were set to UTC": option(clock="UTC")} | clocks(
+        to_seconds(blocks["time"]), blocks["time"].dt.tz
+    )
+    problem = "The time of day matters here, but AudioMoth and SoundTrap names do not show their clock."
+    return Question(problem, answers, otherwise) if len(answers) > 1 else None
+
+
 def column_of(blocks: pd.DataFrame, name: str) -> "pd.Series[Any]":
     """A covariate or period of every block."""
+    if name in ("hour", "night", *SUN_COLUMNS) and is_period(blocks, name):
+        again = f"Read the scores with that. {call('adopt_labels')} carries a review's answers over."
+        if question := unsure_hours(blocks, again):
+            raise QuestionsError([question])
     if is_period(blocks, name) and name in SUN_COLUMNS and (unknown := blocks["sun"].isna()).any():
         raise ValueError(
             f"Cannot use {name!r}: {blocks['file'][unknown].nunique():,} recordings, such as "
@@ -233,7 +254,7 @@ def choose(blocks: pd.DataFrame, recipe: Mapping[str, Any]) -> Bools:
 def _shared_by_all(blocks: pd.DataFrame, by: str) -> Bools:
     """Blocks in the hours of the dates in which every group was recorded."""
     groups = group_blocks(blocks, by)
-    slot = group_blocks(_clock(blocks), ["date", "hour"]).codes
+    slot = pd.factorize(column_of(_clock(blocks), "date") + pd.to_timedelta(blocks["time"].dt.hour, "h"))[0]
     present = np.unique(slot * len(groups.keys) + groups.codes) // len(groups.keys)
     shared: Bools = (np.bincount(present) == len(groups.keys))[slot]
     return shared

@@ -3,10 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from pathlib import Path
 from typing import Literal
 
 import pandas as pd
+
+from calldensity.advice import ask, option
 
 PLAIN_COLUMNS = ("file", "start", "end", "species", "score", "time", "site")
 MAX_SECONDS = 400 * 86400
@@ -40,6 +43,7 @@ class Options:
     covariates: Sequence[str] | None = None
     complete: bool | None = None
     without_results: Literal["silent", "skipped", "stopped"] | None = None
+    cutoff: float | None = None
 
     def __post_init__(self) -> None:
         for name, value in (("window", self.window), ("hop", self.hop)):
@@ -47,16 +51,20 @@ class Options:
                 check_seconds(name, value)
         if unknown := [name for name in self.columns if name not in PLAIN_COLUMNS]:
             raise ValueError(
-                f"columns= maps our names to yours, as in {{'score': 'my_column'}}, and {unknown[0]!r} is "
-                f"not one of ours: {', '.join(PLAIN_COLUMNS)}."
+                f"{option(columns={'score': 'my_column'})} gives your name for one of ours, and "
+                f"{unknown[0]!r} is not one of ours: {', '.join(PLAIN_COLUMNS)}."
             )
         if self.without_results not in (None, "silent", "skipped", "stopped"):
             raise ValueError(
-                f"without_results={self.without_results!r}: choose 'silent' or 'skipped' or, with a "
-                "deployment sheet, 'stopped'."
+                f"{option(without_results=self.without_results)}: choose silent, skipped or stopped."
             )
+        if self.cutoff is not None and not (isinstance(self.cutoff, Real) and math.isfinite(self.cutoff)):
+            raise ValueError(f"{option(cutoff=self.cutoff)}: give one number.")
         if self.clock is not None and self.timezone is None:
-            raise ValueError("clock= needs timezone=, the zone in which hours and dates are reported.")
+            raise ask(
+                "In which zone are hours and dates to be reported?",
+                {"that of the clocks": option(timezone=self.clock), "another": option("timezone")},
+            )
 
     @property
     def site_column(self) -> str:
@@ -70,4 +78,6 @@ def check_seconds(name: str, value: object) -> None:
     except TypeError:
         seconds = math.nan
     if not MIN_SECONDS <= seconds <= MAX_SECONDS:
-        raise ValueError(f"{name}={value!r}: give a number of seconds from {MIN_SECONDS} to {MAX_SECONDS:,}.")
+        raise ValueError(
+            f"{option(**{name: value})}: give a number of seconds from {MIN_SECONDS} to {MAX_SECONDS:,}."
+        )

@@ -16,6 +16,7 @@ from calldensity.scores.options import SharedNameError
 from calldensity.scores.times import name_walls
 
 _EXTENSION = re.compile(rf"(\.x|(\.x)?({'|'.join(map(re.escape, AUDIO_TYPES))}))$")
+_STAMP = r"(?:\d{6,8}[_T$ -]?\d{6}|\d{4}-\d\d-\d\d_?T\d\d-\d\d-\d\d)"
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:")
 
 Parts = tuple[str, ...]
@@ -45,6 +46,21 @@ def is_absolute(name: str) -> bool:
 def short_name(name: str) -> str:
     """A file or folder as a shared note may name it: without the folders of the user's computer."""
     return "/".join(name.replace("\\", "/").split("/")[-1 if is_absolute(name) else -2 :])
+
+
+def folders_of(files: list[str]) -> "pd.Series[str]":
+    return pd.Series(files, dtype=str).str.replace("\\", "/").str.replace(r"/?[^/]*$", "", regex=True)
+
+
+def recorders_of(files: "pd.Series[str]") -> "pd.Series[str]":
+    """What stays the same in the paths of one recorder: its folder, and all before the time in a name.
+
+    >>> recorders_of(pd.Series(["a/2023-05-18/S4_20230518_040000.wav", "b/7.wav"])).tolist()
+    ['a/S4', 'b']
+    """
+    paths = files.str.replace("\\", "/").str.replace(r"(^|/)\d{4}[-_]?\d\d[-_]?\d\d/", r"\1", regex=True)
+    stamped = paths.str.replace(rf"{_STAMP}[^/]*$", "", regex=True)
+    return stamped.where(stamped != paths, paths.str.replace(r"[^/]*$", "", regex=True)).str.rstrip("/_.- ")
 
 
 def match_files(
@@ -114,7 +130,7 @@ def match_near(names: Sequence[str], known: Sequence[str], found: Ints, root: st
 
     def stamped(files: Sequence[str]) -> pd.DataFrame:
         paths = pd.Series(files, dtype=str)
-        series = paths.str.replace(r"\d{6,8}[_T$ -]?\d{6}(?=[^/\\]*$)", "#", regex=True)
+        series = paths.str.replace(rf"{_STAMP}(?=[^/\\]*$)", "#", regex=True)
         table = pd.DataFrame({"series": series, "time": name_walls(paths), "at": paths.index})
         return table.dropna().sort_values("time")
 

@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from calldensity.arrays import Array, Bools, Floats
+from calldensity.advice import Question, QuestionsError, call, option
+from calldensity.arrays import Array, Bools, Floats, Ints, run_heads
 from calldensity.scores.effort.deployments import load_sheet
 from calldensity.scores.effort.exports import DATABASES, open_database, open_detections, wildtrax_recordings
 from calldensity.scores.effort.recordings import (
@@ -23,20 +24,22 @@ from calldensity.scores.effort.recordings import (
     NoFilesError,
     Recordings,
     Spans,
-    folders_of,
     read_recordings,
 )
+from calldensity.scores.effort.silence import unexplained
 from calldensity.scores.effort.timetable import Timetable
-from calldensity.scores.effort.windows import EPSILON, Grid, Survey, sample_of
+from calldensity.scores.effort.windows import EPSILON, Grid, Survey
 from calldensity.scores.features import Features
 from calldensity.scores.formats.ingest import Ingest
 from calldensity.scores.formats.known import PAMGUARD, PROJECTS
 from calldensity.scores.formats.layouts import from_array
 from calldensity.scores.formats.sources import TABLES, Source, open_frame, open_path
+from calldensity.scores.groups import UNSURE_HOURS, unsure_hours
 from calldensity.scores.options import PLAIN_COLUMNS, Columns, Options, Place, SharedNameError
-from calldensity.scores.paths import short_name
+from calldensity.scores.paths import folders_of, short_name
 from calldensity.scores.table.blocks import Arranger, Layout
 from calldensity.scores.table.daylight import with_sun
+from calldensity.scores.table.footing import unlike_footing
 from calldensity.scores.table.scores import Contents, Scores
 from calldensity.scores.times import TRIGGERED
 from calldensity.tables import Chunk
@@ -61,6 +64,7 @@ def read_scores(
     covariates: Sequence[str] | None = None,
     complete: bool | None = None,
     without_results: Literal["silent", "skipped", "stopped"] | None = None,
+    cutoff: float | None = None,
     features: str | PathLike[str] | pd.DataFrame | Scores | None = None,
 ) -> Scores:
     """Read a classifier's scores, with the recording effort behind them.
@@ -103,8 +107,10 @@ def read_scores(
         none. By default the rows decide.
     without_results
         Whether recordings with no result were ``"silent"``, or ``"skipped"`` and so are no effort.
-        By default this follows from what the tool writes. With a deployment sheet, ``"stopped"`` leaves out
-        only the stretches that are too long for silence, as when a battery died.
+        By default this follows from what the tool writes. ``"stopped"`` leaves out only the stretches
+        that are too long for silence, as when a battery died or a run was cut short.
+    cutoff
+        The one cut-off of all the scores. Rows under it are dropped, so that runs with a lower one compare.
     features
         More that is known of each window, which helps to find missed calls: a second classifier's results; a
         detector run that kept embeddings; or a table of ``file``, ``start`` and any columns of numbers.
@@ -114,6 +120,11 @@ def read_scores(
     Scores
         Print them to check the species, the effort, and the notes on what was left out or assumed.
 
+    Raises
+    ------
+    ValueError
+        With all the questions that are open, and the call that answers them.
+
     Examples
     --------
     >>> listed = pd.DataFrame({"file": ["a.wav"], "start": [6], "end": [9], "score": [0.8]})
@@ -122,24 +133,64 @@ def read_scores(
       species  windows  listed  lowest  highest
     0  target       30       1     0.8      0.8
     """
-    is_table = isinstance(site, PathLike) or (isinstance(site, str) and site.lower().endswith(TABLES))
-    options = Options(
-        recordings=recordings
-        if recordings is None or isinstance(recordings, pd.DataFrame)
-        else _path(recordings),
-        window=window,
-        hop=hop,
-        site=_path(site) if is_table else site,  # type: ignore[arg-type]
-        timezone=None if timezone is None else str(timezone),
-        clock=None if clock is None else str(clock),
-        place=_place(place),
-        columns=_ours_first(columns or {}),
-        format=format,
-        species=[species] if isinstance(species, str) else list(species),
-        covariates=[covariates] if isinstance(covariates, str) else covariates,
-        complete=complete,
-        without_results=without_results,
-    )
+    given = {name: value for name, value in locals().items() if value is not None and name != "source"}
+    return _read(source, {name: one for name, one in given.items() if not _is_empty(one)}, asking=True)
+
+
+def _is_empty(value: object) -> bool:
+    return isinstance(value, tuple | dict) and not value
+
+
+def _read(source: Any, given: dict[str, Any], *, asking: bool) -> Scores:
+    """A refusal goes on with each question's likeliest answer, to find all that is open.
+
+    Unless `asking`, doubts are let pass, and only what the first release assumed is assumed.
+    """
+    questions: list[Question] = []
+    while True:
+        doubts, scores = list[Question](), None
+        try:
+            scores = _attempt(source, dict(given), doubts if asking else None)
+        except QuestionsError as error:
+            doubts += error.questions
+        except ValueError as error:
+            if not (questions or doubts):
+                raise
+            doubts.append(Question(str(error)))
+        if scores and not (asking and (questions or doubts)):
+            return scores
+        questions += (new := [one for one in doubts if one not in questions])
+        answers = [next(iter(one.answers.values())).options for one in new if one.answers]
+        if not asking:
+            assumed = ({"clock": given.get("timezone")}, {"without_results": "silent"})
+            answers = [one.options for open in new for one in open.answers.values() if one.options in assumed]
+        for answer in answers:
+            columns = {**_ours_first(given.get("columns", {})), **answer.get("columns", {})}
+            given |= {**answer, **({"columns": columns} if columns else {})}
+        if scores or not answers or any(one is ... for one in given.values()):
+            shown = {
+                name: ... if isinstance(one, pd.DataFrame | Scores) else one for name, one in given.items()
+            }
+            paste = call(
+                "read_scores", Path(source) if isinstance(source, str | PathLike) else "table", **shown
+            )
+            raise QuestionsError(
+                questions, paste if any(one.answers for one in questions) else None
+            ) from None
+
+
+def _attempt(source: Any, given: dict[str, Any], doubts: list[Question] | None) -> Scores:
+    features = given.pop("features", None)
+    for name, value in given.items():
+        is_table = isinstance(value, PathLike) or (isinstance(value, str) and value.lower().endswith(TABLES))
+        if (name == "recordings" and not isinstance(value, pd.DataFrame)) or (name == "site" and is_table):
+            given[name] = _path(value)
+        elif name in ("species", "covariates"):
+            given[name] = [value] if isinstance(value, str) else list(value)
+        elif name in ("timezone", "clock"):
+            given[name] = str(value)
+    given |= {"place": _place(given.get("place")), "columns": _ours_first(given.get("columns", {}))}
+    options = Options(**given)
     if isinstance(source, str | PathLike):
         path = _path(source)
         opened = (
@@ -155,18 +206,18 @@ def read_scores(
     elif features is not None:
         features = _path(features)
         recipe = recipe and recipe | {"paths": recipe["paths"] | {"features": str(features)}}
-    return Scores(replace(_build(*opened), features=_features(features)), recipe)
+    return Scores(replace(_build(*opened, doubts), features=_features(features)), recipe)
 
 
 def _features(source: Path | pd.DataFrame | Scores | None) -> Features | Scores | None:
     if source is None or isinstance(source, Scores):
         return source
     try:
-        return Features.open(source) or read_scores(source)
+        return Features.open(source) or _read(source, {}, asking=False)
     except ValueError as error:
         raise ValueError(
-            f"{error} This was given as features=, which takes a table of file, start and numbers, a "
-            "detector run with embeddings, or another classifier's results."
+            f"{error} This was given as {option('features')}, which takes a table of file, start and "
+            "numbers, a detector run with embeddings, or another classifier's results."
         ) from error
 
 
@@ -193,8 +244,8 @@ def _place(place: Any) -> Place | None:
         if abs(latitude) <= 90 and abs(longitude) <= 180:
             return latitude, longitude
     raise ValueError(
-        f"place={place!r}: give the latitude and then the longitude in degrees, as in place=(54.65, -124.4), "
-        "or a table of them by site."
+        f"{option(place=place)}: give the latitude and then the longitude in degrees, as in "
+        f"{option(place=(54.65, -124.4))}, or a table of them by site."
     )
 
 
@@ -228,7 +279,7 @@ def _recipe(path: Path, options: Options) -> dict[str, Any]:
     given = {field.name: getattr(options, field.name) for field in fields(options)}
     tables = {name: _packed(value) for name, value in given.items() if isinstance(value, pd.DataFrame)}
     paths = {name: str(value) for name, value in {"source": path, **given}.items() if isinstance(value, Path)}
-    given |= {name: float(given[name]) for name in ("window", "hop") if given[name] is not None}
+    given |= {name: float(given[name]) for name in ("window", "hop", "cutoff") if given[name] is not None}
     rest = {name: value for name, value in given.items() if name not in paths | tables and value is not None}
     return {"paths": paths, "options": rest, "steps": []} | ({"tables": tables} if tables else {})
 
@@ -250,29 +301,30 @@ def reopen(
     """Read scores again from their `Scores.source`.
 
     `moved` says where each recorded path is now. `path`, if given, is where the scores themselves are.
+    No doubt is raised again, since fingerprints show whether they are the same scores.
     """
     paths: dict[str, Any] = {
         name: path if path and name == "source" else moved(Path(old)) for name, old in source["paths"].items()
     }
     for name, packed in source.get("tables", {}).items():
         paths[name] = pd.read_parquet(io.BytesIO(base64.b64decode(packed)))
-    scores = read_scores(**paths, **source["options"])
+    scores = _read(paths.pop("source"), paths | source["options"], asking=False)
     for step in source["steps"]:
         scores = scores.filter(**step["filter"]) if "filter" in step else scores.pool(**step["pool"])
     return scores
 
 
-def _build(source: Source, recordings: Recordings | Chunk | None) -> Contents:
+def _build(source: Source, recordings: Recordings | Chunk | None, doubts: list[Question] | None) -> Contents:
     """Read the rows once or, if sites turn out to share file names, again with the site before each name."""
     options = source.options
     columns = [options.site_column, "site", *PROJECTS]
     prefix = next((str(name) for name in columns if name in source.columns - {"file"}), None)
     try:
-        return _Builder(Ingest(source, options, None), recordings, prefix).contents()
+        return _Builder(Ingest(source, options, None), recordings, prefix, doubts).contents()
     except SharedNameError:
         if prefix is None:
             raise
-    return _Builder(Ingest(source, options, prefix), recordings, None).contents()
+    return _Builder(Ingest(source, options, prefix), recordings, None, doubts).contents()
 
 
 def _with_effort(source: Source) -> tuple[Source, Recordings | Chunk | None]:
@@ -295,7 +347,14 @@ def _with_effort(source: Source) -> tuple[Source, Recordings | Chunk | None]:
 class _Builder:
     """Reads the rows, then works out the effort behind them. The column `place` may tell files apart."""
 
-    def __init__(self, ingest: Ingest, given: Recordings | Chunk | None, place: str | None) -> None:
+    def __init__(
+        self,
+        ingest: Ingest,
+        given: Recordings | Chunk | None,
+        place: str | None,
+        doubts: list[Question] | None,
+    ) -> None:
+        self.asking, self.doubts = doubts is not None, [] if doubts is None else doubts
         self.ingest, self.source, self.options = ingest, ingest.source, ingest.options
         pile = ingest.pile_up()
         if (ingest.settings.number("merge_consecutive") or 1) > 1:
@@ -325,10 +384,6 @@ class _Builder:
         if isinstance(given, Chunk):
             self.timetable = Timetable(given, self.survey, self.window, self.notes)
             given = self.timetable.recordings
-        elif self.options.without_results == "stopped":
-            raise ValueError(
-                "without_results='stopped' is for a deployment sheet. Use 'silent' or 'skipped'."
-            )
         self.recordings = given or Recordings(
             files, None, pd.DataFrame(index=range(len(files))), Spans.whole(np.empty(0))
         )
@@ -375,8 +430,16 @@ class _Builder:
             if not (no_effort or source.run or survey.shows_gaps or source.format.listing == "all"):
                 self.notes.append("The rows were taken to be all the analysed windows.")
             layout = self.arranger.from_rows(hop, ~self.triggered)
+        if self.asking and self.options.cutoff is None and not source.run:
+            run = np.zeros(len(self.recordings.files), np.int64)
+            run[self.recording] = self.ingest.table_of_file
+            run = run[self._recordings_of(layout)][layout.recording]
+            self._doubt(unlike_footing(layout, run, cut=bool(layout.slots or no_effort)))
         if self.options.place is not None or (self.timetable and self.timetable.has_places):
             layout = with_sun(layout, hop, self._resumed(layout), self.options.place)
+        if self.asking and (self.ingest.dates_only or (self.timetable or self.arranger).either_clock):
+            layout.blocks.attrs[UNSURE_HOURS] = "dates" if self.ingest.dates_only else "clock"
+            self._doubt(self.options.place is not None and unsure_hours(layout.blocks))
         top_k = self.ingest.settings.number("top_n") or survey.top_k(hop if hop > 0 else self.window)
         left_out, known = self._left_out(layout), self._resumed(layout)
         held = (known.owner >= 0) & (known.offset > 0)
@@ -393,7 +456,7 @@ class _Builder:
             left_out=left_out,
             audio_root=self.recordings.root or source.audio_root,
             top_k=int(top_k) if top_k else None,
-            notes=(*self._notes(layout, left_out, top_k, cut=bool(layout.slots or no_effort)), *self.notes),
+            notes=(*self._notes(left_out, top_k), *self.notes),
             classifier=self._classifier(),
             clock=pd.DataFrame(
                 {
@@ -403,6 +466,13 @@ class _Builder:
                 }
             ),
         )
+
+    def _doubt(self, question: Question | Literal[False] | None) -> None:
+        self.doubts += [question] if question else []
+
+    def _recordings_of(self, layout: Layout) -> Ints:
+        """The place of each of the layout's files among the recordings."""
+        return np.asarray(pd.Index(self.recordings.files).get_indexer(layout.blocks["file"].cat.categories))
 
     def _resumed(self, layout: Layout) -> Spans:
         """Where the clock jumps within the layout's recordings, as a HARP's does."""
@@ -439,16 +509,12 @@ class _Builder:
         self, matching: Matching, duration: Floats, told: float | None, *, whole: bool
     ) -> tuple[Layout, float]:
         survey, recording = self.survey, self.recording
-        grid = survey.grid(duration[recording], self.window, told, self.notes)
-        if self.recordings.root is None and self.options.complete is None:
-            self._check_unit(duration[recording])
+        grid = survey.grid(duration[recording], self.window, told, self.notes, self.doubts)
+        self._doubt(self.options.complete is None and survey.short_reach(duration[recording], self.window))
         whole = whole and len(self.ingest.names.all) == len(survey.listed)
         whole = whole and grid.count(duration[recording]).sum() == survey.listed[0]
         usable = (duration > 0) & ~self.triggered
         kept = matching.analysed(usable, whole and survey.shows_gaps) & usable
-        if self.timetable:
-            stopped = self.timetable.unsupported(matching.assumed)
-            kept[stopped], self.status[stopped] = False, "probably never made"
         self.status[kept] = "shorter than a window"
         # A grid cannot have holes, so a recording with unreadable windows goes as a whole.
         for batch in survey.table.batches() if self.ingest.unreadable_rows else ():
@@ -462,22 +528,50 @@ class _Builder:
                 "The rows do not fill the recordings, and have no start column to place them by."
             )
         layout = self.arranger.from_grid(grid, duration, kept)
-        self.notes[:0] = [] if self.timetable else matching.doubts(layout.blocks)
-        return layout, grid.hop
+        return self._with_silence(layout, matching.assumed) if matching.assumed.any() else layout, grid.hop
 
-    def _check_unit(self, duration: Floats) -> None:
-        """Durations in milliseconds or samples leave all the rows at the very start of their recordings."""
-        own = duration[self.ingest.part_file]
-        reach = ((self.survey.last_start + self.window)[own > 0] / own[own > 0]).max(initial=0)
-        if not (0 < reach < 0.02 and reach ** (len(duration) + (len(self.survey.table) >= 10)) < 1e-5):
-            return
-        early = f"Every row lies in the first {reach:.2%} of its recording"
-        if reach < 0.0011 and self.survey.last_start.max() >= 3 * self.window:
-            raise ValueError(
-                f"{early}. Are the durations in another unit than seconds? Give the seconds that were "
-                "analysed. If they are right, pass complete=False."
+    def _with_silence(self, layout: Layout, assumed: Bools) -> Layout:
+        """Check the recordings that are `assumed` to be silent against those with results."""
+        assert layout.slots
+        own, choice, sheet = self._recordings_of(layout), self.options.without_results, bool(self.timetable)
+        listed = np.bincount(layout.table.recording, minlength=len(own)) > 0
+        table = (
+            layout.blocks.iloc[run_heads(layout.recording)]
+            .reset_index(drop=True)
+            .filter(["file", "site", "time"])
+        )
+        table = table.assign(listed=listed, effort=np.bincount(layout.recording, layout.slots.size))
+        silences = unexplained(table[listed | assumed[own]], len(self.survey.listed), sheet=sheet)
+        stretches = "; ".join(one.words for one in silences[:8]) + "; and more" * (len(silences) > 8)
+        stopped = np.zeros(len(own), bool)
+        if silences and choice is None:
+            cause = "A dead battery, a full card or a wrong sheet" if sheet else "A run that missed them"
+            problem = (
+                f"There is no result {stretches}, which the other recordings make unlikely. {cause} would do "
+                "that, and would make every density too low."
             )
-        self.notes.append(f"{early}, and the rest was taken to be analysed and silent.")
+            answers = {
+                "leave these stretches out": option(without_results="stopped"),
+                "they were recorded and analysed, and are silent": option(without_results="silent"),
+            }
+            self._doubt(Question(problem, answers))
+        elif silences:
+            self.notes.append(f"There was no result {stretches}. These were taken for {choice}.")
+            stopped[np.concatenate([one.recordings for one in silences])] = choice == "stopped"
+        self.status[own[stopped]] = "probably never made" if sheet else "probably never analysed"
+        if silent := int((assumed[own] & ~stopped).sum()):
+            known = "came from a deployment sheet, are known only from it" if sheet else "had no result"
+            self.notes.append(
+                f"{silent:,} of {(~stopped).sum():,} recordings {known}, and were taken to be "
+                "analysed and silent."
+            )
+        place = table["site"] if "site" in table else folders_of(table["file"].tolist())
+        heard = pd.Series(~assumed[own] | stopped).groupby(place.astype(str)).any()
+        if blank := [short_name(name) for name in heard.index[~heard] if name]:
+            self.notes.append(
+                f"They include every recording of {', '.join(blank[:5])}{', ...' * (len(blank) > 5)}."
+            )
+        return layout.take(np.flatnonzero(~stopped[layout.recording])) if stopped.any() else layout
 
     def _left_out(self, layout: Layout) -> pd.DataFrame:
         if self.recordings.duration is not None:
@@ -492,9 +586,7 @@ class _Builder:
         table = pd.DataFrame({"file": [*failed, *files[lost]], "status": status}, dtype=str)
         return table.drop_duplicates("file").sort_values("file", ignore_index=True) if len(table) else table
 
-    def _notes(
-        self, layout: Layout, left_out: pd.DataFrame, top_k: float | None, *, cut: bool
-    ) -> Iterator[str]:
+    def _notes(self, left_out: pd.DataFrame, top_k: float | None) -> Iterator[str]:
         for status, files in left_out.groupby("status")["file"] if len(left_out) else ():
             several = len(files) > 1
             yield (
@@ -510,31 +602,3 @@ class _Builder:
             yield "The time column held only dates, so the hours are not known."
         if top_k:
             yield f"At most {top_k:g} species were listed for a window, so an unlisted score need not be low."
-        elif cut:
-            yield from _other_cut_offs(layout)
-
-
-def _other_cut_offs(layout: Layout) -> Iterator[str]:
-    """Sites, folders or recordings whose many scores stop at a round number above the others' lowest."""
-    table, files = layout.table, layout.blocks["file"]
-    if len(table) < 80:
-        return
-    scores = np.sort(sample_of(table))
-    listed, lowest = np.bincount(table.block, table.size, len(files)), np.full(len(files), scores[-1])
-    np.minimum.at(lowest, table.block, table.each("score", np.minimum))
-    unit = 0.05 if scores[0] >= 0 and scores[-1] <= 1 else 0.5
-    folders = folders_of(files.cat.categories.tolist()).array.take(layout.recording)
-    places: dict[str, Any] = {"site": layout.blocks.get("site"), "folder": folders, "recording": files}
-    for kind, place in ((kind, place) for kind, place in places.items() if place is not None):
-        group, names = pd.factorize(pd.Series(place), use_na_sentinel=False)
-        np.minimum.at(least := np.full(len(names), scores[-1]), group, lowest)
-        rows, floor = np.bincount(group, listed, len(names)), np.floor(least / unit + 1e-6) * unit
-        below = np.searchsorted(scores, floor - 1e-6) / len(scores)
-        odd = (rows >= 40) & (least - floor < unit / 5) & ((1 - below) ** rows * len(names) < 1e-6)
-        if (count := int(odd.sum())) > (kind == "recording"):
-            yield (
-                f"The cut-offs seem to differ: scores go down to {scores[0]:.3g}, but stop at "
-                f"{floor[odd][0]:.3g} in {count:,} {kind}{'s' * (count > 1)} (such as "
-                f"{short_name(str(names[odd.argmax()]))})."
-            )
-            return

@@ -11,7 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from calldensity.advice import Remedy, ask, option
 from calldensity.arrays import Floats, Ints
+from calldensity.scores.options import Options
 from calldensity.tables import as_text
 
 HOUR = 3600
@@ -24,6 +26,7 @@ _END = r"(?:\.[A-Za-z0-9]+)?$"
 # Its utilities add a prefix, which hides the recorder unless the device's id, T or _SYNC gives it away.
 _PIECE = r"\d{8}_\d{6}(?:_\d{3})?"
 _AUDIOMOTH = rf"(?:^|(?:^|_)[0-9A-F]{{16}}_){_PIECE}{_END}|{_PIECE}(?:T|_SYNC){_END}"
+_EITHER = rf"{_AUDIOMOTH}|^\d+\.\d{{12}}(?:\D|$)"  # or a SoundTrap
 TRIGGERED = rf"(?:\d{{8}}_\d{{6}}|\b[56][0-9A-F]{{7}})T(?:_SYNC)?{_END}"
 _STAMPS = (
     rf"(?:^|\D){_DAY}[_T$ -]?{_CLOCK}(?:\D|$)",  # AudioMoth, Song Meter, Swift, PAMGuard, Frontier Labs
@@ -83,9 +86,10 @@ def past_the_hour(seconds: Floats, local: datetime.tzinfo) -> Floats:
 def localise(wall: "pd.Series[Any]", clock: datetime.tzinfo) -> "pd.Series[Any]":
     times: pd.Series[Any] = wall.dt.tz_localize(clock, ambiguous="NaT", nonexistent="NaT")
     if (lost := times.isna() & wall.notna()).any():
-        raise ValueError(
+        raise ask(
             f"The time {wall[lost].iloc[0]} is skipped or repeated when the clocks change in {clock}. "
-            "Recorders keep one offset all year: give it, as in clock='UTC-7'."
+            "Recorders keep one offset all year. Which?",
+            clocks(wall[lost].iloc[0].timestamp() + np.array([-DAY, DAY]), clock),
         )
     return times
 
@@ -179,19 +183,34 @@ def name_at(names: "pd.Series[str]", times: Floats, like: Ints, wanted: Floats) 
     ]
 
 
+def clocks(seconds: Floats, local: datetime.tzinfo) -> dict[str, Remedy]:
+    """An answer for each offset from UTC that the zone has at these times, the earliest first."""
+    seconds = np.sort(seconds[~np.isnan(seconds)])
+    shifts = pd.unique((_wall(seconds, local) - seconds).round())
+    names = (datetime.timezone(datetime.timedelta(seconds=shift)).tzname(None) for shift in shifts)
+    return {f"the clocks were set to {name}": option(clock=name) for name in names}
+
+
 def one_offset(seconds: Floats, timezone: str) -> str | None:
     """The offset from UTC at all these times, which were read from clocks that know no daylight saving."""
-    seconds = seconds[~np.isnan(seconds)]
-    shifts = np.unique((_wall(seconds, zone(timezone)) - seconds).round())
-    spelled = [datetime.timezone(datetime.timedelta(seconds=shift)).tzname(None) for shift in shifts]
-    if len(spelled) > 1:
-        raise ValueError(
-            f"The recordings span a daylight-saving change in {timezone}, which recorders do not follow. "
-            f"Pass the offset that their clocks were set to: clock={spelled[0]!r} or clock={spelled[-1]!r}. "
-            f"If the times do follow it, pass clock={timezone!r}. If the clocks differ, give the recordings "
-            "a time column with offsets, as in 2023-05-18 06:30-08:00."
+    if len(answers := clocks(seconds, zone(timezone))) > 1:
+        raise ask(
+            f"The recordings span a daylight-saving change in {timezone}, which recorders do not follow.",
+            {**answers, "the times do follow it": option(clock=timezone)},
+            "If the clocks differ, give the recordings a time column, as in 2023-05-18 06:30-08:00.",
         )
-    return spelled[0] if spelled else None
+    return next((one.options["clock"] for one in answers.values()), None)
+
+
+def either_clock(files: "pd.Series[str]", options: Options) -> bool:
+    """Whether some of the names could be in UTC or in local time, and nobody has said which."""
+    if (
+        options.clock
+        or not options.timezone
+        or zone(options.timezone).utcoffset(None) == datetime.timedelta()
+    ):
+        return False
+    return bool(files.str.replace(r"^.*[/\\]", "", regex=True).str.contains(_EITHER).any())
 
 
 def name_times(files: "pd.Series[str]", timezone: str, clock: str | None, notes: list[str]) -> Floats:

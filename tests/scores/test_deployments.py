@@ -263,12 +263,12 @@ def test_sheets_as_people_type_them(write, text):
         (sheet("1 in 6, 04:00 to 09:00"), "out of step"),
         (sheet("continuous 1 min files, 04:00 to 09:00"), "keep to every 5 min"),
         (sheet("30 s in 5 min, 04:00 to 09:00"), "has a score at 57 s"),
-        (sheet("2 in 5, 04:00 to 09:00"), "none of .* has a score past 1 min"),
-        (sheet("1 in 5, 04:00 to 11:00"), "no result on any day at 09:00 to 10:55"),
-        (sheet(DAWN + " and 20:00 to 22:00"), "no result on any day at 20:00 to 21:55"),
-        (sheet(last="2023-05-20"), r"no result at creek after 2023-05-10 0.* dead battery"),
-        (sheet(first="2023-04-20"), "no result at creek before 2023-05-01"),
-        (sheet(site=["creek", "bog"]), "no result at bog from 2023-05-01 on"),
+        (sheet("2 in 5, 04:00 to 09:00"), "first 50% of its recording, or 60 s"),
+        (sheet("1 in 5, 04:00 to 11:00"), "at creek on any day from 09:00 to 10:55"),
+        (sheet(DAWN + " and 20:00 to 22:00"), "at creek on any day from 20:00 to 21:55"),
+        (sheet(last="2023-05-20"), r"no result at creek from 2023-05-1.* dead battery"),
+        (sheet(first="2023-04-20"), "no result at creek from 2023-04-20"),
+        (sheet(site=["creek", "bog"]), "no result at bog from 2023-05-01"),
         (sheet(site=["hill", "bog"]), "show none of its sites"),
         (sheet(site=["creek", "creek"]), "overlaps row 0"),
         (sheet("1 in 5", last="2123-05-10"), "the limit is 5,000,000"),
@@ -284,7 +284,7 @@ def test_a_sheet_that_the_scores_contradict(wrong, message):
 
 
 def test_audiomoth_names_in_local_time():
-    with pytest.raises(ValueError, match=r"7 h later.* pass clock='UTC-07:00'"):
+    with pytest.raises(ValueError, match=r"7 h later.\n.*local time: clock='UTC-07:00'"):
         read(results(starts(), "creek/%Y%m%d_%H%M%S.WAV"), sheet())
 
 
@@ -357,7 +357,7 @@ def test_one_species_can_be_heard_before_another():
 def test_a_real_survey():
     [table] = Path(os.environ["CALLDENSITY_DATA"], "birdnet-forest").glob("*.csv.gz")
     sites = sheet("1 in 5", "2023-05-17", "2023-06-16", ["14_18", "14_19", "14_22", "14_25", "14_35"])
-    with pytest.raises(ValueError, match="14_35 after 2023-06-12 21:05"):
+    with pytest.raises(ValueError, match="14_35 from 2023-06-12 21:10"):
         read(table, sites, clock="UTC-7")
     blocks = read(table, sites, clock="UTC-7", without_results="stopped").blocks
     spans = blocks[blocks["known_from"] == "scores"].groupby("site", observed=True)["time"].agg(np.ptp)

@@ -61,7 +61,7 @@ def test_wildtrax_is_as_long_as_the_recordings_and_not_their_tasks(write):
     folder = write("download/Lab_ai_report.csv", AI_REPORT).parent
     write("download/Lab_main_report.csv", "location,species_code,detection_time\nBOG-1,OVEN,6.2\n")
     report = write("download/Lab_recording_report.csv", RECORDING_REPORT)
-    with pytest.raises(ValueError, match="Choose one classifier: format='wildtrax-birdnet' or"):
+    with pytest.raises(ValueError, match=r"Birdnet v2\.1: format='wildtrax-birdnet'"):
         cd.read_scores(folder, recordings=report)
     for name, start, score in (("birdnet", 6, 0.91), ("birdnet-lite", 9, 0.4), ("hawkears", 6, 0.97)):
         scores = cd.read_scores(folder, recordings=report, format=f"wildtrax-{name}", timezone="UTC-6")

@@ -51,27 +51,21 @@ class TestEffort:
 
     def test_a_place_without_results_among_busy_ones_is_asked_about(self):
         rows, recordings = detections(self.FILES[:24]), lasting(60, self.FILES)
-        with pytest.raises(ValueError, match=r"12 recordings of the folder 'wood'.*without_results"):
+        with pytest.raises(ValueError, match=r"(?s)at wood .*12 recordings.*without_results"):
             read_scores(rows, recordings=recordings)
         flat = lasting(60, [f"{k}.wav" for k in range(36)], site=np.tile(["fen", "moor", "wood"], 12))
-        with pytest.raises(ValueError, match="site 'moor'"):
+        with pytest.raises(ValueError, match="at moor"):
             read_scores(detections(flat["file"][flat["site"] != "moor"]), recordings=flat)
         assert windows(read_scores(rows, recordings=recordings, without_results="skipped")) == 24 * 20
         silent = read_scores(rows, recordings=recordings, without_results="silent")
-        assert (windows(silent), "folder wood" in noted(silent)) == (36 * 20, True)
+        assert (windows(silent), "at wood" in noted(silent)) == (36 * 20, True)
 
-    def test_a_place_that_may_be_quiet_is_only_named(self):
+    def test_a_place_that_may_be_quiet_is_silent(self):
         scores = read_scores(
             detections(self.FILES[:24:12]), recordings=lasting(60, self.FILES), site="folder"
         )
         assert windows(scores) == 36 * 20
         assert "34 of 36 recordings had no result" in noted(scores)
-        assert "site wood" in noted(scores)
-
-    def test_a_run_that_stopped_early_is_named(self):
-        files = [f"{k:02}.wav" for k in range(60)]
-        scores = read_scores(detections(files[:40]), recordings=lasting(60, files))
-        assert "20 in a row, from 40.wav to 59.wav" in noted(scores)
 
     def test_each_run_judges_its_own_recordings(self, save, write):
         for site, name in (("fen", "BirdNET_analysis_params.csv"), ("moor", "birdnet.analyze-params.csv")):
@@ -79,7 +73,7 @@ class TestEffort:
             out = save(f"out/{site}/00.BirdNET.results.csv", detections([f"{site}/00.wav"])).parents[1]
         files = ["fen/00.wav", "fen/01.wav", "moor/00.wav", "moor/01.wav"]
         assert read_scores(out, recordings=lasting(60, files)).left_out["file"].tolist() == ["fen/01.wav"]
-        with pytest.raises(ValueError, match=r"'wood/00\.wav'.*without_results"):
+        with pytest.raises(ValueError, match=r"(?s)'wood/00\.wav'.*without_results"):
             read_scores(out, recordings=lasting(60, [*files, "wood/00.wav"]))
 
     def test_a_stacked_table_with_nocall_rows_shows_what_was_analysed(self, write):
@@ -119,7 +113,7 @@ class TestEffort:
         recordings = save("r.csv", lasting(durations, files), sep=";")
         if isinstance(expected, int):
             scores = read_scores(detections(files), recordings=recordings)
-            assert (windows(scores), "Every row lies" in noted(scores)) == (expected, expected == 3600)
+            assert windows(scores) == expected
         else:
             with pytest.raises(ValueError, match=expected):
                 read_scores(detections(files), recordings=recordings)
@@ -214,7 +208,9 @@ class TestGrid:
         assert windows(read_scores(table, recordings=lasting(3.3, ["a"]))) == 6
 
     def test_times_that_lag_in_birdnet_1(self):
-        table = detections(["a"], sparse(1.5, 1800)).assign(overlap=1.5)
+        table = detections(["a"], sparse(1.5, 1790)).assign(overlap=1.5)
+        late = pd.concat([table, detections(["a"], [1797]).assign(overlap=1.5)])
+        assert read_scores(late, recordings=lasting(1800, ["a"])).notes == ()
         assert "lag by 1.5 s" in noted(read_scores(table, recordings=lasting(1800, ["a"])))
         names = ["filepath", "start", "end", "scientific_name", "common_name", "confidence", "overlap"]
         table = table.set_axis(names, axis=1)
@@ -244,7 +240,8 @@ class TestUnlikeRuns:
     def test_cut_offs(self, files):
         starts = np.arange(0, 600, 3)
         low, high = detections(files[:2], starts, low=0.1), detections(files[2:], starts, low=0.4)
-        assert "but stop at 0.4" in noted(read_scores(pd.concat([low, high])))
+        with pytest.raises(ValueError, match=r"but stop at 0\.4 "):
+            read_scores(pd.concat([low, high]))
         assert read_scores(detections(files, starts, low=0.1)).notes == ()
 
     def test_only_the_best_species_of_each_window(self, whole_table):
@@ -296,8 +293,8 @@ class TestNames:
         assert (blocks["site"].tolist(), blocks["row"].nunique()) == (["2.10", "2.2", "2.3"], 3)
         spaced = read_scores(detections(files), recordings=lasting(60, files, site=[" Fen", "Fen", "Moor"]))
         assert spaced.blocks["site"].tolist() == ["Fen", "Fen", "Moor"]
-        with pytest.raises(ValueError, match="'FEN' and 'Fen'"):
-            read_scores(detections(files), recordings=lasting(60, files, site=["FEN", "Fen", "Moor"]))
+        cased = read_scores(detections(files), recordings=lasting(60, files, site=["fen", "Fen", "Moor"]))
+        assert cased.blocks["site"].tolist() == ["Fen", "Fen", "Moor"]
 
     @pytest.mark.parametrize("column", ["site", "plot"])
     def test_a_column_tells_equal_names_apart(self, column):
@@ -369,7 +366,7 @@ class TestTimes:
 
     def test_daylight_saving_is_never_applied_unasked(self):
         files = ["S_20241020_060000.wav", "S_20241030_060000.wav"]
-        with pytest.raises(ValueError, match=r"clock='UTC\+01:00' or clock='UTC\+02:00'"):
+        with pytest.raises(ValueError, match=r"clock='UTC\+02:00'\n.*clock='UTC\+01:00'"):
             self.times(files)
         with pytest.raises(ValueError, match="daylight"):
             self.times(
@@ -466,8 +463,6 @@ def test_a_review_from_before_the_notes_draws_more_or_says_why_not(save, tmp_pat
     cd.draw(read_scores(table, clock="Europe/Oslo", **options), 8, rng=0).save(folder)
     review = cd.load_review(folder)
     del review.origin.recipe["options"]["clock"]
-    with pytest.raises(ValueError, match="daylight"):
-        cd.draw_more(review, 2, rng=0)
     older = replace(review, origin=replace(review.origin, notes=None))
     assert len(cd.draw_more(older, 2, rng=0).sheet()) == 10
     save("r.csv", lasting(63, files))

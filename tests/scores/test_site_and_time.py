@@ -47,14 +47,14 @@ def test_times_that_are_not_known_are_never_made_up(whole_table):
     ):
         with pytest.raises(ValueError, match=r"timezone=|time is missing for 1"):
             group_blocks(read_scores(whole_table(files), **options).blocks, "date")
-    with pytest.raises(ValueError, match="clock='UTC-7'"):
+    with pytest.raises(ValueError, match="clock='UTC-07:00'"):
         read_scores(whole_table(["S_20231105_013000.wav"]), timezone="America/Vancouver")
 
 
 def test_periods_are_local_and_follow_a_clock_change(durations):
     listed = pd.DataFrame({"file": ["20231105_060000.WAV"], "start": 0, "end": 60, "score": 0.5})
     scores = read_scores(
-        listed, recordings=durations({listed["file"][0]: 5 * 3600}), timezone="America/Vancouver"
+        listed, recordings=durations({listed["file"][0]: 5 * 3600}), timezone="America/Vancouver", clock="UTC"
     )
     sizes = scores.count("target", []).sum(axis=1)
 

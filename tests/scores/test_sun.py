@@ -60,7 +60,7 @@ def test_each_window_is_in_the_half_hour_in_which_it_starts(all_windows, on_disk
     if out_of_core:
         on_disk()
     table, recordings, time = hours_of_audio("2007-06-21 04:10", 23)
-    options = {"recordings": recordings, "timezone": "America/New_York"}
+    options = {"recordings": recordings, "timezone": "America/New_York", "clock": "UTC"}
     scores = cd.read_scores(table[table["score"] >= cut], place=ATLANTA, **options)
     windows = all_windows(scores)
     assert windows[["file", "start"]].to_numpy().tolist() == table[["file", "start"]].to_numpy().tolist()
@@ -120,7 +120,9 @@ def test_a_column_of_ones_own_is_ones_night():
 )
 def test_each_site_has_its_own_sun(write, text):
     table = pd.concat([hours_of_audio("2007-06-21 09:00", 2, folder)[0] for folder in "ab"])
-    scores = cd.read_scores(table, site="folder", timezone="UTC-5", place=write("places.csv", text))
+    scores = cd.read_scores(
+        table, site="folder", timezone="UTC-5", clock="UTC", place=write("places.csv", text)
+    )
     first = scores.filter(sun="up").blocks.groupby("site", observed=True)["time"].min()
     assert first.dt.strftime("%H:%M").tolist() == ["05:27", "04:27"]
 
@@ -155,6 +157,7 @@ def test_a_saved_review_needs_no_scores_for_the_sun_and_keeps_its_tables(tmp_pat
         recordings=recordings.assign(note=[1, "x"] * 30).set_index("file"),
         site="folder",
         timezone="UTC-5",
+        clock="UTC",
         place=pd.DataFrame({"site": ["a", "b"], "lat": ATLANTA[0], "lon": ATLANTA[1]}),
     ).filter(from_sunset=(-1, 11))
     clips = (review := cd.draw(scores, 80, by="from_sunset", rng=1)).clips()
@@ -171,6 +174,7 @@ def test_a_saved_review_needs_no_scores_for_the_sun_and_keeps_its_tables(tmp_pat
 def test_the_survey_file_keeps_the_place_and_the_hours(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     hours_of_audio("2007-06-21 06:00", 12)[0].to_csv("scores.csv", index=False)
-    options = "--timezone UTC-5 --place 33.8 -84.4 --from-sunrise -0.5 1 --nights 2007-06-20 2007-06-21"
+    options = "--timezone UTC-5 --clock UTC --place 33.8 -84.4 "
+    options += "--from-sunrise -0.5 1 --nights 2007-06-20 2007-06-21"
     for words in (f"scores scores.csv {options} --save survey.toml", "scores survey.toml"):
         assert "180 windows" in CliRunner().invoke(main, words.split()).output

@@ -8,23 +8,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from calldensity.arrays import Bools, Floats, Ints, run_heads, run_lengths
+from calldensity.advice import ask, option
+from calldensity.arrays import Bools, Floats, Ints
 from calldensity.scores.covariates import load_table, spelled
 from calldensity.scores.formats.ingest import Ingest
-from calldensity.scores.formats.known import PLAIN
 from calldensity.scores.formats.sources import TABLES, progress
 from calldensity.scores.options import MAX_BLOCKS, MAX_SECONDS, Options, SharedNameError
-from calldensity.scores.paths import match_files, short_name
+from calldensity.scores.paths import folders_of, match_files
 from calldensity.scores.times import ZONED, name_walls, one_offset, parse_times, to_seconds, zone
 from calldensity.tables import Chunk, to_numbers
 from calldensity.tables.cells import THOUSANDS
 from calldensity.workers import side_by_side
-
-_ASK = (
-    "If they were analysed and nothing passed the cut-off, pass without_results='silent'. If they were never "
-    "analysed, take them out of recordings=, or pass without_results='skipped' to leave out every recording "
-    "that has no result."
-)
 
 
 class NoFilesError(ValueError):
@@ -255,11 +249,13 @@ class Matching:
         for named in filter(None, (listed, empty, sorted(ingest.silent.items()))):
             table[self._recordings.of([name for name, _ in named], self._detours)] = [at for _, at in named]
         table[self.recording] = ingest.table_of_file
+        dropped = np.zeros(len(files), bool)
+        dropped[self._recordings.of(sorted(ingest.dropped), self._detours)] = True
         heard, choice = table >= 0, ingest.options.without_results
         choice = None if choice == "stopped" else choice
         without = ~heard & usable
         if not without.any() or choice == "skipped":
-            return heard
+            return np.asarray(heard | (dropped & (ingest.options.cutoff is not None)))
         rule = np.full(len(files), choice, object)
         if choice is None:
             # A run that leaves a mark for a silent recording would have left one for these.
@@ -273,60 +269,18 @@ class Matching:
             rule[without] = _nearest_rule(
                 folders_of(files), heard, np.array(rules, object)[table[heard]], without, set(rules)
             )
+        rule[dropped] = "silent"
         if (doubtful := without & pd.isna(rule)).any():
-            raise ValueError(
+            raise ask(
                 f"{doubtful.sum():,} of {len(files):,} recordings have no result, such as "
-                f"{files[doubtful.argmax()]!r}, and the results do not show why. {_ASK}"
+                f"{files[doubtful.argmax()]!r}, and the results do not show why.",
+                {
+                    "they were never analysed": option(without_results="skipped"),
+                    "they were analysed, and nothing passed the cut-off": option(without_results="silent"),
+                },
             )
         self.assumed = without & (rule == "silent")
         return np.asarray(heard | self.assumed)
-
-    def doubts(self, blocks: pd.DataFrame) -> list[str]:
-        """Notes on the recordings that were taken for silent. A place that cannot be is refused."""
-        if not self.assumed.any():
-            return []
-        first = blocks.filter(["file", "site"]).drop_duplicates("file")
-        names = first["file"].astype(str).tolist()
-        rows = pd.Index(self._recordings.files).get_indexer(pd.Index(names))
-        assumed, listed = self.assumed[rows], np.isin(rows, self.recording)
-        notes = [
-            f"{assumed.sum():,} of {len(rows):,} recordings had no result, and were taken to be analysed and "
-            "silent."
-        ]
-        # A plain table may well be of one species, which a site can lack.
-        asks = self._ingest.options.without_results is None and self._ingest.source.format not in PLAIN
-        places = {"site": first.get("site"), "folder": folders_of(names)}
-        for kind, place in ((kind, place) for kind, place in places.items() if place is not None):
-            counts = (
-                pd.DataFrame({"all": 1, "assumed": assumed, "listed": listed}).groupby(place.to_numpy()).sum()
-            )
-            blank = counts["all"][(counts["assumed"] == counts["all"]) & (counts.index != "")]
-            rarest = (counts["listed"] / (counts["all"] + 2))[counts["listed"] > 0].min()
-            if asks and len(odd := blank[(1 - rarest) ** blank * len(counts) < 1e-3]):
-                raise ValueError(
-                    f"None of the {odd.iloc[0]:,} recordings of the {kind} {odd.index[0]!r} has a result, "
-                    f"although at least {rarest:.0%} do elsewhere. {_ASK}"
-                )
-            if len(blank) and len(notes) == 1:
-                shown = ", ".join(short_name(str(name)) for name in blank.index[:5]) + ", ..." * (
-                    len(blank) > 5
-                )
-                notes.append(f"They include every recording of the {kind}{'s' * (len(blank) > 1)} {shown}.")
-        heads = run_heads(assumed)
-        longest = int(np.argmax(lengths := run_lengths(heads, len(rows)) * assumed[heads]))
-        begin, length = heads[longest], lengths[longest]
-        if (
-            len(notes) == 1
-            and length >= 10
-            and (1 - listed.sum() / (len(rows) - length + 2)) ** length * len(rows) < 1e-4
-        ):
-            ends = (short_name(names[at]) for at in (begin, begin + length - 1))
-            notes.append(f"They include {length:,} in a row, from {' to '.join(ends)}.")
-        return notes
-
-
-def folders_of(files: list[str]) -> "pd.Series[str]":
-    return pd.Series(files, dtype=str).str.replace("\\", "/").str.replace(r"/?[^/]*$", "", regex=True)
 
 
 def _nearest_rule(

@@ -10,18 +10,20 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from calldensity.arrays import Bools, Floats, Ints, places, run_heads, run_lengths
+from calldensity.advice import Question, QuestionsError, option
+from calldensity.arrays import Bools, Floats, Ints, places
 from calldensity.scores.covariates import site_pattern, spelled, typed
 from calldensity.scores.effort.deployments import FIELDS, Moment, Period, read_deployments, site_key
-from calldensity.scores.effort.recordings import Recordings, Spans, folders_of
+from calldensity.scores.effort.recordings import Recordings, Spans
 from calldensity.scores.effort.sun import Almanac, check_longitude, coordinates_of
 from calldensity.scores.effort.windows import Survey
 from calldensity.scores.groups import KNOWN_FROM
 from calldensity.scores.options import MAX_BLOCKS, SharedNameError
-from calldensity.scores.paths import short_name
+from calldensity.scores.paths import folders_of, short_name
 from calldensity.scores.times import (
     DAY,
     HOUR,
+    either_clock,
     from_seconds,
     name_at,
     name_times,
@@ -36,8 +38,7 @@ _OWN_COLUMNS = set(FIELDS) - {"site", "recorder", "latitude", "longitude"}
 _LATE_S, _SUN_LATE_S = 30, 900
 _ODD_SHARE = 0.02  # of recordings that may be trials, or follow a restart
 _MOST_STRAYS = 12
-_UNLIKELY, _ODD = 1e-3, 0.02  # the chances of a silence that is refused, and of one that is noted
-_PART_DAY_NAMED, _SHARP_EDGE_NAMED = 5, 12
+_PART_DAY_NAMED = 5
 _KEY_SPAN = 2.0**33  # more seconds than any Unix time
 
 
@@ -56,19 +57,25 @@ class Timetable:
         self._chunk, self._ingest, self._options, self._notes = chunk, survey.ingest, survey.options, notes
         self._rows, self._window = read_deployments(chunk, self._options), window
         named, keys = self._keyed(self._named(survey))
-        self._periods = self._lay_out(keys)
+        self._periods = self._lay_out(keys, named)
         named = self._place(named)
         self._slots = self._without_part_days(self._fill(named[named["period"] >= 0]))
         self.recordings, self.strays = self._recordings(named[named["period"] < 0])
+        # Names that keep to a sheet's daily hours are on its clock.
+        all_day = not all(period.begin for row in self._rows for period in row.schedule.periods)
+        self.either_clock = all_day and either_clock(named["file"].astype(str), self._options)
 
     @property
     def has_places(self) -> bool:
         table = self._chunk.table.filter(["latitude", "longitude"])
         return bool(self._options.timezone) and table.shape[1] == 2 and bool(table.notna().all(axis=1).any())
 
-    def _refuse(self, row: Any, problem: str) -> NoReturn:
+    def _at(self, row: Any, problem: str) -> str:
         one = self._rows[int(row)]
-        raise ValueError(f"{self._chunk.origins.name(np.array([one.line]))} (site {one.site}): {problem}")
+        return f"{self._chunk.origins.name(np.array([one.line]))} (site {one.site}): {problem}"
+
+    def _refuse(self, row: Any, problem: str) -> NoReturn:
+        raise ValueError(self._at(row, problem))
 
     # Which deployment each named recording belongs to.
 
@@ -133,7 +140,7 @@ class Timetable:
         repeats = named.duplicated(["key", "time"]) & named["last"].isna()
         return named[~repeats].sort_values(["key", "time"], ignore_index=True), keys.astype(np.int64)
 
-    def _lay_out(self, keys: Ints) -> pd.DataFrame:
+    def _lay_out(self, keys: Ints, named: pd.DataFrame) -> pd.DataFrame:
         """Every daily period of every deployment, sorted. Its cycle counts from its `anchor`."""
         firsts, lasts = (np.array([getattr(row, end) for row in self._rows]) for end in ("first", "last"))
         if (lasts - firsts).sum() / DAY > MAX_BLOCKS:
@@ -148,10 +155,11 @@ class Timetable:
                         two, f"its recorder left {row.site} that day. Add the time to the first day."
                     )
                 lasts[one] = firsts[two] = firsts[two] if self._rows[two].timed[0] else day + DAY / 2
+        times = {key: own.to_numpy() for key, own in named.groupby("key")["time"]}
         parts = [
-            pd.DataFrame(self._days(at, period, firsts[at], lasts[at])).assign(
-                row=at, key=keys[at], kind=kind, on=period.on, every=period.every, by_sun=period.by_sun
-            )
+            pd.DataFrame(
+                self._days(at, period, firsts[at], lasts[at], times.get(keys[at], np.empty(0)))
+            ).assign(row=at, key=keys[at], kind=kind, on=period.on, every=period.every, by_sun=period.by_sun)
             for at, row in enumerate(self._rows)
             for kind, period in enumerate(row.schedule.periods)
         ]
@@ -163,11 +171,18 @@ class Timetable:
         ).ngroup()
         return periods
 
-    def _days(self, at: int, period: Period, first: float, last: float) -> dict[str, Any]:
+    def _days(self, at: int, period: Period, first: float, last: float, named: Floats) -> dict[str, Any]:
         row = self._rows[at]
         start, stop = row.unix(np.array([first, last]))
         if period.begin is None or period.end is None:
             anchor = row.unix(np.array([first // DAY * DAY]))
+            # Most recorders start the cycle afresh at their own midnight, and some let it run on.
+            named = named[(named >= start) & (named < stop)]
+            for origin in (anchor[0], 0) if DAY % period.every > 0 else ():
+                if _steps((named - origin) % DAY, period.every)[1].sum() >= 0.9 * len(named):
+                    begin = np.arange(start - (start - origin) % DAY, stop, DAY)
+                    edges = {"begin": begin.clip(start), "end": (begin + DAY).clip(max=stop)}
+                    return {"anchor": begin, **edges, "day": np.arange(len(begin)), "optional": False}
             return {"anchor": anchor, "begin": start, "end": stop, "day": -1, "optional": False}
         days = np.arange(first // DAY - 1, -(-last // DAY))
         midnight = row.unix(np.append(days, days[-1] + 1) * DAY)
@@ -253,11 +268,11 @@ class Timetable:
             upper=_MOST_STRAYS
         )
         if len(wrong := outside[(outside["edge"] > DAY) | many]):
-            self._refuse_outside(named, wrong.sort_index())
+            rows = wrong["row"].value_counts().index[:_MOST_STRAYS]
+            raise QuestionsError([self._outside(at, named, wrong.sort_index()) for at in rows])
         return named
 
-    def _refuse_outside(self, named: pd.DataFrame, wrong: pd.DataFrame) -> NoReturn:
-        at = wrong["row"].mode().iloc[0]
+    def _outside(self, at: int, named: pd.DataFrame, wrong: pd.DataFrame) -> Question:
         row, own, wrong = self._rows[at], named[named["row"] == at], wrong[wrong["row"] == at]
         by_day = (wrong["far"] >= 0).all() or wrong["far"].max() > DAY
         example = wrong.iloc[wrong["far"].argmax() if by_day else len(wrong) // 2]
@@ -271,14 +286,16 @@ class Timetable:
         shifts = (behind, -behind, -1, 1, *sorted(np.arange(-14, 14.5, 0.5), key=abs)) * (len(own) >= 5)
         hours = next((one for one in shifts if one and (self._period_of(own, one * HOUR) >= 0).all()), 0)
         if not hours:
-            self._refuse(at, f"{problem} Correct the sheet. To study only a part, filter the scores.")
-        remedy = (
-            f"If the names are in local time, pass clock={str(row.zone)!r}. If the schedule is in UTC, say so"
-            if hours == behind
-            else "Check the hours, timezone= and clock=. If the schedule has another offset, say UTC-8 or so"
+            return Question(
+                self._at(at, f"{problem} Correct the sheet, or filter the scores to study a part.")
+            )
+        problem += f" All would fit if they were {abs(hours):g} h {'later' if hours > 0 else 'earlier'}."
+        return Question(
+            self._at(at, problem),
+            {"the names are in local time": option(clock=str(row.zone))} if hours == behind else {},
+            f"Check the hours, {option('timezone')} and {option('clock')}. If the schedule is in UTC, or has "
+            "another offset such as UTC-8, say so in it.",
         )
-        shift = f"{abs(hours):g} h {'later' if hours > 0 else 'earlier'}"
-        self._refuse(at, f"{problem} All would fit if they were {shift}. {remedy} in it.")
 
     # The recordings between and around the named ones.
 
@@ -299,7 +316,8 @@ class Timetable:
             late = (table["time"] - table["anchor"] + table["slack"]) % table["every"] - table["slack"]
             return table.assign(late=late).sort_values(["period", "time"], ignore_index=True)
 
-        self._check_cycle(named := with_period(named))
+        if problems := list(self._against_cycles(named := with_period(named))):
+            raise QuestionsError([Question(problem) for problem in problems[:_MOST_STRAYS]])
         # A period with no named recording starts as late as its deployment's others do.
         usual = named[~named["by_sun"]].groupby(["row", "kind"])["late"].quantile(0.5, interpolation="lower")
         empty = periods[~periods.index.isin(named["period"])].join(usual, on=["row", "kind"])
@@ -325,7 +343,7 @@ class Timetable:
         slots["time"] = slots["time"].mask(nth == 0, time[seed])
         into = slots["time"] - seeds["anchor"].to_numpy()[seed] + slack[seed]
         slots["day"] = slots["day"].mask(slots["day"] < 0, into // DAY + 1).astype(np.int64)
-        slots["turn"], slots["every"] = (into % DAY // every[seed]).astype(np.int64), every[seed]
+        slots["turn"] = (into % DAY // every[seed]).astype(np.int64)
         # The end of a period, or a restart, cuts a recording short, unless its rows show otherwise.
         room = np.where(last | fits, end, time + gap)[seed] - slots["time"]
         cut = (
@@ -352,49 +370,41 @@ class Timetable:
             periods.loc[own.index, ["on", "every"]] = counts.index[counts >= counts.max() / 10].min()
         return periods
 
-    def _check_cycle(self, named: pd.DataFrame) -> None:
-        window = self._window
+    def _against_cycles(self, named: pd.DataFrame) -> Iterator[str]:
+        """For each row, the first thing in the scores that its cycle cannot have made."""
         for (at, _), own in named.groupby(["row", "kind"]):
             on, every, text = own["on"].iloc[0], own["every"].iloc[0], self._rows[int(str(at))].text
             files, gap = own["file"].map(short_name).tolist(), np.diff(own["time"])
             within = np.diff(own["period"]) == 0
-            if (gap < 1).any():
-                twins = " and ".join(own["file"].iloc[(gap < 1).argmax() + np.arange(2)])
-                self._refuse(at, f"{twins} start together. Give each recorder a row, with a recorder column.")
             apart = np.where(within, gap, np.abs(np.diff(own["time"] - own["anchor"])))
             steps, fits = _steps(apart, every)
             checked = within | (not own["by_sun"].any())
             odd = checked & ~(fits & ((steps > 0) | ~within))
-            if odd.sum() > _ODD_SHARE * checked.sum() + 2 * (checked.sum() >= 10):
-                worst = int(np.flatnonzero(odd)[gap[odd].argmin()])
-                self._refuse(
-                    at,
-                    f"{text!r} starts a recording every {_lasting(every)}, but {odd.sum():,} that the "
-                    f"scores name are out of step, such as {files[worst]} and {files[worst + 1]}. Correct "
-                    "the schedule.",
-                )
             steps = steps[checked & fits & (steps > 0)].astype(np.int64)
-            if (common := np.gcd.reduce(steps, initial=0)) > 1 and float(common) ** -len(steps) < 1e-5:
-                self._refuse(
-                    at,
-                    f"{text!r} starts a recording every {_lasting(every)}, but all {len(own):,} that the "
-                    f"scores name keep to every {_lasting(common * every)}. Give the schedule of those that "
-                    "were analysed.",
+            starts = f"{text!r} starts a recording every {_lasting(every)}"
+            if (gap < 1).any():
+                twins = " and ".join(own["file"].iloc[(gap < 1).argmax() + np.arange(2)])
+                yield self._at(
+                    at, f"{twins} start together. Give each recorder a row, with a recorder column."
                 )
-            if (last := own["last"].max()) >= on:
-                self._refuse(
+            elif odd.sum() > _ODD_SHARE * checked.sum() + 2 * (checked.sum() >= 10):
+                worst = int(np.flatnonzero(odd)[gap[odd].argmin()])
+                yield self._at(
+                    at,
+                    f"{starts}, but {odd.sum():,} that the scores name are out of step, such as "
+                    f"{files[worst]} and {files[worst + 1]}. Correct the schedule.",
+                )
+            elif (common := np.gcd.reduce(steps, initial=0)) > 1 and float(common) ** -len(steps) < 1e-5:
+                yield self._at(
+                    at,
+                    f"{starts}, but all {len(own):,} that the scores name keep to every "
+                    f"{_lasting(common * every)}. Give the schedule of those that were analysed.",
+                )
+            elif (last := own["last"].max()) >= on:
+                yield self._at(
                     at,
                     f"{text!r} makes recordings of {_lasting(on)}, but {files[own['last'].argmax()]} has a "
                     f"score at {last:g} s. Correct the schedule.",
-                )
-            longest = min(on, (own["end"] - own["time"]).median())
-            chance = min((last + window) / longest, 1) ** own["last"].count() if longest > 0 else 1
-            if last + 2 * window <= longest and chance < 1e-6 and self._options.complete is None:
-                self._refuse(
-                    at,
-                    f"{text!r} makes recordings of {_lasting(on)}, but none of {own['last'].count():,} has a "
-                    f"score past {_lasting(last + window)}. Correct the schedule or, if it is right, pass "
-                    "complete=False.",
                 )
 
     def _without_part_days(self, slots: pd.DataFrame) -> pd.DataFrame:
@@ -464,100 +474,6 @@ class Timetable:
             nearest = np.searchsorted((times[1:] + times[:-1]) / 2, own["time"])
             files[own.index] = name_at(names, times, nearest, own["time"].to_numpy())
         return files.astype(str)
-
-    # Silence that is too long to believe.
-
-    def unsupported(self, assumed: Bools) -> Bools:
-        """Which of the recordings that were `assumed` to be silent were probably never made.
-
-        They are refused unless ``without_results=`` says what to do.
-        """
-        slots, choice = self._slots.assign(heard=~assumed[: len(self._slots)]), self._options.without_results
-        if assumed.any() and choice != "silent" and self._options.complete is None:
-            self._check_hours(slots)
-        silences = list(self._silent_days(slots)) if assumed.any() else []
-        unlikely, doubted = _UNLIKELY * min(1, 10 / len(self._rows)), np.zeros(len(assumed), bool)
-        for chance, _, index in silences:
-            doubted[index] |= chance < unlikely
-        doubts = _listed([words for chance, words, _ in silences if chance < unlikely])
-        odd = _listed([words for chance, words, _ in silences if unlikely <= chance < _ODD])
-        if doubts and choice is None:
-            raise ValueError(
-                f"{self._chunk.origins.titles[0]} claims {doubted.sum():,} recordings that the scores make "
-                f"unlikely. There is no result {doubts}. A dead battery, a full card or a wrong date would "
-                "do that, and would make every density too low. Correct the sheet, or pass "
-                "without_results='stopped' to leave these stretches out. If they were recorded and analysed, "
-                "pass without_results='silent'."
-            )
-        stopped = doubted & (choice == "stopped")
-        if (only := assumed & ~stopped).any():
-            self._notes.append(
-                f"Effort came from a deployment sheet. {only.sum():,} of {len(slots) - stopped.sum():,} "
-                "recordings are known only from it, and were taken to be analysed and silent."
-            )
-        if doubts:
-            self._notes.append(f"There was no result {doubts}. These were taken for {choice}.")
-        if odd:
-            self._notes.append(f"The recorders were taken to have run although there was no result {odd}.")
-        return stopped
-
-    def _silent_days(self, slots: pd.DataFrame) -> Iterator[tuple[float, str, Ints]]:
-        """Each odd run of days with no result: its chance, its description and its recordings."""
-        rates = slots.groupby("row")["heard"].agg(lambda heard: heard.sum() / (len(heard) + 2))
-        for at, own in slots.groupby("row"):
-            row, time = self._rows[int(str(at))], own["time"]
-            if (heard := time[own["heard"]]).empty:
-                words = f"at {row.site} from {row.clock(time.min(), '%Y-%m-%d')} on"
-                yield (1 - rates[rates > 0].min()) ** len(own), words, own.index.to_numpy()
-                continue
-            daily = own.groupby("day")["heard"].sum()
-            counts = daily.to_numpy()
-            heads = run_heads(counts == 0)
-            for head, length in zip(heads, run_lengths(heads, len(counts)), strict=True):
-                if not counts[head] and (chance := _chance_of_silence(counts, head, length)) < _ODD:
-                    within = time[own["day"] == daily.index[head]].iloc[0]
-                    ends = {"after": heard[heard < within].max(), "before": heard[heard > within].min()}
-                    when = " and ".join(f"{word} {row.clock(end)}" for word, end in ends.items() if end > 0)
-                    words = f"at {row.site} {when} ({length:,} day{'s' * int(length > 1)})"
-                    silent = ~(time <= ends["after"]) & ~(time >= ends["before"])
-                    yield chance, words, own.index[silent].to_numpy()
-
-    def _check_hours(self, slots: pd.DataFrame) -> None:
-        """Refuse times of day with no result on any day, right beside times with many."""
-        everywhere = slots["heard"].mean()
-        for _, own in slots.groupby("plan"):
-            row, turns = self._rows[own["row"].iloc[0]], own.groupby("turn")["heard"].sum()
-            counts = turns.to_numpy()
-            heads = run_heads(counts == 0)
-            for head, length in zip(heads, run_lengths(heads, len(counts)), strict=True):
-                width = min(length, max(HOUR // int(own["every"].iloc[0]), 1))
-                beside = max(counts[max(head - width, 0) : head].sum(), counts[head + length :][:width].sum())
-                beside = beside if counts.any() or len(row.schedule.periods) == 1 else everywhere * len(own)
-                if not counts[head] and beside >= _SHARP_EDGE_NAMED:
-                    silent = own[own["turn"].isin(turns.index[head : head + length])]
-                    times = silent.groupby("turn")["time"].first().iloc[[0, -1]]
-                    hours = " to ".join(dict.fromkeys(row.clock(time, "%H:%M") for time in times))
-                    self._refuse(
-                        own["row"].iloc[0],
-                        f"there is no result on any day at {hours}, which {row.text!r} includes, but many "
-                        "at the times beside. Correct the schedule or, if it is right, pass complete=False.",
-                    )
-
-
-def _chance_of_silence(counts: Ints, head: int, length: int) -> float:
-    """That so many days in a row have no result by chance, from each day's number of recordings with one."""
-    days, active = len(counts), np.flatnonzero(counts)
-    inner = active[0] < head < active[-1]
-    # Weather and season silence whole days, so days are the trials.
-    by_days = np.prod((1 - len(active) / (days - np.arange(length))).clip(min=0)) * (days if inner else 2)
-    # But so are the results that even a quiet day has, at half their number since they come in bouts.
-    others = np.sort(counts[active[0] : active[-1] + 1])[length * inner :]
-    quiet = others[min(2, len(others) // 2)]
-    return float(min(by_days, (1 + (length - inner) / len(others)) ** (-quiet * len(others) / 2)))
-
-
-def _listed(phrases: list[str]) -> str:
-    return "; ".join(phrases[:8]) + f"; and {len(phrases) - 8:,} more" * (len(phrases) > 8)
 
 
 def _steps(gap: Floats, every: Floats | float) -> tuple[Floats, Bools]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from calldensity.advice import Question, option
 from calldensity.arrays import Array, Bools, Floats, Ints, run_heads, run_lengths
 from calldensity.scores.formats.ingest import Ingest
 from calldensity.scores.options import MIN_SECONDS, SharedNameError
@@ -274,7 +275,9 @@ class Survey:
         piled = sum(chance) >= 15 if k == 1 else tally[k] >= max(10, tally[k - 1])
         return k if piled and k < len(self.listed) else None
 
-    def grid(self, duration: Floats, window: float, told: float | None, notes: list[str]) -> Grid:
+    def grid(
+        self, duration: Floats, window: float, told: float | None, notes: list[str], doubts: list[Question]
+    ) -> Grid:
         """The grid that the rows lie on. `duration` is of each file that the scores name."""
         if math.isnan(window):
             raise ValueError("The scores do not show how long a window is. Pass window=, in seconds.")
@@ -324,8 +327,8 @@ class Survey:
         last = self.format.shortest_last and (0.0 if newer else self.format.shortest_last * self.speed)
         later = self.table.map(lambda batch: left(batch)[batch.read("start") > 0].min(initial=np.inf))
         shortest = _shortest(float(min(later, default=np.inf)), window, hop, last)
-        if last and self.format.name.startswith("birdnet"):
-            self._check_lag(Grid(window, hop, _shortest(np.inf, window, hop, last)), notes)
+        if last and self.format.name.startswith("birdnet") and not self.options.hop:
+            self._check_lag(Grid(window, hop, _shortest(np.inf, window, hop, last)), duration, notes, doubts)
         too_short = bool(((duration > 0) & (duration < shortest)).any())
         return Grid(window, hop, shortest, last is not None or too_short)
 
@@ -359,21 +362,44 @@ class Survey:
                         f"again with one overlap. If all had the same, pass hop={hop:g}."
                     )
 
-    def _check_lag(self, grid: Grid, notes: list[str]) -> None:
+    def _check_lag(self, grid: Grid, duration: Floats, notes: list[str], doubts: list[Question]) -> None:
         """BirdNET 1.2.0 to 2.1.0 read the audio in blocks, but advanced the time by windows."""
         lag = _BIRDNET_BLOCK_S - grid.count(np.array([_BIRDNET_BLOCK_S]))[0] * grid.hop
         if abs(lag) < 0.5 or self.speed != 1 or self.last_start.max(initial=0) < _BIRDNET_BLOCK_S - lag:
             return
+        # Times that lag never reach a recording's last windows.
+        lost = (duration - grid.window) // _BIRDNET_BLOCK_S * lag
+        latest = np.where(lost > 0, duration - grid.shortest - lost + EPSILON, np.inf)
+        if (self.last_start > latest[self.ingest.part_file]).any():
+            return
         fault = (
             f"BirdNET 1.2.0 to 2.1.0 report times that lag by {lag:g} s for each ten minutes at this overlap"
         )
-        if "filepath" in self.ingest.source.columns and not self.options.hop:
-            raise ValueError(
-                f"{fault}, so the clips would not be the audio that was scored. This table is from BirdNET "
-                "1. Run 2.1.1 or later, or use no overlap. If a version before 1.2.0 wrote it, pass "
-                f"hop={grid.hop:g}."
-            )
-        notes.append(f"{fault}; another version was assumed.")
+        expected = (self.table.size * (lost / duration.clip(min=1))[self.table.recording]).sum()
+        if "filepath" in self.ingest.source.columns or expected >= 7:
+            problem = f"{fault}, so the clips would not be the audio that was scored. These look like theirs."
+            answers = {"another version wrote them": option(hop=grid.hop)}
+            doubts.append(Question(problem, answers, "If not, run 2.1.1 or later, or use no overlap."))
+        else:
+            notes.append(f"{fault}; another version was assumed.")
+
+    def short_reach(self, duration: Floats, window: float) -> Question | None:
+        """Rows that stop dead early in every recording, as when only their beginnings were analysed."""
+        own = duration[self.ingest.part_file]
+        reach = (self.last_start + window)[own > 0] / own[own > 0]
+        if not 0 < (most := reach.max(initial=0)) <= 0.8 or self.last_start.max() < 3 * window:
+            return None
+        by_unit = most < 0.0011 and len(duration) + (len(self.table) >= 10) > 1
+        starts = len(np.unique(self.table.batches()[0].read("start")))
+        if not (by_unit or (starts >= 15 and (most / (2 - most)) ** (reach > most / 2).sum() < 1e-9)):
+            return None
+        return Question(
+            f"Every row lies in the first {100 * most:.2g}% of its recording, or "
+            f"{self.last_start.max() + window:g} s. Was the rest analysed?",
+            {"it was, and nothing passed the cut-off": option(complete=False)},
+            "If not, correct the durations or the schedule to the seconds that were analysed. Are they in "
+            "another unit?",
+        )
 
 
 def _tally(values: Array, decimals: int) -> Counter[float]:
@@ -433,6 +459,11 @@ def cliff(scores: Floats) -> float | None:
     >>> cliff(np.linspace(0.251, 1, 500)), cliff(np.linspace(0, 1, 500)), cliff(np.linspace(0.001, 9, 500))
     (0.25, None, 0.0)
     """
+    if len(scores) >= _FEWEST_FOR_CLIFF / 2:
+        # A classifier that gave every window such a probability, or percentage, would be of no use.
+        full = 100 if 90 < scores.max() <= 100 else 1
+        if full / 4 <= scores.min() < scores.max() <= full:
+            return float(np.floor(scores.min() / full * 20 + 1e-6) * full / 20)
     if len(scores) < _FEWEST_FOR_CLIFF or (tied := np.mean(scores == scores.min())) > 0.25:
         return None
     least, low, higher = quantiles = np.quantile(scores, [0, 0.1, 0.2])

@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from calldensity.advice import ask, option
 from calldensity.arrays import Array, Bools, Floats, Ints, places, run_heads, run_lengths
 from calldensity.scores.covariates import compact, tidy, typed
-from calldensity.scores.formats.known import CODE, PROJECTS, SCIENTIFIC, SETTINGS, SILENT, UNREADABLE
+from calldensity.scores.formats.known import CODE, DROPPED, PROJECTS, SCIENTIFIC, SETTINGS, SILENT, UNREADABLE
 from calldensity.scores.formats.sources import UNNAMED, Source
 from calldensity.scores.options import MAX_BLOCKS, MAX_RECORDING_ROWS, MAX_SECONDS, PLAIN_COLUMNS, Options
 from calldensity.scores.species import SpeciesNames, Spelling, identify
@@ -22,7 +23,7 @@ from calldensity.scores.times import name_walls, parse_times, past_the_hour, to_
 from calldensity.tables import Chunk, as_text, parse_numbers
 
 TARGET = "target"
-_HIDDEN = (SILENT, UNREADABLE, SCIENTIFIC, CODE, "label")
+_HIDDEN = (SILENT, DROPPED, UNREADABLE, SCIENTIFIC, CODE, "label")
 _LIKE_START = re.compile(r"(?i)start|begin|offset|onset")
 _LIKE_SECONDS = re.compile(r"(?i)time|stamp|position|(^|[_ (.])(t|s|secs?|seconds?|ms)\)?$")
 _LIKE_SPECIES = re.compile(
@@ -118,8 +119,8 @@ _STATED = {
 class RunSettings:
     """The one value of each setting of a classifier, from columns and from the files beside its results."""
 
-    def __init__(self, runs: dict[str, dict[str, str]]) -> None:
-        self._values: dict[str, tuple[str | float, str]] = {}
+    def __init__(self, runs: dict[str, dict[str, str]], cutoff: float | None) -> None:
+        self._values, self._cutoff = dict[str, tuple[str | float, str]](), cutoff
         for place, settings in runs.items():
             for name, value in settings.items():
                 self._add(name, value, place)
@@ -147,14 +148,22 @@ class RunSettings:
             value = ""
         elif re.fullmatch(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?", str(value)):
             value = round(float(str(value).replace(",", ".")), 6)
+        cut = name in ("min_conf", "min_confidence")
+        if cut and isinstance(value, float):
+            value = max(value, float(self._cutoff or 0))
         first, where = self._values.setdefault(name, (value, place))
-        if value != first:
-            raise ValueError(
-                f"These scores come from runs with different settings: {name.split()[0]} is {first!r} in "
-                f"{where}, but {value!r} in {place}. Their scores cannot be compared. Run the classifier "
-                "again with one set of settings, or read each run on its own. If this is a column of yours "
-                "and no setting, name it in covariates=."
-            )
+        if value == first:
+            return
+        problem = (
+            f"These scores come from runs with different settings: {name.split()[0]} is {first!r} in "
+            f"{where}, but {value!r} in {place}. Their scores cannot be compared."
+        )
+        if cut and isinstance(value, float) and isinstance(first, float):
+            raise ask(problem, {"use the higher cut-off throughout": option(cutoff=max(first, value))})
+        raise ValueError(
+            f"{problem} Run the classifier again with one set of settings, or read each run on its own. If "
+            f"this is a column of yours and no setting, name it in {option('covariates')}."
+        )
 
 
 class Ingest:
@@ -167,7 +176,7 @@ class Ingest:
 
     def __init__(self, source: Source, options: Options, prefix: str | None) -> None:
         self.source, self.options, self.prefix = source, options, prefix
-        self.settings = RunSettings(source.settings)
+        self.settings = RunSettings(source.settings, options.cutoff)
         self.zone: datetime.tzinfo | None = zone(options.timezone) if options.timezone else None
         self.columns: list[str] = []
         """The covariates, and then time if the rows have it."""
@@ -175,6 +184,8 @@ class Ingest:
         """Columns added to a tool's table that describe the row and not the recording."""
         self.silent: dict[str, int] = {}
         """The recordings that a row marks as silent, with the number of its table."""
+        self.dropped: set[str] = set()
+        """The recordings with rows of another classifier, or under the user's cut-off."""
         self.listing_tables: set[int] = set()
         self.positional = self.dates_only = False
         self.unreadable_rows = self.remainders = 0
@@ -268,6 +279,18 @@ class Ingest:
                     marks = chunk.holding(chunk.table[silent])
                     self.silent |= zip(self._file_names(marks), marks.tables.tolist(), strict=True)
                     chunk = chunk.holding(chunk.table[~silent])
+                dropped = np.zeros(len(chunk.table), bool) | np.asarray(chunk.table.get(DROPPED, False))
+                if self.options.cutoff is not None:
+                    dropped |= chunk.numbers("score") < self.options.cutoff
+                if dropped.any():
+                    if "start" not in chunk.table:
+                        raise ValueError(
+                            f"{option('cutoff')} needs a start column, to place the rows that stay."
+                        )
+                    marks = chunk.holding(chunk.table[dropped])
+                    self.dropped.update(self._file_names(marks).unique())
+                    self.listing_tables.update(np.unique(marks.tables).tolist())
+                    chunk = chunk.holding(chunk.table[~dropped])
                 if len(chunk.table):
                     yield chunk, self._rows(chunk)
                     bar.update(len(chunk.table))

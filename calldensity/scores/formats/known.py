@@ -11,12 +11,14 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import ask, option
 from calldensity.arrays import Floats
 from calldensity.scores.options import MIN_SECONDS, PLAIN_COLUMNS
 from calldensity.scores.times import parse_times, zone
 from calldensity.tables import Chunk, as_text, parse_numbers, raven
 
 SILENT = "_silent"
+DROPPED = "_dropped"
 UNREADABLE = "_unreadable"
 SCIENTIFIC = "_scientific"
 CODE = "_code"
@@ -533,20 +535,24 @@ def _wildtrax(chunk: Chunk, classifier: str | None = None) -> pd.DataFrame:
     held = {
         name: versions.str.contains(pattern, case=False) for name, pattern in _WILDTRAX_CLASSIFIERS.items()
     }
-    if classifier:
-        chunk = chunk.holding(chunk.table[held[classifier]])
-    elif len(choices := [f"format='wildtrax-{name}'" for name in held if held[name].any()]) > 1:
-        raise ValueError(
-            f"{chunk.origins.titles[-1]} has the scores of {' and '.join(sorted(versions.unique()))}, which "
-            f"cannot be compared. Choose one classifier: {' or '.join(choices)}."
-        )
+    choices = {
+        versions[own].iloc[0]: option(format=f"wildtrax-{name}") for name, own in held.items() if own.any()
+    }
+    if not classifier and len(choices) > 1:
+        raise ask(f"{chunk.origins.titles[-1]} has the scores of several classifiers. Choose one.", choices)
     names = {"species": ("species_common_name", "species_code"), SCIENTIFIC: "scientific_name"}
     table = pick(chunk, start=("detection_time", "start_s"), end="end_s", score="confidence", **names)
     if "species_code" in chunk.table:
         code = chunk.words("species_code").replace("NA", "")
         blank = as_text(table["species"]).str.strip().isin(["", "NA"])
         table = table.assign(species=as_text(table["species"]).mask(blank, code), **{CODE: code})
-    return table.assign(file=wildtrax_files(chunk), site=chunk.words("location"))
+    other = ~held[classifier] & ~versions.isin(["", "NA"]) if classifier else pd.Series(False, table.index)
+    # A recording with no detection has one row, with no species, time or confidence.
+    silent = chunk.words("confidence").isin(["", "NA"]) & as_text(table["species"]).str.strip().isin(
+        ["", "NA"]
+    )
+    marks = {SILENT: silent & ~other, DROPPED: other}
+    return table.assign(file=wildtrax_files(chunk), site=chunk.words("location"), **marks)
 
 
 WILDTRAX = Format(

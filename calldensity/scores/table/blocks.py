@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Bools, Floats, Ints, places, run_heads, run_lengths
-from calldensity.scores.covariates import add_columns, twin_spellings, with_site
+from calldensity.scores.covariates import add_columns, compact, twin_spellings, with_site
 from calldensity.scores.effort.recordings import Recordings, Spans
 from calldensity.scores.effort.windows import Grid, Survey, window_keys
 from calldensity.scores.options import MAX_BLOCKS
 from calldensity.scores.store import Table
-from calldensity.scores.times import HOUR, from_seconds, name_times, past_the_hour, zone
+from calldensity.scores.times import HOUR, either_clock, from_seconds, name_times, past_the_hour, zone
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,7 @@ class Arranger:
         self.survey, self.ingest, self.recordings, self.notes = survey, survey.ingest, recordings, notes
         self.recording = recording[survey.ingest.part_file]
         self.local = survey.ingest.zone or (zone("UTC") if len(recordings.spans.owner) else None)
+        self.either_clock = False
 
     def from_rows(self, hop: float, kept: Bools) -> Layout:
         survey, began, table = self.survey, self.ingest.began, self.survey.table
@@ -142,6 +143,7 @@ class Arranger:
         if options.timezone and (unknown := np.isnan(time)).any():
             names = pd.Series([self.recordings.files[at] for at in others[unknown].tolist()], dtype=str)
             time[unknown] = name_times(names, options.timezone, options.clock, self.notes)
+            self.either_clock = either_clock(names, options)
         order = np.argsort(owner := np.concatenate([others, known.owner[used]]), kind="stable")
         offset = np.concatenate([np.zeros(len(others)), known.offset[used]])
         return Spans(owner[order], offset[order], np.concatenate([time, known.time[used]])[order])
@@ -168,13 +170,10 @@ class Arranger:
             layout.blocks, None if self.recordings.sited and isinstance(site, str | int) else site
         )
         for name in blocks.columns[1:]:
-            if (twins := twin_spellings(blocks[name])) and name == "site":
-                raise ValueError(
-                    f"The sites {twins[0]!r} and {twins[1]!r} are spelled almost alike, which would split "
-                    "one in two. Spell them alike or, if they differ, rename one."
-                )
-            if twins:
-                self.notes.append(f"{twins[0]} and {twins[1]} were taken for different values of {name}.")
+            # Letter case must not split a site or a habitat in two.
+            if twins := twin_spellings(blocks[name]):
+                blocks[name] = compact(blocks[name].astype(object).replace(twins))
+                self.notes.append("In {}, {} was taken for {}.".format(name, *min(twins.items())))
         if varying := sorted(self.ingest.varying):
             self.notes.append(
                 f"These columns vary within a recording, and were not used: {', '.join(varying)}."

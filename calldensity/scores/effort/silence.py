@@ -1,0 +1,199 @@
+"""Stretches without results that chance cannot explain: a run that stopped, a dead battery, a night-only run.
+
+Animals fall quiet too, but by degrees or everywhere at once. So a silent stretch is set against its
+neighbours for as far as they call evenly, and against the other recorders at the same time.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from calldensity.arrays import Array, Bools, Floats, Ints, run_heads, run_lengths
+from calldensity.scores.covariates import spelled
+from calldensity.scores.paths import recorders_of, short_name
+from calldensity.scores.times import DAY, HOUR, name_walls, to_seconds
+
+# The chance of a needless question in a whole survey, for a stretch at the end and for one elsewhere.
+# Batteries and runs stop far more often than they start late.
+_AT_THE_END, _ELSEWHERE = 0.005, 0.0005
+_FEWEST_DAYS = 4
+_QUARTER = HOUR // 4
+_CHORUS_HOURS = 4
+_MOSTLY = 0.6
+
+
+class Silence(NamedTuple):
+    words: str
+    recordings: Ints
+
+
+class _Tally(NamedTuple):
+    """For each unit of time, in order: the recordings with a result, and the audio, in usual recordings."""
+
+    results: Array
+    effort: Array
+
+
+def unexplained(recordings: pd.DataFrame, species: int, *, sheet: bool) -> list[Silence]:
+    """The stretches to ask about.
+
+    `recordings` has each one's `file`, its `effort`, whether it is `listed`, and perhaps `site` and `time`.
+    A lone species keeps to its own hours and places. Unless only a `sheet` says that the recordings exist,
+    its absence there counts only beside recordings that mostly have a result.
+    """
+    lone = species < 3
+    choosy = lone and not sheet
+    table = _in_series(recordings)
+    time, listed, effort = (table[name].to_numpy(float) for name in ("time", "listed", "effort"))
+    # A recorder that is put out again begins a new series.
+    heads = run_heads(table["recorder"].array.codes, np.cumsum(np.diff(time, prepend=0) > 14 * DAY))
+    series, timed = np.split(np.arange(len(table)), heads[1:]), np.flatnonzero(~np.isnan(time))
+    heard = [rows for rows in series if listed[rows].any()]
+    whole = [(timed[np.argsort(time[timed], kind="stable")], 5)] * (len(heard) > 1 and len(timed) > 0)
+    found = [(series[one], False) for run in _blank_series(listed, effort, heads, choosy) for one in run]
+    for hourly in (False, True):
+        unit = np.nan_to_num(time % DAY // _QUARTER if hourly else time // DAY).astype(np.int64)
+        survey = [np.bincount(unit[timed], one[timed], unit.max() + 1) for one in (listed, effort)]
+        for rows, tests in [*whole, *((rows, len(heard)) for rows in heard)]:
+            units, own = np.unique(unit[rows], return_inverse=True)
+            singly = np.isnan(time[rows]).any() or (not hourly and len(units) < _FEWEST_DAYS)
+            if listed[rows].all() or (singly and hourly):
+                continue
+            own = np.arange(len(rows)) if singly else own
+            tally = _Tally(np.bincount(own, listed[rows]), np.bincount(own, effort[rows]))
+            active = tally.results > 0
+            busy = tally.results.sum() >= _MOSTLY * tally.effort[active].sum()
+            chorus = len(np.unique(units[active] * _QUARTER // HOUR)) <= _CHORUS_HOURS
+            if hourly and choosy and (chorus or not busy):
+                continue
+            others = (
+                None if singly else _Tally(survey[0][units] - tally.results, survey[1][units] - tally.effort)
+            )
+            for run in _odd_runs(tally, others, tests, circular=hourly, steady=not (lone or hourly)):
+                # Without days to go by, a spell of rain or a late spring looks like any gap but the last.
+                stark = len(run) >= len(rows) / 4 and listed[rows].sum() >= _MOSTLY * (len(rows) - len(run))
+                if singly and run[-1] + 1 < len(rows) and not stark:
+                    continue
+                # The last day with a result may itself have ended early.
+                gap = np.where(listed[rows], -1, np.cumsum(listed[rows]))
+                found.append((rows[np.isin(own, run) if hourly else gap == gap[own == run[0]][0]], hourly))
+    asked, silences = np.zeros(len(table), bool), []
+    for rows, hourly in found:
+        if not asked[rows].all():
+            asked[rows] = True
+            silences.append(Silence(_words(table.iloc[rows], hourly), table.index[rows].to_numpy()))
+    return silences
+
+
+def _in_series(recordings: pd.DataFrame) -> pd.DataFrame:
+    """Sorted by `recorder`, and by wall `time` in seconds or else by name."""
+    files = recordings["file"].astype(str)
+    wall = recordings["time"].dt.tz_localize(None) if "time" in recordings else name_walls(files)
+    recorder = recorders_of(files)
+    if "site" in recordings:
+        site = spelled(recordings["site"])
+        recorder = site.where(recorder.groupby(site).transform("nunique") == 1, site + " " + recorder)
+    return recordings.assign(
+        recorder=recorder.astype("category"),
+        time=to_seconds(wall.dt.tz_localize("UTC")),
+        length=files.str.len(),
+        effort=recordings["effort"] / recordings["effort"].median(),
+    ).sort_values(["recorder", "time", "length", "file"])
+
+
+def _words(silent: pd.DataFrame, hourly: bool) -> str:
+    recorder, time = silent["recorder"].unique(), silent["time"].to_numpy()
+    if np.isnan(time).any():
+        ends = [short_name(file) for file in silent["file"].iloc[[0, -1]]]
+    else:
+        time = np.unique(time % DAY if hourly else time).astype(np.int64)
+        # Silent hours may run over midnight.
+        first = int(np.diff(time, append=time[0] + DAY).argmax() + 1) % len(time) if hourly else 0
+        ends = list(
+            pd.to_datetime(time[[first, first - 1]], unit="s").strftime("%Y-%m-%d " * (not hourly) + "%H:%M")
+        )
+    where = f"at {short_name(recorder[0])} " if len(recorder) == 1 and recorder[0] else ""
+    return f"{where}{'on any day ' * hourly}from {ends[0]} to {ends[1]} ({len(silent):,} recordings)"
+
+
+def _blank_series(listed: Floats, effort: Floats, heads: Ints, choosy: bool) -> Iterator[Ints]:
+    """Each is judged at half the rate of the quietest other, and small ones together, in order of name."""
+    results, effort = tally = _Tally(np.add.reduceat(listed, heads), np.add.reduceat(effort, heads))
+    rates = np.minimum(results, effort)[results > 0] / (effort[results > 0] + 2)
+    if len(rates) and not (choosy and np.median(results[results > 0] / effort[results > 0]) < _MOSTLY):
+        yield np.flatnonzero(
+            (results == 0) & ((1 - rates.min()) ** (effort / 2) * len(effort) < 2 * _ELSEWHERE)
+        )
+        yield from _odd_runs(tally, None, 5)
+
+
+def _odd_runs(
+    tally: _Tally, others: _Tally | None, tests: int, *, circular: bool = False, steady: bool = False
+) -> Iterator[Ints]:
+    """The units of each silent run that is too long, if there are so many `tests` in the survey.
+
+    Results are `steady` if they are of many species, which no season silences from one day to the next.
+    """
+    count, active = len(tally.results), tally.results > 0
+    order = np.roll(np.arange(count), -active.argmax() * circular)
+    heads = run_heads(active[order])
+    lengths, silent = run_lengths(heads, count), ~active[order[heads]]
+    for head, length in zip(heads[silent].tolist(), lengths[silent].tolist(), strict=True):
+        run, last = order[head : head + length], head + length == count
+        inner = circular or not (last or head == 0)
+        limit = (_ELSEWHERE / len(heads) if inner else _AT_THE_END if last else _ELSEWHERE) / tests
+        rest = np.append(np.arange(head), np.arange(head + length, count))
+        if _chance(tally, order[rest], tally.effort[run].sum()) >= limit and not (steady and length > 1):
+            continue
+        away = np.minimum((head - rest) % count, (rest - head - length + 1) % count)
+        away = away if circular else np.maximum(head - rest, rest - head - length + 1)
+        near, silence = order[rest[np.argsort(away, kind="stable")]], tally.effort[run].sum()
+        # The nearest day may be a part of one.
+        part = int(not circular)
+        quiet = tally.results[near[1:4]].min(initial=np.inf) * (
+            _fall(others, run, near[:4]) ** 0.5 if others else 1
+        )
+        if steady and len(near) > 1 and (1 + quiet / 2) ** (-1.5 * min(length - inner, 3)) < limit:
+            yield run
+            continue
+        for width in part + 2 ** np.arange(1, int(np.log2(len(near))) + 1):
+            if (fall := _fall(tally, near[part:width], near[width : 2 * width - part])) < 1:
+                near = near[:width]
+                silence = min(silence, tally.effort[near].sum()) * fall
+                break
+        silence *= _fall(others, run, near) if others else 1
+        if _chance(tally, near, silence, _bouts(active[order[rest]])) < limit:
+            yield run
+
+
+def _fall(tally: _Tally, one: Ints, other: Ints) -> float:
+    """The rate of results in some units as a share of that in others, if it is clearly lower; else 1."""
+    (own, theirs), (effort, their_effort) = ((values[one].sum(), values[other].sum()) for values in tally)
+    if not (effort > 1e-6 and theirs):
+        return 1
+    fall = (own + 0.5) / (theirs * effort / their_effort + 0.5)
+    clear = special.bdtr(own, int(own + theirs), effort / (effort + their_effort)) < 0.1
+    return float(fall) if clear and fall < 0.7 else 1
+
+
+def _bouts(active: Bools) -> float:
+    """How many units count as one, where those with results come in a row."""
+    if len(active) < 3 or active.all():
+        return 1
+    spread = active - active.mean()
+    alike = max(float(spread[1:] @ spread[:-1] / (spread @ spread)), 0)
+    return (1 + alike) / (1 - alike)
+
+
+def _chance(tally: _Tally, near: Array, silence: float, bouts: float = 1) -> float:
+    """That all the results fall in the `near` units, and none in so much effort beside them."""
+    results, units = tally.results[near], len(near) / bouts
+    active, silent = np.count_nonzero(results) / bouts, silence / tally.effort[near].mean() / bouts
+    # Weather silences whole days, so days are the trials, and a day's further results count for less.
+    further = (np.log2(1 + results).sum() / bouts - active) * (1 - 1 / max(active, 1))
+    by_units = special.betaln(units + 1, silent + 1) - special.betaln(units - active + 1, silent + 1)
+    by_units += np.log((units + silent + 1) / (units - active + silent + 1))
+    return float(np.exp(min(by_units, -(active + further) * np.log1p(silent / units))))

@@ -1,0 +1,121 @@
+"""Scores on unlike footings: parts of a survey with another cut-off, or on another scale."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from calldensity.advice import Question, option
+from calldensity.arrays import Array, Floats, Ints, run_heads
+from calldensity.scores.paths import folders_of, short_name
+from calldensity.scores.table.blocks import Layout
+
+_SAMPLE = 250_000
+_EVIDENCE = -np.log(1e-5)
+_MOST_VALUES = 50
+
+
+def unlike_footing(layout: Layout, run: Ints, *, cut: bool) -> Question | None:
+    """Compare the sites, folders, years and so on. `run` is the table that each block's rows are from."""
+    table, stride = layout.table, len(layout.table) // _SAMPLE + 1
+    if len(table) < 20:
+        return None
+    rows = table.map(lambda one: (one.read("score")[::stride].copy(), one.spread(one.block)[::stride].copy()))
+    scores, block = map(np.concatenate, zip(*rows, strict=True))
+    # Neighbouring windows that tie are of one event.
+    scores, block = (one[run_heads(block, scores)] for one in (scores, block))
+    if not (low := scores.min()) < scores.max():
+        return None
+    scaled = (scores >= 0) & (scores <= 1)
+    recording = layout.recording[block]
+    same = {"they are from one run, with one cut-off": option(cutoff=math.floor(low * 100 + 1e-9) / 100)}
+    for kind, codes, names in _parts(layout, run):
+        group, count = codes[block], len(names)
+        sizes = np.bincount(group, minlength=count)
+
+        def some(odd: Array, kind: str = kind, names: "pd.Index[str]" = names) -> str:
+            others = f" and {odd.sum() - 1:,} more" * int(odd.sum() > 1)
+            return f"the {kind} {short_name(str(names[int(odd.argmax())]))}{others}"
+
+        if np.count_nonzero(sizes) < 2:
+            continue
+        if not scaled.all() and (odd := _other_scale(scores, scaled, group, sizes)).any():
+            return Question(
+                f"The scores seem to be on two scales. Those of {some(odd)} lie between 0 and 1, as "
+                f"probabilities do, and others run from {low:.3g} to {scores.max():.3g}, as logits or "
+                "percentages do. Comparisons between them would be wrong.",
+                same,
+                "If not, write them all on one scale, or read each run on its own.",
+            )
+        if cut and (found := _other_cut_off(scores, group, sizes, recording)):
+            return Question(
+                f"The cut-offs seem to differ: scores go down to {low:.3g}, but stop at {found[0]:g} in "
+                f"{some(found[1])}, which would seem to call less.",
+                {"they differ, so use the higher one throughout": option(cutoff=found[0]), **same},
+            )
+    return None
+
+
+def _parts(layout: Layout, run: Ints) -> Iterator[tuple[str, Array, "pd.Index[str]"]]:
+    """Each way to split the blocks that a run might follow: its name, their codes, and the parts' names."""
+    blocks, files = layout.blocks, layout.blocks["file"].cat.categories
+    parts = {name: blocks[name] for name in blocks.columns.drop(["file", "time"], errors="ignore")}
+    parts = {name: one for name, one in parts.items() if name == "site" or one.nunique() <= _MOST_VALUES}
+    for kind, column in parts.items():
+        yield kind, *pd.factorize(column, use_na_sentinel=False)
+    codes, folders = pd.factorize(folders_of(files.tolist()))
+    yield "folder", codes[layout.recording], folders
+    _, first, codes = np.unique(run, return_index=True, return_inverse=True)
+    yield "results that begin with", codes, files[layout.recording[first]]
+    # A second run may take over at any recording, by name or by time.
+    order = {"recordings from": layout.recording}
+    if "time" in blocks:
+        order["recordings since"] = pd.factorize(blocks["time"], sort=True, use_na_sentinel=False)[0]
+    for kind, rank in order.items():
+        _, first, codes = np.unique(rank * 8 // (rank.max() + 1), return_index=True, return_inverse=True)
+        yield kind, codes, files[layout.recording[first]]
+    yield "recording", layout.recording, files
+
+
+def _other_scale(scores: Floats, scaled: Array, group: Array, sizes: Ints) -> Array:
+    """The groups of probabilities, if no other group comes near to being one."""
+    inside = np.bincount(group, scaled, len(sizes))
+    whole = (inside == sizes) & (sizes > 0)
+    others = ~whole & (sizes > 0)
+    share = (inside[others].sum() + 1) / (sizes[others].sum() + 2)
+    # A quiet site's scores can all lie under 1 where none is negative, and cosines above 0.
+    if np.abs(scores).max() <= 1 or share > (0.5 if scores.min() < 0 else 0.1):
+        return np.zeros(len(sizes), bool)
+    evidence = np.where(whole, -sizes * np.log(max(share, 0.6)) - np.log(2 * len(sizes)), 0).clip(min=0)
+    return np.asarray((evidence > 0) & (evidence.sum() > _EVIDENCE))
+
+
+def _other_cut_off(scores: Floats, group: Array, sizes: Ints, recording: Ints) -> tuple[float, Array] | None:
+    """The highest cut-off and its groups: their scores crowd up against it, and others go well below."""
+    ordered, count = np.sort(scores), len(sizes)
+    np.minimum.at(least := np.full(count, ordered[-1]), group, scores)
+    span = np.quantile(ordered, 0.99) - ordered[0]
+    band = np.clip(least - ordered[0], 1e-9, max(span / 4, 1e-9))
+    height = (scores - least[group]) // band[group]
+    first, second = (np.bincount(group, height == at, count) for at in (0, 1))
+    below, middle, above = np.searchsorted(ordered, [least - band - 1e-9, least - 1e-9, least + band])
+    # The band under a group's lowest would fill as it does elsewhere, unless its scores thin out there.
+    elsewhere = (middle - below) / (above - middle - first).clip(min=1)
+    expected = np.minimum(elsewhere, ((first + 1) / (second + 1)) ** 2).clip(max=2)
+    np.maximum.at(owner := np.zeros(recording.max() + 1, np.int64), recording, group)
+    # The scores of one recording are alike, and count for less.
+    trials = np.bincount(owner, np.bincount(recording, height == 0) ** 0.6, count)
+    evidence = (trials - 1) * np.log1p(expected) - np.log(2 * count)
+    # A higher cut-off leaves a recording fewer rows, and a loud singer more.
+    heard = np.bincount(owner[np.bincount(recording) > 0], minlength=count)
+    usual = (len(scores) - sizes) / (heard.sum() - heard).clip(min=1)
+    odd = (evidence > 0) & (sizes <= 2 * usual * heard.clip(min=1))
+    unit = 0.05 if ordered[0] >= 0 and ordered[-1] <= 1 else 0.5 if span < 40 else 5
+    floor = np.floor(least / unit + 1e-6) * unit
+    for level in np.unique(floor[odd])[::-1]:
+        if evidence[own := odd & (floor == level)].sum() > _EVIDENCE:
+            lowest = least[own].min()
+            near = lowest - level < 5 * band[own].mean() / first[own].sum()
+            return float(f"{level if near else lowest:.4g}"), own
+    return None
