@@ -168,6 +168,11 @@ def speaking(interface: Interface) -> Iterator[None]:
         _speaking.pop()
 
 
+def spoken() -> Interface:
+    """The interface in use, for a process that works for this one."""
+    return _speaking[-1]
+
+
 @dataclass(frozen=True)
 class Question:
     """Something that only the user can settle.

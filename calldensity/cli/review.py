@@ -49,6 +49,9 @@ references_option = click.option(
     help="A folder of example calls, named for their species.",
 )
 _SPEED = "Of playback: 0.1 for bats, 16 for blue whales."
+aim_option = click.option(
+    "--aim", type=click.Choice(["dates"]), help="dates: the likeliest first and last calls."
+)
 budget_option = click.option(
     "--budget", type=int, help="In place of --clips: answers in all, shared among the species and groups."
 )
@@ -164,17 +167,7 @@ def plan(
 @click.option("--bins", type=int, help="Bins for the log and uniform designs.  [default: 4]")
 @seed_option
 @score_options
-def draw(
-    scores: cd.Scores,
-    out: Path,
-    clips: int | None,
-    budget: int | None,
-    species: tuple[str, ...],
-    by: tuple[str, ...],
-    design: choices.Design,
-    bins: int | None,
-    seed: int | None,
-) -> None:
+def draw(scores: cd.Scores, out: Path, clips: int | None, seed: int | None, **options: Any) -> None:
     """Draw clips from a classifier's scores, to hear in a page or mark in a sheet.
 
     SOURCE is the results, as for `calldensity scores`, or the survey file that it saved.
@@ -183,8 +176,7 @@ def draw(
     Example:
       calldensity draw survey.toml --by site --budget 200 --out spring
     """
-    review = cd.draw(scores, clips, budget=budget, species=species, by=by, design=design, bins=bins, rng=seed)
-    save_and_tell(review, out)
+    save_and_tell(cd.draw(scores, clips, rng=seed, **options), out)
 
 
 @click.command(cls=Verb, everyday="listener budget audio species")
@@ -198,6 +190,7 @@ def draw(
     help="Draw further rounds until the review has cost this many answers.",
 )
 @by_option("The groups that further rounds are for. By default, as first drawn.")
+@aim_option
 @scores_option
 @band_option
 @click.option("--speed", type=float, help=_SPEED)
@@ -286,46 +279,32 @@ def label(folder: Path, sheets: tuple[Path, ...], listener: str, replace: bool) 
 @click.option(
     "--group", "groups", multiple=True, help="Only this group; with several --by, as in north,2024."
 )
-@click.option("--aim", type=click.Choice(["dates"]), help="dates: the likeliest first and last calls.")
+@aim_option
 @click.option("--study", is_flag=True, help="Narrow the estimate of the whole study, not of its groups.")
 @click.option("--second", metavar="NAME", help="In place of new clips: a sheet of second hearings for NAME.")
 @scores_option
 @seed_option
-def more(
-    folder: Path,
-    clips: int | None,
-    budget: int | None,
-    species: tuple[str, ...],
-    by: tuple[str, ...],
-    groups: tuple[str, ...],
-    aim: str | None,
-    study: bool,
-    second: str | None,
-    moved: Path | None,
-    seed: int | None,
-) -> None:
+def more(folder: Path, groups: tuple[str, ...], study: bool, second: str | None, **options: Any) -> None:
     """Draw more clips, where they most reduce the uncertainty."""
+    clips, budget, by = options.pop("clips"), options["budget"], options.pop("by")
     if study and (by or groups):
         raise click.UsageError("--study cannot be combined with --by or --group.")
     review = cd.load_review(folder)
     if second is not None:
-        if any([clips, budget, by, groups, study]):
+        if any([clips, budget, by, groups, study, options["aim"]]):
             raise click.UsageError("--second draws no new clips, and takes no other option than --species.")
-        _write_second_sheet(review, folder, second, species)
+        _write_second_sheet(review, folder, second, options["species"])
         return
-    columns = len(by or review.by)
-    review = cd.draw_more(
-        review,
-        100 if clips is None and budget is None else clips,
-        budget=budget,
-        species=species,
-        by=() if study else by or None,
-        groups=[tuple(group.split(",", columns - 1)) for group in groups] or None,
-        aim=aim,
-        scores=moved_scores(review, moved),
-        rng=seed,
-    )
-    save_and_tell(review, folder)
+    options["groups"] = [tuple(group.split(",", len(by or review.by) - 1)) for group in groups] or None
+    clips = 100 if clips is None and budget is None else clips
+    _add(cd.draw_more, review, folder, clips, by=() if study else by or None, **options)
+
+
+def _add(
+    verb: Callable[..., cd.Review], review: cd.Review, folder: Path, n: int | None, **options: Any
+) -> None:
+    scores, seed = moved_scores(review, options.pop("moved")), options.pop("seed")
+    save_and_tell(verb(review, n, scores=scores, rng=seed, **options), folder)
 
 
 def _write_second_sheet(review: cd.Review, folder: Path, listener: str, species: tuple[str, ...]) -> None:
@@ -350,21 +329,12 @@ def _write_second_sheet(review: cd.Review, folder: Path, listener: str, species:
 @by_option("The groups, such as site. By default, as first drawn.")
 @scores_option
 @seed_option
-def top(
-    folder: Path,
-    clips: int,
-    species: tuple[str, ...],
-    by: tuple[str, ...],
-    moved: Path | None,
-    seed: int | None,
-) -> None:
+def top(folder: Path, clips: int, by: tuple[str, ...], **options: Any) -> None:
     """Add each group's top scores to a review, to confirm a rare presence.
 
     A yes proves that the species is there, and a no counts against it.
     """
-    review = cd.load_review(folder)
-    scores = moved_scores(review, moved)
-    save_and_tell(cd.draw_top(review, clips, species=species, by=by or None, scores=scores, rng=seed), folder)
+    _add(cd.draw_top, cd.load_review(folder), folder, clips, by=by or None, **options)
 
 
 @click.command(cls=Verb, everyday="clips species by")
@@ -374,23 +344,12 @@ def top(
 @by_option("The groups, such as site. By default, as first drawn.")
 @scores_option
 @seed_option
-def borderline(
-    folder: Path,
-    clips: int,
-    species: tuple[str, ...],
-    by: tuple[str, ...],
-    moved: Path | None,
-    seed: int | None,
-) -> None:
+def borderline(folder: Path, clips: int, by: tuple[str, ...], **options: Any) -> None:
     """Add clips to train on, from each group's scores where about half are calls.
 
     Answer them, then give the review to `calldensity train`. They never count as a random sample.
     """
-    review = cd.load_review(folder)
-    scores = moved_scores(review, moved)
-    save_and_tell(
-        cd.draw_borderline(review, clips, species=species, by=by or None, scores=scores, rng=seed), folder
-    )
+    _add(cd.draw_borderline, cd.load_review(folder), folder, clips, by=by or None, **options)
 
 
 def _adopting_options(command: Callable[..., None]) -> Callable[..., None]:

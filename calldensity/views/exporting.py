@@ -20,7 +20,7 @@ from calldensity.review.sheets import COLUMNS, YES_MEANS
 from calldensity.tables import write_table
 from calldensity.views.listening.rendering import Tuning
 from calldensity.views.listening.session import Visitor
-from calldensity.views.listening.sounds import Recordings, References, Window
+from calldensity.views.listening.sounds import Sounds, Window
 from calldensity.views.listening.standalone import PAGE, write_page
 
 _LONGEST_NAME = 50
@@ -49,20 +49,12 @@ class Export(Printed):
     folder: Path
     sheet: pd.DataFrame
     left_out: pd.DataFrame
-    notices: list[str]
+    notes: list[str]
 
     def printout(self) -> Printout:
-        table = self.sheet.groupby("species", as_index=False).agg(clips=("clip", "nunique"))
-        notes = [f"Send the whole folder. A listener opens {PAGE} in it, or goes by README.txt."]
-        notes = notes if (self.folder / PAGE).exists() else []
-        if "listener" in self.sheet:
-            heard = self.sheet.drop_duplicates(["listener", "file", "start"])["listener"].value_counts(
-                sort=False
-            )
-            notes.append(
-                f"Windows to hear: {', '.join(f'{name} {count:,}' for name, count in heard.items())}."
-            )
-        notes += self.notices
+        by = "listener" if "listener" in self.sheet else "species"
+        table = self.sheet.groupby(by, as_index=False).agg(clips=("clip", "size"))
+        notes = list(self.notes)
         if len(self.left_out):
             first = self.left_out["problem"].iloc[0]
             notes.append(f"{plural(len(self.left_out), 'clip')} could not be exported. The first: {first}")
@@ -128,12 +120,23 @@ def export_clips(
         raise ValueError(f"context is in seconds, from 0 to 600; got {context!r}.")
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise FileExistsError(f"{out} is not empty, and may hold answers. Choose a new folder.")
-    names = species_in(review, species)
-    recordings, examples = Recordings(review, audio, channel), References(review, references)
-    clips = _chosen(review, names, as_names(listeners), answered, second, vouchers)
+    if sum([answered, second is not None, vouchers, bool(listeners)]) > 1:
+        raise ValueError(f"Give only one of {option('listeners', 'second', answered=True, vouchers=True)}.")
+    names, sounds = species_in(review, species), Sounds(review, channel, references)
+    clips = (
+        review.drawn[COLUMNS[:-1]].assign(label="") if answered or vouchers else review.sheet(second=second)
+    )
+    if vouchers:
+        clips = clips[clips["clip"].map(review.labels) == "yes"].assign(label="yes")
+    clips = _shared(review, names, as_names(listeners)) if listeners else clips[clips["species"].isin(names)]
+    if clips.empty and (vouchers or second is not None):
+        raise ValueError("No answer is yes." if vouchers else f"No clip needs a second hearing by {second}.")
+    if clips.empty:
+        raise ValueError(f"Every clip has an answer. For a second opinion, pass {option(answered=True)}.")
+    sounds.look(audio)
     asked = list(clips.columns)
     folders = {name: _folder_name(number, name) for number, name in enumerate(review.species, 1)}
-    rows = _write_audio(clips, recordings, out, folders, context)
+    rows = _write_audio(clips, sounds, out, folders, context)
     clips = clips.join(pd.DataFrame(rows, clips.index))
     written = clips["problem"] == ""
     if not written.any():
@@ -150,39 +153,17 @@ def export_clips(
         if context
         else "The whole file is the window."
     )
+    notes = []
     if not vouchers:
-        write_page(sheet, out, recordings, examples, tuning, context)
         (out / "README.txt").write_text(_INSTRUCTIONS.format(yes_means=YES_MEANS, window=window), "utf-8")
+        notes = [
+            f"Send the whole folder. A listener opens {PAGE} in it, or goes by README.txt.",
+            *sounds.notices,
+        ]
+        if problems := write_page(sheet, out, sounds, tuning, context):
+            notes.append(f"The page cannot play {plural(len(problems), 'sound')}. The first: {problems[0]}")
     left_out = clips.loc[~written, [*COLUMNS[:-1], "problem"]].drop_duplicates("clip")
-    return Export(out, sheet.reset_index(drop=True), left_out, [] if vouchers else examples.notices)
-
-
-def _chosen(
-    review: Review,
-    species: list[str],
-    listeners: tuple[str, ...],
-    answered: bool,
-    second: str | None,
-    vouchers: bool,
-) -> pd.DataFrame:
-    """The sheet to export."""
-    if sum([answered, second is not None, vouchers, bool(listeners)]) > 1:
-        raise ValueError(f"Give only one of {option('listeners', 'second', answered=True, vouchers=True)}.")
-    drawn = review.drawn[COLUMNS[:-1]]
-    if vouchers:
-        clips, none = (
-            drawn[drawn["clip"].map(review.labels) == "yes"].assign(label="yes"),
-            "No answer is yes.",
-        )
-    elif second is not None:
-        clips, none = review.sheet(second=second), f"No clip needs a second hearing by {second}."
-    else:
-        clips = drawn.assign(label="") if answered else review.sheet()
-        none = f"Every clip has an answer. For a second opinion, pass {option(answered=True)}."
-    clips = _shared(review, species, listeners) if listeners else clips[clips["species"].isin(species)]
-    if clips.empty:
-        raise ValueError(none)
-    return clips
+    return Export(out, sheet.reset_index(drop=True), left_out, notes)
 
 
 def _shared(review: Review, species: list[str], listeners: tuple[str, ...]) -> pd.DataFrame:
@@ -202,9 +183,7 @@ def _shared(review: Review, species: list[str], listeners: tuple[str, ...]) -> p
     wanted = drawn[drawn["species"].isin(species) & drawn["clip"].isin(set().union(*asks.values()))]
     for _, rows in wanted.groupby(["file", "start"], sort=False):
         while len(rows):
-            name = min(
-                (name for name in names if not asks[name].isdisjoint(rows["clip"])), key=load.__getitem__
-            )
+            _, name = min((load[name], name) for name in names if not asks[name].isdisjoint(rows["clip"]))
             own = [clip in asks[name] for clip in rows["clip"]]
             parts.append(rows[own].assign(listener=name, hearing="second"))
             rows, load[name] = rows.drop(parts[-1].index), load[name] + 1
@@ -212,18 +191,14 @@ def _shared(review: Review, species: list[str], listeners: tuple[str, ...]) -> p
 
 
 def _write_audio(
-    clips: pd.DataFrame,
-    recordings: Recordings,
-    out: Path,
-    folders: Mapping[str, str],
-    context: float,
+    clips: pd.DataFrame, sounds: Sounds, out: Path, folders: Mapping[str, str], context: float
 ) -> list[dict[str, object]]:
     rows: list[dict[str, object]] = []
     for clip, species, file, start, end in tqdm(clips[COLUMNS[:-1]].to_numpy(), unit=" clips", disable=None):
         try:
-            if file not in recordings.found:
+            if file not in sounds.found:
                 raise FileNotFoundError(f"{file} was not found. Give its folder with {option('audio')}.")
-            excerpt = recordings.excerpt(Window(file, start, end), context)
+            excerpt = sounds.excerpt(Window(file, start, end), context)
         except (ValueError, OSError) as error:
             rows.append({"problem": str(error)})
             continue

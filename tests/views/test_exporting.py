@@ -79,3 +79,35 @@ def test_second_hearings_go_out_under_the_listeners_name(field, tmp_path):
     cd.export_clips(review, tmp_path / "out", second="Ben")
     sheet = pd.read_csv(tmp_path / "out" / "sheet.csv").assign(label="yes")
     assert [answer[1:3] for answer in review.with_labels(sheet).answers[3:]] == [("yes", "Ben")] * 3
+
+
+def test_vouchers_are_the_calls_alone(field):
+    sheet = field.review.sheet()
+    with pytest.raises(ValueError, match="No answer is yes"):
+        cd.export_clips(field.review, field.root / "out", vouchers=True)
+    review = field.review.with_labels(sheet.assign(label=sheet["clip"].map(field.labels)))
+    cd.export_clips(review, field.root / "out", vouchers=True)
+    calls = {clip for clip, label in field.labels.items() if label == "yes"}
+    assert {path.stem for path in field.root.glob("out/*/*.wav")} == calls != set()
+    assert not (field.root / "out/listen.html").exists()
+
+
+def test_shares_are_even_and_leave_no_second_hearing_that_could_be_foreseen(field):
+    review = cd.draw(field.scores, 40, rng=0)
+    review = review.with_labels(review.sheet().head(4).assign(label="unsure"), listener="Ana")
+    sheet = cd.export_clips(review, field.root / "out", listeners=["Ana", "Ben", "Cy"]).sheet
+    assert not sheet.duplicated(["clip", "listener"]).any()
+    assert set(sheet["listener"][sheet["clip"].isin(review.labels)]) <= {"Ben", "Cy"}
+    shares = sheet["listener"].value_counts()
+    assert shares.max() - shares.min() <= 2
+    sheet = sheet.assign(label="no")
+    once = review.with_labels(sheet[sheet["hearing"] == ""])
+    assert len(once.sheet(second="Di")) == (sheet["hearing"] == "second").sum() > 4
+    assert set(review.with_labels(sheet).sheet(second="Di")["clip"]) <= set(review.labels)
+    with pytest.raises(ValueError, match="one listener"):
+        cd.export_clips(review, field.root / "none", listeners=["Zoë", "zoe"])
+
+
+def test_a_range_that_the_recordings_lack_is_reported(field):
+    export = cd.export_clips(field.review, field.root / "out", band=(20_000, 90_000))
+    assert "The page cannot play 12 sounds" in repr(export)

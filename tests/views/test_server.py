@@ -7,9 +7,10 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
-from urllib.request import ProxyHandler, build_opener
+from urllib.request import ProxyHandler, Request, build_opener
 
 import numpy as np
 import pandas as pd
@@ -228,7 +229,9 @@ def test_the_listener_hears_the_channel_that_was_scored_even_without_the_run(tmp
     cd.draw(cd.read_scores(tmp_path / "run"), 4, rng=0).save(tmp_path / "owl")
     shutil.rmtree(tmp_path / "run")
     session = Session(tmp_path / "owl")
-    assert session.excerpt(next(iter(session.rows))).samples.std() == pytest.approx(0.01, rel=0.1)
+    assert session.sounds.excerpt(next(iter(session.rows.values())).window, 0).samples.std() == pytest.approx(
+        0.01, rel=0.1
+    )
 
 
 def test_second_hearings_come_up_for_another_listener_and_never_displace_what_was_fetched(field):
@@ -247,3 +250,40 @@ def test_second_hearings_come_up_for_another_listener_and_never_displace_what_wa
 def test_nobody_is_asked_to_repeat_unsigned_answers_which_may_be_their_own(field):
     field.review.with_labels(field.review.sheet().assign(label="unsure")).save(field.folder)
     assert session_of(field).state(Visitor("First"))["queue"] == []
+
+
+def test_the_methods_quote_the_agreement_on_the_estimated_species_alone(field):
+    review = cd.load_review(field.apart(["Owl", "Wren"], 4))
+    sheet = review.sheet().assign(label="yes")
+    review = review.with_labels(sheet, listener="Ana")
+    review = review.with_labels(sheet.assign(label=sheet["species"] == "Owl"), listener="Ben")
+    assert "agreed on 4 of 4" in cd.estimate(review, species="Owl", draws=300, rng=0).methods()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGINT to send")
+def test_moved_scores_are_named_by_an_option_that_listen_takes_and_ctrl_c_leaves_no_warning(field):
+    field.table.to_csv(field.root / "scores.csv", index=False)
+    scores = cd.read_scores(field.root / "scores.csv", recordings=field.audio)
+    cd.draw(scores, budget=3, rng=0).save(folder := field.root / "survey")
+    moved = (field.root / "scores.csv").rename(field.root / "moved.csv")
+    code = "import signal; signal.signal(2, signal.default_int_handler)\n"
+    code += "from calldensity.cli.main import main; main()"
+    command = [sys.executable, "-c", code, "listen", folder, "--no-browser", "--port", "0", "--budget", "9"]
+
+    def once_drawn(*options):
+        with subprocess.Popen([*command, *options], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as server:
+            try:
+                url = server.stdout.readline().decode().split()[-1]
+                asking = Request(f"{url}state", b'{"listener": "A"}', {"Content-Type": "application/json"})
+                for _ in range(1200):
+                    with build_opener(ProxyHandler({})).open(asking) as reply:
+                        if not (state := json.load(reply))["undrawn"]:
+                            break
+                    time.sleep(0.1)
+            finally:
+                server.send_signal(signal.SIGINT)
+            assert server.communicate()[1] == b""
+        return state
+
+    assert "--scores" in once_drawn()["notices"][0]
+    assert once_drawn("--scores", moved)["cost"] > 6

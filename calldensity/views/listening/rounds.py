@@ -13,7 +13,7 @@ from typing import Any
 
 import pandas as pd
 
-from calldensity.advice import call
+from calldensity.advice import Interface, call, speaking, spoken
 from calldensity.estimates.display import by_words, plural
 from calldensity.estimates.estimating import estimate
 from calldensity.review import draw_more, load_review
@@ -38,17 +38,21 @@ class Rounds:
         session: Session,
         budget: int | None = None,
         by: Names = None,
+        aim: str | None = None,
         scores: str | PathLike[str] | None = None,
     ) -> None:
-        self._session, self._budget, self._species = session, budget or 0, list(session.species)
+        self._session, self._budget, self._aim = session, budget or 0, aim
         self._scores = None if scores is None else Path(scores).expanduser().absolute()
-        self._by = session.review.by if by is None else as_names(by)
-        session.review.groups(self._by)
+        self._asked = {
+            "species": list(session.species),
+            "by": session.review.by if by is None else as_names(by),
+        }
+        session.review.groups(self._asked["by"])
         self._lock = threading.Lock()
         self._pools: dict[bool, Any] = {}
         self._drawing: Future[None] | None = None
         self._summing: tuple[int, Future[dict[str, Any]]] | None = None
-        self._problem, self._found = "", session.recordings.found
+        self._problem, self._found = "", session.sounds.found
         if budget is not None:
             check_budget(budget, 1, "budget")
             if session.review.origin.recipe is None:
@@ -59,7 +63,7 @@ class Rounds:
                 )
             if budget - session.progress()["cost"] >= CHECKLIST:
                 # Reading the scores now saves time later, and tells at once if they are gone.
-                self._drawing = self._submit(_read_scores, session.folder, self._scores)
+                self._drawing = self._submit(_read_scores, self._scores)
 
     def budget(self, cost: int) -> int:
         """In answers: the one given, or else what was drawn on one. A review without one has 0."""
@@ -76,7 +80,7 @@ class Rounds:
                     self._problem = f"No more clips can be drawn. {error}"
                 self._drawing = None
             # The scores are read with their recordings, which may be all that was missing.
-            if idle and (found := session.recordings.found) is not self._found:
+            if idle and (found := session.sounds.found) is not self._found:
                 self._problem, self._found = self._problem * (found == self._found), found
             left = self._budget - progress["cost"]
             undrawn = 0 if self._problem or left < CHECKLIST else left
@@ -84,22 +88,18 @@ class Rounds:
             waiting = progress["total"] - progress["answered"]
             if undrawn and idle and waiting <= min(size * _AHEAD_SHARE, _MOST_AHEAD):
                 size = undrawn if undrawn < 1.5 * size else size
-                options = {"budget": size, "species": self._species, "by": self._by}
-                after = len(session.review.rounds)
-                self._drawing = self._submit(_draw, session.folder, self._scores, after, options)
-            return {"undrawn": undrawn, "stopped": self._problem, "budget": self.budget(progress["cost"])}
+                options = {**self._asked, "budget": size, "aim": self._aim}
+                self._drawing = self._submit(_draw, self._scores, len(session.review.rounds), options)
+            notices = [*progress["notices"], *filter(None, [self._problem])]
+            return {"undrawn": undrawn, "notices": notices, "budget": self.budget(progress["cost"])}
 
     def so_far(self) -> dict[str, Any]:
         """What the answers settle. It is worked out again only once there are more."""
         with self._lock:
-            session, answers = self._session, self._session.answers()
-            if self._summing is None or (self._summing[0] != answers and self._summing[1].done()):
-                progress = session.progress()
-                account = progress["spent"], self.budget(progress["cost"])
-                self._summing = (
-                    answers,
-                    self._submit(_sum_up, session.folder, self._species, self._by, *account),
-                )
+            now = self._session.progress()
+            if self._summing is None or (self._summing[0] != now["on_file"] and self._summing[1].done()):
+                job = self._submit(_sum_up, *self._asked.values(), now["spent"], self.budget(now["cost"]))
+                self._summing = now["on_file"], job
             summing = self._summing[1]
         if isinstance(error := summing.exception(), Exception):
             self._summing = None
@@ -111,12 +111,16 @@ class Rounds:
         for pool in self._pools.values():
             pool.shutdown(kill_workers=True)
 
-    def _submit(self, job: Any, *arguments: object) -> Future[Any]:
+    def _submit(self, job: Any, *arguments: object) -> Any:
         """A long fit must not hold up the next round, so summing up has a process of its own."""
         if (summing := job is _sum_up) not in self._pools:
             self._pools[summing] = local_processes(1)
-        future: Future[Any] = self._pools[summing].submit(job, *arguments)
-        return future
+        return self._pools[summing].submit(_work, spoken(), job, self._session.folder, *arguments)
+
+
+def _work(interface: Interface, job: Any, *arguments: object) -> Any:
+    with speaking(interface):
+        return job(*arguments)
 
 
 @lru_cache(1)  # in the process that draws, which serves one page

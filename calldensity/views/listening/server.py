@@ -29,7 +29,7 @@ _PLAIN_PAGE = (
     '<!doctype html><html lang="en"><meta name="viewport" content="width=device-width, initial-scale=1">'
     "<title>Listen · calldensity</title><h1>This page cannot be shown</h1><p>{}</p></html>"
 )
-_LONGEST_REMARK = 2000
+_LONGEST_REMARK, _WIDER = 2000, 8
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'",
     "Cache-Control": "no-store",
@@ -98,15 +98,14 @@ def make_app(sitting: Sitting, token: str) -> Flask:
 
 
 def _routes(sitting: Sitting) -> Blueprint:
-    routes, session = Blueprint("session", __name__), sitting.session
+    routes, session, sounds = Blueprint("session", __name__), sitting.session, sitting.session.sounds
 
     def known(clip: str) -> str:
         return clip if clip in session.rows else abort(404, "This review has no such clip.")
 
     def state_of(listener: Visitor) -> dict[str, Any]:
         state = session.state(listener)
-        coming = sitting.rounds.keep_ahead(state)
-        return state | coming | {"notices": [*state["notices"], *filter(None, [coming["stopped"]])]}
+        return state | sitting.rounds.keep_ahead(state)
 
     @routes.get("/so-far")
     def so_far() -> dict[str, Any]:
@@ -114,8 +113,9 @@ def _routes(sitting: Sitting) -> Blueprint:
 
     @routes.get("/review")
     def review() -> dict[str, Any]:
-        return session.progress() | {
-            "budget": sitting.rounds.budget(session.progress()["cost"]),
+        progress = session.progress()
+        return progress | {
+            "budget": sitting.rounds.budget(progress["cost"]),
             "name": session.folder.name,
             "key": session.key,
             "species": session.review.species,
@@ -129,14 +129,16 @@ def _routes(sitting: Sitting) -> Blueprint:
     def clip(clip: str) -> dict[str, Any]:
         wide, tuning = request.args.get("wide") == "true", _tuning()
         try:
-            excerpt = session.excerpt(known(clip), wide=wide)
+            excerpt = sounds.excerpt(
+                session.rows[known(clip)].window, sounds.context * (_WIDER if wide else 1)
+            )
         except (ValueError, OSError) as error:
             return {"problem": str(error), "unplayable": not wide}
         return rendered(excerpt, tuning)
 
     @routes.get("/clips/<clip>/source")
     def source(clip: str) -> dict[str, Any]:
-        return {"source": session.recordings.source(session.rows[known(clip)])}
+        return {"source": sounds.source(session.rows[known(clip)].window)}
 
     @routes.get("/clips/<clip>/examples/<int:number>")
     def example(clip: str, number: int) -> dict[str, Any]:
@@ -144,11 +146,8 @@ def _routes(sitting: Sitting) -> Blueprint:
         if not (examples := session.examples(known(clip))):
             return {"count": 0}
         one = examples[number % len(examples)]
-        excerpt = session.references.excerpt(one) if isinstance(one, Path) else session.excerpt(one.clip)
-        return rendered(excerpt, _tuning()) | {
-            "count": len(examples),
-            "name": isinstance(one, Path) and one.name,
-        }
+        about = {"count": len(examples), "name": isinstance(one, Path) and one.name}
+        return rendered(sounds.excerpt(one, sounds.context), _tuning()) | about
 
     @routes.post("/state")
     def state() -> dict[str, Any]:
@@ -168,7 +167,7 @@ def _routes(sitting: Sitting) -> Blueprint:
         session.answer(who, labels, was=_labels("was"), remarked=_labels("remarked"), **remarks)
         if _field("star"):
             for clip, label in labels.items():
-                session.references.star(clip, _field("star") == "on" and label == "yes")
+                sounds.star(clip, _field("star") == "on" and label == "yes")
         return state_of(who)
 
     @routes.post("/skip")
@@ -289,6 +288,7 @@ def listen(
     species: Names = None,
     budget: int | None = None,
     by: Names = None,
+    aim: str | None = None,
     scores: str | PathLike[str] | None = None,
     band: tuple[float, float] | None = None,
     speed: float | None = None,
@@ -317,6 +317,8 @@ def listen(
         as `draw_more` does, until they are spent.
     by
         The groups that those rounds are for, and that the page sums up. By default, as first drawn.
+    aim
+        What those rounds are for, as in `draw_more`.
     scores
         Where the scores are, if they have moved. Only further rounds need them.
     band, speed
@@ -345,7 +347,7 @@ def listen(
     tuning = None if band is None and speed is None else Tuning(low, high, 1.0 if speed is None else speed)
     folder = Path(folder).expanduser().resolve()
     session = Session(folder, audio=audio, species=species, channel=channel, references=references)
-    sitting = Sitting(session, Rounds(session, budget, by, scores), listener, tuning)
+    sitting = Sitting(session, Rounds(session, budget, by, aim, scores), listener, tuning)
     try:
         page = ListeningPage(sitting, port)
     except OSError:

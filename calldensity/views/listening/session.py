@@ -13,7 +13,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from calldensity.audio.decode import Excerpt
 from calldensity.estimates.display import plural
 from calldensity.review.clips import review_key
 from calldensity.review.folder import locked, open_to_answer
@@ -25,19 +24,11 @@ from calldensity.review.rehearing import Rehearing
 from calldensity.review.sheets import overhearing
 from calldensity.review.state import ELSEWHERE
 from calldensity.stats.community.budget import CHECKLIST
-from calldensity.views.listening.sounds import (
-    Recordings,
-    References,
-    Row,
-    Window,
-    alphabetical,
-    rows_in_order,
-)
+from calldensity.views.listening.sounds import Row, Sounds, Window, rows_in_order
 
 # The clip on the screen, and those that the page fetches ahead.
 _IN_HAND = 3
 _LONGEST_NAME = 80
-_WIDER = 8
 
 
 @dataclass(frozen=True)
@@ -120,9 +111,10 @@ class Session:
             )
         with locked(folder):
             self._open()
-        self.recordings = Recordings(self.review, audio, channel)
-        self.references = References(self.review, references)
-        if audio is not None:
+        self.sounds = Sounds(self.review, channel, references)
+        if audio is None:
+            self.sounds.look()
+        else:
             self.point_to(audio)
 
     @property
@@ -134,8 +126,8 @@ class Session:
     def point_to(self, audio: str | PathLike[str]) -> str:
         """Look for the recordings in another folder, now and on later days. Says what was found."""
         with self._lock:
-            self.recordings.look(audio)
-            root, found = Path(audio).expanduser().absolute(), self.recordings.found
+            self.sounds.look(audio)
+            root, found = Path(audio).expanduser().absolute(), self.sounds.found
             files = dict.fromkeys(window.file for window in self._windows)
             if not (there := sum(file in found and found[file].is_relative_to(root) for file in files)):
                 example = next(iter(files))
@@ -149,16 +141,12 @@ class Session:
 
     def missing(self) -> int:
         with self._lock:
-            return sum(window.file not in self.recordings.found for window in self._windows)
+            return sum(window.file not in self.sounds.found for window in self._windows)
 
     def progress(self) -> dict[str, Any]:
         """Clips count screens. `spent` and `cost` are in a budget's answers, over all species."""
         with self._up_to_date():
             return self._progress()
-
-    def answers(self) -> int:
-        with self._up_to_date():
-            return len(self._journal.history)
 
     def last_listener(self) -> str:
         with self._lock:
@@ -179,11 +167,8 @@ class Session:
             hand = self._in_hand[name] = list(dict.fromkeys(islice(turns, 3 * _IN_HAND)))[:_IN_HAND]
             queue = [self._task(self._open_rows(window, name, listener.second), name) for window in hand]
             counts = {"own": len(seat.own), "by_others": len(seat.by_others), "asked": len(seat.asked)}
-            return (
-                self._progress()
-                | counts
-                | {"queue": queue, "notices": self._notices + self.references.notices}
-            )
+            notices = self._notices + self.sounds.notices
+            return self._progress() | counts | {"queue": queue, "notices": notices}
 
     def answered(self, listener: Visitor, place: int | str) -> dict[str, Any]:
         """A screen as the listener answered it, by its place among those or by one of its clips."""
@@ -193,7 +178,7 @@ class Session:
             at = place if isinstance(place, int) else seat.places.get(place, -1)
             if at not in range(len(seat.own)):
                 raise ValueError("You have given no such answer.")
-            task, starred = self._task(seat.own[at], name), self.references.starred()
+            task, starred = self._task(seat.own[at], name), self.sounds.starred()
             yes = (clip for clip, label in task["was"].items() if label == "yes")
             return task | {"place": at, "starred": any(clip in starred for clip in yes)}
 
@@ -218,7 +203,7 @@ class Session:
                 # A page that never showed the earlier remarks cannot mean to erase them.
                 if earlier and clip not in (was or {}):
                     remarks = (remarks[0] or earlier.note, remarks[1] or earlier.other_species)
-                if earlier is None or (earlier.label, *earlier[4:6]) != (label, *remarks):
+                if earlier is None or (earlier.label, *earlier[4:]) != (label, *remarks):
                     answers.append(
                         Answer(clip, label, name, earlier.revision + 1 if earlier else 1, *remarks)
                     )
@@ -233,19 +218,14 @@ class Session:
             self._skipped.pop(self.rows[clip].window, None)
             self._skipped[self.rows[clip].window] = None
 
-    def excerpt(self, clip: str, *, wide: bool = False) -> Excerpt:
-        return self.recordings.excerpt(
-            self.rows[clip].window, self.recordings.context * (_WIDER if wide else 1)
-        )
-
-    def examples(self, clip: str) -> list[Path | Row]:
+    def examples(self, clip: str) -> list[Path | Window]:
         """Of a clip's species. Never its own window, which would give the first listener's answer away."""
         with self._lock:
             asked, history = self.rows[clip], self._journal.history
-            starred = (self.rows[other] for other in self.references.starred() if other in self.rows)
+            starred = (self.rows[other] for other in self.sounds.starred() if other in self.rows)
             others = (row for row in starred if row.species == asked.species and row.clip != clip)
-            calls = [row for row in others if verdicts(history.of(row.clip)).get(row.clip) == "yes"]
-            return [*self.references.files[asked.species], *calls]
+            calls = [row.window for row in others if verdicts(history.of(row.clip)).get(row.clip) == "yes"]
+            return [*self.sounds.examples[asked.species], *calls]
 
     @contextmanager
     def _up_to_date(self) -> Iterator[None]:
@@ -253,10 +233,10 @@ class Session:
             if (stamp := self._folder_stamp()) != self._stamp:
                 try:
                     self._open()
-                    grown = len(self.review.drawn) != len(self.recordings.review.drawn)
-                    self.recordings.review = self.review
+                    grown = len(self.review.drawn) != len(self.sounds.review.drawn)
+                    self.sounds.review = self.review
                     if grown:
-                        self.recordings.look()
+                        self.sounds.look()
                 except (ValueError, OSError) as error:
                     # A fault in someone's sheet must not keep the listener from answering.
                     self._stamp, self._notices = stamp, [str(error)]
@@ -284,10 +264,7 @@ class Session:
         self._asked, self._heard, self._screens = _Account(free), _Account(free), set[tuple[int, Window]]()
         for row in self.rows.values():
             self._asked.add(row)
-        self._done, self._elsewhere = (
-            set(),
-            {c for c, row in self.rows.items() if row.species not in self.species},
-        )
+        self._done, self._elsewhere = set(), len(self.rows) - sum(map(len, self._windows.values()))
         self._rehearing = Rehearing(review.drawn, review.blocks, review.by)
         self._agreed: dict[str, bool] = {}
         self._agreements = 0
@@ -306,7 +283,7 @@ class Session:
             if row.clip not in self._done and not (row.random and answer.listener.startswith(ADOPTED)):
                 self._done.add(row.clip)
                 self._heard.add(row)
-                self._elsewhere.discard(row.clip)
+                self._elsewhere -= row.species not in self.species
                 if row.species in self.species:
                     self._screens.add((row.round, row.window))
             if row.species not in self.species:
@@ -377,8 +354,8 @@ class Session:
     def _task(self, rows: list[Row], name: str) -> dict[str, Any]:
         note, other_species = min(self._remarks(rows, name), default=("", ""))
         was = {row.clip: answer.label for row in rows if (answer := self._own(row, name))}
-        remarks = {"note": note, "other_species": other_species}
-        return {"clip": rows[0].clip, "rows": alphabetical(rows), "was": was, **remarks}
+        asked = [row[:2] for row in rows]
+        return {"clip": rows[0].clip, "rows": asked, "was": was, "note": note, "other_species": other_species}
 
     def _progress(self) -> dict[str, Any]:
         return {
@@ -386,7 +363,8 @@ class Session:
             "answered": len(self._screens),
             "spent": self._heard.cost,
             "cost": self._asked.cost,
-            "elsewhere": len(self._elsewhere),
+            "on_file": len(self._journal.history),
+            "elsewhere": self._elsewhere,
             "shared": len(self._agreed),
             "agreed": self._agreements,
         }

@@ -4,6 +4,7 @@ import re
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -33,6 +34,7 @@ class Window(NamedTuple):
     file: str
     start: float
     end: float
+    block: int = -1  # needed only to tell where and when
 
 
 class Row(NamedTuple):
@@ -43,7 +45,6 @@ class Row(NamedTuple):
     window: Window
     random: bool
     round: int
-    block: int
 
 
 def rows_in_order(drawn: pd.DataFrame) -> list[Row]:
@@ -52,21 +53,17 @@ def rows_in_order(drawn: pd.DataFrame) -> list[Row]:
     return list(map(Row, *(windows if name == "window" else drawn[name].tolist() for name in Row._fields)))
 
 
-def alphabetical(rows: list[Row]) -> list[tuple[str, str]]:
-    """A screen's clips and species. Any order by score would hint at the answer."""
-    return [row[:2] for row in sorted(rows, key=lambda row: row.species.casefold())]
+class Sounds:
+    """The recordings of a review's clips, as far as they are `found`, and `examples` by species."""
 
-
-class Recordings:
-    """The audio files of a review's clips, as far as they are `found`."""
-
-    def __init__(self, review: Review, audio: str | PathLike[str] | None, channel: int | None) -> None:
+    def __init__(self, review: Review, channel: int | None, references: str | PathLike[str] | None) -> None:
         require_times(review.window)
-        self.review, self._lock = review, threading.RLock()
+        self.review, self._lock, self._rested = review, threading.RLock(), 0.0
         self._channel = review.origin.channel() if channel is None else channel
         self.context = min(max(review.window * _CONTEXT_SHARE, _LEAST_CONTEXT_S), _MOST_CONTEXT_S)
         self.found: dict[str, Path] = {}
-        self.look(audio)
+        self._own = review.origin.folder and review.origin.folder / REFERENCES
+        self.examples, self.notices = _examples(review.species, self._own, references)
 
     def look(self, audio: str | PathLike[str] | None = None) -> None:
         """What was found earlier is kept, so that disks can be shown one after another."""
@@ -75,10 +72,14 @@ class Recordings:
             self.found = self.found | locate_recordings(self.review, audio)
             self._rested = time.monotonic() + _REST * (time.monotonic() - began)
 
-    def excerpt(self, window: Window, context: float) -> Excerpt:
-        with self._lock:
-            if not self._is_there(window.file) and time.monotonic() > self._rested:
-                self.look()  # a disk may have been connected since
+    def excerpt(self, window: Window | Path, context: float) -> Excerpt:
+        """A window with this many seconds around it, or the start of an example."""
+        if isinstance(window, Path):
+            return cut_excerpt(window, 0, max(_LEAST_LONGEST_S, self.review.window), context=0, channel=None)
+        if not self._is_there(window.file):
+            with self._lock:
+                if time.monotonic() > self._rested:  # a disk may have been connected since
+                    self.look()
         if not self._is_there(window.file):
             blocks = self.review.blocks
             raise FileNotFoundError(
@@ -88,43 +89,15 @@ class Recordings:
         path = self.found[window.file]
         return cut_excerpt(path, window.start, window.end, context=context, channel=self._channel)
 
-    def source(self, row: Row) -> str:
+    def source(self, window: Window) -> str:
         """Where and when a clip was recorded."""
-        block, (file, start, end) = self.review.blocks.iloc[row.block].dropna(), row.window
+        block = self.review.blocks.iloc[window.block].dropna()
         known = [f"{block['site']}"] if "site" in block else []
         known += [f"{block['time']:%Y-%m-%d, hour %H}"] if "time" in block else []
-        return ", ".join([*known, file, f"{start:.10g} to {end:.10g} s"])
+        return ", ".join([*known, window.file, f"{window.start:.10g} to {window.end:.10g} s"])
 
     def _is_there(self, file: str) -> bool:
         return file in self.found and self.found[file].is_file()
-
-
-class References:
-    """The user's own `files` of each species, and the clips that a listener starred."""
-
-    def __init__(self, review: Review, folder: str | PathLike[str] | None) -> None:
-        self._lock, self._longest = threading.Lock(), max(_LEAST_LONGEST_S, review.window)
-        self._own = review.origin.folder and review.origin.folder / REFERENCES
-        root = self._own if folder is None else Path(folder).expanduser().absolute()
-        self.files: dict[str, list[Path]] = defaultdict(list)
-        # A name starts and ends where words do, but may have its own words run together.
-        names = {name: " ?".join(_words(name).replace(" ", "")) for name in review.species}
-        strays = []
-        for path in find_audio(root) if root and root.is_dir() else ():
-            named = _words(str(path.relative_to(root or "").with_suffix("")))
-            # The longest name wins: a Great Horned Owl's file is not the Horned Owl's.
-            if fitting := [
-                name for name, words in names.items() if words and re.search(rf"\b{words}\b", named)
-            ]:
-                self.files[max(fitting, key=len)].append(path)
-            else:
-                strays.append(path.name)
-        rule = (
-            f"named for a species of this review, as in '{review.species[0]} 1.wav', or in a folder that is."
-        )
-        if folder is not None and not self.files:
-            raise FileNotFoundError(f"No audio file in {folder} is {rule}")
-        self.notices = [f"Not used as examples: {some_of(strays)}. An example is {rule}"] * bool(strays)
 
     def starred(self) -> list[str]:
         stars = self._own and self._own / _STARRED
@@ -137,8 +110,25 @@ class References:
                 make_subfolder(self._own)
                 write_durably(self._own / _STARRED, "".join(f"{starred}\n" for starred in clips).encode())
 
-    def excerpt(self, path: Path) -> Excerpt:
-        return cut_excerpt(path, 0, self._longest, context=0, channel=None)
+
+def _examples(
+    species: Sequence[str], usual: Path | None, given: str | PathLike[str] | None
+) -> tuple[dict[str, list[Path]], list[str]]:
+    """Each species' files, and a notice of those that are no species'."""
+    root = usual if given is None else Path(given).expanduser().absolute()
+    files: dict[str, list[Path]] = defaultdict(list)
+    # A name starts and ends where words do, but may have its own words run together.
+    names = {name: re.compile(rf"\b{' ?'.join(_words(name).replace(' ', ''))}\b") for name in species}
+    for path in find_audio(root) if root and root.is_dir() else ():
+        named = _words(str(path.relative_to(root or "").with_suffix("")))
+        fitting = [name for name, words in names.items() if (found := words.search(named)) and found[0]]
+        # The longest name wins: a Great Horned Owl's file is not the Horned Owl's.
+        files[max(fitting, key=len, default="")].append(path)
+    strays = [path.name for path in files.pop("", [])]
+    rule = f"named for a species of this review, as in '{species[0]} 1.wav', or in a folder that is."
+    if given is not None and not files:
+        raise FileNotFoundError(f"No audio file in {given} is {rule}")
+    return files, [f"Not used as examples: {some_of(strays)}. An example is {rule}"] * bool(strays)
 
 
 def _words(name: str) -> str:

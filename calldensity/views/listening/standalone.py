@@ -2,12 +2,9 @@
 
 import hashlib
 import json
-import re
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Callable, Mapping
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +12,10 @@ import pandas as pd
 from jinja2.utils import htmlsafe_json_dumps
 from tqdm import tqdm
 
-from calldensity.audio.decode import Excerpt
 from calldensity.review.clips import review_key
 from calldensity.review.sheets import YES_MEANS
 from calldensity.views.listening.rendering import Tuning, rendered
-from calldensity.views.listening.sounds import (
-    Recordings,
-    References,
-    Row,
-    Window,
-    alphabetical,
-    rows_in_order,
-)
+from calldensity.views.listening.sounds import Sounds, Window, rows_in_order
 from calldensity.workers import side_by_side
 
 PAGE = "listen.html"
@@ -35,58 +24,42 @@ _SOUNDS = "listen_files"
 _STATIC = Path(__file__).with_name("static")
 
 
-def write_page(
-    sheet: pd.DataFrame,
-    out: Path,
-    recordings: Recordings,
-    references: References,
-    tuning: Tuning,
-    context: float,
-) -> None:
-    """The page for a sheet's clips. Where it names each row's `listener`, they get their own rows alone."""
-    review = recordings.review
-    rows = {row.clip: row for row in rows_in_order(review.drawn)}
-    sheet = sheet.reindex(columns=["clip", "listener", "hearing"], fill_value="")
-    second = {
-        *zip(
-            sheet["clip"][sheet["hearing"] == "second"],
-            sheet["listener"][sheet["hearing"] == "second"],
-            strict=True,
-        )
-    }
-    sounds: dict[Window | Path, tuple[int, Callable[[], Excerpt], str]] = {}
-
-    def sound_of(one: Row | Path) -> int:
-        if isinstance(one, Path):
-            return sounds.setdefault(one, (len(sounds), partial(references.excerpt, one), ""))[0]
-        cut = partial(recordings.excerpt, one.window, max(context, recordings.context))
-        return sounds.setdefault(one.window, (len(sounds), cut, recordings.source(one)))[0]
-
+def write_page(sheet: pd.DataFrame, out: Path, sounds: Sounds, tuning: Tuning, context: float) -> list[str]:
+    """The page for a sheet's clips, by `listener` if it names any. Returns why some cannot be played."""
+    review, species = sounds.review, sorted(set(sheet["species"]))
+    rows, labels = rows_in_order(review.drawn), review.labels
+    numbers: dict[Window | Path, int] = defaultdict(lambda: len(numbers))
     shares = {}
-    for name, own in sheet.groupby("listener", sort=False):
-        screens, wanted = defaultdict[Window, list[Row]](list), set(own["clip"])
-        for row in (row for row in rows.values() if row.clip in wanted):
-            screens[row.window].append(row)
+    for name, own in sheet.reindex(columns=["clip", "listener"], fill_value="").groupby(
+        "listener", sort=False
+    ):
+        screens, wanted = defaultdict(list), set(own["clip"])
+        for row in (row for row in rows if row.clip in wanted):
+            screens[row.window].append(row[:2])
         shares[name] = [
-            {"rows": alphabetical(screen), "sound": sound_of(screen[0])}
-            | {"second": any(row.clip in review.labels or (row.clip, name) in second for row in screen)}
-            for screen in screens.values()
+            {"rows": asked, "sound": numbers[window], "second": any(clip in labels for clip, _ in asked)}
+            for window, asked in screens.items()
         ]
-    species = sorted({rows[clip].species for clip in sheet["clip"]})
     # A starred clip that is asked about here would give its answer away.
-    starred = {clip for clip in references.starred() if review.labels.get(clip) == "yes"} - set(sheet["clip"])
-    calls = [rows[clip] for clip in sorted(starred) if rows[clip].species in species]
-    examples = [
-        *(
-            {"species": s, "sound": sound_of(path), "name": path.name}
-            for s in species
-            for path in references.files[s]
-        ),
-        *({"species": row.species, "sound": sound_of(row)} for row in calls),
+    starred = {clip for clip in sounds.starred() if labels.get(clip) == "yes"} - set(sheet["clip"])
+    examples = [(name, numbers[path], path.name) for name in species for path in sounds.examples[name]]
+    examples += [
+        (r.species, numbers[r.window], "") for r in rows if r.clip in starred and r.species in species
     ]
+
+    def write(one: Window | Path) -> str:
+        problem, source = "", "" if isinstance(one, Path) else sounds.source(one)
+        try:
+            media = rendered(sounds.excerpt(one, max(context, sounds.context)), tuning)
+        except (ValueError, OSError) as error:  # whose words name folders of this computer
+            problem, media = str(error), {"problem": "It could not be exported.", "unplayable": True}
+        script = f"document.currentScript.media = {json.dumps(media | {'source': source})};"
+        (out / _SOUNDS / f"{numbers[one]}.js").write_text(script, "ascii")
+        return problem
+
     (out / _SOUNDS).mkdir()
-    written = side_by_side(lambda sound: _write_sound(out, tuning, *sound), list(sounds.values()))
-    list(tqdm(written, "The page", len(sounds), unit=" clips", disable=None))
+    written = tqdm(side_by_side(write, list(numbers)), "The page", len(numbers), unit=" clips", disable=None)
+    problems = list(filter(None, written))
     key, names = review_key(review.drawn), list(filter(None, shares))
     about = {
         "exported": True,
@@ -97,28 +70,14 @@ def write_page(
         "species": review.species,
         "yes_means": YES_MEANS,
         "listeners": names,
-        "listener": names[0] if len(names) == 1 else "",
         "tuning": asdict(tuning),
-        "answered": 0,
-        "total": sum(map(len, shares.values())),
     }
     page = _in_one_file({"review": about, "folder": _SOUNDS, "shares": shares, "examples": examples})
     (out / PAGE).write_text(page, "utf-8")
+    return problems
 
 
-def _write_sound(out: Path, tuning: Tuning, number: int, cut: Callable[[], Excerpt], source: str) -> None:
-    try:
-        media = rendered(cut(), tuning)
-    except (ValueError, OSError):  # its message names folders of this computer
-        media = {
-            "problem": "It could not be exported at this range and speed, or is damaged.",
-            "unplayable": True,
-        }
-    script = f"document.currentScript.media = {json.dumps(media | {'source': source})};"
-    (out / _SOUNDS / f"{number}.js").write_text(script, "ascii")
-
-
-def _in_one_file(export: Mapping[str, Any]) -> str:
+def _in_one_file(export: dict[str, Any]) -> str:
     """The served page with its style and scripts inside, since browsers load no module from the disk."""
     texts = {path.name: path.read_text("utf-8") for path in _STATIC.iterdir()}
     texts["server.js"] = texts.pop("disk.js")
@@ -127,12 +86,11 @@ def _in_one_file(export: Mapping[str, Any]) -> str:
         for name, text in sorted(texts.items())
         if name.endswith(".js")
     }
-    inside = (
-        f"<style>{texts['page.css']}</style>\n"
-        f'<script type="application/json" id="export">{htmlsafe_json_dumps(export)}</script>\n'
-        f'<script type="importmap">{json.dumps({"imports": modules})}</script>\n'
-        '<script type="module">import "page.js";</script>'
+    scripts = (
+        f'<script type="application/json" id="export">{htmlsafe_json_dumps(export)}</script>'
+        f'<script type="importmap">{json.dumps({"imports": modules})}</script>'
+        '<script type="module">import "page.js";'
     )
-    return re.sub(
-        r'<link rel="stylesheet".*?</script>', lambda _: inside, texts["page.html"], count=1, flags=re.S
-    )
+    style = f"<style>{texts['page.css']}</style>"
+    page = texts["page.html"].replace('<link rel="stylesheet" href="page.css">', style)
+    return page.replace('<script type="module" src="page.js">', scripts)

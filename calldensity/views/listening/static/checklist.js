@@ -71,7 +71,8 @@ function toggle(item, label) {
 }
 
 export function show(rows, labels, whenTicked) {
-  items = rows.map(([clip, species]) => {
+  // Any order by score would hint at the answer.
+  items = rows.toSorted((a, b) => a[1].localeCompare(b[1], "en")).map(([clip, species]) => {
     const row = $("list-row").content.firstElementChild.cloneNode(true);
     const item = { clip, species, names: [species, ...species.split("_")], row };
     row.querySelector("span").textContent = species;

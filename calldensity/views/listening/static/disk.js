@@ -93,15 +93,23 @@ async function example(clip, number, query) {
   const { species, sound } = clips.get(clip);
   const yes = [...desk.own.values()].filter(({ star }) => star).flatMap(({ said }) => Object.keys(said).filter((own) => said[own] === "yes"));
   const starred = yes.map((own) => clips.get(own)).filter((own) => own.species === species);
-  const all = [...examples.filter((one) => one.species === species), ...starred.filter((one) => one.sound !== sound)];
+  const all = [...examples.filter(([own]) => own === species).map(([, sound, name]) => ({ sound, name })), ...starred.filter((one) => one.sound !== sound)];
   const one = all[number % all.length];
   return one ? { ...(await tuned(one.sound, query)), count: all.length, name: one.name } : { count: 0 };
+}
+
+// Whoever answered last sees at once that their answers are still there.
+function introduce() {
+  const last = localStorage.getItem(`calldensity ${review.key}`);
+  open(last ?? (Object.keys(shares)[0] || "nobody"));
+  const { answered, total } = state();
+  return { ...review, answered, total, last_listener: last, listener: review.listeners.length === 1 && review.listeners[0] };
 }
 
 export async function ask(path, body) {
   const [route, query] = path.split("?");
   const [name, clip, part, number] = route.split("/");
-  if (name === "review") return { ...review, last_listener: localStorage.getItem(`calldensity ${review.key}`) };
+  if (name === "review") return introduce();
   if (part === "source") return { source: (await read(clips.get(clip).sound)).source };
   if (clip) return part ? example(clip, number, new URLSearchParams(query)) : tuned(clips.get(clip).sound, new URLSearchParams(query));
   open(body.listener);

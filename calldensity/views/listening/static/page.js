@@ -157,7 +157,7 @@ function showQuestion(task) {
   $("changed").textContent = several ? "Checklist" : "New species";
   $("changed").hidden = !changed;
   // Scrolling to it would move the buttons.
-  if (changed && $("question").getBoundingClientRect().top < 0) tell(`Now: ${$("species").textContent}`);
+  if (changed && $("message").hidden && $("question").getBoundingClientRect().top < 0) tell(`Now: ${$("species").textContent}`);
   $("checklist").hidden = !several;
   if (several) checklist.show(task.rows, draft.labels, keepQuietly);
   const earlier = several ? undefined : task.was[task.clip];
@@ -264,7 +264,10 @@ function form() {
   return { labels: isListing() ? checklist.labels() : shown.was, note, other_species, starred: isPressed("star") };
 }
 
+const hasLabels = (task, labels) => task.rows.every(([clip]) => labels[clip] === task.was[clip]);
+
 async function save(task, { labels, note, other_species, starred }) {
+  if (hasLabels(task, labels) && note === task.note && other_species === task.other_species && starred === Boolean(task.starred)) return;
   const said = Object.entries(labels);
   // One remark on a checklist belongs with what was heard, and not with every no.
   const remarked = Object.fromEntries(said.some(([, label]) => label !== "no") ? said.filter(([, label]) => label !== "no") : said.slice(0, 1));
@@ -290,9 +293,8 @@ function keep() {
   const [task, now] = [shown, shown && form()];
   saving = saving.catch(() => {}).then(async () => {
     if (task?.place === undefined || task !== shown) return;
-    const same = task.rows.every(([clip]) => now.labels[clip] === task.was[clip]);
-    const note = same && wasUnheard(task) ? `${now.note} ${UNHEARD}`.trim() : now.note;
-    if (!same || note !== task.note || now.other_species !== task.other_species || now.starred !== task.starred) await save(task, { ...now, note });
+    const note = wasUnheard(task) && hasLabels(task, now.labels) ? `${now.note} ${UNHEARD}`.trim() : now.note;
+    await save(task, { ...now, note });
   });
   return saving;
 }
