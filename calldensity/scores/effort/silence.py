@@ -65,10 +65,10 @@ def unexplained(recordings: pd.DataFrame, species: int, *, sheet: bool) -> list[
             own = np.arange(len(rows)) if singly else own
             tally = _Tally(np.bincount(own, listed[rows]), np.bincount(own, effort[rows]))
             active = tally.results > 0
-            busy = tally.results.sum() >= _MOSTLY * tally.effort[active].sum()
-            chorus = len(np.unique(units[active] * _QUARTER // HOUR)) <= _CHORUS_HOURS
-            if hourly and choosy and (chorus or not busy):
-                continue
+            if hourly and choosy:
+                busy = tally.results.sum() >= _MOSTLY * tally.effort[active].sum()
+                if not busy or len(np.unique(units[active] * _QUARTER // HOUR)) <= _CHORUS_HOURS:
+                    continue
             others = (
                 None if singly else _Tally(survey[0][units] - tally.results, survey[1][units] - tally.effort)
             )
