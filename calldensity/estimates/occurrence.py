@@ -185,7 +185,8 @@ def _dates(days: pd.DatetimeIndex, called: Bools, heard: pd.DataFrame, level: fl
         breaks = np.flatnonzero(steps[:inner] > 3 * np.median(steps)) + 1 if inner else [0]
         span = len(days) - drawn.argmax(axis=1) - drawn[:, ::-1].argmax(axis=1)
         pausing = 1 - np.mean(drawn.sum(axis=1) / (span + 1))
-        row[f"{end}_cut"] = bool(pausing ** max(middle - max(breaks, default=0), 0) > 1 - level)
+        begun = max(breaks, default=0)
+        row[f"{end}_cut"] = bool(outer <= begun or pausing ** max(middle - begun, 0) > 1 - level)
         if len(heard):
             row[f"{end}_verified"], row[f"{end}_clip"] = heard[["date", "clip"]].iloc[::order].iloc[0]
     return row

@@ -84,7 +84,7 @@ def _candidates(review: Review, scores: Scores, species: str, by: tuple[str, ...
     none_better = (1 - true).groupby([group, day]).cumprod().groupby([group, day]).shift(fill_value=1)
     open_ = ~ids.isin(drawn["clip"]) & ~yes[group, day].any(axis=1)
     top["worth"] = true * none_better * outermost[group, day] * open_
-    return top.assign(species=species, group=group)
+    return pd.DataFrame(top.assign(species=species, group=group))
 
 
 def _edges(review: Review, scores: Scores, species: str) -> Floats:

@@ -186,7 +186,7 @@ def _events(review: Review, clips: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataF
         windows=np.max([census.windows for census in review.censuses.values()], axis=0),
     ).groupby(["site", "day", *place.columns], dropna=False)
     days = grouped.agg({"windows": "sum", "file": "unique", "hour": "unique", "time": "min"}).reset_index()
-    event_of, split = grouped.ngroup().to_numpy(np.int64), clips["disputed"] & (clips["label"] != "yes")
+    event_of, split = np.asarray(grouped.ngroup(), np.int64), clips["disputed"] & (clips["label"] != "yes")
     heard, lost = (np.bincount(event_of[own["block"]], minlength=len(days)) for own in (clips, clips[split]))
     rows = [
         {

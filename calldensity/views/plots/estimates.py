@@ -21,6 +21,7 @@ from calldensity.scores.groups import is_period
 from calldensity.views.plots.canvas import (
     BLUE,
     GREY,
+    MAX_PANELS,
     MOST_ROOMY,
     NAME_WIDTH,
     ORANGE,
@@ -137,6 +138,8 @@ def plot_periods(estimate: Estimate, species: Sequence[str], target: Target) -> 
     if not (periods := periods_of(estimate)):
         raise ValueError("A plot through time needs an estimate by a period, such as hour, night or week.")
     by_hour = periods[:2] in (["hour", "date"], ["hour", "night"], ["hour", "week"])
+    places = estimate.keys.drop(columns=periods[:2]).drop_duplicates() if estimate.by[2:] else [0]
+    by_hour &= len(species) * len(places) <= MAX_PANELS
     others = [name for name in estimate.by if name not in periods[: 1 + by_hour]]
     series = ["species"] * (len(species) > 1 or not others) + others
     timeline = Timeline.of(_densities(estimate, species), periods[by_hour], series)

@@ -71,6 +71,11 @@ class Timeline:
     def middles(self) -> Floats:
         return (self.edges[:-1] + self.edges[1:]) / 2
 
+    @property
+    def alike(self) -> bool:
+        """Whether the series share a scale. On one, the commonest species would flatten all the others."""
+        return self.table["species"].nunique() < len(self.names)
+
     def grid(self, column: str) -> Floats:
         """(series, periods), and NaN where nothing was recorded."""
         grid = np.full((len(self.names), len(self.middles)), np.nan)
@@ -90,9 +95,9 @@ def draw_timeline(
         axes = [_draw_map(timeline, point, effort, label, target)]
     else:
         count, edges = len(point), timeline.edges
-        # On one scale, the commonest species would flatten all the others.
-        alike = "species" not in timeline.table or timeline.table["species"].nunique() < count
-        axes = panels(target, count, 3.0 if count == 1 else 2.1 if count <= 8 else 1.75, sharey=alike)
+        axes = panels(
+            target, count, 3.0 if count == 1 else 2.1 if count <= 8 else 1.75, sharey=timeline.alike
+        )
         for row, ax in enumerate(axes):
             steps, gap = np.repeat(edges, 2)[1:-1], np.isnan(windows[row]).repeat(2).tolist()
             ax.fill_between(steps, 0, 1, gap, transform=ax.get_xaxis_transform(), **_GAP)
@@ -167,24 +172,35 @@ def plot_hours(estimate: Estimate, timeline: Timeline, target: Target) -> Drawn:
     if places.isna().any(axis=None):
         warnings.warn(f"Sunrise and sunset need coordinates. {how_to_add_coordinates()}", stacklevel=5)
     entries: dict[str, Any] = {"Not recorded": Patch(**_GAP)}
+    alike, width = count == 1 or timeline.alike, 1.2 if count <= 3 else 0.6
     # The almanac counts days by the sun, so a day to spare covers a zone across the date line.
     days = np.arange(timeline.edges[0] - 1, timeline.edges[-1] + 2).astype(np.int64)
     for ax, own, (latitude, longitude) in zip(axes, density, places.to_numpy(), strict=True):
         ax.axvspan(timeline.edges[0], timeline.edges[-1], zorder=0, **_GAP)
-        mesh = ax.pcolormesh(timeline.edges, first + np.arange(25), own, **_shading(density))
+        mesh = ax.pcolormesh(
+            timeline.edges, first + np.arange(25), own, **_shading(density if alike else own)
+        )
+        if not alike:
+            bar = ax.figure.colorbar(mesh, ax=ax, ticks=ticker.MaxNLocator(2), format="%g", pad=0.02)
+            bar.ax.tick_params(labelsize=7)
         if np.isfinite(latitude):
             almanac = Almanac.of(latitude, longitude, days)
             for name, seconds, style in (("Sunrise", almanac.rise, "-"), ("Sunset", almanac.set, "--")):
                 local = from_seconds(seconds, estimate.review.blocks["time"].dt.tz).dt.tz_localize(None)
                 date, part = np.divmod(dates.date2num(local.to_numpy()) - first / 24, 1)
                 part[abs(np.diff(part, prepend=part[0])) > 0.5] = np.nan  # no line from top to bottom
-                ax.plot(date + 0.5, first + 24 * part, color="white", linewidth=2.6)
-                [entries[name]] = ax.plot(date + 0.5, first + 24 * part, style, color=ORANGE, label=name)
+                ax.plot(date + 0.5, first + 24 * part, color="white", linewidth=1.7 * width)
+                [entries[name]] = ax.plot(
+                    date + 0.5, first + 24 * part, style, color=ORANGE, linewidth=width, label=name
+                )
         hours = range(first, first + 25, 3 if count == 1 else 6)
         ax.set_yticks(hours, [f"{hour % 24:02}" for hour in hours])
         ax.set(xlim=timeline.edges[[0, -1]], ylim=(first, first + 24))
-        _date_ticks(ax, timeline, 6 if count <= 3 else 3)
-    axes[0].figure.colorbar(mesh, ax=axes, label=density_label(estimate), shrink=0.7, pad=0.02)
+        _date_ticks(ax, timeline, 6 if count <= 3 else 3 if count <= 8 else 2)
+    if alike:
+        axes[0].figure.colorbar(mesh, ax=axes, label=density_label(estimate), shrink=0.7, pad=0.02)
+    else:
+        entries[density_label(estimate)] = Patch(color=mesh.cmap(0.9))
     legend(axes, target, entries)
     return finish(axes, target, timeline.period.capitalize(), "Local hour")
 

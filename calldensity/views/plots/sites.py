@@ -116,7 +116,9 @@ def plot_presence(estimate: Estimate, species: Sequence[str], target: Target, or
     if columns * max(map(len, across)) > 50:
         ax.tick_params(axis="x", labelrotation=90)
     if (groups["band"] != "").any():
-        _draw_bands(ax, groups["band"].tolist(), turned)
+        _draw_bands(ax, groups["band"].tolist(), turned, width)
+    if height > 10 and (turned or (groups["band"] == "").all()):
+        ax.tick_params(labeltop=True)
     ax.set(xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5))
     return finish([ax], target, _name(ax.xaxis, across), _name(ax.yaxis, down))
 
@@ -129,14 +131,14 @@ def _name(axis: Axis, names: Sequence[str]) -> str:
     return "" if step == 1 else f"{len(names):,} in all, one in {step} named"
 
 
-def _draw_bands(ax: Axes, bands: list[str], turned: bool) -> None:
+def _draw_bands(ax: Axes, bands: list[str], turned: bool, width: float) -> None:
     names = list(dict.fromkeys(bands))
     edges = np.array([*map(bands.index, names), len(bands)]) - 0.5
     for edge in edges[1:-1]:
         (ax.axhline if turned else ax.axvline)(edge, color="black", linewidth=1)
     side = ax.secondary_yaxis("right") if turned else ax.secondary_xaxis("top")
     side.set_ticks((edges[:-1] + edges[1:]) / 2, fitted(names, 12, wrap=True))
-    crowded = not turned and np.diff(edges).min() / len(bands) * 55 < min(12, max(map(len, names)))
+    crowded = not turned and np.diff(edges).min() / len(bands) * 13 * (width - 2.7) < min(12, max(map(len, names)))
     side.tick_params(length=0, labelsize=8, labelrotation=90 * crowded)
 
 
