@@ -3,7 +3,7 @@
 import io
 import re
 from base64 import b64encode
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from html import escape
 from os import PathLike
 from pathlib import Path
@@ -22,10 +22,15 @@ def render(template: str, /, **values: Any) -> bytes:
     return re.sub(rb"[\x00-\x08\x0b-\x1f]", b" ", environment.get_template(template).render(values).encode())
 
 
-def _rows(table: pd.DataFrame) -> str:
-    """A table's body, far faster than a template's loop would write it."""
-    rows = table.astype(str).to_numpy().tolist()
-    return "\n".join(f"<tr><td>{'<td>'.join(escape(str(cell)) for cell in row)}" for row in rows)
+def _rows(table: pd.DataFrame, headings: Sequence[str] = ()) -> str:
+    """A table's body, far faster than a template's loop would write it, with each new heading in a row."""
+    rows = [
+        f"<tr><td>{'<td>'.join(escape(str(cell)) for cell in row)}" for row in table.astype(str).to_numpy()
+    ]
+    for at, heading in enumerate(headings):
+        if not at or heading != headings[at - 1]:
+            rows[at] = f'<tr class="heading"><td colspan="{table.shape[1]}">{escape(heading)}{rows[at]}'
+    return "\n".join(rows)
 
 
 def _csv(table: pd.DataFrame) -> str:

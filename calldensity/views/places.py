@@ -88,9 +88,11 @@ def voucher(file: str, start: float, coordinates: Coordinates = None) -> str:
     'creek/0401_REC [-…+…].wav at 6 s'
     """
     name = "/".join(re.split(r"[/\\]", file)[-2:] if re.match(r"[/\\]|\w:", file) else [file])
-    if coordinates != "exact":
-        name = re.sub(r"(?<![\d.])\d{1,3}\.\d{3,}", "…", name)
-    return f"{name} at {start:.10g} s"
+    return f"{name if coordinates == 'exact' else without_degrees(name)} at {start:.10g} s"
+
+
+def without_degrees(text: str) -> str:
+    return re.sub(r"(?<![\d.])\d{1,3}\.\d{3,}+(?! s$)", "…", text)
 
 
 def write_geojson(table: pd.DataFrame, path: Path) -> None:

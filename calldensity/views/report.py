@@ -28,13 +28,14 @@ from calldensity.estimates.wording import cautions, density_table, is_survey, sp
 from calldensity.files import write_durably
 from calldensity.review.options import Names, choose_species
 from calldensity.views.pages import check_path, render
-from calldensity.views.places import Coordinates, disclosed, placed, write_geojson
+from calldensity.views.places import Coordinates, disclosed, placed, without_degrees, write_geojson
 from calldensity.views.plots.canvas import BLUE, MAX_PANELS, PALE
 from calldensity.views.plots.estimates import default_kind
 from calldensity.views.records import with_details
 from calldensity.views.statement import only, statement
 
 _MOST_DIAGNOSED = 3  # species that get full plots, which take half a second each
+_MOST_ROWS = 5000  # of a table that anyone would read; the CSV files hold the rest
 _PACKAGES = ("numpy", "scipy", "pandas", "xarray", "matplotlib")
 
 
@@ -108,17 +109,18 @@ def _page(estimate: Estimate) -> bytes:
     # A survey leads with its heat map, and hundreds of intervals in one plot could not be read.
     kind = "intervals" if kind == "presence" else kind
     diagnosed = estimate.fits if len(estimate.fits) <= _MOST_DIAGNOSED else ()
+    vast = len(estimate.fits) * len(estimate.keys) > _MOST_ROWS
     return render(
         "report.html",
         title="Species and call density" + by_words(estimate.by) if survey else estimate.printout().title,
         date=date.today(),
         cautions=cautions(estimate),
         survey=survey,
-        presence=estimate.presence(printed=True) if estimate.question.modelled else None,
+        presence=_presence(estimate, vast) if estimate.question.modelled else None,
         estimate=estimate,
         overview=None if is_survey(estimate) and kind == "intervals" else _of_kind(estimate, kind),
         by_species=species_table(estimate) if is_survey(estimate) else None,
-        estimates=density_table(estimate),
+        estimates=None if vast else density_table(estimate),
         study=_study_table(study) if study and estimate.by else None,
         checks=_checks_table(estimate),
         diagnoses={name: _diagnoses(estimate, study, name) for name in diagnosed},
@@ -136,6 +138,24 @@ def _page(estimate: Estimate) -> bytes:
 
 
 # Tables
+
+
+def _presence(estimate: Estimate, vast: bool) -> dict[str, Any]:
+    """The printed table under a heading for each group, and every column of it as a file."""
+    printed, by = estimate.presence(printed=True), list(estimate.by)
+    shown, whole = (
+        table.assign(voucher=table["voucher"].map(without_degrees))
+        for table in (printed.table, estimate.presence())
+    )
+    whole = whole.merge(shown[["species", *by, "finding"]])
+    shown = shown[~shown["finding"].str.endswith("unlikely")] if vast else shown
+    notes = ["Species that are unlikely are only in the CSV file."] * vast + printed.notes
+    return {
+        "table": shown.drop(columns=by),
+        "headings": _names(shown[by]) * bool(by),
+        "notes": notes,
+        "whole": whole,
+    }
 
 
 def _survey(estimate: Estimate) -> dict[str, Any]:

@@ -81,7 +81,7 @@ def statement(
         chance=chance,
         plural=plural,
         amount=amount,
-        calls=calls["time"].dropna().str[:10].tolist(),
+        calls=[time[:10] for time in calls["time"].dropna()],
         window=f"{review.window:g} s " * bool(np.isfinite(review.window)),
         days=runs(times.dt.tz_localize(None).dt.normalize()) if len(times) else "",
         hours=f"{runs(times.dt.hour, hours=True)} ({times.dt.tz})" if len(times) else "",

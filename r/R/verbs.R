@@ -204,13 +204,14 @@ estimate_from_counts <- function(yes, no, weights, ...) {
 #' * `probabilities()`: every window, with the probability that it holds a call. `probability_chunks()` gives
 #'   a function that returns the next part of that table, and at the end `NULL`.
 #' * `methods_text()`: a paragraph for a methods section.
-#' * `report()`: one HTML file with plots, checks and methods.
+#' * `wide()`: a row for each group and a column for each species, of `"estimate"`, `"probability"` or `"heard"`.
+#' * `report()`: one HTML file with plots, checks and methods. With `species` and `site`, a statement to sign.
 #'
 #' @param estimate From [estimate()]. `compare()` also takes a named list of them.
-#' @param out An `.html` file.
+#' @param out An `.html` file, or with `coordinates` a `.geojson` one.
 #' @param ... Further options, such as `reference` or `precision`: see [python_help()].
-#' @returns `presence()`, `detection_history()` and `probabilities()` give data frames, `methods_text()` and
-#'   `report()` a string, and the others [results].
+#' @returns `presence()`, `detection_history()`, `wide()` and `probabilities()` give data frames,
+#'   `methods_text()` and `report()` a string, and the others [results].
 #' @export
 presence <- function(estimate, ...) estimate$presence(...)
 
@@ -240,19 +241,39 @@ probability_chunks <- function(estimate, ...) verb("probability_chunks")(estimat
 
 #' @rdname presence
 #' @export
+wide <- function(estimate, ...) estimate$wide(...)
+
+#' @rdname presence
+#' @export
 methods_text <- function(estimate) estimate$methods()
 
 #' @rdname presence
 #' @export
 report <- function(estimate, out, ...) verb("report")(estimate, out, ...)
 
+#' Verified records
+#'
+#' The calls that listeners confirmed, under Darwin Core's headings.
+#'
+#' @param review A review with answers.
+#' @param out A file to write: `.zip` for a Darwin Core archive with the sampling events, `.geojson`, or a table.
+#' @param coordinates The degrees to round them to, such as `0.1`; `"exact"`; or `"withheld"`. With `out` you must
+#'   choose.
+#' @param ... Further options, such as `listeners` or `scientific`: see [python_help()].
+#' @returns A data frame with a row for each verified call; invisibly, with `out`.
+#' @export
+records <- function(review, out = NULL, coordinates = NULL, ...) {
+  table <- verb("records")(review, out = out, coordinates = coordinates, ...)
+  if (is.null(out)) table else invisible(table)
+}
+
 #' Effects, seasons and a classifier's quality
 #'
 #' `regression()` tests whether calling differs by treatment, elevation or year; it needs the `bayes` extra
-#' (see [calldensityr-package]). `occurrence()` dates the start, peak and end of each season. `evaluate()` gives
-#' average precision and ROC-AUC.
+#' (see [calldensityr-package]). `occurrence()` dates the start, peak and end of each season, and its `$dates()`
+#' are the first and last. `evaluate()` gives average precision and ROC-AUC.
 #'
-#' @param review A review. `occurrence()` also takes scores, and `evaluate()` a data frame of `score` and
+#' @param review A review. `occurrence()` also takes scores or an estimate by date, and `evaluate()` a data frame of `score` and
 #'   `label`.
 #' @param formula Without a response, such as `~ treatment + (1 | site)`.
 #' @param ... Further options, such as `by`: see [python_help()]. Those of `regression()` are under

@@ -234,3 +234,12 @@ def test_the_commands(folder, fit, tmp_path):
         assert "No call of" in text_of(tmp_path / "a.html")
     run("report", saved, "--out", tmp_path / "b.html")
     assert "calldensity estimate --by site" in text_of(tmp_path / "b.html")
+
+
+def test_a_statement_needs_no_times_or_coordinates(field):
+    review = field.review.with_labels(pd.DataFrame(field.labels.items(), columns=["clip", "label"]))
+    fit = cd.estimate(review, by="site", rng=0)
+    site = fit.presence().query("heard > 0")["site"].iloc[0]
+    text = text_of(cd.report(fit, field.root / "a.html", site=site))
+    assert f"{field.species} was heard at {site}" in text
+    assert "Dates not known" in text

@@ -60,9 +60,9 @@ _STEPS = 120
 _LEAST_ABSENCE_SHOWN = 0.05
 
 
-def _densities(estimate: Estimate, species: Sequence[str]) -> pd.DataFrame:
+def densities(estimate: Estimate, species: Sequence[str], level: float | None = None) -> pd.DataFrame:
     """The density rows of `tidy()`, and in `_heard` the number of calls that were heard."""
-    tidy = estimate.tidy()
+    tidy = estimate.tidy(level)
     heard = np.concatenate([tally.yes + tally.picked_yes for tally in estimate.tallies.values()])
     table = tidy[tidy["term"] == "density"].assign(_heard=heard)
     return table[table["species"].isin(species)].reset_index(drop=True)
@@ -106,7 +106,7 @@ def plot_posterior(estimate: Estimate, species: Sequence[str], target: Target) -
 def _density_rows(
     estimate: Estimate, species: Sequence[str], target: Target, least_height: float = 0.0
 ) -> tuple[pd.DataFrame, GroupRows, Axes]:
-    table = _densities(estimate, species)
+    table = densities(estimate, species)
     one_species = len(species) == 1 and bool(estimate.by)
     rows = GroupRows.of(
         names_of(table, ["species"] * (not one_species) + [*estimate.by]), table["estimate"].to_numpy()
@@ -142,7 +142,7 @@ def plot_periods(estimate: Estimate, species: Sequence[str], target: Target) -> 
     by_hour &= len(species) * len(places) <= MAX_PANELS
     others = [name for name in estimate.by if name not in periods[: 1 + by_hour]]
     series = ["species"] * (len(species) > 1 or not others) + others
-    timeline = Timeline.of(_densities(estimate, species), periods[by_hour], series)
+    timeline = Timeline.of(densities(estimate, species), periods[by_hour], series)
     if by_hour:
         return plot_hours(estimate, timeline, target)
     axes, entries = draw_timeline(timeline, estimate.level, density_label(estimate), target)

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.patches import Patch
 
-from calldensity.arrays import Floats
+from calldensity.arrays import Floats, Ints
 from calldensity.estimates.display import percent
 from calldensity.estimates.occurrence import Occurrence
 from calldensity.estimates.result import Estimate
@@ -158,6 +158,21 @@ def _shading(density: Floats) -> dict[str, Any]:
     }
 
 
+def sun_times(estimate: Estimate, latitude: float, longitude: float, days: Ints, first: int) -> pd.DataFrame:
+    """Each `event`'s `day`, counted from 1970, and local `hour`, for days that begin at the `first` hour."""
+    assert estimate.review is not None
+    if np.isnan(latitude):
+        warnings.warn(f"Sunrise and sunset need coordinates. {how_to_add_coordinates()}", stacklevel=2)
+        return pd.DataFrame(columns=["event", "day", "hour"])
+    almanac, parts = Almanac.of(latitude, longitude, days), []
+    for event, seconds in (("Sunrise", almanac.rise), ("Sunset", almanac.set)):
+        local = from_seconds(seconds, estimate.review.blocks["time"].dt.tz).dt.tz_localize(None)
+        day, part = np.divmod(dates.date2num(local.to_numpy()) - first / 24, 1)
+        part[abs(np.diff(part, prepend=part[0])) > 0.5] = np.nan  # no line from top to bottom
+        parts.append(pd.DataFrame({"event": event, "day": day, "hour": first + 24 * part}))
+    return pd.concat(parts)
+
+
 def plot_hours(estimate: Estimate, timeline: Timeline, target: Target) -> Drawn:
     """Dates across and hours up, in a panel for each series. A night runs from noon to noon."""
     assert estimate.review is not None
@@ -169,8 +184,6 @@ def plot_hours(estimate: Estimate, timeline: Timeline, target: Target) -> Drawn:
     title_panels(axes, timeline.names)
     places = coordinates_of(estimate.review, estimate.by)
     places = places.iloc[table.index % len(places)].groupby(series).median()
-    if places.isna().any(axis=None):
-        warnings.warn(f"Sunrise and sunset need coordinates. {how_to_add_coordinates()}", stacklevel=5)
     entries: dict[str, Any] = {"Not recorded": Patch(**_GAP)}
     alike, width = count == 1 or timeline.alike, 1.2 if count <= 3 else 0.6
     # The almanac counts days by the sun, so a day to spare covers a zone across the date line.
@@ -183,16 +196,10 @@ def plot_hours(estimate: Estimate, timeline: Timeline, target: Target) -> Drawn:
         if not alike:
             bar = ax.figure.colorbar(mesh, ax=ax, ticks=ticker.MaxNLocator(2), format="%g", pad=0.02)
             bar.ax.tick_params(labelsize=7)
-        if np.isfinite(latitude):
-            almanac = Almanac.of(latitude, longitude, days)
-            for name, seconds, style in (("Sunrise", almanac.rise, "-"), ("Sunset", almanac.set, "--")):
-                local = from_seconds(seconds, estimate.review.blocks["time"].dt.tz).dt.tz_localize(None)
-                date, part = np.divmod(dates.date2num(local.to_numpy()) - first / 24, 1)
-                part[abs(np.diff(part, prepend=part[0])) > 0.5] = np.nan  # no line from top to bottom
-                ax.plot(date + 0.5, first + 24 * part, color="white", linewidth=1.7 * width)
-                [entries[name]] = ax.plot(
-                    date + 0.5, first + 24 * part, style, color=ORANGE, linewidth=width, label=name
-                )
+        for name, sun in sun_times(estimate, latitude, longitude, days, first).groupby("event"):
+            x, y, style = sun["day"] + 0.5, sun["hour"], "-" if name == "Sunrise" else "--"
+            ax.plot(x, y, color="white", linewidth=1.7 * width)
+            [entries[str(name)]] = ax.plot(x, y, style, color=ORANGE, linewidth=width, label=name)
         hours = range(first, first + 25, 3 if count == 1 else 6)
         ax.set_yticks(hours, [f"{hour % 24:02}" for hour in hours])
         ax.set(xlim=timeline.edges[[0, -1]], ylim=(first, first + 24))

@@ -40,6 +40,7 @@ _MARKS: dict[str, dict[str, Any]] = {
     "Not heard, unsettled": {"marker": "o", "color": ORANGE, "mfc": "white"},
     "Not recorded": {"marker": "x", "color": GREY},
 }
+FINDINGS = (_HEARD, *_MARKS, _UNLIKELY)
 _MOST_ACROSS, _MOST_NAMED, _MOST_BANDS = 45, 250, 12
 _CELL = 0.105  # inches: the least that has room for a name
 _MOST_MAPS, _MOST_NAMED_ON_A_MAP = 12, 30
@@ -138,7 +139,9 @@ def _draw_bands(ax: Axes, bands: list[str], turned: bool, width: float) -> None:
         (ax.axhline if turned else ax.axvline)(edge, color="black", linewidth=1)
     side = ax.secondary_yaxis("right") if turned else ax.secondary_xaxis("top")
     side.set_ticks((edges[:-1] + edges[1:]) / 2, fitted(names, 12, wrap=True))
-    crowded = not turned and np.diff(edges).min() / len(bands) * 13 * (width - 2.7) < min(12, max(map(len, names)))
+    crowded = not turned and np.diff(edges).min() / len(bands) * 13 * (width - 2.7) < min(
+        12, max(map(len, names))
+    )
     side.tick_params(length=0, labelsize=8, labelrotation=90 * crowded)
 
 

@@ -154,3 +154,31 @@ def picture(result: Any, inches: list[float], *arguments: Any, **options: Any) -
     result.plot(*arguments, ax=canvas.figure, **options)
     canvas.draw()
     return np.asarray(canvas.buffer_rgba())[..., :3] / 255
+
+
+def figure(estimate: Any, kind: Any = None, species: Any = None, order: Any = None, **options: Any) -> Packed:
+    """Which plot Python would draw of an estimate, and the table for R to draw the same one from."""
+    from calldensity.review.options import choose_species
+    from calldensity.views.places import coordinates_of, placed
+    from calldensity.views.plots import canvas, estimates, seasons, sites
+
+    chosen = choose_species(list(estimate.fits), species)
+    kind = kind or ("presence" if order else estimates.default_kind(estimate, len(chosen)))
+    periods = estimates.periods_of(estimate)
+    found = {"kind": kind, "label": canvas.density_label(estimate), "periods": periods}
+    if kind in ("presence", "map"):
+        table = sites.findings(estimate, chosen, order)
+        if kind == "map":
+            table = table.join(placed(estimate.review, estimate.by), on="group")
+        return found | {"table": table, "findings": list(sites.FINDINGS)}
+    if kind == "posterior":
+        draws = estimate.draws["density"].sel(species=chosen).to_dataframe().reset_index()
+        return found | {"table": draws}
+    table = estimates.densities(estimate, chosen, **options).rename(columns={"_heard": "heard"})
+    if kind == "time" and periods[:1] == ["hour"] and periods[1:]:
+        latitude, longitude = coordinates_of(estimate.review).median()
+        days = table[periods[1]].drop_duplicates().to_numpy("datetime64[D]").astype(np.int64)
+        first = 12 * (periods[1] == "night")
+        sun = seasons.sun_times(estimate, latitude, longitude, np.sort(days), first)
+        return found | {"kind": "hours", "table": table, "sun": sun, "first": first}
+    return found | {"table": table}

@@ -109,3 +109,26 @@ test_that("embeddings may be a matrix or a list column", {
   windows$embedding[[1]] <- 1
   expect_error(read_scores(spring$results, features = windows), "differ in length", class = "calldensity_error")
 })
+
+test_that("autoplot draws Python's kind of figure, and tells what was not heard", {
+  places <- data.frame(site = sprintf("s%02d", 1:4), latitude = 49 + 1:4 / 100, longitude = -123 - 1:4 / 50)
+  both <- with_covariates(spring$answer(draw(scores, budget = 60, by = "site", rng = 1)), places)
+  survey <- estimate(both, by = "site", rng = 1)
+  heard <- presence(survey)$heard > 0
+  tiles <- ggplot2::layer_data(autoplot(survey, order = "habitat"))
+  expect_equal(c(sum(tiles$fill != "white"), length(unique(tiles$PANEL))), c(sum(heard), 2))
+  expect_equal(sum(ggplot2::layer_data(autoplot(survey, "intervals"))$shape == 21), sum(!heard))
+  expect_equal(nrow(ggplot2::layer_data(autoplot(survey, "map"))), sum(heard))
+  hours <- autoplot(estimate(both, by = c("date", "hour"), species = "Pacific Wren", rng = 1))
+  expect_equal(ggplot2::layer_data(hours)$y, c(6.5, 6.5))
+  expect_equal(ggplot2::layer_data(hours, 2)$y[1], 5.65, tolerance = 0.02)
+
+  expect_equal(unlist(wide(survey, "heard")[-1], use.names = FALSE), presence(survey)$heard)
+  expect_error(records(both, tempfile(fileext = ".zip")), "coordinates = 0.1", class = "calldensity_error")
+  found <- records(both, archive <- tempfile(fileext = ".zip"), coordinates = 0.1)
+  expect_equal(nrow(read.csv(unz(archive, "occurrence.csv"))), sum(presence(survey)$heard))
+  expect_setequal(found$scientificName, c("Troglodytes pacificus", "Ixoreus naevius"))
+  page <- report(survey, tempfile(fileext = ".html"), species = "Pacific Wren", site = "s04")
+  expect_match(readLines(page, warn = FALSE), "No call of Pacific Wren", all = FALSE)
+  expect_s3_class(occurrence(estimate(both, by = c("site", "date"), rng = 1))$dates()$first_verified, "Date")
+})
