@@ -63,7 +63,7 @@ shades <- function(label) {
 # What was not heard: likely, unsettled, not recorded and unlikely.
 marks <- function(figure, table, shapes, size) {
   kinds <- figure$findings[-1][seq_along(shapes)]
-  list(
+  if (any(table$finding %in% kinds)) list(
     ggplot2::geom_point(ggplot2::aes(shape = .data$finding), table[table$finding %in% kinds, ], colour = ORANGE, size = size),
     ggplot2::scale_shape_manual(NULL, values = stats::setNames(shapes, kinds))
   )
@@ -95,7 +95,8 @@ site_map <- function(figure) {
   heard <- !is.na(table$density)
   plot <- ggplot2::ggplot(table, ggplot2::aes(.data$longitude, .data$latitude)) + ggplot2::theme_bw() +
     ggplot2::coord_fixed(1 / cos(mean(table$latitude) * pi / 180)) + ggplot2::labs(x = "Longitude", y = "Latitude") +
-    ggplot2::scale_x_continuous(n.breaks = 3)
+    ggplot2::scale_x_continuous(n.breaks = 3, expand = c(0.15, 0)) + ggplot2::scale_y_continuous(expand = c(0.15, 0)) +
+    ggplot2::theme(legend.position = "bottom", legend.box = "vertical")
   if (nlevels(table$species) > 12) {
     table$heard <- stats::ave(as.numeric(heard), table$group, FUN = sum)
     return(plot + ggplot2::geom_point(ggplot2::aes(fill = .data$heard), table[!duplicated(table$group), ], shape = 21, size = 3) +
@@ -153,8 +154,9 @@ intervals <- function(table, by, what) {
   shapes <- c("Heard" = 19, "No call heard" = 21)
   table$finding <- names(shapes)[1 + if (identical(table$term[1], "density") && !is.null(table$heard)) table$heard == 0 else 0]
   guide <- if (any(table$finding != "Heard")) "legend" else "none"
-  ggplot2::ggplot(table, mapping) + panels + labels + ggplot2::scale_shape_manual(NULL, values = shapes, guide = guide) +
-    ggplot2::geom_pointrange(ggplot2::aes(shape = .data$finding), size = 0.3, colour = BLUE, fill = "white", na.rm = TRUE)
+  ggplot2::ggplot(table, mapping) +
+    ggplot2::geom_pointrange(ggplot2::aes(shape = .data$finding), size = 0.3, colour = BLUE, fill = "white", na.rm = TRUE) +
+    ggplot2::scale_shape_manual(NULL, values = shapes, guide = guide) + panels + labels
 }
 
 curves <- function(table, x, y, by, geom = ggplot2::geom_line, panels = NULL, scales = "fixed") {

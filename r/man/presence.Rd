@@ -8,6 +8,7 @@
 \alias{thresholds}
 \alias{probabilities}
 \alias{probability_chunks}
+\alias{wide}
 \alias{methods_text}
 \alias{report}
 \title{What follows from an estimate}
@@ -26,6 +27,8 @@ probabilities(estimate, ...)
 
 probability_chunks(estimate, ...)
 
+wide(estimate, ...)
+
 methods_text(estimate)
 
 report(estimate, out, ...)
@@ -35,11 +38,11 @@ report(estimate, out, ...)
 
 \item{...}{Further options, such as \code{reference} or \code{precision}: see \code{\link[=python_help]{python_help()}}.}
 
-\item{out}{An \code{.html} file.}
+\item{out}{An \code{.html} file, or with \code{coordinates} a \code{.geojson} one.}
 }
 \value{
-\code{presence()}, \code{detection_history()} and \code{probabilities()} give data frames, \code{methods_text()} and
-\code{report()} a string, and the others \link{results}.
+\code{presence()}, \code{detection_history()}, \code{wide()} and \code{probabilities()} give data frames,
+\code{methods_text()} and \code{report()} a string, and the others \link{results}.
 }
 \description{
 \itemize{
@@ -51,6 +54,7 @@ report(estimate, out, ...)
 \item \code{probabilities()}: every window, with the probability that it holds a call. \code{probability_chunks()} gives
 a function that returns the next part of that table, and at the end \code{NULL}.
 \item \code{methods_text()}: a paragraph for a methods section.
-\item \code{report()}: one HTML file with plots, checks and methods.
+\item \code{wide()}: a row for each group and a column for each species, of \code{"estimate"}, \code{"probability"} or \code{"heard"}.
+\item \code{report()}: one HTML file with plots, checks and methods. With \code{species} and \code{site}, a statement to sign.
 }
 }

@@ -13,7 +13,7 @@ occurrence(review, ...)
 evaluate(review, ...)
 }
 \arguments{
-\item{review}{A review. \code{occurrence()} also takes scores, and \code{evaluate()} a data frame of \code{score} and
+\item{review}{A review. \code{occurrence()} also takes scores or an estimate by date, and \code{evaluate()} a data frame of \code{score} and
 \code{label}.}
 
 \item{formula}{Without a response, such as \code{~ treatment + (1 | site)}.}
@@ -26,6 +26,6 @@ A \link[=results]{result}.
 }
 \description{
 \code{regression()} tests whether calling differs by treatment, elevation or year; it needs the \code{bayes} extra
-(see \link{calldensityr-package}). \code{occurrence()} dates the start, peak and end of each season. \code{evaluate()} gives
-average precision and ROC-AUC.
+(see \link{calldensityr-package}). \code{occurrence()} dates the start, peak and end of each season, and its \verb{$dates()}
+are the first and last. \code{evaluate()} gives average precision and ROC-AUC.
 }
