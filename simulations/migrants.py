@@ -14,6 +14,8 @@ CASES = {
     "sudden": (0.08, 0, -1.0, -5.5),
     "gradual": (0.08, 10, -1.0, -5.5),
     "scarce": (0.02, 0, -1.0, -5.5),
+    "very scarce": (0.005, 0, -1.0, -5.5),
+    "weak classifier": (0.08, 0, -2.5, -5.0),
     "many false detections": (0.08, 0, -1.0, -4.5),
 }
 

@@ -50,16 +50,21 @@ class Occurrence(Printed):
     def weekly(self) -> pd.DataFrame:
         """The share of each week's windows that hold a call, or that score above `threshold`.
 
-        A week is named by its Monday. One with no recording has 0 `windows`, and its `estimate` is NaN.
+        Returns
+        -------
+        DataFrame
+            A week is named by its Monday. An unrecorded one has 0 `windows`, and its `estimate` is NaN.
         """
         return self._weekly.copy()
 
     def tidy(self) -> pd.DataFrame:
         """One row for each species, group, season and method.
 
-        `start` is the Monday of the first week that reaches the crossing, and `end` the Sunday of the last.
-        `start_cut` or `end_cut` says that the week beyond was not recorded, so the season may be longer.
-        `p_season` is the probability that any week reaches the crossing; under `level`, no dates are given.
+        Returns
+        -------
+        DataFrame
+            `start` and `end` span the weeks that reach the crossing. `start_cut` or `end_cut` says that the
+            week beyond was not recorded. `p_season` is the probability that any week reaches it.
         """
         return self._seasons.copy()
 
@@ -78,7 +83,18 @@ class Occurrence(Printed):
         return self._dates.copy()
 
     def plot(self, *, ax: "Target" = None) -> "Drawn":
-        """Draw the weekly series with effort and seasons. `ax` and the result are as in `Estimate.plot`."""
+        """Draw the weekly series with effort and seasons.
+
+        Parameters
+        ----------
+        ax
+            Your own axes, one for each panel, or an empty figure to fill.
+
+        Returns
+        -------
+        Axes
+            Or an array of them.
+        """
         from calldensity.views.plots.seasons import plot_seasons
 
         return plot_seasons(self, ax)

@@ -94,6 +94,8 @@ def project(tmp_path_factory, listen, make_spring):
         "elevation": rng.normal(1800, 200, 6).round(),
     }
     pd.DataFrame(sites).to_csv(root / "sites.csv", index=False)
+    places = {"site": SITES, "latitude": 51.4 + np.arange(6) / 50, "longitude": -0.3}
+    pd.DataFrame(places).to_csv(root / "places.csv", index=False)
 
     for folder in ("birdnet-results", "raven-tables"):
         (root / folder).mkdir()
