@@ -10,6 +10,8 @@ from .estimates.result import Estimate, load_estimate
 from .estimates.thresholds import Thresholds, probabilities, probability_chunks, thresholds
 from .review import Review, adopt_labels, draw, draw_more, draw_top, load_review
 from .scores import Scores, read_scores
+from .simulations.learning import learn_priors
+from .stats.model.priors import Priors
 from .views.exporting import export_clips
 from .views.listening.server import ListeningPage, listen
 from .views.records import records
@@ -23,6 +25,7 @@ __all__ = [
     "ListeningPage",
     "Occurrence",
     "Plan",
+    "Priors",
     "Review",
     "Richness",
     "Scores",
@@ -41,6 +44,7 @@ __all__ = [
     "estimate_from_counts",
     "evaluate",
     "export_clips",
+    "learn_priors",
     "listen",
     "load_estimate",
     "load_review",

@@ -1,5 +1,6 @@
 """Array types shared by every layer, and helpers for values that come in runs."""
 
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +11,9 @@ Floats: TypeAlias = NDArray[np.float64]
 Singles: TypeAlias = NDArray[np.float32]  # half the memory traffic, where that is the cost
 Ints: TypeAlias = NDArray[np.int64]
 Bools: TypeAlias = NDArray[np.bool_]
+Mapper: TypeAlias = Callable[
+    [Callable[[Any], Any], Sequence[Any]], Iterator[Any]
+]  # `map`, or that on threads
 Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
 
 

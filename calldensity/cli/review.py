@@ -60,7 +60,7 @@ budget_option = click.option(
 def save_and_tell(review: cd.Review, folder: Path) -> None:
     from calldensity.review.folder import sheets_waiting
     from calldensity.review.sheets import YES_MEANS
-    from calldensity.stats.community.budget import CHECKLIST
+    from calldensity.stats.design import CHECKLIST
 
     review.save(folder)
     saved = cd.load_review(folder)

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from calldensity.advice import option
 from calldensity.arrays import Bools, Floats, Ints, Seed
 from calldensity.choices import Method
 from calldensity.estimates.fits import Bins, Fit, Question, Tally
-from calldensity.estimates.models import fit_by_community, fit_by_curve
+from calldensity.estimates.models import fit_by_model
 from calldensity.estimates.paper import draws_for, fit_bins, fit_by_paper
 from calldensity.estimates.result import TIDY_COLUMNS, Estimate
 from calldensity.review.answering import answered_community, answered_part
@@ -23,6 +24,7 @@ from calldensity.review.review import Review
 from calldensity.stats import beta
 from calldensity.stats.beta import PRIOR
 from calldensity.stats.intervals import check_level
+from calldensity.stats.model.priors import Priors
 
 QUICK = 300  # draws, for figures that nobody quotes
 
@@ -35,6 +37,7 @@ def estimate(
     level: float = 0.9,
     species: Names = None,
     average_over: Names = None,
+    priors: Priors | None = None,
     prior: float | None = None,
     draws: int | None = None,
     rng: Seed = None,
@@ -49,9 +52,9 @@ def estimate(
         One or more columns, or the periods "hour", "night", "date", "week", "month" and "year". Scores that
         were read with a place also have "from_sunrise", "from_sunset" and "sun".
     method
-        By default "community": one model of all species, which knows each window's context. Where the scores
-        show none, or clips were drawn by the paper's designs, "curve", which fits each species from its own
-        scores. Both share strength between groups, and can say that a species is absent. The others are
+        By default one model of all species: "community", which knows each window's context; or, where the
+        scores show none or clips were drawn by the paper's designs, "curve", which is the same model without
+        it. It shares strength between groups, and can say that a species is absent. The others are
         Navine et al.'s: "beta" (each group from its own clips), and "bin_rate", "mixture" and "ensemble"
         (strategies 1 to 3, each group from the whole study's clips).
     level
@@ -60,11 +63,13 @@ def estimate(
         Only some of the review's species.
     average_over
         Weight the groups of these columns equally, such as "site", not by their recording effort.
+    priors
+        Those of the default model; the learned ones unless told. See `Priors` and `Estimate.sensitivity`.
     prior
         The constant c of the paper's Beta(c, c) priors; 0.1 unless told.
     draws
-        The least number of posterior draws. By default there are as many as make figures repeat between
-        seeds, as far as a few seconds allow. 300 is quickest. A large survey's final figures need 10,000.
+        The least number of posterior draws. By default 4,000, and fewer for many species and groups, down
+        to 400.
     rng
         A seed for the posterior draws; without one, the estimate's `seed` is the one that was chosen. Another
         kind of processor rounds differently, so there it gives figures that agree within Monte Carlo error.
@@ -94,10 +99,17 @@ def estimate(
             "A round on one budget adds it: see budget= in draw_more."
         )
     check_level(level)
-    if prior is not None and method in ("community", "curve"):
-        raise ValueError("prior= belongs to the paper's methods: add method='beta', for instance.")
+    modelled = method in ("community", "curve")
+    if prior is not None and modelled:
+        raise ValueError(
+            f"{option('prior')} belongs to the paper's methods: add {option(method='beta')}, for instance. "
+            f"The default model takes {option('priors')}."
+        )
+    if priors is not None and not (modelled and isinstance(priors, Priors)):
+        raise ValueError(f"{option('priors')} takes a Priors, and belongs to the default model.")
+    priors = priors or Priors() if modelled else None
     question = Question(
-        method, as_names(by), as_names(average_over), PRIOR if prior is None else prior, draws
+        method, as_names(by), as_names(average_over), PRIOR if prior is None else prior, draws, priors
     )
     if both := set(question.by) & set(question.average_over):
         raise ValueError(f"{both.pop()!r} is in both by and average_over. Keep it in one.")
@@ -142,7 +154,7 @@ def _refit(
     unsure: Label,
 ) -> dict[str, Floats]:
     settled = {name: sample.with_unsure_as(unsure) for name, sample in samples.items()}
-    if question.method == "community":  # one seed serves all species
+    if question.modelled:  # one seed serves all species
         seeds = dict.fromkeys(species, next(iter(seeds.values())))
     fits = _fit(question, settled, {name: seeds[name] for name in species})
     return {name: fit.density for name, fit in fits.items()}
@@ -151,13 +163,8 @@ def _refit(
 def _fit(question: Question, samples: Mapping[str, Evidence], seeds: Mapping[str, int]) -> dict[str, Fit]:
     """The fits of the species that have a seed."""
     by, rngs = (*question.by, *question.average_over), {n: np.random.default_rng(s) for n, s in seeds.items()}
-    if question.method == "community":
-        fits = fit_by_community(samples, list(rngs), by, question.draws, next(iter(rngs.values())))
-    elif question.method == "curve":
-        fits = {
-            name: fit_by_curve(samples[name], by, question.draws, len(rngs), rng)
-            for name, rng in rngs.items()
-        }
+    if question.modelled:
+        fits = fit_by_model(question, samples, list(rngs), next(iter(rngs.values())))
     else:
         fits = {
             name: fit_by_paper(samples[name], by, question.method, question.prior, rng, question.draws or 0)

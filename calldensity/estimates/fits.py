@@ -12,8 +12,9 @@ from calldensity.arrays import Floats, Ints, Singles
 from calldensity.choices import Method
 from calldensity.review.review import Review
 from calldensity.scores import Groups
-from calldensity.stats.curve import Checks
+from calldensity.stats.checks import Checks
 from calldensity.stats.intervals import equal_tailed, most_if_any, topped_up
+from calldensity.stats.model.priors import Priors
 
 HELPED = "By the model's own reckoning"  # opens the one note of a fit that is no caution
 _MOST_DRAWS, _DRAWS_IN_ALL = 100_000, 30_000_000
@@ -28,6 +29,7 @@ class Question:
     average_over: tuple[str, ...]
     prior: float
     draws: int | None = None
+    priors: Priors | None = None  # of the default model, unless the estimate was saved by version 0.1
 
     def __post_init__(self) -> None:
         if not 0 < self.prior < np.inf:
@@ -75,9 +77,11 @@ class Calibration:
     windows, probability
         (groups, cells): the windows, and the mean chance that one holds a call.
     cell_calls, group_cell_calls
-        (draws, cells): the calls of the study, and in the same draws those of one group.
+        (draws, cells): the calls of the study, and those of one group.
     by_kind
         Where the model knows a window's context: the chance of a call, from blocks and kinds of window.
+    classes
+        (1 + some draws, classes): the blocks in each class, and then as the model would give them anew.
     """
 
     groups: Groups
@@ -89,6 +93,7 @@ class Calibration:
     group_cell_calls: Callable[[int], Ints]
     checks: Checks
     by_kind: Callable[[Ints, Ints], Floats] | None = None
+    classes: Ints | None = None
 
     @property
     def edges(self) -> Floats:
@@ -143,7 +148,9 @@ class Fit:
             size, turn = np.bincount(part_of), np.arange(len(draws))[:, None]
             part = np.argsort(part_of, kind="stable")[size.cumsum() - size + turn % size]
             at_one = (if_present[turn, part] * weight[part]).astype(np.float64)
-            if_present = np.where(size == 1, at_one, topped_up(draws, at_one)).astype(np.float32)
+            if (several := size > 1).any():
+                at_one[:, several] = topped_up(draws[:, several], at_one[:, several])
+            if_present = at_one.astype(np.float32)
         calibration = replace(self.calibration, part_of=part_of[self.calibration.part_of])
         return replace(
             self,

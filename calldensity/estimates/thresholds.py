@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Floats
-from calldensity.estimates import estimating
 from calldensity.estimates.display import Printed, Printout, figure, percent, spans
 from calldensity.estimates.fits import Calibration, keyed
 from calldensity.estimates.result import Estimate
@@ -109,13 +108,9 @@ def thresholds(estimate: Estimate, *, precision: float = 0.9) -> Thresholds:
         )
     if not 0 < precision <= 1:
         raise ValueError(f"precision must lie between 0 and 1, such as 0.9; got {precision!r}.")
-    parts, fit, review = [], estimate, estimate.review
-    if estimate.question.method == "community" and review is not None and not review.on_budget:
-        # A threshold sees the score alone, and the curve follows each group's scores more finely.
-        options: dict[str, Any] = {"by": estimate.by, "species": list(estimate.fits), "rng": estimate.seed}
-        fit = estimating.estimate(review, method="curve", **options)
+    parts = []
     for species in estimate.fits:
-        calibration = fit.calibration(species, "Choosing thresholds")
+        calibration = estimate.calibration(species, "Choosing thresholds")
         for group in range(len(estimate.keys)):
             columns = _curve(calibration, group, precision, estimate.level)
             parts.append(

@@ -1,4 +1,4 @@
-"""Clips that the community model chooses: whole rounds on one budget, and part of one species' round."""
+"""Clips that the model chooses: whole rounds on one budget, and part of one species' round."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,7 +9,8 @@ import pandas as pd
 
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.review.clips import MAX_CLIPS, clip_table, stack_clips
-from calldensity.review.evidence import Community, member_of
+from calldensity.review.evidence import Evidence
+from calldensity.review.modelling import Modelled
 from calldensity.review.review import Review
 from calldensity.review.state import Round
 from calldensity.review.surroundings import Detections
@@ -17,21 +18,21 @@ from calldensity.scores import Effort, Groups, Scores, position_of, window_at
 from calldensity.stats.allocation import fill, round_randomly
 from calldensity.stats.bins import cells_under
 from calldensity.stats.cells import largeness
-from calldensity.stats.community import CommunityFit, fit_community
-from calldensity.stats.community.budget import CHECKLIST, Spending, spend
-from calldensity.stats.community.fit import BRIEF
-from calldensity.stats.community.units import SMALL_SURVEY
-from calldensity.stats.context import FORMERLY, level_of
+from calldensity.stats.context import FORMERLY
+from calldensity.stats.design import CHECKLIST, Aim, Spending, spend
+from calldensity.stats.model.predicting import Posterior
+from calldensity.stats.model.sampling import BRIEF
 from calldensity.stats.strata import equal_shares, sample_strata
 from calldensity.workers import progress_bar
 
 _PICKED_SHARE = 0.4
 _SPARES = (0, 30, 300, 3000)  # more are asked for each time, since the model's first choices may be taken
+_SMALL_SURVEY = 10_000  # windows, of which a sample is a good part
 _SCARCE = 0.015  # the share of detections under which a random sample seldom meets a bout
 
 
 class Guide:
-    """A brief fit to the answers so far, for a review that has its surroundings."""
+    """A brief fit to the answers so far. It knows the context if the review has its surroundings."""
 
     def __init__(
         self,
@@ -41,37 +42,41 @@ class Guide:
         rng: np.random.Generator,
         tick: Callable[[], object] = lambda: None,
     ) -> None:
-        self.review, self.by, self.rng, self.tick = review, by, rng, tick
-        self.detections = review.detections(scores)
+        self.review, self.scores, self.by, self.rng, self.tick = review, scores, by, rng, tick
 
     @cached_property
-    def evidence(self) -> Community:
-        return Community.of(self.review, self.by)
+    def detections(self) -> Detections:
+        return self.review.detections(self.scores)
 
     @cached_property
-    def fit(self) -> CommunityFit:
-        return fit_community(self.evidence.counted, self.evidence.layout, BRIEF, self.rng, self.tick)
+    def model(self) -> Modelled:
+        return Modelled.of(self.review, self.by, context=self.review.default_method == "community")
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        return self.model.sketch(self.rng, self.tick)
 
     def spend(
-        self, species: Sequence[str], by: Sequence[str], wanted: Bools, budget: int, *, dark: bool = True
+        self, species: Sequence[str], by: Sequence[str], wanted: Bools, budget: int, aim: Aim
     ) -> Spending:
         """Share a budget among these species, in the `wanted` groups of `by`."""
-        group = self.review.groups(by).codes[member_of(self.evidence.groups)]
-        numbers = [self.review.species.index(name) for name in species]
-        aim = np.where(wanted[group], group, -1)
-        return spend(self.fit, self.evidence.counted, numbers, aim, budget, self.rng, dark=dark)
+        group, review = self.model.part_of(self.review.groups(by)), self.review
+        aim = aim._replace(group=np.where(wanted[group], group, -1))
+        waiting = {review.species.index(name): waiting_clips(review, name) for name in species}
+        return spend(self.posterior, self.model.counted, waiting, aim, budget, self.rng, self.model.each)
 
     def to_pick(self, species: str, n: int, by: Sequence[str], wanted: Bools) -> int:
         """The part of a round of n clips that a random sample would spend on windows that tell nothing.
 
         That is where features point to missed calls, or where a large survey has few detections.
         """
-        review, detections = self.review, self.detections
+        review = self.review
         windows = review.censuses[species].windows[wanted[review.groups(by).codes]].sum()
         if 4 * n > windows or review.default_method != "community":
             return 0
+        detections = self.detections
         found, total = len(detections.found(species)), detections.effort.size.sum()
-        scarce = max(1 - found / total / _SCARCE, 0) * largeness(total, SMALL_SURVEY)
+        scarce = max(1 - found / total / _SCARCE, 0) * largeness(total, _SMALL_SURVEY)
         return int(_PICKED_SHARE * n if detections.hints else min(_PICKED_SHARE * n * scarce, 4 * found))
 
     def filled(
@@ -85,7 +90,9 @@ class Guide:
         picked = _hinted(detections, species, wanted[review.groups(by).codes], clips // 2, taken, rng)
         for spare in _SPARES:
             if (left := clips - len(picked)) > 0:
-                (chosen,) = self.spend([species], by, wanted, left + spare, dark=False).singles.values()
+                (chosen,) = self.spend(
+                    [species], by, wanted, left + spare, Aim(anywhere=False)
+                ).singles.values()
                 free = _singles(detections, species, chosen, np.append(taken, picked), rng)
                 picked = np.append(picked, rng.permutation(free)[:left])
         rows = detections.scores.at(species, *window_at(picked))
@@ -93,19 +100,28 @@ class Guide:
         return stack_clips([random, more]).take(rng.permutation(len(random) + len(more)))
 
     def chance_by_cell(self, name: str, strata: Groups) -> Floats:
-        """(strata, curve cells): the mean chance of a call."""
-        assert self.review.surroundings is not None
-        number, edges = self.review.species.index(name), self.review.surroundings.edges
-        species, shape = self.fit.community[number], (len(strata.keys), len(edges) + 2)
-        stratum = strata.codes[member_of(self.evidence.groups)][species.group[species.unit]]
-        key = np.ravel_multi_index((stratum, level_of(species.kind)), shape)
+        """(strata, curve cells): the mean chance of a call in the windows that are not yet heard."""
+        number, edges = self.review.species.index(name), self.review.censuses[name].curve_edges
+        species = self.model.survey.species[number]
+        rows, shape = species.open, (len(strata.keys), species.windows.shape[1])
+        key = self.model.part_of(strata)[species.units.group[rows.unit]] * shape[1] + species.pieces[0].level(
+            rows.kind
+        )
         calls, windows = (
-            np.bincount(key, species.windows * weight, shape[0] * shape[1]).reshape(shape)
-            for weight in (self.fit.probability(number), 1)
+            np.bincount(key, rows.windows * weight, shape[0] * shape[1]).reshape(shape)
+            for weight in (self.posterior.calls(number).chance, 1)
         )
         # A stratum's few windows in a level borrow from that level elsewhere.
         chance = (calls + calls.sum(axis=0) / windows.sum(axis=0).clip(min=1)) / (windows + 1)
-        return np.asarray(chance[:, cells_under(self.review.censuses[name].curve_edges, edges)])
+        surroundings = self.review.surroundings if self.model.counted else None
+        return np.asarray(chance[:, cells_under(edges, surroundings.edges)] if surroundings else chance)
+
+
+def waiting_clips(review: Review, species: str) -> tuple[Ints, Ints]:
+    """The blocks and kinds of the clips that are drawn and not yet heard."""
+    sample = Evidence.of(review, species)
+    assert sample.kind is not None
+    return sample.block[sample.label == ""], sample.kind[sample.label == ""]
 
 
 def budget_round(
@@ -116,13 +132,18 @@ def budget_round(
     by: tuple[str, ...],
     wanted: Bools,
     rng: np.random.Generator,
+    aim: Aim = Aim(),
 ) -> Review:
     """The review with clips that cost at most `budget` answers, in the `wanted` groups of `by`."""
-    with progress_bar("Choosing clips", BRIEF.turns + len(species) + 2) as bar:
+    with progress_bar("Choosing clips", BRIEF.turns + len(species) + 3) as bar:
         review = review.surrounded(scores)
-        guide, groups = Guide(review, scores, by, rng, bar.update), review.groups(by)
+        # With this round the review is on one budget, and so has context.
+        guide = Guide(
+            replace(review, rounds=(*review.rounds, Round("budget", by, {}))), scores, by, rng, bar.update
+        )
+        groups = review.groups(by)
         bar.update()
-        detections, spending = guide.detections, guide.spend(species, by, wanted, budget)
+        detections, spending = guide.detections, guide.spend(species, by, wanted, budget, aim)
         del guide
         bar.update()
         effort, cost = detections.effort, min(len(species), CHECKLIST)

@@ -8,8 +8,8 @@ from scipy import sparse
 
 from calldensity.arrays import Floats, Ints
 from calldensity.scores import Groups, Scores
-from calldensity.stats import curve
 from calldensity.stats.bins import cells_under, edges_at
+from calldensity.stats.cells import cell_edges
 from calldensity.stats.strata import unrank
 
 
@@ -57,7 +57,7 @@ class Census:
         values, counts = scores.tally(species)
         study_edges = edges_at(values, counts, shares)
         unlisted = int(scores.count(species, np.empty(0))[:, [0]].sum())
-        curve_edges = curve.cell_edges(values, counts, unlisted)
+        curve_edges = cell_edges(values, counts, unlisted)
         own_edges: tuple[Floats, ...] = ()
         if binned is not None:
             members = (binned.codes == group for group in range(len(binned.keys)))

@@ -206,28 +206,39 @@ def draw_more(
     samples = [Evidence.of(review, name) for name in names]
     spread = tuple(dict.fromkeys(c for sample in samples for c in sample.with_design(target)))
     spread = spread if design == "auto" else first.by
-    guide = Guide(review, scores, spread, generator) if design == "auto" and review.surroundings else None
-    spread = tuple(dict.fromkeys([*spread, *guide.evidence.places])) if guide else spread
+    guide = Guide(review, scores, spread, generator)
+    sited = design == "auto" and review.surroundings and "site" in guide.model.groups.keys
+    spread = tuple(dict.fromkeys([*spread, "site"])) if sited else spread
     strata, aimed = review.groups(spread), _wanted(review.groups(target), groups)
     wanted = aimed[review.groups(target).codes[member_of(strata)]]
 
-    chance, clips = {}, []
+    chance, clips, evenly = {}, [], design == "auto" and review.surroundings is not None
     for sample in samples:
         census = sample.census
         room = census.by_group(strata) - sample.count(strata, sample.random)
         if not (room if design != "auto" else room[wanted]).any():
             continue
-        picked = guide.to_pick(sample.species, n, target, aimed) if guide else 0
+        picked = guide.to_pick(sample.species, n, target, aimed) if design == "auto" else 0
         if design == "auto":
-            known = guide.chance_by_cell(sample.species, strata) if guide else None
-            left = n - picked
-            expected = next_round(sample.cells(strata), left, wanted if target else None, generator, known)
+            answered, chosen = (
+                sample.informative & (sample.label != ""),
+                sample.picked_by_score | sample.borrowed,
+            )
+            counts = (
+                census.by_group(strata),
+                *(sample.count(strata, answered & own) for own in (sample.random | chosen, chosen)),
+            )
+            windows, heard, by_score = (
+                census.merge(own, census.curve_edges).astype(np.int64) for own in counts
+            )
+            known = guide.chance_by_cell(sample.species, strata)
+            expected = next_round(windows, heard, by_score, known, n - picked, wanted if target else None)
             allotment = curve_allotment(census, room, expected, generator)
         else:
             allotment = paper_allotment(census, room, n, first=False)
         chance[sample.species] = allotment.chance
-        random = _take(scores, sample.species, census, strata, allotment, sample, bool(guide), generator)
-        clips.append(guide.filled(random, sample.species, n, target, aimed) if guide and picked else random)
+        random = _take(scores, sample.species, census, strata, allotment, sample, evenly, generator)
+        clips.append(guide.filled(random, sample.species, n, target, aimed) if picked else random)
     if not chance:
         where = "" if groups is None else " in these groups"
         raise ValueError(f"Every window of {', '.join(map(repr, names))}{where} has been drawn already.")

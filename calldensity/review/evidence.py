@@ -1,4 +1,4 @@
-"""What any model may see of a review: each species' clips as arrays, counted into the form that it takes.
+"""What any method may see of a review: each species' clips as arrays.
 
 Every model reads the answers by one rule. A clip on which no listener was sure is unsure. The others count
 as labelled, until listeners share enough clips to show how often each errs. From then on a yes or a no is
@@ -8,7 +8,6 @@ as labelled, until listeners share enough clips to show how often each errs. Fro
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +17,10 @@ from calldensity.review.census import Census
 from calldensity.review.labels import ADOPTED, Label, latest
 from calldensity.review.review import Review
 from calldensity.scores import Groups
-from calldensity.scores.groups import PERIODS
 from calldensity.stats.bins import cell_of
-from calldensity.stats.cells import CellCounts, Doubts, carried_worth, positions
-from calldensity.stats.community import Counted, Outcome, SurveyLayout
+from calldensity.stats.cells import carried_worth, positions
 from calldensity.stats.listeners import BANDS, UNWEIGHED, Errors, Weighed, fit_errors
 
-MAX_PAIRS = 500_000
 LEAST_SHARED = 20  # clips with a yes or no from two listeners
 
 
@@ -37,14 +33,9 @@ class Hearing(NamedTuple):
     pattern: Ints
 
 
-_HEARINGS: WeakKeyDictionary[Review, Hearing | None] = WeakKeyDictionary()
-
-
 def hearing_of(review: Review) -> Hearing | None:
     """None unless listeners share enough clips. The same answers always give the same rates."""
-    if review not in _HEARINGS:
-        _HEARINGS[review] = _hearing(review)
-    return _HEARINGS[review]
+    return review.derived(_hearing)
 
 
 def _hearing(review: Review) -> Hearing | None:
@@ -108,22 +99,6 @@ class Evidence:
         arrays = block, cell, start, round, random, informative, kind, label, carried
         return cls(review, species, *arrays, weighed, rates)
 
-    def counted(self) -> Counted:
-        """The windows and clips by kind, for the community model."""
-        assert self.review.surroundings is not None
-        assert self.kind is not None
-        outcome = np.full(len(self.label), Outcome.WAITING)
-        outcome[self.ignorable & (self.label == "unsure")] = Outcome.UNSURE
-        outcome[self.label == "yes"] = np.where(self.ignorable, Outcome.YES, Outcome.KNOWN_YES)[
-            self.label == "yes"
-        ]
-        outcome[self.label == "no"] = np.where(self.ignorable, Outcome.NO, Outcome.KNOWN_NO)[
-            self.label == "no"
-        ]
-        block, kind, count = self.review.surroundings.kinds[self.species]
-        weighed = self.weighed.among(self.ignorable)
-        return Counted(self.census.windows, block, kind, count, self.block, self.kind, outcome, weighed)
-
     @property
     def census(self) -> Census:
         return self.review.censuses[self.species]
@@ -185,58 +160,11 @@ class Evidence:
         """The clips picked for their own score alone. Those of a budget were picked for their context too."""
         return self.in_rounds("top", "borderline")
 
-    @property
-    def picked_by_context(self) -> bool:
-        """Whether it takes the community model to say how its clips differ from the other windows."""
-        picked = self.review.on_budget or bool((self.ignorable & ~self.random).any())
-        return picked and self.review.default_method == "community"
-
     def count(self, groups: Groups, which: Bools) -> Ints:
         """Some of the clips, counted by group and cell."""
         shape = len(groups.keys), self.census.cells
         flat = np.ravel_multi_index((groups.codes[self.block[which]], self.cell[which]), shape)
         return np.bincount(flat, minlength=shape[0] * shape[1]).reshape(shape)
-
-    def cells(self, groups: Groups) -> CellCounts:
-        """Counts in the default model's cells. `groups` must split the groups of every round."""
-        census = self.census
-
-        def merged(by_cell: Ints) -> Ints:
-            return census.merge(by_cell, census.curve_edges).astype(np.int64)
-
-        def answers(kind: Bools, label: Label) -> Ints:
-            return merged(self.count(groups, kind & (self.label == label)))
-
-        picked = self.picked_by_score | self.borrowed
-        windows = census.by_group(groups)
-        chance = self.review.inclusion(self.species, member_of(groups)[:, None], np.arange(census.cells))
-        return CellCounts(
-            windows=merged(windows),
-            yes=answers(self.random | picked, "yes"),
-            no=answers(self.random | picked, "no"),
-            unsure=answers(self.random | self.borrowed, "unsure"),
-            chosen_yes=answers(~self.random & ~picked, "yes"),
-            chosen_no=answers(~self.random & ~picked, "no"),
-            inclusion=census.merge(windows * chance, census.curve_edges) / merged(windows).clip(min=1),
-            factors=groups.factors,
-            picked_yes=answers(picked, "yes"),
-            picked_no=answers(picked, "no"),
-            worth=self._worth(groups, self.random | picked),
-            doubts=self._doubts(groups, picked),
-        )
-
-    def _doubts(self, groups: Groups, picked: Bools) -> Doubts | None:
-        # A disputed clip that was picked is left out, as an unsure one is.
-        weighed = self.weighed.among(self.random | self.borrowed | picked & (self.label != "unsure"))
-        if not len(weighed.clip):
-            return None
-        label = np.select([self.label == "yes", self.label == "no"], [0, 1], 2)
-        cell = self.census.bin_of_cell(self.census.curve_edges)[self.cell]
-        shape = 3, 2, len(groups.keys), len(self.census.curve_edges) + 2
-        place = np.ravel_multi_index((label, picked & (label < 2), groups.codes[self.block], cell), shape)
-        place, clips, odds = weighed.gathered(place)
-        label, chosen, group, cell = np.unravel_index(place, shape)
-        return Doubts(label, chosen, group, cell, clips, odds)
 
     def worth(self) -> Floats:
         """How many answers each clip counts for. Those drawn by other scores are no fair sample of a cell."""
@@ -247,61 +175,6 @@ class Evidence:
             windows = census.merge(census.by_group(self.review.groups(()))[0], census.curve_edges)
             worth[own] = carried_worth(self.carried[own], cell[own], windows.astype(np.int64))
         return worth
-
-    def _worth(self, groups: Groups, taught: Bools) -> Floats | None:
-        """`CellCounts.worth`."""
-        if not (self.in_rounds("carried") & (self.label != "")).any():
-            return None
-        census, worth = self.census, self.worth()
-        cell = census.bin_of_cell(census.curve_edges)[self.cell]
-        shape, means = (len(groups.keys), len(census.curve_edges) + 2), []
-        place = np.ravel_multi_index((groups.codes[self.block], cell), shape)
-        for label in ("yes", "no", "unsure"):
-            which = taught & (self.label == label)
-            total, count = (np.bincount(place, w * which, shape[0] * shape[1]) for w in (worth, 1))
-            means.append(np.where(count > 0, total / count.clip(min=1), 1).reshape(shape))
-        return np.array(means)
-
-
-@dataclass(frozen=True, eq=False)
-class Community:
-    """All species of a review on one budget, in groups that split those asked for.
-
-    A species is present or not at a *place*: a site if the recordings have one. Whatever varies within a
-    place, such as the week, makes a *period*.
-    """
-
-    groups: Groups
-    places: tuple[str, ...]
-    layout: SurveyLayout
-    counted: list[Counted]
-
-    @classmethod
-    def of(cls, review: Review, by: Sequence[str], samples: Sequence[Evidence] | None = None) -> "Community":
-        assert review.surroundings is not None
-        columns = list(dict.fromkeys([*(name for round in review.rounds for name in round.by), *by]))
-        places = tuple(name for name in columns if name not in PERIODS)
-        if "site" in review.blocks and review.blocks["site"].notna().all():
-            places = ("site",)
-        size = len(review.groups(places).keys)
-        periods = [name for name in columns if len(review.groups((*places, name)).keys) > size]
-        groups = review.groups((*places, *periods))
-        if len(groups.keys) * len(review.species) > MAX_PAIRS:
-            raise ValueError(
-                f"{len(review.species):,} species in {len(groups.keys):,} groups are more than the "
-                f"{MAX_PAIRS:,} pairs that one fit can hold. Use coarser groups, such as weeks."
-            )
-        place, period = (review.groups(names).codes[member_of(groups)] for names in (places, periods))
-        counted = [sample.counted() for sample in samples or (Evidence.of(review, s) for s in review.species)]
-        designs = [round.design for round in review.rounds if round.design not in ("by_score", "adopted")]
-        sampled = designs[:1] == ["auto"]
-        chorus = review.surroundings.detections / counted[0].windows.clip(min=1)
-        return cls(
-            groups,
-            places,
-            SurveyLayout(groups.codes, chorus, place, period, review.surroundings.strength(), sampled),
-            counted,
-        )
 
 
 def member_of(groups: Groups) -> Ints:

@@ -16,7 +16,7 @@ from calldensity.review.saving import save_review
 from calldensity.review.sheets import YES_MEANS, take_sheet
 from calldensity.review.state import ReviewState
 from calldensity.scores import join_covariates
-from calldensity.stats.community.budget import CHECKLIST
+from calldensity.stats.design import CHECKLIST
 
 
 class Review(ReviewState):

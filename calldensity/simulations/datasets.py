@@ -120,13 +120,13 @@ def annotated(
                 "heard and hold no call, pass unannotated='silent'; if nobody went through them, 'skip'."
             )
         scores = scores.filter(file=list(scored.values()))
-    windows = _windows(scores, name)
+    windows = every_window(scores, name)
     calls = calls.assign(file=calls["file"].map(scored)).dropna(subset="file")
     _refuse_late(calls, windows, scores.window)
     return World(windows.assign(label=overlaps(windows, calls)), name, "annotated calls and real scores")
 
 
-def _windows(scores: Scores, species: str) -> pd.DataFrame:
+def every_window(scores: Scores, species: str) -> pd.DataFrame:
     """Every analysed window with its covariates, the unlisted ones too."""
     if np.isnan(scores.window):
         raise ValueError("These scores have no start and end, so annotations cannot be matched to windows.")

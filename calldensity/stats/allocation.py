@@ -5,8 +5,6 @@ from scipy import special
 
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.stats import cells
-from calldensity.stats.cells import CellCounts
-from calldensity.stats.curve import fit_curve
 
 # A first round has three parts: even over all windows, leaning to high scores, and kept for the very top.
 _EVEN_SHARE = 0.42
@@ -57,7 +55,7 @@ def _planned(windows: Ints, n: int) -> Floats:
 
 
 def next_round(
-    evidence: CellCounts, n: int, wanted: Bools | None, rng: np.random.Generator, chance: Floats | None = None
+    windows: Ints, heard: Ints, picked: Ints, chance: Floats, n: int, wanted: Bools | None
 ) -> Floats:
     """The expected clips in each group and cell for a further round, among the unheard windows.
 
@@ -66,28 +64,21 @@ def next_round(
 
     Parameters
     ----------
-    evidence
-        The windows and the answers so far.
+    windows, heard, picked, chance
+        (groups, cells): the windows, the answered clips, those of them that were picked, and the model's
+        chance of a call.
     n
         The clips to draw. With fewer unheard windows in the wanted groups, all of those are drawn.
     wanted
         (groups,): the groups whose own densities matter; no other gets a clip. None for the study total.
-    rng
-        The source of randomness.
-    chance
-        (groups, cells): the chance of a call, if a better model than the curve knows it.
     """
-    heard = evidence.yes + evidence.no + evidence.unsure
-    room = evidence.windows - heard
-    chance = fit_curve(evidence, draws=400, rng=rng).probability if chance is None else chance
-    chance = chance.clip(1e-6, 1 - 1e-6)
-    doubt: Floats = np.sqrt(chance * (1 - chance)) * evidence.windows
-    planned = _planned(evidence.windows, n + int(heard.sum()))
+    room, chance = windows - heard, chance.clip(1e-6, 1 - 1e-6)
+    doubt: Floats = np.sqrt(chance * (1 - chance)) * windows
+    planned = _planned(windows, n + int(heard.sum()))
     if wanted is not None:
         room = room * wanted[:, None]
-        doubt *= wanted[:, None] / np.maximum(evidence.windows.sum(axis=1, keepdims=True), 1)
+        doubt *= wanted[:, None] / np.maximum(windows.sum(axis=1, keepdims=True), 1)
     # Picked clips have done the plan's work where they lie, but no window is left without a chance.
-    picked = evidence.picked_yes + evidence.picked_no
     planned = (fill(planned, room, n) + 3 * fill(planned, room, n, picked)) / 4
     n = min(n, int(room.sum()))
     return _PLANNED_SHARE * planned + (1 - _PLANNED_SHARE) * fill(doubt, room, n, heard)

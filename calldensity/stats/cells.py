@@ -4,76 +4,11 @@ The rank scale is the normal score of a window's rank: 0 at the median, 2.3 at t
 0.01%. It is the same for logits and probabilities, and it stretches the top, where rare calls are.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
-
 import numpy as np
 from scipy import special
 
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.stats.bins import edges_at
-
-
-class Doubts(NamedTuple):
-    """The clips of `CellCounts` whose listeners may have erred, in sets that were answered alike.
-
-    `label` says where they are counted: 0 as yes, 1 as no and 2 as unsure. `odds` is (sets, versions), as
-    in `listeners.Errors`.
-    """
-
-    label: Ints
-    picked: Ints
-    group: Ints
-    cell: Ints
-    clips: Ints
-    odds: Floats
-
-
-@dataclass(frozen=True)
-class CellCounts:
-    """Every array is (groups, cells) unless stated.
-
-    Cells ascend in score. Cell 0 holds the unlisted windows and is empty when the scores are complete.
-
-    Attributes
-    ----------
-    windows
-        All analysed windows, heard or not.
-    yes, no, unsure
-        Answers to the clips that were drawn at random or picked for their score.
-    picked_yes, picked_no
-        Those of them that were picked.
-    chosen_yes, chosen_no
-        Answers to clips picked some other way, which may depend on the answer. Each is a fact about its own
-        window, and a yes proves presence, but they are no sample of their cell.
-    inclusion
-        The chance that a window was drawn at random, over all rounds.
-    worth
-        (3, groups, cells): how many answers each yes, no and unsure one counts for in the fit, if not 1.
-    factors
-        (groups, factors): each group's level, from 0, of what it is made from, such as site and week.
-    """
-
-    windows: Ints
-    yes: Ints
-    no: Ints
-    unsure: Ints
-    chosen_yes: Ints
-    chosen_no: Ints
-    inclusion: Floats
-    factors: Ints
-    picked_yes: Ints | int = 0
-    picked_no: Ints | int = 0
-    worth: Floats | None = None
-    doubts: Doubts | None = None
-
-    def certain(self) -> Ints:
-        """(3, groups, cells): the yes, no and unsure answers that are not among the `doubts`."""
-        answers = np.array([self.yes, self.no, self.unsure])
-        if (d := self.doubts) is not None:
-            np.subtract.at(answers, (d.label, d.group, d.cell), d.clips)
-        return answers
-
 
 STEP = 0.2
 _SMALL = 50_000

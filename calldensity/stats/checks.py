@@ -3,12 +3,16 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
-from calldensity.arrays import Bools, Floats, Ints
+from calldensity.advice import call
+from calldensity.arrays import Bools, Floats
 
 TOLERATED_ERRORS = 3.0
-_SEED_ERROR = 0.016  # ten seeds then lie within 10% of each other, even if the draws are half alike
+MOST_R_HAT = 1.05
+_RESTLESS = (
+    "NOT CONVERGED: the fit had not come to rest, so do not report it. More answers usually steady it."
+)
 
 
 @dataclass(frozen=True)
@@ -17,51 +21,47 @@ class Checks:
 
     Attributes
     ----------
-    effective_draws
-        How many independent draws the study total's draws are worth.
+    r_hat
+        The largest of any density, between the draws from two turns of the approximation. Near 1, it is at rest.
+    ess
+        How many independent draws the draws are worth.
     weighted_mean, weighted_mean_error
         The mean of the random labels, each weighted by the inverse of its chance of being drawn, and its
-        standard error. It needs no model. Unsure answers count as in the fit; both are NaN without labels.
+        standard error. It needs no model. Both are NaN without labels.
     agrees
-        Whether the model's weighted mean for the same clips lies within three standard errors of it.
+        Whether the model's density could well have given that mean.
     action
-        What was done about a failed check; empty if none failed.
+        What to do about a failed check; empty if none failed.
     """
 
-    effective_draws: float
+    r_hat: float
+    ess: float
     weighted_mean: float
     weighted_mean_error: float
     agrees: bool
     action: str = ""
 
 
-def effective_draws(values: Floats, chains: int) -> float:
-    """From the disagreement between paired chains. Draw i is from chain ``i % chains``."""
-    length = len(values) // chains
-    if length < 2:
-        return float(len(values))
-    ranks = stats.rankdata(values[: length * chains])
-    means = ranks.reshape(length, -1, 2).mean(axis=0)
-    noise = np.mean(np.diff(means) ** 2) / 2 / chains
-    return float(min(len(values), ranks.var() / noise)) if noise else float(len(values))
+def r_hat(draws: Floats) -> float:
+    """The largest of the columns', between the first half of the draws and the second, on their roots' scale.
 
-
-def draws_to_repeat(calls: Ints | Floats) -> float:
-    """The independent draws that make every interval repeat between seeds. `calls` is (draws, groups).
-
-    The 5% and 95% points of a log-normal have a relative error of 2.1 times its spread, over the root of the
-    draws. Only the draws that hold a call count.
+    >>> draws = np.random.default_rng(0).gamma(9, size=(2000, 1))
+    >>> round(r_hat(draws), 2), round(r_hat(np.sort(draws, axis=0)), 1)
+    (1.0, 2.1)
     """
-    some = calls > 0
-    logs, some = np.log1p(calls[:, some.any(axis=0)]), some[:, some.any(axis=0)]
-    spread = np.maximum(logs.var(axis=0, where=some), 1 / some.sum(axis=0))
-    return float(((2.1 / _SEED_ERROR) ** 2 * spread / some.mean(axis=0)).max(initial=0))
+    if len(draws) < 4:
+        return np.nan
+    halves = np.sqrt(draws[: len(draws) // 2 * 2]).reshape(2, -1, draws.shape[1])
+    within, between = halves.var(axis=1, ddof=1).mean(axis=0), halves.mean(axis=1).var(axis=0, ddof=1)
+    return float(np.sqrt(1 + (between / (within + 1e-12) - 1 / halves.shape[1]).max(initial=0)))
 
 
-def check_against_density(yes: Bools, weight: Floats, density: Floats, draws: float) -> Checks:
+def check_against_density(yes: Bools, weight: Floats, density: Floats, r_hat: float) -> Checks:
     """Compare draws of the study's density with the labels of its random clips, which have these weights."""
+    # Few draws give a high R-hat by chance alone.
+    restless = _RESTLESS * bool(r_hat > MOST_R_HAT + 10 / len(density))
     if not len(yes):
-        return Checks(draws, np.nan, np.nan, agrees=True)
+        return Checks(r_hat, len(density), np.nan, np.nan, True, restless)
     mean, size = float(np.average(yes, weights=weight)), weight.sum() ** 2 / (weight**2).sum()
     # Calls are few, so the tails are a binomial's and not a normal's.
     calls, others = mean * size, (1 - mean) * size
@@ -71,6 +71,7 @@ def check_against_density(yes: Bools, weight: Floats, density: Floats, draws: fl
     expected = max(mean * (1 - mean), float(np.mean(density * (1 - density))))
     warning = (
         "The clips drawn at random hold far more or fewer calls than the model expects. Do not rely on this "
-        "species' densities yet: draw clips for it alone, with draw_more(review, 200, species=...)."
+        f"species' densities yet: draw clips for it alone, with {call('draw_more', 'review', n=200, species=...)}."
     )
-    return Checks(draws, mean, float(np.sqrt(expected / size)), agrees, "" if agrees else warning)
+    action = f"{restless} {warning * (not agrees)}".strip()
+    return Checks(r_hat, len(density), mean, float(np.sqrt(expected / size)), agrees, action)

@@ -6,14 +6,14 @@ from scipy import sparse
 from calldensity.arrays import Floats, Ints, Singles
 
 
-def adder(index: Ints, size: int) -> "sparse.csr_array[np.float32]":
+def adder(index: Ints, size: int, weight: Floats | Ints | float = 1.0) -> "sparse.csr_array[np.float32]":
     """The matrix that adds up the rows that share an index. Sums keep the precision of their rows.
 
     >>> adder(np.array([1, 0, 1]), 2) @ np.array([1.0, 2.0, 4.0])
     array([2., 5.])
     """
-    rows = len(index)
-    return sparse.csr_array((np.ones(rows, np.float32), (index, np.arange(rows))), shape=(size, rows))
+    weights = np.broadcast_to(weight, len(index)).astype(np.float32)
+    return sparse.csc_array((weights, index, np.arange(len(index) + 1)), shape=(size, len(index))).tocsr()
 
 
 def binomial(windows: Ints, chance: Floats | Singles, rng: np.random.Generator) -> Ints:
@@ -25,18 +25,14 @@ def binomial(windows: Ints, chance: Floats | Singles, rng: np.random.Generator) 
     return counts
 
 
-def summed_binomials(
-    windows: "sparse.csr_array[np.float32]", chance: Singles, rng: np.random.Generator
-) -> Ints:
-    """(sums, draws) counts, where each sum adds up several rows' binomial counts.
+def matched_binomial(mean: Singles, square: Singles, windows: Singles, rng: np.random.Generator) -> Ints:
+    """(sums, draws) counts of calls, from the sum of their windows' chances and that of the squares.
 
-    `windows` is (sums, rows). One binomial with the sum's mean and variance stands for all its rows (Soon
-    1996), which is exact where they have one chance. Its number of trials need not be whole.
+    One binomial with the same mean and variance stands for all those windows (Soon 1996), which is exact
+    where they have one chance. Its number of trials need not be whole.
     """
-    mean = windows @ chance
-    # The floor keeps squares from being subnormal, and slow.
-    typical = (windows @ np.square(np.maximum(chance, 1e-15)) / mean.clip(min=1e-30)).clip(1e-15, 1)
-    trials = np.minimum(mean / typical * (1 + 1e-6), windows.sum(axis=1)[:, None])
+    typical = (square / mean.clip(min=1e-30)).clip(1e-15, 1)
+    trials = np.minimum(mean / typical * (1 + 1e-6), windows)
     whole = np.floor(trials)
     extra = rng.random(mean.shape, np.float32) < (trials - whole) * typical
     return np.asarray(_counts(whole, typical, rng) + extra)

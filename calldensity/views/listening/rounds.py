@@ -20,7 +20,7 @@ from calldensity.review import draw_more, load_review
 from calldensity.review.clips import check_budget
 from calldensity.review.options import Names, as_names, find_scores, scores_of
 from calldensity.scores import Scores
-from calldensity.stats.community.budget import CHECKLIST
+from calldensity.stats.design import CHECKLIST
 from calldensity.views.listening.session import Session
 from calldensity.workers import local_processes
 

@@ -23,7 +23,7 @@ from calldensity.review.origin import AUDIO_NOTE, remember_audio
 from calldensity.review.rehearing import Rehearing
 from calldensity.review.sheets import overhearing
 from calldensity.review.state import ELSEWHERE
-from calldensity.stats.community.budget import CHECKLIST
+from calldensity.stats.design import CHECKLIST
 from calldensity.views.listening.sounds import Row, Sounds, Window, rows_in_order
 
 # The clip on the screen, and those that the page fetches ahead.

@@ -1,0 +1,194 @@
+"""The chance of a piece's counts and answers, given the values of its parts, with every state summed out.
+
+For one species in one group, with the equations of docs/model.md:
+
+    present     ~ Bernoulli(expit(presence))
+    active[b]   ~ Bernoulli(present * expit(activity - reference))
+    class[b]    ~ noise's distribution; or, if active and not missed, loudness's
+    call[b, w]  ~ Bernoulli(active[b] * expit(terms[b, w] . parts + ± exp(bouts)))
+
+Values are (groups, parts, draws), in single precision.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from calldensity.arrays import Singles
+from calldensity.stats.counting import adder
+from calldensity.stats.model.terms import OF_BLOCKS, Piece
+
+PRESENCE, ACTIVITY, MISSED, LOUDNESS, NOISE, BOUTS = 0, 1, 2, slice(3, 7), slice(7, 11), len(OF_BLOCKS)
+_TINY = np.float32(1e-12)
+
+
+class Constants(NamedTuple):
+    """The `dispersion` of `Priors`, the version of the answers' odds, and what multiplies `presence`."""
+
+    dispersion: float
+    version: int = 0
+    steepness: float = 1.0
+
+
+def odds(log_odds: Singles) -> Singles:
+    """Bounded, so that products of them stay within single precision."""
+    bounded = log_odds.clip(-25, 25)
+    return np.exp(bounded, out=bounded)
+
+
+def expit(log_odds: Singles) -> Singles:
+    return 1 / (1 + odds(-log_odds))
+
+
+def log1p(values: Singles) -> Singles:
+    """NumPy's own is four times as slow in single precision, as are its `expm1` and SciPy's `expit`."""
+    rounded = 1 + values
+    return np.log(rounded) + (values - (rounded - 1)) / rounded
+
+
+def any_call(none: Singles) -> Singles:
+    """The chance of any call, from minus the log chance of none."""
+    return np.maximum(1 - odds(-none), (none + _TINY) / (1 + none))
+
+
+def _log_sum(one: Singles, other: Singles | float) -> Singles:
+    return np.maximum(one, other) + np.log(1 + odds(-np.abs(one - other)))
+
+
+class Classes:
+    """A logistic distribution with a place and a spread, cut into classes and bent by two waves."""
+
+    def __init__(self, values: Singles, cuts: Singles, shift: float) -> None:
+        self.steps = cuts[:, None] * odds(-values[:, None, 1])
+        under = odds(self.steps + (np.float32(shift) - values[:, None, 0]))
+        self.above = 1 / (1 + under)
+        self.plain = np.empty((len(values), len(cuts) + 1, values.shape[2]), np.float32)
+        self.plain[:, 0], self.plain[:, -1] = under[:, 0] * self.above[:, 0], self.above[:, -1]
+        self.plain[:, 1:-1] = (under[:, 1:] - under[:, :-1]) * self.above[:, 1:] * self.above[:, :-1]
+        self.plain += _TINY
+        middle = (np.arange(len(cuts) + 1, dtype=np.float32) + 0.5) / (len(cuts) + 1)
+        self.waves = np.cos(np.pi * middle[:, None] * np.float32([2, 3]))
+        self.chance = self.plain * odds(self.waves @ values[:, 2:])
+        self.chance /= self.chance.sum(axis=1, keepdims=True)
+
+    def gradient(self, by_log_chance: Singles) -> Singles:
+        pull = by_log_chance - self.chance * by_log_chance.sum(axis=1, keepdims=True)
+        per_chance = pull / self.plain
+        by_cut = self.above * (1 - self.above) * (per_chance[:, 1:] - per_chance[:, :-1])
+        place, spread = by_cut.sum(axis=1, keepdims=True), (by_cut * self.steps).sum(axis=1, keepdims=True)
+        return np.concatenate([place, spread, self.waves.T @ pull], axis=1)
+
+
+class Density:
+    """The log-likelihood of each group and draw, its gradient, and the chances of the states behind it."""
+
+    def __init__(self, piece: Piece, values: Singles, constants: Constants) -> None:
+        self.piece, self.values, self.constants = piece, values, constants
+        self.shape = np.float32(constants.dispersion / piece.counts.shape[1])
+        self.calls = Classes(values[:, LOUDNESS], piece.cuts, 0)
+        self.noise = Classes(values[:, NOISE], piece.cuts, piece.reference)
+        self.activity = expit(values[:, None, ACTIVITY] - np.float32(piece.reference))
+        self.missed = expit(values[:, None, MISSED])
+        self.masked = self.activity * self.missed * self.noise.chance
+        self.found = self.activity * (1 - self.missed) * self.calls.chance
+        self.silent = (1 - self.activity + _TINY) * self.noise.chance
+        self.total = self.found + self.masked + self.silent
+        if_present, if_absent = self._counts(self.total), self._counts(self.noise.chance)
+        if len(piece.taught):
+            if_present += piece.taught_sums[1] @ self._answers()
+        if_absent[piece.heard_calls > 0] = -np.inf
+        self.presence = values[:, PRESENCE] * np.float32(constants.steepness)
+        self.present = expit(self.presence + if_present - if_absent)
+        self.log = _log_sum(self.presence + if_present, if_absent) - _log_sum(self.presence, np.float32(0))
+
+    def _counts(self, chance: Singles) -> Singles:
+        """Negative binomial, less a constant. Written so that millions of blocks cost no precision."""
+        counts, shape = self.piece.counts[:, :, None], self.shape
+        expected = (counts.sum(axis=1, keepdims=True) + _TINY) * chance / shape + _TINY
+        return -(counts * log1p(1 / expected) + shape * log1p(expected)).sum(axis=1)
+
+    def _answers(self) -> Singles:
+        """(taught units, draws): the log of how much likelier their answers are if the species is present."""
+        piece, (detections, others), cell = self.piece, self.piece.heard_sums, self.cells(self.piece.taught)
+        said = piece.heard.odds[:, self.constants.version, None].astype(np.float32)
+        if piece.terms is None:
+            found = missed = (others @ said)[None]
+        else:
+            self.odds = self.window_odds(piece.heard_design @ self.flat, piece.heard.unit)
+            self.told = self.odds * np.exp(said)
+            # Minus the log chance that a window holds no call, before its answer and after.
+            before, after = log1p(self.odds), log1p(self.told)
+            missed = np.stack([others @ row for row in after - before]) - np.float32(np.log(2))
+            before, after = (np.stack([detections @ row for row in rows]) for rows in (before, after))
+            self.any_before, self.any_after, found = any_call(before), any_call(after), missed.copy()
+            found[:, piece.anchored] += after - before + np.log(self.any_after / self.any_before)
+        highest = np.maximum(np.maximum(found, missed).max(axis=0), 0)
+        self.heard_found = odds(found - highest) * self.found[cell]
+        self.heard_missed = odds(missed - highest) * self.masked[cell]
+        total = (
+            (self.heard_found + self.heard_missed).sum(axis=0) + odds(-highest) * self.silent[cell] + 1e-35
+        )
+        self.heard_found /= total
+        self.heard_missed /= total
+        return highest + np.log(total / self.total[cell])
+
+    @cached_property
+    def flat(self) -> Singles:
+        return self.values.reshape(-1, self.values.shape[2])
+
+    def cells(self, units: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+        return self.piece.units.group[units], self.piece.units.grade[units]
+
+    def window_odds(self, log_odds: Singles, unit: np.ndarray) -> Singles:
+        """(nodes, rows, draws): the odds of a call in an active block."""
+        step = odds(odds(self.values[:, BOUTS]))[self.piece.units.group[unit]]
+        middle = odds(log_odds)
+        both = np.empty((2, *middle.shape), np.float32)
+        np.divide(middle, step, out=both[0])
+        np.multiply(middle, step, out=both[1])
+        return both
+
+    def gradient(self) -> Singles:
+        piece, present, gradient = self.piece, self.present[:, None], np.zeros_like(self.values)
+        pull = self._pull(self.total)
+        by_state = [pull * state / self.total for state in (self.found, self.masked)]
+        if len(piece.taught):
+            cell = self.cells(piece.taught)
+            for by, state, heard in zip(
+                by_state, (self.found, self.masked), (self.heard_found, self.heard_missed), strict=True
+            ):
+                by += (piece.taught_sums[0] @ (heard.sum(axis=0) - state[cell] / self.total[cell])).reshape(
+                    by.shape
+                )
+            if piece.terms is not None:
+                gradient = self._window_gradient() * present
+        by_found, by_masked, by_all = (by * present for by in (*by_state, pull))
+        found, masked = by_found.sum(axis=1), by_masked.sum(axis=1)
+        gradient[:, PRESENCE] = (self.present - expit(self.presence)) * self.constants.steepness
+        gradient[:, ACTIVITY] = found + masked - self.activity[:, 0] * by_all.sum(axis=1)
+        gradient[:, MISSED] = masked - self.missed[:, 0] * (found + masked)
+        gradient[:, LOUDNESS] = self.calls.gradient(by_found)
+        by_noise = by_all - by_found + (1 - present) * self._pull(self.noise.chance)
+        gradient[:, NOISE] = self.noise.gradient(by_noise)
+        return gradient
+
+    def _pull(self, chance: Singles) -> Singles:
+        """The derivative of `_counts` by the logarithm of each class's chance."""
+        counts, shape = self.piece.counts[:, :, None], self.shape
+        expected = counts.sum(axis=1, keepdims=True) * chance
+        return shape * (counts - expected) / (shape + expected)
+
+    def _window_gradient(self) -> Singles:
+        piece, heard = self.piece, self.piece.heard
+        # A detection's chance is that given a call among its block's; any other window's is its own.
+        active, found = self.heard_found + self.heard_missed, self.heard_found[:, piece.anchored]
+        after, before = (
+            odds / (1 + odds) * np.concatenate([active, found / some], axis=1)[:, piece.heard_state]
+            for odds, some in ((self.told, self.any_after), (self.odds, self.any_before))
+        )
+        surprise = (after - before) * heard.windows[:, None].astype(np.float32)
+        gradient = (piece.heard_design.T @ surprise.sum(axis=0)).reshape(self.values.shape)
+        by_step = adder(piece.units.group[heard.unit], len(gradient)) @ (surprise[-1] - surprise[0])
+        gradient[:, BOUTS] = by_step * odds(self.values[:, BOUTS])
+        return np.asarray(gradient)

@@ -1,0 +1,236 @@
+"""From the posterior to counts of calls, and from the model to new data. Nothing edits these draws."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from calldensity.arrays import Floats, Ints, Singles
+from calldensity.stats.counting import adder, binomial, matched_binomial
+from calldensity.stats.model.density import Density, any_call, log1p
+from calldensity.stats.model.sampling import Approximation
+from calldensity.stats.model.survey import Survey
+from calldensity.stats.model.terms import Piece
+
+_TRIES_IN_ALL, _MOST_TRIES = 400_000, 12
+
+
+def states(density: Density) -> Singles:
+    """(2, nodes, units, draws): the chance that a block is found, or missed, if the species is present."""
+    piece, cell = density.piece, density.cells(slice(None))
+    nodes = 1 if piece.terms is None else 2
+    chance = np.stack([(state / density.total / nodes)[cell] for state in (density.found, density.masked)])
+    chance = chance[:, None].repeat(nodes, axis=1)
+    if len(piece.taught):
+        chance[0][:, piece.taught], chance[1][:, piece.taught] = density.heard_found, density.heard_missed
+    return chance
+
+
+def window_chances(density: Density, design: Any) -> Singles:
+    """(nodes, open rows, draws): the chance of a call in an active block, which for a detection is a found one."""
+    piece, rows = density.piece, density.piece.open
+    if piece.terms is None:
+        return np.ones((1, len(rows.unit), 1), np.float32)
+    said = rows.odds[:, density.constants.version, None].astype(np.float32)
+    chance = density.window_odds(design @ density.flat + said, rows.unit)
+    detected, per_block, lone = piece.open_detections
+    some = any_call(np.stack([per_block @ row for row in log1p(chance[:, detected])]))
+    if len(piece.taught):
+        some[:, piece.taught[piece.anchored]] = density.any_after
+    chance /= 1 + chance
+    chance[:, detected] = np.minimum(chance[:, detected] / some[:, rows.unit[detected]], 1)
+    chance[:, lone] = 1
+    return chance
+
+
+def _drawn_blocks(chance: Singles, blocks: Ints, rng: np.random.Generator) -> Singles:
+    """A multinomial draw of each unit's blocks in each of the `states`."""
+    flat, drawn = chance.reshape(-1, *chance.shape[2:]), np.zeros(chance.shape, np.float32)
+    total = flat.sum(axis=0)
+    active = binomial(blocks, np.minimum(total, 1), rng)
+    some = np.flatnonzero(active)
+    left, rest = active.take(some), total.take(some)
+    for own, into in zip(flat[:-1], drawn.reshape(flat.shape), strict=False):
+        share = (own.take(some) / rest.clip(min=1e-30)).clip(0, 1)
+        taken, many = (rng.random(len(some), np.float32) < share) * (left > 0) * 1, np.flatnonzero(left > 1)
+        taken[many] = rng.binomial(left[many], share[many])
+        into.put(some, taken)
+        left, rest = left - taken, rest - own.take(some)
+    drawn[-1, -1].put(some, left)
+    return drawn
+
+
+class Batch(NamedTuple):
+    """Some draws of one piece, if the species is `present`, which has this chance in each group.
+
+    `chance` is that of a call in each open row, given a draw of the blocks' states, and `square` its mean
+    square over the row's windows. `calls` are each group's, with those that were heard.
+    """
+
+    density: Density
+    chance: Singles
+    square: Singles
+    calls: Ints
+    present: Any
+
+
+def _batch(density: Density, design: Any, rng: np.random.Generator) -> Batch:
+    piece, rows, groups = density.piece, density.piece.open, len(density.present)
+    found, missed = _drawn_blocks(states(density), piece.units.blocks, rng)
+    size = piece.units.blocks.clip(min=1)[:, None].astype(np.float32)
+    chance = window_chances(density, design)
+    state, total, owed = piece.open_sums
+    shares = np.concatenate([(found + missed) / size, found / size], axis=1)[:, state]
+    shares *= chance
+    mean = shares.sum(axis=0)
+    shares *= chance
+    square = shares.sum(axis=0)
+    # A found block has a call among its detections for certain, so only the further ones are left to chance.
+    sure, expected = owed @ found.sum(axis=0), total @ mean
+    further = (expected - sure).clip(min=0)
+    counts = matched_binomial(
+        further, (total @ square) * further / expected.clip(min=1e-30), total.sum(axis=1)[:, None] - sure, rng
+    )
+    calls = (counts + sure.astype(np.int64)).reshape(groups, 2, -1).sum(axis=1) + piece.heard_calls[:, None]
+    return Batch(density, mean, square, calls, rng.random(calls.shape, np.float32) < density.present)
+
+
+def simulate(density: Density, rng: np.random.Generator) -> Ints:
+    """(groups, classes, draws): new counts of blocks, from the values at which the density was taken."""
+    present = rng.random(density.present.shape) < density.present
+    chance = np.where(present[:, None], density.total, density.noise.chance)
+    expected = density.piece.counts.sum(axis=1)[:, None, None] * chance
+    return rng.poisson(expected * rng.gamma(density.shape, 1 / density.shape, chance.shape))
+
+
+class Calls(NamedTuple):
+    """One species' draws.
+
+    Attributes
+    ----------
+    totals, if_present
+        (draws, groups): the calls, and the calls if the species is present, in another order.
+    by_level
+        (draws, levels), or (draws, groups, levels). They are counted apart from the totals, from the same
+        draws of the parts and of the blocks' states.
+    chance
+        (open rows,): the mean chance of a call.
+    classes
+        (some draws, classes): the counts of blocks that the model would give anew.
+    """
+
+    totals: Ints
+    if_present: Ints
+    by_level: Ints
+    chance: Floats
+    classes: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """Independent draws. The first half and the second come from different turns of the approximation.
+
+    The same seed gives the same draws, so they are made again when needed and not kept.
+    """
+
+    states: Sequence[tuple[Approximation, Approximation]]
+    asked: int
+    seed: int
+
+    @property
+    def survey(self) -> Survey:
+        return self.states[0][0].survey
+
+    @cached_property
+    def _shared(self) -> list[tuple[Approximation, Floats]]:
+        rng, order = np.random.default_rng(self.seed), [pair[half] for half in (0, 1) for pair in self.states]
+        order, means = order[:1] if order[0] is order[-1] else order, order[0].prior.means[:, None]
+        each = -(-self.asked // len(order))
+        return [(state, state.joint.shared.drawn(means.repeat(each, axis=1), rng)) for state in order]
+
+    @property
+    def draws(self) -> int:
+        return sum(shared.shape[1] for _, shared in self._shared)
+
+    def shared(self) -> Floats:
+        """(coefficients, draws): those of the whole survey."""
+        return np.hstack([shared for _, shared in self._shared])
+
+    def effects(self, number: int) -> Iterator[tuple[Approximation, Floats, Singles | None]]:
+        """One species' coefficients, and its (places, parts, draws) effects of place, a run of draws at a time."""
+        rng = np.random.default_rng([self.seed, number, 0])
+        for state, shared in self._shared:
+            branch = state.joint.branches[number]
+            own = branch.own.drawn(shared, rng)
+            yield state, own, branch.places.drawn(own, rng) if branch.places else None
+
+    def batches(self, number: int) -> Iterator[tuple[Piece, Iterator[Batch]]]:
+        """Each piece of a species, with its draws in order."""
+        rng, effects = np.random.default_rng([self.seed, number, 1]), list(self.effects(number))
+        tries = int(np.clip(_TRIES_IN_ALL // (self.survey.pairs * self.draws), 1, _MOST_TRIES))
+
+        def of(piece: Piece) -> Iterator[Batch]:
+            design = None if piece.terms is None else piece.design(piece.open)
+            for state, own, places in effects:
+                for density in state.densities(number, piece, own, places, tries, rng):
+                    yield _batch(density, design, rng)
+
+        return ((piece, of(piece)) for piece in self.survey.species[number].pieces)
+
+    def calls(self, number: int, *, by_group: bool = False) -> Calls:
+        rng, levels = (
+            np.random.default_rng([self.seed, number, 2]),
+            self.survey.species[number].windows.shape[1],
+        )
+        totals, if_present, by_level, chances, classes = [], [], [], [], []
+        for piece, batches in self.batches(number):
+            (group, level), (known, known_level) = (
+                (piece.units.group[rows.unit], piece.level(rows.kind)) for rows in (piece.open, piece.calls)
+            )
+            size = levels * (len(piece.counts) if by_group else 1)
+            in_level, parts, chance = (
+                adder(group * levels * by_group + level, size, piece.open.windows),
+                [],
+                0.0,
+            )
+            for number_of_batch, batch in enumerate(batches):
+                here = batch.present[group]
+                mean, square = batch.chance * here, batch.square * here
+                chance += mean.sum(axis=1, dtype=np.float64)
+                parts.append(
+                    (batch.calls, batch.present, batch.density.present, in_level @ mean, in_level @ square)
+                )
+                if not number_of_batch:
+                    few = Density(
+                        piece,
+                        batch.density.values[..., np.arange(_REPLICATES) % here.shape[1]],
+                        batch.density.constants,
+                    )
+                    classes.append(simulate(few, rng).sum(axis=0))
+            calls, present, weight, mean, square = map(np.hstack, zip(*parts, strict=True))
+            heard = np.bincount(known * levels * by_group + known_level, piece.calls.windows, size)
+            by_level.append((mean, square, in_level.sum(axis=1)[:, None], heard.astype(np.int64)[:, None]))
+            totals.append(calls * present)
+            if_present.append(_resampled(calls, weight))
+            chances.append(chance / self.draws)
+        join = np.vstack if by_group else sum
+        mean, square, windows, heard = (join(part) for part in zip(*by_level, strict=True))  # type: ignore[operator]
+        counted = (matched_binomial(mean, square, windows, rng) + heard).T
+        counted = counted.reshape(self.draws, -1, levels) if by_group else counted
+        return Calls(
+            np.vstack(totals).T, np.vstack(if_present).T, counted, np.concatenate(chances), sum(classes).T
+        )  # type: ignore[union-attr]
+
+
+_REPLICATES = 100
+
+
+def _resampled(calls: Ints, weight: Singles) -> Ints:
+    """Each group's draws, taken evenly in proportion to their weights."""
+    (groups, draws), running = calls.shape, (weight.astype(np.float64) + 1e-30).cumsum(axis=1)
+    running = running / running[:, -1:] + np.arange(groups)[:, None]
+    return calls.take(np.searchsorted(running.ravel(), (np.arange(groups * draws) + 0.5) / draws)).reshape(
+        calls.shape
+    )

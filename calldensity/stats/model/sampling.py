@@ -1,0 +1,240 @@
+"""One way to the posterior: expectation propagation, and independent draws that the exact density corrects.
+
+Each group's likelihood is stood in for by normal evidence, chosen so that putting the likelihood back leaves
+the posterior's mean and covariance as they are (Minka 2001). That evidence is the regression of the
+likelihood's gradient on the values, over particles weighted to the exact density.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from calldensity.arrays import Floats, Mapper, Singles
+from calldensity.stats.model.density import Constants, Density
+from calldensity.stats.model.effects import Design, Effect, Evidence, Found, Joint, Normal
+from calldensity.stats.model.priors import Priors
+from calldensity.stats.model.survey import STEEPNESS, Survey
+from calldensity.stats.model.terms import Piece
+
+
+class Effort(NamedTuple):
+    """The most turns before the last few, and the particles of all groups together in each."""
+
+    turns: int
+    particles: int
+
+
+THOROUGH, BRIEF = Effort(24, 60_000), Effort(5, 20_000)
+_FEWEST_PARTICLES, _MOST_PARTICLES = 72, 1024
+# The share of a turn's correction that is taken. The last turns average the particles' noise away.
+_STEP, _LAST_STEPS = 0.75, (0.5, 0.35, 0.3)
+_FEWEST_TURNS, _AT_REST = 4, 0.25  # in posterior standard deviations a turn
+_EVEN_ENOUGH = 0.4  # weights are flattened until they are worth this share of the particles
+_DEEPEST_HOLLOW, _LONGEST_MOVE = -0.3, 3.0  # in a group's posterior standard deviations
+_HOLD = 0.5
+_AT_ONCE = 8000  # groups times draws: more would spill from the processor's cache
+
+
+def _stand_in(evidence: Evidence, values: Singles, centre: Singles) -> tuple[Singles, Singles]:
+    """The evidence's log-density, less that at the centre, and its gradient."""
+    slope = (evidence.shift[..., None] - evidence.precision @ centre).astype(np.float32)
+    away = values - centre
+    bend = evidence.precision.astype(np.float32) @ away
+    return (away * (slope - bend / 2)).sum(axis=1), slope - bend
+
+
+def _weights(log: Singles) -> tuple[Singles, Floats]:
+    """(groups, 1, particles) weights, and the power to which each group's were flattened."""
+    log, power = log - log.max(axis=1, keepdims=True), np.ones(len(log))
+    for _ in range(14):
+        weights = np.exp(np.maximum(log, -30))
+        weights /= weights.sum(axis=1, keepdims=True)
+        uneven = (weights**2).sum(axis=1) * log.shape[1] * _EVEN_ENOUGH > 1
+        if not uneven.any():
+            break
+        log[uneven] *= 0.6
+        power[uneven] *= 0.6
+    return weights[:, None], power
+
+
+def _refined(
+    piece: Piece, evidence: Evidence, marginal: Normal, constants: Constants, noise: Singles, step: float
+) -> Evidence:
+    eye = np.eye(marginal.mean.shape[1])
+    root = np.linalg.cholesky(marginal.covariance + 1e-9 * eye)
+    centre = marginal.mean[..., None].astype(np.float32)
+    values = centre + root.astype(np.float32) @ noise
+    density = Density(piece, values, constants)
+    log, slope = _stand_in(evidence, values, centre)
+    weights, power = _weights(density.log - log)
+    error = root.mT.astype(np.float32) @ (density.gradient() - slope)
+    middle, mean_error = ((drawn @ weights.mT).astype(np.float64) for drawn in (noise, error))
+    away = noise - middle.astype(np.float32)
+    weighted = away * weights
+    bend = -np.linalg.solve(weighted @ away.mT + 0.02 * eye, weighted @ error.mT)
+    held = root.mT @ evidence.precision @ root
+    curvature, axes = np.linalg.eigh(held + (bend + bend.mT) / 2)
+    # Only particles that fit the density well can vouch for a hollow in it.
+    aim = (axes * np.maximum(curvature, _DEEPEST_HOLLOW * power[:, None] ** 2)[:, None]) @ axes.mT
+    # A steep slope with no curvature would send the next turn far off. This brake fades as the slope does.
+    aim += mean_error @ mean_error.mT / (_LONGEST_MOVE * np.linalg.norm(mean_error, axis=1)[:, None] + 1e-9)
+    inverse = np.linalg.inv(root).mT
+    change = step * inverse @ (aim - held) @ inverse.mT
+    shift = change @ (marginal.mean[..., None] + root @ middle) + step * inverse @ mean_error
+    return Evidence(evidence.shift + shift[..., 0], evidence.precision + change)
+
+
+def _noise(groups: int, size: int, particles: int, rng: np.random.Generator) -> Singles:
+    """Normal particles in opposite pairs, with exactly the right covariance, turned anew for each group."""
+    half = rng.standard_normal((size, particles // 2))
+    half = np.linalg.solve(np.linalg.cholesky(half @ half.T / half.shape[1]), half)
+    order = rng.permuted(np.tile(np.arange(size), (groups, 1)), axis=1)
+    signs = rng.integers(2, size=(groups, size, 1)).astype(np.float32) * 2 - 1
+    return np.asarray(np.hstack([half, -half]).astype(np.float32)[order] * signs)
+
+
+@dataclass(frozen=True, eq=False)
+class Approximation:
+    """Normal evidence for every species and group, and the posterior that it gives."""
+
+    survey: Survey
+    prior: Design
+    constants: Constants
+    evidence: Sequence[Evidence]
+    joint: Joint
+
+    @classmethod
+    def begun(cls, survey: Survey, design: Design, constants: Constants, each: Mapper) -> "Approximation":
+        """Near the prior's mean, held there by evidence that each turn wears away."""
+        start = (design.matrix @ design.means).reshape(len(survey.site), -1)
+        held = Evidence(start * _HOLD, np.tile(np.eye(start.shape[1]) * _HOLD, (len(start), 1, 1)))
+        evidence = [held] * len(survey.species)
+        return cls(survey, design, constants, evidence, Joint(design, evidence, [{}] * len(evidence), each))
+
+    def turned(self, step: float, particles: int, rng: np.random.Generator, each: Mapper) -> "Approximation":
+        """After every group's evidence has been refined once, and the spreads revised."""
+
+        def refine(job: tuple[int, np.random.Generator]) -> tuple[Evidence, dict[str, Found]]:
+            (marginals, found), parts = self.joint.branches[job[0]].marginals(self.joint.survey), []
+            for piece in self.survey.species[job[0]].pieces:
+                evidence = Evidence(*(values[piece.groups] for values in self.evidence[job[0]]))
+                marginal = Normal(*(values[piece.groups] for values in marginals))
+                noise = _noise(len(piece.counts), len(piece.parts), particles, job[1])
+                parts.append(_refined(piece, evidence, marginal, self.constants, noise, step))
+            return Evidence(*map(np.concatenate, zip(*parts, strict=True))), found | {
+                "survey": self.joint.found
+            }
+
+        evidence, found = zip(*each(refine, list(enumerate(rng.spawn(len(self.evidence))))), strict=True)
+        design, spreads = self.joint.design, {}
+        for name, (squares, known) in self.joint.tallied(found).items():
+            # MacKay's fixed point, under a prior that is worth so many effects.
+            usual, doubt = self.prior.spreads[name], design.doubts[name]
+            worth = 1 / (2 * doubt**2)
+            best = np.sqrt((squares + worth * usual**2) / (max(known, 0) + worth))
+            spreads[name] = float(
+                design.spreads[name] ** (1 - step) * min(best, usual * np.exp(3 * doubt)) ** step
+            )
+        return replace(
+            self, evidence=evidence, joint=Joint(design.with_spreads(spreads), evidence, found, each)
+        )
+
+    def moved(self, earlier: "Approximation") -> float:
+        """How far the coefficients have moved since, in their standard deviations: the root mean square of the worst."""
+        now, variance = self.joint.survey
+        steps = np.sort((now - earlier.joint.survey.mean) ** 2 / (variance.diagonal() + 1e-12))
+        if self.survey.pairs == 1:
+            now, then = (own.joint.branches[0].marginals(own.joint.survey)[0] for own in (self, earlier))  # type: ignore[assignment]
+            steps = np.sort((now[0][0] - then.mean[0]) ** 2 / then.covariance[0].diagonal())
+        return float(np.sqrt(steps[-3:].mean()))
+
+    def densities(
+        self,
+        number: int,
+        piece: Piece,
+        coefficients: Floats,
+        places: Singles | None,
+        tries: int,
+        rng: np.random.Generator,
+    ) -> Iterator[Density]:
+        """The density at a draw of a piece's values for each draw of its species' effects, a batch at a time."""
+        design, size = self.prior, len(piece.parts)
+        matrix = design.matrix[piece.groups.start * size : piece.groups.stop * size].astype(np.float32)
+        evidence = Evidence(*(values[piece.groups] for values in self.evidence[number]))
+        draws = coefficients.shape[1]
+        for batch in np.array_split(np.arange(draws), -(-len(piece.counts) * draws * tries // _AT_ONCE)):
+            under = (matrix @ coefficients[:, batch].astype(np.float32)).reshape(-1, size, len(batch))
+            if places is not None:
+                under += places[..., batch][self.survey.site[piece.groups]]
+            yield self._chosen(piece, self.joint.branches[number].groups, evidence, under, tries, rng)
+
+    def _chosen(
+        self,
+        piece: Piece,
+        effect: Effect,
+        evidence: Evidence,
+        under: Singles,
+        tries: int,
+        rng: np.random.Generator,
+    ) -> Density:
+        """Each group's own effect is one of several tries, chosen by the exact density over the stand-in's."""
+        offset, gain, root = (
+            a[piece.groups].astype(np.float32) for a in (effect.offset, effect.gain, effect.root)
+        )
+        groups, _, draws = under.shape
+        under[:, effect.on] += offset[..., None] - gain @ under
+        values = np.tile(under, tries)
+        values[:, effect.on] += root @ rng.standard_normal(
+            (groups, len(effect.on), draws * tries), np.float32
+        )
+        if tries > 1:
+            log = Density(piece, values, self.constants).log
+            log -= _stand_in(evidence, values, under.mean(axis=2, keepdims=True))[0]
+            log -= np.log(rng.standard_exponential(log.shape, np.float32) + 1e-30)
+            best = log.reshape(groups, tries, draws).argmax(axis=1) * draws + np.arange(draws)
+            values = np.take_along_axis(values, best[:, None], axis=2)
+        return Density(piece, values, self.constants)
+
+
+def approximate(
+    survey: Survey,
+    priors: Priors,
+    effort: Effort,
+    rng: np.random.Generator,
+    each: Mapper = map,
+    design: Design | None = None,
+    tick: Callable[[], object] = lambda: None,
+) -> list[tuple[Approximation, Approximation]]:
+    """For each version of the answers, the approximation at two different turns, which R-hat compares.
+
+    Nothing in the data tells which version is right, so each is fitted apart, starting from its neighbour.
+    """
+    design = design or survey.design(priors)
+    versions = survey.species[0].pieces[0].heard.odds.shape[1]
+    particles = int(np.clip(effort.particles // survey.pairs, _FEWEST_PARTICLES, _MOST_PARTICLES)) // 2 * 2
+    steepness = 1.0 if design.place is None else STEEPNESS
+    first = 0 if effort == THOROUGH else versions // 2
+    state = Approximation.begun(survey, design, Constants(priors.dispersion, first, steepness), each)
+
+    def turn(step: float) -> Approximation:
+        tick()
+        return state.turned(step, particles, rng, each)
+
+    for done in range(1, effort.turns + 1):
+        earlier, state = state, turn(_STEP)
+        if done >= _FEWEST_TURNS and state.moved(earlier) < _AT_REST:
+            break
+    earlier = state = turn(_LAST_STEPS[0])
+    if effort != THOROUGH:
+        return [(state, state)]
+    for step in _LAST_STEPS[1:]:
+        state = turn(step)
+    states = [(earlier, state)]
+    for version in range(1, versions):
+        state = replace(state, constants=state.constants._replace(version=version))
+        earlier = state = turn(0.9)
+        state = turn(_LAST_STEPS[0])
+        states.append((earlier, state))
+    return states

@@ -1,0 +1,107 @@
+"""A survey as the model takes it, and the effects that its sites and other columns bring."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from calldensity.arrays import Ints
+from calldensity.stats.model.effects import Column, Design
+from calldensity.stats.model.priors import Prior, Priors
+from calldensity.stats.model.terms import Species
+
+# The parts that a column such as habitat or week can move.
+_BY_FACTOR = ("presence", "activity", "missed", "noise")
+_MOST_KNOTS, _MOST_LEVELS = 26, 60
+# Where a site has several groups, most of the logistic noise of presence is the site's, and each group has
+# the third that is left. The two add up to about one logistic, so `presence` keeps its scale.
+PLACE_PRESENCE, STEEPNESS = 1.6, 3.0
+
+
+class Factor(NamedTuple):
+    """A column that the groups differ by. Neighbouring levels of an `ordered` one, such as dates, are alike."""
+
+    name: str
+    level: Ints
+    ordered: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """Every species' windows and answers, in the same groups. `site` is that of each group."""
+
+    species: Sequence[Species]
+    site: Ints
+    factors: Sequence[Factor] = ()
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return self.species[0].pieces[0].parts
+
+    @property
+    def has_context(self) -> bool:
+        return self.species[0].pieces[0].terms is not None
+
+    @property
+    def pairs(self) -> int:
+        return len(self.species) * len(self.site)
+
+    def table(self, priors: Priors) -> Mapping[str, Prior]:
+        return priors.with_context if self.has_context else priors.without_context
+
+    def design(self, priors: Priors) -> Design:
+        """Each part has an intercept, an effect of site, and one of each factor."""
+        groups, sites, several = len(self.site), int(self.site.max()) + 1, len(self.species) > 1
+        divided = groups > sites > 1
+        one, columns, spreads = np.ones((groups, 1)), [], {}
+        for part in self.parts:
+            mean, survey, species, site, group = self.table(priors)[part]
+            if part in _BY_FACTOR:
+                for factor in self.factors:
+                    names = f"{factor.name}: {part}", f"{factor.name} by species: {part}"
+                    columns += _columns(factor, part, names[0], names[1] if several else None)
+                    spreads |= dict.fromkeys(
+                        names[: 1 + several], priors.factor * species * (1 if several else 2**0.5)
+                    )
+            # Effects that nothing tells apart are one effect, which is then drawn from the exact density.
+            if not several or sites == 1:
+                site, group = 0.0, np.hypot(site, group)
+            if groups == 1:
+                species, group = 0.0, np.hypot(species, group)
+            if not several:
+                survey, species = np.hypot(survey, species), 0.0
+            if self.pairs == 1:
+                survey, group = 0.0, np.hypot(survey, group)
+            place = np.hypot(group, PLACE_PRESENCE * (part == "presence")) * divided
+            own = {"survey": survey, "species": species, "site": site, "place": place, "group": group}
+            spreads |= {f"{tier}: {part}": float(spread) for tier, spread in own.items() if spread}
+            columns.append(
+                Column(
+                    "Intercept",
+                    part,
+                    0 * self.site[:, None],
+                    one,
+                    f"survey: {part}",
+                    f"species: {part}",
+                    mean,
+                )
+            )
+            if site:
+                columns.append(Column("site", part, self.site[:, None], one, f"site: {part}", None))
+        settled = ("survey: ", "place: presence", *["group: "] * (groups == 1))
+        doubts = {name: priors.doubt for name in spreads if not name.startswith(settled)}
+        return Design(self.parts, columns, self.site if divided else None, spreads, doubts)
+
+
+def _columns(factor: Factor, part: str, survey: str, species: str | None) -> list[Column]:
+    """A coefficient for each level, or straight lines between knots. Other levels are too many to share."""
+    levels = int(factor.level.max()) + 1
+    if factor.ordered and levels > _MOST_KNOTS:
+        knot, past = np.divmod(factor.level * (_MOST_KNOTS - 1 - 1e-9) / (levels - 1), 1)
+        level = knot.astype(np.int64)[:, None] + [0, 1]
+        return [Column(factor.name, part, level, np.column_stack([1 - past, past]), survey, species)]
+    column = Column(
+        factor.name, part, factor.level[:, None], np.ones((len(factor.level), 1)), survey, species
+    )
+    return [column] * (levels <= _MOST_LEVELS)
