@@ -12,13 +12,14 @@ from calldensity.choices import BUDGETS, DENSITIES
 from calldensity.estimates.display import Printed, Printout, figure, percent, plural
 from calldensity.estimates.presence import SETTLED
 from calldensity.review.answering import answered_community
-from calldensity.review.census import Census
+from calldensity.review.budgeting import waiting_clips
 from calldensity.review.clips import check_budget
 from calldensity.review.drawing import undrawn
-from calldensity.review.evidence import Community, member_of
+from calldensity.review.evidence import Evidence
+from calldensity.review.modelling import Modelled
 from calldensity.review.options import Names, as_names, scores_of, species_in, species_to_draw
 from calldensity.review.review import Review
-from calldensity.scores import Scores, group_blocks
+from calldensity.scores import Scores
 from calldensity.stats.allocation import first_round
 from calldensity.stats.intervals import check_level
 from calldensity.stats.planning import Rehearsal, Standing, simulated_width, smallest_heard
@@ -252,20 +253,21 @@ def plan(
     for budget in budgets or [0]:
         check_budget(budget, 1, "clips")
     _check_trials(trials)
-    groups, generator = group_blocks(scores.blocks, as_names(by)), np.random.default_rng(rng)
+    review, generator, rows = undrawn(scores, names), np.random.default_rng(rng), []
+    groups = review.groups(as_names(by))
     trials = max(2, round(trials / len(groups.keys) ** 0.5))
-    rows = []
-    for name in names:
-        census = Census.take(scores, name, np.empty(0), None)
-        windows = census.merge(census.by_group(groups), census.curve_edges).astype(np.int64)
-        factors, windows = groups.factors[windows.any(axis=1)], windows[windows.any(axis=1)]
-        for budget in budgets:
-            smallest = _typical_smallest(windows, budget, auc, power)
-            for assumed in densities:
-                setting = windows, factors, budget, assumed, auc, level, generator
-                widths = np.array([simulated_width(*setting) for _ in range(trials)])
-                error = widths.std(ddof=1) / trials**0.5
-                rows.append((name, budget, assumed, widths.mean(), error, smallest, windows.sum()))
+    with progress_bar("Simulating", len(names) * len(budgets) * len(densities)) as bar:
+        for name, census in review.censuses.items():
+            model = Modelled.of(review, as_names(by), context=False, samples=[Evidence.of(review, name)])
+            windows = census.merge(census.by_group(groups), census.curve_edges).astype(np.int64)
+            for budget in budgets:
+                smallest = _typical_smallest(windows[windows.any(axis=1)], budget, auc, power)
+                for assumed in densities:
+                    setting = model.survey, model.part_of(groups), budget, assumed, auc, level, generator
+                    widths = np.array([simulated_width(*setting) for _ in range(trials)])
+                    error = widths.std(ddof=1) / trials**0.5
+                    rows.append((name, budget, assumed, widths.mean(), error, smallest, windows.sum()))
+                    bar.update()
     columns = ["species", "clips", "density", "width", "width_error", "smallest_density", "windows"]
     return Plan(as_names(by), auc, level, power, pd.DataFrame(rows, columns=columns))
 
@@ -310,17 +312,13 @@ def _plan_survey(
     if review.surroundings is None:
         review = review.surrounded(scores_of(review))
     samples = list(answered_community(review).values()) if review.labels else None
-    evidence, groups = Community.of(review, by, samples), review.groups(by)
-    wanted, aim = [review.species.index(name) for name in names], groups.codes[member_of(evidence.groups)]
-    spent = np.linspace(0, budget, rounds + 1).round().astype(np.int64)
+    model, groups = Modelled.of(review, by, context=True, samples=samples), review.groups(by)
+    waiting = {review.species.index(name): waiting_clips(review, name) for name in names}
+    setting = model.part_of(groups), model.priors, level, SETTLED, np.random.default_rng(rng), model.each
+    rehearsal = Rehearsal(model.survey, model.counted, waiting, *setting)
+    budgets = np.diff(np.linspace(0, budget, rounds + 1).round().astype(np.int64)).tolist()
     with progress_bar("Simulating", trials * rounds) as bar:
-        rehearsal = Rehearsal(
-            evidence.counted, evidence.layout, wanted, aim, level, SETTLED, np.random.default_rng(rng)
-        )
-        rows = [(0, *rehearsal.standing(rehearsal.fit))]
-        for trial in range(trials):
-            path = rehearsal.run(trial, np.diff(spent).tolist(), bar.update)
-            rows += [(answers, *standing) for answers, standing in zip(spent[1:], path, strict=True)]
+        rows = [(spent, *standing) for spent, standing in rehearsal.standings(trials, budgets, bar.update)]
     table = pd.DataFrame(rows, columns=["answers", *Standing._fields])
     pairs, answered = len(names) * len(groups.keys), len(review.labels)
     return SurveyPlan(by, level, pairs, answered, len(review.drawn) - answered, table)

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Floats
+from calldensity.estimates.community import completed_table
 from calldensity.estimates.display import Printed, Printout
 from calldensity.estimates.fits import Calibration, Fit, Question, Tally, keyed
 from calldensity.estimates.listeners import listeners_table
@@ -185,6 +186,23 @@ class Estimate(Printed):
             table = self.presence()
         cells = table[values].to_numpy().reshape(len(self.fits), -1).T
         return pd.concat([self.keys, pd.DataFrame(cells, columns=list(self.fits))], axis="columns")
+
+    def completed(self, m: int = 20) -> pd.DataFrame:
+        """Plausible counts of calls, as if every window had been heard, to fit any model to and pool.
+
+        They are valid for effects of the `by` columns. Other columns' effects are flattened.
+
+        Parameters
+        ----------
+        m
+            The number of data sets.
+
+        Returns
+        -------
+        DataFrame
+            `.imp` from 1 to m, `species`, the `by` columns, `windows`, and the `calls` among them.
+        """
+        return completed_table(self, m)
 
     def unsure_range(self) -> pd.DataFrame:
         """The estimate, and what it would be if every unsure clip were no, or were yes."""

@@ -257,6 +257,8 @@ def _measuring(
 
 def _blocks_of(species: Species, counted: Counted, rows: Ints, rng: np.random.Generator) -> Ints:
     """The block of a different random window for each of the sorted rows."""
+    if not len(rows):
+        return rows
     block, kind, count = counted.entries()
     row = species.row_of(block, kind)
     kept = np.flatnonzero(

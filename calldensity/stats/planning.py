@@ -1,24 +1,24 @@
 """What listening would show, before it is done: for one species by assumption, for a survey by its model."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from calldensity.arrays import Floats, Ints
+from calldensity.arrays import Bools, Floats, Ints, Mapper
 from calldensity.stats.allocation import fill, first_round, round_randomly
-from calldensity.stats.cells import CellCounts
-from calldensity.stats.community import CommunityFit, Counted, Outcome, SurveyLayout, fit_community
-from calldensity.stats.community.budget import spend
-from calldensity.stats.community.calls import Cells, draw_calls, total_calls
-from calldensity.stats.community.fit import BRIEF
+from calldensity.stats.context import KINDS
 from calldensity.stats.counting import adder
-from calldensity.stats.curve import fit_curve
+from calldensity.stats.design import DRAWS, Aim, spend
+from calldensity.stats.model.predicting import Posterior, states, window_chances
+from calldensity.stats.model.priors import Priors
+from calldensity.stats.model.sampling import BRIEF, THOROUGH, Effort, approximate
+from calldensity.stats.model.survey import Survey
+from calldensity.stats.model.terms import CERTAIN, Answers, Counted, with_context, without_context
 
-_REPEATS = 4  # a brief fit has too few draws to tell a probability of 0.03 from one of 0.07
-_KINDS = 2**16
+_STANDING_DRAWS = 600  # fewer cannot tell a probability of 0.03 from one of 0.07
 _GROUP_SPREAD = 0.7  # of the log odds of a call, between groups at the same score
 _DENSITIES = np.geomspace(1e-8, 0.99, 240)
 
@@ -38,23 +38,38 @@ def cell_rates(windows: Ints, density: float, auc: float) -> Floats:
     return np.asarray((np.diff(ends) * density * windows.sum() / windows.clip(min=1)).clip(0, 1))
 
 
+def _answers(block: Ints, kind: Ints, yes: Bools, versions: int = 1) -> Answers:
+    odds = np.repeat(np.where(yes, CERTAIN, -CERTAIN)[:, None], versions, axis=1)
+    return Answers(block, kind, odds, np.ones(len(yes)))
+
+
+def reviewed_calls(
+    survey: Survey, windows: Ints, rates: Floats, part_of: Ints, n: int, rng: np.random.Generator
+) -> Ints:
+    """(draws, groups): the calls, as estimated from n clips drawn by the coarser groups of `part_of`.
+
+    `windows` and their call `rates` are (groups, cells). Of `survey`, only the sites and factors are used.
+    """
+    coarse = (np.eye(part_of.max() + 1, dtype=np.int64)[part_of].T @ windows).astype(np.int64)
+    heard = round_randomly((first_round(coarse, n) / coarse.clip(min=1))[part_of] * windows, rng)
+    group, cell = np.divmod(np.arange(heard.size).repeat(heard.ravel()), heard.shape[1])
+    species = without_context(windows, _answers(group, cell, rng.random(len(cell)) < rates[group, cell]))
+    fitted = approximate(replace(survey, species=[species]), Priors(), BRIEF, rng)
+    return Posterior(fitted, DRAWS, int(rng.integers(2**63))).calls(0).totals
+
+
 def simulated_width(
-    windows: Ints, factors: Ints, n: int, density: float, auc: float, level: float, rng: np.random.Generator
+    survey: Survey, part_of: Ints, n: int, density: float, auc: float, level: float, rng: np.random.Generator
 ) -> float:
-    """The groups' mean interval width after one simulated review of n clips."""
-    rates = cell_rates(windows.sum(axis=0), density, auc)
-    if len(windows) > 1:
-        rates = special.expit(special.logit(rates) + rng.normal(0, _GROUP_SPREAD, (len(windows), 1)))
+    """The mean interval width of the groups of `part_of`, after one simulated review of n clips."""
+    windows, in_group = survey.species[0].windows, adder(part_of, part_of.max() + 1)
+    rates = cell_rates(windows.sum(axis=0), density, auc) + 0 * windows
+    if part_of.any():
+        rates = special.expit(special.logit(rates) + rng.normal(0, _GROUP_SPREAD, (len(rates), 1))[part_of])
         rates = (rates * density * windows.sum() / (rates * windows).sum()).clip(0, 1)
-    expected = first_round(windows, n)
-    heard = round_randomly(expected, rng)
-    yes, none = rng.binomial(heard, rates), np.zeros_like(heard)
-    evidence = CellCounts(
-        windows, yes, heard - yes, none, none, none, expected / windows.clip(min=1), factors
-    )
-    calls = fit_curve(evidence, draws=400, rng=rng).calls
-    low, high = np.quantile(calls / windows.sum(axis=1), [(1 - level) / 2, (1 + level) / 2], axis=0)
-    return float((high - low).mean())
+    calls, size = in_group @ reviewed_calls(survey, windows, rates, part_of, n, rng).T, in_group @ windows
+    low, high = np.quantile(calls, [(1 - level) / 2, (1 + level) / 2], axis=1)
+    return float(((high - low) / size.sum(axis=1).clip(min=1))[size.any(axis=1)].mean())
 
 
 def smallest_heard(windows: Ints, clips: Floats, auc: float, power: float) -> float:
@@ -75,114 +90,109 @@ class Standing(NamedTuple):
     relative_width: float  # the same, as a multiple of the estimate
 
 
+@dataclass(frozen=True, eq=False)
 class Rehearsal:
-    """Rounds on one budget, with the real design and model, and answers from worlds that the model imagines.
+    """Rounds on one budget, with the real design and model, and answers from draws of the model's fit.
 
-    Parameters
-    ----------
-    wanted, aim
-        As in `spend`.
-    settled
-        The probability at or under which a pair counts as settled.
+    `waiting` is as in `spend`, and `aim` its `Aim.group`. A pair is `settled` at or under that probability.
     """
 
-    def __init__(
-        self,
-        counted: Sequence[Counted],
-        layout: SurveyLayout,
-        wanted: Sequence[int],
-        aim: Ints,
-        level: float,
-        settled: float,
-        rng: np.random.Generator,
-    ) -> None:
-        self.counted, self.layout, self.wanted, self.aim = counted, layout, wanted, aim
-        self.level, self.settled, self.rng = level, settled, rng
-        self.fit = fit_community(counted, layout, BRIEF, rng)
+    survey: Survey
+    counted: Sequence[Counted]
+    waiting: dict[int, tuple[Ints, Ints]]
+    aim: Ints
+    priors: Priors
+    level: float
+    settled: float
+    rng: np.random.Generator
+    each: Mapper
 
-    def standing(self, fit: CommunityFit) -> Standing:
-        parts = []
-        for number in self.wanted:
-            species = fit.community[number]
-            by_group = adder(self.aim[species.group[species.unit]], self.aim.max() + 1)
-            calls = total_calls(fit, self.aim, _REPEATS, number)
+    def standings(
+        self, trials: int, budgets: Sequence[int], tick: Callable[[], object]
+    ) -> Iterator[tuple[int, Standing]]:
+        """The standing now, and each trial's after each round, with the answers spent by then."""
+        fit, rng = self._fit(self.counted, THOROUGH), self.rng
+        yield 0, self._standing(fit)
+        heard = dict.fromkeys(self.waiting, (np.empty(0, np.int64),) * 2)
+        for trial in range(trials):
+            state = fit.states[trial * len(fit.states) // trials][1]
+            draw = Posterior([(state, state)], 1, int(rng.integers(2**63)))
+            worlds = [_Pretence(draw, number, own, rng) for number, own in enumerate(self.counted)]
+            for number, clips in self.waiting.items():
+                worlds[number].hear(*clips, np.empty(0, np.int64))
+            guide, counted = fit, [world.counted for world in worlds]
+            if any(len(block) for block, _ in self.waiting.values()):
+                guide = self._fit(counted, BRIEF)
+            for spent, budget in zip(np.cumsum(budgets).tolist(), budgets, strict=True):
+                guide = replace(guide, asked=DRAWS)
+                spending = spend(guide, counted, heard, Aim(group=self.aim), budget, rng, self.each)
+                lists = np.append(spending.checklists, self._random_blocks(spending.random))
+                for number in self.waiting:
+                    worlds[number].hear(*spending.singles[number], lists)
+                guide = self._fit(counted := [world.counted for world in worlds], BRIEF)
+                yield spent, self._standing(guide)
+                tick()
+
+    @property
+    def _group(self) -> Ints:
+        return np.asarray(self.survey.species[0].units.group[self.survey.species[0].unit])
+
+    def _fit(self, counted: Sequence[Counted], effort: Effort) -> Posterior:
+        terms = self.survey.species[0].pieces[0].terms
+        assert terms is not None
+        survey = replace(self.survey, species=with_context(counted, self._group, terms.strength))
+        fitted = approximate(survey, self.priors, effort, self.rng, self.each)
+        return Posterior(fitted, _STANDING_DRAWS, int(self.rng.integers(2**63)))
+
+    def _standing(self, fit: Posterior) -> Standing:
+        by_group = adder(self.aim, self.aim.max() + 1)
+
+        def figures(number: int) -> Floats:
+            species, calls = fit.survey.species[number], by_group @ fit.calls(number).totals.T
             ends = np.quantile(calls, [(1 - self.level) / 2, 0.5, (1 + self.level) / 2], axis=1)
-            heard = by_group @ species.clips(Outcome.YES, Outcome.KNOWN_YES)
-            parts.append([heard, (calls > 0).mean(axis=1), by_group @ species.windows, *ends])
-        heard, probability, windows, low, middle, high = np.hstack(parts)
-        yes = heard > 0
+            counts = (by_group @ own for own in (species.yeses, species.windows.sum(axis=1)))
+            return np.array([*counts, (calls > 0).mean(axis=1), *ends])
+
+        heard, windows, probability, low, middle, high = np.hstack([*self.each(figures, list(self.waiting))])
+        yes, middle = heard > 0, middle.clip(min=1)
         widths = [np.median((high - low)[yes] / of[yes]) if yes.any() else np.nan for of in (windows, middle)]
         return Standing(yes.sum(), (~yes & (probability > self.settled)).sum(), *map(float, widths))
 
-    def run(self, trial: int, budgets: Sequence[int], tick: Callable[[], object]) -> list[Standing]:
-        """One world's standing after each round. Clips that are waiting are answered before the first."""
-        draw = trial * 13 % self.fit.points.shape[1]  # a stride that visits every chain
-        one = replace(self.fit, points=self.fit.points[:, [draw]], seed=int(self.rng.integers(2**63)))
-        worlds = [_Pretence(one, number, own, self.rng) for number, own in enumerate(self.counted)]
-        fit, standings = self.fit, []
-        if any((own.outcome == Outcome.WAITING).any() for own in self.counted):
-            fit = fit_community([world.counted for world in worlds], self.layout, BRIEF, self.rng)
-        for budget in budgets:
-            spending = spend(fit, [w.counted for w in worlds], self.wanted, self.aim, budget, self.rng)
-            lists = np.append(spending.checklists, self._random_blocks(spending.random))
-            for number in self.wanted:
-                worlds[number].hear(*spending.singles[number], lists)
-            fit = fit_community([world.counted for world in worlds], self.layout, BRIEF, self.rng)
-            standings.append(self.standing(fit))
-            tick()
-        return standings
-
     def _random_blocks(self, clips: int) -> Ints:
-        windows, group = self.counted[0].windows, self.aim[self.layout.group]
+        windows, group = self.counted[0].windows, self.aim[self._group]
         sizes = np.bincount(group, windows).astype(np.int64)
         weight = windows * (fill(np.sqrt(sizes), sizes, max(clips, 1)) / sizes.clip(min=1))[group]
         return self.rng.choice(len(windows), clips, p=weight / weight.sum())
 
 
 class _Pretence:
-    """One species' calls in one draw of the model, and its clips as they are answered from those."""
+    """One species in one draw of the model, and its clips as they are answered from that."""
 
-    def __init__(self, fit: CommunityFit, number: int, counted: Counted, rng: np.random.Generator) -> None:
-        self.species, self.counted, self.rng = fit.community[number], counted, rng
-        species, calls = self.species, next(draw_calls(fit, number, Cells.of(self.species, by_row=True)))
-        decided = Outcome.YES, Outcome.KNOWN_YES, Outcome.NO, Outcome.KNOWN_NO
-        self.unheard = species.windows - species.clips(*decided)
-        self.calls = (calls.if_present * calls.present)[:, 0] - species.clips(*decided[:2])
-        plain = counted.plain
-        keys = np.append(
-            np.arange(len(plain)) * _KINDS, counted.block.astype(np.int64) * _KINDS + counted.kind
-        )
-        self.keys, place = np.unique(keys, return_inverse=True)
-        self.windows = np.bincount(place, np.append(plain, counted.count)).astype(np.int64)
-        used = np.searchsorted(self.keys, counted.clip_block.astype(np.int64) * _KINDS + counted.clip_kind)
-        self.room = self.windows - np.bincount(used, minlength=len(self.keys))
-        outcome, waiting = counted.outcome.copy(), counted.outcome == Outcome.WAITING
-        outcome[waiting] = self._answer(species.clip_row[waiting])
-        self.counted = replace(counted, outcome=outcome)
+    def __init__(self, draw: Posterior, number: int, counted: Counted, rng: np.random.Generator) -> None:
+        self.species, self.counted, self.rng = draw.survey.species[number], counted, rng
+        by_unit, by_row = [], []
+        for piece, (batch,) in draw.batches(number):
+            by_unit.append((states(batch.density) * batch.present[piece.units.group]).reshape(4, -1))
+            chance = window_chances(batch.density, piece.design(piece.open))[..., 0]
+            by_row.append(np.vstack([chance, chance * ~piece.detected(piece.open), 0 * chance[:1]]))
+        # A block is found or missed, each at two rates of calling, or else silent.
+        limits, self.chance = np.hstack(by_unit).cumsum(axis=0), np.hstack(by_row)
+        luck = rng.random(len(counted.windows))
+        self.state = (luck > limits[:, self.species.unit]).sum(axis=0, dtype=np.int8)
 
     def hear(self, block: Ints, kind: Ints, checklists: Ints) -> None:
         """Answer windows of these blocks and kinds, and one of any kind in each checklist's block."""
-        counted = self.counted
-        first = (counted.windows.cumsum() - counted.windows)[checklists]
-        any_kind = np.searchsorted(
-            self.windows.cumsum(), first + self.rng.integers(counted.windows[checklists]), side="right"
+        counted, earlier, rng = self.counted, self.counted.answers, self.rng
+        own_block, own_kind, count = counted.entries()
+        keys, place = np.unique(own_block * np.int64(KINDS) + own_kind, return_inverse=True)
+        windows = np.bincount(place, count).astype(np.int64)
+        used, asked = (
+            np.bincount(np.searchsorted(keys, b * np.int64(KINDS) + k), minlength=len(keys))
+            for b, k in (earlier[:2], (block, kind))
         )
-        asked = np.append(any_kind, np.searchsorted(self.keys, block.astype(np.int64) * _KINDS + kind))
-        taken = np.minimum(np.bincount(asked, minlength=len(self.keys)), self.room)
-        self.room -= taken
-        block, kind = np.divmod(self.keys.repeat(taken), _KINDS)
-        self.counted = replace(
-            counted,
-            clip_block=np.append(counted.clip_block, block),
-            clip_kind=np.append(counted.clip_kind, kind),
-            outcome=np.append(counted.outcome, self._answer(self.species.row_of(block, kind))),
-        )
-
-    def _answer(self, rows: Ints) -> Ints:
-        outcome = np.full(len(rows), Outcome.NO)
-        for place, (row, luck) in enumerate(zip(rows.tolist(), self.rng.random(len(rows)), strict=True)):
-            if luck * self.unheard[row] < self.calls[row]:
-                outcome[place] = Outcome.YES
-                self.calls[row] -= 1
-            self.unheard[row] -= 1
-        return outcome
+        listed = counted.windows.cumsum()[checklists] - rng.integers(counted.windows[checklists])
+        asked += np.bincount(np.searchsorted(windows.cumsum(), listed), minlength=len(keys))
+        block, kind = np.divmod(keys.repeat(np.minimum(asked, windows - used)), KINDS)
+        yes = rng.random(len(block)) < self.chance[self.state[block], self.species.row_of(block, kind)]
+        more = zip(earlier, _answers(block, kind, yes, earlier.odds.shape[1]), strict=True)
+        self.counted = counted._replace(answers=Answers(*map(np.concatenate, more)))

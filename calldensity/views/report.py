@@ -19,9 +19,9 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from calldensity.advice import call
+from calldensity.estimates.community import richness
 from calldensity.estimates.display import amount, by_words, chance, figure, percent, spans
 from calldensity.estimates.fits import Bins
-from calldensity.estimates.presence import richness
 from calldensity.estimates.result import Estimate, Kind
 from calldensity.estimates.thresholds import thresholds
 from calldensity.estimates.wording import cautions, density_table, is_survey, species_table
