@@ -1,7 +1,8 @@
 """R-style formulas: their terms, the groups of recordings that they make, and the random terms."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -11,11 +12,10 @@ import pandas as pd
 from formulae.environment import Environment
 from formulae.scanner import Scanner
 
+from calldensity.advice import QuestionsError, call
 from calldensity.arrays import Floats, Ints
-from calldensity.review.answering import split_by_file, uneven_columns, uneven_within
-from calldensity.review.evidence import Evidence
 from calldensity.review.review import Review
-from calldensity.scores import Groups, group_blocks
+from calldensity.scores import group_blocks
 from calldensity.scores.groups import column_of
 
 _MATHS = {name: getattr(np, name) for name in ("abs", "cos", "exp", "log", "log10", "log1p", "sin", "sqrt")}
@@ -30,7 +30,8 @@ _MOST_CHARACTERS, _MOST_COEFFICIENTS = 1000, 200
 class Formula:
     """A formula's parts: the fixed terms, the columns that terms use, and each random intercept's columns.
 
-    `slopes` has each term whose effect varies, with the columns that it varies by.
+    `slopes` has each term whose effect varies, with the columns that it varies by. A trend's years are
+    counted from `first_year`.
     """
 
     text: str
@@ -38,9 +39,10 @@ class Formula:
     covariates: tuple[str, ...]
     random: tuple[tuple[str, ...], ...]
     slopes: tuple[tuple[str, tuple[str, ...]], ...]
+    first_year: int = 0
 
     @classmethod
-    def parse(cls, text: str) -> "Formula":
+    def parse(cls, text: str, first_year: int = 0) -> "Formula":
         """
         >>> formula = Formula.parse("~ treatment * year + (1 | region/site)")
         >>> formula.covariates, formula.random
@@ -75,7 +77,21 @@ class Formula:
         covariates = sorted(used - {""}, key=terms.find)
         random = dict.fromkeys(_grouping(term) for term in grouped)
         slopes = [(term.expr.name, _grouping(term)) for term in grouped if term.expr.name != INTERCEPT]
-        return cls(f"~ {terms}", terms, tuple(covariates), tuple(random), tuple(dict.fromkeys(slopes)))
+        varying = tuple(dict.fromkeys(slopes))
+        return cls(f"~ {terms}", terms, tuple(covariates), tuple(random), varying, first_year)
+
+    @property
+    def year(self) -> str | None:
+        return next((name for name in self.covariates if name.lower() == "year"), None)
+
+    def counting_years(self, groups: pd.DataFrame) -> "Formula":
+        """So that the intercept, and what interacts with the year, are at the first year, not in year 0."""
+        if self.year is None or not pd.api.types.is_integer_dtype(groups[self.year].convert_dtypes()):
+            return self
+        terms = formulae.model_description(self.fixed).common_terms
+        parts = (part for term in terms for part in getattr(term, "components", ()))
+        in_call = any(self.year in part.var_names and part.name != self.year for part in parts)
+        return self if in_call else replace(self, first_year=int(groups[self.year].min()))
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -108,7 +124,7 @@ class DesignMatrix:
                 model = formulae.terms.Model(formulae.terms.Intercept(), varying)
             model.group_terms.clear()
             with np.errstate(all="ignore"):
-                table = self._table.assign(_row=0)
+                table = self._counted(self._table)
                 self._common = formulae.matrices.DesignMatrices(model, table, Environment([_MATHS])).common
             self.terms = tuple(map(str, self._common.as_dataframe().columns))
         except Exception as error:  # whatever a transform raises about its arguments
@@ -134,10 +150,40 @@ class DesignMatrix:
             else:
                 new[name] = new[name].astype(str)
         with np.errstate(all="ignore"):
-            return self._finite(self._common.evaluate_new_data(new.assign(_row=0)).design_matrix)
+            return self._finite(self._common.evaluate_new_data(self._counted(new)).design_matrix)
+
+    def _counted(self, table: pd.DataFrame) -> pd.DataFrame:
+        year, first = self._formula.year, self._formula.first_year
+        return table.assign(_row=0, **({year: table[year] - first} if year and first else {}))
+
+    @property
+    def columns_of(self) -> dict[str, slice]:
+        """Each term as it was written, such as a factor or a spline, and its coefficients."""
+        return {name: span for name, span in self._common.slices.items() if name != INTERCEPT}
+
+    def references(self) -> dict[str, str]:
+        """For each category, the level that the others are compared with."""
+        levels = {}
+        for term in self._common.terms.values():
+            for part in getattr(term, "components", ()):
+                if (contrasts := getattr(part, "contrast_matrix", None)) is not None:
+                    left = [str(level) for level in part.levels if str(level) not in contrasts.labels]
+                    levels |= dict.fromkeys(part.var_names & set(self._table), *left[:1]) if left else {}
+        return levels
+
+    @cached_property
+    def constant(self) -> Floats:
+        """The coefficients that give 1 in every group."""
+        if INTERCEPT in self.terms:
+            return np.equal(self.terms, INTERCEPT) * 1.0
+        return np.asarray(np.linalg.lstsq(self.matrix, np.ones(len(self.matrix)))[0])
 
     def check_estimable(self) -> None:
         """Refuse a design whose coefficients only the prior could tell apart."""
+        if not np.allclose(self.matrix @ self.constant, 1):
+            raise ValueError(
+                f"{self._formula.text!r} fixes the density where its covariates are 0. Keep the intercept."
+            )
         if len(self.terms) > _MOST_COEFFICIENTS:
             raise ValueError(
                 f"The formula makes {len(self.terms):,} coefficients, and the limit is {_MOST_COEFFICIENTS}. "
@@ -188,8 +234,6 @@ def as_plain(column: "pd.Series[Any]") -> "pd.Series[Any]":
 
 
 MOST_GROUPS = 5000
-MOST_CROSSED_LEVELS = 600
-MOST_PAIRS = 15_000
 RESIDUAL = "residual"
 
 
@@ -198,6 +242,7 @@ class RandomTerm:
     """A random intercept or slope: its name, its levels' names, and the level of each group.
 
     A slope multiplies each group's `value`, which is in standard steps, of which one `unit` makes so many.
+    `tier` is that of the default model's effects, if the levels are its groups or its places.
     """
 
     name: str
@@ -205,6 +250,14 @@ class RandomTerm:
     level: Ints
     value: Floats | float = 1.0
     unit: float = 1.0
+    tier: str | None = None
+    is_site: bool = False
+    named: bool = True
+
+    @property
+    def column(self) -> str:
+        """The name of its columns in the model's design."""
+        return "site" if self.is_site else f"random {self.name}"
 
 
 def slope_columns(
@@ -221,59 +274,55 @@ def slope_columns(
 
 @dataclass(frozen=True, eq=False)
 class Grouping:
-    """`added` names the columns that got a random intercept although the formula left them out."""
+    """A formula on the model's groups. `added` names the columns that got a random intercept unasked."""
 
-    groups: Groups
-    design: DesignMatrix
+    keys: pd.DataFrame
+    formula: Formula
+    matrix: DesignMatrix
     terms: tuple[RandomTerm, ...]
+    sites: RandomTerm | None  # if there are several
     added: tuple[str, ...]
-    uneven: tuple[str, ...]
 
     @classmethod
-    def of(cls, samples: Sequence[Evidence], formula: Formula, *, by_site: bool) -> "Grouping":
-        """Cross the formula's columns with those that the answers cannot be pooled over."""
-        review = samples[0].review
-        for name in formula.columns:
-            _check_known(review, name)
-        uneven = list(dict.fromkeys(name for one in samples for name in uneven_columns(one, formula.columns)))
-        # Windows of one site are no replicates of a treatment, whether or not the formula says so.
-        by_site = by_site or any(sample.picked_by_context for sample in samples)
-        sites = ["site"] if (formula.covariates or by_site) and "site" in review.blocks else []
-        picked_by = [name for round in review.rounds if round.design == "budget" for name in round.by]
-        wanted = [*picked_by, *formula.columns, *uneven, *sites]
-        columns = tuple(dict.fromkeys(name for sample in samples for name in sample.with_design(wanted)))
-        groups = review.groups(columns)
-        if bunched := next((sample for sample in samples if uneven_within(sample, groups)), None):
-            groups, uneven = split_by_file(bunched, groups), [*uneven, "file name"]
-        _check_groups(groups.keys)
-        design = DesignMatrix(formula, groups.keys)
-        design.check_estimable()
-
+    def of(cls, keys: pd.DataFrame, formula: Formula) -> "Grouping":
+        formula = formula.counting_years(keys)
+        matrix, count = DesignMatrix(formula, keys), len(keys)
+        matrix.check_estimable()
         terms: list[RandomTerm] = []
         for names in formula.random:
-            term = _term(groups.keys, names)
-            if len(term.levels) < 2:
+            if len((term := _term(keys, names)).levels) < 2:
                 raise ValueError(f"Every recording has the same {term.name}: take (1 | {term.name}) out.")
             terms += [term] * _is_new(term, terms)
         added = []
-        for name in columns:
-            term = _term(groups.keys, (name,))
+        # Windows of one site are no replicates of a treatment, whether or not the formula says so.
+        for name in map(str, keys):
+            term = _term(keys, (name,))
             if name not in formula.columns and len(term.levels) > 1 and _is_new(term, terms):
                 terms.append(term)
                 added.append(name)
-        count = len(groups.keys)
-        residual = RandomTerm(RESIDUAL, tuple(map(str, range(count))), np.arange(count))
-        if count > len(design.terms) and _is_new(residual, terms):
-            terms.append(residual)
-        for name, names, values, unit in slope_columns(formula, groups.keys, groups.keys):
-            terms.append(replace(_term(groups.keys, names), name=name, value=values * unit, unit=unit))
-        _check_levels(terms)
-        return cls(groups, design, tuple(terms), tuple(added), tuple(uneven))
+        residual = RandomTerm(RESIDUAL, tuple(map(str, range(count))), np.arange(count), named=False)
+        terms += [residual] * _is_new(residual, terms)
+        sites = _term(keys, ("site",)) if "site" in keys and keys["site"].nunique() > 1 else None
+        for at, term in enumerate(terms):
+            if sites and not _is_new(term, [sites]):
+                term = replace(
+                    term, level=sites.level, is_site=True, tier="place", levels=_in_order(term, sites)
+                )
+            terms[at] = replace(term, tier="group") if len(term.levels) == count else term
+        for name, names, values, unit in slope_columns(formula, keys, keys):
+            terms.append(replace(_term(keys, names), name=name, value=values * unit, unit=unit))
+        saturated = count == len(matrix.terms)
+        return cls(keys, formula, matrix, () if saturated else tuple(terms), sites, tuple(added))
 
-    def sites(self) -> RandomTerm | None:
-        """The sites, if there are several."""
-        sites = _term(self.groups.keys, ("site",)) if "site" in self.groups.keys else None
-        return sites if sites and len(sites.levels) > 1 else None
+    @property
+    def saturated(self) -> bool:
+        """Whether the formula has a coefficient for each group."""
+        return len(self.keys) == len(self.matrix.terms)
+
+
+def _in_order(term: RandomTerm, other: RandomTerm) -> tuple[str, ...]:
+    """The term's levels, in the order of another that divides the groups alike."""
+    return tuple(term.levels[at] for at in term.level[np.unique(other.level, return_index=True)[1]])
 
 
 def with_day_of_year(review: Review, formula: Formula) -> Review:
@@ -306,38 +355,23 @@ def _is_new(term: RandomTerm, terms: list[RandomTerm]) -> bool:
     )
 
 
-def _check_known(review: Review, name: str) -> None:
-    try:
-        column_of(review.blocks, name)
-    except ValueError as error:
-        season = " For a season, there is also day_of_year." if "time" in review.blocks else ""
-        raise ValueError(f"In the formula: {error}{season} Add columns with with_covariates.") from error
-
-
-def _check_groups(keys: pd.DataFrame) -> None:
+def check_columns(review: Review, formula: Formula) -> None:
+    for name in formula.columns:
+        try:
+            column_of(review.blocks, name)
+        except QuestionsError:
+            raise
+        except ValueError as error:
+            season = " For a season, there is also day_of_year." if "time" in review.blocks else ""
+            advice = f"Add columns with {call('with_covariates')}."
+            raise ValueError(f"In the formula: {error}{season} {advice}") from error
+    keys = review.groups(
+        [*["site"] * ("site" in review.blocks and "site" not in formula.columns), *formula.columns]
+    ).keys
     if len(keys) > MOST_GROUPS:
         sizes = ", ".join(f"{name} has {column.nunique():,}" for name, column in keys.items())
         raise ValueError(
             f"The formula makes {len(keys):,} groups of recordings, and the limit is {MOST_GROUPS:,}. "
             f"Each distinct value makes groups of its own ({sizes}). Round a continuous covariate, "
             "or use a longer period, such as week for date."
-        )
-
-
-def _check_levels(terms: list[RandomTerm]) -> None:
-    """The cost of a step is linear in the levels of the largest term, and quadratic in those of the rest."""
-    rest = sorted(terms, key=lambda term: len(term.levels))[:-1]
-    if (levels := sum(len(term.levels) for term in rest)) > MOST_CROSSED_LEVELS:
-        raise ValueError(
-            f"The random terms {', '.join(term.name for term in rest)} have {levels:,} levels, and the "
-            f"limit besides the largest term is {MOST_CROSSED_LEVELS}. Use coarser ones, such as weeks."
-        )
-
-
-def check_size(species: int, grouping: Grouping) -> None:
-    levels = max(sum(len(term.levels) for term in grouping.terms), len(grouping.groups.keys))
-    if species * levels > MOST_PAIRS:
-        raise ValueError(
-            f"{species:,} species with {levels:,} random levels each are more than the {MOST_PAIRS:,} pairs "
-            "that one fit can hold. Name fewer with species=, or use coarser groups."
         )

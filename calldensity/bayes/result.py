@@ -1,223 +1,25 @@
-"""The Regression: its draws, which can be saved whole, and the tables and predictions made from them."""
+"""The Regression, and the tables that it makes from its draws."""
 
-import json
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 import pandas as pd
-import xarray as xr
-from scipy import special
 
 from calldensity.arrays import Floats, Ints, Seed
-from calldensity.bayes.formula import INTERCEPT, DesignMatrix, Formula, level_names, slope_columns
+from calldensity.bayes.formula import INTERCEPT
+from calldensity.bayes.predicting import Unnamed, predicted_draws
+from calldensity.bayes.record import COMMUNITY, FitRecord, flat
 from calldensity.bayes.sampling import Diagnostics, convergence
 from calldensity.estimates.display import Printed, Printout, figure, percent, spans
 from calldensity.estimates.fits import add_up
 from calldensity.estimates.result import TIDY_COLUMNS
-from calldensity.files import replacing
 from calldensity.review.options import Names, as_names, check_choice
 from calldensity.stats.intervals import check_level, equal_tailed, most_if_any
-
-Datasets: TypeAlias = dict[str, xr.Dataset]
-COMMUNITY = "community"
-_FORMAT = 2  # 1 had one species, no random slope and no absence, and is read the same way
-_ATTRIBUTE = "calldensity"
-_PACKED = {"zlib": True, "complevel": 1, "shuffle": True}
-
-
-@dataclass(frozen=True)
-class About:
-    """`model` describes what was fitted, for the methods paragraph, and `notes` are cautions."""
-
-    species: str
-    formula: str
-    method: str
-    level: float
-    window: float
-    model: str
-    notes: list[str]
-
-
-@dataclass(frozen=True, eq=False)
-class FitRecord:
-    """`datasets` has the posterior and the data. `make_checks` makes the predictive groups on demand."""
-
-    about: About
-    diagnostics: Diagnostics
-    datasets: Datasets
-    groups: pd.DataFrame
-    make_checks: Callable[[], Datasets]
-    make_model: Callable[[], Any] | None
-
-    @cached_property
-    def every_dataset(self) -> Datasets:
-        return self.datasets | self.make_checks()
-
-    def inference_data(self) -> Any:
-        """InferenceData under ArviZ 0, and the DataTree that replaced it under ArviZ 1."""
-        import arviz
-
-        if arviz.__version__.startswith("0."):
-            return arviz.InferenceData(**self.every_dataset)
-        return xr.DataTree.from_dict(self.every_dataset)
-
-    def save(self, path: Path) -> None:
-        check_destination(path)
-        tree = xr.DataTree.from_dict(self.every_dataset)
-        header = {
-            "format": _FORMAT,
-            "about": asdict(self.about),
-            "diagnostics": asdict(self.diagnostics),
-            "columns": list(self.groups),
-        }
-        tree.attrs[_ATTRIBUTE] = json.dumps(header)
-        packing = {
-            f"/{group}": {name: _PACKED for name, variable in dataset.items() if "draw" in variable.dims}
-            for group, dataset in self.every_dataset.items()
-        }
-        with replacing(path) as partial:
-            tree.to_netcdf(partial, engine="h5netcdf", encoding=packing)
-
-    @classmethod
-    def load(cls, path: Path) -> "FitRecord":
-        if not path.is_file():
-            raise FileNotFoundError(f"There is no file {str(path)!r}.")
-        try:
-            with xr.open_datatree(path, engine="h5netcdf") as tree:
-                header = json.loads(tree.attrs[_ATTRIBUTE])
-                datasets = {name: node.to_dataset().load() for name, node in tree.children.items()}
-        except (OSError, KeyError, ValueError) as error:
-            raise ValueError(f"{path} is not a fit that save() wrote, or it is damaged ({error}).") from error
-        if header["format"] not in range(1, _FORMAT + 1):
-            raise ValueError(
-                f"{path} was saved in format {header['format']}. Upgrade calldensity to read it."
-            )
-        constant = datasets["constant_data"]
-        columns = {name: constant[_stored(name)].to_numpy() for name in header["columns"]}
-        groups = pd.DataFrame(columns, index=pd.RangeIndex(constant.sizes["group"]))
-        checks = header["diagnostics"] | {"others": tuple(header["diagnostics"].get("others", ()))}
-        return cls(About(**header["about"]), Diagnostics(**checks), datasets, groups, dict, None)
-
-
-def check_destination(path: Path) -> None:
-    if path.suffix.lower() != ".nc":
-        raise ValueError(f"A fit is saved as netCDF: end the name with .nc, not as in {str(path)!r}.")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"There is no folder {str(path.parent)!r} to save the fit in.")
-
-
-def group_columns(groups: pd.DataFrame) -> dict[str, Any]:
-    """The groups' columns, as variables of `constant_data`."""
-    return {
-        _stored(str(name)): ("group", column.to_numpy(None if column.dtype.kind in "biufM" else str))
-        for name, column in groups.items()
-    }
-
-
-def labelled(
-    variables: Mapping[str, tuple[str | tuple[str, ...], Any]], coords: Mapping[str, Any]
-) -> xr.Dataset:
-    """A dataset with those of the coordinates that its variables use, and numbered chains and draws."""
-    dataset = xr.Dataset(variables)
-    return dataset.assign_coords(
-        {dim: coords.get(str(dim), range(size)) for dim, size in dataset.sizes.items()}
-    )
-
-
-def _stored(name: str) -> str:
-    """Prefixed, so that no column clashes with a name of ours, and without the slash that netCDF bars."""
-    return "group_" + name.replace("%", "%25").replace("/", "%2F")
-
-
-DRAW = ("chain", "draw")
-PRIOR_DRAWS = 300
-
-
-def answer_likelihood(answer: Floats, chance: Floats, coords: Mapping[str, Any]) -> Any:
-    """Of the answers alone, which every formula shares, so that two fits can be compared."""
-    log_likelihood = special.xlogy(answer, chance) + special.xlog1py(1 - answer, -chance)
-    return labelled({"answer": ((*DRAW, "clip"), log_likelihood)}, coords)
-
-
-Unnamed: TypeAlias = Literal["typical", "average", "new"]
-MOST_ROWS = 5000
-_NODES = 30
-
-
-def predicted_draws(
-    posterior: xr.Dataset,
-    formula: Formula,
-    groups: pd.DataFrame,
-    new: pd.DataFrame,
-    unnamed: Unnamed,
-    rng: np.random.Generator,
-) -> Floats:
-    """(draws, rows). A random term whose columns are all in `new` takes those levels' own effects."""
-    if not 0 < len(new) <= MOST_ROWS:
-        raise ValueError(f"predict takes 1 to {MOST_ROWS:,} rows of covariate values; got {len(new):,}.")
-    design = DesignMatrix(formula, groups)
-    matrix = design.at(new)
-    log_odds = flat(posterior["coefficient"]) @ matrix.T
-    variance = np.zeros_like(log_odds)
-    slopes = {name: (list(names), values) for name, names, values, _ in slope_columns(formula, groups, new)}
-    for term in posterior["random_term"].to_numpy().tolist() if "random_term" in posterior.coords else ():
-        columns, values = slopes.get(term, ([term] if term in groups else term.split(":"), 1.0))
-        if all(name in new and name in groups for name in columns):
-            levels = [f"{term}[{name}]" for name in level_names(new[columns])]
-            levels = _recorded(levels, posterior["level"], columns[-1])
-            log_odds += flat(posterior["random_effect"].sel(level=levels)) * values
-        else:
-            variance += (flat(posterior["spread"].sel(random_term=[term], aspect="density")) * values) ** 2
-    if "present" in posterior and "site" in new:
-        sites = _recorded(level_names(new[["site"]]), posterior["site"], "site")
-        log_odds += flat(posterior["scarcity"].sel(site=sites))
-    density = _chance(log_odds, variance, unnamed, rng)
-    if "present" not in posterior or (unnamed == "typical" and "site" not in new):
-        return density
-    if "site" in new:
-        present = flat(posterior["present"].sel(site=sites))
-    else:
-        at = [design.terms.index(term) for term in posterior["presence_term"].to_numpy()[1:]]
-        log_odds = (
-            flat(posterior["presence_coefficient"]) @ np.column_stack([np.ones(len(new)), matrix[:, at]]).T
-        )
-        variance = flat(posterior["richness_spread"]) ** 2 if "richness_spread" in posterior else 0 * log_odds
-        present = _chance(log_odds, variance, unnamed, rng)
-    return density * (
-        present if unnamed == "average" and "site" not in new else rng.random(present.shape) < present
-    )
-
-
-def _recorded(levels: list[str], known: xr.DataArray, column: str) -> list[str]:
-    if unseen := set(levels) - set(known.to_numpy()):
-        raise ValueError(
-            f"No recording has {min(unseen)}. For one that was not recorded, leave {column} out and pass "
-            "unnamed='new'."
-        )
-    return levels
-
-
-def _chance(log_odds: Floats, variance: Floats, unnamed: Unnamed, rng: np.random.Generator) -> Floats:
-    if unnamed == "typical":
-        return special.expit(log_odds)
-    if unnamed == "new":
-        return special.expit(log_odds + np.sqrt(variance) * rng.standard_normal(log_odds.shape))
-    nodes, weights = special.roots_hermitenorm(_NODES)
-    average = np.zeros_like(log_odds)
-    for node, weight in zip(nodes, weights / weights.sum(), strict=True):
-        average += weight * special.expit(log_odds + np.sqrt(variance) * node)
-    return average
-
-
-def flat(variable: xr.DataArray) -> Floats:
-    """(draws, values), the chains end to end."""
-    return variable.to_numpy().reshape(variable.sizes["chain"] * variable.sizes["draw"], -1)
-
 
 if TYPE_CHECKING:
     from calldensity.views.plots.canvas import Drawn, Target
@@ -360,7 +162,7 @@ class Regression(Printed):
         check_choice("unnamed", unnamed, get_args(Unnamed))
         single = not isinstance(new, pd.DataFrame) and not any(map(np.ndim, new.values()))
         rows = pd.DataFrame(new, index=[0] if single else None)
-        formula, generator = Formula.parse(self.record.about.formula), np.random.default_rng(rng)
+        formula, generator = self.record.formula, np.random.default_rng(rng)
         tables = []
         for name in self.species:
             posterior, sizes = self._part(name)

@@ -1,61 +1,60 @@
-"""NUTS, by nutpie: pilot runs find the posterior's shape, chains sample it, and diagnostics judge them."""
+"""A regression's draws, which come in runs, and how they are judged."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
-import numba
 import numpy as np
-import nutpie
-from numpy.typing import NDArray
-from nutpie.compiled_pyfunc import from_pyfunc
 from scipy import fft, special
 
-from calldensity.arrays import Bools, Floats
-from calldensity.bayes.gradient import Frame, Posterior, log_density, unwhitened
-from calldensity.bayes.model import Model
+from calldensity.advice import option
+from calldensity.arrays import Floats, Mapper, Singles
+from calldensity.stats import checks
+from calldensity.stats.model.effects import Joint
+from calldensity.stats.model.predicting import Batch, Posterior
+from calldensity.stats.model.sampling import Approximation
+from calldensity.stats.model.terms import Piece, mean_ranks
 
-_LIMITS = {"draws": (20, 100_000), "tune": (20, 100_000), "chains": (1, 64)}
-_STATISTICS = {
-    "diverging": "diverging",
-    "energy": "energy",
-    "logp": "lp",
-    "n_steps": "n_steps",
-    "depth": "tree_depth",
-}
+_LIMITS = {"draws": (20, 100_000), "tune": (20, 100_000), "chains": (1, 64), "cores": (1, 1024)}
+STRATA = 16
+INDEPENDENT = "independent"
+LEAST_ESS = 400
+_MOST_CHAINS_R_HAT = 1.01
+# Saved fits may also hold the worst figures of thousands of parameters that no table reports.
+_MOST_OTHER_R_HAT, _LEAST_OTHER_ESS = 1.05, 100
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
-    """Settings of the NUTS sampler.
+    """How the posterior is drawn from.
 
-    Attributes
+    Parameters
     ----------
-    draws, tune, chains
-        Each chain keeps `draws` draws after `tune` that it discards. Where doubtful answers have several
-        readings, each has half as many to discard.
-    target_accept
-        Nearer to 1 takes smaller steps, which is slower and cures divergences.
+    draws, chains
+        There are `draws` in each chain: by default 1,000, and down to 200 for many species and groups.
     retry
-        If the chains have not converged, run them again, up to 10 times in all or 60 for a small model, and
-        keep an even share of each run's draws. A chain that diverged is run afresh with smaller steps.
-    cores
-        Chains to run at once; by default, as many as there are cores.
-    progress
-        Show a progress bar.
+        If the approximation has not come to rest, go on with it, up to three times.
+    nuts
+        Sample `pymc_model` with PyMC's NUTS, which approximates nothing and takes a hundred times as long.
+    tune, target_accept, cores, progress
+        For NUTS: the draws that each chain discards; its acceptance rate, which nearer to 1 cures
+        divergences; the chains to run at once; and whether to show PyMC's progress bar.
     """
 
-    draws: int = 1000
-    tune: int = 200
+    draws: int | None = None
     chains: int = 4
-    target_accept: float = 0.88
     retry: bool = True
+    nuts: bool = False
+    tune: int = 500
+    target_accept: float = 0.88
     cores: int | None = None
     progress: bool = False
 
     def __post_init__(self) -> None:
-        for name, (least, most) in (_LIMITS | ({} if self.cores is None else {"cores": (1, 1024)})).items():
-            value = getattr(self, name)
+        for name, (least, most) in _LIMITS.items():
+            if (value := getattr(self, name)) is None and name in ("draws", "cores"):
+                continue
             if not isinstance(value, int | np.integer) or not least <= value <= most:
                 raise ValueError(f"{name} must be a whole number from {least} to {most:,}; got {value!r}.")
         if not 0 < self.target_accept < 1:
@@ -64,61 +63,65 @@ class Sampling:
             )
 
 
-@dataclass(frozen=True, eq=False)
-class Chains:
-    """`points` is (chains, draws, parameters), and each of the sampler's statistics (chains, draws).
+class Own(NamedTuple):
+    """One species' (coefficients, draws), its (places, parts, draws), and each of its pieces' draws."""
 
-    `given` has whatever else belongs to each draw.
+    coefficients: Floats
+    places: Singles | None
+    batches: Iterable[tuple[Piece, Iterable[Batch]]]
+
+
+class Run(NamedTuple):
+    """Some draws: of each spread in doubt, of the survey's (coefficients, draws), and of each species."""
+
+    spreads: dict[str, Floats]
+    shared: Floats
+    species: Callable[[int], Own]
+
+
+def runs(
+    states: Sequence[tuple[Approximation, Approximation]], draws: int, rng: np.random.Generator, each: Mapper
+) -> Iterator[Run]:
+    """`STRATA` runs from an earlier turn of the approximation, and as many from the last.
+
+    The approximation holds each spread at its likeliest value, which with few sites would make an effect too
+    sure. So each run has spreads of its own, from one of as many equal slices of their log-normal posteriors.
     """
-
-    points: Floats
-    statistics: dict[str, NDArray[Any]]
-    given: dict[str, NDArray[Any]] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, points: Floats, trace: Any) -> "Chains":
-        return cls(points, {name: trace.sample_stats[own].to_numpy() for own, name in _STATISTICS.items()})
-
-    @property
-    def diverged(self) -> Bools:
-        """(chains,)"""
-        return np.asarray(self.statistics["diverging"].any(axis=1))
-
-    def followed_by(self, later: "Chains", runs: int) -> "Chains":
-        """Chains of the same length, in which `later` has the share of one in so many runs."""
-        length = self.points.shape[1]
-        new, old = (
-            np.arange(count) * length // max(count, 1) for count in (length // runs, length - length // runs)
-        )
-        return self._joined(later, lambda first, second: np.hstack([first[:, old], second[:, new]]))
-
-    def mended_by(self, fresh: "Chains") -> "Chains":
-        """With `fresh` in place of the chains that diverged."""
-        return self._joined(fresh, lambda first, second: np.vstack([first[~self.diverged], second]))
-
-    def _joined(self, other: "Chains", join: Callable[[Any, Any], NDArray[Any]]) -> "Chains":
-        pairs = (self.statistics, other.statistics), (self.given, other.given)
-        others = ({name: join(first[name], second[name]) for name in first} for first, second in pairs)
-        return Chains(join(self.points, other.points), *others)
+    slices = {name: rng.permutation(STRATA) for name in states[0][0].prior.doubts}
+    middles, size = mean_ranks(np.ones(STRATA)), -(-draws // (2 * STRATA))
+    for half in (0, 1):
+        for version, state in enumerate(pair[half] for pair in states):
+            joint, design = state.joint, state.joint.design
+            found = [own.marginals(joint.survey)[1] | {"survey": joint.found} for own in joint.branches]
+            doubts = {
+                name: (2 * max(known, 0) + design.doubts[name] ** -2) ** -0.5
+                for name, (_, known) in joint.tallied(found).items()
+            }
+            for run in range(version, STRATA, len(states)):
+                middle, spreads = {}, {}
+                for name, doubt in doubts.items():
+                    within = special.ndtri((slices[name][run] + rng.random(size)) / STRATA)
+                    middle[name] = design.spreads[name] * np.exp(doubt * middles[slices[name][run]])
+                    spreads[name] = design.spreads[name] * np.exp(doubt * within)
+                own = replace(state, joint=Joint(design.with_spreads(middle), state.evidence, found, each))
+                posterior = Posterior([(own, own)], size, int(rng.integers(2**63)))
+                yield Run(spreads, posterior.shared(), partial(_own, posterior))
 
 
-MOST_R_HAT, LEAST_ESS = 1.01, 400
-# For the thousands of parameters of a community that no table reports, the worst of which is worse by chance.
-_MOST_OTHER_R_HAT, _LEAST_OTHER_ESS = 1.05, 100
-_MOST_RUNS, _RUNS_TIMES_PARAMETERS = (10, 60), 25_000  # a small model is quick to run
-_MOST_ACCEPT = 0.999
-_PARAMETERS_AT_ONCE = 256
+def _own(posterior: Posterior, number: int) -> Own:
+    [(_, coefficients, places)] = posterior.effects(number)
+    return Own(coefficients, places, posterior.batches(number))
 
 
 class ConvergenceWarning(UserWarning):
-    """The chains did not converge, so a fit's figures cannot be trusted."""
+    """The fit did not converge, so its figures cannot be trusted."""
 
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """The largest R-hat and the smallest bulk effective sample size of any parameter, and the divergences.
+    """The largest R-hat and the smallest effective sample size of what `tidy()` reports, and the divergences.
 
-    With several species they are of the parameters behind `tidy()`, and `others` has both for the rest.
+    Independent draws come from two turns of the approximation, and R-hat then compares those.
     """
 
     r_hat: float
@@ -128,47 +131,41 @@ class Diagnostics:
     draws: int
     retried: bool = False
     others: Sequence[float] = ()
-
-    @classmethod
-    def of(cls, run: Chains, main: Bools | bool = True) -> "Diagnostics":
-        chains, draws, size = run.points.shape
-        parts = np.array_split(run.points, -(-size // _PARAMETERS_AT_ONCE), axis=2)
-        r_hats, sizes = np.concatenate([convergence(part) for part in parts], axis=1)
-        chosen, divergences = np.broadcast_to(main, size), int(run.statistics["diverging"].sum())
-        (r_hat, ess), *others = (
-            [float(r_hats[at].max()), float(sizes[at].min())] for at in (chosen, ~chosen) if at.any()
-        )
-        return cls(r_hat, ess, divergences, chains, draws, others=tuple(*others))
+    sampler: str = "NUTS (nutpie)"
 
     @property
     def faults(self) -> list[str]:
         """Written so that NaN is a fault."""
-        checks, limits = {}, [(MOST_R_HAT, LEAST_ESS), (_MOST_OTHER_R_HAT, _LEAST_OTHER_ESS)]
+        chained, passed = self.sampler != INDEPENDENT, {}
+        limits = [(_MOST_CHAINS_R_HAT if chained else checks.MOST_R_HAT, LEAST_ESS)]
+        limits.append((_MOST_OTHER_R_HAT, _LEAST_OTHER_ESS))
         for (r_hat, ess), (most, least) in zip(
             filter(None, [(self.r_hat, self.ess), self.others]), limits, strict=False
         ):
-            checks[f"R-hat reaches {r_hat:.4f}, over {most}"] = r_hat <= most
-            checks[f"the effective sample size falls to {ess:.0f}, under {least}"] = ess >= least
-        checks |= {
-            f"{self.divergences:,} of the draws diverged": not self.divergences,
-            "one chain cannot show convergence": self.chains > 1,
-        }
-        return [fault for fault, passed in checks.items() if not passed]
+            passed[f"R-hat reaches {r_hat:.4f}, over {most}"] = r_hat <= most
+            passed[f"the effective sample size falls to {ess:.0f}, under {least}"] = ess >= least
+        passed[f"{self.divergences:,} of the draws diverged"] = not self.divergences
+        passed["one chain cannot show convergence"] = self.chains > 1 or not chained
+        return [fault for fault, good in passed.items() if not good]
 
     def verdict(self) -> str:
-        """What the checks of the sampler found, in a sentence."""
+        """What the checks of the draws found, in a sentence."""
         if self.faults:
+            remedy = f"take more draws, as with {option(draws=4 * max(self.draws, 250))}"
+            if self.sampler == INDEPENDENT and self.ess >= LEAST_ESS:
+                remedy = "answer more clips"
+            remedy += f" and {option(target_accept=0.99)}" * bool(self.divergences)
             return (
                 f"NOT CONVERGED: {'; '.join(self.faults)}. Do not report these figures. Simplify the "
-                f"formula, or sample for longer: draws={4 * max(self.draws, 500)} and target_accept=0.99."
+                f"formula, or {remedy}."
             )
-        others = (
-            " for the coefficients and standard deviations, and {:.3f} and {:,.0f} for all other parameters"
-        )
+        if self.sampler == INDEPENDENT:
+            return (
+                f"There were {self.ess:,.0f} independent draws, and the largest R-hat was {self.r_hat:.3f}."
+            )
         return (
-            f"NUTS (nutpie) ran {self.chains} chains of {self.draws:,} draws with no divergence; the "
-            f"largest R-hat was {self.r_hat:.3f} and the smallest effective sample size {self.ess:,.0f}"
-            f"{others.format(*self.others) if self.others else ''}."
+            f"{self.sampler} ran {self.chains} chains of {self.draws:,} draws with no divergence; the "
+            f"largest R-hat was {self.r_hat:.3f} and the smallest effective sample size {self.ess:,.0f}."
         )
 
 
@@ -216,133 +213,3 @@ def _plain_r_hat(halves: Floats) -> Floats:
     length = halves.shape[2]
     ratio = halves.mean(axis=2).var(axis=1, ddof=1) / halves.var(axis=2, ddof=1).mean(axis=1)
     return np.asarray(np.sqrt((length - 1) / length + ratio))
-
-
-def run_nuts(model: Any, settings: Sampling, rng: np.random.Generator, **options: Any) -> Any:
-    options |= {
-        name: getattr(settings, name) for name in ("draws", "tune", "chains", "target_accept", "cores")
-    }
-    seed = int(rng.integers(2**63))
-    # A blocking call would swallow Ctrl-C and return the unfinished chains.
-    sampler = nutpie.sample(
-        model, seed=seed, progress_bar=settings.progress, save_warmup=False, blocking=False, **options
-    )
-    try:
-        return sampler.wait()
-    except KeyboardInterrupt:
-        sampler.cancel()
-        raise
-
-
-def checked_run(
-    sample: Callable[[Sampling], Chains], settings: Sampling, main: Bools | bool = True
-) -> tuple[Chains, Diagnostics]:
-    """Sample until the chains have converged, if `settings` allow that and keep enough draws for it."""
-    chains = latest = sample(settings)
-    diagnostics = Diagnostics.of(chains, main)
-    hopeful = settings.retry and settings.chains > 1 and settings.chains * settings.draws >= LEAST_ESS
-    most = np.clip(_RUNS_TIMES_PARAMETERS // chains.points.shape[2], *_MOST_RUNS)
-    runs = int(not diagnostics.divergences)  # those that `chains` is made of, once none has diverged
-    for _ in range(1, most * hopeful):
-        if not diagnostics.faults:
-            break
-        if diverged := int(latest.diverged.sum()):
-            accept = min(1 - (1 - settings.target_accept) / 3, _MOST_ACCEPT)
-            settings = replace(settings, target_accept=max(accept, settings.target_accept))
-            latest = latest.mended_by(sample(replace(settings, chains=diverged)))
-        else:
-            latest = sample(settings)
-        if not latest.diverged.any():
-            runs += 1
-            chains = chains.followed_by(latest, runs)
-            diagnostics = Diagnostics.of(chains, main)
-        diagnostics = replace(diagnostics, retried=True)
-    return chains, diagnostics
-
-
-_PILOTS = [
-    Sampling(draws=draws, tune=tune, chains=1, target_accept=0.8, cores=1)
-    for tune, draws in ((25, 20), (30, 60))
-]
-_PILOT_DEPTH, _DEPTH = 5, 8
-_PILOT_POINTS, _RUN_POINTS = 20, 100  # at which the curvature is measured
-_MOST_NUMBERS = 250_000_000
-# Chains start further apart than the posterior is wide, or R-hat could not tell that they had failed to mix.
-_PILOT_START, _CHAIN_START = 0.5, 2.5
-
-
-class Sampler:
-    """Runs a model's chains. A later run takes its coordinates from the one before, which saw more of the
-    posterior than the pilots did.
-
-    Nothing in the data tells which reading of doubtful answers is right. So each is sampled apart, where the
-    scores cannot vote for one, and has an equal share of every chain.
-    """
-
-    def __init__(self, model: Model, rng: np.random.Generator) -> None:
-        self._model, self._rng = model, rng
-        self._posteriors = [Posterior(model, number) for number in range(model.counts.clips.odds.shape[1])]
-        self._seen: dict[int, Floats] = {}
-
-    def run(self, settings: Sampling) -> Chains:
-        model, rng, size = self._model, self._rng, len(self._model.scale)
-        if (numbers := size * settings.chains * settings.draws) > _MOST_NUMBERS:
-            raise ValueError(
-                f"{settings.chains} chains of {settings.draws:,} draws of this model would fill "
-                f"{8e-9 * numbers:.1f} GB, and the limit is {8e-9 * _MOST_NUMBERS:.1f}. Take fewer draws."
-            )
-        shape = settings.chains, settings.draws
-        reading = np.tile(rng.permutation(np.arange(shape[1]) % len(self._posteriors)), (shape[0], 1))
-        points, present = np.empty((*shape, size)), np.empty((*shape, *model.at.presence.shape))
-        statistics: dict[str, NDArray[Any]] = {}
-        if len(self._posteriors) > 1:
-            settings = replace(settings, tune=max(settings.tune // 2, 20))
-        for number, posterior in enumerate(self._posteriors):
-            own, frame = reading[0] == number, self._frame(number)
-            draws = int(own.sum())
-            run = _run(posterior, frame, replace(settings, draws=max(draws, 20)), _CHAIN_START, _DEPTH, rng)
-            self._seen[number] = _evenly(run.points, _RUN_POINTS)
-            for chain, drawn in enumerate(run.points):
-                points[chain, own], present[chain, own] = posterior.natural(drawn[:draws])
-            for name, values in run.statistics.items():
-                statistics.setdefault(name, np.empty(shape, values.dtype))[:, own] = values[:, :draws]
-        return Chains(points, statistics, {"reading": reading, "present": present})
-
-    def _frame(self, reading: int) -> Frame:
-        posterior, rng = self._posteriors[reading], self._rng
-        if reading in self._seen:
-            return posterior.frame(self._seen[reading], rng)
-        frame = posterior.frame(self._seen[0][::5] if reading else self._model.centre()[None], rng)
-        for pilot in _PILOTS[reading > 0 :]:
-            points = _run(posterior, frame, pilot, _PILOT_START, _PILOT_DEPTH, rng).points
-            frame = posterior.frame(_evenly(points, _PILOT_POINTS), rng)
-        return frame
-
-
-def _evenly(chains: Floats, about: int) -> Floats:
-    points = chains.reshape(-1, chains.shape[2])
-    return points[:: max(len(points) // about, 1)].copy()
-
-
-def _run(
-    posterior: Posterior, frame: Frame, settings: Sampling, start: float, depth: int, rng: np.random.Generator
-) -> Chains:
-    size, data = len(frame.order), (frame, posterior.sums, posterior.observed)
-    # Compiled here, not in each chain's thread, and called without working out the types again.
-    density = log_density.compile(tuple(map(numba.typeof, (frame.pull, *data))))
-    model = from_pyfunc(
-        size,
-        lambda: lambda z: density(z, *data),
-        lambda *_: lambda z: {"z": z},
-        [np.dtype("float64")],
-        [(size,)],
-        ["z"],
-        make_initial_point_fn=lambda seed: np.random.default_rng(seed).uniform(-start, start, size),
-    )
-    trace = run_nuts(model, settings, rng, maxdepth=depth)
-    points = trace.posterior["z"].to_numpy()
-    move = unwhitened.compile(tuple(map(numba.typeof, (frame.pull, *data[:2]))))
-    for z in (z for chain in points for z in chain):
-        point, inverse, *_ = move(z, *data[:2])
-        z[:] = point * inverse[posterior.model.scale]
-    return Chains.of(points, trace)

@@ -282,8 +282,9 @@ def compare(
     default="coefficients",
     help="The table to give.",
 )
-@click.option("--draws", default=1000, help="The draws that each of the four chains keeps.")
-@click.option("--target-accept", type=float, help="Nearer to 1 is slower, and cures divergences.")
+@click.option("--draws", type=int, help="The draws in each of the four chains.")
+@click.option("--nuts", is_flag=True, help="Sample with PyMC's NUTS, which is far slower.")
+@click.option("--target-accept", type=float, help="For NUTS: nearer to 1 is slower, and cures divergences.")
 @click.option(
     "--save",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -298,7 +299,8 @@ def fit(
     covariates: str | None,
     species: tuple[str, ...],
     table: str,
-    draws: int,
+    draws: int | None,
+    nuts: bool,
     target_accept: float | None,
     save: Path | None,
     level: float,
@@ -307,14 +309,14 @@ def fit(
 ) -> None:
     """Test whether calling differs by treatment, elevation or year.
 
-    FORMULA is written as in R, without a response. The exit status is 1 if the chains have not converged.
+    FORMULA is written as in R, without a response. The exit status is 1 if the fit has not converged.
 
     \b
     Example:
       calldensity fit spring "~ treatment + (1 | site)" --covariates sites.csv --species all
     """
     from calldensity import bayes
-    from calldensity.bayes.result import check_destination
+    from calldensity.bayes.record import check_destination
 
     # Before the sampling, which a mistyped name would waste.
     if save is not None:
@@ -323,7 +325,7 @@ def fit(
         protect_answers(out)
     review = open_review(folder, covariates)
     accept = bayes.Sampling.target_accept if target_accept is None else target_accept
-    sampling = bayes.Sampling(draws=draws, target_accept=accept, progress=sys.stderr.isatty())
+    sampling = bayes.Sampling(draws=draws, nuts=nuts, target_accept=accept, progress=sys.stderr.isatty())
     with warnings.catch_warnings(action="ignore", category=bayes.ConvergenceWarning):
         result = bayes.fit(review, formula, species=species, level=level, sampling=sampling, rng=seed)
     if save is not None:

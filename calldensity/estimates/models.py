@@ -77,7 +77,7 @@ def _calibration(model: Modelled, number: int, calls: Calls, sample: Evidence, p
         species.by_cell(chance) / species.windows.clip(min=1),
         calls.by_level,
         lambda _: calls.by_level,
-        _checks(calls, sample, part_of),
+        checked(add_up(calls.totals, part_of), sample),
         (lambda block, kind: np.append(chance, 0)[species.row_of(block, kind)]) if model.counted else None,
         np.vstack([sum(piece.counts.sum(axis=0) for piece in species.pieces), calls.classes]).astype(
             np.int64
@@ -85,15 +85,16 @@ def _calibration(model: Modelled, number: int, calls: Calls, sample: Evidence, p
     )
 
 
-def _checks(calls: Calls, sample: Evidence, part_of: Ints) -> Checks:
+def checked(calls: Floats | Ints, sample: Evidence) -> Checks:
+    """The checks of one species' (draws, groups) calls."""
     random = sample.random & np.isin(sample.label, ["yes", "no"])
     chance = sample.review.inclusion(sample.species, sample.block[random], sample.cell[random])
-    total = calls.totals.sum(axis=1)
+    total = calls.sum(axis=1)
     said_yes = total / sample.census.windows.sum()
     if sample.rates is not None:
         miss, false_yes = np.resize(sample.rates.T, (len(total), 2)).T
         said_yes = said_yes * (1 - miss) + (1 - said_yes) * false_yes
-    printed = np.column_stack([add_up(calls.totals, part_of), total])
+    printed = np.column_stack([calls, total])
     return check_against_density(sample.label[random] == "yes", 1 / chance, said_yes, r_hat(printed))
 
 

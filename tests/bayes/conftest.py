@@ -35,12 +35,10 @@ def fitted(review):
 
 @pytest.fixture(scope="session")
 def rough():
-    """A fit too short to converge, for tests that need no precision."""
+    """A fit with few draws, for tests that need no precision."""
 
-    def fit(*arguments, draws=150, **options):
-        sampling = bayes.Sampling(draws=draws, tune=60, chains=1, retry=False)
-        with pytest.warns(bayes.ConvergenceWarning):
-            return bayes.fit(*arguments, sampling=sampling, rng=1, **options)
+    def fit(*arguments, draws=100, **options):
+        return bayes.fit(*arguments, sampling=bayes.Sampling(draws=draws), rng=1, **options)
 
     return fit
 

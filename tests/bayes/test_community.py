@@ -21,9 +21,7 @@ def birds(make_birds):
 
 @pytest.fixture(scope="module")
 def fit(birds):
-    return bayes.fit(
-        birds.review, FORMULA, species="all", sampling=bayes.Sampling(draws=500, tune=100), rng=1
-    )
+    return bayes.fit(birds.review, FORMULA, species="all", sampling=bayes.Sampling(draws=200), rng=1)
 
 
 def test_each_species_effect_and_the_communitys_are_found_in_spite_of_wind(fit, birds):
@@ -104,7 +102,7 @@ def test_a_sample_and_its_picked_clips_are_judged_by_their_context(spring, rough
 
 def test_a_species_without_a_yes_is_named(birds, rough):
     label = birds.sheet["label"].where(birds.sheet["species"] != "bird 0", "no")
-    fit = rough(birds.unheard.with_labels(birds.sheet.assign(label=label)), species="all", draws=20)
+    fit = rough(birds.unheard.with_labels(birds.sheet.assign(label=label)), species="all")
     assert "No clip was answered yes for bird 0" in " ".join(fit.printout().notes)
     assert fit.tidy().query("term == 'density'")["estimate"].argmin() == 0
 

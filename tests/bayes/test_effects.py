@@ -85,7 +85,7 @@ def test_a_full_review_gives_the_exact_densities(answered, rough):
 def test_unsure_answers_widen_the_interval(answered, rough):
     world = World(synthetic(20_000, 0.15, rng=1))
     sure, unsure = (
-        row(rough(answered(world, 800, by=None, unsure_of_faint=rate), draws=600), "density")
+        row(rough(answered(world, 800, by=None, unsure_of_faint=rate), draws=150), "density")
         for rate in (0, 0.8)
     )
     assert unsure["unsure"] > 10
@@ -109,7 +109,7 @@ def test_listeners_measured_errors_are_allowed_for(rough):
     alone = review.with_labels(listener.fill(world, sheet, rng=1), listener="first")
     both = alone.with_labels(listener.fill(world, sheet.head(300), rng=2), listener="second")
     assert row(rough(alone), "density")["conf_high"] < 0.17
-    fit = rough(both, draws=300)
+    fit = rough(both)
     assert holds(row(fit, "density", level=0.98), 0.2)
     assert "measured error rates" in fit.methods()
 
@@ -137,7 +137,7 @@ def test_one_species_is_absent_from_a_site_only_if_asked(answered, rough):
     assert holds(row(fit, "Intercept", presence=True), 0)
     assert row(fit, "sd(site)")["estimate"] < 0.6
     with pytest.raises(ValueError, match="absence=True"):
-        rough(review, "~ 1", draws=20).tidy(presence=True)
+        rough(review, "~ 1").tidy(presence=True)
 
 
 def test_a_sheet_half_done_in_order_leaves_the_rest_uncertain(rough):

@@ -43,19 +43,18 @@ def test_sites_are_never_taken_for_replicates(world, answered):
 
 @pytest.mark.parametrize("formula", ["treatment", " ~treatment", "density ~ treatment", "~ 1 + `treatment`"])
 def test_spellings_of_one_formula(formula, review):
-    assert regression_model(review, formula).grouping.design.terms == ("Intercept", "treatment[treated]")
+    assert regression_model(review, formula).grouping.matrix.terms == ("Intercept", "treatment[treated]")
 
 
 def test_splines_for_hour_and_season(timed, rough, tmp_path):
-    fit = rough(timed, "~ cc(hour, period=24, df=2) + cr(day_of_year, df=2) + (1 | date)", draws=40)
+    fit = rough(timed, "~ cc(hour, period=24, df=2) + cr(day_of_year, df=2) + (1 | date)")
     assert len(fit.effects) == 4
     new = {"hour": [1, 25, 13], "day_of_year": 65, "date": "2024-03-05"}
     early, wrapped, noon = fit.predict(new)["estimate"]
     assert early == pytest.approx(wrapped)
     assert early != pytest.approx(noon)
     fit.save(tmp_path / "fit.nc")
-    with pytest.warns(bayes.ConvergenceWarning):
-        loaded = bayes.load(tmp_path / "fit.nc")
+    loaded = bayes.load(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(loaded.predict(new), fit.predict(new))
     pd.testing.assert_frame_equal(loaded.densities("date"), fit.densities("date"), check_dtype=False)
 
@@ -85,6 +84,7 @@ def test_new_values_are_coded_as_the_fitted_ones(formula):
         ("~ log(elevation)", "infinite or undefined"),
         ("~ cr(treatment, df=3)", "Cannot evaluate"),
         ("~ 0", "neither an intercept nor a covariate"),
+        ("~ 0 + metres", "Keep the intercept"),
         ("~ hour", "times are not known"),
         ("~ file", "limit is 200"),
     ],
@@ -124,8 +124,7 @@ def test_several_species_need_naming(study):
         bayes.fit(review)
     with pytest.raises(ValueError, match="fits one species"):
         bayes.fit(review, species="all", method="beta")
-    clips = regression_model(review, "~ 1", species="Wren").counts.clips.name
-    assert set(clips) == set(review.drawn.query("species == 'wren'")["clip"])
+    assert [sample.species for sample in regression_model(review, "~ 1", species="Wren").samples] == ["wren"]
 
 
 def test_bad_options(review):
@@ -144,6 +143,6 @@ def test_bad_options(review):
 
 
 def test_without_the_extra_the_error_says_how_to_install():
-    script = "import sys; sys.modules['pymc'] = None; import calldensity.bayes"
+    script = "import sys; sys.modules['formulae'] = None; import calldensity.bayes"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
-    assert "pip install 'calldensity[bayes]'" in result.stderr
+    assert 'pip install "calldensity[bayes]"' in result.stderr

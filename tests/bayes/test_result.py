@@ -79,22 +79,8 @@ def test_arviz_object(fitted, review):
     assert after.quantile(0.05) < heard < after.quantile(0.95)
     assert before.std() > 3 * after.std()
     counts = idata.posterior_predictive["counts"]
-    assert (counts.sum("cell") == idata.constant_data["windows"]).all()
-    assert (
-        abs(counts.mean(["chain", "draw"]) - idata.observed_data["counts"])
-        < 4 * counts.std(["chain", "draw"]) + 1
-    ).all()
-    assert {variable.name for variable in fitted.model.free_RVs} <= set(idata.posterior.data_vars)
-
-
-def test_the_pymc_model_can_draw_data(fitted):
-    import pymc as pm
-
-    counts, answers = pm.draw(
-        [fitted.model["counts"], fitted.model["answer"]], random_seed=1, mode="FAST_COMPILE"
-    )
-    assert (counts.sum(axis=1) == 1200).all()
-    assert answers.shape == (300,)
+    gap = abs(counts.mean(["chain", "draw"]) - idata.observed_data["counts"])
+    assert (gap < 4 * counts.std(["chain", "draw"]) + 1).all()
 
 
 def test_save_and_load(fitted, tmp_path):
@@ -119,7 +105,8 @@ def test_save_and_load(fitted, tmp_path):
 
 
 def test_a_fit_that_has_not_converged_never_looks_like_one_that_has(review, rough, fitted):
-    fit = rough(review, "~ treatment", draws=20)
+    with pytest.warns(bayes.ConvergenceWarning):
+        fit = rough(review, "~ treatment", draws=20)
     for table in (
         fit.tidy(),
         fit.tidy(odds_ratios=True),

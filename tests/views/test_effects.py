@@ -13,7 +13,7 @@ def fit():
     """Sampled too briefly to converge."""
     world = study(8, 300, rng=0)
     review = Listener().answer(world, cd.draw(world.scores, 80, by="site", rng=0))
-    sampling = bayes.Sampling(draws=20, tune=50, chains=2, retry=False, cores=1)
+    sampling = bayes.Sampling(draws=20, retry=False)
     with pytest.warns(bayes.ConvergenceWarning):
         return bayes.fit(review, "~ treatment + elevation + (1 | site)", sampling=sampling, rng=0)
 

@@ -76,7 +76,7 @@ class Batch(NamedTuple):
     present: Any
 
 
-def _batch(density: Density, design: Any, rng: np.random.Generator) -> Batch:
+def drawn_batch(density: Density, design: Any, rng: np.random.Generator) -> Batch:
     piece, rows, groups = density.piece, density.piece.open, len(density.present)
     found, missed = _drawn_blocks(states(density), piece.units.blocks, rng)
     size = piece.units.blocks.clip(min=1)[:, None].astype(np.float32)
@@ -175,7 +175,7 @@ class Posterior:
             design = None if piece.terms is None else piece.design(piece.open)
             for state, own, places in effects:
                 for density in state.densities(number, piece, own, places, tries, rng):
-                    yield _batch(density, design, rng)
+                    yield drawn_batch(density, design, rng)
 
         return ((piece, of(piece)) for piece in self.survey.species[number].pieces)
 

@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from calldensity.stats.beta import PRIOR
 from calldensity.stats.model import learned
+
+_OF_FORMULAS = ("effect", "presence_effect", "species_spread", "score_effect")
 
 
 class Prior(NamedTuple):
@@ -49,6 +52,20 @@ class Priors:
     unsure
         The mean and standard deviation of the log of how much likelier a call is to be answered unsure than
         another sound.
+    effect, presence_effect
+        For a formula: the standard deviation of each coefficient of calling, and of presence. They are for a
+        standard step: from one value of a two-valued column to the other, or two standard deviations.
+    effects
+        A mean and a standard deviation for some terms' effect on the activity, named as in `tidy()` and in
+        their own units, as in `{"elevation": (0, 0.002)}`.
+    species_spread
+        The median standard deviation among species of an effect on calling or presence.
+    score_effect
+        How far a standard step may move the scores of calls and noise, as a share of how far species differ.
+    spread
+        The median standard deviation of each random term of calling, in the place of the learned ones.
+    bin_rate
+        The constant c of the Beta(c, c) priors of `bayes.fit(method="beta")`, which uses no other.
 
     Examples
     --------
@@ -63,9 +80,29 @@ class Priors:
     factor: float = 0.6
     dispersion: float = 80.0
     unsure: tuple[float, float] = (1.7, 2.3)
+    effect: float = 2.5
+    presence_effect: float = 1.5
+    effects: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    species_spread: float = 0.5
+    score_effect: float = 1.0
+    spread: float | None = None
+    bin_rate: float = PRIOR
 
     def __post_init__(self) -> None:
-        for name in ("doubt", "factor", "dispersion"):
+        for term, pair in self.effects.items():
+            if np.shape(pair) != (2,) or not np.isfinite(pair).all() or pair[1] <= 0:
+                raise ValueError(
+                    f"The prior of {term} must be a mean and a positive standard deviation; got {pair!r}."
+                )
+        object.__setattr__(self, "effects", {term: tuple(pair) for term, pair in self.effects.items()})
+        for name in (
+            "doubt",
+            "factor",
+            "dispersion",
+            *_OF_FORMULAS,
+            "bin_rate",
+            *["spread"] * (self.spread is not None),
+        ):
             if not (isinstance(value := getattr(self, name), int | float) and 0 < value < np.inf):
                 raise ValueError(f"The priors' {name} must be a positive number; got {value!r}.")
         if np.shape(self.unsure) != (2,) or not np.isfinite(self.unsure).all() or self.unsure[1] < 0:
@@ -126,7 +163,8 @@ class Priors:
                 }
                 for table in (self.with_context, self.without_context)
             )
-            return replace(self, with_context=with_context, without_context=without)
+            wider: dict[str, Any] = {name: getattr(self, name) * width for name in _OF_FORMULAS}
+            return replace(self, with_context=with_context, without_context=without, **wider)
 
         return {
             "wider": varied(1.5, 0),
@@ -144,6 +182,7 @@ class Priors:
             lines += ["", f"{title:16}" + "".join(f"{name:>9}" for name in Prior._fields)]
             lines += [f"{part:16}" + "".join(f"{value:9.2f}" for value in row) for part, row in table.items()]
         others = ", ".join(
-            f"{name} {getattr(self, name)}" for name in ("doubt", "factor", "dispersion", "unsure")
+            f"{name} {getattr(self, name)}"
+            for name in ("doubt", "factor", "dispersion", "unsure", *_OF_FORMULAS)
         )
         return "\n".join([*lines, "", others])

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from calldensity.bayes.formula import Formula
-from calldensity.bayes.result import COMMUNITY, Regression
+from calldensity.bayes.record import COMMUNITY
+from calldensity.bayes.result import Regression
 from calldensity.estimates.display import percent
 from calldensity.review.options import Names, check_choice, choose_species
 from calldensity.views.plots.canvas import (
@@ -65,7 +65,7 @@ def _odds_ratios(regression: Regression, names: list[str], target: Target) -> Dr
 
 
 def _along(regression: Regression, covariate: str, names: list[str], target: Target) -> Drawn:
-    formula, groups = Formula.parse(regression.record.about.formula), regression.groups
+    formula, groups = regression.record.formula, regression.groups
     check_choice("covariate", covariate, formula.covariates)
     held = {name: _usual(groups[name]) for name in formula.covariates if name != covariate}
     values = groups[covariate].drop_duplicates().sort_values().to_numpy()

@@ -1,0 +1,128 @@
+"""What a regression says of itself: its methods, and its cautions."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+
+import numpy as np
+
+from calldensity.arrays import Array
+from calldensity.bayes.model import Model
+from calldensity.estimates.display import plural, some_of
+from calldensity.review.evidence import Evidence
+
+_FEW_CALLS, _FEW_LEVELS, _FEW_SPECIES = 10, 5, 5
+
+
+def _taught(sample: Evidence, method: str) -> Array:
+    """Which clips the fit learns from, if they have been heard."""
+    if method == "beta":
+        return sample.random
+    return sample.ignorable if sample.review.default_method == "community" else sample.informative
+
+
+def describe_review(samples: Sequence[Evidence], method: str) -> str:
+    review, several = samples[0].review, len(samples) > 1
+    length = f"{review.window:g} s " if np.isfinite(review.window) else ""
+    labels = np.concatenate([sample.label[_taught(sample, method)] for sample in samples])
+    yes, no, unsure = ((labels == label).sum() for label in ("yes", "no", "unsure"))
+    random = sum(int((sample.label[sample.random] != "").sum()) for sample in samples)
+    picked = f" and {more:,} chosen by their scores" if (more := yes + no + unsure - random) > 0 else ""
+    return (
+        f"Call density is the share of analysed {length}windows that hold some part of a call. "
+        f"Of {samples[0].census.windows.sum():,} windows{f' for each of {len(samples)} species' * several}, "
+        f"{random:,} drawn at random{picked} were heard: {yes:,} yes, {no:,} no and {unsure:,} unsure."
+    )
+
+
+def describe_regression(model: Model, nuts: bool) -> str:
+    priors, grouping, survey = model.modelled.priors, model.grouping, model.modelled.survey
+    unit = "recordings and their windows" if survey.has_context else "windows"
+    sentences = [
+        f"The scores and answers of {plural(len(grouping.keys), 'group')} of recordings were fitted with a "
+        f"hierarchical Bayesian model of {unit}, with missed calls and false detections (calldensity "
+        f"{version('calldensity')}). The formula {grouping.formula.text} acted on "
+        f"{'presence, on ' * model.absence}calling, and on the scores of calls and of noise. Effects on "
+        f"calling are in log-odds of call density{', where the species is present' * model.absence}."
+    ]
+    if references := grouping.matrix.references():
+        levels = " and ".join(f"{level} for {name}" for name, level in references.items())
+        sentences.append(f"The reference level was {levels}.")
+    if grouping.formula.first_year:
+        sentences.append(f"Years were counted from {grouping.formula.first_year}.")
+    if terms := grouping.terms:
+        kind = "terms" if any(np.ndim(term.value) for term in terms) else "intercepts"
+        sentences.append(f"The random {kind} were {', '.join(term.name for term in terms)}.")
+    if model.several:
+        sentences.append("Each species' coefficients were normal around the community's.")
+    if grouping.formula.covariates:
+        own = "".join(f", Normal({mean:g}, {sd:g}) for {name}" for name, (mean, sd) in priors.effects.items())
+        presence = f" and Normal(0, {priors.presence_effect:g}) on presence" * model.absence
+        among = f", and their standard deviations among species had a median of {priors.species_spread:g}"
+        sentences.append(
+            f"Standardised effects had Normal(0, {priors.effect:g}) priors on calling{presence}{own}"
+            f"{among * model.several}."
+        )
+    spread = f" Random terms' standard deviations had a median of {priors.spread}." if priors.spread else ""
+    sentences.append(
+        f"The {'other ' * bool(grouping.formula.covariates)}priors were {priors.source}.{spread}"
+    )
+    doubts = {
+        "the unsure answers": any((sample.label == "unsure").any() for sample in model.samples),
+        "the listeners' measured error rates": any(sample.rates is not None for sample in model.samples),
+    }
+    if doubted := " and ".join(name for name, present in doubts.items() if present):
+        how = "had a middle reading" if nuts else "were read in several ways, and the draws pooled"
+        sentences.append(f"{doubted.capitalize()} {how}.")
+    return " ".join(sentences + ["The posterior was found by expectation propagation."] * (not nuts))
+
+
+def describe_per_bin(prior: float) -> str:
+    return (
+        f"Each score bin's call rate had a Beta({prior:g}, {prior:g}) prior, as in Navine et al. (2024), and "
+        f"unsure clips were left out (calldensity {version('calldensity')})."
+    )
+
+
+def review_cautions(samples: Sequence[Evidence], method: str) -> list[str]:
+    notes = []
+    if waiting := sum(int((sample.label == "").sum()) for sample in samples):
+        notes.append(f"{plural(waiting, 'clip')} not yet heard: left out, not counted as no.")
+    if unused := sum(int((sample.label[~_taught(sample, method)] != "").sum()) for sample in samples):
+        origin = "not drawn at random" if method == "beta" else "from elsewhere"
+        notes.append(f"{plural(unused, 'clip')} {origin}: no sample, so no part of the coefficients.")
+    heard = {
+        sample.species: int((sample.label[_taught(sample, method)] == "yes").sum()) for sample in samples
+    }
+    if (yes := sum(heard.values())) < _FEW_CALLS:
+        notes.append(
+            f"The fit rests on {plural(yes, 'clip')} answered yes, and so mostly on its priors. Draw more."
+        )
+    elif silent := [name for name, count in heard.items() if not count]:
+        names = some_of(silent)
+        notes.append(f"No clip was answered yes for {names}. Their effects are borrowed from the community.")
+    if 1 < len(samples) < _FEW_SPECIES:
+        notes.append(f"With {len(samples)} species, how much they differ comes mostly from its prior.")
+    return notes
+
+
+def design_cautions(model: Model) -> list[str]:
+    notes, grouping, uneven = [], model.grouping, model.modelled.uneven
+    if grouping.added:
+        added = " + ".join(f"(1 | {name})" for name in grouping.added)
+        notes.append(
+            f"{added} was added to the formula: windows that share such a column are not independent."
+        )
+    if uneven:
+        notes.append(
+            f"The answered clips bunch by {' and '.join(uneven)}, as on a sheet that was sorted "
+            "and not finished. The model lets the parts that nobody reached differ from the rest."
+        )
+    if grouping.formula.covariates and grouping.saturated:
+        notes.append(
+            "Nothing is replicated, so the effects describe these recordings, not other places or times. To "
+            "generalise, name what was repeated, as in (1 | site) or (1 | date)."
+        )
+    for term in grouping.terms:
+        if len(term.levels) < _FEW_LEVELS:
+            notes.append(f"With {len(term.levels)} levels, sd({term.name}) comes mostly from its prior.")
+    return notes
