@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import special
 
 import calldensity as cd
+from calldensity.simulations import read_annotations
 
 WINDOW = 3.0
 
@@ -22,15 +23,24 @@ class Survey:
     cut_off: float
     budget: int
     by: tuple[str, ...] = ("site",)
+    window: float = WINDOW
 
     def read(self, features=None) -> cd.Scores:
         row, column = np.nonzero(self.scores.to_numpy() >= self.cut_off)
         table = self.windows[["file", "start"]].take(row)
         table = table.assign(species=self.scores.columns[column], score=self.scores.to_numpy()[row, column])
         recordings = self.windows.drop_duplicates("file", keep="last").rename(columns={"start": "duration"})
-        recordings["duration"] += WINDOW
-        options = {"window": WINDOW, "hop": WINDOW, "species": list(self.scores), "without_results": "silent"}
-        return cd.read_scores(table, recordings=recordings, features=features, **options)
+        recordings["duration"] += self.window
+        options = {"window": self.window, "hop": self.window, "species": list(self.scores)}
+        return cd.read_scores(table, recordings=recordings, features=features, without_results="silent", **options)
+
+    def annotations(self):
+        row, column = np.nonzero(self.calls.to_numpy())
+        calls = self.windows[["file", "start"]].take(row).assign(species=self.calls.columns[column])
+        # A species without a call is named by one that lies past the end of a recording.
+        none = pd.DataFrame({"file": calls["file"].iloc[0], "start": 1e6, "species": self.calls.columns})
+        calls = pd.concat([calls, none])
+        return read_annotations(calls.assign(end=calls["start"] + self.window))
 
     def answer(self, review: cd.Review) -> cd.Review:
         sheet = review.sheet()
@@ -148,9 +158,24 @@ WORLDS = {
 }
 
 
+# Folders of the real surveys, with the cut-off and the budget that each is reviewed at.
+REAL = {
+    "Occitanie": ("occitanie", 0.1, 1200),
+    "Powdermill": ("surveys/powdermill-cnn", -np.inf, 300),
+    "Powdermill, cut": ("surveys/powdermill-cnn", 0.1, 300),
+    "Pantanal": ("surveys/pantanal", -np.inf, 400),
+    "Danum gibbons": ("surveys/danum-gibbon", 0.1, 200),
+}
+
+
+def real(data: Path, name: str) -> Survey:
+    """One of the fully labelled surveys that docs/appendix/model.md credits."""
+    folder, cut_off, budget = REAL[name]
+    windows, scores, calls = (pd.read_csv(data / folder / f"{n}.csv.gz") for n in ("windows", "scores", "labels"))
+    length = float(windows["end"].iloc[0] - windows["start"].iloc[0])
+    windows = windows[["site", "file", "start"]].astype({"site": str, "start": float})
+    return Survey(windows, scores, calls > 0, cut_off, budget, window=length)
+
+
 def occitanie(folder: Path) -> Survey:
-    """BirdNET's scores and the annotations of dfpl1/BirdNET_study_Occitanie_2023: 29 species at 79 sites."""
-    windows, scores, calls = (
-        pd.read_csv(folder / f"{name}.csv.gz") for name in ("windows", "scores", "labels")
-    )
-    return Survey(windows[["site", "file", "start"]].astype({"start": float}), scores, calls > 0, 0.1, 1200)
+    return real(folder.parent, "Occitanie")

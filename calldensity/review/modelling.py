@@ -1,7 +1,7 @@
 """A review as the model takes it: its groups, and every species' windows and answers in them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -118,7 +118,7 @@ class Modelled:
 
     def sketch(self, rng: np.random.Generator, tick: Callable[[], object] = lambda: None) -> Posterior:
         """A brief fit, which is enough to choose clips by."""
-        return self.fit(DRAWS, rng, tick, effort=BRIEF)
+        return replace(self.fit(DRAWS, rng, tick, effort=BRIEF), most_tries=1)
 
 
 def _sites_and_factors(groups: Groups, columns: Sequence[str], sited: bool) -> tuple[Ints, list[Factor]]:

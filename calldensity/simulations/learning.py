@@ -9,7 +9,7 @@ from calldensity.annotations import Annotations, match_recordings, overlaps
 from calldensity.arrays import Seed
 from calldensity.estimates.display import plural
 from calldensity.review.drawing import undrawn
-from calldensity.review.surroundings import Detections, shows_context
+from calldensity.review.surroundings import Detections
 from calldensity.scores import Scores, folded, position_of
 from calldensity.simulations.datasets import every_window
 from calldensity.stats.bins import cell_of
@@ -55,21 +55,16 @@ def learn_priors(
     weights = [1.0] * len(surveys) if weights is None else list(weights)
     if not surveys or len(weights) != len(surveys) or not all(0 < weight < np.inf for weight in weights):
         raise ValueError("Give one or more pairs of scores and annotations, and a positive weight for each.")
-    both = [labelled(*survey, generator) for survey in surveys]
-    tables = {}
-    for side, name in enumerate(("with_context", "without_context")):
-        if own := [(survey, w) for pair, w in zip(both, weights, strict=True) if (survey := pair[side])]:
-            tables[name] = learn(
-                [survey for survey, _ in own], [w for _, w in own], start, generator, side_by_side
-            )
+    sides = zip(*(labelled(*survey, generator) for survey in surveys), strict=True)
+    with_context, without = (learn(side, weights, start, generator, side_by_side) for side in sides)
     source = f"learned from {plural(len(surveys), 'annotated survey')} of the user's, on top of those {start.source}"
-    return replace(start, source=source, **tables)  # type: ignore[arg-type]
+    return replace(start, source=source, with_context=with_context, without_context=without)
 
 
 def labelled(
     scores: Scores, annotations: Annotations, rng: np.random.Generator
-) -> tuple[Survey | None, Survey]:
-    """A survey with every window answered: with context, if its scores show any, and without."""
+) -> tuple[Survey, Survey]:
+    """A survey with every window answered: with context, and without."""
     calls = annotations.calls.assign(species=annotations.calls["species"].map(folded))
     files = match_recordings(annotations.recordings, [str(file) for file in scores.blocks["file"].unique()])
     names = [name for name in scores.species if folded(name) in set(calls["species"])]
@@ -77,8 +72,8 @@ def labelled(
         raise ValueError("The annotations name none of the scores' species, or none of their recordings.")
     calls, review = calls.assign(file=calls["file"].map(files)).dropna(subset="file"), undrawn(scores, names)
     groups = review.groups(["site"] if "site" in review.blocks else [])
-    detections = Detections(scores, names) if shows_context(scores) else None
-    surroundings = detections and detections.surroundings(review.drawn)
+    detections = Detections(scores, names)
+    surroundings = detections.surroundings(review.drawn)
     counted, plain = [], []
     for name, census in review.censuses.items():
         windows = every_window(scores, name)
@@ -94,13 +89,12 @@ def labelled(
                 census.merge(census.by_group(groups), census.curve_edges).astype(np.int64), answers
             )
         )
-        if detections and surroundings:
-            read = (rng.random(len(census.windows)) * len(census.windows) * len(names) < _MOST_BLOCKS)[block]
-            answers = answers._replace(
-                block=block, kind=detections.kind(name, position_of(recording, number), score)
-            )
-            answers = terms.Answers(*(column[read] for column in answers))
-            counted.append(terms.Counted(census.windows, *surroundings.kinds[name], answers))
+        read = (rng.random(len(census.windows)) * len(census.windows) * len(names) < _MOST_BLOCKS)[block]
+        answers = answers._replace(
+            block=block, kind=detections.kind(name, position_of(recording, number), score)
+        )
+        answers = terms.Answers(*(column[read] for column in answers))
+        counted.append(terms.Counted(census.windows, *surroundings.kinds[name], answers))
     site = np.arange(len(groups.keys))
-    species = surroundings and terms.with_context(counted, groups.codes, surroundings.strength())
-    return Survey(species, site) if species else None, Survey(plain, site)
+    species = terms.with_context(counted, groups.codes, surroundings.strength())
+    return Survey(species, site), Survey(plain, site)

@@ -5,7 +5,7 @@ For one species in one group, with the equations of docs/model.md:
     present     ~ Bernoulli(expit(presence))
     active[b]   ~ Bernoulli(present * expit(activity - reference))
     class[b]    ~ noise's distribution; or, if active and not missed, loudness's
-    call[b, w]  ~ Bernoulli(active[b] * expit(terms[b, w] . parts + ± exp(bouts)))
+    call[b, w]  ~ Bernoulli(active[b] * expit(terms[b, w] . parts + exp(bouts) * busy[b]))
 
 Values are (groups, parts, draws), in single precision.
 """
@@ -20,6 +20,8 @@ from calldensity.stats.counting import adder
 from calldensity.stats.model.terms import OF_BLOCKS, Piece
 
 PRESENCE, ACTIVITY, MISSED, LOUDNESS, NOISE, BOUTS = 0, 1, 2, slice(3, 7), slice(7, 11), len(OF_BLOCKS)
+# How busy an active block is: the three-point quadrature of a normal effect.
+NODE_STEP, NODE_SHARES = np.float32(3**0.5), np.float32([1 / 6, 2 / 3, 1 / 6])[:, None, None]
 _TINY = np.float32(1e-12)
 
 
@@ -119,7 +121,7 @@ class Density:
             self.told = self.odds * np.exp(said)
             # Minus the log chance that a window holds no call, before its answer and after.
             before, after = log1p(self.odds), log1p(self.told)
-            missed = np.stack([others @ row for row in after - before]) - np.float32(np.log(2))
+            missed = np.stack([others @ row for row in after - before]) + np.log(NODE_SHARES)
             before, after = (np.stack([detections @ row for row in rows]) for rows in (before, after))
             self.any_before, self.any_after, found = any_call(before), any_call(after), missed.copy()
             found[:, piece.anchored] += after - before + np.log(self.any_after / self.any_before)
@@ -142,12 +144,12 @@ class Density:
 
     def window_odds(self, log_odds: Singles, unit: np.ndarray) -> Singles:
         """(nodes, rows, draws): the odds of a call in an active block."""
-        step = odds(odds(self.values[:, BOUTS]))[self.piece.units.group[unit]]
-        middle = odds(log_odds)
-        both = np.empty((2, *middle.shape), np.float32)
-        np.divide(middle, step, out=both[0])
-        np.multiply(middle, step, out=both[1])
-        return both
+        step = odds(NODE_STEP * odds(self.values[:, BOUTS]))[self.piece.units.group[unit]]
+        nodes = np.empty((3, *log_odds.shape), np.float32)
+        nodes[1] = odds(log_odds)
+        np.divide(nodes[1], step, out=nodes[0])
+        np.multiply(nodes[1], step, out=nodes[2])
+        return nodes
 
     def gradient(self) -> Singles:
         piece, present, gradient = self.piece, self.present[:, None], np.zeros_like(self.values)
@@ -190,5 +192,5 @@ class Density:
         surprise = (after - before) * heard.windows[:, None].astype(np.float32)
         gradient = (piece.heard_design.T @ surprise.sum(axis=0)).reshape(self.values.shape)
         by_step = adder(piece.units.group[heard.unit], len(gradient)) @ (surprise[-1] - surprise[0])
-        gradient[:, BOUTS] = by_step * odds(self.values[:, BOUTS])
+        gradient[:, BOUTS] = by_step * NODE_STEP * odds(self.values[:, BOUTS])
         return np.asarray(gradient)

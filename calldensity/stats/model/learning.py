@@ -17,7 +17,7 @@ _START_WORTH = 1.5  # the surveys that the starting priors count for
 _ROUNDS = 200
 
 
-def _taught(
+def taught(
     survey: Survey, priors: Priors, rng: np.random.Generator, each: Mapper
 ) -> tuple[Evidence, Floats]:
     """What a survey says of each part's intercept, and its (parts, tiers) spreads, NaN where it has none."""
@@ -59,23 +59,23 @@ def learn(
     Each intercept's mean and its spread among surveys are the likeliest under what every survey says of all
     intercepts together. The other spreads are the root mean square of the surveys' own.
     """
-    return pooled([_taught(survey, start, rng, each) for survey in surveys], weights, surveys[0].table(start))
+    return pooled([taught(survey, start, rng, each) for survey in surveys], weights, surveys[0].table(start))
 
 
 def pooled(
-    taught: Sequence[tuple[Evidence, Floats]], weights: Sequence[float], start: Mapping[str, Prior]
+    lessons: Sequence[tuple[Evidence, Floats]], weights: Sequence[float], start: Mapping[str, Prior]
 ) -> Mapping[str, Prior]:
     first, weight = np.array(list(start.values())), np.array(weights)
     mean, variance, total = first[:, 0], first[:, 1] ** 2, weight.sum() + _START_WORTH
     for _ in range(_ROUNDS):
-        covariances = np.array([np.linalg.inv(own.precision + np.diag(1 / variance)) for own, _ in taught])
+        covariances = np.array([np.linalg.inv(own.precision + np.diag(1 / variance)) for own, _ in lessons])
         means = np.array(
-            [c @ (own.shift + mean / variance) for c, (own, _) in zip(covariances, taught, strict=True)]
+            [c @ (own.shift + mean / variance) for c, (own, _) in zip(covariances, lessons, strict=True)]
         )
         mean = (weight @ means + _START_WORTH * first[:, 0]) / total
         squares = weight @ ((means - mean) ** 2 + covariances.diagonal(axis1=1, axis2=2))
         variance = (squares + _START_WORTH * first[:, 1] ** 2) / total
-    spreads = np.array([first[:, 2:], *(own for _, own in taught)])
+    spreads = np.array([first[:, 2:], *(own for _, own in lessons)])
     counted = np.append(_START_WORTH, weight)[:, None, None] * np.isfinite(spreads)
     spreads = np.sqrt((np.nan_to_num(spreads) ** 2 * counted).sum(axis=0) / counted.sum(axis=0))
     # A new survey differs from the true mean, which is itself known from few surveys.

@@ -9,20 +9,19 @@ import numpy as np
 
 from calldensity.arrays import Floats, Ints, Singles
 from calldensity.stats.counting import adder, binomial, matched_binomial
-from calldensity.stats.model.density import Density, any_call, log1p
+from calldensity.stats.model.density import NODE_SHARES, Density, any_call, log1p
 from calldensity.stats.model.sampling import Approximation
 from calldensity.stats.model.survey import Survey
 from calldensity.stats.model.terms import Piece
 
-_TRIES_IN_ALL, _MOST_TRIES = 400_000, 12
+_TRIES_IN_ALL = 400_000
 
 
 def states(density: Density) -> Singles:
     """(2, nodes, units, draws): the chance that a block is found, or missed, if the species is present."""
     piece, cell = density.piece, density.cells(slice(None))
-    nodes = 1 if piece.terms is None else 2
-    chance = np.stack([(state / density.total / nodes)[cell] for state in (density.found, density.masked)])
-    chance = chance[:, None].repeat(nodes, axis=1)
+    chance = np.stack([(state / density.total)[cell] for state in (density.found, density.masked)])[:, None]
+    chance = chance if piece.terms is None else chance * NODE_SHARES
     if len(piece.taught):
         chance[0][:, piece.taught], chance[1][:, piece.taught] = density.heard_found, density.heard_missed
     return chance
@@ -138,6 +137,7 @@ class Posterior:
     states: Sequence[tuple[Approximation, Approximation]]
     asked: int
     seed: int
+    most_tries: int = 12
 
     @property
     def survey(self) -> Survey:
@@ -169,7 +169,7 @@ class Posterior:
     def batches(self, number: int) -> Iterator[tuple[Piece, Iterator[Batch]]]:
         """Each piece of a species, with its draws in order."""
         rng, effects = np.random.default_rng([self.seed, number, 1]), list(self.effects(number))
-        tries = int(np.clip(_TRIES_IN_ALL // (self.survey.pairs * self.draws), 1, _MOST_TRIES))
+        tries = int(np.clip(_TRIES_IN_ALL // (self.survey.pairs * self.draws), 1, self.most_tries))
 
         def of(piece: Piece) -> Iterator[Batch]:
             design = None if piece.terms is None else piece.design(piece.open)

@@ -26,11 +26,11 @@ class Effort(NamedTuple):
     particles: int
 
 
-THOROUGH, BRIEF = Effort(24, 60_000), Effort(5, 20_000)
+THOROUGH, BRIEF = Effort(20, 50_000), Effort(4, 5_000)
 _FEWEST_PARTICLES, _MOST_PARTICLES = 72, 1024
 # The share of a turn's correction that is taken. The last turns average the particles' noise away.
 _STEP, _LAST_STEPS = 0.75, (0.5, 0.35, 0.3)
-_FEWEST_TURNS, _AT_REST = 4, 0.25  # in posterior standard deviations a turn
+_FEWEST_TURNS, _AT_REST = 5, 0.3  # in posterior standard deviations a turn
 _EVEN_ENOUGH = 0.4  # weights are flattened until they are worth this share of the particles
 _DEEPEST_HOLLOW, _LONGEST_MOVE = -0.3, 3.0  # in a group's posterior standard deviations
 _HOLD = 0.5

@@ -32,6 +32,8 @@ _CLASS_SHARES = np.array([0.7, 0.45, 0.25, 0.12, 0.05, 0.015])  # of the blocks 
 _CLOSER = 1.6  # what a detection counts for in its block's class, for each step nearer to another
 _BEATEN = 0.2  # what a score counts for in its block's class, if another species wins the window
 _USUAL_LENGTH = 20  # windows in a block
+# A bout fills less of a longer block, which tells most on the windows that are far from any detection.
+_THINNED = np.array([1, 0.7, 0.45, 0.25, 0.25])
 _GROUPS_AT_ONCE = 64
 _LIKELY_YES = 0.5
 
@@ -226,11 +228,11 @@ class WindowTerms(NamedTuple):
             "own_rank": self.own_rank[level] - self.rank[level],
             "detected": detected * (1 - self.rank[self.strength <= 0].max().clip(0, 1)),
             "strength": np.log1p(self.strength[level].clip(min=0)),
-            "near": ~detected * (close.clip(max=context.BESIDE) - 2) / 2,
+            "near": ~detected * close.clip(max=context.BESIDE) / 2,
             "detected_near": detected * (close - 2) / 2,
             "block_class": ~detected * self.class_rank[grade],
             "beaten": rival == context.BEATEN,
-            "length": ~detected * (1 - close.clip(max=context.BESIDE) / 4) * self.length[unit],
+            "length": ~detected * _THINNED[close] * self.length[unit],
             "hint": (kind // HINTED - context.FORMERLY).clip(min=0) / 2,
         }
         return np.column_stack([terms[name] for name in self.names])
@@ -327,7 +329,7 @@ def with_context(counted: Sequence[Counted], group: Ints, strength: Floats) -> l
     beaten = any((own.kind % RIVALS == context.BEATEN).any() for own in counted)
     unused = {"own_rank": len(counted) == 1, "hint": not hinted, "beaten": not beaten}
     names = tuple(name for name in OF_WINDOWS[1:] if not unused.get(name))
-    class_rank, species = np.linspace(0, 1, len(pooled)) * 2 - 0.5, []
+    class_rank, species = np.linspace(0, 2, len(pooled)), []
     for own, grade, levels in zip(counted, grades, windows, strict=True):
         key = (group * len(pooled) + grade) * (len(group) + len(own.answers.block) + 3) + _apart(
             own, strength

@@ -1,0 +1,123 @@
+"""Make the shipped priors, calldensity/stats/model/learned.py, from the fully labelled surveys.
+
+It also saves, for each real survey, priors that never saw it, from which the manual's figures come.
+"""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from survey_worlds import REAL, WORLDS, Survey, real
+
+import calldensity as cd
+from calldensity.simulations.learning import labelled
+from calldensity.stats.model import learned
+from calldensity.stats.model.learning import pooled, taught
+
+HELD_OUT = Path(__file__).parent / "results" / "held_out_priors.json"
+# Generated surveys stand in for long ones, of which no real one is fully labelled. Real ones outweigh them.
+GENERATED = ("ordinary", "hour-long recordings", "a commoner look-alike", "one scarce species")
+GENERATED_WEIGHT = 0.4
+SOURCE = "learned from five real surveys with all their labels, and from four generated ones"
+
+# Where learning starts: each part's mean, and its spreads among surveys, species, sites and groups.
+SHAPE = (0, 0.3, 0.2, 0, 0)
+BLOCKS = {
+    "presence": (0.5, 1.5, 1.2, 0.5, 0),
+    "activity": (0, 1.5, 1.2, 0.3, 0.6),
+    "missed": (-1, 1, 1, 0, 0.5),
+    "loudness": (1, 1, 1, 0, 0.6),
+    "loudness_spread": (-0.2, 0.4, 0.3, 0, 0),
+    "loudness_bend": SHAPE,
+    "loudness_twist": SHAPE,
+    "noise": (-1.5, 1, 1.2, 0.3, 0.6),
+    "noise_spread": (-0.6, 0.4, 0.3, 0, 0.2),
+    "noise_bend": SHAPE,
+    "noise_twist": SHAPE,
+}
+WINDOWS = {
+    "bouts": (0.1, 0.2, 0, 0, 0),
+    "calling": (-1.5, 0.5, 1, 0, 0.6),
+    "rank": (1, 0.5, 0.3, 0, 0.2),
+    "own_rank": (0.5, 0.5, 0.3, 0, 0),
+    "detected": (1.5, 1, 0.7, 0, 0.5),
+    "strength": (1.5, 0.7, 0.4, 0, 0),
+    "near": (0.7, 0.5, 0.3, 0, 0),
+    "detected_near": (0.5, 0.5, 0.3, 0, 0),
+    "block_class": (0, 0.5, 0.3, 0, 0),
+    "beaten": (-0.7, 0.7, 0.7, 0, 0),
+    "length": (-1, 0.4, 0, 0, 0),
+    "hint": (0.5, 1, 0.4, 0, 0),
+}
+SINGLE_WINDOWS = {
+    "activity": (-1, 2, 1.5, 0.3, 0.8),
+    "missed": (-2, 1.3, 1, 0, 0.4),
+    "loudness": (0, 2, 1.5, 0, 0.4),
+    "noise": (-0.5, 1, 0.7, 0.1, 0.4),
+    "noise_spread": (-0.2, 0.3, 0.2, 0, 0.1),
+}
+START = cd.Priors(with_context=BLOCKS | WINDOWS, without_context=BLOCKS | SINGLE_WINDOWS, source="set by hand")
+
+
+def high_sierra(data: Path, classifier: str) -> Survey:
+    """Its rows are shuffled, so it teaches the model without context alone."""
+    scores, calls = (
+        pd.read_csv(data / "high-sierra" / f"{name}.csv.gz", index_col=0) for name in (f"scores_{classifier}", "labels")
+    )
+    row = np.arange(len(scores))
+    windows = pd.DataFrame({"site": "all", "file": [f"{n}.wav" for n in row // 12], "start": 5.0 * (row % 12)})
+    return Survey(windows, scores, calls > 0, -np.inf, 0, window=5.0)
+
+
+def corpus(data: Path):
+    """Each survey's name, that of its recordings, its weight and itself."""
+    for name in REAL:
+        recordings = name.split(",")[0]
+        yield name, recordings, 1 / sum(other.startswith(recordings) for other in REAL), real(data, name)
+    for classifier in ("convnext", "eat_weak"):
+        yield f"High Sierra, {classifier}", "High Sierra", 0.5, high_sierra(data, classifier)
+    for name in GENERATED:
+        yield name, None, GENERATED_WEIGHT, WORLDS[name].survey(1000)
+
+
+def lessons(data: Path) -> list[tuple]:
+    rng, found = np.random.default_rng(0), []
+    for name, recordings, weight, survey in corpus(data):
+        both = labelled(survey.read(), survey.annotations(), rng)
+        both = (None, both[1]) if recordings == "High Sierra" else both
+        found.append((recordings, weight, *(own and taught(own, START, rng, map) for own in both)))
+        print(name, flush=True)
+    return found
+
+
+def priors_from(found: list[tuple], source: str) -> cd.Priors:
+    tables = {}
+    for side, name in enumerate(("with_context", "without_context"), 2):
+        own = [row for row in found if row[side]]
+        tables[name] = pooled([row[side] for row in own], [row[1] for row in own], getattr(START, name))
+    return replace(START, source=source, **tables)
+
+
+def write(found: list[tuple]) -> None:
+    priors = priors_from(found, SOURCE)
+    lines = [
+        '"""The default priors, as simulations/learn_priors.py writes them. A row is a `Prior`."""\n',
+        f'SOURCE = "{SOURCE}"',
+    ]
+    for name in ("with_context", "without_context"):
+        rows = (f'    "{part}": {tuple(prior)},' for part, prior in getattr(priors, name).items())
+        lines += [f"{name.upper()} = {{", *rows, "}"]
+    Path(learned.__file__).write_text("\n".join(lines) + "\n")
+    held_out = {
+        name: priors_from([row for row in found if row[0] != name], f"learned without {name}").as_dict()
+        for name in dict.fromkeys(row[0] for row in found if row[0])
+    }
+    HELD_OUT.write_text(json.dumps(held_out) + "\n")
+    print(priors)
+
+
+if __name__ == "__main__":
+    write(lessons(Path(os.environ["CALLDENSITY_DATA"])))
