@@ -20,7 +20,7 @@ from calldensity.stats.model.learning import pooled, taught
 HELD_OUT = Path(__file__).parent / "results" / "held_out_priors.json"
 # Generated surveys stand in for long ones, of which no real one is fully labelled. Real ones outweigh them.
 GENERATED = ("ordinary", "hour-long recordings", "a commoner look-alike", "one scarce species")
-GENERATED_WEIGHT = 0.4
+GENERATED_WEIGHT = 0.3
 SOURCE = "learned from five real surveys with all their labels, and from four generated ones"
 
 # Where learning starts: each part's mean, and its spreads among surveys, species, sites and groups.
@@ -58,17 +58,23 @@ SINGLE_WINDOWS = {
     "loudness": (0, 2, 1.5, 0, 0.4),
     "noise": (-0.5, 1, 0.7, 0.1, 0.4),
     "noise_spread": (-0.2, 0.3, 0.2, 0, 0.1),
-}
-START = cd.Priors(with_context=BLOCKS | WINDOWS, without_context=BLOCKS | SINGLE_WINDOWS, source="set by hand")
+    "loudness_spread": (-0.2, 0.5, 0.4, 0, 0),
+} | {f"ranks_{wave}": (0, 0.7, 0.7, 0, 0) for wave in range(1, 7)}
+START = cd.Priors(
+    with_context=BLOCKS | WINDOWS, without_context=BLOCKS | SINGLE_WINDOWS, source="set by hand"
+)
 
 
 def high_sierra(data: Path, classifier: str) -> Survey:
     """Its rows are shuffled, so it teaches the model without context alone."""
     scores, calls = (
-        pd.read_csv(data / "high-sierra" / f"{name}.csv.gz", index_col=0) for name in (f"scores_{classifier}", "labels")
+        pd.read_csv(data / "high-sierra" / f"{name}.csv.gz", index_col=0)
+        for name in (f"scores_{classifier}", "labels")
     )
     row = np.arange(len(scores))
-    windows = pd.DataFrame({"site": "all", "file": [f"{n}.wav" for n in row // 12], "start": 5.0 * (row % 12)})
+    windows = pd.DataFrame(
+        {"site": "all", "file": [f"{n}.wav" for n in row // 12], "start": 5.0 * (row % 12)}
+    )
     return Survey(windows, scores, calls > 0, -np.inf, 0, window=5.0)
 
 

@@ -32,7 +32,9 @@ class Survey:
         recordings = self.windows.drop_duplicates("file", keep="last").rename(columns={"start": "duration"})
         recordings["duration"] += self.window
         options = {"window": self.window, "hop": self.window, "species": list(self.scores)}
-        return cd.read_scores(table, recordings=recordings, features=features, without_results="silent", **options)
+        return cd.read_scores(
+            table, recordings=recordings, features=features, without_results="silent", **options
+        )
 
     def annotations(self):
         row, column = np.nonzero(self.calls.to_numpy())
@@ -171,7 +173,9 @@ REAL = {
 def real(data: Path, name: str) -> Survey:
     """One of the fully labelled surveys that docs/appendix/model.md credits."""
     folder, cut_off, budget = REAL[name]
-    windows, scores, calls = (pd.read_csv(data / folder / f"{n}.csv.gz") for n in ("windows", "scores", "labels"))
+    windows, scores, calls = (
+        pd.read_csv(data / folder / f"{n}.csv.gz") for n in ("windows", "scores", "labels")
+    )
     length = float(windows["end"].iloc[0] - windows["start"].iloc[0])
     windows = windows[["site", "file", "start"]].astype({"site": str, "start": float})
     return Survey(windows, scores, calls > 0, cut_off, budget, window=length)

@@ -61,9 +61,7 @@ def learn_priors(
     return replace(start, source=source, with_context=with_context, without_context=without)
 
 
-def labelled(
-    scores: Scores, annotations: Annotations, rng: np.random.Generator
-) -> tuple[Survey, Survey]:
+def labelled(scores: Scores, annotations: Annotations, rng: np.random.Generator) -> tuple[Survey, Survey]:
     """A survey with every window answered: with context, and without."""
     calls = annotations.calls.assign(species=annotations.calls["species"].map(folded))
     files = match_recordings(annotations.recordings, [str(file) for file in scores.blocks["file"].unique()])

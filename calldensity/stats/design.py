@@ -99,6 +99,7 @@ def spend(
 
     # Checklists compete with single clips for the first yeses.
     first = survey.species[0]
+    by_block *= rng.uniform(0.7, 1, len(by_block))  # or ties would all go to the earliest recordings
     lists, worth = _checklists(by_block * (len(wanted) > cost), aim.group[first.units.group[first.unit]])
     value = np.concatenate([*(own.tries.value for own in prospects), worth / cost])
     owner = np.repeat(np.arange(len(wanted) + 1), [*(len(own.tries.row) for own in prospects), len(lists)])

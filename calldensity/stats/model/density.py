@@ -17,9 +17,10 @@ import numpy as np
 
 from calldensity.arrays import Singles
 from calldensity.stats.counting import adder
-from calldensity.stats.model.terms import OF_BLOCKS, Piece
+from calldensity.stats.model.terms import OF_BLOCKS, OF_RANKS, Piece
 
 PRESENCE, ACTIVITY, MISSED, LOUDNESS, NOISE, BOUTS = 0, 1, 2, slice(3, 7), slice(7, 11), len(OF_BLOCKS)
+RANKS = slice(len(OF_BLOCKS), None)
 # How busy an active block is: the three-point quadrature of a normal effect.
 NODE_STEP, NODE_SHARES = np.float32(3**0.5), np.float32([1 / 6, 2 / 3, 1 / 6])[:, None, None]
 _TINY = np.float32(1e-12)
@@ -58,10 +59,17 @@ def _log_sum(one: Singles, other: Singles | float) -> Singles:
     return np.maximum(one, other) + np.log(1 + odds(-np.abs(one - other)))
 
 
+def _waves(classes: int) -> Singles:
+    """(classes, waves): cosines over the classes, of one half-period, two, and so on."""
+    return np.cos(
+        np.pi * np.outer((np.arange(classes) + 0.5) / classes, 1 + np.arange(len(OF_RANKS))), dtype=np.float32
+    )
+
+
 class Classes:
     """A logistic distribution with a place and a spread, cut into classes and bent by two waves."""
 
-    def __init__(self, values: Singles, cuts: Singles, shift: float) -> None:
+    def __init__(self, values: Singles, cuts: Singles, shift: float, bent: Singles | float) -> None:
         self.steps = cuts[:, None] * odds(-values[:, None, 1])
         under = odds(self.steps + (np.float32(shift) - values[:, None, 0]))
         self.above = 1 / (1 + under)
@@ -69,17 +77,17 @@ class Classes:
         self.plain[:, 0], self.plain[:, -1] = under[:, 0] * self.above[:, 0], self.above[:, -1]
         self.plain[:, 1:-1] = (under[:, 1:] - under[:, :-1]) * self.above[:, 1:] * self.above[:, :-1]
         self.plain += _TINY
-        middle = (np.arange(len(cuts) + 1, dtype=np.float32) + 0.5) / (len(cuts) + 1)
-        self.waves = np.cos(np.pi * middle[:, None] * np.float32([2, 3]))
-        self.chance = self.plain * odds(self.waves @ values[:, 2:])
+        self.waves = _waves(len(cuts) + 1)[:, 1:3]
+        self.chance = self.plain * odds(self.waves @ values[:, 2:] + bent)
         self.chance /= self.chance.sum(axis=1, keepdims=True)
 
-    def gradient(self, by_log_chance: Singles) -> Singles:
+    def gradient(self, by_log_chance: Singles) -> tuple[Singles, Singles]:
+        """By the four values, and by what else bends it."""
         pull = by_log_chance - self.chance * by_log_chance.sum(axis=1, keepdims=True)
         per_chance = pull / self.plain
         by_cut = self.above * (1 - self.above) * (per_chance[:, 1:] - per_chance[:, :-1])
         place, spread = by_cut.sum(axis=1, keepdims=True), (by_cut * self.steps).sum(axis=1, keepdims=True)
-        return np.concatenate([place, spread, self.waves.T @ pull], axis=1)
+        return np.concatenate([place, spread, self.waves.T @ pull], axis=1), pull
 
 
 class Density:
@@ -88,8 +96,9 @@ class Density:
     def __init__(self, piece: Piece, values: Singles, constants: Constants) -> None:
         self.piece, self.values, self.constants = piece, values, constants
         self.shape = np.float32(constants.dispersion / piece.counts.shape[1])
-        self.calls = Classes(values[:, LOUDNESS], piece.cuts, 0)
-        self.noise = Classes(values[:, NOISE], piece.cuts, piece.reference)
+        bent = _waves(len(piece.cuts) + 1) @ values[:, RANKS] if piece.terms is None else 0.0
+        self.calls = Classes(values[:, LOUDNESS], piece.cuts, 0, bent)
+        self.noise = Classes(values[:, NOISE], piece.cuts, piece.reference, bent)
         self.activity = expit(values[:, None, ACTIVITY] - np.float32(piece.reference))
         self.missed = expit(values[:, None, MISSED])
         self.masked = self.activity * self.missed * self.noise.chance
@@ -170,9 +179,11 @@ class Density:
         gradient[:, PRESENCE] = (self.present - expit(self.presence)) * self.constants.steepness
         gradient[:, ACTIVITY] = found + masked - self.activity[:, 0] * by_all.sum(axis=1)
         gradient[:, MISSED] = masked - self.missed[:, 0] * (found + masked)
-        gradient[:, LOUDNESS] = self.calls.gradient(by_found)
+        gradient[:, LOUDNESS], of_calls = self.calls.gradient(by_found)
         by_noise = by_all - by_found + (1 - present) * self._pull(self.noise.chance)
-        gradient[:, NOISE] = self.noise.gradient(by_noise)
+        gradient[:, NOISE], of_noise = self.noise.gradient(by_noise)
+        if piece.terms is None:
+            gradient[:, RANKS] = _waves(len(piece.cuts) + 1).T @ (of_calls + of_noise)
         return gradient
 
     def _pull(self, chance: Singles) -> Singles:

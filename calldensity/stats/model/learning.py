@@ -17,9 +17,7 @@ _START_WORTH = 1.5  # the surveys that the starting priors count for
 _ROUNDS = 200
 
 
-def taught(
-    survey: Survey, priors: Priors, rng: np.random.Generator, each: Mapper
-) -> tuple[Evidence, Floats]:
+def taught(survey: Survey, priors: Priors, rng: np.random.Generator, each: Mapper) -> tuple[Evidence, Floats]:
     """What a survey says of each part's intercept, and its (parts, tiers) spreads, NaN where it has none."""
     parts, table = list(survey.table(priors)), survey.table(priors)
     state = approximate(survey, replace(priors, doubt=_DOUBT), THOROUGH, rng, each)[0][1]
@@ -57,7 +55,7 @@ def learn(
     """A table of priors, for surveys that all have context or all have none.
 
     Each intercept's mean and its spread among surveys are the likeliest under what every survey says of all
-    intercepts together. The other spreads are the root mean square of the surveys' own.
+    intercepts together. The other spreads are the mean of the surveys' own.
     """
     return pooled([taught(survey, start, rng, each) for survey in surveys], weights, surveys[0].table(start))
 
@@ -77,7 +75,7 @@ def pooled(
         variance = (squares + _START_WORTH * first[:, 1] ** 2) / total
     spreads = np.array([first[:, 2:], *(own for _, own in lessons)])
     counted = np.append(_START_WORTH, weight)[:, None, None] * np.isfinite(spreads)
-    spreads = np.sqrt((np.nan_to_num(spreads) ** 2 * counted).sum(axis=0) / counted.sum(axis=0))
+    spreads = (np.nan_to_num(spreads) * counted).sum(axis=0) / counted.sum(axis=0)
     # A new survey differs from the true mean, which is itself known from few surveys.
     rows = np.column_stack([mean, np.sqrt(variance * (1 + 1 / total)), spreads])
     return {part: Prior(*row.round(2).tolist()) for part, row in zip(start, rows, strict=True)}

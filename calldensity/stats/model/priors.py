@@ -136,9 +136,9 @@ class Priors:
             New ones, whose `source` names what was changed.
         """
         for part, numbers in parts.items():
-            if part not in self.with_context:
+            if part not in (known := [*self.with_context, *self.without_context]):
                 raise ValueError(
-                    f"The model has no part {part!r}. Choose from: {', '.join(self.with_context)}."
+                    f"The model has no part {part!r}. Choose from: {', '.join(dict.fromkeys(known))}."
                 )
             if not isinstance(numbers, Mapping) or not set(numbers) <= set(Prior._fields):
                 raise ValueError(f"{part} takes some of {', '.join(Prior._fields)}, as in {{'mean': 0}}.")

@@ -23,6 +23,9 @@ OF_BLOCKS = (
     *("loudness", "loudness_spread", "loudness_bend", "loudness_twist"),
     *("noise", "noise_spread", "noise_bend", "noise_twist"),
 )
+# A species' own ranks are evenly spread whatever its calls, so with context off these waves bend both kinds of
+# score alike, and leave only the differences between groups to the counts.
+OF_RANKS = tuple(f"ranks_{wave}" for wave in range(1, 7))
 OF_WINDOWS = (
     *("bouts", "calling", "rank", "own_rank", "detected", "strength"),
     *("near", "detected_near", "block_class", "beaten", "length", "hint"),
@@ -433,7 +436,7 @@ def _pieces(
 ) -> list[Piece]:
     classes, pieces = len(cuts) + 1, []
     counts = np.bincount(units.group * classes + units.grade, units.blocks, groups * classes)
-    parts = OF_BLOCKS if terms is None else (*OF_BLOCKS, "bouts", *terms.names)
+    parts = (*OF_BLOCKS, *OF_RANKS) if terms is None else (*OF_BLOCKS, "bouts", *terms.names)
     size = -(-groups // -(-groups // _GROUPS_AT_ONCE))
     for first in range(0, groups, size):
         low, high = np.searchsorted(units.group, [first, first + size])
