@@ -224,6 +224,7 @@ def listen(folder: Path, by: tuple[str, ...], moved: Path | None, **options: Any
 @click.option(
     "--listener", "listeners", multiple=True, metavar="NAME", help="Repeat, to share out the clips."
 )
+@click.option("--page/--no-page", default=True, help="Write listen.html, which takes most of the time.")
 @click.option("--vouchers", is_flag=True, help="Just the clips answered yes, as evidence.")
 @click.option("--answered", is_flag=True, help="Include answered clips, for a second opinion.")
 @click.option("--second", metavar="NAME", help="Just the second hearings that the review asks of a listener.")

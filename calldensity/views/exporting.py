@@ -24,11 +24,15 @@ from calldensity.views.listening.sounds import Sounds, Window
 from calldensity.views.listening.standalone import PAGE, write_page
 
 _LONGEST_NAME = 50
-_INSTRUCTIONS = """\
-Unpack the whole folder, and open listen.html in a browser. It needs no network, and nothing installed.
+_PAGE_FIRST = f"""\
+Unpack the whole folder, and open {PAGE} in a browser. It needs no network, and nothing installed.
 Stop when you like. "Save to send" gives your answers so far as one file: send that back.
 
-Or use the audio files. Each is one clip, in a folder named for the species to listen for.
+Or use the audio files, as follows.
+
+"""
+_INSTRUCTIONS = """\
+Each audio file is one clip, in a folder named for the species to listen for.
 {yes_means} {window}
 Answer in any one of these ways, and leave blank what you have not heard:
 - Write yes, no or unsure in the label column of sheet.csv.
@@ -71,6 +75,7 @@ def export_clips(
     answered: bool = False,
     second: str | None = None,
     vouchers: bool = False,
+    page: bool = True,
     context: float = 0.0,
     band: tuple[float, float] | None = None,
     speed: float = 1.0,
@@ -99,6 +104,8 @@ def export_clips(
         A listener's name: export just the second hearings that the review asks of them.
     vouchers
         Export just the clips whose answer is yes, as evidence, with no page.
+    page
+        False leaves out `listen.html`, which takes most of the time and space.
     context
         Seconds to add on each side. The sheet and the Raven table then say where the window lies;
         BirdNET's Review tab cannot show that, so leave this at 0 for it.
@@ -153,13 +160,13 @@ def export_clips(
         if context
         else "The whole file is the window."
     )
-    notes = []
+    notes, page = [], page and not vouchers
     if not vouchers:
-        (out / "README.txt").write_text(_INSTRUCTIONS.format(yes_means=YES_MEANS, window=window), "utf-8")
-        notes = [
-            f"Send the whole folder. A listener opens {PAGE} in it, or goes by README.txt.",
-            *sounds.notices,
-        ]
+        text = _PAGE_FIRST * page + _INSTRUCTIONS.format(yes_means=YES_MEANS, window=window)
+        (out / "README.txt").write_text(text, "utf-8")
+        notes = [f"Send the whole folder. A listener opens {PAGE if page else 'README.txt'} in it."]
+    if page:
+        notes += sounds.notices
         if problems := write_page(sheet, out, sounds, tuning, context):
             notes.append(f"The page cannot play {plural(len(problems), 'sound')}. The first: {problems[0]}")
     left_out = clips.loc[~written, [*COLUMNS[:-1], "problem"]].drop_duplicates("clip")

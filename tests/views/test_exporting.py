@@ -34,7 +34,9 @@ def test_the_sheet_is_blind_and_says_where_the_window_lies(field):
 
 
 def test_the_raven_table_marks_each_window_and_reads_back(field):
-    cd.export_clips(field.review, field.root / "clips", context=1)
+    cd.export_clips(field.review, field.root / "clips", context=1, page=False)
+    assert "listen.html" not in (field.root / "clips/README.txt").read_text()
+    assert not list(field.root.glob("clips/listen*"))
     [path] = (field.root / "clips").glob("*/selections.txt")
     table = pd.read_csv(path, sep="\t")
     sequence = [sample for wav in sorted(path.parent.glob("*.wav")) for sample in soundfile.read(wav)[0]]
