@@ -46,6 +46,8 @@ def join(review: State, other: ReviewState, scores: Scores | None) -> State:
     joined = replace(review, blocks=pd.concat([review.blocks, other.blocks[extra]], axis="columns"))
     if not numbers:
         return joined
+    if review.times is not None and other.times is not None:
+        joined = replace(joined, saved_times=review.times.combine_first(other.times))
     joined = _on_cells_of(joined, other)
     other = _on_cells_of(other, joined)
     for number in numbers:

@@ -160,6 +160,20 @@ def test_the_chances_of_rounds_drawn_in_two_copies_add_up_to_their_clips(truth, 
     assert windows @ joined.inclusion("target", block, cell) == pytest.approx(len(joined.clips()), rel=0.03)
 
 
+def test_copies_that_drew_on_one_budget_are_joined_without_their_scores(truth, budgeted, tmp_path):
+    given = {}
+    for seed in (0, 1):
+        more = answered(truth, cd.draw_more(budgeted, budget=10, rng=seed))
+        more.save(tmp_path / str(seed))
+        given |= more.labels
+    shutil.copytree(tmp_path / "1", tmp_path / "0", dirs_exist_ok=True)
+    joined = cd.load_review(tmp_path / "0")
+    assert joined.labels == given
+    assert joined.times[joined.clips()["clip"]].notna().all()
+    recounted = joined.surrounded(budgeted.scores)
+    assert cd.estimate(joined, rng=0).tidy().equals(cd.estimate(recounted, rng=0).tidy())
+
+
 def featured(truth, folder, gap, kind):
     """Scores with features from a file, which is written anew."""
     table, values = truth[["file", "start", "end"]], np.random.default_rng(gap).normal(gap * truth["call"])
