@@ -12,6 +12,8 @@ from calldensity.scores.covariates import spelled
 from calldensity.scores.groups import only_in_sheet
 from calldensity.scores.paths import match_files, match_near
 
+_ELSEWHERE = "\n"  # a site that the other side lacks
+
 
 def same_recordings(ours: pd.DataFrame, theirs: pd.DataFrame) -> "pd.Series[str]":
     """For each of our rows, their name for the same recording, or NaN. Both have `file` and perhaps `site`.
@@ -28,17 +30,16 @@ def same_recordings(ours: pd.DataFrame, theirs: pd.DataFrame) -> "pd.Series[str]
     pairs = rows.drop_duplicates().reset_index(drop=True)
     site, their_site = _site_among(pairs, set(known["site"])), _site_among(known, set(pairs["site"]))
     found = np.full(len(pairs), np.nan, object)
-    shared = site.isin(their_site) & (site != "")
-    parts = [(site == name, their_site == name) for name in site[shared].unique()]
+    files_at = {name: own.unique().tolist() for name, own in known["file"].groupby(their_site)}
     # What has no site on one side may be anywhere on the other.
-    parts += [(site == "", ~their_site.isin(site[shared])), (~shared & (site != ""), their_site == "")]
-    for own, among in parts:
-        names, files = pairs["file"][own], known["file"][among].unique().tolist()
-        if len(names) and files:
-            names = names.mask(names.duplicated(keep=False), site[own] + "/" + names)
-            place = match_files(names.tolist(), files)
-            place = match_near(names.tolist(), files, place) if near else place
-            found[own] = np.array([*files, np.nan], object)[place]
+    among = files_at | {"": known["file"].unique().tolist(), _ELSEWHERE: files_at.get("", [])}
+    for place, names in pairs["file"].groupby(site.where(site.isin(among), _ELSEWHERE)):
+        if files := among[place]:
+            if not names.is_unique:
+                names = names.mask(names.duplicated(keep=False), site[names.index] + "/" + names)
+            at = match_files(names.tolist(), files)
+            at = match_near(names.tolist(), files, at) if near else at
+            found[names.index] = np.array([*files, np.nan], object)[at]
     return rows.merge(pairs.assign(found=found), how="left")["found"].set_axis(ours.index)
 
 
@@ -58,11 +59,12 @@ def _site_among(pairs: pd.DataFrame, sites: set[str]) -> "pd.Series[str]":
 
     def site_of(file: str, own: str) -> str:
         folders = map(_site_name, reversed(file.replace("\\", "/").split("/")[:-1]))
-        return own if own in named else next((name for name in folders if name in named), own)
+        return next((name for name in folders if name in named), own)
 
-    named = sites - {""}
-    found = map(site_of, pairs["file"].tolist(), pairs["site"].tolist())
-    return pd.Series(list(found), pairs.index, dtype=str) if named else pairs["site"]
+    named, site = sites - {""}, pairs["site"].copy()
+    if named and (unknown := ~site.isin(named)).any():
+        site[unknown] = list(map(site_of, pairs["file"][unknown].tolist(), site[unknown].tolist()))
+    return site
 
 
 @dataclass(frozen=True, eq=False)
