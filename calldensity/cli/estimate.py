@@ -196,7 +196,9 @@ def report(fit: cd.Estimate, out: Path, **options: Any) -> None:
 
 @click.command(cls=Verb, everyday="out coordinates covariates")
 @folder_argument
-@click.option("--out", metavar="FILE", help="A Darwin Core archive (.zip), .geojson, .csv or .xlsx.")
+@click.option(
+    "--out", type=click.Path(dir_okay=False), help="A Darwin Core archive (.zip), .geojson, .csv or .xlsx."
+)
 @coordinates_option
 @covariates_option
 @click.option(
