@@ -55,6 +55,11 @@ class Remedy:
     def __str__(self) -> str:
         return _speaking[-1].spell(self)
 
+    @property
+    def has_blanks(self) -> bool:
+        """Whether the user has yet to fill in a value."""
+        return any(word.endswith("...") for value in self.options.values() for word in _each(value))
+
 
 def option(*names: str, **values: Any) -> Remedy:
     """Options to pass. Those given by name alone, or as ``...``, have a value that only the user knows.
@@ -129,7 +134,9 @@ class Shell(Interface):
     def spell(self, remedy: Remedy) -> str:
         flags = {**self.flags, "n": "--clips", "rng": "--seed", "columns": "--column"}
         flags |= {"covariates": "--covariate"} | (
-            {"species": "--declare"} if remedy.function == "read_scores" else {}
+            {"species": "--declare", "place": "--place" + "s" * isinstance(remedy.options.get("place"), str)}
+            if remedy.function == "read_scores"
+            else {}
         )
         paths = [path for path in remedy.arguments if isinstance(path, PurePath)]
         words: list[object] = [*_COMMANDS.get(remedy.function, remedy.function).split()]

@@ -8,27 +8,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import option
 from calldensity.arrays import Bools, Ints
 from calldensity.review.options import Names, as_names
 from calldensity.scores import folded
-from calldensity.scores.paths import match_files
-from calldensity.tables import Chunk, raven, read_table
+from calldensity.scores.paths import match_files, named_after
+from calldensity.tables import Chunk, Headings, raven, read_table, to_numbers
+from calldensity.tables.headings import words_and_unit
 
-# For each of our columns, the names it goes by, the most trusted first.
-_NAMES = {
-    "file": ("file", "filename", "file name", "file_name", *raven.COLUMNS["file"], "recording"),
-    "start": (
-        *("start", "begin time (s)", "start time (s)", "start (s)", "start_time", "start_s"),
-        *("begin", "begin_s", "onset"),
-    ),
-    "end": ("end", "end time (s)", "end (s)", "end_time", "end_s", "offset"),
-    "species": (
-        *("species", "common name", "common_name", "species code", "species ebird code", "scientific name"),
-        *("annotation", "label", "class"),
-    ),
-    **{name: raven.COLUMNS[name] for name in ("file offset", "selection", "view")},
-}
 _OURS = ("file", "start", "end", "species")
+_RAVEN = ("file offset", "file offset (s)", "selection", "view")
 _ROUNDING_S = 0.01  # Raven rounds offsets more coarsely than times
 _TABLES = (".txt", ".csv", ".tsv", ".xlsx", ".gz")
 _TICKS_A_SECOND = 10_000
@@ -86,37 +75,30 @@ def read_annotations(
     1 annotations of 1 species in 1 recordings
     """
     if unknown := [name for name in columns or {} if name not in _OURS]:
-        raise ValueError(f"columns= gives your names for {', '.join(_OURS)}; {unknown[0]!r} is none of them.")
-    names = {**_NAMES, **{ours: (theirs.strip().casefold(),) for ours, theirs in (columns or {}).items()}}
-    required = {"start", "end", *(columns or {})}
+        raise ValueError(f"{option('columns')} gives your names for {', '.join(_OURS)}, not {unknown[0]!r}.")
+    headings = Headings((*_OURS, *_RAVEN), columns or {}, ("end", "species"))
+    required = {name: name for name in ("start", "end", *headings.told)}
     if isinstance(source, pd.DataFrame):
-        calls = _calls(
-            _ours(source.reset_index(drop=True), names, required | {"file"}, "The table"), "The table"
-        )
-        return Annotations(calls.reset_index(drop=True), tuple(calls["file"].unique()))
+        table = _ours(source.reset_index(drop=True), headings, required | {"file": "file"}, "The table")
+        calls = _calls(table, "The table").reset_index(drop=True)
+        return Annotations(calls, tuple(calls["file"].unique()))
 
     parts, recordings = [], []
     for path, relative in _tables(Path(source)):
-        table = _ours(read_table(path, expect=[*names["start"], *names["end"]]), names, required, str(path))
+        table = _ours(read_table(path, expect=headings, respell=False), headings, required, str(path))
         if "file" not in table or table.empty:
-            recordings.append(raven.named_after(relative))
+            recordings.append(named_after(relative))
             table["file"] = recordings[-1]
         parts.append(_calls(table, str(path)))
     calls = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
     return Annotations(calls, tuple(dict.fromkeys([*recordings, *calls["file"].unique()])))
 
 
-def read_file_table(
-    source: pd.DataFrame | str | PathLike[str], title: str, **more: tuple[str, ...]
-) -> pd.DataFrame:
-    """A table of recordings, as text: `file`, and whichever it has of `start`, `end` and `more`.
-
-    `more` gives other columns, each with the names that it goes by.
-    """
-    names = {side: _NAMES[side] for side in ("file", "start", "end")} | more
-    if not isinstance(source, pd.DataFrame):
-        source = read_table(source, expect=[name for options in names.values() for name in options])
-    table = _ours(source, names, set(), title)
+def read_file_table(source: pd.DataFrame | str | PathLike[str], title: str) -> pd.DataFrame:
+    """A table of recordings, as text: `file`, and any of `start`, `end`, `deployment` and `site`."""
+    headings = Headings(("file", "start", "end", "deployment", "site"))
+    table = source if isinstance(source, pd.DataFrame) else read_table(source, expect=headings)
+    table = _ours(table, headings, {}, title)
     if "file" not in table or table.empty:
         raise ValueError(f"{title} needs a column named file, and a row for each recording.")
     return table.astype(str).mask(table.isna(), "").map(str.strip)
@@ -137,16 +119,14 @@ def _tables(source: Path) -> list[tuple[Path, str]]:
     return [(path, path.relative_to(source).as_posix()) for path in paths]
 
 
-def _ours(
-    table: pd.DataFrame, names: Mapping[str, tuple[str, ...]], required: set[str], title: str
-) -> pd.DataFrame:
-    found = Chunk.of(table, title).pick(names)
-    if missing := [name for name in _OURS if name in required and name not in found]:
-        raise ValueError(
-            f"{title} has no column for {missing[0]}; it has {list(table.columns)}. "
-            f"Name it with columns={{{missing[0]!r}: 'its name'}}."
-        )
-    return found
+def _ours(table: pd.DataFrame, headings: Headings, required: Mapping[str, str], title: str) -> pd.DataFrame:
+    names = headings.respell(table.columns)
+    headings.require(names, title, required)
+    ours = table.set_axis(list(names), axis="columns").loc[:, [name in headings.wanted for name in names]]
+    for name, heading in zip(names, table.columns, strict=True):
+        if name in ("start", "end") and (unit := words_and_unit(str(heading))[1]) not in (None, 1):
+            ours[name] = to_numbers(ours[name], source=title) * unit
+    return ours.rename(columns={"file offset (s)": "file offset"})
 
 
 def _calls(table: pd.DataFrame, title: str) -> pd.DataFrame:
@@ -211,14 +191,14 @@ def calls_of(annotations: Annotations, labels: Names) -> pd.DataFrame:
     if (blank := calls["species"] == "").any():
         raise ValueError(
             f"{blank.sum():,} annotations name no species, the first in {calls['file'][blank].iloc[0]}. Fill "
-            "them in, name their column with columns={'species': 'its name'}, or count every annotation as a "
-            "call with labels='all'."
+            f"them in, name their column with {option(columns={'species': ...})}, or count every annotation "
+            f"as a call with {option(labels='all')}."
         )
     species = calls["species"].map(folded)
     for name in wanted:
         if not (species == folded(name)).any():
             raise ValueError(
-                f"No annotation is of {name!r}. Say which of these stand for it, with labels=: "
+                f"No annotation is of {name!r}. Say which of these stand for it, with {option('labels')}: "
                 f"{', '.join(annotations.species[:60])}."
             )
     return calls[species.isin([folded(name) for name in wanted])]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import os
 import sys
@@ -15,7 +16,7 @@ import click
 
 import calldensity as cd
 from calldensity import choices
-from calldensity.advice import Shell, for_shell, quoted, speaking
+from calldensity.advice import Question, QuestionsError, Shell, for_shell, option, quoted, speaking
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,10 +76,10 @@ def _flags() -> dict[str, str]:
     running = commands.get(context.invoked_subcommand or "", context.command)
     options: dict[str, str] = {}
     for command in (*commands.values(), running):
-        for option in (one for one in command.params if isinstance(one, click.Option)):
-            name = str(option.name).removeprefix("scores_")
-            options |= {option.opts[-1][2:].replace("-", "_"): option.opts[-1], name: option.opts[-1]}
-            options |= {f"not {name}": other for other in option.secondary_opts}
+        for flag in (one for one in command.params if isinstance(one, click.Option)):
+            name = str(flag.name).removeprefix("scores_")
+            options |= {flag.opts[-1][2:].replace("-", "_"): flag.opts[-1], name: flag.opts[-1]}
+            options |= {f"not {name}": other for other in flag.secondary_opts}
     return options
 
 
@@ -218,8 +219,8 @@ _READING: dict[str, dict[str, Any]] = {
     "column": {
         "multiple": True,
         "metavar": "OURS=YOURS",
-        "help": "Your name for file, start, end, species, score, time or site, as in score=p. Repeatable; "
-        "several for score name the species columns of a wide table.",
+        "help": "Your name for file, start, end, species, score, duration and so on, as in score=p. "
+        "Repeatable; several for score name the species columns of a wide table.",
     },
     "covariate": {"multiple": True, "metavar": "NAME", "help": "Keep only this covariate. Repeatable."},
     "declare": {
@@ -238,6 +239,9 @@ _READING: dict[str, dict[str, Any]] = {
         "stretches that are too long for silence.  [default: follows from the format]",
     },
     "cutoff": {"type": float, "help": "The one cut-off of all the scores. Rows under it are dropped."},
+    "schedule": {"help": "For a deployment sheet that has none, as in '1 minute in 5, 04:00 to 09:00'."},
+    "day_first": {"default": None, "help": "How to read 01/05/2023, where the dates do not show it."},
+    "encoding": {"metavar": "NAME", "help": "The code page of files that are not UTF-8, such as cp1252."},
     "hours": {"metavar": "LIST", "help": "Keep these local hours, as in 4-8 (up to 8:59) or 22-2,12."},
     "dates": {"nargs": 2, "metavar": "FIRST LAST", "help": "Keep these local dates, as YYYY-MM-DD."},
     "nights": {"nargs": 2, "metavar": "FIRST LAST", "help": "Keep these nights, by their evenings' dates."},
@@ -267,9 +271,16 @@ def score_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(command)
     def reading(source: str, **values: Any) -> Any:
         options = {name: values.pop(f"scores_{name}") for name in _READING}
-        if Path(source).suffix.lower() == ".toml":
-            source, options = _with_survey(Path(source), options)
-        scores = _read(source, options)
+        if opened := Path(source) if Path(source).suffix.lower() == ".toml" else None:
+            source, options = _with_survey(opened, options)
+        typed = dict(options)
+        scores = (_read_asking if command.__name__ == "scores" and sys.stdin.isatty() else _read)(
+            source, options
+        )
+        if options != typed and not values["survey"]:
+            free = (Path(f"survey{f'-{at}' * (at > 1)}.toml") for at in itertools.count(1))
+            values["survey"] = opened or next(path for path in free if not path.exists())
+            click.echo(f"Your answers are kept in {values['survey']}.\n", err=True)
         if survey := values.get("survey"):
             _save_survey(survey, source, options)
         if command.__name__ != "scores":  # whose printout has them
@@ -277,7 +288,10 @@ def score_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(scores=scores, **values)
 
     for name, settings in reversed(_READING.items()):
-        flag = f"--{name.replace('_', '-')}" + "/--incomplete" * (name == "complete")
+        flag = f"--{name.replace('_', '-')}" + {
+            "complete": "/--incomplete",
+            "day_first": "/--month-first",
+        }.get(name, "")
         click.option(flag, f"scores_{name}", **settings)(reading)
     return click.argument("source")(reading)
 
@@ -338,13 +352,61 @@ def _save_survey(path: Path, source: str, options: dict[str, Any]) -> None:
         _load_survey(path)  # only an earlier survey file is replaced
     lines = []
     for name, value in {"source": source, **options}.items():
-        if value in (None, (), "") or value == _READING.get(name, {}).get("default"):
+        if value is None or value in ((), "") or value == _READING.get(name, {}).get("default"):
             continue
         if _is_path(name, value):
             place = Path(value).expanduser()
             value = (place if place.is_absolute() else Path(os.path.relpath(place, path.parent))).as_posix()
         lines.append(f"{name} = {json.dumps(value, ensure_ascii=False)}\n")
     write_durably(path, "".join(lines).encode())
+
+
+def _read_asking(source: str, options: dict[str, Any]) -> cd.Scores:
+    """Ask in the terminal about all that is open, and put the answers among the `options`."""
+    while True:
+        try:
+            scores = _read(source, options)
+            if options["recordings"] or scores.summary()["windows"].notna().any():
+                return scores
+            answers = {"give the audio folder, or a table": option("recordings"), "go on without": option()}
+            _answer(
+                Question("How much was recorded? A density needs the silent recordings too.", answers),
+                options,
+            )
+            if not options["recordings"]:
+                return scores
+        except QuestionsError as error:
+            if not all(question.answers for question in error.questions):
+                raise
+            # Each question takes the first answers to those before it for granted.
+            all(_answer(question, options) for question in error.questions)
+
+
+def _answer(question: Question, options: dict[str, Any]) -> bool:
+    """Whether the answer was the first."""
+    cases = (f"  {at}. {case}" for at, case in enumerate(question.answers, 1))
+    click.echo("\n".join(filter(None, [question.text, *cases, question.otherwise])), err=True)
+    choice: int = click.prompt(
+        "Which (Ctrl-C to stop)", type=click.IntRange(1, len(question.answers)), err=True
+    )
+    parameters = {one.name: one for one in click.get_current_context().command.params}
+    for name, value in list(question.answers.values())[choice - 1].options.items():
+        if name == "columns":
+            [(ours, theirs)] = value.items()
+            theirs = click.prompt("Its heading", err=True) if theirs is ... else theirs
+            theirs = (
+                click.prompt("Their headings, with commas", err=True).split(",")
+                if theirs == [...]
+                else theirs
+            )
+            options["column"] += tuple(
+                f"{ours}={one}" for one in ([theirs] if isinstance(theirs, str) else theirs)
+            )
+        else:
+            kind = parameters[f"scores_{name}"].type
+            options[name] = click.prompt(str(option(name)), type=kind, err=True) if value is ... else value
+    click.echo(err=True)
+    return choice == 1
 
 
 def _read(source: str, options: dict[str, Any]) -> cd.Scores:
@@ -366,6 +428,9 @@ def _read(source: str, options: dict[str, Any]) -> cd.Scores:
         "format",
         "without_results",
         "cutoff",
+        "schedule",
+        "day_first",
+        "encoding",
         "features",
     )
     scores = cd.read_scores(
@@ -385,12 +450,12 @@ def _read(source: str, options: dict[str, Any]) -> cd.Scores:
     return scores if options["pool"] is None else scores.pool(options["pool"], options["pooling"])
 
 
-def named_values(given: tuple[str, ...], option: str) -> dict[str, list[str]]:
+def named_values(given: tuple[str, ...], flag: str) -> dict[str, list[str]]:
     pairs: dict[str, list[str]] = {}
     for text in given:
-        name, _, value = text.partition("=")
-        if not name or not value:
-            raise click.BadParameter(f"{text!r} is not of the form NAME=VALUE.", param_hint=option)
+        name, equals, value = text.partition("=")
+        if not name or not (value or (equals and flag == "--column")):
+            raise click.BadParameter(f"{text!r} is not of the form NAME=VALUE.", param_hint=flag)
         pairs.setdefault(name, []).append(value)
     return pairs
 

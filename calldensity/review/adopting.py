@@ -34,7 +34,8 @@ from calldensity.review.sheets import Sheet, add_sheet, sorted_clips
 from calldensity.review.state import Round
 from calldensity.review.storage import MANIFEST
 from calldensity.scores import Scores
-from calldensity.tables import Chunk, name_rows, raven, read_table, to_numbers
+from calldensity.scores.paths import named_after
+from calldensity.tables import Chunk, Headings, name_rows, raven, read_table, to_numbers
 
 _SEGMENT = re.compile(r"(?P<score>\d\.\d+)_\d+_(?P<file>.+)_(?P<start>\d+\.?\d*)s_\d+\.?\d*s")
 # Only Perch's log uses 0 for unsure.
@@ -251,9 +252,8 @@ def _read_source(source: str | PathLike[str] | pd.DataFrame, column: str | None)
         *([column] if column else []),
     ]
     if isinstance(source, pd.DataFrame):
-        spelling = {name.casefold(): name for name in expect}
         table = source.astype(str).mask(source.isna(), "").reset_index(drop=True)
-        table = table.rename(columns=lambda name: spelling.get(str(name).strip().casefold(), name))
+        table = table.set_axis(list(Headings(expect).respell(table.columns)), axis="columns")
         path = Path("a table")
     elif (path := Path(source).expanduser().resolve()).is_dir():
         return path, _birdnet_folders(path).assign(site="", listener="")
@@ -337,7 +337,7 @@ def _raven(path: Path, table: pd.DataFrame, words: "pd.Series[str]") -> pd.DataF
     rows = raven.selections(
         chunk.holding(chunk.pick(raven.COLUMNS).drop(columns="view", errors="ignore"))
     ).table
-    file = rows["file"] if "file" in rows else pd.Series(raven.named_after(path.name), rows.index)
+    file = rows["file"] if "file" in rows else pd.Series(named_after(path.name), rows.index)
     return _rows(path, file, rows["start"], rows.get("species", ""), words, MEANINGS)
 
 

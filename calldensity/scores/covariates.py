@@ -10,12 +10,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import option
 from calldensity.arrays import Ints
 from calldensity.scores.options import GivenTable
-from calldensity.scores.paths import match_files
+from calldensity.scores.paths import match_files, site_key
 from calldensity.scores.species import folded
-from calldensity.tables import as_text, name_rows, parse_numbers, read_table, refuse_repeats
+from calldensity.tables import (
+    Chunk,
+    Headings,
+    Origins,
+    as_text,
+    name_rows,
+    parse_numbers,
+    read_table,
+)
 from calldensity.tables.cells import THOUSANDS
+from calldensity.tables.read import in_code_page
 
 _SPACES = " '\u2019\xa0\u202f"
 _MARKED = rf"[+-]?[1-9]\d{{0,2}}((,\d{{3}})+(\.\d+)?|(\.\d{{3}})+(,\d+)?|([{_SPACES}]\d{{3}})+([.,]\d+)?)"
@@ -97,33 +107,32 @@ def twin_spellings(column: "pd.Series[Any]") -> dict[str, str]:
 
 
 def load_table(
-    table: pd.DataFrame | str | PathLike[str],
-    expect: Collection[str],
-    *,
-    text: Collection[str] = (),
-    site: object = None,
-) -> tuple[pd.DataFrame, str]:
-    """A user's table with its `expect` columns in our spelling, and its name for messages.
+    table: pd.DataFrame | str | PathLike[str], expect: Headings, encoding: str | None = None
+) -> Chunk:
+    """A user's table, under its own headings."""
+    if isinstance(table, pd.DataFrame):
+        keyed = [name for name in table.index.names if name and name not in table and expect.count([name])]
+        frame = (table.reset_index(keyed) if keyed else table).reset_index(drop=True).rename(columns=str)
+        return Chunk(frame.dropna(how="all"), Origins(["The table"], [Path()]), False)
+    frame = read_table(Path(table).expanduser(), expect=expect, errors=in_code_page(encoding), respell=False)
+    return Chunk(frame, Origins([str(table)], [Path(table)]), True)
 
-    Columns read from a file are typed, except those in `text`. `site` may name the column of sites.
-    """
-    if not isinstance(table, pd.DataFrame):
-        frame = read_table(Path(table).expanduser(), expect=expect)
-        columns = {
-            name: frame[name] if name in text else typed(frame[name], name in ("site", site))
-            for name in frame
-        }
-        return pd.DataFrame(columns), str(table)
-    spelling = {name.casefold(): name for name in expect}
-    keyed = [name for name in table.index.names if str(name).casefold() in spelling and name not in table]
-    frame = table.reset_index(keyed) if keyed else table
-    frame = frame.rename(columns=lambda name: spelling.get(str(name).strip().casefold(), str(name)))
-    refuse_repeats(list(frame.columns), "The table")
-    return frame.reset_index(drop=True), "the table"
+
+def with_types(chunk: Chunk, text: Collection[str], sites: Collection[str] = ("site",)) -> pd.DataFrame:
+    """A table whose columns from a file are typed, except those in `text`."""
+    columns = (
+        {name: one if name in text else typed(one, name in sites) for name, one in chunk.table.items()}
+        if chunk.text
+        else chunk.table
+    )
+    return pd.DataFrame(columns)
 
 
 def join_covariates(
-    blocks: pd.DataFrame, table: pd.DataFrame | str | PathLike[str], on: str | Sequence[str] | None = None
+    blocks: pd.DataFrame,
+    table: pd.DataFrame | str | PathLike[str],
+    on: str | Sequence[str] | None = None,
+    encoding: str | None = None,
 ) -> pd.DataFrame:
     """Add a table's columns to blocks of windows.
 
@@ -135,6 +144,8 @@ def join_covariates(
         One row for each file, or for each value of covariates that the blocks already have.
     on
         The key. By default ``file`` if the table has it, else the columns that the two share.
+    encoding
+        The code page of a file that is not UTF-8.
 
     Raises
     ------
@@ -151,7 +162,14 @@ def join_covariates(
     """
     keys = [on] if isinstance(on, str) else list(on or ())
     textual = [name for name in blocks if name != "time" and not pd.api.types.is_numeric_dtype(blocks[name])]
-    frame, title = load_table(table, ["site", *map(str, blocks)], text=list(map(str, textual)))
+    headings = Headings(["site", *map(str, blocks)])
+    chunk = load_table(table, headings, encoding)
+    # A table with no other key has its sites under whatever name.
+    headings = headings if headings.count(chunk.table) else Headings(headings.wanted, needed=["site"])
+    frame, title = (
+        with_types(chunk.under(headings), list(map(str, textual))),
+        chunk.title if chunk.text else "the table",
+    )
     frame = frame.drop(columns=["time", "duration"], errors="ignore")
     keys = keys or (["file"] if "file" in frame else [name for name in frame.columns if name in blocks])
     if not keys or any(key not in frame or key not in blocks for key in keys):
@@ -204,17 +222,23 @@ def _rows(blocks: pd.DataFrame, frame: pd.DataFrame, keys: list[str]) -> Ints:
     ours, theirs = (
         pd.MultiIndex.from_arrays([spelled(side[key]) for key in keys]) for side in (blocks, frame)
     )
-    return np.asarray(theirs.get_indexer(ours), np.int64)
+    rows = np.asarray(theirs.get_indexer(ours), np.int64)
+    if (rows < 0).any() and (alike := theirs.map(lambda key: tuple(map(site_key, key)))).is_unique:
+        codes, distinct = ours.factorize()
+        rows = alike.get_indexer(distinct.map(lambda key: tuple(map(site_key, key))))[codes]
+    return rows
 
 
-def with_site(blocks: pd.DataFrame, site: str | int | GivenTable | None) -> pd.DataFrame:
+def with_site(
+    blocks: pd.DataFrame, site: str | int | GivenTable | None, encoding: str | None
+) -> pd.DataFrame:
     if site is None:
         return blocks
     if not isinstance(site, str | int):
-        return join_covariates(blocks, site)
+        return join_covariates(blocks, site, encoding=encoding)
     if site in blocks and site != "file":
         if site != "site" and "site" in blocks:
-            raise ValueError(f"site={site!r} would replace the column that is already called site. Drop one.")
+            raise ValueError(f"{option(site=site)} would replace the column called site. Drop one.")
         return blocks.assign(site=compact(blocks[site]))
     codes, files = pd.factorize(blocks["file"])
     pattern = site_pattern(site)
@@ -224,8 +248,8 @@ def with_site(blocks: pd.DataFrame, site: str | int | GivenTable | None) -> pd.D
         name = found and found["site" if "site" in pattern.groupindex else 1]
         if not name:
             raise ValueError(
-                f"site={site!r} finds no site in {file!r}. Choose a folder level or a pattern that every "
-                "path has, or pass a table of file and site."
+                f"{option(site=site)} finds no site in {file!r}. Choose a folder level or a pattern that "
+                "every path has, or pass a table of file and site."
             )
         sites.append(name)
     return add_columns(blocks, pd.DataFrame({"site": sites}), np.asarray(codes, np.int64), "its path")
@@ -235,15 +259,17 @@ def site_pattern(site: str | int) -> re.Pattern[str]:
     level = 1 if site == "folder" else site
     if isinstance(level, int):
         if not 1 <= level <= 50:
-            raise ValueError(f"site={level}: 1 is the recording's own folder, 2 the one above it, and so on.")
+            raise ValueError(
+                f"{option(site=level)}: 1 is the recording's folder, 2 the one above, and so on."
+            )
         return re.compile(rf"([^/]+)(?:/+[^/]+){{{level}}}$")
     try:
         pattern = re.compile(level)
     except re.error as error:
-        raise ValueError(f"site={site!r} is not a valid pattern: {error}.") from None
+        raise ValueError(f"{option(site=site)} is not a valid pattern: {error}.") from None
     if not pattern.groups:
         raise ValueError(
-            f"site={site!r} is no column or table. Use 'folder', a folder level such as 2, a pattern with "
-            "the site in brackets such as '([A-Z]+)_', or a table of file and site."
+            f"{option(site=site)} is no column or table. Use 'folder', a folder level such as 2, a "
+            "pattern with the site in brackets such as '([A-Z]+)_', or a table of file and site."
         )
     return pattern

@@ -11,11 +11,12 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from calldensity.arrays import Singles
-from calldensity.tables import as_text, find_header, open_bytes, read_table, to_numbers
+from calldensity.tables import Headings, as_text, find_header, open_bytes, read_table, to_numbers
 from calldensity.tables.read import SEARCHED_ROWS
 
 MAX_FEATURES = 4096
 _KEYS = ("file", "start", "end")
+_HEADINGS = Headings(_KEYS)
 _VALUES_AT_ONCE = 2**23
 _HEAD_BYTES = 2**20
 
@@ -54,7 +55,8 @@ class Features:
             return None
         if not len(table):
             raise ValueError(f"{title} has no rows.")
-        words = [name for name in table if _spelled(name) not in _KEYS and _is_words(table[name])]
+        names = zip(table.columns, _HEADINGS.respell(table.columns), strict=True)
+        words = [name for name, ours in names if ours not in _KEYS and _is_words(table[name])]
         rows = _parse(table.drop(columns=words), title)
         return cls(parts or rows, rows.values.shape[1], title, words)
 
@@ -69,7 +71,7 @@ class Features:
 
 
 def _are_features(columns: Iterable[object]) -> bool:
-    names = {str(name).strip().lower() for name in columns}
+    names = set(Headings((*_KEYS, "score", "species")).respell(columns))
     return {"file", "start"} <= names and not {"score", "species"} & names
 
 
@@ -85,7 +87,7 @@ def _heading(path: Path) -> tuple[str, ...]:
     with open_bytes(path) as stream:
         lines = (line.decode("utf-8-sig", "replace") for line in stream.read(_HEAD_BYTES).splitlines())
     headings = (find_header([line], _KEYS) for line in islice(lines, SEARCHED_ROWS))
-    return next((one.names for one in headings if one and {"file", "start"} <= set(one.names)), ())
+    return next((one.names for one in headings if one and _HEADINGS.count(one.names) > 1), ())
 
 
 def _tables(parts: list[Path], rows: int) -> Iterator[pd.DataFrame]:
@@ -95,7 +97,8 @@ def _tables(parts: list[Path], rows: int) -> Iterator[pd.DataFrame]:
 
 
 def _parse(table: pd.DataFrame, title: str) -> FeatureRows:
-    table = table.reset_index(drop=table.index.names == [None]).set_axis(table.index).rename(columns=_spelled)
+    table = table.reset_index(drop=table.index.names == [None]).set_axis(table.index)
+    table = table.set_axis(list(_HEADINGS.respell(table.columns)), axis="columns")
     seconds = {name: to_numbers(table[name], source=title) for name in _KEYS[1:] if name in table}
     rest = table.drop(columns=["file", *seconds])
     numeric = rest.select_dtypes(["number", "bool"])
@@ -119,7 +122,3 @@ def _numbers(column: "pd.Series[Any]", title: str) -> Singles:
     if column.map(np.size).nunique() > 1:
         raise ValueError(f"{title}: the vectors in {column.name!r} differ in length.")
     return np.array(column.tolist(), np.float32)
-
-
-def _spelled(name: object) -> str:
-    return key if (key := str(name).strip().lower()) in _KEYS else str(name)

@@ -112,7 +112,7 @@ def column_of(blocks: pd.DataFrame, name: str) -> "pd.Series[Any]":
             raise ValueError(
                 f"{blocks['file'][polar].nunique():,} recordings, such as {blocks['file'][polar].iloc[0]!r}, "
                 f"are from a polar day or night, with no {name[5:]}. Group by 'sun' or 'hour', or leave them "
-                f"out with the filter {name}={SUN_HOURS}."
+                f"out with the filter {option(**{name: SUN_HOURS})}."
             )
         return (blocks[name] // 1).astype(np.int64)
     if is_period(blocks, name) and name != "sun":
@@ -127,16 +127,16 @@ def column_of(blocks: pd.DataFrame, name: str) -> "pd.Series[Any]":
         return blocks[name]
     if name in SUN_COLUMNS:
         raise ValueError(
-            f"Cannot use {name!r}: the recorders' place is not known. Read the scores with place=: a "
-            "latitude and longitude, or a table of them by site."
+            f"Cannot use {name!r}: the recorders' place is not known. Read the scores with "
+            f"{option('place')}: a latitude and longitude, or a table of them by site."
         )
     if name in PERIODS:
         raise ValueError(
-            f"Cannot use {name!r}: the recordings' times are not known. Read the scores with timezone=, so "
-            "that times are taken from the file names, or give the recordings a time column."
+            f"Cannot use {name!r}: the recordings' times are not known. Read the scores with "
+            f"{option('timezone')}, to take them from the file names, or give the recordings a time column."
         )
     known = [*map(str, blocks), *((*CLOCK_PERIODS, "night") if "time" in blocks else ())]
-    hint = " Read the scores with site='folder', a pattern or a table." if name == "site" else ""
+    hint = f" Read the scores with {option(site='folder')}, a pattern or a table." * (name == "site")
     raise ValueError(f"There is no column {name!r}. Choose from: {', '.join(known)}.{hint}")
 
 
@@ -189,7 +189,9 @@ def as_recipe(
     recipe: dict[str, Any] = {name: spelled(pd.Series(listed(v))).tolist() for name, v in covariates.items()}
     if hours is not None:
         if wrong := [hour for hour in listed(hours) if hour not in range(24)]:
-            raise ValueError(f"hours= takes whole hours from 0 to 23, such as range(4, 9), not {wrong[0]!r}.")
+            raise ValueError(
+                f"Give whole hours from 0 to 23, as in {option(hours=range(4, 9))}, not {wrong[0]!r}."
+            )
         recipe["hours"] = [int(hour) for hour in listed(hours)]
     for name, ends in ranges.items():
         if ends is not None:
@@ -202,7 +204,9 @@ def _days(name: str, ends: list[Any]) -> list[str]:
     days = [str(day)[:10] for day in ends]
     parsed = pd.to_datetime(pd.Series(days, dtype=str), format="%Y-%m-%d", errors="coerce")
     if parsed.isna().any() or len(days) not in (1, 2):
-        raise ValueError(f"{name}={ends!r}: give a first and a last day, as ('2023-05-01', '2023-06-15').")
+        raise ValueError(
+            f"Give a first and a last day, as in {option(**{name: ('2023-05-01', '2023-06-15')})}."
+        )
     return [days[0], days[-1]]
 
 
@@ -210,8 +214,8 @@ def _sun_hours(name: str, ends: list[Any]) -> list[float]:
     halves = np.arange(SUN_HOURS[0], SUN_HOURS[1] + 0.5, 0.5).tolist()
     if len(ends) != 2 or any(end not in halves for end in ends) or ends[0] >= ends[1]:
         raise ValueError(
-            f"{name}={ends!r}: give when to begin and when to end, in whole or half hours from "
-            f"{SUN_HOURS[0]} to {SUN_HOURS[1]}, as in {name}=(-0.5, 4)."
+            f"Give when to begin and when to end, in whole or half hours from "
+            f"{SUN_HOURS[0]} to {SUN_HOURS[1]}, as in {option(**{name: (-0.5, 4)})}."
         )
     return [float(end) for end in ends]
 

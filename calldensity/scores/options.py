@@ -12,6 +12,11 @@ import pandas as pd
 from calldensity.advice import ask, option
 
 PLAIN_COLUMNS = ("file", "start", "end", "species", "score", "time", "site")
+EFFORT_COLUMNS = {"recording": "file", "recording time": "time", "recording site": "site"} | {
+    name: name
+    for name in ("duration", "first day", "last day", "schedule", "recorder", "latitude", "longitude")
+}
+"""What `columns` calls those of a recordings table or deployment sheet."""
 MAX_SECONDS = 400 * 86400
 MIN_SECONDS = 0.01
 MAX_BLOCKS = 5_000_000
@@ -24,6 +29,10 @@ Columns = Mapping[str, str | Sequence[str]]
 
 class SharedNameError(ValueError):
     """One file name seems to stand for more than one recording."""
+
+
+class UnknownFileError(ValueError):
+    """A file name stands for no recording."""
 
 
 @dataclass(frozen=True)
@@ -44,15 +53,18 @@ class Options:
     complete: bool | None = None
     without_results: Literal["silent", "skipped", "stopped"] | None = None
     cutoff: float | None = None
+    schedule: str | None = None
+    day_first: bool | None = None
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         for name, value in (("window", self.window), ("hop", self.hop)):
             if value is not None:
                 check_seconds(name, value)
-        if unknown := [name for name in self.columns if name not in PLAIN_COLUMNS]:
+        if unknown := [name for name in self.columns if name not in (*PLAIN_COLUMNS, *EFFORT_COLUMNS)]:
             raise ValueError(
                 f"{option(columns={'score': 'my_column'})} gives your name for one of ours, and "
-                f"{unknown[0]!r} is not one of ours: {', '.join(PLAIN_COLUMNS)}."
+                f"{unknown[0]!r} is not one of ours: {', '.join([*PLAIN_COLUMNS, *EFFORT_COLUMNS])}."
             )
         if self.without_results not in (None, "silent", "skipped", "stopped"):
             raise ValueError(
@@ -60,6 +72,10 @@ class Options:
             )
         if self.cutoff is not None and not (isinstance(self.cutoff, Real) and math.isfinite(self.cutoff)):
             raise ValueError(f"{option(cutoff=self.cutoff)}: give one number.")
+        try:
+            b"\xe9".decode(self.encoding or "latin-1")
+        except (LookupError, UnicodeError):
+            raise ValueError(f"{option(encoding=self.encoding)}: give a code page, such as cp1252.") from None
         if self.clock is not None and self.timezone is None:
             raise ask(
                 "In which zone are hours and dates to be reported?",

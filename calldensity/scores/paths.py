@@ -17,6 +17,11 @@ from calldensity.scores.times import name_walls
 
 _EXTENSION = re.compile(rf"(\.x|(\.x)?({'|'.join(map(re.escape, AUDIO_TYPES))}))$")
 _STAMP = r"(?:\d{6,8}[_T$ -]?\d{6}|\d{4}-\d\d-\d\d_?T\d\d-\d\d-\d\d)"
+# What tools put behind a recording's name in that of its results.
+_RESULT = re.compile(
+    r"(?i)((\.(birdnet|hawkears))?(\.table\.\d+)?(\.selections?(\.table)?)?|\.birdnet\.results(\.r|\.kaleidoscope)?|_hawkears)"
+    r"(\.(txt|csv|tsv|xlsx|parquet|npy)(\.gz)?)?$"
+)
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:")
 
 Parts = tuple[str, ...]
@@ -48,6 +53,20 @@ def short_name(name: str) -> str:
     return "/".join(name.replace("\\", "/").split("/")[-1 if is_absolute(name) else -2 :])
 
 
+def named_after(result: str) -> str:
+    """The recording that a file of results or annotations is named after.
+
+    >>> named_after("bog/dawn.Table.1.selections.txt")
+    'bog/dawn'
+    """
+    return _RESULT.sub("", result, count=1)
+
+
+def site_key(name: str) -> str:
+    """One spelling of a site or serial number, whose zeros a spreadsheet drops."""
+    return re.sub(r"^0+(?=\d+$)", "", unicodedata.normalize("NFC", " ".join(name.split())).casefold())
+
+
 def folders_of(files: list[str]) -> "pd.Series[str]":
     return pd.Series(files, dtype=str).str.replace("\\", "/").str.replace(r"/?[^/]*$", "", regex=True)
 
@@ -68,9 +87,10 @@ def match_files(
 ) -> Ints:
     """The place in `known` of each name's recording, or -1.
 
-    Slashes, letter case and the audio extension may differ, and either path may be the end of the other.
-    Two absolute paths also match if the whole collection has moved, with its folders. A name that fits
-    several recordings equally well is an error, and so is a recording that fits several names.
+    Slashes, letter case and the audio extension may differ, a result file stands for its recording, and
+    either path may be the end of the other. Two absolute paths also match if the whole collection has moved,
+    with its folders. A name that fits several recordings equally well is an error, and so is a recording
+    that fits several names.
 
     Parameters
     ----------
@@ -154,6 +174,8 @@ def _path(name: str, above: Parts = ()) -> _Path:
     folded = unicodedata.normalize("NFC", name.strip()).casefold().replace("\\", "/")
     *folders, last = [part for part in folded.split("/") if part not in ("", ".")] or [""]
     stem = _EXTENSION.sub("", last)
+    if "." in stem or stem.endswith("_hawkears"):
+        stem = _EXTENSION.sub("", last := named_after(last))
     return _Path((*above, *folders, stem), len(folders) + 1, last[len(stem) :], is_absolute(folded))
 
 

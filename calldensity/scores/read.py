@@ -10,21 +10,21 @@ from contextlib import suppress
 from dataclasses import fields, replace
 from os import PathLike
 from pathlib import Path
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from calldensity.advice import Question, QuestionsError, call, option
+from calldensity.advice import Question, QuestionsError, Remedy, ask, call, option
 from calldensity.arrays import Array, Bools, Floats, Ints, run_heads
-from calldensity.scores.effort.deployments import load_sheet
 from calldensity.scores.effort.exports import DATABASES, open_database, open_detections, wildtrax_recordings
 from calldensity.scores.effort.recordings import (
     Matching,
-    NoFilesError,
     Recordings,
     Spans,
-    read_recordings,
+    from_table,
+    open_recordings,
 )
 from calldensity.scores.effort.silence import unexplained
 from calldensity.scores.effort.timetable import Timetable
@@ -35,7 +35,15 @@ from calldensity.scores.formats.known import PAMGUARD, PROJECTS
 from calldensity.scores.formats.layouts import from_array
 from calldensity.scores.formats.sources import TABLES, Source, open_frame, open_path
 from calldensity.scores.groups import UNSURE_HOURS, unsure_hours
-from calldensity.scores.options import PLAIN_COLUMNS, Columns, Options, Place, SharedNameError
+from calldensity.scores.options import (
+    EFFORT_COLUMNS,
+    PLAIN_COLUMNS,
+    Columns,
+    Options,
+    Place,
+    SharedNameError,
+    UnknownFileError,
+)
 from calldensity.scores.paths import folders_of, short_name
 from calldensity.scores.table.blocks import Arranger, Layout
 from calldensity.scores.table.daylight import with_sun
@@ -43,6 +51,8 @@ from calldensity.scores.table.footing import unlike_footing
 from calldensity.scores.table.scores import Contents, Scores
 from calldensity.scores.times import TRIGGERED
 from calldensity.tables import Chunk
+from calldensity.tables.headings import candidates, which_column
+from calldensity.tables.read import NotUtf8Error
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -65,6 +75,9 @@ def read_scores(
     complete: bool | None = None,
     without_results: Literal["silent", "skipped", "stopped"] | None = None,
     cutoff: float | None = None,
+    schedule: str | None = None,
+    day_first: bool | None = None,
+    encoding: str | None = None,
     features: str | PathLike[str] | pd.DataFrame | Scores | None = None,
 ) -> Scores:
     """Read a classifier's scores, with the recording effort behind them.
@@ -92,7 +105,8 @@ def read_scores(
         `Scores.filter` accept ``from_sunrise``, ``from_sunset`` and ``sun``.
     columns
         Your names for ours, as ``{"score": "p", "file": "path"}``. A list for ``score`` names the species
-        columns of a wide table.
+        columns of a wide table. Those of `recordings` are ``recording``, ``duration``, ``recording time``,
+        ``recording site``, ``first day``, ``last day``, ``schedule`` and ``recorder``.
     format
         A format's name, if a folder holds several or the header is taken for the wrong one.
     clock
@@ -111,6 +125,12 @@ def read_scores(
         that are too long for silence, as when a battery died or a run was cut short.
     cutoff
         The one cut-off of all the scores. Rows under it are dropped, so that runs with a lower one compare.
+    schedule
+        For the rows of a deployment sheet that have none, as in ``"1 minute in 5, 04:00 to 09:00"``.
+    day_first
+        Whether 01/05/2023 is in May, where a table's dates do not show it.
+    encoding
+        The code page of files that are not UTF-8, such as ``"cp1252"``.
     features
         More that is known of each window, which helps to find missed calls: a second classifier's results; a
         detector run that kept embeddings; or a table of ``file``, ``start`` and any columns of numbers.
@@ -146,37 +166,59 @@ def _read(source: Any, given: dict[str, Any], *, asking: bool) -> Scores:
 
     Unless `asking`, doubts are let pass, and only what the first release assumed is assumed.
     """
-    questions: list[Question] = []
+    questions, trial = list[Question](), dict(given)
     while True:
-        doubts, scores = list[Question](), None
-        try:
-            scores = _attempt(source, dict(given), doubts if asking else None)
-        except QuestionsError as error:
-            doubts += error.questions
-        except ValueError as error:
-            if not (questions or doubts):
-                raise
-            doubts.append(Question(str(error)))
-        if scores and not (asking and (questions or doubts)):
+        scores, found = _try(source, trial, asking=asking, strict=not questions)
+        if scores and not (asking and (questions or found)):
             return scores
-        questions += (new := [one for one in doubts if one not in questions])
-        answers = [next(iter(one.answers.values())).options for one in new if one.answers]
+        if "recordings" in given.keys() - trial.keys():
+            found = [
+                one for one in found if any("recordings" not in it.options for it in one.answers.values())
+            ]
+        questions += (new := [one for one in found if one not in questions])
+        answers = [next(iter(one.answers.values())) for one in new if one.answers]
         if not asking:
             assumed = ({"clock": given.get("timezone")}, {"without_results": "silent"})
-            answers = [one.options for open in new for one in open.answers.values() if one.options in assumed]
-        for answer in answers:
-            columns = {**_ours_first(given.get("columns", {})), **answer.get("columns", {})}
-            given |= {**answer, **({"columns": columns} if columns else {})}
-        if scores or not answers or any(one is ... for one in given.values()):
+            answers = [it for one in new for it in one.answers.values() if it.options in assumed]
+        known = [one for one in answers if not one.has_blanks]
+        given, trial = _with(given, answers), _with(trial, known)
+        # What is wrong with the effort must not hide what is wrong with the scores.
+        if scores or not (known or (asking and trial.pop("recordings", None) is not None)):
             shown = {
                 name: ... if isinstance(one, pd.DataFrame | Scores) else one for name, one in given.items()
             }
             paste = call(
                 "read_scores", Path(source) if isinstance(source, str | PathLike) else "table", **shown
             )
-            raise QuestionsError(
-                questions, paste if any(one.answers for one in questions) else None
-            ) from None
+            raise QuestionsError(questions, paste if any(one.answers for one in questions) else None)
+
+
+def _with(given: dict[str, Any], answers: list[Remedy]) -> dict[str, Any]:
+    for answer in (one.options for one in answers):
+        columns = {**_ours_first(given.get("columns", {})), **answer.get("columns", {})}
+        given = {**given, **answer, **({"columns": columns} if columns else {})}
+    return given
+
+
+def _try(
+    source: Any, given: dict[str, Any], *, asking: bool, strict: bool
+) -> tuple[Scores | None, list[Question]]:
+    """If `strict`, a fault that comes alone is raised as it is."""
+    doubts: list[Question] = []
+    try:
+        return _attempt(source, dict(given), doubts if asking else None), doubts
+    except QuestionsError as error:
+        return None, [*doubts, *error.questions]
+    except NotUtf8Error as error:
+        pages = {
+            "Windows in western Europe or the Americas": option(encoding="cp1252"),
+            "another system": option("encoding"),
+        }
+        return None, [Question(f"{error} Or say what wrote it.", {} if "encoding" in given else pages)]
+    except ValueError as error:
+        if strict and not doubts:
+            raise
+        return None, [*doubts, Question(str(error))]
 
 
 def _attempt(source: Any, given: dict[str, Any], doubts: list[Question] | None) -> Scores:
@@ -251,10 +293,13 @@ def _place(place: Any) -> Place | None:
 
 def _ours_first(columns: Columns) -> Columns:
     """Accept the direction of `DataFrame.rename` too, where it cannot be mistaken."""
-    if any(name in PLAIN_COLUMNS for name in columns) or not all(
+    if any(name in (*PLAIN_COLUMNS, *EFFORT_COLUMNS) for name in columns) or not all(
         v in PLAIN_COLUMNS for v in columns.values()
     ):
-        return {ours: theirs if isinstance(theirs, str) else list(theirs) for ours, theirs in columns.items()}
+        return {
+            ours: theirs if isinstance(theirs, str | EllipsisType) else list(theirs)
+            for ours, theirs in columns.items()
+        }
     return {str(ours): theirs for theirs, ours in columns.items()}
 
 
@@ -321,8 +366,15 @@ def _build(source: Source, recordings: Recordings | Chunk | None, doubts: list[Q
     prefix = next((str(name) for name in columns if name in source.columns - {"file"}), None)
     try:
         return _Builder(Ingest(source, options, None), recordings, prefix, doubts).contents()
-    except SharedNameError:
-        if prefix is None:
+    except (SharedNameError, UnknownFileError) as error:
+        if "file" not in source.columns and (
+            likely := candidates("file", source.columns - source.format.columns)
+        ):
+            answers = {
+                f"{name!r} names the recordings": option(columns={"file": name}) for name in likely[:5]
+            }
+            raise ask(str(error), answers) from None
+        if prefix is None or isinstance(error, UnknownFileError):
             raise
     return _Builder(Ingest(source, options, prefix), recordings, None, doubts).contents()
 
@@ -332,16 +384,14 @@ def _with_effort(source: Source) -> tuple[Source, Recordings | Chunk | None]:
     options = source.options
     if source.format is PAMGUARD:
         return open_detections(source)
-    try:
-        recordings = read_recordings(options) or read_recordings(replace(options, recordings=source.scored))
-    except NoFilesError:
-        assert options.recordings is not None
-        if (table := wildtrax_recordings(source, options.recordings)) is not None:
-            return source, read_recordings(replace(options, recordings=table))
-        if (sheet := load_sheet(options.recordings)) is None:
-            raise
-        return source, sheet
-    return source, recordings
+    given = open_recordings(options) or open_recordings(
+        replace(options, recordings=source.scored, columns={})
+    )
+    if not isinstance(given, Chunk):
+        return source, given
+    if (report := wildtrax_recordings(source, given)) is not None:
+        return source, from_table(report, replace(options, columns={}))
+    return source, from_table(given, options)
 
 
 class _Builder:
@@ -369,10 +419,12 @@ class _Builder:
         )
         if ingest.positional and self.survey.steps and "file" in self.source.columns:
             if not self.options.window:
-                raise ValueError(
-                    "The scores have several rows for a file but no start. Name it with "
-                    "columns={'start': ...}. If the rows are each file's windows in order, pass window= "
-                    "(and hop=)."
+                asked = which_column(
+                    "start", ingest.columns, "The scores' table, with several rows for a file,"
+                )
+                raise ask(
+                    asked.text,
+                    {**asked.answers, "the rows are each file's windows in order": option("window")},
                 )
             if len(ingest.gaps()[0]) and not self.options.complete:
                 raise ValueError(
@@ -412,7 +464,9 @@ class _Builder:
             raise SharedNameError
         unlisted = no_effort or len(self.recording) < len(self.recordings.files)
         if self.matching and duration is None and unlisted and not claimed:
-            raise ValueError("The recordings table has no duration column. Add one, in seconds.")
+            raise QuestionsError(
+                [which_column("duration", list(self.recordings.covariates), "The recordings table")]
+            )
         gridded = not claimed and (no_effort or source.format.listing != "all")
         if source.scored is not None:
             layout, no_effort = self._on_own_grid(source.scored, hop), None
@@ -420,7 +474,7 @@ class _Builder:
             layout, hop = self._on_grid(self.matching, duration, told, whole=not no_effort)
             no_effort = None
         elif not len(survey.table):
-            raise ValueError("There are no rows of scores. If nothing passed the cut-off, pass recordings=.")
+            raise ask("There are no rows of scores.", {"nothing passed the cut-off": option("recordings")})
         else:
             self.status[self.recording] = "shorter than a window" if source.run else "unreadable"
             if math.isnan(self.window):
@@ -436,7 +490,7 @@ class _Builder:
             run = run[self._recordings_of(layout)][layout.recording]
             self._doubt(unlike_footing(layout, run, cut=bool(layout.slots or no_effort)))
         if self.options.place is not None or (self.timetable and self.timetable.has_places):
-            layout = with_sun(layout, hop, self._resumed(layout), self.options.place)
+            layout = with_sun(layout, hop, self._resumed(layout), self.options)
         if self.asking and (self.ingest.dates_only or (self.timetable or self.arranger).either_clock):
             layout.blocks.attrs[UNSURE_HOURS] = "dates" if self.ingest.dates_only else "clock"
             self._doubt(self.options.place is not None and unsure_hours(layout.blocks))

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from calldensity.advice import call
 from calldensity.arrays import Array, Ints
 
 Spelling = tuple[str, str, str]
@@ -149,7 +150,9 @@ class SpeciesNames:
                 self.codes[name] = -1
                 self._meanings[folded(name)].add(name)
         if not self.codes:
-            raise ValueError("There are no rows of scores, and so no species. Name yours with species=[...].")
+            raise ValueError(
+                f"There are no rows, and so no species. Name yours: {call('read_scores', species=[...])}."
+            )
         self.all = tuple(sorted(self.codes))
 
     def resolve(self, name: str) -> str:
@@ -170,5 +173,5 @@ class SpeciesNames:
         raise ValueError(
             f"The scores have no species {name!r}. {'Did you mean' if near else 'They have'} {shown}"
             f"{'?' if near else '.'} If the classifier looked for it and nothing passed the cut-off, declare "
-            f"it: read_scores(..., species=[{name!r}]), or --declare on the command line."
+            f"it: {call('read_scores', '...', species=[name])}."
         )

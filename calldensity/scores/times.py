@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 from calldensity.advice import Remedy, ask, option
 from calldensity.arrays import Floats, Ints
 from calldensity.scores.options import Options
-from calldensity.tables import as_text
+from calldensity.tables import Chunk, as_text
+from calldensity.tables.headings import key
 
 HOUR = 3600
 DAY = 24 * HOUR
@@ -40,6 +41,7 @@ _STAMP_FORMATS = (
 )
 _OFFSET = r"\d{6}(?:\.\d+)?(?P<offset>_?\(?[+-](?:0\d|1[0-4]):?(?:00|30|45)|_?\(?Z)(?:[^A-Za-z0-9]|$)"
 ZONED = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d?(?::?\d\d)?)$"
+_TIME_OF_DAY = r"(?i)\d\d?:\d\d(:[\d.]+)?( ?[AP]M)?"
 _WORDED = r"(?i)(\d{4}-.*[AP]M|(\d\d?[ -][a-z]{3,9}\.?|[a-z]{3,9}\.? \d\d?),?[ -]\d{4}[\d :,.]*([AP]M)?)$"
 _SPREADSHEET = r"^(\d\d?)([./-])(\d\d?)[./-](\d{4}|\d\d)\b,?(.*)"
 _HEXADECIMAL = r"(?i)^(?P<seconds>[56][0-9A-F]{7})(?:\.wav)?$"  # early AudioMoth: Unix time, 2012 to 2029
@@ -94,7 +96,9 @@ def localise(wall: "pd.Series[Any]", clock: datetime.tzinfo) -> "pd.Series[Any]"
     return times
 
 
-def parse_times(column: "pd.Series[Any]", clock: datetime.tzinfo) -> "pd.Series[Any]":
+def parse_times(
+    column: "pd.Series[Any]", clock: datetime.tzinfo, options: Options | None = None
+) -> "pd.Series[Any]":
     """Zoned times from timestamps, or from text as ISO 8601 or a spreadsheet has it; NaT for anything else.
 
     >>> times = parse_times(pd.Series(["5/6/23 6:30 PM", "5/18/2023 6:30"]), zone("UTC"))
@@ -106,7 +110,7 @@ def parse_times(column: "pd.Series[Any]", clock: datetime.tzinfo) -> "pd.Series[
     text = as_text(column).str.strip().str.replace(r" ?UTC$", "Z", regex=True)
     text = text.str.replace(r"^(\d\d?-[A-Za-z]{3}-)(\d\d)\b", r"\g<1>20\2", regex=True)  # Excel's 18-May-23
     if (written := text.str.match(_SPREADSHEET)).any():
-        text[written] = _year_first(text[written])
+        text[written] = _year_first(text[written], options)
     if (worded := text.str.match(_WORDED)).any():
         text[worded] = as_text(pd.to_datetime(text[worded], format="mixed", errors="coerce"))
     text = text.str.replace(r"(:\d\d[.\d]* ?[+-])(\d(?::\d\d)?)$", r"\g<1>0\2", regex=True)
@@ -117,16 +121,37 @@ def parse_times(column: "pd.Series[Any]", clock: datetime.tzinfo) -> "pd.Series[
     return utc.where(zoned, localise(utc.dt.tz_localize(None).mask(zoned), clock).dt.tz_convert("UTC"))
 
 
-def _year_first(text: "pd.Series[str]") -> "pd.Series[str]":
-    """One order must fit the whole column. Blank where both do, since 01/02 could be either."""
+def _year_first(text: "pd.Series[str]", options: Options | None) -> "pd.Series[str]":
+    """One order must fit the whole column. Where both do, ask or, without `options`, give blanks."""
     first, mark, second, year, rest = (part for _, part in text.str.extract(_SPREADSHEET).items())
     one, two = first.astype(int), second.astype(int)
     day_first, month_first = (two <= 12).all(), (one <= 12).all() and not (mark == ".").any()
     if day_first == month_first and (one != two).any():
-        return pd.Series("", text.index, str)
+        if not (day_first and options):
+            return pd.Series("", text.index, str)
+        if (day_first := options.day_first) is None:
+            # A survey's dates lie close together.
+            likely = bool(np.ptp(two * 31 + one) <= np.ptp(one * 31 + two))
+            answers = {
+                f"the {'day' if own else 'month'} comes first": option(day_first=own)
+                for own in (likely, not likely)
+            }
+            raise ask(
+                f"Day and month could be in either order in dates such as {text[one != two].iloc[0]}.",
+                answers,
+            )
     day, month = (first, second) if day_first else (second, first)
     year = year.str.replace(r"^(\d\d)$", r"20\1", regex=True)
     return year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + rest
+
+
+def with_date(chunk: Chunk) -> Chunk:
+    """A `time` column that holds times of day takes in the date column beside it."""
+    date = next((name for name in chunk.table.columns if key(name) == "date"), None)
+    if not (date and "time" in chunk.table and chunk.words("time").str.fullmatch(_TIME_OF_DAY).all()):
+        return chunk
+    day = chunk.words(date).str.replace(r"[ T]00:00(:00)?$", "", regex=True)
+    return chunk.holding(chunk.table.drop(columns=date).assign(time=day + " " + chunk.words("time")))
 
 
 def _extract(names: "pd.Series[str]", pattern: str) -> pd.DataFrame:

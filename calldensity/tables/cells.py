@@ -1,5 +1,6 @@
 """Turn cells into numbers and words, and name the file and row of those that are neither."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from calldensity.arrays import Bools, Floats, Ints
+from calldensity.tables.headings import Headings
 
 _NUMBER = r"(?i)[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)"
 _MISSING = ["", "na", "nan", "n/a", "#n/a", "null", "none"]
@@ -31,6 +33,12 @@ def name_rows(index: Iterable[Any]) -> str:
     if len(rows) > _NAMED_ROWS:
         named.append(f"{len(rows) - _NAMED_ROWS:,} more")
     return f"rows {', '.join(named[:-1])} and {named[-1]}" if named else "no rows"
+
+
+def refuse_repeats(names: Sequence[str], source: object) -> None:
+    repeated = [name for name, count in Counter(names).items() if name and count > 1]
+    if repeated:
+        raise ValueError(f"{source} has more than one column named {repeated[0]!r}. Rename or remove one.")
 
 
 def as_text(column: "pd.Series[Any]") -> "pd.Series[str]":
@@ -136,6 +144,17 @@ class Chunk:
     def tables(self) -> Ints:
         """The number of each row's table."""
         return self.table.index.to_numpy(np.int64) >> ROW_BITS
+
+    @property
+    def title(self) -> str:
+        return self.origins.titles[0]
+
+    def under(self, headings: Headings) -> "Chunk":
+        """With our names for the columns that have one."""
+        refuse_repeats(names := headings.respell(self.table.columns), self.title)
+        return self.holding(
+            self.table.set_axis(list(names), axis="columns").loc[:, [bool(one) for one in names]]
+        )
 
     def holding(self, table: pd.DataFrame) -> "Chunk":
         return replace(self, table=table)

@@ -1,7 +1,5 @@
 """Raven selection tables, whether they hold scores, annotations or verdicts."""
 
-import re
-
 import numpy as np
 
 from calldensity.tables.cells import Chunk
@@ -17,18 +15,6 @@ COLUMNS = {
     "view": ("view",),
 }
 NAMES = tuple(name for names in COLUMNS.values() for name in names)
-_ENDING = re.compile(
-    r"(?i)(\.(birdnet|hawkears|table\.\d+))?(\.selections?(\.table)?)?\.(txt|csv|tsv|xlsx)(\.gz)?$"
-)
-
-
-def named_after(table: str) -> str:
-    """The recording that a table is named after.
-
-    >>> named_after("bog/dawn.Table.1.selections.txt")
-    'bog/dawn'
-    """
-    return _ENDING.sub("", table)
 
 
 def selections(chunk: Chunk) -> Chunk:

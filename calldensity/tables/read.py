@@ -1,5 +1,6 @@
 """Read a table as people save it, into text: CSV, TSV, gzipped, xlsx or Parquet."""
 
+import codecs
 import csv
 import datetime
 import gzip
@@ -7,19 +8,20 @@ import io
 import warnings
 import zipfile
 import zlib
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from calldensity.tables.cells import refuse_repeats
+from calldensity.tables.headings import Headings
 from calldensity.tables.write import unguard
 
 SEPARATORS = "\t;,|"
@@ -31,7 +33,7 @@ CellsByRow = dict[int, list[str]]
 
 
 @dataclass(frozen=True)
-class Heading:
+class Header:
     """The column names of a text table, and the line (from 1) that holds them."""
 
     names: tuple[str, ...]
@@ -39,18 +41,34 @@ class Heading:
     line: int
 
 
-def find_header(lines: Iterable[str], expect: Collection[str]) -> Heading | None:
+class NotUtf8Error(ValueError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or .xlsx.")
+
+
+def in_code_page(encoding: str | None) -> str:
+    """The `errors` with which text that is not UTF-8 is read in this code page."""
+    if encoding:
+        codecs.register_error(
+            encoding, lambda bad: (bad.object[bad.start : bad.end].decode(encoding), bad.end)
+        )  # type: ignore[attr-defined]
+    return encoding or "strict"
+
+
+def find_header(lines: Iterable[str], expect: Headings | Collection[str]) -> Header | None:
     """The first line that holds an expected name, split by the separator that finds the most.
 
     >>> find_header(["Spring survey", "FILE;Site"], ["file"])
-    Heading(names=('file', 'Site'), separator=';', line=2)
+    Header(names=('FILE', 'Site'), separator=';', line=2)
     """
-    spelling = spellings(expect)
+    expect = Headings.of(expect)
     for number, line in enumerate(islice(lines, SEARCHED_ROWS), 1):
-        splits = [(_split(line, separator), separator) for separator in SEPARATORS]
-        cells, separator = max(splits, key=lambda split: (matches(split[0], spelling), len(split[0])))
-        if matches(cells, spelling):
-            return Heading(respell(cells, spelling), separator, number)
+        splits = {separator: _split(line, separator) for separator in SEPARATORS}
+        known, _, separator = max(
+            ((expect.count(cells), len(cells), one) for one, cells in splits.items()), key=lambda one: one[:2]
+        )
+        if known:
+            return Header(tuple(cell.strip() for cell in splits[separator]), separator, number)
     return None
 
 
@@ -61,31 +79,12 @@ def _split(line: str, separator: str) -> list[str]:
         return []
 
 
-def spellings(expect: Collection[str]) -> dict[str, str]:
-    return {name.casefold(): name for name in expect}
-
-
-def matches(cells: Sequence[str], spelling: dict[str, str]) -> int:
-    return sum(cell.strip().casefold() in spelling for cell in cells)
-
-
-def count_known(names: Collection[str], expect: Collection[str]) -> int:
-    """How many different expected names there are among some that were respelled."""
-    return len(set(names).intersection(expect))
-
-
-def respell(cells: Sequence[str], spelling: dict[str, str]) -> tuple[str, ...]:
-    return tuple(spelling.get(cell.strip().casefold(), cell.strip()) for cell in cells)
-
-
-def refuse_repeats(names: Sequence[str], source: object) -> None:
-    repeated = [name for name, count in Counter(names).items() if name and count > 1]
-    if repeated:
-        raise ValueError(f"{source} has more than one column named {repeated[0]!r}. Rename or remove one.")
-
-
 def read_table(
-    path: str | PathLike[str], *, expect: Collection[str], errors: Literal["strict", "replace"] = "strict"
+    path: str | PathLike[str],
+    *,
+    expect: Headings | Collection[str],
+    errors: str = "strict",
+    respell: bool = True,
 ) -> pd.DataFrame:
     """Read a CSV, TSV, gzipped, xlsx or Parquet table as stripped text, with "" for blank cells.
 
@@ -94,17 +93,18 @@ def read_table(
     path
         The file, of at most 512 MB once unpacked and five million rows.
     expect
-        The header is the first row that holds two of these names, or else one, in any letter case.
-        Such columns come back spelled as here.
+        The header is the first row that holds two of these names, or else one, as `Headings` finds them.
     errors
         "replace" lets bytes that are not UTF-8 through, for callers that use ASCII columns only.
+    respell
+        Whether those columns come back under the expected names.
 
     Returns
     -------
     DataFrame
         Indexed by row number as an editor or spreadsheet shows it. Empty rows are left out.
     """
-    path = Path(path)
+    path, expect = Path(path), Headings.of(expect)
     suffix = path.suffix.lower()
     if suffix in {".xls", ".ods", ".numbers"}:
         raise ValueError(f"{path}: {suffix} files cannot be read. Save the table as .xlsx or CSV.")
@@ -113,7 +113,9 @@ def read_table(
     else:
         names, rows = _workbook(path, expect) if suffix == ".xlsx" else _text(path, expect, errors)
         table = _frame(path, names, rows)
-    refuse_repeats(list(table.columns), path)
+    names = expect.respell(table.columns) if respell else tuple(table.columns)
+    refuse_repeats(names, path)
+    table = table.set_axis(list(names), axis="columns").loc[:, [bool(name) for name in names]]
     table = pd.DataFrame({name: unguard(table[name].str.strip()) for name in table})
     return table[(table != "").any(axis="columns")]
 
@@ -127,11 +129,13 @@ def open_bytes(path: Path) -> Iterator[io.BufferedIOBase]:
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(f"{path} is cut off or damaged ({error}). Copy or write it again.") from None
     except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or .xlsx.") from None
+        raise NotUtf8Error(path) from None
 
 
-def _no_header(path: Path, expect: Collection[str]) -> ValueError:
-    return ValueError(f"{path} has no header row with any of the columns {', '.join(sorted(expect))}.")
+def _no_header(path: Path, expect: Headings) -> ValueError:
+    return ValueError(
+        f"{path} has no header row with any of the columns {', '.join(list(expect.wanted)[:8])}."
+    )
 
 
 def _refuse_size(path: Path, size: int, rows: int = 0) -> None:
@@ -141,20 +145,20 @@ def _refuse_size(path: Path, size: int, rows: int = 0) -> None:
         raise ValueError(f"{path} holds more than {MAX_BYTES >> 20} MB, the limit for this kind of table.")
 
 
-def _header(lines: io.StringIO, expect: Collection[str]) -> Heading | None:
+def _header(lines: io.StringIO, expect: Headings) -> Header | None:
     """Leaves `lines` just past the header. A title such as "Species, Barred Owl" holds one name too."""
     header = find_header(lines, expect)
-    if header is None or count_known(header.names, expect) > 1:
+    if header is None or expect.count(header.names) > 1:
         return header
     position = lines.tell()
     for number, line in enumerate(islice(lines, SEARCHED_ROWS), header.line + 1):
-        if (later := find_header([line], expect)) and count_known(later.names, expect) > 1:
+        if (later := find_header([line], expect)) and expect.count(later.names) > 1:
             return replace(later, line=number)
     lines.seek(position)
     return header
 
 
-def _text(path: Path, expect: Collection[str], errors: str) -> tuple[tuple[str, ...], CellsByRow]:
+def _text(path: Path, expect: Headings, errors: str) -> tuple[tuple[str, ...], CellsByRow]:
     with open_bytes(path) as stream:
         content = stream.read(MAX_BYTES + 1)
         _refuse_size(path, len(content), content.count(b"\n") - SEARCHED_ROWS)
@@ -176,25 +180,24 @@ def _text(path: Path, expect: Collection[str], errors: str) -> tuple[tuple[str, 
     return header.names, rows
 
 
-def _workbook(path: Path, expect: Collection[str]) -> tuple[tuple[str, ...], CellsByRow]:
+def _workbook(path: Path, expect: Headings) -> tuple[tuple[str, ...], CellsByRow]:
     _refuse_size(path, unpacked_size(path))
     if (table := read_workbook(path, expect)) is None:
         raise _no_header(path, expect)
     return table
 
 
-def _parquet(path: Path, expect: Collection[str]) -> pd.DataFrame:
+def _parquet(path: Path, expect: Headings) -> pd.DataFrame:
     try:
         _refuse_size(path, 0, pq.read_metadata(path).num_rows)
         table = pd.read_parquet(path)
     except pa.ArrowInvalid as error:
         raise ValueError(f"{path} is not a readable Parquet file ({error}).") from None
     table = table.reset_index(drop=table.index.names == [None])
-    names, spelling = [str(name) for name in table], spellings(expect)
-    if not matches(names, spelling):
+    if not expect.count(names := [str(name).strip() for name in table]):
         raise _no_header(path, expect)
     table = table.astype(str).mask(table.isna(), "")
-    return table.set_axis(list(respell(names, spelling)), axis="columns").set_axis(range(1, len(table) + 1))
+    return table.set_axis(names, axis="columns").set_axis(range(1, len(table) + 1))
 
 
 def _frame(path: Path, names: tuple[str, ...], rows: CellsByRow) -> pd.DataFrame:
@@ -208,8 +211,7 @@ def _frame(path: Path, names: tuple[str, ...], rows: CellsByRow) -> pd.DataFrame
                     "Name every column, and put quotation marks around a value that holds the separator."
                 )
             rows[number] = cells[:width] + [""] * (width - len(cells))
-    table = pd.DataFrame(list(rows.values()), index=list(rows), columns=list(names[:width]), dtype=str)
-    return table.loc[:, table.columns != ""]
+    return pd.DataFrame(list(rows.values()), index=list(rows), columns=list(names[:width]), dtype=str)
 
 
 def unpacked_size(path: Path) -> int:
@@ -224,7 +226,7 @@ def _unreadable(path: Path, error: Exception) -> ValueError:
     return ValueError(f"{path} is not a readable .xlsx workbook ({error}). Save it again.")
 
 
-def read_workbook(path: Path, expect: Collection[str]) -> tuple[tuple[str, ...], CellsByRow] | None:
+def read_workbook(path: Path, expect: Headings) -> tuple[tuple[str, ...], CellsByRow] | None:
     """The worksheet whose header has the most of the expected names."""
     import openpyxl
 
@@ -242,25 +244,25 @@ def read_workbook(path: Path, expect: Collection[str]) -> tuple[tuple[str, ...],
     return None
 
 
-def _start(
-    sheet: Any, expect: Collection[str]
-) -> tuple[tuple[str, ...], Iterator[tuple[int, list[str]]]] | None:
+def _start(sheet: Any, expect: Headings) -> tuple[tuple[str, ...], Iterator[tuple[int, list[str]]]] | None:
     """A worksheet's header and the rows under it."""
     sheet.reset_dimensions()
     rows = enumerate(([_cell(value) for value in row] for row in sheet.values), 1)
-    top, spelling = list(islice(rows, SEARCHED_ROWS)), spellings(expect)
-    known = [min(count_known(respell(cells, spelling), expect), 2) for _, cells in top]
+    top, known = list(islice(rows, SEARCHED_ROWS)), list[int]()
+    for _, cells in takewhile(lambda _: 2 not in known, top):
+        known.append(min(expect.count(cells), 2))
     if not any(known):
         return None
     header = known.index(max(known))
-    return respell(top[header][1], spelling), chain(top[header + 1 :], rows)
+    return tuple(map(str.strip, top[header][1])), chain(top[header + 1 :], rows)
 
 
-def _only_table(path: Path, headers: dict[str, tuple[str, ...]], expect: Collection[str]) -> str:
+def _only_table(path: Path, headers: dict[str, tuple[str, ...]], expect: Headings) -> str:
     """The worksheet to read. To read one of two like tables would drop the other's rows in silence."""
-    best = max(headers, key=lambda title: count_known(headers[title], expect))
+    headers = {title: expect.respell(names) for title, names in headers.items()}
+    best = max(headers, key=lambda title: expect.count(headers[title]))
     for title, names in headers.items():
-        alike = count_known(names, expect) > 1 and set(headers[best]).intersection(expect) <= set(names)
+        alike = expect.count(names) > 1 and set(headers[best]).intersection(expect.wanted) <= set(names)
         if title != best and (alike or names == headers[best]):
             raise ValueError(
                 f"{path} has this table on more than one worksheet ({best!r} and {title!r}). "

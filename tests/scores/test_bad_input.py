@@ -64,8 +64,8 @@ def test_a_repeat_far_from_its_twin_is_found_out_of_core(whole_table, on_disk):
         ('file,duration\na.wav,"60,5"\nb.wav,3.600\n', "row 3: duration is '3.600'"),
         ("file,duration\nb.wav,60\n", "not among the recordings, such as 'a.wav'"),
         ("file,duration\na.wav,1\n", "rows 3 and 4: .* lasts 1 s"),
-        ("file,duration,time\na.wav,60,01/02/2023 06:00\n", "row 2: write the time"),
-        ("file,length\na.wav,60\nb.wav,60\n", "no duration column"),
+        ("file,duration,time\na.wav,60,01/02/2023 06:00\n", "day_first=True"),
+        ("file,size\na.wav,60\nb.wav,60\n", "no duration column"),
     ],
 )
 def test_bad_recordings(write, recordings, message):
@@ -119,7 +119,7 @@ def test_damaged_and_wrong_files(write, tmp_path, whole_table):
         "cut.csv.gz": (gzip.compress(HEAD.encode() * 50)[:-20], "cut off"),
         "latin.csv": ((HEAD + "é").encode("cp1252"), "not UTF-8"),
         "empty.csv": (b"", "empty"),
-        "other.csv": (b"file,start,end,p\na,0,3,0.5\n", "no score column.*file, start, end, p"),
+        "other.csv": (b"file,start,end,p\na,0,3,0.5\n", "no score column.*columns are: p"),
         "text.npy": (b"hello", "text.npy"),
     }
     for name, (content, message) in cases.items():
@@ -171,8 +171,8 @@ def test_any_damage_gives_scores_or_a_message(tmp_path_factory, at, lost, noise)
 
 def test_starts_are_never_invented(whole_table, durations):
     table = whole_table()
-    with pytest.raises(ValueError, match="'start': 'Begin'"):
-        read_scores(table[["start", "score"]].rename(columns={"start": "Begin"}))
+    with pytest.raises(ValueError, match="'start': 'offset'"):
+        read_scores(table[["start", "score"]].rename(columns={"start": "Offset"}))
     with pytest.raises(ValueError, match="several rows for a file but no start"):
         read_scores(table[["file", "score"]])
     with pytest.raises(ValueError, match="no start column to place them"):

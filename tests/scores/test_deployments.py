@@ -275,7 +275,7 @@ def test_sheets_as_people_type_them(write, text):
         (sheet(first="01/05/2023", last="10/05/2023"), "Day and month"),
         (sheet(last=""), "the last day is ''"),
         (sheet(last="2023-04-01"), "before the first"),
-        (sheet().drop(columns="last day"), "with no last day"),
+        (sheet().drop(columns="last day"), "no last day column"),
     ],
 )
 def test_a_sheet_that_the_scores_contradict(wrong, message):

@@ -144,7 +144,7 @@ def test_a_pamguard_table_whose_recorder_kept_local_time(tmp_path):
 @pytest.mark.parametrize(
     ("table", "options", "message"),
     [
-        (WHISTLES, {"recordings": AUDIO}, "Pass window="),
+        (WHISTLES, {"recordings": AUDIO}, "window=5"),
         (WHISTLES, {"window": 10}, "do not show the effort"),
         (WHISTLES, {"window": 10, "recordings": AUDIO[1:]}, "2 of PAMGuard's 3 detections lie in none"),
         (WHISTLES, {"window": 10, "recordings": AUDIO.assign(duration=600)}, "at the same time"),

@@ -153,7 +153,7 @@ class TestGrid:
         ids=["rounded", "shards", "long step"],
     )
     def test_a_hop_that_explains_the_starts_badly_is_asked_for(self, starts):
-        with pytest.raises(ValueError, match="Pass hop="):
+        with pytest.raises(ValueError, match="next: hop="):
             read_scores(detections(["a"], starts), recordings=lasting(300, ["a"]))
 
     @pytest.mark.parametrize("hop", [2.5, 2, 1.5, 1, 0.5, 0.1])
@@ -175,7 +175,7 @@ class TestGrid:
         table, recordings = whole_table(["a"], 60, hop=9), lasting(540, ["a"])
         wide = table.set_axis(["file", "start_time", "end_time", "tit"], axis=1)
         assert windows(read_scores(wide, recordings=recordings)) == 60
-        with pytest.raises(ValueError, match="hop=9 if"):
+        with pytest.raises(ValueError, match="not scored: hop=9"):
             read_scores(table[table["score"] > 0.3], recordings=recordings)
 
     @pytest.mark.parametrize("name", ["t", "time_sec", "where"])

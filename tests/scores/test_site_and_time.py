@@ -79,7 +79,7 @@ def test_a_time_column_places_each_window(whole_table, tmp_path):
         scores = read_scores(source, timezone="Pacific/Honolulu")
         assert local_times(scores) == ["2014-03-01 23:40:00", "2014-03-02 00:10:00"]
         assert scores.count("target", []).sum(axis=1).tolist() == [2, 4]
-    with pytest.raises(ValueError, match=r"rows 0.*time is '01/02/2014'"):
+    with pytest.raises(ValueError, match="either order in dates such as 01/02/2014"):
         read_scores(table.assign(time="01/02/2014"))
 
 
@@ -126,7 +126,7 @@ def test_joining_covariates(write):
         ({"site": [1], "x": [0]}, "no row for"),
         ({"site": [1, 1, 2], "x": [0, 1, 2]}, "rows 0 and 1 repeat"),
         ({"file": blocks["file"], "site": [1, 2, 3]}, "site of 'b/2.wav' is '2', but '3'"),
-        ({"plot": [1]}, "Cannot join"),
+        ({"cell": [1]}, "Cannot join"),
     ):
         with pytest.raises(ValueError, match=message):
             join_covariates(blocks, pd.DataFrame(table))

@@ -86,7 +86,7 @@ def test_a_csv_reads_the_same_however_it_was_saved(tmp_path):
         (["file,start,end", "a,0:01,2"], "start is '0:01'"),
         (["file,start,end", ",1,2"], "the file is blank"),
         ([f"{RAVEN}|File Offset (s)", "1|S|1|1|2|1", "2|S|1|21|22|1"], "row 3: the offset is into another"),
-        (["file,start,stop", "a,1,2"], "no column for end"),
+        (["file,start,until", "a,1,2"], "no end column"),
         ([f"{RAVEN}|Begin File", "1|Spectrogram 1|1|1|2|a", "2|Spectrogram 1|1|21|22|b"], "File Offset"),
     ],
 )

@@ -264,7 +264,8 @@ def _guessed(paths: list[Path], sites: dict[str, str]) -> dict[str, str]:
 
 
 def _from_table(paths: list[Path], table: TableSource) -> dict[str, str]:
-    rows = read_file_table(table, "deployments", deployment=("deployment", "site"))
+    rows = read_file_table(table, "deployments")
+    rows = rows if "deployment" in rows else rows.rename(columns={"site": "deployment"})
     if "deployment" not in rows:
         raise ValueError("deployments needs a column named deployment, or site.")
     rows = rows.loc[rows["deployment"] != "", ["file", "deployment"]]

@@ -3,56 +3,26 @@
 import datetime
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import Question, QuestionsError, option
 from calldensity.arrays import Bools, Floats
 from calldensity.scores.covariates import spelled, tidy
-from calldensity.scores.options import GivenTable, Options
+from calldensity.scores.options import Options
 from calldensity.scores.times import DAY, HOUR, ZONED, parse_times, to_seconds, zone
-from calldensity.tables import Chunk, Origins, parse_numbers, read_table
+from calldensity.tables import Chunk, Headings, parse_numbers
+from calldensity.tables.headings import key, which_column, words_and_unit
 
 _EXAMPLE = "'1 minute in 5, 04:00 to 09:00'"
-_DAY, _STAMP = "( (day|night|date|on|at))?", "( (date time|time stamp))"
-_FIRST = "(first|start(ed)?|begin|from|deploy(ed|ment)?|set( (out|up))?|install(ed|ation)?)"
-_LAST = "(last|end(ed)?|stop(ped)?|until|to|retriev(ed|al)|collect(ed|ion)|pick(ed)? up|removed|recovered)"
-_DEGREES = "( (dd|deg(rees)?|decimal|wgs 84|[ne]))*"
-FIELDS = {
-    "file": "file( name| path)?",
-    "site": "(site|location|station|plot|point)( (name|id|code))?",
-    "recorder": "(recorder|device|aru|unit|logger|serial)( (name|id|serial|number|no))*|folder|prefix",
-    "first": f"(deploy(ment)? |recording )?{_FIRST}({_DAY}|{_STAMP})|(date|day) {_FIRST}",
-    "last": f"(deploy(ment)? |recording )?{_LAST}({_DAY}|{_STAMP})|(date|day) {_LAST}",
-    "first time": f"(deployment )?{_FIRST} time|time {_FIRST}",
-    "last time": f"(deployment )?{_LAST} time|time {_LAST}",
-    "schedule": "(recording )?(schedule|program(me)?|regime)",
-    "cycle": "duty( cycle)?",
-    "hours": "(recording |daily )?(hours|periods?|times)",
-    "daily start": "(daily|schedule|period) (start|from)( time)?",
-    "daily end": "(daily|schedule|period) (end|stop|to)( time)?",
-    "on": "((record(ing)?|file) )?(duration|length)|record(ing)?|on( time)?",
-    "off": "(sleep|off|pause)( (duration|time))?",
-    "every": "(recording )?(interval|every)|cycle",
-    "latitude": f"(decimal )?lat(itude)?{_DEGREES}",
-    "longitude": f"(decimal )?(lon(g(itude)?)?|lng){_DEGREES}",
-}
-"""The columns of field sheets, by patterns for their names in lower case. A space is optional."""
-_HEADING_UNIT = r" (?:in )?(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?)$"
-_HEADINGS = (
-    *(
-        f"{word}{end}"
-        for word in ("site", "location", "station", "plot", "point")
-        for end in ("", " id", " name")
-    ),
-    *("file", "schedule", "duty cycle", "first day", "last day", "start", "end", "start date", "end date"),
-    *("deployed", "retrieved", "lat", "latitude", "lon", "long", "longitude"),
-)
+DAYS = ("first day", "last day", "first time", "last time")
+SCHEDULE = ("schedule", "cycle", "hours", "daily start", "daily end", "on", "off", "every")
+FIELDS = ("site", "recorder", *DAYS, *SCHEDULE, "latitude", "longitude")
 _COORDINATE = re.compile(
     r"(?i)([NSEW]?) *([+-]?)(\d+(?:\.\d+)?)[°º d]*(?:(\d+(?:\.\d+)?)['\u2032\u2019 m]*)?"
     r"(?:(\d+(?:\.\d+)?)['\"\u2033\u201d ]*)?([NSEW]?)"
@@ -97,6 +67,13 @@ _REWORDINGS = {
     rf"({_EVENT}) ?(?:±|\+/?-) ?({_SPAN})": r"\2 before \1 to \2 after \1",
     rf"({_SPAN} (?:before|after))({_TO}{_SPAN} (?:before|after) ({_EVENT}))": r"\1 \3\2",
 }
+_FORMS = {
+    "schedule": rf"\d ?{_UNIT}|\d in \d|{_MOMENT}{_TO}|{_ALL_DAY}|{_CONTINUOUS}",
+    "hours": rf"(?:{_MOMENT}|\b\d\d?){_TO}(?:{_MOMENT}|\d\d?\b)|(?:at|from) {_MOMENT}|{_ALL_DAY}",
+    "cycle": rf"\d|{_CONTINUOUS}",
+    **dict.fromkeys(("on", "off", "every"), rf"^[\d.,]+$|\d ?{_UNIT}"),
+}
+_UNIT_OF = {1.0: "s", 60.0: "min", 3600.0: "h"}
 
 
 class Moment(NamedTuple):
@@ -130,12 +107,6 @@ class Schedule(NamedTuple):
     """Whether it names its hours, or says that it runs all day."""
 
 
-def load_sheet(table: GivenTable) -> Chunk | None:
-    """None unless the table is a deployment sheet."""
-    chunk = load_fields(table, FIELDS, "The deployment sheet")
-    return chunk if "file" not in chunk.table and {"first", "last", "schedule"} & set(chunk.table) else None
-
-
 @dataclass(frozen=True)
 class Deployment:
     """One row. `first` and `last` are wall times, in seconds; a last day runs until its midnight."""
@@ -159,53 +130,50 @@ class Deployment:
         return datetime.datetime.fromtimestamp(time, self.zone).strftime(pattern)
 
 
-def load_fields(table: GivenTable, wanted: Collection[str], title: str) -> Chunk:
-    """A field sheet, with our names for the `wanted` of the `FIELDS`, and coordinates in degrees.
-
-    A unit in a heading, as in `Sleep (s)`, goes behind each of its numbers. `title` is for a DataFrame.
-    """
-    if text := isinstance(table, Path):
-        expect = {name.replace(" ", mark) for name in _HEADINGS for mark in (" ", "_", ".", "")}
-        try:
-            table, title = read_table(table, expect=expect), str(table)
-        except ValueError as error:
-            raise ValueError(
-                re.sub("any of the columns .*", "a column of files or sites.", str(error))
-            ) from None
-    else:
-        table = table.reset_index(drop=not any(table.index.names)).dropna(how="all").rename(columns=str)
-    found: dict[str, list[str]] = {}
-    for name in table.columns:
-        words = " ".join(re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
-        bare, *unit = re.split(_HEADING_UNIT, words)
-        for field in wanted:
-            if re.fullmatch(
-                FIELDS[field].replace(" ", " ?"), bare if field in ("on", "off", "every") else words
-            ):
-                found.setdefault(field, []).append(name)
-                if unit and field in ("on", "off", "every"):
-                    table = table.assign(
-                        **{name: spelled(table[name]).replace(r"(\d)$", rf"\1 {unit[0]}", regex=True)}
-                    )
-                break
-    ours = {}
-    for field, names in found.items():
-        exact = [name for name in names if name.strip().casefold() == field]
-        shortest = min(names, key=len)  # as location, beside location_id
-        exact = exact or ([shortest] if all(name.startswith(shortest) for name in names) else names)
-        if len(exact) > 1 and field != "recorder":
-            raise ValueError(
-                f"{title} has both {exact[0]!r} and {exact[1]!r}, and either could be the {field}. Keep one."
+def as_sheet(chunk: Chunk, told: Mapping[str, str], schedule: str | None) -> Chunk:
+    """A sheet under our `FIELDS`. A unit in a heading, as in `Sleep (s)`, goes behind its numbers."""
+    headings = Headings(FIELDS, told, ["site"])
+    theirs = dict(zip(headings.respell(chunk.table.columns), chunk.table.columns, strict=True))
+    # A column such as Period or Duration is part of the schedule only if its cells could be.
+    unfit = [name for name, form in _FORMS.items() if name in theirs and name not in told]
+    unfit = [
+        name
+        for name in unfit
+        if not spelled(chunk.table[theirs[name]]).map(_reworded).str.contains(_FORMS[name]).any()
+    ]
+    unfit = [name for name in unfit if key(theirs[name]) not in ("schedule", "dutycycle")]
+    table = chunk.under(Headings([name for name in FIELDS if name not in unfit], told, ["site"])).table
+    table = table.rename(columns={name: f"{name} (own)" for name in unfit})
+    for name in {"on", "off", "every"} & set(table):
+        if unit := words_and_unit(theirs[name])[1]:
+            table[name] = spelled(table[name]).replace(
+                r"(\d)$", rf"\1 {_UNIT_OF.get(unit, 'ms')}", regex=True
             )
-        ours[exact[0]] = field
-    chunk = Chunk(table.rename(columns=ours), Origins([title], [Path(title)]), text)
-    degrees = {name: _degrees(chunk, name) for name in ("latitude", "longitude") if name in found}
-    return chunk.holding(chunk.table.assign(**degrees))
+    if schedule:
+        table["schedule"] = (
+            spelled(table["schedule"]).replace("", schedule) if "schedule" in table else schedule
+        )
+    names = list(table.columns)
+    questions = [
+        which_column(name, [one for one in names if one not in FIELDS], chunk.title, told_as)
+        for name, told_as in {"site": "recording site", "first day": "", "last day": ""}.items()
+        if name not in table
+    ]
+    if not {"schedule", "cycle", "hours", "on", "daily start"} & set(table):
+        answers = {
+            "it is the same everywhere": option("schedule"),
+            "a column has it": option(columns={"schedule": ...}),
+        }
+        questions.append(Question(f"{chunk.title} has no schedule, such as {_EXAMPLE}.", answers))
+    if questions:
+        raise QuestionsError(questions)
+    return with_degrees(chunk.holding(table))
 
 
-def site_key(name: str) -> str:
-    """A spreadsheet drops the zeros in front of a number."""
-    return re.sub(r"^0+(?=\d+$)", "", tidy(name).casefold())
+def with_degrees(chunk: Chunk) -> Chunk:
+    return chunk.holding(
+        chunk.table.assign(**{name: _degrees(chunk, name) for name in FIELDS[-2:] if name in chunk.table})
+    )
 
 
 def _degrees(chunk: Chunk, name: str) -> Floats:
@@ -233,29 +201,22 @@ def _degrees(chunk: Chunk, name: str) -> Floats:
 
 
 def read_deployments(chunk: Chunk, options: Options) -> list[Deployment]:
-    table, title = chunk.table, chunk.origins.titles[0]
-    missing = [name for name in ("site", "first", "last") if name not in table]
-    missing += ["schedule"] * (not {"schedule", "cycle", "hours", "on", "daily start"} & set(table))
-    if missing or table.empty:
-        lacks = {"first": "first day", "last": "last day"}.get(missing[0], missing[0]) if missing else "row"
-        raise ValueError(
-            f"{title} is a deployment sheet with no {lacks}. It needs the columns site, first day, last day "
-            f"and schedule, as in {_EXAMPLE}."
-        )
+    if (table := chunk.table).empty:
+        raise ValueError(f"{chunk.title} is a deployment sheet with no row.")
     sites = spelled(table["site"]).map(tidy)
     chunk.refuse((sites == "").to_numpy(), "the site is blank. Give it on every row.")
     (first, last), (first_timed, last_timed) = _ends(chunk, options)
     last = np.where(last_timed, last, last + DAY)
     chunk.refuse(last <= first, "the last day is before the first.")
-    rows, known = [], dict[tuple[str, str], Schedule]()
+    rows, known, unread = [], dict[tuple[str, str], Schedule](), dict[str, Question]()
     for at, (line, words) in enumerate(zip(table.index, _schedule_words(chunk), strict=True)):
         text = ", ".join(filter(None, words))
         try:
             schedule = known[words] = known.get(words) or read_schedule(*words)
         except ValueError as error:
-            chunk.refuse(
-                table.index == line, f"in the schedule {text!r}, {error}. Write it as in {_EXAMPLE}."
-            )
+            problem = f"in the schedule {text!r}, {error}. Write it as in {_EXAMPLE}."
+            unread.setdefault(text, Question(f"{chunk.origins.name(np.array([line]))}: {problem}"))
+            continue
         if not schedule.says_when and {"first time", "last time"} <= set(table) and len(table) > 1:
             chunk.refuse(
                 np.full(len(table), (table[["first time", "last time"]].nunique() == 1).all()),
@@ -275,12 +236,14 @@ def read_deployments(chunk: Chunk, options: Options) -> list[Deployment]:
                 own,
             )
         )
+    if unread:
+        raise QuestionsError(list(unread.values())[:10])
     return rows
 
 
 def _ends(chunk: Chunk, options: Options) -> tuple[Floats, Bools]:
     """The first and last wall times, as two rows, and whether each has a time of day."""
-    columns = [chunk.table[name] for name in ("first", "last")]
+    columns = [chunk.table[name] for name in DAYS[:2]]
     # R gives a spreadsheet's dates a zone that they never had.
     columns = [
         one.dt.tz_localize(None) if isinstance(one.dtype, pd.DatetimeTZDtype) else one for one in columns
@@ -295,16 +258,15 @@ def _ends(chunk: Chunk, options: Options) -> tuple[Floats, Bools]:
         serial.notna(), pd.to_datetime(serial, unit="D", origin="1899-12-30").dt.strftime("%Y-%m-%d %H:%M")
     )
     text = text.str.replace(r"[ T]00:00(:00)?$", "", regex=True)
-    times = parse_times(text, datetime.UTC)
+    times = parse_times(text, datetime.UTC, options)
     local = times.dt.tz_convert(zone(options.timezone or "UTC")).dt.tz_localize(None).dt.tz_localize("UTC")
     wall = to_seconds(times.mask(text.str.contains(ZONED + "|UTC$"), local)).reshape(2, -1)
     timed = text.str.contains(r"(?i):|[ap]m$").to_numpy(bool).reshape(2, -1).copy()
     for end, name in enumerate(("first", "last")):
         chunk.refuse(
             ~(wall[end] > 0),
-            f"the {name} day is {{}}. Write it as 2023-05-18, or 2023-05-18 14:30. Day and month can come "
-            "first only where the sheet shows their order.",
-            name,
+            f"the {name} day is {{}}. Write it as 2023-05-18, or 2023-05-18 14:30.",
+            f"{name} day",
         )
         if (column := f"{name} time") in chunk.table:
             given, seconds = _clock_words(chunk, column), np.full(len(chunk.table), np.nan)
@@ -328,14 +290,13 @@ def _clock_words(chunk: Chunk, name: str) -> "pd.Series[str]":
 
 def _schedule_words(chunk: Chunk) -> Iterator[tuple[str, str]]:
     """Each row's schedule, and the cycle that columns of numbers give."""
-    names = ("schedule", "cycle", "hours", "daily start", "daily end", "on", "off", "every")
     columns = [
         [""] * len(chunk.table)
         if name not in chunk.table
         else _clock_words(chunk, name)
         if "daily" in name
         else spelled(chunk.table[name])
-        for name in names
+        for name in SCHEDULE
     ]
     for *texts, begin, end, on, off, every in zip(*columns, strict=True):
         bare = re.fullmatch(r"[\d.,]+", on) and re.fullmatch(r"[\d.,]*", off or every)

@@ -4,48 +4,48 @@ import json
 import re
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import Question, QuestionsError, ask, option
 from calldensity.arrays import Bools, Floats, Ints
-from calldensity.scores.covariates import load_table
-from calldensity.scores.effort.recordings import NoFilesError, Recordings, read_recordings
+from calldensity.scores.effort.recordings import Recordings, from_table, open_recordings
 from calldensity.scores.formats import known
-from calldensity.scores.formats.layouts import Recogniser
+from calldensity.scores.formats.layouts import Recogniser, chosen
 from calldensity.scores.formats.sources import Source, open_frame
-from calldensity.scores.options import GivenTable, Options
-from calldensity.scores.times import name_times, name_walls, parse_times, to_seconds, zone
-from calldensity.tables import Chunk, Origins
+from calldensity.scores.options import Options
+from calldensity.scores.times import clocks, name_times, name_walls, parse_times, to_seconds, zone
+from calldensity.tables import Chunk, Headings, Origins
+from calldensity.tables.headings import key
 
 DATABASES = (".sqlite3", ".sqlite")
 _MOST_UNKNOWN_LENGTHS = 0.02
 _LEAST_COVERED = 0.9
 _ROWS_AT_ONCE = 200_000
+_NO_AUDIO = Question(
+    "PAMGuard's tables name no recording, and do not show the effort. A deployment sheet cannot either.",
+    {"give the audio folder, or a table of file and duration": option("recordings")},
+)
 _BINNED = replace(known.LONG, name="pamguard", listing="cut")
 
 
-def wildtrax_recordings(source: Source, report: GivenTable) -> pd.DataFrame | None:
+def wildtrax_recordings(source: Source, report: Chunk) -> Chunk | None:
     """A recordings table from WildTrax's recording report, or None if this is no such report.
 
     The report's `task_duration` is what people listened to. The classifiers heard the whole recording.
     """
-    names = ("location", "recording_date_time", "recording_length", "task_duration")
-    try:
-        table, title = load_table(report, names, text=names)
-    except ValueError:
-        return None
-    if not {"location", "recording_date_time"} <= set(table):
+    chunk = report.under(Headings(("location", "recording_date_time", "recording_length", "task_duration")))
+    if not {"location", "recording_date_time"} <= set(chunk.table) or "file" in map(key, chunk.table):
         return None
 
     def lengths(chunk: Chunk, name: str = "recording_length") -> "pd.Series[float]":
         seconds = chunk.numbers(name) if name in chunk.table else np.nan
         return pd.Series(seconds, known.wildtrax_files(chunk).to_numpy(), float).groupby(level=0).max()
 
-    chunk = Chunk.of(table, title)
     site = chunk.words("location").groupby(known.wildtrax_files(chunk).to_numpy()).first()
     own = source.tables() if source.format.name.startswith("wildtrax") else ()
     stated = pd.concat([lengths(chunk), *map(lengths, own)]).groupby(level=0).max()
@@ -54,16 +54,17 @@ def wildtrax_recordings(source: Source, report: GivenTable) -> pd.DataFrame | No
         alike = duration.max() - duration.min() < 3
         if not alike and (unknown.mean() > _MOST_UNKNOWN_LENGTHS or task[unknown].isna().any()):
             raise ValueError(
-                f"{unknown.sum():,} recordings in {title}, such as {unknown.idxmax()}, have no "
+                f"{unknown.sum():,} recordings in {chunk.title}, such as {unknown.idxmax()}, have no "
                 "recording_length in either report, and the others do not share one. Add that column, in "
-                "seconds, or give recordings= the audio folder."
+                f"seconds, or give {option('recordings')} the audio folder."
             )
         duration = duration.fillna(duration.median() if alike else task)
         like = "the others" if alike else "their tasks"
         source.notes.append(
             f"{unknown.sum():,} recordings of unstated length were taken to be as long as {like}."
         )
-    return pd.DataFrame({"file": site.index, "site": site.to_numpy(), "duration": duration.to_numpy()})
+    table = pd.DataFrame({"file": site.index, "site": site.to_numpy(), "duration": duration.to_numpy()})
+    return Chunk(table, chunk.origins, False)
 
 
 def open_database(path: Path, options: Options) -> tuple[Source, Recordings]:
@@ -76,8 +77,11 @@ def open_database(path: Path, options: Options) -> tuple[Source, Recordings]:
         for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
             query = 'SELECT * FROM "{}"'.format(name.replace('"', '""'))
             shape = recogniser.of_names(one[0] for one in database.execute(f"{query} LIMIT 0").description)
-            if {"utc", "Status", "SystemType"} <= set(shape.names):
-                runs.append(shape.named(pd.read_sql(query, database)))
+            if {"utc", "status", "systemtype"} <= set(map(key, shape.names)):
+                # Its NextFile rows hold the computer's time, not the audio's.
+                runs.append(
+                    pd.read_sql(f"{query} WHERE trim(Status) != 'NextFile'", database).rename(columns=key)
+                )
             elif shape.format is known.PAMGUARD:
                 line = origins.add(f"{path}, table {name}", Path(f"{name}.table")) + 1
                 for table in pd.read_sql(query, database, chunksize=_ROWS_AT_ONCE):
@@ -114,21 +118,28 @@ def _utc(chunk: Chunk) -> Floats:
 
 def _detections(chunks: Iterator[Chunk], options: Options, title: str) -> pd.DataFrame:
     """The `time`, `species` and `score` of each. One with no score counts 1, and has NaN."""
+    questions = []
     if options.window is None or options.hop not in (None, options.window):
-        raise ValueError(
-            f"{title} holds PAMGuard's detections, which are events. Pass window=, the seconds of audio that "
-            "each score and answer is to describe, and no hop=."
+        problem = f"{title} holds PAMGuard's events. How many seconds is each score and answer to describe?"
+        answers = {"5": option(window=5), "another number": option("window")}
+        questions.append(
+            Question(problem, answers if options.hop is None else {}, "Give no hop." * bool(options.hop))
         )
+    if options.recordings is None:
+        questions.append(_NO_AUDIO)
+    if questions:
+        raise QuestionsError(questions)
     parts = []
     for chunk in (chunk for chunk in chunks if len(chunk.table)):
         names = [path.name.removesuffix(".gz").rpartition(".")[0] or "target" for path in chunk.origins.paths]
+        told = chosen(chunk.table.columns, options)
         found = pd.DataFrame({"time": _utc(chunk), "species": np.array(names)[chunk.tables], "score": np.nan})
-        if "species" in options.columns and "species" in chunk.table:
+        if "species" in told:
             found["species"] = found["species"].where(
-                (named := chunk.words("species").to_numpy()) == "", named
+                (named := chunk.words(told["species"]).to_numpy()) == "", named
             )
-        if "score" in options.columns and "score" in chunk.table:
-            found["score"] = chunk.numbers("score")
+        if "score" in told:
+            found["score"] = chunk.numbers(told["score"])
             chunk.refuse(found["score"].isna().to_numpy(), "the score is missing.")
         elif column := next((name for name in ("predicition", "prediction") if name in chunk.table), None):
             found = _by_class(chunk, column, found)
@@ -141,7 +152,7 @@ def _detections(chunks: Iterator[Chunk], options: Options, title: str) -> pd.Dat
     detections = pd.concat(parts)
     if "score" in options.columns and detections["score"].isna().all():
         raise ValueError(
-            f"{title} has no column {options.columns['score']!r}, which columns= names for score."
+            f"{title} has no column {options.columns['score']!r}, which was named for the score."
         )
     return detections
 
@@ -153,9 +164,7 @@ def _by_class(chunk: Chunk, column: str, found: pd.DataFrame) -> pd.DataFrame:
         try:
             scores.append(np.max(np.array(json.loads(text)["predictions"], float, ndmin=2), axis=0))
         except (ValueError, KeyError, TypeError):
-            problem = (
-                "the prediction is {}, which holds no scores. Name a column with columns={'score': ...}."
-            )
+            problem = f"the prediction is {{}}, which holds no scores. Pass {option(columns={'score': ...})}."
             chunk.refuse((chunk.words(column) == text).to_numpy(), problem, column)
     found = found.assign(score=scores).explode("score").astype({"score": float})
     number = (found.groupby(level=0).cumcount() + 1).astype(str)
@@ -166,27 +175,28 @@ def _in_windows(
     detections: pd.DataFrame, options: Options, runs: pd.DataFrame | None = None
 ) -> tuple[Source, Recordings]:
     """A window's score is the highest of the detections that start in it, or else their number."""
-    window, recordings = float(options.window or 0), None
-    with suppress(NoFilesError):
-        recordings = read_recordings(options)
-    if recordings is None or recordings.duration is None:
-        raise ValueError(
-            "PAMGuard's tables name no recording, and do not show the effort. Pass recordings=: the audio "
-            "folder, or a table of file and duration. A deployment sheet cannot say which files it was given."
-        )
+    window, recordings = float(options.window or 0), open_recordings(options)
+    recordings = from_table(recordings, options) if isinstance(recordings, Chunk) else recordings
+    if not isinstance(recordings, Recordings) or recordings.duration is None:
+        raise QuestionsError([_NO_AUDIO])
     # Running a file again, or finding a call on a second channel, repeats its time.
     detections = detections.groupby(["species", "time"], as_index=False)[["score"]].max()
     time, duration = detections["time"].to_numpy(), recordings.duration
-    began, own = min(
-        ((began, _recording_of(time, began, recordings)) for began in _beginnings(recordings, options)),
-        key=lambda placed: int((placed[1] < 0).sum()),
-    )
+    placings = [(began, _recording_of(time, began, recordings)) for began in _beginnings(recordings, options)]
+    began, own = min(placings, key=lambda placed: int((placed[1] < 0).sum()))
+    if all((one >= 0).all() for _, one in placings) and not np.allclose(
+        began, placings[-1][0], 0, 2, equal_nan=True
+    ):
+        raise ask(
+            "PAMGuard's detections fit the recordings whether it took their names for UTC or for local time.",
+            {"it was told no zone": option(clock="UTC")} | clocks(time, zone(str(options.timezone))),
+        )
     if (own < 0).any():
         raise ValueError(
             f"{(own < 0).sum():,} of PAMGuard's {len(own):,} detections lie in none of the recordings, such "
             f"as that at {pd.Timestamp(time[own < 0].min(), unit='s'):%Y-%m-%d %H:%M:%S} UTC. Pass all the "
             "audio that it was run on, with the times in the names. If it was told their zone, pass that as "
-            "clock=."
+            f"{option('clock')}."
         )
     start = ((time - began[own] + 5e-4) // window * window).round(6)
     start = np.minimum(start, (np.ceil(duration[own] / window - 1e-9) - 1) * window)
@@ -211,11 +221,14 @@ def _in_windows(
 def _beginnings(recordings: Recordings, options: Options) -> Iterator[Floats]:
     """PAMGuard takes the time in a file's name for UTC, unless it is told the zone."""
     files, spans = pd.Series(recordings.files, dtype=str), recordings.spans
-    yield to_seconds(name_walls(files).dt.tz_localize("UTC"))
-    true = name_times(files, options.timezone or "UTC", options.clock, [])
+    fraction = files.str.extract(r"\d{8}_\d{6}_(\d{3})\.\w+$")[0].astype(float).fillna(0).to_numpy() / 1e3
+    named = name_times(files, options.timezone or "UTC", options.clock, []) + fraction
+    yield named if options.clock else to_seconds(name_walls(files).dt.tz_localize("UTC")) + fraction
     whole = np.bincount(spans.owner, minlength=len(files))[spans.owner] == 1
-    true[spans.owner[whole]] = spans.time[whole]
-    yield true
+    if not options.clock or np.isnan(named).any():
+        true = named.copy()
+        true[spans.owner[whole]] = spans.time[whole]
+        yield true
 
 
 def _recording_of(time: Floats, began: Floats, recordings: Recordings) -> Ints:
@@ -237,7 +250,7 @@ def _recording_of(time: Floats, began: Floats, recordings: Recordings) -> Ints:
 def _were_run(runs: pd.DataFrame, began: Floats, duration: Floats) -> Bools:
     """The recordings that lie between a Start in the Sound_Acquisition table and that run's last row."""
     time = pd.Series(to_seconds(parse_times(runs["utc"], zone("UTC"))))
-    spans = time.groupby((runs["Status"].str.strip() == "Start").cumsum()).agg(["first", "max"]).dropna()
+    spans = time.groupby((runs["status"].str.strip() == "Start").cumsum()).agg(["first", "max"]).dropna()
     spans = spans.sort_values("first")
     stop = np.append(-np.inf, spans["max"].cummax())
     start = np.maximum(spans["first"].to_numpy(), stop[:-1])

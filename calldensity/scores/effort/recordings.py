@@ -2,7 +2,7 @@
 
 import datetime
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,19 +10,26 @@ import pandas as pd
 
 from calldensity.advice import ask, option
 from calldensity.arrays import Bools, Floats, Ints
-from calldensity.scores.covariates import load_table, spelled
+from calldensity.scores.covariates import load_table, spelled, with_types
+from calldensity.scores.effort.deployments import DAYS, FIELDS, as_sheet
 from calldensity.scores.formats.ingest import Ingest
 from calldensity.scores.formats.sources import TABLES, progress
-from calldensity.scores.options import MAX_BLOCKS, MAX_SECONDS, Options, SharedNameError
+from calldensity.scores.options import (
+    EFFORT_COLUMNS,
+    MAX_BLOCKS,
+    MAX_SECONDS,
+    Options,
+    SharedNameError,
+    UnknownFileError,
+)
 from calldensity.scores.paths import folders_of, match_files
-from calldensity.scores.times import ZONED, name_walls, one_offset, parse_times, to_seconds, zone
-from calldensity.tables import Chunk, to_numbers
+from calldensity.scores.times import ZONED, name_walls, one_offset, parse_times, to_seconds, with_date, zone
+from calldensity.tables import Chunk, Headings, Origins, to_numbers
 from calldensity.tables.cells import THOUSANDS
+from calldensity.tables.headings import key, words_and_unit
 from calldensity.workers import side_by_side
 
-
-class NoFilesError(ValueError):
-    """The table lists no recordings, and so may be another kind of table."""
+_COLUMNS = ("file", "duration", "site", "time")
 
 
 @dataclass(frozen=True)
@@ -62,7 +69,7 @@ class Recordings:
             direct = ["/".join(part for part in files[at].split("/") if part not in detours) for at in lost]
             found[lost] = match_files(direct, self.files, root=str(self.root or ""), skip_shared=True)
         if absent := [files[at] for at in np.flatnonzero(found < 0)]:
-            raise ValueError(
+            raise UnknownFileError(
                 f"{len(absent):,} of the files that the results name are not among the recordings, such as "
                 f"{min(absent)!r}. The recordings have names like {self.files[0]!r}. Pass the folder or "
                 "table that holds them all. If they have moved, start the table's paths below the move."
@@ -70,34 +77,55 @@ class Recordings:
         return found
 
 
-def read_recordings(options: Options) -> Recordings | None:
+def open_recordings(options: Options) -> Recordings | Chunk | None:
+    """The audio's recordings; or else the table that was given, which may be of several kinds."""
     source = options.recordings
     if isinstance(source, Path) and (source.is_dir() or source.suffix.lower() not in (*TABLES, ".xls")):
         return _from_audio(source, options)
-    return None if source is None else _from_table(source, options)
-
-
-def _from_table(source: pd.DataFrame | Path, options: Options) -> Recordings:
+    if source is None:
+        return None
     if isinstance(source, pd.DataFrame) and len(source) > MAX_BLOCKS:
         raise ValueError(
             f"The recordings table lists {len(source):,} recordings; the limit is {MAX_BLOCKS:,}."
         )
-    try:
-        table, title = load_table(
-            source,
-            ("file", "duration", "site", "time"),
-            text=("file", "duration", "time"),
-            site=options.site_column,
-        )
-    except ValueError as error:
-        raise NoFilesError(str(error)) from None
-    title = "The recordings table" if isinstance(source, pd.DataFrame) else title
-    if "file" not in table or table.empty:
-        raise NoFilesError(
-            f"{title} needs a row for each recording, with the columns file and duration. Or give a "
-            "deployment sheet, with site, first day, last day and schedule."
-        )
-    chunk, files = Chunk.of(table, title), spelled(table["file"])
+    chunk = load_table(
+        source, Headings((*_COLUMNS, *DAYS[:2], "schedule"), _told(options), ["site"]), options.encoding
+    )
+    title = chunk.title if chunk.text else "The recordings table"
+    return replace(chunk, origins=Origins([title], chunk.origins.paths))
+
+
+def _told(options: Options) -> dict[str, str]:
+    return {
+        ours: str(options.columns[name]) for name, ours in EFFORT_COLUMNS.items() if name in options.columns
+    }
+
+
+def from_table(chunk: Chunk, options: Options) -> Recordings | Chunk:
+    """The recordings of a table that lists them; or a deployment sheet, which gives them with the scores."""
+    told = _told(options)
+    # Both tables may have the user's one name for the file.
+    shared = [name for name in chunk.table if key(name) == key(options.columns.get("file"))]
+    headings = Headings(
+        _COLUMNS,
+        dict(zip(["file"], shared, strict=False)) | {name: told[name] for name in _COLUMNS if name in told},
+    )
+    names = headings.respell(chunk.table.columns)
+    days = Headings((*DAYS[:2], "schedule"), told).respell(chunk.table.columns)
+    if "file" not in names and (options.schedule or {*DAYS[:2], "schedule"} & set(days)):
+        sheet = chunk if chunk.text else replace(chunk, origins=Origins(["The deployment sheet"], [Path()]))
+        return as_sheet(sheet, {name: one for name, one in told.items() if name in FIELDS}, options.schedule)
+    headings.require(
+        names,
+        chunk.title,
+        {"file": "recording"} | {name: name for name in ["duration"] * ("duration" in told)},
+    )
+    unit = words_and_unit(chunk.table.columns[names.index("duration")])[1] if "duration" in names else None
+    chunk = with_date(chunk.under(headings))
+    table = with_types(chunk, ("file", "duration", "time"), ("site", options.site_column))
+    if table.empty:
+        raise ValueError(f"{chunk.title} needs a row for each recording.")
+    files = spelled(table["file"])
     chunk.refuse((files == "").to_numpy(), "the file is blank.")
     totals = files.str.fullmatch(r"(?i)(grand )?(totals?|sum):?").to_numpy(bool)
     chunk.refuse(totals, "a total is no recording. Remove the row.")
@@ -108,22 +136,16 @@ def _from_table(source: pd.DataFrame | Path, options: Options) -> Recordings:
         files.str.replace("\\", "/").duplicated(keep=False).to_numpy(),
         "a file is listed more than once. Give each recording one row, with its folder or a site column.",
     )
-    duration = _durations(chunk) if "duration" in table else None
-    began, used = np.full(len(table), np.nan), ["file", "duration", "time"]
-    if "time" in table:
-        date = next((name for name in table.columns if name.casefold() == "date"), None)
-        if date and chunk.words("time").str.fullmatch(r"(?i)\d\d?:\d\d(:[\d.]+)?( ?[AP]M)?").all():
-            chunk = chunk.holding(chunk.table.assign(time=chunk.words("date") + " " + chunk.words("time")))
-            used.append(date)
-        began = _beginnings(chunk, files, duration, options)
-    covariates = table.drop(columns=used, errors="ignore").reset_index(drop=True)
+    duration = _durations(chunk, unit or 1) if "duration" in table else None
+    began = _beginnings(chunk, files, duration, options) if "time" in table else np.empty(0)
+    covariates = table.drop(columns=["file", "duration", "time"], errors="ignore").reset_index(drop=True)
     return Recordings(files.tolist(), duration, covariates, Spans.whole(began))
 
 
-def _durations(chunk: Chunk) -> Floats:
+def _durations(chunk: Chunk, unit: float) -> Floats:
     column = chunk.table["duration"]
     if pd.api.types.is_timedelta64_dtype(column):
-        column = column.dt.total_seconds()
+        column, unit = column.dt.total_seconds(), 1
     elif (
         not pd.api.types.is_numeric_dtype(column)
         and (clock := chunk.words("duration").str.fullmatch(r"\d+:\d\d:[\d.]+")).any()
@@ -131,7 +153,8 @@ def _durations(chunk: Chunk) -> Floats:
         column = column.mask(
             clock, pd.to_timedelta(column[clock], errors="coerce").dt.total_seconds().astype(str)
         )
-    seconds = to_numbers(column, source=chunk.origins.titles[0])
+        unit = 1
+    seconds = to_numbers(column, source=chunk.title) * unit
     problem = f"the duration is {{}}. Give seconds, from 0 (unreadable) to {MAX_SECONDS:,}."
     chunk.refuse(~((seconds >= 0) & (seconds <= MAX_SECONDS)), problem, "duration")
     if not pd.api.types.is_numeric_dtype(column):
@@ -147,11 +170,11 @@ def _durations(chunk: Chunk) -> Floats:
 
 def _beginnings(chunk: Chunk, files: "pd.Series[str]", duration: Floats | None, options: Options) -> Floats:
     column, words = chunk.table["time"], chunk.words("time")
-    times = parse_times(column, zone(options.clock or options.timezone or "UTC"))
+    times = parse_times(column, zone(options.clock or options.timezone or "UTC"), options)
     chunk.refuse(
         (times.isna() & (words != "")).to_numpy(),
-        "write the time at which the recording began as 2023-05-18 06:30:00, or rename the column. Day and "
-        "month can come first only where the column shows their order.",
+        "write the time at which the recording began as 2023-05-18 06:30:00. If it is something else, "
+        f"pass {option(columns={'recording time': ''})}.",
     )
     if not words.str.contains(r":|T\d").any():
         # Dates alone would put every recording at midnight.
@@ -159,8 +182,8 @@ def _beginnings(chunk: Chunk, files: "pd.Series[str]", duration: Floats | None, 
         if not pd.api.types.is_datetime64_any_dtype(column):
             chunk.refuse(
                 times.notna().to_numpy() & (True if duration is None else duration < 23 * 3600),
-                "time is {}, a date with no time of day. Add that, or pass timezone= to read it from the "
-                "file names, or rename the column to date.",
+                f"time is {{}}, a date with no time of day. Add that, or pass {option('timezone')} to read "
+                "it from the file names, or rename the column to date.",
                 "time",
             )
     elif options.timezone and not options.clock:

@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from calldensity.arrays import Array, Bools, Floats, Ints, run_heads, run_lengths
+from calldensity.arrays import Array, Bools, Floats, Ints, places, run_heads, run_lengths
 from calldensity.scores.covariates import spelled
 from calldensity.scores.paths import recorders_of, short_name
 from calldensity.scores.times import DAY, HOUR, name_walls, to_seconds
 
 # The chance of a needless question in a whole survey, for a stretch at the end and for one elsewhere.
 # Batteries and runs stop far more often than they start late.
-_AT_THE_END, _ELSEWHERE = 0.005, 0.0005
+_AT_THE_END, _ELSEWHERE = 0.008, 0.0005
 _FEWEST_DAYS = 4
 _QUARTER = HOUR // 4
 _CHORUS_HOURS = 4
@@ -50,36 +50,44 @@ def unexplained(recordings: pd.DataFrame, species: int, *, sheet: bool) -> list[
     time, listed, effort = (table[name].to_numpy(float) for name in ("time", "listed", "effort"))
     # A recorder that is put out again begins a new series.
     heads = run_heads(table["recorder"].array.codes, np.cumsum(np.diff(time, prepend=0) > 14 * DAY))
-    series, timed = np.split(np.arange(len(table)), heads[1:]), np.flatnonzero(~np.isnan(time))
+    series = np.split(np.arange(len(table)), heads[1:])
     heard = [rows for rows in series if listed[rows].any()]
-    whole = [(timed[np.argsort(time[timed], kind="stable")], 5)] * (len(heard) > 1 and len(timed) > 0)
+    number = np.repeat(np.arange(len(heads)), sizes := run_lengths(heads, len(table)))
+    timed = not np.isnan(time).any()
+    by_days = timed and len(run_heads(number, time // DAY)) >= _FEWEST_DAYS * len(series)
+    # Without days to go by, each recording is a step, and the recorders are taken to keep step.
+    step = time // DAY - time.min() // DAY if by_days else places(sizes)
+    whole = [(np.argsort(time if by_days else step, kind="stable"), 5)] * (len(heard) > 1)
     found = [(series[one], False) for run in _blank_series(listed, effort, heads, choosy) for one in run]
-    for hourly in (False, True):
-        unit = np.nan_to_num(time % DAY // _QUARTER if hourly else time // DAY).astype(np.int64)
-        survey = [np.bincount(unit[timed], one[timed], unit.max() + 1) for one in (listed, effort)]
+    for hourly in (False, True)[: 1 + timed]:
+        unit = (time % DAY // _QUARTER if hourly else step).astype(np.int64)
+        survey = np.bincount(unit, listed), np.bincount(unit, effort)
         for rows, tests in [*whole, *((rows, len(heard)) for rows in heard)]:
             units, own = np.unique(unit[rows], return_inverse=True)
-            singly = np.isnan(time[rows]).any() or (not hourly and len(units) < _FEWEST_DAYS)
-            if listed[rows].all() or (singly and hourly):
-                continue
-            own = np.arange(len(rows)) if singly else own
             tally = _Tally(np.bincount(own, listed[rows]), np.bincount(own, effort[rows]))
-            active = tally.results > 0
-            if hourly and choosy:
-                busy = tally.results.sum() >= _MOSTLY * tally.effort[active].sum()
-                if not busy or len(np.unique(units[active] * _QUARTER // HOUR)) <= _CHORUS_HOURS:
-                    continue
-            others = (
-                None if singly else _Tally(survey[0][units] - tally.results, survey[1][units] - tally.effort)
-            )
-            for run in _odd_runs(tally, others, tests, circular=hourly, steady=not (lone or hourly)):
-                # Without days to go by, a spell of rain or a late spring looks like any gap but the last.
-                stark = len(run) >= len(rows) / 4 and listed[rows].sum() >= _MOSTLY * (len(rows) - len(run))
-                if singly and run[-1] + 1 < len(rows) and not stark:
-                    continue
-                # The last day with a result may itself have ended early.
-                gap = np.where(listed[rows], -1, np.cumsum(listed[rows]))
-                found.append((rows[np.isin(own, run) if hourly else gap == gap[own == run[0]][0]], hourly))
+            if (active := tally.results > 0).all():
+                continue
+            busy = tally.results.sum() >= _MOSTLY * tally.effort[active].sum()
+            if (
+                hourly
+                and choosy
+                and not (busy and len(np.unique(units[active] * _QUARTER // HOUR)) > _CHORUS_HOURS)
+            ):
+                continue
+            others = _Tally(survey[0][units] - tally.results, survey[1][units] - tally.effort)
+            for run in _odd_runs(
+                tally, others, tests, hours=units if hourly else None, steady=by_days and not (lone or hourly)
+            ):
+                # Among single recordings, a spell of rain or a late spring looks like any gap but the last.
+                stark = (
+                    len(run) >= len(units) / 4 and listed[rows].sum() >= _MOSTLY * (~np.isin(own, run)).sum()
+                )
+                if hourly or by_days or stark or run[-1] + 1 == len(units):
+                    # The last day with a result may itself have ended early.
+                    gap = np.where(listed[rows], -1, np.cumsum(listed[rows]))
+                    found.append(
+                        (rows[np.isin(own, run) if hourly else gap == gap[own == run[0]][0]], hourly)
+                    )
     asked, silences = np.zeros(len(table), bool), []
     for rows, hourly in found:
         if not asked[rows].all():
@@ -131,19 +139,21 @@ def _blank_series(listed: Floats, effort: Floats, heads: Ints, choosy: bool) -> 
 
 
 def _odd_runs(
-    tally: _Tally, others: _Tally | None, tests: int, *, circular: bool = False, steady: bool = False
+    tally: _Tally, others: _Tally | None, tests: int, *, hours: Ints | None = None, steady: bool = False
 ) -> Iterator[Ints]:
     """The units of each silent run that is too long, if there are so many `tests` in the survey.
 
-    Results are `steady` if they are of many species, which no season silences from one day to the next.
+    The units may be `hours`, as quarters of one. Results are `steady` if they are of many species, which
+    no season silences from one day to the next.
     """
     count, active = len(tally.results), tally.results > 0
+    circular = hours is not None and hours[0] + DAY // _QUARTER - hours[-1] <= np.diff(hours).min()
     order = np.roll(np.arange(count), -active.argmax() * circular)
     heads = run_heads(active[order])
     lengths, silent = run_lengths(heads, count), ~active[order[heads]]
     for head, length in zip(heads[silent].tolist(), lengths[silent].tolist(), strict=True):
         run, last = order[head : head + length], head + length == count
-        inner = circular or not (last or head == 0)
+        inner = hours is not None or not (last or head == 0)
         limit = (_ELSEWHERE / len(heads) if inner else _AT_THE_END if last else _ELSEWHERE) / tests
         rest = np.append(np.arange(head), np.arange(head + length, count))
         if _chance(tally, order[rest], tally.effort[run].sum()) >= limit and not (steady and length > 1):
@@ -152,15 +162,22 @@ def _odd_runs(
         away = away if circular else np.maximum(head - rest, rest - head - length + 1)
         near, silence = order[rest[np.argsort(away, kind="stable")]], tally.effort[run].sum()
         # The nearest day may be a part of one.
-        part = int(not circular)
+        part = int(hours is None)
         quiet = tally.results[near[1:4]].min(initial=np.inf) * (
             _fall(others, run, near[:4]) ** 0.5 if others else 1
         )
         if steady and len(near) > 1 and (1 + quiet / 2) ** (-1.5 * min(length - inner, 3)) < limit:
             yield run
             continue
-        for width in part + 2 ** np.arange(1, int(np.log2(len(near))) + 1):
-            if (fall := _fall(tally, near[part:width], near[width : 2 * width - part])) < 1:
+        # A day's song fades out, where a schedule stops dead.
+        if (
+            hours is not None
+            and tally.results[near[:2]].sum() / tally.effort[near[:2]].sum()
+            < tally.results.sum() / tally.effort[active].sum() / 2
+        ):
+            continue
+        for width in part + 2 ** np.arange(1, int(np.log2(len(near) / 1.7)) + 1):
+            if (fall := _fall(tally, near[part:width], near[width : 3 * width])) < 1:
                 near = near[:width]
                 silence = min(silence, tally.effort[near].sum()) * fall
                 break

@@ -7,12 +7,15 @@ from importlib.util import find_spec
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import option
 from calldensity.arrays import Floats, Ints
-from calldensity.scores.covariates import spelled
-from calldensity.scores.effort.deployments import load_fields, site_key
+from calldensity.scores.covariates import load_table, spelled
+from calldensity.scores.effort.deployments import with_degrees
 from calldensity.scores.groups import SUN_HOURS
-from calldensity.scores.options import Place
+from calldensity.scores.options import Options
+from calldensity.scores.paths import site_key
 from calldensity.scores.times import DAY, HOUR
+from calldensity.tables import Headings
 
 _STEP = HOUR // 2
 _BEFORE, _AFTER = (abs(hours) * HOUR for hours in SUN_HOURS)
@@ -126,18 +129,19 @@ def check_longitude(longitude: Floats, time: "pd.Series[pd.Timestamp]") -> None:
         )
 
 
-def coordinates_of(blocks: pd.DataFrame, place: Place | None) -> Floats:
-    """Each block's latitude and longitude. Without `place`, they are among its covariates."""
-    if isinstance(place, tuple):
+def coordinates_of(blocks: pd.DataFrame, options: Options) -> Floats:
+    """Each block's latitude and longitude. Without a place, they are among its covariates."""
+    if isinstance(place := options.place, tuple):
         return np.tile(place, (len(blocks), 1))
     if place is None:
         return blocks[["latitude", "longitude"]].to_numpy(np.float64)
-    chunk = load_fields(place, ("site", "latitude", "longitude"), "The table of places")
-    table, title = chunk.table.filter(["site", "latitude", "longitude"]), chunk.origins.titles[0]
+    headings = Headings(("site", "latitude", "longitude"), needed=["site"])
+    chunk = with_degrees(load_table(place, headings, options.encoding).under(headings))
+    table, title = chunk.table.filter(list(headings.wanted)), chunk.title
     if table.shape[1] < 3:
         raise ValueError(f"{title} needs the columns site, latitude and longitude.")
     if "site" not in blocks:
-        raise ValueError("The places are by site, so say where the sites come from, as in site='folder'.")
+        raise ValueError(f"The places are by site, so say where those come from: {option(site='folder')}.")
     table = table.assign(site=spelled(table["site"]).map(site_key)).drop_duplicates()
     problem = "a site has more than one place. Keep one for each."
     chunk.holding(table).refuse(table["site"].duplicated(keep=False).to_numpy(), problem)

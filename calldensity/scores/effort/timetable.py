@@ -13,13 +13,13 @@ import pandas as pd
 from calldensity.advice import Question, QuestionsError, option
 from calldensity.arrays import Bools, Floats, Ints, places
 from calldensity.scores.covariates import site_pattern, spelled, typed
-from calldensity.scores.effort.deployments import FIELDS, Moment, Period, read_deployments, site_key
+from calldensity.scores.effort.deployments import FIELDS, Moment, Period, read_deployments
 from calldensity.scores.effort.recordings import Recordings, Spans
 from calldensity.scores.effort.sun import Almanac, check_longitude, coordinates_of
 from calldensity.scores.effort.windows import Survey
 from calldensity.scores.groups import KNOWN_FROM
 from calldensity.scores.options import MAX_BLOCKS, SharedNameError
-from calldensity.scores.paths import folders_of, short_name
+from calldensity.scores.paths import folders_of, short_name, site_key
 from calldensity.scores.times import (
     DAY,
     HOUR,
@@ -105,7 +105,7 @@ class Timetable:
         if (unknown := named["time"].isna()).any():
             raise ValueError(
                 f"A deployment sheet is checked by the recordings' times, and {files[unknown].iloc[0]!r} has "
-                "none in its name. Give recordings= the audio folder, or a table of file and duration."
+                f"none in its name. Give {option('recordings')} the audio folder, or a table of durations."
             )
         return named.reset_index(drop=True)
 
@@ -131,9 +131,9 @@ class Timetable:
             lost = int(np.argmax(key < 0))
             cause = "show none of its sites" if pd.isna(found[lost]) else "are of sites that it lacks"
             raise ValueError(
-                f"{self._chunk.origins.titles[0]}: {(key < 0).sum():,} recordings in the scores {cause}, "
+                f"{self._chunk.title}: {(key < 0).sum():,} recordings in the scores {cause}, "
                 f"such as {files[lost]!r}. It has sites like {self._rows[0].site!r}. Add the missing rows, "
-                "spell each site as in the paths, or say where the site is with site=."
+                f"spell each site as in the paths, or say where the site is with {option('site')}."
             )
         named = named.assign(key=key, spelling=found)
         # A list of analysed files spells those with rows in its own way.
@@ -209,9 +209,11 @@ class Timetable:
             return row.unix(days * DAY + moment.seconds)
         own = self._chunk.table.iloc[[at]].assign(site=row.site)
         known = self._options.timezone and (place is not None or {"latitude", "longitude"} <= set(own))
-        if not known or np.isnan(position := coordinates_of(own, place)[0]).any():
+        if not known or np.isnan(position := coordinates_of(own, self._options)[0]).any():
             self._refuse(
-                at, f"{moment.event} needs timezone=, and a latitude and longitude in the sheet or place=."
+                at,
+                f"{moment.event} needs {option('timezone')}, and a latitude and longitude in the sheet or "
+                f"{option('place')}.",
             )
         check_longitude(position[1:], from_seconds(np.array([row.first]), zone(str(self._options.timezone))))
         solar = (row.unix(days * DAY + DAY / 2) + position[1] / 360 * DAY) // DAY
@@ -492,7 +494,9 @@ def _in_paths(files: "pd.Series[str]", keys: "pd.Index[str]") -> "pd.Series[Any]
     folders = files.str.split("/").str[:-1]
     levels = [folders.str[-level] for level in range(1, int(folders.str.len().max()) + 1)]
     starts = "|".join(map(re.escape, sorted(filter(None, keys), key=len, reverse=True)))
-    levels.append(files.str.extract(re.compile(rf"(?:^|/)({starts})(?![^\W_])[^/]*$", re.IGNORECASE))[0])
+    levels.append(
+        files.str.extract(re.compile(rf"(?:^|/)(0*(?:{starts}))(?![^\W_])[^/]*$", re.IGNORECASE))[0]
+    )
     levels = [
         one.where(one.isin([name for name in one.dropna().unique() if site_key(name) in keys]))
         for one in levels

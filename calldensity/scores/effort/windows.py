@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from calldensity.advice import Question, option
+from calldensity.advice import Question, ask, option
 from calldensity.arrays import Array, Bools, Floats, Ints, run_heads, run_lengths
 from calldensity.scores.formats.ingest import Ingest
 from calldensity.scores.options import MIN_SECONDS, SharedNameError
@@ -30,9 +30,9 @@ _USUAL_WINDOWS = (3.0, 5.0)
 _ENOUGH_ODD_ROWS = 10
 _BIRDNET_BLOCK_S = 600
 _SHARDS = (
-    "If the tool starts afresh in each shard of a recording, as Perch does, score the audio again in shards "
-    "that the hop divides. If every analysed window has a row, pass complete=True."
+    "If the tool starts afresh in each shard, as Perch does, score again in shards that the hop divides."
 )
+_WHOLE = {"every analysed window has a row": option(complete=True)}
 
 
 def slack(seconds: float) -> float:
@@ -165,7 +165,8 @@ class Survey:
         def problem(row: dict[str, Any]) -> str:
             return (
                 f"a row of {row['length']:g} s, where windows are {window:g} s. Merged rows and mixed "
-                f"lengths give no density. {self.format.rerun} If the window is another, pass window=."
+                f"lengths give no density. {self.format.rerun} If the window is another, "
+                f"pass {option('window')}."
             )
 
         if max(lengths) > most:
@@ -280,12 +281,13 @@ class Survey:
     ) -> Grid:
         """The grid that the rows lie on. `duration` is of each file that the scores name."""
         if math.isnan(window):
-            raise ValueError("The scores do not show how long a window is. Pass window=, in seconds.")
+            raise ask("The scores do not show how long a window is.", {"give its seconds": option("window")})
         if not (hop := told or self.inferred_hop(window)):
-            raise ValueError(
+            raise ask(
                 f"The starts are not multiples of the window ({window:g} s) and do not show what the hop is. "
-                f"They may be rounded, or from runs of different overlap. Pass hop=, the seconds from one "
-                f"window to the next. {_SHARDS}"
+                "They may be rounded, or from runs of different overlap.",
+                {"give the seconds from one window to the next": option("hop"), **_WHOLE},
+                _SHARDS,
             )
         if not told and hop != window:
             notes.append(f"The starts suggested a window every {hop:g} s, which was assumed throughout.")
@@ -309,7 +311,8 @@ class Survey:
             off_grid,
             lambda row: (
                 f"a window starts at {row['start']:g} s, which is no multiple of the hop ({hop:g} s). "
-                f"Pass the right hop=. {_SHARDS}"
+                f"Pass the right {option('hop')} or, if every analysed window has a row, "
+                f"{option(complete=True)}. {_SHARDS}"
             ),
         )
         self._refuse(
@@ -345,9 +348,12 @@ class Survey:
             if (every := np.gcd.reduce(divisor, initial=0)) > 1 and rows.sum() >= (
                 20 if len(self.steps) > 2 else 50
             ):
-                raise ValueError(
-                    f"Every start is a multiple of {every * hop:g} s, and windows are {window:g} s. Pass "
-                    f"hop={every * hop:g} if the audio between them was not scored, or else hop={hop:g}."
+                raise ask(
+                    f"Every start is a multiple of {every * hop:g} s, and windows are {window:g} s.",
+                    {
+                        "the audio between them was not scored": option(hop=round(float(every * hop), 6)),
+                        "it was": option(hop=hop),
+                    },
                 )
             return
         for every in (2, 3, 5):
@@ -355,11 +361,12 @@ class Survey:
                 coarse = np.flatnonzero((rows >= least) & (divisor % every == 0))
                 by_chance = (float(every) ** -rows[rows >= least]).sum()
                 if len(coarse) > 2 * by_chance and special.pdtrc(len(coarse) - 1, by_chance) < 1e-7:
-                    raise ValueError(
+                    raise ask(
                         f"Windows start every {hop:g} s, but those of {len(coarse):,} recordings, such as "
-                        f"{self.ingest.files[coarse[0]]!r}, only every {every * hop:g} s or more: they are "
-                        "from a run with another overlap. Read each run on its own, or run the classifier "
-                        f"again with one overlap. If all had the same, pass hop={hop:g}."
+                        f"{self.ingest.files[coarse[0]]!r}, only every {every * hop:g} s or more, as if from "
+                        "a run with another overlap.",
+                        {"all had the same": option(hop=hop)},
+                        "If not, read each run on its own, or run the classifier again with one overlap.",
                     )
 
     def _check_lag(self, grid: Grid, duration: Floats, notes: list[str], doubts: list[Question]) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from calldensity.advice import ask, option
+from calldensity.advice import QuestionsError, ask, option
 from calldensity.arrays import Array, Bools, Floats, Ints, places, run_heads, run_lengths
 from calldensity.scores.covariates import compact, tidy, typed
 from calldensity.scores.formats.known import CODE, DROPPED, PROJECTS, SCIENTIFIC, SETTINGS, SILENT, UNREADABLE
@@ -21,15 +21,12 @@ from calldensity.scores.species import SpeciesNames, Spelling, identify
 from calldensity.scores.store import Pile, Rows
 from calldensity.scores.times import name_walls, parse_times, past_the_hour, to_seconds, zone
 from calldensity.tables import Chunk, as_text, parse_numbers
+from calldensity.tables.headings import candidates, which_column
 
 TARGET = "target"
 _HIDDEN = (SILENT, DROPPED, UNREADABLE, SCIENTIFIC, CODE, "label")
 _LIKE_START = re.compile(r"(?i)start|begin|offset|onset")
 _LIKE_SECONDS = re.compile(r"(?i)time|stamp|position|(^|[_ (.])(t|s|secs?|seconds?|ms)\)?$")
-_LIKE_SPECIES = re.compile(
-    r"(?i)(species|scientific|common|latin|taxon|class|label|sp)([ _.]?(name|code|id))?"
-    r"|name|tag|category|prediction"
-)
 _CLASSIFIER = re.compile(r"(?i)(birdnet|hawkears|perch|opensoundscape)(-analyzer)?[ _-]?v?[\d.]*")
 _VERDICT = re.compile(
     r"(?i)|-?[012](\.0)?|y(es)?|no?|t(rue)?|f(alse)?|u(nsure|ncertain)?|na|\?|(posi|nega)tive"
@@ -47,7 +44,7 @@ def _codes(column: "pd.Series[Any]") -> Array:
     except (TypeError, NotImplementedError):
         raise ValueError(
             f"The column {column.name!r} holds lists or the like, which are no covariate. Drop it, or name "
-            "the ones to keep with covariates=[...]."
+            f"the ones to keep with {option('covariates')}."
         ) from None
 
 
@@ -207,10 +204,12 @@ class Ingest:
         pile = Pile(rows for _, rows in self._stream())
         for name, values in self._class_names.items():
             if len(classes := sorted(value for value in values if not _VERDICT.fullmatch(value))) > 1:
-                raise ValueError(
-                    f"The scores have no species column, but {name!r} holds {classes[0]!r} and "
-                    f"{classes[1]!r}. If it names what was scored, pass columns={{'species': {name!r}}}. If "
-                    "all the scores are of one species, say which columns to keep with covariates=[...]."
+                raise ask(
+                    f"There is no species column, but {name!r} holds {classes[0]!r} and {classes[1]!r}.",
+                    {
+                        "it names what was scored": option(columns={"species": name}),
+                        "all are of one species": option(columns={"species": ""}),
+                    },
                 )
         self.files: list[str] = [name for names in self._names for name in names.tolist()]
         for code, name in self._backslashed.items():
@@ -317,9 +316,8 @@ class Ingest:
     def _encode_species(self, chunk: Chunk) -> Array:
         table = chunk.table
         if "species" not in table:
-            for name in (
-                filter(_LIKE_SPECIES.fullmatch, table.columns) if self.options.covariates is None else ()
-            ):
+            told = self.options.covariates is not None or "species" in self.options.columns
+            for name in () if told else candidates("species", table.columns):
                 self._class_names[name].update(as_text(table[name].drop_duplicates()[:100]).str.strip())
             return np.full(
                 len(table), self._spellings.setdefault((TARGET, "", ""), len(self._spellings)), np.int32
@@ -343,7 +341,7 @@ class Ingest:
         if wanted is None:
             return names
         if unknown := [name for name in wanted if name not in names]:
-            raise ValueError(f"covariates= names {unknown[0]!r}, which is not among the table's: {names}.")
+            raise ValueError(f"{option('covariates')} names {unknown[0]!r}, which is not among {names}.")
         return [
             name for name in names if name in wanted or name in ("site", self.options.site_column, *PROJECTS)
         ]
@@ -360,7 +358,7 @@ class Ingest:
         if columns != self.columns:
             raise ValueError(
                 f"{chunk.origins.name(table.index[:1].to_numpy())}: the covariates here are {columns}, but "
-                f"{self.columns} before. Give every file the same, or choose some with covariates=."
+                f"{self.columns} before. Give every file the same, or choose some with {option('covariates')}."
             )
         file = _codes(table["file"]) if "file" in table else np.zeros(len(table), np.int8)
         codes = {name: _codes(table[name]) for name in covariates if name not in self.varying}
@@ -392,7 +390,7 @@ class Ingest:
             if len(book) > MAX_BLOCKS:
                 raise ValueError(
                     f"The columns {columns} split the windows into more than {MAX_BLOCKS:,} blocks, which is "
-                    "the limit. Keep only those that you will group by, with covariates=[...]."
+                    f"the limit. Keep only those that you will group by, with {option('covariates')}."
                 )
         if times is not None:
             self._began = np.append(self._began, np.full(len(self._pairs[-1]) - len(self._began), np.nan))
@@ -441,15 +439,17 @@ class Ingest:
     def _times(self, chunk: Chunk) -> tuple[Floats, Floats]:
         """Each row's Unix time, and that of the start of its local hour."""
         column, clock = chunk.table["time"], zone(self.options.clock or self.options.timezone or "UTC")
-        times = parse_times(column, clock)
+        times = parse_times(column, clock, self.options)
         if not pd.api.types.is_datetime64_any_dtype(column):
             words = chunk.words("time")
-            chunk.refuse(
-                (times.isna() & ~words.isin(["", "NA"])).to_numpy(bool),
-                "time is {}. Write it as 2023-05-18 06:30:00. If it holds seconds into the recording, pass "
-                "columns={'start': 'time'}; if something else, rename it.",
-                "time",
-            )
+            if (bad := (times.isna() & ~words.isin(["", "NA"])).to_numpy(bool)).any():
+                answers = {"it holds seconds into the recording": option(columns={"start": "time"})}
+                raise ask(
+                    f"{chunk.origins.name(words.index[bad].to_numpy())}: time is "
+                    f"{words[bad].iloc[0]!r}, and not a time such as 2023-05-18 06:30:00.",
+                    ({} if "start" in chunk.table else answers)
+                    | {"leave it out": option(columns={"time": ""})},
+                )
             if not words.str.contains(r":|T\d").any():
                 # Dates alone would put every window at midnight.
                 times = times.mask(name_walls(self._file_names(chunk)).notna() & bool(self.options.timezone))
@@ -500,9 +500,11 @@ class Ingest:
     def _refuse_other_starts(self, chunk: Chunk, file: Array) -> None:
         """Rows stand for consecutive windows only if no column, by its name or its values, places them."""
         if "end" in chunk.table:
-            raise ValueError("The scores have an end but no start. Name it with columns={'start': ...}.")
+            raise QuestionsError(
+                [which_column("start", self.columns, "The scores' table, which has an end,")]
+            )
         follows = file[1:] == file[:-1]
-        for name in chunk.table.columns:
+        for name in () if "start" in self.options.columns else chunk.table.columns:
             alike = bool(_LIKE_START.search(name))
             if name in self.columns and name != "time" and self.options.covariates is None and follows.any():
                 numbers, bad = parse_numbers(chunk.table[name])
@@ -511,9 +513,12 @@ class Ingest:
                 named = _LIKE_SECONDS.search(name) and not bad.any() and (steps != 0).any()
                 alike = alike or bool(named or (climbs and (self.options.window or self.options.hop)))
             if alike:
-                raise ValueError(
-                    f"The scores have no start column. If {name!r} holds seconds into the recording, pass "
-                    f"columns={{'start': {name!r}}}; if not, drop it."
+                answers = {
+                    "it does": option(columns={"start": name}),
+                    "it does not": option(columns={"start": ""}),
+                }
+                raise ask(
+                    f"The scores have no start column. Does {name!r} hold times into the recording?", answers
                 )
 
     def _positions(self, file: Array, species: Array) -> Ints:
@@ -536,7 +541,7 @@ class Ingest:
             chunk.refuse(
                 np.isnan(score) & ~unusable,
                 "the score is missing. If the file is cut off, copy it again. If the score was merely low, "
-                "remove the row and pass recordings=.",
+                f"remove the row and pass {option('recordings')}.",
             )
         if self.source.run and self.source.window:
             unusable = length < self.source.window / 2

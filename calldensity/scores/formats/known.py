@@ -16,6 +16,7 @@ from calldensity.arrays import Floats
 from calldensity.scores.options import MIN_SECONDS, PLAIN_COLUMNS
 from calldensity.scores.times import parse_times, zone
 from calldensity.tables import Chunk, as_text, parse_numbers, raven
+from calldensity.tables.headings import candidates, which_column
 
 SILENT = "_silent"
 DROPPED = "_dropped"
@@ -122,32 +123,15 @@ def split_names(names: "pd.Series[str]") -> dict[str, "pd.Series[str]"]:
     }
 
 
-SYNONYMS = {
-    "score": ("confidence", "probability", "logit", "logits"),
-    "file": ("filename", "filepath", "file_path"),
-    "start": ("start_time", "start (s)"),
-    "end": ("end_time", "end (s)"),
-    "species": ("common_name", "common name"),
-}
+_FREQUENCY = re.compile(r"(?i)(?<![a-z])(freq(uency)?|k?hz|fm(in|ax|ean))(?![a-z])")
 ROW_NUMBERS = ("Unnamed: ", "__index_level_", "...1")  # as pandas and readr name them
-OTHER_NAMES = {SCIENTIFIC: ("scientific_name", "scientific name"), CODE: ("species_code", "species code")}
-KNOWN = (
-    *PLAIN_COLUMNS,
-    "label",
-    *OTHER_NAMES[SCIENTIFIC],
-    *OTHER_NAMES[CODE],
-    *(name for names in SYNONYMS.values() for name in names),
-)
+OTHER_NAMES = {"scientific name": SCIENTIFIC, "species code": CODE}
 
 
 def standardise(table: pd.DataFrame) -> pd.DataFrame:
-    """Our names for synonyms, without row numbers or a location that is only a setting."""
-    for ours, synonyms in SYNONYMS.items():
-        present = [name for name in synonyms if name in table]
-        if ours not in table and len(present) == 1:
-            table = table.rename(columns={present[0]: ours})
+    """Without row numbers or a location that is only a setting."""
     if "species" in table:
-        table = table.rename(columns={one: ours for ours, names in OTHER_NAMES.items() for one in names})
+        table = table.rename(columns=lambda name: OTHER_NAMES.get(str(name).replace("_", " "), name))
         table = table.loc[:, ~table.columns.duplicated()]
     unused = {"", *(LOCATION if {"sensitivity", "min_conf"} & set(table) else ())}
     return table[[name for name in table if name not in unused and not str(name).startswith(ROW_NUMBERS)]]
@@ -167,7 +151,7 @@ def melt(chunk: Chunk, species: Sequence[str], *, blank_is_unreadable: bool = Fa
         chunk.refuse(
             missing,
             f"{name} has no score. If blanks stand for low scores, leave them out of a long table and pass "
-            "recordings=. If this column is no species, name the species: columns={'score': [...]}.",
+            f"{option('recordings')}. If it is no species, name those: {option(columns={'score': [...]})}.",
         )
     return long.assign(**{UNREADABLE: np.tile(unreadable, len(species))}) if unreadable.any() else long
 
@@ -186,27 +170,23 @@ def score_columns(chunk: Chunk) -> list[str]:
     return [str(name) for name, column in chunk.table.items() if name not in reserved and decimal(column)]
 
 
-def no_score_column(title: str, names: Sequence[str]) -> ValueError:
-    shown = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
-    return ValueError(
-        f"{title} has no score column and is in no known format. Its columns are: {shown}. Say which holds "
-        "the scores with columns={'score': 'its_name'}, or a list of names if each species has a column."
-    )
-
-
 def convert_wide(chunk: Chunk, *, least: int = 2, blank_is_unreadable: bool = False) -> pd.DataFrame:
     chunk = chunk.holding(standardise(chunk.table))
-    species = score_columns(chunk)
-    if len(species) < least or "species" in chunk.table:
-        raise no_score_column(chunk.origins.name(chunk.table.index[:1].to_numpy()), list(chunk.table.columns))
+    species, names = score_columns(chunk), [name for name in chunk.table.columns if name != "label"]
+    # A table with the class or the frequency of each row is one of events, whose numbers are no species'.
+    classes = [name for name in candidates("species", names) if name not in species and name != "name"]
+    if len(species) < least or classes or any(map(_FREQUENCY.search, species)):
+        asked = which_column("score", [name for name in names if name not in PLAIN_COLUMNS], chunk.title)
+        wide = {"each species has a column": option(columns={"score": species or [...]})}
+        raise ask(f"{asked.text} It is in no known format.", {**asked.answers, **wide})
     return melt(chunk, species, blank_is_unreadable=blank_is_unreadable)
 
 
 LONG = Format(
     "long",
-    tuple((name,) for name in ("score", *SYNONYMS["score"])),
+    (("score",),),
     lambda chunk: standardise(chunk.table),
-    optional=KNOWN,
+    optional=(*PLAIN_COLUMNS, "label", *OTHER_NAMES, "scientific_name", "species_code"),
 )
 WIDE = Format("wide", (), convert_wide)
 
@@ -217,7 +197,6 @@ BIRDNET: dict[str, Any] = {
     "shortest_last": 1.0,
     "rerun": "Run BirdNET again with --merge_consecutive 1 and one model and audio speed throughout.",
 }
-COMMON = ("common name", ";common name")  # the semicolon is a slip in the header of March 2022
 
 
 def _birdnet_csv(chunk: Chunk) -> pd.DataFrame:
@@ -226,7 +205,7 @@ def _birdnet_csv(chunk: Chunk) -> pd.DataFrame:
         file=("file", "filepath"),
         start=("start (s)", "start"),
         end=("end (s)", "end"),
-        species=(*COMMON, "common_name"),
+        species=("common name", "common_name"),
         score="confidence",
         **{SCIENTIFIC: ("scientific name", "scientific_name")},
     )
@@ -238,13 +217,6 @@ def _r_table(chunk: Chunk) -> pd.DataFrame:
 
 
 def _kaleidoscope(chunk: Chunk) -> pd.DataFrame:
-    if "confidence" not in chunk.table and {"fmin", "fmean", "top2match"} & set(
-        chunk.table.columns.str.lower()
-    ):
-        raise ValueError(
-            f"{chunk.origins.titles[-1]} was written by Kaleidoscope itself. Its rows are events and its "
-            "TOP1DIST is a distance, so it holds no scores of windows."
-        )
     names = {"species": ("common_name", "top1match"), SCIENTIFIC: "scientific_name"}
     table = pick(chunk, score=("confidence", "top1dist"), **names)
     file = chunk.words("in file")
@@ -261,7 +233,7 @@ def _audacity(chunk: Chunk) -> pd.DataFrame:
 
 BIRDNET_CSV = Format(
     "birdnet-csv",
-    tuple(("start (s)", "end (s)", name, "confidence") for name in COMMON),
+    (("start (s)", "end (s)", "common name", "confidence"),),
     _birdnet_csv,
     optional=("file", "scientific name"),
     endings=(".birdnet.results.csv", ".birdnet.results.parquet"),
@@ -319,7 +291,7 @@ def _raven(chunk: Chunk) -> pd.DataFrame:
     table = chunk.table.drop(columns=["file offset", "selection", "view", "origin"], errors="ignore")
     return table.assign(
         end=table["start"] + (table["end"] - table["start"]).round(4),
-        **{SILENT: table["species"] == "nocall"},
+        **{SILENT: table["species"] == "nocall" if "species" in table else False},
     )
 
 
@@ -337,6 +309,12 @@ RAVEN = Format(
     endings=(".birdnet.selection.table.txt",),
     writes_silent=_writes_silent,
     **BIRDNET,
+)
+ANY_RAVEN = Format(
+    "raven",
+    tuple((raven.BEGIN, raven.END, name) for name in ("confidence", "score")),
+    _raven,
+    optional=_RAVEN_COLUMNS,
 )
 
 
@@ -369,19 +347,41 @@ LIBRARY = Format(
 )
 
 
-def _station(chunk: Chunk) -> pd.DataFrame:
-    raise ValueError(
-        f"{chunk.origins.titles[-1]} is a BirdNET-Pi or BirdNET-Go log. It lists detections only, does not "
-        "say when the station was listening, and the audio between detections is gone, so missed calls "
-        "cannot be measured and no call density can come from it. Keep whole recordings and run "
-        "BirdNET-Analyzer on them."
-    )
+def _refused(name: str, why: str, *headers: tuple[str, ...]) -> Format:
+    """A layout that is recognised only to say why no density can come from it."""
+
+    def convert(chunk: Chunk) -> pd.DataFrame:
+        raise ValueError(f"{chunk.origins.titles[-1]} {why}")
+
+    return Format(name, headers, convert)
 
 
-STATION = Format(
-    "birdnet-station",
-    (("sci_name", "com_name", "confidence"), ("source_node", "confidence"), ("sourcenode", "confidence")),
-    _station,
+_EVENTS = (
+    "Its rows are events or triggered files, not scores of windows, and do not show how much audio was "
+    "searched. Score whole recordings in windows of one length."
+)
+REFUSED = (
+    _refused(
+        "birdnet-station",
+        "is a BirdNET-Pi or BirdNET-Go log. It lists detections only, does not say when the station was "
+        "listening, and the audio between detections is gone, so missed calls cannot be measured and no call "
+        "density can come from it. Keep whole recordings and run BirdNET-Analyzer on them.",
+        *(("sci_name", "com_name", "confidence"), ("source_node", "confidence")),
+    ),
+    _refused(
+        "kaleidoscope",
+        f"was written by Kaleidoscope itself, and any TOP1DIST is a distance. {_EVENTS}",
+        *(("in file", "auto id"), ("in file", "fmin"), ("in file", "fmean"), ("in file", "top2match")),
+    ),
+    _refused("batdetect2", f"was written by BatDetect2. {_EVENTS}", ("det_prob", "class_prob")),
+    _refused("sonobat", f"was written by SonoBat. {_EVENTS}", ("sppaccp",)),
+    _refused("tadarida", f"was written by Tadarida. {_EVENTS}", ("tadarida_taxon",)),
+    _refused("bto", f"is from the BTO Acoustic Pipeline. {_EVENTS}", ("original file part", "probability")),
+    _refused(
+        "pamguard-marks",
+        "holds marks that a person drew in PAMGuard, not scores.",
+        ("utc", "uid", "f1", "f2"),
+    ),
 )
 
 
@@ -578,7 +578,9 @@ WILDTRAX_CHOICES = [
 # Its rows are events with a time but no file, which `exports` puts into windows.
 PAMGUARD = Format(
     "pamguard",
-    tuple(("utc", "uid", name) for name in ("startsample", "predicition", "prediction", "duration")),
+    tuple(
+        ("utc", "uid", name) for name in ("startsample", "predicition", "prediction", "duration", "clickno")
+    ),
     lambda chunk: chunk.table,
     optional=("utcmilliseconds",),
     listing="cut",
@@ -587,13 +589,13 @@ PAMGUARD = Format(
 
 ENTRY_POINTS = "calldensity.formats"
 
-EXPORTS = (CHIRPITY, WILDTRAX, *WILDTRAX_CHOICES, PAMGUARD)
+EXPORTS = (CHIRPITY, WILDTRAX, *WILDTRAX_CHOICES, PAMGUARD, *REFUSED)
 """Their columns have everyday names, such as Location, which in other tables keep the user's spelling."""
 
 # The first that recognises a header wins, so the more particular come first.
 BUILT_IN = (
-    *(STATION, HAWKEARS_RAVEN, HAWKEARS_CSV, HAWKEARS_LABELS, RAVEN, BIRDNET_CSV, R_TABLE, KALEIDOSCOPE),
-    *(AUDACITY, LIBRARY, CHIRP, HOPLITE, *EXPORTS),
+    *(HAWKEARS_RAVEN, HAWKEARS_CSV, HAWKEARS_LABELS, RAVEN, ANY_RAVEN, BIRDNET_CSV, R_TABLE, *REFUSED),
+    *(KALEIDOSCOPE, AUDACITY, LIBRARY, CHIRP, HOPLITE, *EXPORTS),
     *(LONG, OPENSOUNDSCAPE, WIDE),
 )
 PLAIN = (LONG, OPENSOUNDSCAPE, WIDE)
@@ -616,9 +618,6 @@ def register(format: Format) -> None:
 
 def named(name: str) -> Format:
     if name not in registry():
-        raise ValueError(f"format={name!r} is not known. Choose from: {', '.join(sorted(registry()))}.")
+        names = sorted(name for name, format in registry().items() if format not in REFUSED)
+        raise ValueError(f"{option(format=name)} is not known. Choose from: {', '.join(names)}.")
     return registry()[name]
-
-
-def recognise(names: Collection[str]) -> Format | None:
-    return next((f for f in registry().values() if f.first_line is None and f.recognises(names)), None)

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
 from pathlib import Path
 from urllib.parse import unquote
@@ -16,14 +16,17 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from calldensity.advice import option
 from calldensity.arrays import Array, Ints, places
 from calldensity.scores import store
 from calldensity.scores.formats import known
 from calldensity.scores.formats.known import WIDE, Format
-from calldensity.scores.options import Options
+from calldensity.scores.options import PLAIN_COLUMNS, Options
 from calldensity.scores.store import in_lots
-from calldensity.tables import Chunk, Origins, find_header, open_bytes, read_table, refuse_repeats
+from calldensity.tables import Chunk, Headings, Origins, find_header, open_bytes, read_table, refuse_repeats
 from calldensity.tables.cells import ROW_BITS
+from calldensity.tables.headings import key
+from calldensity.tables.read import in_code_page
 from calldensity.workers import one_ahead
 
 BATCH_BYTES = 8 * 2**20
@@ -52,37 +55,78 @@ class Shape:
         return max(store.BATCH_ROWS // max(len(self.names) // 4, 1), 1)
 
 
+def chosen(names: Iterable[str], options: Options) -> dict[str, str]:
+    """The table's column for each of ours that the user has named."""
+    spelled = {key(name): name for name in names}
+    told = {
+        ours: key(theirs) for ours, theirs in options.columns.items() if isinstance(theirs, str) and theirs
+    }
+    return {
+        ours: spelled[theirs] for ours, theirs in told.items() if theirs in spelled and ours in PLAIN_COLUMNS
+    }
+
+
 class Recogniser:
-    """Recognises headers, with the user's ``columns=`` and ``format=``."""
+    """Recognises headers, with the user's columns and format."""
 
     def __init__(self, options: Options) -> None:
-        self._forced = known.named(options.format) if options.format else None
-        mapping = dict(options.columns)
-        wide = mapping.get("score", "")
-        self.species_columns = [] if isinstance(wide, str) else list(mapping.pop("score"))
-        self._ours = {str(theirs).casefold(): ours for ours, theirs in mapping.items()}
-        usual = (format for format in known.registry().values() if format not in known.EXPORTS)
-        headings = sorted({"utcmilliseconds", *(name for format in usual for name in format.columns)})
-        # R's read.csv puts a dot in place of each space and bracket.
-        self._known = {re.sub(r"\W", ".", name): name for name in headings} | {
-            name: name for name in headings
+        self._forced, self.errors = (
+            known.named(options.format) if options.format else None,
+            in_code_page(options.encoding),
+        )
+        wide = options.columns.get("score", "")
+        self.species_columns = [] if isinstance(wide, str) else list(wide)
+        self._told = {
+            ours: one
+            for ours, one in options.columns.items()
+            if ours in PLAIN_COLUMNS and isinstance(one, str)
         }
-        self.expected = {*self._known, *self._ours, *self.species_columns}
+        formats = [
+            format
+            for format in known.registry().values()
+            if format not in known.PLAIN and not format.first_line
+        ]
+        formats.sort(key=lambda format: format is not self._forced)
+        self._tools = [(format, {key(name): name for name in sorted(format.columns)}) for format in formats]
+        self._usual = {
+            name
+            for format in known.registry().values()
+            if format not in known.EXPORTS
+            for name in format.columns
+        }
+        refused = [name for format in known.REFUSED for header in format.headers for name in header]
+        self.expected = Headings(
+            [*PLAIN_COLUMNS, *sorted(self._usual), "utcmilliseconds", *refused, *self.species_columns],
+            self._told,
+        )
         self._headers: dict[str, Shape] = {}
 
     def of_names(self, names: Iterable[object]) -> Shape:
-        theirs = [str(name).strip() for name in names]
-        ours = tuple(self._rename(name) for name in theirs)
-        for export in known.EXPORTS if self._forced in (None, *known.EXPORTS) else ():
-            spelling = {re.sub(r"\W|_", "", name): name for name in export.columns}
-            exported = tuple(spelling.get(re.sub(r"\W|_", "", name.casefold()), name) for name in ours)
-            ours = exported if export.recognises(exported) else ours
-        format = known.recognise(ours)
-        if self.species_columns:
-            format = format if format and format.listing == "all" else WIDE
-        elif self._forced and (self._forced is WIDE or self._forced.recognises(ours)):
-            format = self._forced
-        return Shape(format, ours, theirs=tuple(theirs))
+        """A tool's table keeps its columns, from which the user's are taken later. Others get ours."""
+        theirs = tuple(str(name).strip() for name in names)
+        told = Headings((), self._told).respell(theirs)
+        for headings in (
+            (theirs, told) if not self.species_columns and self._forced not in known.PLAIN else ()
+        ):
+            keys = [key(name) for name in headings]
+            for format, spelling in self._tools:
+                if format.recognises(set(map(spelling.get, keys)) - {None}):  # type: ignore[arg-type]
+                    own = (
+                        spelling.get(one) or self._lowered(name)
+                        for one, name in zip(keys, headings, strict=True)
+                    )
+                    return Shape(format, tuple(own), theirs=theirs)
+        plain = [name for name in PLAIN_COLUMNS if not (name == "score" and self.species_columns)]
+        lowered = [name if name in self.species_columns else self._lowered(name) for name in theirs]
+        ours = Headings([*plain, *self.species_columns], self._told).respell(lowered)
+        whole = known.OPENSOUNDSCAPE.recognises(lowered) and self._forced is not WIDE
+        if self.species_columns or self._forced in (WIDE, known.OPENSOUNDSCAPE) or "score" not in ours:
+            wide = WIDE if self.species_columns or self._forced is WIDE else None
+            return Shape(known.OPENSOUNDSCAPE if whole else wide, ours, theirs=theirs)
+        return Shape(known.LONG, ours, theirs=theirs)
+
+    def _lowered(self, name: str) -> str:
+        return name.casefold() if name.casefold() in self._usual else name
 
     def of_file(self, path: Path, relative: Path) -> Shape:
         suffix = path.suffix.lower()
@@ -92,8 +136,8 @@ class Recogniser:
             with _parquet(path) as file:
                 return self.of_names(dict.fromkeys([*file.schema_arrow.names, *_partitions(relative)]))
         if suffix == ".xlsx":
-            return self.of_names(read_table(path, expect=self.expected).columns)
-        with closing(_head(path)) as lines:  # type: ignore[type-var]
+            return self.of_names(read_table(path, expect=self.expected, respell=False).columns)
+        with closing(_head(path, self.errors)) as lines:  # type: ignore[type-var]
             first = next(lines, "")
             if first in self._headers:
                 return self._headers[first]
@@ -116,7 +160,7 @@ class Recogniser:
         while header := find_header(lines[skipped:], self.expected):
             skipped += header.line
             shape = self.of_names(header.names)
-            candidates.append(Shape(shape.format, shape.names, header.separator, skipped))
+            candidates.append(replace(shape, separator=header.separator, header_line=skipped))
             if shape.format:
                 return candidates[-1]
         if data is not None and (headerless := _headerless(lines[: data + 1])):
@@ -132,17 +176,15 @@ class Recogniser:
             return None
         if any(map(_VALUE.fullmatch, header.names)):
             return Shape(None, ())
-        shape = self.of_names(header.names)
-        return Shape(shape.format, shape.names, header.separator, header.line)
+        return replace(self.of_names(header.names), separator=header.separator, header_line=header.line)
 
     def check(self, shape: Shape, title: str) -> Format:
         """The format to read a table in."""
         refuse_repeats(shape.names, title)
-        wanted = {**{name: name for name in self.species_columns}, **self._ours}
-        for theirs, ours in wanted.items():
-            if self._rename(theirs) not in shape.names:
+        for ours, theirs in [*self._told.items(), *(("score", name) for name in self.species_columns)]:
+            if theirs and key(theirs) not in map(key, (*shape.theirs, *shape.names)):
                 raise ValueError(
-                    f"{title} has no column {theirs!r}, which columns= names for {ours}. "
+                    f"{title} has no column {theirs!r}, which {option('columns')} names for {ours}. "
                     f"Its columns are: {', '.join(shape.names[:20])}."
                 )
         if self._forced and shape.format is not self._forced and not self.species_columns:
@@ -151,14 +193,6 @@ class Recogniser:
                 f"{title} is not in the format {self._forced.name}, whose columns are: {needed}."
             )
         return shape.format or WIDE
-
-    def _rename(self, name: str) -> str:
-        folded = name.casefold()
-        if folded in self._ours:
-            return self._ours[folded]
-        if folded in self._ours.values():  # the user has put another column in its place
-            return ""
-        return name if name in self.species_columns else self._known.get(folded, name)
 
 
 def _headerless(lines: Sequence[str]) -> Shape | None:
@@ -182,20 +216,20 @@ class _Piece:
     lines: int
 
 
-def _head(path: Path) -> Iterator[str]:
+def _head(path: Path, errors: str) -> Iterator[str]:
     """A file's first lines."""
-    with open_bytes(path) as stream, io.TextIOWrapper(stream, "utf-8-sig") as text:  # type: ignore[type-var]
+    with open_bytes(path) as stream, io.TextIOWrapper(stream, "utf-8-sig", errors) as text:  # type: ignore[type-var]
         for _ in range(HEAD_LINES):
             if not (line := text.readline(BATCH_BYTES)):
                 return
             yield line
 
 
-def _pieces(path: Path, shape: Shape, line: int) -> Iterator[_Piece]:
+def _pieces(path: Path, shape: Shape, line: int, errors: str) -> Iterator[_Piece]:
     """The lines below the header. `line` is the file's line 0."""
     # The header's line holds any byte-order mark, and plain UTF-8 is decoded much faster.
     encoding = "utf-8" if shape.header_line else "utf-8-sig"
-    with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding) as text:  # type: ignore[type-var]
+    with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding, errors) as text:  # type: ignore[type-var]
         for _ in range(shape.header_line):
             text.readline()
         line += shape.header_line + 1
@@ -266,15 +300,17 @@ def _parse_irregular(content: str, lines: Ints, shape: Shape, name: Callable[[in
     return pd.DataFrame(list(rows.values()), index, range(width), pd.StringDtype("pyarrow"))
 
 
-def read_files(paths: list[Path], shapes: list[Shape], origins: Origins) -> Iterator[Chunk]:
-    return one_ahead(_chunks(paths, shapes, origins))
+def read_files(paths: list[Path], shapes: list[Shape], origins: Origins, errors: str) -> Iterator[Chunk]:
+    return one_ahead(_chunks(paths, shapes, origins, errors))
 
 
-def _chunks(paths: list[Path], shapes: list[Shape], origins: Origins) -> Generator[Chunk, None, None]:
+def _chunks(
+    paths: list[Path], shapes: list[Shape], origins: Origins, errors: str
+) -> Generator[Chunk, None, None]:
     """One huge file in pieces, or thousands of small ones parsed together. `origins` lists the same files."""
     for shape, numbers in groupby(range(len(paths)), shapes.__getitem__):
         if shape.separator:
-            pieces = (piece for at in numbers for piece in _pieces(paths[at], shape, at << ROW_BITS))
+            pieces = (piece for at in numbers for piece in _pieces(paths[at], shape, at << ROW_BITS, errors))
             lots = in_lots(pieces, lambda piece: len(piece.content), BATCH_BYTES)
             yield from (Chunk(_parse(lot, shape, origins), origins, True) for lot in lots)
             continue
@@ -286,7 +322,7 @@ def _chunks(paths: list[Path], shapes: list[Shape], origins: Origins) -> Generat
 
 def _binary(path: Path, relative: Path, shape: Shape) -> Iterator[pd.DataFrame]:
     if path.suffix.lower() == ".xlsx":
-        yield read_table(path, expect=shape.theirs)
+        yield read_table(path, expect=shape.theirs, respell=False)
     elif path.suffix.lower() == ".npy":
         try:
             scores = np.load(path, mmap_mode="r", allow_pickle=False)

@@ -5,6 +5,7 @@ import glob
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,12 +15,16 @@ from typing import Any, Literal, TypeVar
 import pandas as pd
 from tqdm import tqdm
 
+from calldensity.advice import ask, option
+from calldensity.arrays import Floats
 from calldensity.scores.formats import known
 from calldensity.scores.formats.known import CODE, PLAIN, SCIENTIFIC, WIDE, Format
-from calldensity.scores.formats.layouts import Recogniser, Shape, read_files
+from calldensity.scores.formats.layouts import Recogniser, Shape, chosen, read_files
 from calldensity.scores.groups import CLOCK_PERIODS
 from calldensity.scores.options import PLAIN_COLUMNS, Options
-from calldensity.tables import Chunk, Origins
+from calldensity.scores.times import with_date
+from calldensity.tables import Chunk, Headings, Origins, raven
+from calldensity.tables.headings import words_and_unit
 
 Item = TypeVar("Item")
 TABLES = (".csv", ".tsv", ".txt", ".tab", ".gz", ".parquet", ".xlsx")
@@ -98,9 +103,25 @@ class Source:
         self.columns: set[str] = set().union(*headers)
         self.added: set[str] = set()
         """The user's own columns in a tool's tables."""
+        self._chosen: dict[str, str] = {}
         if self.format in PLAIN or self.species_columns:
             return
-        own = self.columns - self.format.columns - ({*self.options.columns} - {"site"})
+        # What the user chose comes before what the tool wrote, but for the times that only it can place.
+        told = chosen(self.columns, self.options)
+        if not {"file", "filepath", "in file", "input", *raven.COLUMNS["file"]} & self.columns:
+            others = sorted(self.columns - self.format.columns)
+            told = {
+                ours: one
+                for one, ours in zip(others, Headings(["file"]).respell(others), strict=True)
+                if ours == "file"
+            } | told
+        self._chosen = {
+            ours: one
+            for ours, one in told.items()
+            if ours not in ("start", "end") or one not in self.format.columns
+        }
+        own = self.columns - self.format.columns - {one for ours, one in told.items() if ours != "site"}
+        own -= {*self.options.columns} - {"site"}
         own = {name for name in own if not name.startswith(known.ROW_NUMBERS)}
         # A column named like a period would stand in the way of the recordings' own times.
         taken = {*PLAIN_COLUMNS, "label", *(CLOCK_PERIODS if self.options.timezone else ())} - {"site"}
@@ -116,7 +137,15 @@ class Source:
                     chunk.table[chunk.numbers("end") - chunk.numbers("start") >= self.window / 2]
                 )
             if len(chunk.table):
-                yield self._with_files(chunk.holding(self._plain(chunk)), spread)
+                chunk = with_date(chunk.holding(self._plain(chunk)))
+                yield self._with_files(chunk.holding(chunk.table.assign(**self._in_seconds(chunk))), spread)
+
+    def _in_seconds(self, chunk: Chunk) -> dict[str, Floats]:
+        """The times whose headings state another unit."""
+        units = {
+            name: words_and_unit(str(self.options.columns.get(name, "")))[1] for name in ("start", "end")
+        }
+        return {name: chunk.numbers(name) * unit for name, unit in units.items() if unit and unit != 1}
 
     def _plain(self, chunk: Chunk) -> pd.DataFrame:
         if self.species_columns:
@@ -125,14 +154,18 @@ class Source:
         table = self.format.convert(chunk)
         if self.format in PLAIN:
             return table
-        # What the user added or chose comes before what the tool wrote.
-        chosen = [name for name in self.options.columns if name not in self.format.columns]
-        if "species" in chosen:
+        told = {ours: ours for ours in self.options.columns if ours in chunk.table} | self._chosen
+        told = {
+            ours: one
+            for ours, one in told.items()
+            if one in chunk.table and (ours in self._chosen or ours not in table)
+        }
+        if "species" in told:
             table = table.drop(columns=[SCIENTIFIC, CODE], errors="ignore")
-        if "start" in chosen and "end" not in chosen:
+        if "start" in told and "end" not in told:
             table = table.drop(columns="end", errors="ignore")
-        names = [*chosen, *self.added.difference(table.columns)]
-        return table.assign(**{name: chunk.table[name] for name in names}) if names else table
+        names = {name: name for name in self.added.difference(table.columns)} | told
+        return table.assign(**{ours: chunk.table[name] for ours, name in names.items()}) if names else table
 
     def _with_files(self, chunk: Chunk, spread: bool) -> Chunk:
         """Name recordings after their result file, and tell bare names apart by the result's folder."""
@@ -175,13 +208,13 @@ class Source:
         self.audio_root = Path(run["audio"]) if run.get("audio") else None
         if self.window and self.options.window and abs(self.window - self.options.window) > 1e-3:
             raise ValueError(
-                f"window={self.options.window:g}, but the detector scored windows of {self.window:g} s."
+                f"{option(window=self.options.window)}, but the detector scored windows of {self.window:g} s."
             )
 
 
 def open_frame(frame: pd.DataFrame, options: Options) -> Source:
     recogniser = Recogniser(options)
-    named = [name for name in frame.index.names if str(name).casefold() in recogniser.expected]
+    named = [name for name in frame.index.names if name and recogniser.expected.count([name])]
     table = frame.reset_index([name for name in named if name not in frame.columns]) if named else frame
     shape = recogniser.of_names(table.columns)
     format, table = recogniser.check(shape, "The table"), shape.named(table).reset_index(drop=True)
@@ -206,6 +239,23 @@ def open_path(path: Path, options: Options) -> Source:
         return _open_run(path, options)
     recogniser = Recogniser(options)
     root, paths = _list_files(path)
+    if (
+        len(
+            runs := {
+                root / one.parent
+                for one in paths
+                if one.name == "recordings.parquet" and (root / one.parent / RUN_FILE).is_file()
+            }
+        )
+        == 1
+        and path.is_dir()
+    ):
+        return _open_run(runs.pop(), options)
+    if len(runs) > 1:
+        raise ValueError(
+            f"{root} holds {len(runs)} detector runs, each with its own audio and settings. Read each run on "
+            "its own, or put the audio folders (or links to them) in one, and run the detector on that."
+        )
     own = [table for table in (options.recordings, options.site, options.place) if isinstance(table, Path)]
     places = {path: root / path for path in paths}
     places = {path: place for path, place in places.items() if place not in own} or places
@@ -249,7 +299,7 @@ def open_path(path: Path, options: Options) -> Source:
         format,
         origins,
         [one for _, one in results],
-        lambda: read_files([places[path] for path in kept], shapes, origins),
+        lambda: read_files([places[path] for path in kept], shapes, origins, recogniser.errors),
         options,
         recogniser.species_columns,
         settings,
@@ -305,10 +355,13 @@ def _choose_files(
     present = {shape.format.name: shape.format for shape in found.values() if shape.format}
     tools = {name: format for name, format in present.items() if format.endings} or present
     if options.format is None and len(tools) > 1:
-        raise ValueError(
-            f"{root} holds score files in more than one format: {', '.join(sorted(tools))}. "
-            "Choose one with format=, or with a pattern such as 'results/**/*.csv'."
+        counts = Counter(
+            shape.format.name for shape in found.values() if shape.format and shape.format.name in tools
         )
+        answers = {
+            f"read the {count:,} in {name}": option(format=name) for name, count in counts.most_common()
+        }
+        raise ask(f"{root} holds score files in more than one format: {', '.join(sorted(tools))}.", answers)
     format = known.named(options.format) if options.format else next(iter(tools.values()), None)
     if format is None or format.name not in present:
         first = next(iter(found))

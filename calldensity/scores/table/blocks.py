@@ -167,7 +167,9 @@ class Arranger:
         layout = layout.take(rows[np.lexsort((offset[rows], layout.recording[rows]))])
         site = self.ingest.options.site
         blocks = with_site(
-            layout.blocks, None if self.recordings.sited and isinstance(site, str | int) else site
+            layout.blocks,
+            None if self.recordings.sited and isinstance(site, str | int) else site,
+            self.ingest.options.encoding,
         )
         for name in blocks.columns[1:]:
             # Letter case must not split a site or a habitat in two.

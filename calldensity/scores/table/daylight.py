@@ -5,30 +5,31 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import ask, option
 from calldensity.arrays import Array, Floats, Ints, places, run_heads
 from calldensity.scores.effort.recordings import Spans
 from calldensity.scores.effort.sun import Almanac, check_longitude, coordinates_of
 from calldensity.scores.effort.windows import window_keys
 from calldensity.scores.groups import SUN_COLUMNS
-from calldensity.scores.options import MAX_BLOCKS, Place
+from calldensity.scores.options import MAX_BLOCKS, Options
 from calldensity.scores.store import Table
 from calldensity.scores.table.blocks import Layout, Slots, numbered
 from calldensity.scores.times import DAY, from_seconds, to_seconds
 
 
-def with_sun(layout: Layout, hop: float, resumed: Spans, place: Place | None) -> Layout:
+def with_sun(layout: Layout, hop: float, resumed: Spans, options: Options) -> Layout:
     """The blocks, cut so that each has one value of the `SUN_COLUMNS`.
 
     `resumed` has the time at which a recording went on after each gap.
     """
     blocks, slots, hop = layout.blocks, layout.slots, hop if hop > 0 else 1
     if "time" not in blocks:
-        raise ValueError("place= needs the recordings' times. Pass timezone= to read them from the names.")
+        raise ask("A place needs the recordings' times.", {"they are in the names": option("timezone")})
     if taken := [name for name in SUN_COLUMNS if name in blocks]:
         raise ValueError(
-            f"{taken[0]!r} could mean your own column or the one that place= adds. Rename yours."
+            f"{taken[0]!r} could mean your own column or the one that a place adds. Rename yours."
         )
-    coordinates = coordinates_of(blocks, place)
+    coordinates = coordinates_of(blocks, options)
     known = ~np.isnan(coordinates).any(axis=1) & blocks["time"].notna().to_numpy()
     if not known.any():
         raise ValueError("No recording has a latitude, a longitude and a time.")

@@ -110,7 +110,7 @@ def _other_cut_off(scores: Floats, group: Array, sizes: Ints, recording: Ints) -
     # A higher cut-off leaves a recording fewer rows, and a loud singer more.
     heard = np.bincount(owner[np.bincount(recording) > 0], minlength=count)
     usual = (len(scores) - sizes) / (heard.sum() - heard).clip(min=1)
-    odd = (evidence > 0) & (sizes <= 2 * usual * heard.clip(min=1))
+    odd = (evidence > 0) & (band > span / 30) & (sizes <= 2 * usual * heard.clip(min=1))
     unit = 0.05 if ordered[0] >= 0 and ordered[-1] <= 1 else 0.5 if span < 40 else 5
     floor = np.floor(least / unit + 1e-6) * unit
     for level in np.unique(floor[odd])[::-1]:

@@ -14,6 +14,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from calldensity.advice import call, option
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.choices import Pooling
 from calldensity.scores import groups
@@ -204,15 +205,17 @@ class Scores:
         """
         check_seconds("seconds", seconds)
         if pooling not in ("mean", "max"):
-            raise ValueError(f"pooling={pooling!r}: choose 'mean' or 'max'.")
+            raise ValueError(f"{option(pooling=pooling)}: choose 'mean' or 'max'.")
         if not (seconds >= self.window and not seconds < self.hop):
             raise ValueError(
                 f"Cannot pool windows of {self.window:g} s into segments of {seconds:g} s. The window must "
-                "be known (window=), and a segment at least as long as the window and the hop."
+                f"be known ({option('window')}), and a segment at least as long as the window and the hop."
             )
         whole = not (self._layout.slots or self._contents.no_effort)
         if pooling == "mean" and not whole:
-            raise ValueError("A mean needs every window's score, and some are not listed. Use pooling='max'.")
+            raise ValueError(
+                f"A mean needs every window's score, and some have none. Use {option(pooling='max')}."
+            )
         layout = pool(self._layout, self._contents.gaps, self.window, self.hop, seconds, pooling, whole=whole)
         note = (
             f"Windows of {self.window:g} s were pooled by their {pooling}, and segments under half full were "
@@ -424,7 +427,7 @@ class Scores:
             unused = f". Not used, since they hold no numbers: {words}" * bool(words)
             facts.append(("Features", f"{self.features.width:,} for each window{unused}"))
         most = summary.sort_values("listed", ascending=False, kind="stable").head(_SHOWN_SPECIES)
-        more = f"... and {len(summary) - len(most):,} more species; summary() has them all" * (
+        more = f"... and {len(summary) - len(most):,} more species; {call('summary')} has them all" * (
             len(summary) > len(most)
         )
         facts += [("Note", note) for note in self.notes]
@@ -434,7 +437,7 @@ class Scores:
 def _no_effort(reason: str) -> str:
     return (
         f"The recording effort is unknown: {reason}. A density needs every analysed window, those of silent "
-        "recordings too. Read the scores with recordings= (--recordings): the audio "
+        f"recordings too. Read the scores with {option('recordings')}: the audio "
         "folder, a table of file and duration, a deployment sheet, or WildTrax's recording report. If every "
-        "analysed window does have a row, pass complete=True (--complete)."
+        f"analysed window does have a row, pass {option(complete=True)}."
     )
