@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from calldensity.cli import demo, estimate, review, scores, simulate
-from calldensity.cli.options import help_all_option, in_shell_words
+from calldensity.cli.options import help_all_option
 
 STAGES: dict[str, list[click.Command]] = {
     "The main path": [
@@ -61,14 +61,12 @@ class Verbs(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_, **__: click.echo(
-                    f"Warning: {in_shell_words(message)}", err=True
-                )
+                warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
                 return super().invoke(ctx)
         except BrokenPipeError:
             raise
         except (ValueError, OSError, ImportError) as error:
-            raise click.ClickException(in_shell_words(error)) from error
+            raise click.ClickException(str(error)) from error
 
 
 @click.group(

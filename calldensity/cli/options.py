@@ -9,6 +9,7 @@ import os
 import sys
 import tomllib
 from collections.abc import Callable, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -16,7 +17,7 @@ import click
 
 import calldensity as cd
 from calldensity import choices
-from calldensity.advice import Question, QuestionsError, Shell, for_shell, option, quoted, speaking
+from calldensity.advice import Question, QuestionsError, Shell, option, quoted, speaking
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -83,11 +84,6 @@ def _flags() -> dict[str, str]:
     return options
 
 
-def in_shell_words(message: object) -> str:
-    others = {"n": "--clips", "rng": "--seed", "columns": "--column", "covariates": "--covariate"}
-    return for_shell(str(message), _flags() | others)
-
-
 def command_line(*words: object) -> str:
     """A command to paste into this system's shell."""
     return quoted("calldensity", *words)
@@ -152,7 +148,7 @@ def moved_scores(review: cd.Review, path: Path | None) -> cd.Scores | None:
 def tell_notes(notes: Sequence[str]) -> None:
     """What was left out or assumed in reading the scores, kept apart from a table that may be piped."""
     for note in notes:
-        click.echo(f"Note: {in_shell_words(note)}", err=True)
+        click.echo(f"Note: {note}", err=True)
 
 
 def emit(result: object, table: pd.DataFrame, out: Path | None) -> None:
@@ -166,7 +162,7 @@ def emit(result: object, table: pd.DataFrame, out: Path | None) -> None:
         protect_answers(out)
         write_table(table, out)
     if result is not None:
-        click.echo(in_shell_words(result))
+        click.echo(result)
     elif out is None or len(table) <= 2 * _SHOWN_ROWS:
         click.echo(table.to_string(index=False))
     else:
@@ -391,25 +387,26 @@ def _answer(question: Question, options: dict[str, Any]) -> bool:
     )
     parameters = {one.name: one for one in click.get_current_context().command.params}
     for name, value in list(question.answers.values())[choice - 1].options.items():
-        if name == "columns":
-            [(ours, theirs)] = value.items()
-            theirs = click.prompt("Its heading", err=True) if theirs is ... else theirs
-            theirs = (
-                click.prompt("Their headings, with commas", err=True).split(",")
-                if theirs == [...]
-                else theirs
-            )
+        if name != "columns":
+            kind = parameters[f"scores_{name}"].type
+            options[name] = click.prompt(str(option(name)), type=kind, err=True) if value is ... else value
+            continue
+        for ours, theirs in value.items():
+            if theirs in (..., [...]):
+                typed = click.prompt(
+                    "Its heading" if theirs is ... else "Their headings, with commas", err=True
+                )
+                theirs = typed if theirs is ... else [one.strip() for one in typed.split(",")]
             options["column"] += tuple(
                 f"{ours}={one}" for one in ([theirs] if isinstance(theirs, str) else theirs)
             )
-        else:
-            kind = parameters[f"scores_{name}"].type
-            options[name] = click.prompt(str(option(name)), type=kind, err=True) if value is ... else value
     click.echo(err=True)
     return choice == 1
 
 
 def _read(source: str, options: dict[str, Any]) -> cd.Scores:
+    from calldensity.scores.options import Options
+
     site, hours = options["site"], options["hours"]
     columns = named_values(options["column"], "--column")
     if options["place"] and options["places"]:
@@ -419,20 +416,7 @@ def _read(source: str, options: dict[str, Any]) -> cd.Scores:
         options["only"], "--only"
     )
     wanted["hours"] = hours and _hours(hours)
-    same = (
-        "recordings",
-        "window",
-        "hop",
-        "timezone",
-        "clock",
-        "format",
-        "without_results",
-        "cutoff",
-        "schedule",
-        "day_first",
-        "encoding",
-        "features",
-    )
+    same = {field.name for field in fields(Options)} & {*_READING} - {"site", "place"} | {"features"}
     scores = cd.read_scores(
         source,
         site=int(site) if site and site.isdecimal() else site,
@@ -442,7 +426,6 @@ def _read(source: str, options: dict[str, Any]) -> cd.Scores:
         },
         species=options["declare"],
         covariates=list(options["covariate"]) or None,
-        complete=options["complete"],
         **{name: options[name] for name in same},
     )
     if wanted := {name: value for name, value in wanted.items() if value}:

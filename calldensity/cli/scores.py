@@ -14,7 +14,6 @@ from calldensity.cli.options import (
     READING_PARAMETERS,
     Verb,
     given,
-    in_shell_words,
     named_values,
     protect_answers,
     score_options,
@@ -143,7 +142,8 @@ def scores(scores: cd.Scores, out: Path | None, survey: Path | None) -> None:
 
     SOURCE is a file, a folder or a quoted pattern of BirdNET, Perch, OpenSoundscape, HawkEars, WildTrax,
     Chirpity or PAMGuard results, of plain tables with a score column, or a folder written by one of the
-    detectors. Check this before drawing.
+    detectors. Check this before drawing. In a terminal, it asks about what is open, and keeps the
+    answers in a survey file.
 
     \b
     Example:
@@ -153,7 +153,7 @@ def scores(scores: cd.Scores, out: Path | None, survey: Path | None) -> None:
     from calldensity.scores.paths import folders_of
     from calldensity.tables import write_table
 
-    click.echo(in_shell_words(scores))
+    click.echo(scores)
     if out:
         protect_answers(out)
         write_table(scores.summary(), out)

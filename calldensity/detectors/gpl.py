@@ -289,7 +289,7 @@ def _constants(preset: str, changes: dict[str, float], *, bins: int) -> Constant
     rise = max(1.0, SAFE_BINS / bins) ** (constants.nu1 - 1)
     if rise > LARGEST_RISE and "eta_thresh" not in changes:
         width = SAFE_BINS / LARGEST_RISE * RATE / FRAME
-        raise ValueError(f"The {preset} preset needs a band {width:.0f} Hz wide. Use preset='helble'.")
+        raise ValueError(f"The {preset} preset needs a band {width:.0f} Hz wide. Use the preset helble.")
     raised = {"eta_noise": constants.eta_noise * rise, "eta_thresh": constants.eta_thresh * rise}
     constants = replace(constants, **raised | changes)
     if constants.eta_noise > constants.eta_thresh:

@@ -42,15 +42,12 @@ _SEGMENT = re.compile(r"(?P<score>\d\.\d+)_\d+_(?P<file>.+)_(?P<start>\d+\.?\d*)
 _PERCH: dict[str, Label | None] = {"": None, "1": "yes", "-1": "no", "0": "unsure"}
 # What plain tables and Dipper call these. After Dipper exports clips, `file` names the clip.
 _PLAIN = {
-    "file": ("original_file", "file", "filename", "file_name", "filepath", "file_path", "path", "recording"),
-    "start": ("original_start_time", "start", "start_time", "Start (s)", "offset"),
-    "end": ("original_end_time", "end", "end_time", "End (s)"),
-    "species": ("species", "Common Name", "common_name", "Scientific Name", "scientific_name"),
+    "file": ("original_file", "file"),
+    "start": ("original_start_time", "start"),
+    "end": ("original_end_time", "end"),
+    "species": ("species", "common name", "scientific name"),
 }
-_ABOUT = {
-    "site": ("site", "site_id", "site_name", "location", "station"),
-    "listener": ("listener", "reviewer", "annotator", "observer", "validator"),
-}
+_ABOUT = ("site", "listener")
 _VERDICTS = ("annotation", "label", "verdict", "correct", "validation")
 _LONGER_S = 0.11  # times are often rounded to a tenth of a second
 _SCORE_ROUNDING = 0.00051  # a segment's name gives three decimals
@@ -104,7 +101,7 @@ def adopt_labels(
     """
     check_choice("chosen", chosen, get_args(Chosen))
     if not isinstance(review, Review | Scores):
-        raise TypeError(f"adopt_labels takes a Review or Scores, not a {type(review).__name__}.")
+        raise TypeError(f"This takes a Review or Scores, not a {type(review).__name__}.")
     scores = review if isinstance(review, Scores) else scores_of(review, scores)
     everything, species = species == "all", None if species == "all" else species
     if isinstance(source, str | PathLike) and (Path(source).expanduser() / MANIFEST).is_file():
@@ -245,39 +242,30 @@ def _find(scores: Scores, species: str, rows: pd.DataFrame) -> pd.DataFrame:
 
 def _read_source(source: str | PathLike[str] | pd.DataFrame, column: str | None) -> tuple[Path, pd.DataFrame]:
     """A source's name, and its answered rows. `species` is "" where it is not recorded."""
-    expect = [*raven.NAMES, "timestamp_offset", "is_pos", *_VERDICTS]
-    expect = [
-        *expect,
-        *(name for names in (_PLAIN | _ABOUT).values() for name in names),
-        *([column] if column else []),
-    ]
+    names = [*raven.NAMES, "timestamp_offset", "is_pos", *_VERDICTS, *_ABOUT, *filter(None, [column])]
+    expect = Headings([*names, *(name for own in _PLAIN.values() for name in own)], needed=("start", "site"))
     if isinstance(source, pd.DataFrame):
         table = source.astype(str).mask(source.isna(), "").reset_index(drop=True)
-        table = table.set_axis(list(Headings(expect).respell(table.columns)), axis="columns")
+        table = table.set_axis(list(expect.respell(table.columns)), axis="columns")
         path = Path("a table")
     elif (path := Path(source).expanduser().resolve()).is_dir():
         return path, _birdnet_folders(path).assign(site="", listener="")
     else:
         table = read_table(path, expect=expect)
     rows = _table(path, table, column)
-    for name, headings in _ABOUT.items():
-        cells = _first(table, *headings)
-        rows[name] = "" if cells is None else cells.map(one_line).replace("NA", "")
+    for name in _ABOUT:
+        rows[name] = table[name].map(one_line).replace("NA", "") if name in table else ""
     return path, rows
 
 
-def _first(table: pd.DataFrame, *names: str) -> "pd.Series[str] | None":
-    """The first of these columns that the table has, in any letter case."""
-    columns = {str(name).casefold(): name for name in table}
-    return next((table[columns[name.casefold()]] for name in names if name.casefold() in columns), None)
-
-
 def _table(path: Path, table: pd.DataFrame, column: str | None) -> pd.DataFrame:
-    if {"filename", "timestamp_offset", "is_pos"} <= set(table):
+    if {"file", "timestamp_offset", "is_pos"} <= set(table):
         species = path.stem.removeprefix("validation_") if path.stem.startswith("validation_") else ""
         words = table["is_pos"].str.replace(r"[.,]0$", "", regex=True)
-        return _rows(path, table["filename"], table["timestamp_offset"], species, words, _PERCH)
-    file, start, end, named = (_first(table, *names) for names in _PLAIN.values())
+        return _rows(path, table["file"], table["timestamp_offset"], species, words, _PERCH)
+    file, start, end, named = (
+        next((table[one] for one in names if one in table), None) for names in _PLAIN.values()
+    )
     if raven.BEGIN in table:
         return _raven(path, table, _verdicts(path, table, column))
     if file is None or start is None:

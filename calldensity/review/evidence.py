@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from calldensity.advice import call
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.review.census import Census
 from calldensity.review.labels import ADOPTED, Label, latest
@@ -138,7 +139,7 @@ class Evidence:
         if reached.any() and windows[~reached].any():
             raise ValueError(
                 f"{windows[~reached].sum():,.0f} windows were added to this review, and no random clip of "
-                f"{self.species!r} among them has been heard. {purpose} needs some: use draw_more."
+                f"{self.species!r} among them has been heard. {purpose} needs some: use {call('draw_more')}."
             )
 
     def with_unsure_as(self, label: Label) -> "Evidence":

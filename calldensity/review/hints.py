@@ -98,7 +98,7 @@ def _by_other_classifier(scores: Scores, other: Scores, species: list[str]) -> I
         yield name, _Ranked(position, value, none)
     if not matched:
         raise ValueError(
-            f"The classifier given as features= has no score for {', '.join(species[:3])} in these "
+            f"The classifier given as features has no score for {', '.join(species[:3])} in these "
             f"recordings. Its species begin {list(other.species[:3])}, and its files "
             f"{other.blocks['file'].unique().tolist()[:2]}. Both must be named as in the scores."
         )

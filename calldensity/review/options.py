@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from calldensity.advice import call, option
 from calldensity.review.census import split_counts
 from calldensity.review.origin import Origin, recordings_folder
 from calldensity.review.state import ReviewState
@@ -34,7 +35,7 @@ def species_to_draw(scores: Scores, species: Names) -> list[str]:
     if not names and len(scores.species) > _MOST_SPECIES_UNASKED:
         raise ValueError(
             f"These scores hold {len(scores.species)} species, and each needs its own clips. "
-            f"Name them, as in species={scores.species[0]!r}, or pass species='all'."
+            f"Name them, as in {option(species=scores.species[0])}, or pass {option(species='all')}."
         )
     wanted = scores.species if names in ((), ("all",)) else map(scores.resolve_species, names)
     chosen = sorted(set(wanted))
@@ -72,7 +73,7 @@ def scores_of(review: ReviewState, scores: Scores | None = None) -> Scores:
                 f"The scores of {species!r} have changed since this review was drawn: other windows, scores "
                 "or recordings. Its labels still give estimates for the scores as they were. To draw more, "
                 "restore those scores. To go on with the new ones and keep the answers, use "
-                "adopt_labels(new_scores, review), or `calldensity reuse`." + _mended(review)
+                f"{call('adopt_labels', 'new_scores', 'review')}." + _mended(review)
             )
         windows, listed = split_counts(scores.count(species, census.edges))
         if not np.array_equal(windows, census.windows) or (listed - census.listed).count_nonzero():
@@ -86,8 +87,8 @@ def scores_of(review: ReviewState, scores: Scores | None = None) -> Scores:
 def _mended(review: ReviewState) -> str:
     return (review.origin.notes is None) * (
         " This review is from calldensity 0.1, which misread some files. If yours are unchanged, they are "
-        "now read differently: CHANGELOG.md lists the cases, and adopt_labels takes the answers to a new "
-        "review."
+        f"now read differently: CHANGELOG.md lists the cases, and {call('adopt_labels')} takes the answers "
+        "to a new review."
     )
 
 
@@ -96,7 +97,7 @@ def find_scores(review: ReviewState, path: Path | None = None) -> Scores:
     if review.origin.recipe is None:
         raise ValueError(
             "This review's scores came from memory, not a file, or their features did. "
-            "Read them as before, and pass scores=."
+            f"Read them as before, and pass {option('scores')}."
         )
     recipe = review.origin.recipe
 
@@ -115,6 +116,6 @@ def find_scores(review: ReviewState, path: Path | None = None) -> Scores:
     except OSError as error:
         raise ValueError(
             f"This review's scores, or a table read with them, are no longer where they were ({error}). "
-            "Read them from their new place and pass scores=. Or give that place to --scores, "
+            f"Give them in their new place with {option('scores')}, "
             "with the recordings placed beside them as before."
         ) from error

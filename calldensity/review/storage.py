@@ -21,6 +21,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from calldensity.advice import call
 from calldensity.arrays import Ints
 from calldensity.files import make_subfolder, write_durably
 from calldensity.review.census import Census, split_counts
@@ -257,5 +258,5 @@ def _damaged(path: Path) -> ValueError:
     return ValueError(
         f"{path} is missing, damaged or edited. The answers are still in labels.csv. Copy the review's "
         "folder again, or draw it again with the same scores and seed and give that review the old "
-        "labels.csv through with_labels."
+        f"labels.csv through {call('with_labels')}."
     )

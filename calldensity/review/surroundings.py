@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import option
 from calldensity.arrays import Array, Floats, Ints, count_keys, places, run_heads
 from calldensity.review.hints import Hinted, Lessons, find_hints
 from calldensity.scores import Scores, Stretch, position_of, window_at
@@ -250,7 +251,7 @@ class Detections:
         if self.scores.features is None:
             raise ValueError(
                 "This review's clips were chosen with the help of features, and these scores have none. "
-                "Read them with features=, as before."
+                f"Read them with {option('features')}, as before."
             )
         taught = taught.take(np.argsort(self.positions(taught), kind="stable"))
         count, key = self._count, tuple(zip(taught["clip"].tolist(), taught["lesson"].tolist(), strict=True))

@@ -647,6 +647,7 @@ class _Builder:
                 f"{len(files):,} recording{'s were' if several else ' was'} left out as {status} "
                 f"({'such as ' * several}{short_name(files.iloc[0])})."
             )
+        yield from list(self.recordings.faults.values())[:1]
         species = max(len(self.survey.listed), 1)
         if rows := self.ingest.unreadable_rows:
             yield f"{rows // species:,} windows of unreadable audio were left out."

@@ -8,6 +8,7 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import option
 from calldensity.annotations import (
     Annotations,
     calls_of,
@@ -117,7 +118,7 @@ def annotated(
         if unannotated == "refuse":
             raise ValueError(
                 f"{len(others):,} scored recordings have no annotations, such as {others[0]!r}. If they were "
-                "heard and hold no call, pass unannotated='silent'; if nobody went through them, 'skip'."
+                f"heard and hold no call, pass {option(unannotated='silent')}; if nobody went through them, 'skip'."
             )
         scores = scores.filter(file=list(scored.values()))
     windows = every_window(scores, name)

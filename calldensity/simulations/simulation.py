@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from calldensity.advice import call
 from calldensity.arrays import Seed
 from calldensity.estimates.display import Printed, Printout, figure
 from calldensity.simulations.settings import Settings, grid, plain
@@ -60,7 +61,9 @@ class Simulation(Printed):
             table[name] = list(map(figure, tidy[name]))
         shared = ", ".join(f"{name}: {tidy[name][0]}" for name in self._settings if name not in varied)
         notes = [f"Data: {source}." for source in tidy["source"].unique()]
-        notes.append(f"Settings: {shared}. Brackets are Monte Carlo standard errors; tidy() has the rest.")
+        notes.append(
+            f"Settings: {shared}. Brackets are Monte Carlo standard errors; {call('tidy')} has the rest."
+        )
         if len(refusals := self.trials.loc[self.trials["refusal"] != "", "refusal"]):
             notes.append(
                 f"In {len(refusals):,} trials the method gave no estimate. The first: {refusals.iloc[0]}"

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import option
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.scores import Groups, Scores, group_blocks, read_scores
 from calldensity.stats.ranking import binned_auc
@@ -160,7 +161,9 @@ class World:
             check_shares(keep=keep)
             threshold = float(np.nanquantile(self.score, 1 - keep))
         elif keep is not None or threshold is None:
-            raise ValueError("Give cut either a threshold or keep=, the share of windows to list.")
+            raise ValueError(
+                f"Give cut either a threshold or {option('keep')}, the share of windows to list."
+            )
         if not (self.score >= threshold).any():
             raise ValueError(f"No score reaches {threshold:g}; the highest is {np.nanmax(self.score):g}.")
         return replace(

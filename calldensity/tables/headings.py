@@ -44,6 +44,7 @@ _NAMES = {
     ),
     "duration": (f"{_LENGTH}|seconds",),
     "site": ("~", "site( (name|id|code))?", "(location|station|plot|point)( (name|id|code))?"),
+    "listener": ("reviewer", "annotator", "observer", "validator"),
     "recorder": ("(recorder|device|aru|unit|logger|serial)( (name|id|serial|number|no))*|folder|prefix",),
     "first day": (f"(deploy(ment)? |recording )?{_FIRST}{_DAY}|(date|day)( time)? {_FIRST}",),
     "last day": (f"(deploy(ment)? |recording )?{_LAST}{_DAY}|(date|day)( time)? {_LAST}",),

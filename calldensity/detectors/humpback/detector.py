@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from calldensity.advice import option
 from calldensity.arrays import Floats, Ints
 from calldensity.audio.decode import Samples
 from calldensity.choices import Pooling
@@ -79,7 +80,7 @@ class Humpback:
         if window < step:
             raise ValueError(
                 f"This network hears {context:g} s at a time, so window must be at least {step:g}, not "
-                f"{window!r}. For finer steps, use window={step:g} with a shorter hop."
+                f"{window!r}. For finer steps, use {option(window=round(step, 6))} with a shorter hop."
             )
         self.spec = Spec(
             name="humpback",

@@ -133,17 +133,25 @@ class Deployment:
 def as_sheet(chunk: Chunk, told: Mapping[str, str], schedule: str | None) -> Chunk:
     """A sheet under our `FIELDS`. A unit in a heading, as in `Sleep (s)`, goes behind its numbers."""
     headings = Headings(FIELDS, told, ["site"])
-    theirs = dict(zip(headings.respell(chunk.table.columns), chunk.table.columns, strict=True))
+    alone = {name: headings.respell([name])[0] for name in chunk.table.columns}
     # A column such as Period or Duration is part of the schedule only if its cells could be.
-    unfit = [name for name, form in _FORMS.items() if name in theirs and name not in told]
-    unfit = [
+    own = [
         name
-        for name in unfit
-        if not spelled(chunk.table[theirs[name]]).map(_reworded).str.contains(_FORMS[name]).any()
+        for name, field in alone.items()
+        if field in _FORMS.keys() - told.keys()
+        and key(name) not in ("schedule", "dutycycle")
+        and not spelled(chunk.table[name]).map(_reworded).str.contains(_FORMS[field]).any()
     ]
-    unfit = [name for name in unfit if key(theirs[name]) not in ("schedule", "dutycycle")]
-    table = chunk.under(Headings([name for name in FIELDS if name not in unfit], told, ["site"])).table
-    table = table.rename(columns={name: f"{name} (own)" for name in unfit})
+    rest = chunk.holding(chunk.table.drop(columns=own))
+    theirs = dict(zip(headings.respell(rest.table.columns), rest.table.columns, strict=True))
+    table = rest.under(headings).table.assign(
+        **{name + "_" * (name in FIELDS): chunk.table[name] for name in own}
+    )
+    if tied := {alone[name] for name in rest.table.columns} & {*DAYS[2:], *SCHEDULE} - {*table}:
+        both = [name for name in rest.table.columns if alone[name] == min(tied)]
+        raise ValueError(
+            f"{chunk.title} has both {both[0]!r} and {both[-1]!r} for the {min(tied)}. Keep one."
+        )
     for name in {"on", "off", "every"} & set(table):
         if unit := words_and_unit(theirs[name])[1]:
             table[name] = spelled(table[name]).replace(

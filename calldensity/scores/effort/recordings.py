@@ -2,7 +2,7 @@
 
 import datetime
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 
 from calldensity.advice import ask, option
 from calldensity.arrays import Bools, Floats, Ints
+from calldensity.choices import UNREAD_AUDIO
 from calldensity.scores.covariates import load_table, spelled, with_types
 from calldensity.scores.effort.deployments import DAYS, FIELDS, as_sheet
 from calldensity.scores.formats.ingest import Ingest
@@ -60,6 +61,8 @@ class Recordings:
     root: Path | None = None
     sited: bool = False
     """Whether `site=` has been used to give them their sites already."""
+    faults: dict[int, str] = field(default_factory=dict)
+    """Why some could not be read."""
 
     def of(self, files: list[str], detours: frozenset[str] = frozenset()) -> Ints:
         """The recording of each name. `detours` are folders that hold results but no audio."""
@@ -194,10 +197,13 @@ def _beginnings(chunk: Chunk, files: "pd.Series[str]", duration: Floats | None, 
 def _from_audio(folder: Path, options: Options) -> Recordings:
     from calldensity import audio
 
+    faults: dict[Path, str] = {}
+
     def inspect(path: Path) -> tuple[float, list[tuple[float, float]], dict[str, str]]:
         try:
             header = audio.read_header(path)
-        except ValueError:
+        except ValueError as error:
+            faults[path] = str(error).replace(str(path), path.name)
             return 0.0, [], {}
         records = [(part.offset, part.time.timestamp()) for part in header.stretches if part.time]
         return header.duration, records, {} if records else audio.stated_starts(path)
@@ -222,7 +228,10 @@ def _from_audio(folder: Path, options: Options) -> Recordings:
     owner, offset, time = np.hstack([[began.owner, began.offset, began.time], harp.T])
     order = np.argsort(owner, kind="stable")
     spans = Spans(owner[order].astype(np.int64), offset[order], time[order])
-    return Recordings(files.tolist(), np.array(durations), pd.DataFrame(index=files.index), spans, root)
+    why = {at: faults[path] for at, path in enumerate(paths) if path in faults}
+    return Recordings(
+        files.tolist(), np.array(durations), pd.DataFrame(index=files.index), spans, root, faults=why
+    )
 
 
 class Matching:
@@ -239,6 +248,12 @@ class Matching:
                 f"{first!r} and {second!r} in the scores both match the recording "
                 f"{recordings.files[shared]!r}. Spell each file one way, and pass the recordings of every "
                 "site."
+            )
+        unread = [at for at in recordings.faults if recordings.files[at].lower().endswith(UNREAD_AUDIO)]
+        if scored := sorted(set(unread).intersection(found.tolist() if unread else ())):
+            raise ask(
+                f"{len(scored):,} recordings have results but cannot be read. {recordings.faults[scored[0]]}",
+                {"give a table of file and duration": option("recordings")},
             )
         self.assumed = np.zeros(len(recordings.files), bool)
         """The recordings that count as silent with no result of their own to show it."""

@@ -390,7 +390,7 @@ class Ingest:
             if len(book) > MAX_BLOCKS:
                 raise ValueError(
                     f"The columns {columns} split the windows into more than {MAX_BLOCKS:,} blocks, which is "
-                    f"the limit. Keep only those that you will group by, with {option('covariates')}."
+                    f"the limit. Keep only those to group by, with {option('covariates')}."
                 )
         if times is not None:
             self._began = np.append(self._began, np.full(len(self._pairs[-1]) - len(self._began), np.nan))
@@ -513,8 +513,9 @@ class Ingest:
                 named = _LIKE_SECONDS.search(name) and not bad.any() and (steps != 0).any()
                 alike = alike or bool(named or (climbs and (self.options.window or self.options.hop)))
             if alike:
+                end = dict(zip(["end"], candidates("end", {*self.columns} - {name}), strict=False))
                 answers = {
-                    "it does": option(columns={"start": name}),
+                    "it does": option(columns={"start": name, **end}),
                     "it does not": option(columns={"start": ""}),
                 }
                 raise ask(

@@ -18,6 +18,7 @@ from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from calldensity.advice import option
 from calldensity.arrays import Bools, Floats
 from calldensity.estimates.display import figure
 from calldensity.estimates.result import Estimate
@@ -59,7 +60,7 @@ def panels(
     if count > MAX_PANELS:
         raise ValueError(
             f"This plot would have {count} panels, and the most is {MAX_PANELS}. "
-            "Choose some with species=, or estimate by fewer groups."
+            f"Choose some with {option('species')}, or estimate by fewer groups."
         )
     if target is None:
         import matplotlib.pyplot as plt

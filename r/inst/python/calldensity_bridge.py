@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 import calldensity
-from calldensity.advice import for_r
+from calldensity.advice import R, speaking
 
 Packed = dict[str, Any]
 _DAY = 86400
@@ -31,16 +31,17 @@ def describe(name: str) -> str | None:
 
 
 def printout(value: Any) -> str:
-    return for_r(str(value))
+    with speaking(R()):
+        return str(value)
 
 
 def call(function: Callable[..., Any], arguments: list[Any], options: dict[str, Any]) -> Packed:
-    with warnings.catch_warnings(record=True) as caught:
+    with warnings.catch_warnings(record=True) as caught, speaking(R()):
         try:
             reply = {"value": pack(function(*arguments, **options))}
         except Exception as error:
-            reply = {"error": for_r(str(error)), "type": type(error).__name__}
-    return reply | {"warnings": [for_r(str(warning.message)) for warning in caught]}
+            reply = {"error": str(error), "type": type(error).__name__}
+    return reply | {"warnings": [str(warning.message) for warning in caught]}
 
 
 class Held:
