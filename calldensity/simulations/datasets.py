@@ -118,7 +118,7 @@ def annotated(
         if unannotated == "refuse":
             raise ValueError(
                 f"{len(others):,} scored recordings have no annotations, such as {others[0]!r}. If they were "
-                f"heard and hold no call, pass {option(unannotated='silent')}; if nobody went through them, 'skip'."
+                f"heard and hold no call, pass {option(unannotated='silent')}; if nobody heard them, 'skip'."
             )
         scores = scores.filter(file=list(scored.values()))
     windows = every_window(scores, name)

@@ -262,8 +262,8 @@ def test_advice_is_in_the_words_of_the_shell(tmp_path, monkeypatch):
     Path("site=1").mkdir()
     Path("site=1/plan_b.csv").write_text("file,at s,p\na.wav,3,0.5\na.wav,12,0.7\n")
     said = CliRunner().invoke(main, ["scores", "site=1/plan_b.csv"]).output
-    assert "site=1/plan_b.csv, row 2 has no score column" in said
-    assert "with --column score=its_name, or" in said
+    assert "site=1/plan_b.csv has no score column" in said
+    assert "`calldensity scores site=1/plan_b.csv --column score=p --column 'start=at s'`" in said
     words = ["scores", "site=1", "--column", "score=p", "--column", "start=at s", "--incomplete"]
     said = " ".join(CliRunner().invoke(main, words).output.split())
     assert "with --recordings: the audio folder" in said

@@ -8,7 +8,7 @@ import pytest
 import calldensity as cd
 from calldensity.review.origin import locate_recordings
 from calldensity.scores.effort.deployments import read_schedule
-from calldensity.views.listening.session import Session
+from calldensity.views.listening.sounds import Sounds, Window
 
 DAWN = "1 minute in 5, 04:00 to 09:00"
 
@@ -322,10 +322,10 @@ def test_the_audio_of_a_made_up_name_is_found_and_no_other(late_survey, write):
     found = locate_recordings(review, root)
     assert len(guessed) > 3
     assert found == {file: root / true[file] for file in review.drawn["file"] if file != guessed[0]}
-    review.save(root.parent / "owl")
-    missing = review.drawn.loc[review.drawn["file"] == guessed[0], "clip"].iloc[0]
+    sounds = Sounds(review, None, None)
+    sounds.look(root)
     with pytest.raises(FileNotFoundError, match="Only the deployment sheet says that it exists"):
-        Session(root.parent / "owl", audio=root).excerpt(missing)
+        sounds.excerpt(Window(guessed[0], 0, 3), 0)
 
 
 def test_no_density_while_the_recordings_without_results_go_unheard(late_survey, tmp_path):

@@ -358,7 +358,7 @@ class Ingest:
         if columns != self.columns:
             raise ValueError(
                 f"{chunk.origins.name(table.index[:1].to_numpy())}: the covariates here are {columns}, but "
-                f"{self.columns} before. Give every file the same, or choose some with {option('covariates')}."
+                f"{self.columns} before. Give every file the same, or choose with {option('covariates')}."
             )
         file = _codes(table["file"]) if "file" in table else np.zeros(len(table), np.int8)
         codes = {name: _codes(table[name]) for name in covariates if name not in self.varying}
