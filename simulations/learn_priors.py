@@ -59,6 +59,8 @@ SINGLE_WINDOWS = {
     "noise": (-0.5, 1, 0.7, 0.1, 0.4),
     "noise_spread": (-0.2, 0.3, 0.2, 0, 0.1),
     "loudness_spread": (-0.2, 0.5, 0.4, 0, 0),
+    "surprise": (0, 0.1, 0.1, 0, 0.4),
+    "sharpness": (0, 0.4, 0.4, 0, 0.1),
 } | {f"ranks_{wave}": (0, 0.7, 0.7, 0, 0) for wave in range(1, 7)}
 START = cd.Priors(
     with_context=BLOCKS | WINDOWS, without_context=BLOCKS | SINGLE_WINDOWS, source="set by hand"

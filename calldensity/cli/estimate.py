@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import json
 import sys
 import warnings
 from collections.abc import Callable
@@ -44,8 +45,21 @@ _TABLES = {
     "unsure": "unsure_range",
     "listeners": "listeners",
     "checks": "checks",
+    "fit": "fit_check",
+    "sensitivity": "sensitivity",
 }
-_FITTING = ("by", "average_over", "covariates", "species", "method", "prior", "draws", "level", "seed")
+_FITTING = (
+    "by",
+    "average_over",
+    "covariates",
+    "species",
+    "method",
+    "prior",
+    "priors",
+    "draws",
+    "level",
+    "seed",
+)
 covariates_option = click.option(
     "--covariates",
     type=click.Path(exists=True, dir_okay=False),
@@ -73,6 +87,11 @@ def estimate_options(command: Callable[..., None]) -> Callable[..., None]:
         help="The estimator.  [default: community where scores show context, else curve]",
     )
     @click.option("--prior", type=float, help="The constant c of the paper's methods.  [default: 0.1]")
+    @click.option(
+        "--priors",
+        type=click.Path(exists=True, dir_okay=False),
+        help="A JSON file of changes to the model's priors.",
+    )
     @click.option("--draws", type=int, help="The least number of posterior draws, for steadier figures.")
     @level_option
     @seed_option
@@ -89,6 +108,8 @@ def estimate_options(command: Callable[..., None]) -> Callable[..., None]:
 def _fit(path: Path, covariates: str | None, seed: int | None, **options: Any) -> cd.Estimate:
     """A saved estimate, or one made from a review's folder."""
     if path.is_dir():
+        if options["priors"]:
+            options["priors"] = cd.Priors().change(**json.loads(Path(options["priors"]).read_text("utf-8")))
         return cd.estimate(open_review(path, covariates), rng=seed, **options)
     context = click.get_current_context()
     for name in _FITTING:
@@ -114,7 +135,7 @@ def open_review(folder: Path, covariates: str | None) -> cd.Review:
 @estimate_options
 @click.option(
     "--table",
-    type=click.Choice([*_TABLES, "presence", "richness", "species", "history", "wide"]),
+    type=click.Choice([*_TABLES, "presence", "richness", "species", "history", "wide", "methods", "priors"]),
     default="estimates",
     help="The table to give.",
 )
@@ -139,6 +160,8 @@ def estimate(fit: cd.Estimate, table: str, values: str, save: Path | None, out: 
         emit(richness := cd.richness(fit), richness.tidy(), out)
     elif table in ("species", "history"):
         emit(None, cd.richness(fit).species() if table == "species" else cd.detection_history(fit), out)
+    elif table in ("methods", "priors"):
+        click.echo(fit.methods() if table == "methods" else fit.question.priors)
     elif table == "wide":
         emit(None, fit.wide(values), out)
     elif table == "presence":

@@ -50,7 +50,7 @@ references_option = click.option(
 )
 _SPEED = "Of playback: 0.1 for bats, 16 for blue whales."
 aim_option = click.option(
-    "--aim", type=click.Choice(["dates"]), help="dates: the likeliest first and last calls."
+    "--aim", help="presence, density, dates (first and last calls), or a formula such as '~ habitat'."
 )
 budget_option = click.option(
     "--budget", type=int, help="In place of --clips: answers in all, shared among the species and groups."

@@ -73,6 +73,8 @@ def chance(probability: float) -> str:
     """
     if np.isnan(probability):
         return "NA"
+    if probability not in (0.05, 0.5) and f"{probability:.2f}" in ("0.05", "0.50"):  # where the words change
+        return f"{probability:.3f}"
     return "<0.01" if probability < 0.01 else ">0.99" if 0.99 < probability < 1 else f"{probability:.2f}"
 
 

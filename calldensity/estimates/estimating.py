@@ -1,7 +1,6 @@
 """From a review, or a published table of answers, to an Estimate."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import get_args
 
@@ -13,11 +12,10 @@ from calldensity.advice import option
 from calldensity.arrays import Bools, Floats, Ints, Seed
 from calldensity.choices import Method
 from calldensity.estimates.fits import Bins, Fit, Question, Tally
-from calldensity.estimates.models import fit_by_model
-from calldensity.estimates.paper import draws_for, fit_bins, fit_by_paper
+from calldensity.estimates.fitting import fitted
+from calldensity.estimates.paper import draws_for, fit_bins
 from calldensity.estimates.result import TIDY_COLUMNS, Estimate
-from calldensity.review.answering import answered_community, answered_part
-from calldensity.review.evidence import Evidence, member_of
+from calldensity.review.evidence import Evidence
 from calldensity.review.labels import Label
 from calldensity.review.options import Names, as_names, check_choice, species_in
 from calldensity.review.review import Review
@@ -122,15 +120,8 @@ def estimate(
     if draws is not None:
         _check_draws(draws, question.most_draws(review))
     seed = _seed(rng)
-    names, generator = species_in(review, species), np.random.default_rng(seed)
-    alone = [] if method == "community" and review.on_budget else names  # these need answers of their own
-    samples = {name: answered_part(review, name) for name in alone}
-    if method == "community":
-        samples = answered_community(review)
-    seeds = {name: int(generator.integers(2**63)) for name in names}
-    fits = _fit(question, samples, seeds)
-    tallies = {name: _tally(samples[name], question) for name in names}
-    refit = partial(_refit, question, samples, seeds)
+    fits, samples, refit = fitted(review, question, species_in(review, species), seed)
+    tallies = {name: _tally(samples[name], question) for name in fits}
     return Estimate(question, level, keys, fits, tallies, review, refit, seed)
 
 
@@ -144,52 +135,6 @@ def _check_draws(draws: int, most: int) -> None:
 def _seed(rng: Seed) -> int:
     """A number that repeats the estimate, small enough to be typed into R."""
     return int(rng if isinstance(rng, int | np.integer) else np.random.default_rng(rng).integers(2**31))
-
-
-def _refit(
-    question: Question,
-    samples: Mapping[str, Evidence],
-    seeds: Mapping[str, int],
-    species: Sequence[str],
-    unsure: Label,
-) -> dict[str, Floats]:
-    settled = {name: sample.with_unsure_as(unsure) for name, sample in samples.items()}
-    if question.modelled:  # one seed serves all species
-        seeds = dict.fromkeys(species, next(iter(seeds.values())))
-    fits = _fit(question, settled, {name: seeds[name] for name in species})
-    return {name: fit.density for name, fit in fits.items()}
-
-
-def _fit(question: Question, samples: Mapping[str, Evidence], seeds: Mapping[str, int]) -> dict[str, Fit]:
-    """The fits of the species that have a seed."""
-    by, rngs = (*question.by, *question.average_over), {n: np.random.default_rng(s) for n, s in seeds.items()}
-    if question.modelled:
-        fits = fit_by_model(question, samples, list(rngs), next(iter(rngs.values())))
-    else:
-        fits = {
-            name: fit_by_paper(samples[name], by, question.method, question.prior, rng, question.draws or 0)
-            for name, rng in rngs.items()
-        }
-    if not question.average_over:
-        return fits
-    return {name: _average(question, samples[name], fit, rngs[name]) for name, fit in fits.items()}
-
-
-def _average(question: Question, sample: Evidence, fit: Fit, rng: np.random.Generator) -> Fit:
-    if question.method == "beta" and not question.by:
-        study = fit_by_paper(sample, (), question.method, question.prior, rng, question.draws or 0)
-        fit = replace(fit, auc=study.auc, auc_draws=study.auc_draws[: len(fit.draws)])
-    review, over = sample.review, question.average_over
-    member = member_of(review.groups((*question.by, *over)))
-    part_of, notes = review.groups(question.by).codes[member], fit.notes
-    # Levels that belong to one group each, like sites within a treatment, are not meant to match.
-    groups_per_level = np.bincount(review.groups(over).codes[member])
-    if groups_per_level.max() > 1 and groups_per_level.min() <= part_of.max():
-        notes += (
-            f"Not every group has every {' and '.join(over)}, and each is averaged over its "
-            "own. To compare like with like, filter the scores to what they share before drawing.",
-        )
-    return replace(fit.combined(part_of, np.ones(len(part_of))), notes=notes)
 
 
 def _tally(sample: Evidence, question: Question) -> Tally:

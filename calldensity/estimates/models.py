@@ -18,7 +18,7 @@ from calldensity.stats.ranking import binned_auc, cell_auc
 from calldensity.workers import progress_bar
 
 _DRAWS_IN_ALL, _FEWEST_DRAWS, _MOST_DRAWS = 1_200_000, 400, 4000
-_DRAWS_BY_CELL = 1000
+_DRAWS_BY_CELL = 800
 _USUAL_TURNS = 12
 
 

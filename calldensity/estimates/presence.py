@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from calldensity.arrays import Floats
+from calldensity.arrays import Floats, Ints
 from calldensity.estimates.display import Printout, amount, by_words, chance, figure, percent
-from calldensity.estimates.fits import Calibration
+from calldensity.review.evidence import Evidence, member_of
 from calldensity.scores.paths import is_absolute
+from calldensity.stats.intervals import silent_bound
 
 if TYPE_CHECKING:
     from calldensity.estimates.result import Estimate
 
 SETTLED = 0.05
 LIKELY = 0.5
+_AIMED_AT = 0.04  # a little under that, so that the advice seldom needs repeating
 _TOO_MANY = 3000  # clips for one species and group: two days of listening
 # A thousand draws cannot vouch for more than this, either way.
 _WITHOUT_A_YES = 0.001, 0.99
@@ -31,34 +33,69 @@ def probability_of(estimate: "Estimate", species: str) -> Floats:
 
 
 def presence_table(estimate: "Estimate") -> pd.DataFrame:
-    hop = np.nan if estimate.review is None else estimate.review.step
+    review = estimate.review
+    assert review is not None
 
     def columns(species: str) -> dict[str, Any]:
-        fit, tally = estimate.fits[species], estimate.tallies[species]
-        probability, calibration = (
+        fit, tally, probability = (
+            estimate.fits[species],
+            estimate.tallies[species],
             probability_of(estimate, species),
-            estimate.calibration(species, "Presence"),
         )
-        needed = np.zeros(len(probability), np.int64)
-        for group in np.flatnonzero((tally.heard == 0) & (probability > SETTLED)).tolist():
-            needed[group] = _clips_to_settle(calibration, group, probability[group])
+        sample, calibration = Evidence.of(review, species), estimate.calibration(species, "Presence")
+        needed, unsettled = np.zeros(len(probability)), (tally.heard == 0) & (probability > SETTLED)
+        if unsettled.any():
+            asked = sample.count(review.groups(estimate.by), np.ones(len(sample.block), bool))
+            asked = asked @ np.eye(calibration.windows.shape[1])[sample.census.bin_of_cell(calibration.edges)]
+            for group in np.flatnonzero(unsettled).tolist():
+                needed[group] = _clips_to_settle(
+                    *calibration.of_group(group), asked[group], probability[group]
+                )
+        status = np.select([tally.heard > 0, tally.windows > 0], ["heard", "not heard"], "not recorded")
         return {
-            "status": np.select([tally.heard > 0, tally.windows > 0], ["heard", "not heard"], "not recorded"),
+            "status": status,
+            "finding": np.select(
+                [
+                    (tally.heard > 0) & (probability < 1 - SETTLED),
+                    status != "not heard",
+                    probability > LIKELY,
+                    unsettled,
+                ],
+                ["heard, in doubt", status, "not heard, likely", "not heard, unsettled"],
+                "not heard, unlikely",
+            ),
             "probability": probability,
             "upper_bound": np.quantile(fit.draws, estimate.level, axis=0),
+            "random_bound": np.where(
+                status == "not heard", _random_bound(sample, estimate.by, estimate.level), np.nan
+            ),
             "conf_level": estimate.level,
             "heard": tally.heard,
             "reviewed": tally.reviewed,
             "unsure": tally.unsure,
             "clips": tally.reviewed + tally.picked,
             "windows": tally.windows,
-            "hours": tally.windows * hop / 3600,
+            "hours": tally.windows * review.step / 3600,
             "detectable": np.where(tally.heard > 0, np.nan, fit.most_if_present(estimate.level)),
             "clips_to_settle": needed,
             "voucher": _vouchers(estimate, species),
         }
 
     return estimate.per_group(columns)
+
+
+def _random_bound(sample: Evidence, by: tuple[str, ...], level: float) -> Floats:
+    """(groups,): the density that the noes among the random clips rule out, wherever the calls might hide."""
+    review, groups = sample.review, sample.review.groups(by)
+    strata = review.groups(
+        tuple(dict.fromkeys([*by, *(c for r in review.rounds_of(sample.species) for c in r.by)]))
+    )
+    member, windows = member_of(strata), sample.census.by_group(strata)
+    chance = review.inclusion(sample.species, member[:, None], np.arange(windows.shape[1]))
+    noes = np.bincount(groups.codes[sample.block], sample.random & (sample.label == "no"), len(groups.keys))
+    return silent_bound(
+        np.repeat(groups.codes[member], windows.shape[1]), windows.ravel(), chance.ravel(), noes, level
+    )
 
 
 def _vouchers(estimate: "Estimate", species: str) -> list[str]:
@@ -79,16 +116,7 @@ def presence_printout(estimate: "Estimate") -> Printout:
     rows = estimate.presence()
     rows = rows.sort_values([*estimate.by, "probability"], ascending=[*[True] * len(estimate.by), False])
     table, probability = rows[[*estimate.by, "species"]].copy(), rows["probability"]
-    table["finding"] = np.select(
-        [
-            (rows["heard"] > 0) & (probability < 1 - SETTLED),
-            rows["status"] != "not heard",
-            probability > LIKELY,
-            probability > SETTLED,
-        ],
-        ["heard, in doubt", rows["status"], "not heard, likely", "not heard, unsettled"],
-        "not heard, unlikely",
-    )
+    table["finding"] = rows["finding"]
     table["P(present)"] = probability.map(chance)
     table["yes of clips"] = [
         f"{yes} of {clips}" + (f", {unsure} unsure" if unsure else "")
@@ -97,8 +125,9 @@ def presence_printout(estimate: "Estimate") -> Printout:
     effort = "hours" if rows["hours"].notna().all() else "windows"
     table[effort] = rows[effort].map(amount)
     table["detectable"] = rows["detectable"].map(figure).replace("NA", "")
+    table["by random clips"] = rows["random_bound"].map(figure).replace("NA", "")
     table["to settle"] = [
-        "too many" if clips > _TOO_MANY else f"{clips:,}" if clips else ""
+        "cannot" if np.isinf(clips) else "too many" if clips > _TOO_MANY else f"{clips:,.0f}" if clips else ""
         for clips in rows["clips_to_settle"]
     ]
     table["voucher"] = rows["voucher"]
@@ -109,8 +138,9 @@ def presence_printout(estimate: "Estimate") -> Printout:
         "earshot, is not present in this sense.",
         f"The classifier searched these {effort}; listeners heard only the clips. If a species is present "
         f"unheard, the share of windows with its call is under 'detectable', with {percent(estimate.level)} "
-        "probability. 'To settle' is about how many more of its best clips must be answered no to make it "
-        "unlikely.",
+        "probability, if the classifier hears it about as it hears others. 'By random clips' is the same bound "
+        "with no trust in any classifier. 'To settle' is about how many more of its top scores must be answered no "
+        "to make it unlikely; where they cannot, the doubt lies in calls that the classifier would miss.",
     ]
     if (table["finding"] == "heard, in doubt").any():
         notes.append(
@@ -119,15 +149,16 @@ def presence_printout(estimate: "Estimate") -> Printout:
     return Printout("Presence" + by_words(estimate.by), table.reset_index(drop=True), notes, whole=True)
 
 
-def _clips_to_settle(calibration: Calibration, group: int, probability: float) -> int:
-    """Hearing the most promising score cells first, the noes after which few enough draws are still unmet."""
-    windows, calls = calibration.of_group(group)
-    expected = (calibration.windows * calibration.probability)[calibration.part_of == group].sum(axis=0)
-    order = np.argsort(-expected / windows.clip(min=1), kind="stable")
-    windows, calls = windows[order], calls[calls.any(axis=1)][:, order]
-    cell = (calls > 0).argmax(axis=1)
-    clips = np.geomspace(1, windows.sum(), 400)[:, None]
-    unheard = ((windows.cumsum()[cell] - clips) / windows[cell]).clip(0, 1)
+def _clips_to_settle(windows: Ints, calls: Ints, asked: Floats, probability: float) -> float:
+    """From the top score down, the noes after which few enough draws are still unmet. Infinite if none is enough.
+
+    `windows` and `asked` are (cells,), and `calls` (draws, cells). Cell 0 has no scores to go by.
+    """
+    left, calls = (windows - asked)[::-1].clip(min=0), calls[calls.any(axis=1), ::-1]
+    if not (listed := left[:-1].sum()) or not len(calls):
+        return np.inf
+    cell, clips = (calls > 0).argmax(axis=1), np.unique(np.geomspace(1, listed, 100).round())[:, None]
+    unheard = ((left.cumsum()[cell] - clips) / left[cell].clip(min=1)).clip(0, 1)
     unmet = (unheard ** calls[np.arange(len(calls)), cell]).mean(axis=1)
-    needed = np.interp(-SETTLED / (1 - SETTLED) * (1 - probability) / probability, -unmet, clips[:, 0])
-    return int(float(f"{np.ceil(needed):.2g}"))
+    enough = clips[probability * unmet <= _AIMED_AT * (1 - probability + probability * unmet), 0]
+    return float(enough[0]) if len(enough) else np.inf

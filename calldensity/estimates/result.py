@@ -12,9 +12,11 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Floats
+from calldensity.estimates.checking import fit_check_table, rival_questions
 from calldensity.estimates.community import completed_table
 from calldensity.estimates.display import Printed, Printout
 from calldensity.estimates.fits import Calibration, Fit, Question, Tally, keyed
+from calldensity.estimates.fitting import fitted
 from calldensity.estimates.listeners import listeners_table
 from calldensity.estimates.presence import presence_printout, presence_table
 from calldensity.estimates.storage import read_estimate, write_estimate
@@ -62,8 +64,8 @@ class Estimate(Printed):
     def tidy(self, level: float | None = None) -> pd.DataFrame:
         """One row for each species, group and term, unrounded. Another `level` needs no refit.
 
-        `reviewed` counts the answered clips, the `unsure` ones among them: those drawn at random, and on
-        one budget all that it chose. There, an interval that starts at zero reaches as high as the density
+        `reviewed` counts the answered clips, the `unsure` ones among them: all that the model learns from,
+        or for the paper's methods those drawn at random. The model's interval that starts at zero reaches as high as the density
         could be if the species is present after all.
 
         Parameters
@@ -154,12 +156,13 @@ class Estimate(Printed):
             answers, however their clips were chosen; `voucher` is the best-scoring yes. `reviewed` and
             `unsure` are as in `tidy`.
 
-            `windows` and `hours` are the audio that the classifier searched. `upper_bound` is
-            the density that is not exceeded, with probability `conf_level`.
+            `windows` and `hours` are the audio that the classifier searched. `upper_bound` is the density
+            that is not exceeded, with probability `conf_level`. `finding` puts it all in words.
 
-            Where nothing was heard, `detectable` is the same bound if the species is there after all: a
-            higher density would have been found. `clips_to_settle` is about how many more of the group's
-            best clips must be answered no to bring the probability down to 0.05.
+            Where nothing was heard, `detectable` is the model's bound if the species is there after all, and
+            `random_bound` the one from the random clips alone, which trusts no classifier. `clips_to_settle` is
+            about how many more top scores (`draw_top`) must be answered no to bring the probability to 0.05.
+            It is infinite if all of them would not.
         """
         return presence_printout(self) if printed else self._presence.copy()
 
@@ -229,9 +232,53 @@ class Estimate(Printed):
         return listeners_table(self)
 
     def checks(self) -> pd.DataFrame:
-        """The default model's checks on itself, and what it did about any that failed."""
+        """The default model's checks on itself, a row for each species.
+
+        Returns
+        -------
+        DataFrame
+            `r_hat` is the largest of any density, between draws from two turns of the fit, and `ess` the
+            number of draws, which are independent. `weighted_mean` is the density by the random clips alone,
+            with its error, and `agrees` whether the model's could have given it. `action` says what to do.
+        """
         rows = [{"species": name, **vars(self.calibration(name, "Checking").checks)} for name in self.fits]
         return pd.DataFrame(rows)
+
+    def fit_check(self) -> pd.DataFrame:
+        """What was seen, beside what the model would give if the survey were made again. See `plot("fit")`.
+
+        Returns
+        -------
+        DataFrame
+            The `check` "random clips" counts the yeses in each band of scores, and "scores" the recordings (or
+            with context off the windows) in each class, from the least support for the species to the most. Each
+            `part` has the count `observed` out `of` so many, and that `expected`, with a range from `low` to
+            `high` that it lies `inside` about as often as the estimate's level says.
+        """
+        return fit_check_table(self)
+
+    def sensitivity(self) -> pd.DataFrame:
+        """The rows of `tidy()` under the priors that were used and under others. Each takes another fit.
+
+        Returns
+        -------
+        DataFrame
+            With a `prior` column: "default", or "given" if they were not; "wider", with every spread half as
+            large again; and "more missed calls" and "fewer missed calls", by one standard deviation.
+        """
+        return self._sensitivity.copy()
+
+    @cached_property
+    def _sensitivity(self) -> pd.DataFrame:
+        rivals = rival_questions(self)
+        fits = {"given" if "learned" in rivals else "default": self.fits}
+        fits |= {name: self.asked_again(question) for name, question in rivals.items()}
+        tables = [replace(self, fits=own).tidy().assign(prior=name) for name, own in fits.items()]
+        return pd.concat(tables, ignore_index=True)
+
+    def asked_again(self, question: Question) -> dict[str, Fit]:
+        assert self.review is not None
+        return fitted(self.review, question, list(self.fits), self.seed)[0]
 
     def methods(self) -> str:
         """A paragraph for a methods section, describing what was run."""

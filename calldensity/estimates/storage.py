@@ -35,16 +35,17 @@ from calldensity.review.storage import (
 )
 from calldensity.scores import Groups
 from calldensity.stats.checks import Checks
+from calldensity.stats.model.priors import Priors
 
 if TYPE_CHECKING:
     from calldensity.estimates.result import Estimate
 
-FORMAT = 1
+FORMAT = 2  # 1 had no priors, classes or R-hat
 _CONTENTS = "estimate.json"
 _FIT = ("density", "draws", "auc", "auc_draws", "if_present")
 _BINS = ("low", "high", "weight", "windows", "yes", "no", "unsure", "rate", "rate_draws")
-_CALIBRATION = ("part_of", "thresholds", "windows", "probability", "cell_calls")
-_CHECKS = ("effective_draws", "weighted_mean", "weighted_mean_error", "agrees")
+_CALIBRATION = ("part_of", "thresholds", "windows", "probability", "cell_calls", "classes")
+_CHECKS = ("r_hat", "ess", "weighted_mean", "weighted_mean_error", "agrees")
 _TALLY = ("windows", "yes", "no", "unsure", "picked_yes", "picked", "waiting")
 _GROUPS_AT_ONCE = 64
 _KIND_BITS = 16
@@ -62,6 +63,7 @@ def write_estimate(estimate: "Estimate", path: Path) -> None:
             "format": FORMAT,
             "calldensity": estimate.version,
             "question": {name: getattr(question, name) for name in ("method", "by", "average_over", "prior")},
+            "priors": question.priors and question.priors.as_dict(),
             "level": estimate.level,
             "seed": estimate.seed,
             "keys": writer.table(estimate.keys),
@@ -174,7 +176,7 @@ def read_estimate(path: Path) -> dict[str, Any]:
         # The file is held in memory, so that the draws of each group can be read later though it is replaced.
         file = zipfile.ZipFile(io.BytesIO(path.read_bytes()))
         contents = json.loads(file.read(_CONTENTS))
-        if contents["format"] != FORMAT:
+        if contents["format"] not in range(1, FORMAT + 1):
             raise ValueError(
                 f"{path} is an estimate in format {contents['format']}, and this version of calldensity "
                 f"reads formats up to {FORMAT}. Upgrade calldensity."
@@ -212,10 +214,12 @@ class _Reader:
             place = np.searchsorted(_kinds(review, species), block.astype(np.int64) << _KIND_BITS | kind)
             return np.asarray(self.shared(stored["by_kind"])[place])
 
+        checks = {"r_hat": np.nan} | self.fields(stored["checks"])
+        checks = {name.replace("effective_draws", "ess"): value for name, value in checks.items()}
         return Calibration(
             groups=Groups(self.table(stored["keys"]), **self.fields(stored["groups"])),
             group_cell_calls=group_cell_calls,
-            checks=Checks(**self.fields(stored["checks"]), action=stored["action"]),
+            checks=Checks(**checks, action=stored["action"]),
             by_kind=by_kind if "by_kind" in stored else None,
             **self.fields(stored["arrays"]),
         )
@@ -235,10 +239,14 @@ def _assemble(reader: _Reader, contents: Mapping[str, Any], path: Path) -> dict[
             Tally(**reader.fields(stored["tally"])),
             reader.array(stored["unsure_range"]),
         )
-    question = contents["question"]
+    question, priors = contents["question"], contents.get("priors")
     return {
         "question": Question(
-            question["method"], tuple(question["by"]), tuple(question["average_over"]), question["prior"]
+            question["method"],
+            tuple(question["by"]),
+            tuple(question["average_over"]),
+            question["prior"],
+            priors=Priors(**priors) if priors else None,
         ),
         "level": contents["level"],
         "keys": reader.table(contents["keys"]),

@@ -28,31 +28,35 @@ if TYPE_CHECKING:
 _PAPER = "Navine et al. (2024)"
 _BINS = "a Beta({prior:g}, {prior:g}) prior on each score bin's call rate"
 _METHODS = {
-    "community": "one Bayesian model of all species, in which a species is present or not at each site, and "
-    "active or not in each recording, and a window's chance of a call follows from its score, the detections "
-    "around it and the other species' scores in it; heard windows counted as their answers said",
-    "curve": "a Bayesian curve from score rank to the chance of a call, which lets each score range and "
-    "group depart from it and the species be absent; heard windows counted as their answers said",
+    "community": "a Bayesian occupancy model with false positives, in which a species is present or not at each "
+    "site and active or not in each recording, a recording's scores come from its calls or from noise, and a "
+    "window's chance of a call follows from its score, the detections around it and other species' scores in it",
+    "curve": "a Bayesian occupancy model with false positives, in which a species is present or not at each site, "
+    "and a window's score comes from a call or from noise",
     "beta": f"the method of {_PAPER}, with {_BINS}",
     "bin_rate": f"strategy 1 of {_PAPER}, with {_BINS}, assuming that this rate is the same in all groups",
     "mixture": f"strategy 2 of {_PAPER}, with {_BINS}, "
     "assuming that calls and non-calls score alike in all groups",
     "ensemble": f"strategy 3 of {_PAPER}, the geometric mean of strategies 1 and 2, with {_BINS}",
 }
-_SILENCE = {
-    "community": "No call was heard: report `detectable`, from presence().",
-    "curve": "No call was heard: report the upper bound, from presence(). Silence cannot tell absent from "
-    "very rare, so P(present) is then mostly the prior's.",
-    "beta": "No call was heard, so these figures are the prior's. This method can never reach zero.",
-}
+_SILENCE = (
+    "No call was heard, so these figures are the prior's. This method can never reach zero.",
+    "No call was heard: report both bounds of presence(), the model's and that of the random clips alone.",
+)
 _FEW_CLIPS = 5
-_STEADY_DRAWS = 10_000
+_STEADY_DRAWS = 4000
 
 
 def estimate_printout(estimate: "Estimate") -> Printout:
     several = len(estimate.fits) > 1
     title = "Call density" + (f" of {next(iter(estimate.fits))}" if estimate.review and not several else "")
-    title, notes = title + by_words(estimate.by), [methods_paragraph(estimate), *cautions(estimate)]
+    title, notes = title + by_words(estimate.by), cautions(estimate)
+    if not all(fit.calibration.checks.converged for fit in estimate.fits.values() if fit.calibration):
+        title = f"NOT CONVERGED: {title}"
+    notes.append(
+        "These figures describe these recordings, not other places or times, so more listening could remove all of "
+        "their doubt. methods() gives a paragraph to publish."
+    )
     if not is_survey(estimate):
         return Printout(title, density_table(estimate), notes)
     guide = f"Of {plural(len(estimate.keys), 'group')}, those in which each species was heard"
@@ -148,14 +152,26 @@ def methods_paragraph(estimate: "Estimate") -> str:
     sentences += listeners_sentences(estimate)
     draws = len(next(iter(estimate.fits.values())).draws)
     point = "posterior medians" if curve else "computed from the bins' posterior means"
+    model = _METHODS[question.method].format(prior=question.prior)
+    model = "the default model of its day" if curve and question.priors is None else model
     sentences += [
-        f"Densities come from {_METHODS[question.method].format(prior=question.prior)} "
-        f"(calldensity {estimate.version}, method {question.method!r}).",
+        f"Densities come from {model} (calldensity {estimate.version}, method {question.method!r}).",
         f"Estimates are {point}, with equal-tailed {percent(estimate.level)} intervals from {draws:,} draws "
         f"(seed {estimate.seed}).",
     ]
-    if question.method == "community":
-        if review and review.surroundings and review.surroundings.lessons is not None:
+    if question.priors is not None:
+        r_hat = max(estimate.calibration(name, "").checks.r_hat for name in estimate.fits)
+        sentences.append(
+            f"The priors were normal in log-odds, {question.priors.source}. Heard windows counted as their answers "
+            f"said. The draws were independent, by expectation propagation, with an R-hat of at most {r_hat:.3f}."
+        )
+    if question.modelled:
+        if (
+            question.method == "community"
+            and review
+            and review.surroundings
+            and review.surroundings.lessons is not None
+        ):
             sentences.append("The model also used each window's rank by further features.")
         sentences += [note for note in next(iter(estimate.fits.values())).notes if note.startswith(HELPED)]
         sentences.append(
@@ -257,7 +273,7 @@ def cautions(estimate: "Estimate") -> list[str]:
     for species, fit in estimate.fits.items():
         heard, own = int(estimate.tallies[species].heard.sum()), list(fit.notes)
         if not heard:
-            own.append(_SILENCE.get(question.method, _SILENCE["beta"]))
+            own.append(_SILENCE[question.modelled])
         elif heard <= _FEW_CLIPS:
             few = f"{_FEW_CLIPS} clips or fewer" if several else plural(heard, "clip")
             own.append(f"Presence rests on {few} answered yes. Listen to them again.")

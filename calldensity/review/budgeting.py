@@ -1,5 +1,6 @@
 """Clips that the model chooses: whole rounds on one budget, and part of one species' round."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,12 +10,14 @@ import pandas as pd
 
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.review.clips import MAX_CLIPS, clip_table, stack_clips
-from calldensity.review.evidence import Evidence
+from calldensity.review.evidence import Evidence, member_of
 from calldensity.review.modelling import Modelled
+from calldensity.review.options import check_choice
 from calldensity.review.review import Review
 from calldensity.review.state import Round
 from calldensity.review.surroundings import Detections
 from calldensity.scores import Effort, Groups, Scores, position_of, window_at
+from calldensity.scores.groups import column_of
 from calldensity.stats.allocation import fill, round_randomly
 from calldensity.stats.bins import cells_under
 from calldensity.stats.cells import largeness
@@ -27,6 +30,7 @@ from calldensity.workers import progress_bar
 
 _PICKED_SHARE = 0.4
 _SPARES = (0, 30, 300, 3000)  # more are asked for each time, since the model's first choices may be taken
+_BOTH = Aim()
 _SMALL_SURVEY = 10_000  # windows, of which a sample is a good part
 _SCARCE = 0.015  # the share of detections under which a random sample seldom meets a bout
 
@@ -124,6 +128,33 @@ def waiting_clips(review: Review, species: str) -> tuple[Ints, Ints]:
     return sample.block[sample.label == ""], sample.kind[sample.label == ""]
 
 
+def aimed_at(
+    review: Review, aim: str, by: tuple[str, ...], wanted: Bools
+) -> tuple[tuple[str, ...], Bools, Aim]:
+    """The columns, the wanted groups and the `Aim` of a round for presence, densities or a formula's effects."""
+    if not str(aim).lstrip().startswith("~"):
+        check_choice("aim", aim, ["presence", "density", "dates", "~ a formula"])
+        return by, wanted, Aim("presence" if aim == "presence" else "density")
+    # Random terms and the names of functions are left out: only the covariates' spread matters here.
+    fixed = re.sub(r"\([^()|]*\|[^()]*\)|'[^']*'|\"[^\"]*\"|\w+\s*=", "", aim)
+    columns = [name.strip("`") for name in re.findall(r"`[^`]+`|\b[^\W\d][\w.]*\b(?!\s*\()", fixed)]
+    if not columns:
+        raise ValueError(f"The formula {aim!r} has no covariate whose effect a round could aim at.")
+    finer = tuple(dict.fromkeys([*by, *{"site"}.intersection(review.blocks)]))
+    finer += tuple(
+        c
+        for c in dict.fromkeys(columns)
+        if len(review.groups([*finer, c]).keys) > len(review.groups(finer).keys)
+    )
+    member = member_of(review.groups(finer))
+    values = pd.DataFrame({name: column_of(review.blocks, name).to_numpy()[member] for name in columns})
+    matrix = pd.get_dummies(values, columns=list(values.select_dtypes(exclude="number"))).to_numpy(np.float64)
+    matrix = np.nan_to_num(matrix - np.nanmean(matrix, axis=0))
+    # A group's leverage says how much of the effects rests on it.
+    leverage = (matrix * np.linalg.pinv(matrix).T).sum(axis=1) + 1 / len(matrix)
+    return finer, wanted[review.groups(by).codes[member]], Aim("effects", weight=leverage)
+
+
 def budget_round(
     review: Review,
     scores: Scores,
@@ -132,7 +163,7 @@ def budget_round(
     by: tuple[str, ...],
     wanted: Bools,
     rng: np.random.Generator,
-    aim: Aim = Aim(),
+    aim: Aim = _BOTH,
 ) -> Review:
     """The review with clips that cost at most `budget` answers, in the `wanted` groups of `by`."""
     with progress_bar("Choosing clips", BRIEF.turns + len(species) + 3) as bar:

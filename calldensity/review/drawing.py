@@ -10,7 +10,7 @@ from pandas.api.types import is_list_like
 
 from calldensity.arrays import Bools, Floats, Ints, Seed
 from calldensity.choices import Design
-from calldensity.review.budgeting import Guide, budget_round
+from calldensity.review.budgeting import Guide, aimed_at, budget_round
 from calldensity.review.census import Census
 from calldensity.review.clips import check_budget, clip_table, no_clips, stack_clips
 from calldensity.review.dating import dates_round
@@ -176,7 +176,9 @@ def draw_more(
     groups
         Only some of those groups, such as `["north", "south"]`; tuples if `by` has several columns.
     aim
-        "dates" takes the windows most likely to be each group's first or last call of a season.
+        What the round is for, if not both to confirm species and to measure them: "presence"; "density";
+        "dates", each group's first and last calls of a season; or the effects of a formula's columns, as in
+        "~ habitat + elevation".
     scores
         The scores, if they cannot be found again where the review last saw them.
     rng
@@ -191,16 +193,15 @@ def draw_more(
     n = _check_size(n, budget, len(names))
     scores, first = scores_of(review, scores), review.rounds[0]
     design = first.design if by is None and groups is None and first.design in get_args(Design) else "auto"
-    if aim is not None:
-        check_choice("aim", aim, ["dates"])
-        by = review.by if by is None else as_names(by)
-        chosen = _wanted(review.groups(by), groups)
-        return dates_round(review, scores, n, names, by, chosen, generator, shared=budget is not None)
     target = review.by if by is None else as_names(by)
+    aimed = _wanted(review.groups(target), groups)
+    if aim == "dates":
+        return dates_round(review, scores, n, names, target, aimed, generator, shared=budget is not None)
+    if aim is not None:
+        target, aimed, goal = aimed_at(review, aim, target, aimed)
+        return budget_round(review, scores, budget or n * len(names), names, target, aimed, generator, goal)
     if budget is not None:
-        return budget_round(
-            review, scores, budget, names, target, _wanted(review.groups(target), groups), generator
-        )
+        return budget_round(review, scores, budget, names, target, aimed, generator)
     if design == "auto" and scores.features is not None:
         review = review.surrounded(scores)
     samples = [Evidence.of(review, name) for name in names]
@@ -209,7 +210,7 @@ def draw_more(
     guide = Guide(review, scores, spread, generator)
     sited = design == "auto" and review.surroundings and "site" in guide.model.groups.keys
     spread = tuple(dict.fromkeys([*spread, "site"])) if sited else spread
-    strata, aimed = review.groups(spread), _wanted(review.groups(target), groups)
+    strata = review.groups(spread)
     wanted = aimed[review.groups(target).codes[member_of(strata)]]
 
     chance, clips, evenly = {}, [], design == "auto" and review.surroundings is not None
@@ -258,7 +259,7 @@ def draw_top(
     scores: Scores | None = None,
     rng: Seed = None,
 ) -> Review:
-    """The review with each group's k highest-scoring windows added, to confirm a rare presence.
+    """The review with each group's k highest-scoring windows that it lacks, to confirm a rare presence.
 
     A yes among them proves that the species is in its group, and a no counts against it. The default
     methods and the regression learn from them, but the paper's take only clips drawn at random.
@@ -290,11 +291,16 @@ def draw_top(
     scores = scores_of(review, scores)
     clips = []
     for name in names:
-        top = scores.top(name, groups.codes, k)
-        top = top.take(generator.permutation(len(top)))
-        clips.append(
-            clip_table(name, top["block"].to_numpy(), top, round=len(review.rounds) + 1, random=False)
+        earlier = review.drawn.take(review.rows_of(name)[review.choice_known()[review.rows_of(name)]])
+        top = scores.top(
+            name, groups.codes, k + np.bincount(groups.codes[earlier["block"]], minlength=1).max()
         )
+        top = clip_table(name, top["block"].to_numpy(), top, round=len(review.rounds) + 1, random=False)
+        top = top[~top["clip"].isin(earlier["clip"])].sort_values("score", ascending=False, kind="stable")
+        top = top.groupby(groups.codes[top["block"]]).head(k)
+        clips.append(top.take(generator.permutation(len(top))))
+    if not any(map(len, clips)):
+        raise ValueError(f"Every listed window of {', '.join(map(repr, names))} has been drawn already.")
     return review.with_round(Round("top", by, {}), clips, scores)
 
 

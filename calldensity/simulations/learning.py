@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from calldensity.annotations import Annotations, match_recordings, overlaps
 from calldensity.arrays import Seed
@@ -19,7 +20,9 @@ from calldensity.stats.model.priors import Priors
 from calldensity.stats.model.survey import Survey
 from calldensity.workers import side_by_side
 
-_MOST_BLOCKS = 15_000  # of all species in one survey whose labels are read; more say nothing new
+# Labels are read of so many blocks of all species, and of so many windows of one species' score level. More
+# would only teach the model's own misfit.
+_MOST_BLOCKS, _MOST_OF_A_LEVEL = 15_000, 300
 
 
 def learn_priors(
@@ -82,11 +85,11 @@ def labelled(scores: Scores, annotations: Annotations, rng: np.random.Generator)
         block, score = scores.effort().block_of(recording, number), windows["score"].to_numpy()
         level = cell_of(score, census.curve_edges)
         answers = terms.Answers(groups.codes[block], level, said[:, None], np.ones(len(said)))
-        plain.append(
-            terms.without_context(
-                census.merge(census.by_group(groups), census.curve_edges).astype(np.int64), answers
-            )
-        )
+        order = rng.permutation(len(level))
+        turn = pd.Series(order).groupby([answers.block[order], level[order]]).cumcount().to_numpy()
+        sizes = census.merge(census.by_group(groups), census.curve_edges).astype(np.int64)
+        some = order[turn < max(_MOST_OF_A_LEVEL // len(sizes), 5)]
+        plain.append(terms.without_context(sizes, terms.Answers(*(column[some] for column in answers))))
         read = (rng.random(len(census.windows)) * len(census.windows) * len(names) < _MOST_BLOCKS)[block]
         answers = answers._replace(
             block=block, kind=detections.kind(name, position_of(recording, number), score)

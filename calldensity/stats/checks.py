@@ -41,6 +41,15 @@ class Checks:
     agrees: bool
     action: str = ""
 
+    @property
+    def converged(self) -> bool:
+        return _at_rest(self.r_hat, self.ess)
+
+
+def _at_rest(r_hat: float, draws: float) -> bool:
+    """Few draws give a high R-hat by chance alone."""
+    return not r_hat > MOST_R_HAT + 10 / draws
+
 
 def r_hat(draws: Floats) -> float:
     """The largest of the columns', between the first half of the draws and the second, on their roots' scale.
@@ -58,8 +67,7 @@ def r_hat(draws: Floats) -> float:
 
 def check_against_density(yes: Bools, weight: Floats, density: Floats, r_hat: float) -> Checks:
     """Compare draws of the study's density with the labels of its random clips, which have these weights."""
-    # Few draws give a high R-hat by chance alone.
-    restless = _RESTLESS * bool(r_hat > MOST_R_HAT + 10 / len(density))
+    restless = _RESTLESS * (not _at_rest(r_hat, len(density)))
     if not len(yes):
         return Checks(r_hat, len(density), np.nan, np.nan, True, restless)
     mean, size = float(np.average(yes, weights=weight)), weight.sum() ** 2 / (weight**2).sum()

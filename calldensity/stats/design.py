@@ -159,7 +159,7 @@ def _prospects(
     # The root of a density lets scarce species count too, and its logarithm is what a formula's effects move.
     targets = {"presence": [total > 0], "effects": [total > 0, np.log1p(total) / 3]}
     target = np.array(targets.get(aim.goal, [np.sqrt(total / windows)]), np.float32)
-    weight = np.ones(groups) if aim.weight is None else np.append(0, aim.weight)
+    weight = np.ones(groups) if aim.weight is None else np.append(0, aim.weight)[:groups]
     useful = np.flatnonzero((room > 0) & (chance > 0))
     useful = useful[np.argsort(group[useful], kind="stable")]
     measures = _measures(draws[useful], group[useful], room[useful], total, target, weight, depth)

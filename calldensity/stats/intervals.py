@@ -31,6 +31,26 @@ def most_if_any(draws: Floats, level: float) -> Floats:
     return np.where(some > 0, ordered[rank, np.arange(len(rank))], np.nan)
 
 
+def silent_bound(group: Ints, windows: Ints, chance: Floats, noes: Floats, level: float) -> Floats:
+    """(groups,): the highest density that a random sample with no call in it would miss often enough.
+
+    Each stratum lies in a `group`, and has `windows` that each had a `chance` of being drawn. The calls are
+    taken to lie where that was least, so no trust is put in the scores.
+
+    >>> silent_bound(np.array([0]), np.array([100_000]), np.array([0.001]), np.array([100]), 0.9).round(3)
+    array([0.023])
+    """
+    chance = chance * (noes / np.bincount(group, windows * chance, len(noes)).clip(min=1e-12))[group]
+    order = np.lexsort((chance, group))
+    group, windows, each = group[order], windows[order], -np.log1p(-chance[order].clip(1e-15, 1 - 1e-9))
+    risk = (windows * each).clip(max=100)
+    before = risk.cumsum() - risk
+    hidden = ((-np.log1p(-level) - before + before[np.searchsorted(group, group)]) / each).clip(0, windows)
+    return np.asarray(
+        np.bincount(group, hidden, len(noes)) / np.bincount(group, windows, len(noes)).clip(min=1)
+    )
+
+
 def topped_up(draws: Floats | Ints, others: Floats | Ints) -> Floats:
     """(draws, groups), with zeros replaced by those of the `others` that are over zero, until enough are.
 

@@ -20,7 +20,7 @@ from calldensity.stats.counting import adder
 from calldensity.stats.model.terms import OF_BLOCKS, OF_RANKS, Piece
 
 PRESENCE, ACTIVITY, MISSED, LOUDNESS, NOISE, BOUTS = 0, 1, 2, slice(3, 7), slice(7, 11), len(OF_BLOCKS)
-RANKS = slice(len(OF_BLOCKS), None)
+SURPRISE, SHARPNESS, RANKS = len(OF_BLOCKS), len(OF_BLOCKS) + 1, slice(len(OF_BLOCKS) + 2, None)
 # How busy an active block is: the three-point quadrature of a normal effect.
 NODE_STEP, NODE_SHARES = np.float32(3**0.5), np.float32([1 / 6, 2 / 3, 1 / 6])[:, None, None]
 _TINY = np.float32(1e-12)
@@ -105,6 +105,9 @@ class Density:
         self.found = self.activity * (1 - self.missed) * self.calls.chance
         self.silent = (1 - self.activity + _TINY) * self.noise.chance
         self.total = self.found + self.masked + self.silent
+        self.by_scores, self.sharpness = (self.found, self.masked), np.float32(1)
+        if piece.terms is None:
+            self._recalibrate()
         if_present, if_absent = self._counts(self.total), self._counts(self.noise.chance)
         if len(piece.taught):
             if_present += piece.taught_sums[1] @ self._answers()
@@ -112,6 +115,14 @@ class Density:
         self.presence = values[:, PRESENCE] * np.float32(constants.steepness)
         self.present = expit(self.presence + if_present - if_absent)
         self.log = _log_sum(self.presence + if_present, if_absent) - _log_sum(self.presence, np.float32(0))
+
+    def _recalibrate(self) -> None:
+        """With no windows under the blocks, these two parts are all that lets answers differ from the mixture."""
+        active, self.sharpness = self.found + self.masked + _TINY**2, odds(self.values[:, None, SHARPNESS])
+        self.sharpened = self.sharpness * np.log(active / (self.silent + _TINY**2))
+        chance = odds(self.sharpened + self.values[:, None, SURPRISE])
+        self.silent = self.total / (1 + chance)
+        self.found, self.masked = (state / active * chance * self.silent for state in self.by_scores)
 
     def _counts(self, chance: Singles) -> Singles:
         """Negative binomial, less a constant. Written so that millions of blocks cost no precision."""
@@ -163,16 +174,20 @@ class Density:
     def gradient(self) -> Singles:
         piece, present, gradient = self.piece, self.present[:, None], np.zeros_like(self.values)
         pull = self._pull(self.total)
-        by_state = [pull * state / self.total for state in (self.found, self.masked)]
+        by_state = [pull * state / self.total for state in self.by_scores]
         if len(piece.taught):
-            cell = self.cells(piece.taught)
-            for by, state, heard in zip(
-                by_state, (self.found, self.masked), (self.heard_found, self.heard_missed), strict=True
-            ):
-                by += (piece.taught_sums[0] @ (heard.sum(axis=0) - state[cell] / self.total[cell])).reshape(
-                    by.shape
+            cell, heard = self.cells(piece.taught), (self.heard_found, self.heard_missed)
+            told = [
+                (piece.taught_sums[0] @ (after.sum(axis=0) - before[cell] / self.total[cell])).reshape(
+                    pull.shape
                 )
-            if piece.terms is not None:
+                for before, after in zip((self.found, self.masked), heard, strict=True)
+            ]
+            by_state = [by + self.sharpness * own for by, own in zip(by_state, told, strict=True)]
+            if piece.terms is None:
+                gradient[:, SURPRISE] = sum(told).sum(axis=1) * self.present
+                gradient[:, SHARPNESS] = (sum(told) * self.sharpened).sum(axis=1) * self.present
+            else:
                 gradient = self._window_gradient() * present
         by_found, by_masked, by_all = (by * present for by in (*by_state, pull))
         found, masked = by_found.sum(axis=1), by_masked.sum(axis=1)

@@ -14,6 +14,7 @@ from calldensity.stats.model.survey import Survey
 _TIERS = ("species", "site", "group")
 _DOUBT = 0.7  # while learning, each survey may revise the spreads further than in an estimate
 _START_WORTH = 1.5  # the surveys that the starting priors count for
+_FURTHEST = 2.0  # spreads
 _ROUNDS = 200
 
 
@@ -33,8 +34,12 @@ def taught(survey: Survey, priors: Priors, rng: np.random.Generator, each: Mappe
     )
     known = np.linalg.inv(covariance[np.ix_(own, own)])
     curvature, axes = np.linalg.eigh((known - np.diag(spread**-2.0)) * np.outer(spread, spread))
-    precision = (axes * curvature.clip(min=0)) @ axes.T / np.outer(spread, spread)
-    shift = precision @ mean[own] + (mean[own] - [table[part].mean for part in survey.parts]) / spread**2
+    slope = (mean[own] - [table[part].mean for part in survey.parts]) / spread
+    # A slope without any curvature would claim a value infinitely far away.
+    precision = (
+        (axes * np.maximum(curvature, np.abs(slope @ axes) / _FURTHEST)) @ axes.T / np.outer(spread, spread)
+    )
+    shift = precision @ mean[own] + slope / spread
     blur = np.linalg.inv(np.eye(len(own)) + precision * (spread**2 - survey_spread**2).clip(min=0))
     place = np.eye(len(parts))[:, [parts.index(part) for part in survey.parts]]
     several = len(survey.species) > 1 and survey.site.max() > 0

@@ -436,7 +436,11 @@ def _pieces(
 ) -> list[Piece]:
     classes, pieces = len(cuts) + 1, []
     counts = np.bincount(units.group * classes + units.grade, units.blocks, groups * classes)
-    parts = (*OF_BLOCKS, *OF_RANKS) if terms is None else (*OF_BLOCKS, "bouts", *terms.names)
+    parts = (
+        (*OF_BLOCKS, "surprise", "sharpness", *OF_RANKS)
+        if terms is None
+        else (*OF_BLOCKS, "bouts", *terms.names)
+    )
     size = -(-groups // -(-groups // _GROUPS_AT_ONCE))
     for first in range(0, groups, size):
         low, high = np.searchsorted(units.group, [first, first + size])
