@@ -28,6 +28,7 @@ _ROUNDS, _LEAST_ROUND = 8, 30
 # The next round is drawn while this much of one is still to be heard: some minutes' worth.
 _AHEAD_SHARE, _MOST_AHEAD = 1 / 4, 40
 _FEW_CLIPS = 20
+_HOPELESS = 10**6  # stands for a finding that no number of top scores would settle
 
 
 class Rounds:
@@ -177,6 +178,8 @@ def _advice(needed: list[int], left: int | None) -> str:
     quick = accumulate(clips for clips in needed if clips <= _FEW_CLIPS)
     within = [total for total in quick if left is None or total <= left]
     gain = f"The nearest needs about {plural(needed[0], 'more answer')}"
+    if needed[0] == _HOPELESS:
+        gain = "No number of top scores would do it"
     if within:
         gain = f"About {plural(within[-1], 'more answer')} would settle {len(within):,} of them"
     return f"Still to settle: {len(needed):,}. {gain}" + (
