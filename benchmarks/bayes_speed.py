@@ -25,16 +25,15 @@ def timed(call):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cores", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
 
     def default_fit(review):
-        return timed(lambda: bayes.fit(review, FORMULA, sampling=bayes.Sampling(cores=args.cores), rng=0))
+        return timed(lambda: bayes.fit(review, FORMULA, rng=0))
 
     review = review_of(3000, 0)
     _, first, cpu = default_fit(review)
-    print(f"first fit, with any compiling: {first:.1f} s ({cpu:.1f} s of CPU)")
+    print(f"first fit: {first:.1f} s ({cpu:.1f} s of CPU)")
     runs = [
         [default_fit(review_of(size, seed))[1:] for size in (3000, 30_000)] for seed in range(args.repeats)
     ]

@@ -2,8 +2,8 @@
 
     python simulations/bayes_effects.py
 
-The first two fits of each experiment have the default chains, and the others shorter ones, whose
-convergence is not counted. Each fit is appended to results/bayes_fits.csv as it ends, and a second run goes
+The first two fits of each experiment have the default draws, and the others fewer.
+Each fit is appended to results/bayes_fits.csv as it ends, and a second run goes
 on from there. Delete that file to start afresh. The High Sierra groups need CALLDENSITY_DATA.
 """
 
@@ -24,7 +24,7 @@ from calldensity import bayes
 from calldensity.simulations import Effect, Listener, World, before_after, study, synthetic
 
 CLIPS, IN_FULL = 400, 2
-BRIEF = bayes.Sampling(draws=500, tune=60, chains=1, retry=False)
+BRIEF = bayes.Sampling(draws=120)
 COLUMNS = (
     *("experiment", "replicate", "converged", "retried", "cpu_s", "truth"),
     *(f"{fit}{part}" for fit in ("bayes", "labels", "threshold") for part in ("", "_low", "_high")),
@@ -37,12 +37,8 @@ def fitted(world, formula, by, rng, sampling, review=None):
     start = time.process_time()
     with warnings.catch_warnings(action="ignore", category=bayes.ConvergenceWarning):
         fit = bayes.fit(review, formula, sampling=sampling, rng=rng)
-    checks = {
-        "converged": fit.converged,
-        "retried": fit.diagnostics.retried,
-        "cpu_s": time.process_time() - start,
-    }
-    return review, fit, {name: float(value) for name, value in checks.items() if sampling.retry}
+    checks = {"converged": float(fit.converged), "retried": float(fit.diagnostics.retried)}
+    return review, fit, checks | ({} if sampling.draws else {"cpu_s": time.process_time() - start})
 
 
 def interval(fit, term):
@@ -176,7 +172,7 @@ def summary(fits):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", nargs="*", choices=EXPERIMENTS, default=list(EXPERIMENTS))
-    parser.add_argument("--cores", type=int)
+    parser.add_argument("--share", type=float, default=1, help="of the replicates, for a shorter run")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
@@ -184,12 +180,16 @@ def main():
     if not log.exists():
         pd.DataFrame(columns=COLUMNS).to_csv(log, index=False)
     done = set(pd.read_csv(log)[["experiment", "replicate"]].itertuples(index=False, name=None))
-    jobs = [(name, replicate) for name in args.only for replicate in range(EXPERIMENTS[name][0])]
+    jobs = [
+        (name, replicate)
+        for name in args.only
+        for replicate in range(int(np.ceil(args.share * EXPERIMENTS[name][0])))
+    ]
     # Interleaved, so that a run cut short has some of each.
     for name, replicate in sorted(jobs, key=lambda job: job[1] / EXPERIMENTS[job[0]][0]):
         if (name, replicate) not in done:
             rng = np.random.default_rng([list(EXPERIMENTS).index(name), replicate])
-            sampling = bayes.Sampling(cores=args.cores) if replicate < IN_FULL else BRIEF
+            sampling = bayes.Sampling() if replicate < IN_FULL else BRIEF
             row = {
                 "experiment": name,
                 "replicate": replicate,

@@ -19,6 +19,8 @@ class Treated:
 
     Attributes
     ----------
+    presence
+        What the treatment adds to every species' log odds of being at a site.
     wind, hum, fainter
         What else the treatment does, in logits of the score: gusts that fill a fifth of the audio, a steady
         lift of all noise, and a fall in the calls' scores.
@@ -29,6 +31,7 @@ class Treated:
 
     effect: float = 0.5
     spread: float = 0.4
+    presence: float = 0.0
     wind: float = 0.0
     hum: float = 0.0
     fainter: float = 0.0
@@ -78,7 +81,9 @@ class Treated:
         shape = len(site), self.length
         usual = rng.uniform(np.log(0.002), np.log(0.03))
         density = special.expit(usual + shift + rng.normal(0, rng.uniform(0.5, 1), self.sites))
-        density = (density * (rng.random(self.sites) < rng.uniform(0.35, 1)))[site, None]
+        luck, log_odds = rng.random(self.sites), special.logit(rng.uniform(0.35, 1))
+        occupied = luck < special.expit(log_odds + self.presence * (np.arange(self.sites) % 2 - 0.5))
+        density = (density * occupied)[site, None]
         sings = (rng.random((len(site), 1)) < density / _SINGING) & _bouts(rng, shape, 0.4, 8)
         sings &= rng.random(shape) < np.maximum(density, _SINGING) / 0.4
         level = rng.uniform(-3.5, -0.5) + rng.normal(0, 0.6, self.sites)[site] + rng.normal(0, 1.2, len(site))

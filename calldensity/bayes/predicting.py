@@ -8,14 +8,15 @@ import xarray as xr
 from scipy import special
 
 from calldensity.advice import option
-from calldensity.arrays import Floats
+from calldensity.arrays import Floats, Ints
 from calldensity.bayes.formula import DesignMatrix, Formula, level_names, slope_columns
 from calldensity.bayes.record import flat
+from calldensity.estimates.fits import add_up
 from calldensity.stats.model.survey import STEEPNESS
 
 Unnamed: TypeAlias = Literal["typical", "average", "new"]
 MOST_ROWS = 5000
-_NODES = 30
+_NODES = 20
 
 
 def predicted_draws(
@@ -25,8 +26,12 @@ def predicted_draws(
     new: pd.DataFrame,
     unnamed: Unnamed,
     rng: np.random.Generator,
+    without: str | None = None,
 ) -> Floats:
-    """(draws, rows). A random term whose columns are all in `new` takes those levels' own effects."""
+    """(draws, rows). A random term whose columns are all in `new` takes those levels' own effects.
+
+    One that varies by the column `without` does not.
+    """
     if not 0 < len(new) <= MOST_ROWS:
         raise ValueError(f"predict takes 1 to {MOST_ROWS:,} rows of covariate values; got {len(new):,}.")
     design = DesignMatrix(formula, groups)
@@ -36,7 +41,7 @@ def predicted_draws(
     slopes = {name: (list(names), values) for name, names, values, _ in slope_columns(formula, groups, new)}
     for term in posterior["random_term"].to_numpy().tolist() if "random_term" in posterior.coords else ():
         columns, values = slopes.get(term, ([term] if term in groups else term.split(":"), 1.0))
-        if all(name in new and name in groups for name in columns):
+        if all(name in new and name in groups and name != without for name in columns):
             levels = [f"{term}[{name}]" for name in level_names(new[columns])]
             levels = _recorded(levels, posterior["level"], columns[-1])
             log_odds += flat(posterior["random_effect"].sel(level=levels)) * values
@@ -83,3 +88,38 @@ def _chance(log_odds: Floats, variance: Floats, unnamed: Unnamed, rng: np.random
     for node, weight in zip(nodes, weights / weights.sum(), strict=True):
         average += weight * special.expit(log_odds + np.sqrt(variance) * node)
     return average
+
+
+def yearly(
+    posterior: xr.Dataset, windows: Ints, formula: Formula, groups: pd.DataFrame
+) -> tuple[Ints, Floats, Floats]:
+    """The years, and (draws, years) logarithms of the formula's density and of the yearly index.
+
+    The first is the mean over all sites, with the species or not, and over the other covariates as recorded.
+    The index multiplies it by the calls of that year's recordings, over those that the formula expects there.
+    """
+    if formula.year is None or pd.to_numeric(groups[formula.year], errors="coerce").isna().any():
+        raise ValueError(
+            f"A trend needs a numeric `year` in the formula, as in '~ year'; got {formula.text!r}."
+        )
+    years, year_of = np.unique(groups[formula.year], return_inverse=True)
+    others = groups[[name for name in formula.covariates if name != formula.year]].assign(_weight=1)
+    others = others.groupby(list(others), observed=True, as_index=False).size()
+
+    def expected(rows: pd.DataFrame) -> Floats:
+        return predicted_draws(
+            posterior, formula, groups, rows, "average", np.random.default_rng(0), formula.year
+        )
+
+    line = np.log(
+        1e-300
+        + np.array(
+            [expected(others.assign(**{formula.year: year})) @ others["size"].to_numpy() for year in years]
+        )
+    ).T
+    found, foreseen = (
+        add_up(np.nan_to_num(density) * windows, year_of) + 0.5
+        for density in (flat(posterior["density"]), expected(groups))
+    )
+    line -= line[:, :1]
+    return years.astype(np.int64), line, line + np.log(found / foreseen)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
@@ -10,9 +11,11 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import call, option
 from calldensity.arrays import Floats, Ints, Seed
-from calldensity.bayes.formula import INTERCEPT
-from calldensity.bayes.predicting import Unnamed, predicted_draws
+from calldensity.bayes.formula import INTERCEPT, DesignMatrix
+from calldensity.bayes.judging import from_all_labels, joint_test, removable
+from calldensity.bayes.predicting import Unnamed, predicted_draws, yearly
 from calldensity.bayes.record import COMMUNITY, FitRecord, flat
 from calldensity.bayes.sampling import Diagnostics, convergence
 from calldensity.estimates.display import Printed, Printout, figure, percent, spans
@@ -75,23 +78,36 @@ class Regression(Printed):
     ) -> pd.DataFrame:
         """A row for each coefficient, in log odds per unit of its column, then each random term's `sd`.
 
-        A formula with no covariate also gives the `density` of these recordings. With several species, the
-        community's rows come first, with the `sd` of each coefficient among species. With `odds_ratios`, the
-        rows are the effects alone, as factors on the odds of a call. With `presence`, they are the
-        coefficients of a species' being at a site.
+        Parameters
+        ----------
+        level
+            The probability that each interval holds, if not the fit's own.
+        odds_ratios
+            Give the effects alone, as factors on the odds.
+        presence
+            Give the coefficients of a species' being present, and not of its calling.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `removable` is the share of an interval's width that hearing every window would remove. A formula
+            with no covariate also gives the `density` of these recordings. With several species, the
+            community's rows come first, with the `sd` of each coefficient among species.
         """
-        variable, dim = ("presence_coefficient", "presence_term") if presence else ("coefficient", "term")
-        if variable not in self._posterior:
-            raise ValueError("This fit takes the species to be at every site. Fit it with absence=True.")
-        terms = self._posterior[dim].to_numpy().tolist()
+        variable, terms = self._coefficients(presence)
         if odds_ratios and terms == [INTERCEPT]:
-            whose = " of the site" * presence
-            raise ValueError(f"{self.record.about.formula!r} has no covariate{whose}, and so no odds ratio.")
+            raise ValueError(f"{self.record.about.formula!r} has no covariate, and so no odds ratio.")
 
         def rows(name: str) -> pd.DataFrame:
-            posterior, sizes = self._part(name)
-            whole, if_present = name not in self.species, None
+            posterior, whole, if_present = self._part(name)[0], name not in self.species, None
             draws = dict(zip(terms, flat(posterior["community_" * whole + variable]).T, strict=True))
+            known = np.concatenate(
+                [self._from_all_labels[of] for of in dict.fromkeys([name, self._names[0]])]
+            )
+            at = [self._matrix.terms.index(term) if term in self._matrix.terms else 0 for term in terms]
+            shares = dict(
+                zip(terms, removable(np.array(list(draws.values())).T, known[..., at]), strict=True)
+            )
             if odds_ratios:
                 draws = {term: np.exp(draws[term].clip(max=300)) for term in terms if term != INTERCEPT}
             elif whole and not presence:
@@ -109,19 +125,120 @@ class Regression(Printed):
                     draws |= {f"sd({term})": sd for term, sd in spreads}
                 if not self.effects:
                     draws["density"], if_present = self._density(name, np.zeros(len(self.groups), np.int64))
-            values, totals = np.column_stack(list(draws.values())), {n: a.sum() for n, a in sizes.items()}
-            table = self._table(name, list(draws), values, level, totals, if_present=if_present)
+            values = np.column_stack(list(draws.values()))
+            table = self._table(name, list(draws), values, level, if_present=if_present)
             r_hat, ess = convergence(values.reshape(posterior.sizes["chain"], -1, len(draws)))
-            return table.assign(r_hat=r_hat, ess=ess)
+            return table.assign(r_hat=r_hat, ess=ess, removable=table["term"].map(shares | {"density": 1.0}))
 
-        return pd.concat(
-            map(rows, [COMMUNITY] * (len(self.species) > 1) + list(self.species)), ignore_index=True
+        return pd.concat(map(rows, self._names), ignore_index=True)
+
+    def anova(self) -> pd.DataFrame:
+        """One test for each term as a whole, such as a factor with all its levels, or a spline.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each species, term and what it acts `on`. `statistic` is the squared Mahalanobis
+            distance of "no effect", and `p_value` the share of the posterior that lies further out.
+        """
+        if not self.effects:
+            raise ValueError(f"{self.record.about.formula!r} has no covariate, and so nothing to test.")
+        rows, matrix = [], self._matrix
+        for name, on in product(self._names, ["calling", "presence"][: 1 + ("present" in self._posterior)]):
+            variable, terms = self._coefficients(on == "presence")
+            draws = flat(self._part(name)[0]["community_" * (name not in self.species) + variable])
+            for term, span in matrix.columns_of.items():
+                if set(matrix.terms[span]) <= set(terms):
+                    own = draws[:, [terms.index(column) for column in matrix.terms[span]]]
+                    # Without an intercept, a factor's coefficients are means, which should differ.
+                    own = np.diff(own) if np.allclose(matrix.constant[span], 1) else own
+                    rows.append((name, on, term, own.shape[1], *joint_test(own), self.converged))
+        return pd.DataFrame(
+            rows, columns=["species", "on", "term", "df", "statistic", "p_value", "converged"]
         )
+
+    def trend(self, level: float | None = None) -> pd.DataFrame:
+        """The change in call density, in percent a year, for a formula with `year`.
+
+        Parameters
+        ----------
+        level
+            The probability that each interval holds, if not the fit's own.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each species, which counts its losses and gains of sites as well as its calling. The
+            community's is their geometric mean.
+        """
+        tables = []
+        for name, (years, line, _) in self._yearly.items():
+            away = years - years.mean()
+            change = 100 * np.expm1(line @ away / (away @ away))
+            tables.append(self._table(name, "percent_a_year", change[:, None], level))
+        return pd.concat(tables, ignore_index=True)
+
+    def index(self, level: float | None = None) -> pd.DataFrame:
+        """Each year's call density, allowing for which sites were recorded and for the other covariates.
+
+        Parameters
+        ----------
+        level
+            The probability that each interval holds, if not the fit's own.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each species and `year`. `trend` is the formula's own line, 1 in the first year.
+        """
+        tables = []
+        for name, (years, line, index) in self._yearly.items():
+            table = self._table(name, "index", np.exp(index), level, keys=pd.DataFrame({"year": years}))
+            tables.append(table.assign(trend=np.exp(np.median(line, axis=0))))
+        return pd.concat(tables, ignore_index=True)
+
+    def checks(self) -> pd.DataFrame:
+        """The model's checks on itself.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each species, as from `Estimate.checks`.
+        """
+        if not self.record.about.checks:
+            raise ValueError(f"This fit holds no checks. Fit it again, without {option(method='beta')}.")
+        return pd.DataFrame(self.record.about.checks)
+
+    def sensitivity(self, **options: Any) -> pd.DataFrame:
+        """Fit again under other reasonable priors, which takes three times as long as the fit, once.
+
+        Parameters
+        ----------
+        **options
+            Those of `tidy`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The rows of `tidy` under each set of priors, which the column `prior` names.
+        """
+        tables = {name: fit.tidy(**options) for name, fit in ({"default": self} | self._rivals).items()}
+        return pd.concat(tables, names=["prior"]).reset_index("prior").reset_index(drop=True)
 
     def densities(self, by: Names = None, level: float | None = None) -> pd.DataFrame:
         """The density in these recordings, weighted by effort: by some of the model's columns, or by all.
 
-        Where a species may be absent, an interval that starts at zero holds also if it is there.
+        Parameters
+        ----------
+        by
+            The columns.
+        level
+            The probability that each interval holds, if not the fit's own.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Where a species may be absent, an interval that starts at zero holds also if it is there.
         """
         groups = self.record.groups
         names = list(groups if by is None else as_names(by))
@@ -158,6 +275,13 @@ class Regression(Printed):
             What to take for the random terms that `new` does not name: a "typical" (median) site that has
             the species, the "average" over all sites, or one "new" site, whose interval includes how much
             sites differ.
+        level, rng
+            The probability that each interval holds, if not the fit's own; and a seed.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each species and prediction.
         """
         check_choice("unnamed", unnamed, get_args(Unnamed))
         single = not isinstance(new, pd.DataFrame) and not any(map(np.ndim, new.values()))
@@ -165,24 +289,39 @@ class Regression(Printed):
         formula, generator = self.record.formula, np.random.default_rng(rng)
         tables = []
         for name in self.species:
-            posterior, sizes = self._part(name)
-            draws = predicted_draws(posterior, formula, self.record.groups, rows, unnamed, generator)
-            tables.append(
-                self._table(name, "density", draws, level, {what: a.sum() for what, a in sizes.items()}, rows)
+            draws = predicted_draws(
+                self._part(name)[0], formula, self.record.groups, rows, unnamed, generator
             )
+            tables.append(self._table(name, "density", draws, level, keys=rows))
         return pd.concat(tables, ignore_index=True)
 
     def plot(self, covariate: str | None = None, *, species: Names = None, ax: "Target" = None) -> "Drawn":
         """Draw the odds ratios, or the density expected along one covariate, the others at usual values.
 
-        `species` chooses some of a community's.
+        Parameters
+        ----------
+        covariate
+            One of the formula's columns. "year" gives the yearly index and the trend.
+        species, ax
+            Some of a community's species, and the Matplotlib axes or figure to draw on.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            Or an array of them, if there are several panels.
         """
         from calldensity.views.plots.effects import plot_effects
 
         return plot_effects(self, covariate, species, ax)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write a netCDF file that `bayes.load` and ArviZ both read."""
+        """Write a netCDF file that `bayes.load` and ArviZ both read.
+
+        Parameters
+        ----------
+        path
+            It ends in ".nc".
+        """
         self.record.save(Path(path))
 
     def methods(self) -> str:
@@ -193,27 +332,50 @@ class Regression(Printed):
 
     def printout(self) -> Printout:
         about, several = self.record.about, len(self.species) > 1
-        notes, table = [self.methods(), *about.notes], self._printed(presence=False)
-        if self.effects:
-            notes.append(
-                "Estimates are in log odds of a call, per unit of each column. See densities() and predict()."
-            )
+        table, notes = self._printed(presence=False), [self.diagnostics.verdict()] * (not self.converged)
         if "present" in self._posterior:
             table = pd.concat([table, self._printed(presence=True)], ignore_index=True).fillna("")
+        if self.effects:
+            notes += self._findings()
+        notes += about.notes
+        if self.effects:
+            against = " and ".join(self._matrix.references().values())
+            against = against and f" or against {against}"
             notes.append(
-                "The rows of presence are in log odds of the species' being at a site: tidy(presence=True)."
+                f"Estimates are in log odds, per unit of each column{against}."
+                + f" Years count from {about.first_year}." * bool(about.first_year)
+                + ' Those without "presence" are of calling, where the species is.'
+                * ("present" in self._posterior)
+                + ' "Removable" is how much of an interval more listening could take away; the rest needs '
+                "more sites or recordings."
             )
         if several:
             main = table["term"].isin(self.effects or ["density"])
-            table = pd.concat(
-                [table[table["species"] == COMMUNITY], table[main & (table["species"] != COMMUNITY)]]
-            )
-            notes.append("tidy() has each species' other coefficients.")
+            whole = table["species"] == COMMUNITY
+            table = pd.concat([table[whole], table[main & ~whole]])
+            notes.append(f"{call('tidy')} has each species' other coefficients.")
         title = (
             f"Call density of {f'{len(self.species)} species' if several else about.species} {about.formula}"
         )
         table = table.iloc[:, 1 - several :]
         return Printout(title if self.converged else f"NOT CONVERGED, do not report: {title}", table, notes)
+
+    def _findings(self) -> list[str]:
+        """The trend, and the tests of terms with several coefficients: of the community, if there is one."""
+        tests, year, notes = self.anova(), self.record.formula.year, []
+        if year and self.record.groups[year].dtype.kind in "iuf":
+            middle, low, high = self.trend().loc[0, ["estimate", "conf_low", "conf_high"]]
+            interval = f"{percent(self.record.about.level)} interval {low:+.1f}% to {high:+.1f}%"
+            notes.append(f"Call density changed by {middle:+.1f}% a year ({interval}).")
+        for term, rows in tests[(tests["species"] == self._names[0]) & (tests["df"] > 1)].groupby(
+            "term", sort=False
+        ):
+            tails = (
+                f"p {'< 0.001' if p < 0.001 else f'= {p:.2g}'} on {on}"
+                for on, p in rows[["on", "p_value"]].to_numpy()
+            )
+            notes.append(f"{term} as a whole: {', and '.join(tails)}.")
+        return notes
 
     def _printed(self, *, presence: bool) -> pd.DataFrame:
         tidy = self.tidy(presence=presence)
@@ -227,11 +389,54 @@ class Regression(Printed):
             table.loc[rows, "odds ratio"] = [_ratio(value) for value in ratios["estimate"]]
             ends = zip(ratios["conf_low"], ratios["conf_high"], strict=True)
             table.loc[rows, "its interval"] = [f"{_ratio(low)} to {_ratio(high)}" for low, high in ends]
+            table["removable"] = tidy["removable"].map("{:.0%}".format).where(rows, "")
         return table
 
     @property
     def _posterior(self) -> Any:
         return self.record.datasets["posterior"]
+
+    @property
+    def _names(self) -> list[str]:
+        return [COMMUNITY] * (len(self.species) > 1) + list(self.species)
+
+    @cached_property
+    def _matrix(self) -> DesignMatrix:
+        return DesignMatrix(self.record.formula, self.record.groups)
+
+    def _coefficients(self, presence: bool) -> tuple[str, list[str]]:
+        """Their name in the posterior, and their terms."""
+        variable, dim = ("presence_coefficient", "presence_term") if presence else ("coefficient", "term")
+        if variable not in self._posterior:
+            raise ValueError(
+                f"This fit takes the species to be at every site. Fit it with {option(absence=True)}."
+            )
+        return variable, self._posterior[dim].to_numpy().tolist()
+
+    @cached_property
+    def _from_all_labels(self) -> dict[str, Floats]:
+        windows = np.atleast_2d(self.record.datasets["constant_data"]["windows"])
+        density = flat(self._posterior["density"]).reshape(-1, *windows.shape)
+        parts = {COMMUNITY: slice(None)} | {name: slice(at, at + 1) for at, name in enumerate(self.species)}
+        return {
+            name: from_all_labels(density[:, at], windows[at], self._matrix.matrix)
+            for name, at in parts.items()
+        }
+
+    @cached_property
+    def _yearly(self) -> dict[str, tuple[Any, ...]]:
+        own = {
+            name: yearly(posterior, sizes["windows"], self.record.formula, self.record.groups)
+            for name, (posterior, sizes) in zip(self.species, map(self._part, self.species), strict=True)
+        }
+        years, *logs = zip(*own.values(), strict=True)
+        return {self._names[0]: (years[0], *np.mean(logs, axis=1))} | own
+
+    @cached_property
+    def _rivals(self) -> dict[str, "Regression"]:
+        if self.record.refit is None:
+            raise ValueError(f"This needs the review: fit it again, without {option(method='beta')}.")
+        return {name: Regression(record) for name, record in self.record.refit().items()}
 
     def _part(self, species: str) -> tuple[Any, dict[str, Ints]]:
         """The posterior of one species or of the community, and its windows and clips in each group."""
@@ -263,7 +468,7 @@ class Regression(Printed):
         terms: str | list[str],
         draws: Floats,
         level: float | None,
-        sizes: Mapping[str, Any],
+        sizes: Mapping[str, Any] | None = None,
         keys: pd.DataFrame | None = None,
         *,
         if_present: Floats | None = None,
@@ -271,6 +476,7 @@ class Regression(Printed):
         about = self.record.about
         level = about.level if level is None else level
         check_level(level)
+        sizes = sizes or {name: counts.sum() for name, counts in self._part(species)[1].items()}
         middle = np.median(draws, axis=0)
         low, high = equal_tailed(draws, middle, level)
         if if_present is not None:

@@ -122,6 +122,16 @@ def design_cautions(model: Model) -> list[str]:
             "Nothing is replicated, so the effects describe these recordings, not other places or times. To "
             "generalise, name what was repeated, as in (1 | site) or (1 | date)."
         )
+    year = grouping.formula.year
+    if (
+        year in grouping.matrix.terms
+        and (year,) not in grouping.formula.random
+        and grouping.keys[year].nunique() > 2
+    ):
+        notes.append(
+            "Good and bad years that all sites share count as trend here. To ask whether the trend is more "
+            f"than those, add (1 | {year})."
+        )
     for term in grouping.terms:
         if len(term.levels) < _FEW_LEVELS:
             notes.append(f"With {len(term.levels)} levels, sd({term.name}) comes mostly from its prior.")

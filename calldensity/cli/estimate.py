@@ -296,19 +296,23 @@ def compare(
     _tell_report()
 
 
-@click.command(cls=Verb, everyday="covariates species out")
+_FIT_TABLES = ("densities", "anova", "trend", "index", "checks", "sensitivity")
+
+
+@click.command(cls=Verb, everyday="covariates species table out")
 @folder_argument
 @click.argument("formula")
 @covariates_option
 @species_option
 @click.option(
     "--table",
-    type=click.Choice(["coefficients", "odds-ratios", "presence", "densities"]),
+    type=click.Choice(["coefficients", "odds-ratios", "presence", *_FIT_TABLES]),
     default="coefficients",
     help="The table to give.",
 )
 @click.option("--draws", type=int, help="The draws in each of the four chains.")
 @click.option("--nuts", is_flag=True, help="Sample with PyMC's NUTS, which is far slower.")
+@click.option("--methods", is_flag=True, help="Also print a paragraph for a methods section.")
 @click.option("--target-accept", type=float, help="For NUTS: nearer to 1 is slower, and cures divergences.")
 @click.option(
     "--save",
@@ -326,6 +330,7 @@ def fit(
     table: str,
     draws: int | None,
     nuts: bool,
+    methods: bool,
     target_accept: float | None,
     save: Path | None,
     level: float,
@@ -356,8 +361,10 @@ def fit(
     if save is not None:
         result.save(save)
     options = {"odds_ratios": table == "odds-ratios", "presence": table == "presence"}
-    rows = result.densities() if table == "densities" else result.tidy(None, **options)
+    rows = getattr(result, table)() if table in _FIT_TABLES else result.tidy(None, **options)
     emit(result if table == "coefficients" else None, rows, out)
+    if methods:
+        click.echo(result.methods(), err=table != "coefficients")
     if not result.converged:
         raise click.ClickException(result.diagnostics.verdict())
     tell_next("report", folder, *given("covariates", "species"))

@@ -146,3 +146,8 @@ def test_without_the_extra_the_error_says_how_to_install():
     script = "import sys; sys.modules['formulae'] = None; import calldensity.bayes"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert 'pip install "calldensity[bayes]"' in result.stderr
+
+
+def test_a_fit_needs_no_pymc():
+    script = "import sys, calldensity.bayes; assert not {'pymc', 'arviz', 'numba'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)

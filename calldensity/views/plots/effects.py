@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from matplotlib import ticker
 
 from calldensity.bayes.record import COMMUNITY
 from calldensity.bayes.result import Regression
@@ -34,6 +35,8 @@ def plot_effects(regression: Regression, covariate: str | None, species: Names, 
     names = choose_species(regression.species, species)
     if covariate is None:
         drawn = _odds_ratios(regression, names, target)
+    elif covariate == regression.record.formula.year:
+        drawn = _index(regression, names, target)
     else:
         drawn = _along(regression, covariate, names, target)
     if not regression.converged:
@@ -62,6 +65,34 @@ def _odds_ratios(regression: Regression, names: list[str], target: Target) -> Dr
             ax.axhspan(-0.5 * rows.step, 0.5, color=PALE, alpha=0.5, linewidth=0, zorder=0)
     legend(axes, target, {f"Estimate and {percent(table['conf_level'].iloc[0])} interval": marks})
     return finish(axes, target, "Odds ratio of a call, for one unit of the term", rows.note)
+
+
+def _index(regression: Regression, names: list[str], target: Target) -> Drawn:
+    """A panel for each species, after the community's if all are drawn."""
+    table, trends = regression.index(), regression.trend().set_index("species")
+    names = trends.index.tolist() if len(names) == len(regression.species) else names
+    axes = panels(target, len(names), 3.2 if len(names) == 1 else 1.8)
+    for ax, name in zip(axes, names, strict=True):
+        years, line, point, low, high = (
+            table.loc[table["species"] == name, ["year", "trend", *_NUMBERS]].to_numpy().T
+        )
+        marks = ax.errorbar(years, point, [point - low, high - point], fmt="o", color=BLUE, markersize=4)
+        [trend] = ax.plot(years, line, color=GREY, zorder=1)
+        ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", integer=True))
+        ax.ticklabel_format(axis="x", useOffset=False)
+        ax.set_ylim(bottom=0)
+    legend(
+        axes, target, {f"Index and {percent(table['conf_level'].iloc[0])} interval": marks, "Trend": trend}
+    )
+    changes = (trends.loc[name, _NUMBERS] for name in names)
+    title_panels(
+        axes,
+        [
+            "{}: {:+.0f}% a year ({:+.0f} to {:+.0f})".format(n, *c)
+            for n, c in zip(names, changes, strict=True)
+        ],
+    )
+    return finish(axes, target, "Year", "Index of call density")
 
 
 def _along(regression: Regression, covariate: str, names: list[str], target: Target) -> Drawn:
