@@ -145,3 +145,20 @@ def test_a_fit_saved_in_format_1_opens_whole():
     assert fit.predict({"treatment": "treated"})["estimate"].item() == pytest.approx(0.6138098)
     assert fit.idata["posterior_predictive"]["answer"].shape == (2, 20, 24)
     assert "24 drawn at random" in fit.methods()
+
+
+def test_a_community_saved_in_format_2_opens_whole():
+    with pytest.warns(bayes.ConvergenceWarning):
+        fit = bayes.load(Path(__file__).parent / "stored/community.nc")
+    tables = {
+        (-3.8401, -0.628546, 0.833825): fit.tidy()[:3],
+        (2.156412, -0.465246): fit.tidy(presence=True)[:2],
+        (0.0263021, 0.0085938, 0.0184896, 0.0140625): fit.densities("treatment"),
+        (0.0088966, 0.0112425): fit.predict({"treatment": "treated"}, unnamed="average"),
+        (0.0286014, 0.0149371): fit.predict(fit.groups.head(1), rng=1),
+    }
+    for released, table in tables.items():
+        assert table["estimate"].tolist() == pytest.approx(released, rel=1e-4)
+    assert fit.idata["posterior_predictive"]["counts"].sizes["species"] == 2
+    assert "presence: treatment[treated]" in repr(fit)
+    assert len(fit.anova()) == 6
