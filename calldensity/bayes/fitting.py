@@ -113,7 +113,7 @@ def fit(
     check_choice("method", method, get_args(FitMethod))
     check_level(level)
     if not isinstance(sampling, Sampling):
-        raise TypeError(f"sampling takes a bayes.Sampling, such as Sampling(draws=2000); got {sampling!r}.")
+        raise TypeError(f"sampling takes a bayes.Sampling; got {sampling!r}.")
     parsed, review, samples, priors = _prepare(review, formula, species, priors)
     name, generator = samples[0].species if len(samples) == 1 else COMMUNITY, np.random.default_rng(rng)
     text = " ".join([wording.describe_review(samples, method), *(review.origin.notes or ())])
@@ -304,7 +304,7 @@ def _prepare(
             f"A regression takes a Review, not a {type(review).__name__}: see draw and load_review."
         )
     if not isinstance(priors, Priors | None):
-        raise TypeError(f"priors takes a bayes.Priors, such as Priors(effect=1); got {priors!r}.")
+        raise TypeError(f"priors takes a Priors; got {priors!r}.")
     parsed, names = Formula.parse(formula), species_in(review, species)
     if len(names) > 1 and not as_names(species):
         raise ValueError(

@@ -14,7 +14,7 @@ from calldensity.review.evidence import Evidence
 from calldensity.review.modelling import Modelled
 from calldensity.review.review import Review
 from calldensity.stats.model import terms
-from calldensity.stats.model.density import ACTIVITY, PRESENCE, Constants, Density
+from calldensity.stats.model.density import ACTIVITY, NODE_SHARES, PRESENCE, Constants, Density
 from calldensity.stats.model.effects import Column, Design
 from calldensity.stats.model.predicting import window_chances
 from calldensity.stats.model.priors import Priors
@@ -223,5 +223,5 @@ def _log_odds(piece: terms.Piece, points: Floats, constants: Constants) -> Float
     grade, blocks = piece.units.grade[rows.unit], piece.counts[0]
     active = density.found[0, grade] + density.masked[0, grade] * ~piece.detected(rows)[:, None]
     share = rows.windows / rows.windows.sum() * blocks.sum() / blocks[grade]
-    expected = share @ (active * window_chances(density, piece.design(rows)).mean(axis=0))
+    expected = share @ (active * (window_chances(density, piece.design(rows)) * NODE_SHARES).sum(axis=0))
     return np.asarray(special.logit(expected.clip(1e-12, 0.999)))

@@ -13,7 +13,7 @@ from calldensity.bayes.model import Calling, Model
 from calldensity.bayes.record import DRAW, Datasets, answer_likelihood, group_columns, labelled
 from calldensity.bayes.sampling import Own, Run
 from calldensity.stats.counting import adder
-from calldensity.stats.model.density import PRESENCE, Constants, Density, expit
+from calldensity.stats.model.density import NODE_SHARES, PRESENCE, Constants, Density, expit
 from calldensity.stats.model.effects import Design
 from calldensity.stats.model.predicting import Batch, simulate
 from calldensity.stats.model.terms import Piece, Rows
@@ -256,7 +256,7 @@ def _chances(piece: Piece, clips: Clips, unit: Ints, batch: Batch) -> Singles:
         :, np.searchsorted(piece.taught[piece.anchored], unit[detected])
     ]
     active = found + masked * ~detected[:, None]
-    return np.asarray(chance.clip(max=1).mean(axis=0) * active * batch.present[group])
+    return np.asarray((chance.clip(max=1) * NODE_SHARES).sum(axis=0) * active * batch.present[group])
 
 
 def _prior_run(model: Model, constants: Constants, rng: np.random.Generator) -> Run:

@@ -17,7 +17,7 @@ from calldensity.stats.model.sampling import Approximation
 from calldensity.stats.model.terms import Piece, mean_ranks
 
 _LIMITS = {"draws": (20, 100_000), "tune": (20, 100_000), "chains": (1, 64), "cores": (1, 1024)}
-STRATA = 16
+STRATA = 8
 INDEPENDENT = "independent"
 LEAST_ESS = 400
 _MOST_CHAINS_R_HAT = 1.01
@@ -87,8 +87,9 @@ def runs(
     The approximation holds each spread at its likeliest value, which with few sites would make an effect too
     sure. So each run has spreads of its own, from one of as many equal slices of their log-normal posteriors.
     """
-    slices = {name: rng.permutation(STRATA) for name in states[0][0].prior.doubts}
     middles, size = mean_ranks(np.ones(STRATA)), -(-draws // (2 * STRATA))
+    tries = Posterior(states, draws, 0).tries
+    slices = {name: rng.permutation(STRATA) for name in states[0][0].prior.doubts}
     for half in (0, 1):
         for version, state in enumerate(pair[half] for pair in states):
             joint, design = state.joint, state.joint.design
@@ -104,7 +105,7 @@ def runs(
                     middle[name] = design.spreads[name] * np.exp(doubt * middles[slices[name][run]])
                     spreads[name] = design.spreads[name] * np.exp(doubt * within)
                 own = replace(state, joint=Joint(design.with_spreads(middle), state.evidence, found, each))
-                posterior = Posterior([(own, own)], size, int(rng.integers(2**63)))
+                posterior = Posterior([(own, own)], size, int(rng.integers(2**63)), tries)
                 yield Run(spreads, posterior.shared(), partial(_own, posterior))
 
 

@@ -154,6 +154,11 @@ class Posterior:
     def draws(self) -> int:
         return sum(shared.shape[1] for _, shared in self._shared)
 
+    @property
+    def tries(self) -> int:
+        """The draws of each group's own effect that the exact density chooses among."""
+        return int(np.clip(_TRIES_IN_ALL // (self.survey.pairs * self.draws), 1, self.most_tries))
+
     def shared(self) -> Floats:
         """(coefficients, draws): those of the whole survey."""
         return np.hstack([shared for _, shared in self._shared])
@@ -169,12 +174,11 @@ class Posterior:
     def batches(self, number: int) -> Iterator[tuple[Piece, Iterator[Batch]]]:
         """Each piece of a species, with its draws in order."""
         rng, effects = np.random.default_rng([self.seed, number, 1]), list(self.effects(number))
-        tries = int(np.clip(_TRIES_IN_ALL // (self.survey.pairs * self.draws), 1, self.most_tries))
 
         def of(piece: Piece) -> Iterator[Batch]:
             design = None if piece.terms is None else piece.design(piece.open)
             for state, own, places in effects:
-                for density in state.densities(number, piece, own, places, tries, rng):
+                for density in state.densities(number, piece, own, places, self.tries, rng):
                     yield drawn_batch(density, design, rng)
 
         return ((piece, of(piece)) for piece in self.survey.species[number].pieces)
