@@ -122,7 +122,7 @@ class Found(NamedTuple):
     """
 
     own: Floats
-    total: Floats | None
+    total: Floats
     tally: Floats
 
 
@@ -136,20 +136,20 @@ class Effect:
     Given the values under it, the effect is ``offset - gain @ values + root @ noise``.
     """
 
-    def __init__(self, spread: Floats, evidence: Evidence, last: Found | None) -> None:
+    def __init__(
+        self, spread: Floats, evidence: Evidence, last: Found | None, besides: Floats | float = 0
+    ) -> None:
+        """`besides` is what other effects, where they last lay, take off the evidence's slope."""
         self.on = np.flatnonzero(spread)
         self.spread, self.coupling = spread[self.on], evidence.precision[..., self.on, :]
         curvature, axes = np.linalg.eigh(self.coupling[..., self.on] * np.outer(self.spread, self.spread))
         shift, curvature = _times(axes.mT, evidence.shift[..., self.on] * self.spread), 1 + curvature
+        self.hollow = bool((curvature < _LEAST_CURVATURE / 2).any())
         if last is not None:
             # Where the evidence is flat or hollow, the effect is tied to where it last lay. The tie pulls
             # no more once the effect has come to rest.
             own = _times(axes.mT, last.own / self.spread)
-            slope = (
-                0
-                if last.total is None
-                else shift - own - _times(axes.mT, _times(self.coupling, last.total) * self.spread)
-            )
+            slope = shift - own - _times(axes.mT, (_times(self.coupling, last.total) + besides) * self.spread)
             tie = (np.maximum(_LEAST_CURVATURE, np.abs(slope) / _LONGEST_MOVE) - curvature).clip(min=0)
             shift, curvature = shift + tie * own, curvature + tie
         self.root = self.spread[:, None] * axes / np.sqrt(curvature)[..., None, :]
@@ -191,7 +191,7 @@ class Effect:
 class Places:
     """One species' effects of place. They meet the coefficients through the groups, so they are kept apart."""
 
-    def __init__(self, design: Design, groups: Evidence, last: Found | None) -> None:
+    def __init__(self, design: Design, groups: Evidence, last: dict[str, Found]) -> None:
         assert design.place is not None
         self.design, self.place, parts = design, design.place, len(design.parts)
         rows = self.place[:, None] * parts + np.arange(parts)
@@ -200,9 +200,10 @@ class Places:
         shift, precision = (
             values.reshape(-1, *old.shape[1:]) for values, old in zip(summed, groups, strict=True)
         )
-        self.effect = Effect(design.tier("place"), Evidence(shift, precision), last)
         coupling = (self.total @ _block_diagonal(groups.precision) @ design.matrix).toarray()
-        self.coupling = coupling.reshape(len(shift), parts, -1)[:, self.effect.on]
+        self.coupling = coupling.reshape(len(shift), parts, -1)[:, np.flatnonzero(design.tier("place"))]
+        besides = self.coupling @ last["species"].total if last else 0
+        self.effect = Effect(design.tier("place"), Evidence(shift, precision), last.get("place"), besides)
         self.gain = self.effect.covariance @ self.coupling
 
     def passed(self, evidence: Evidence) -> Evidence:
@@ -219,7 +220,7 @@ class Places:
         groups.covariance[:, effect.on] += cross
         cross[..., effect.on] += spread[self.place]
         groups.covariance[..., effect.on] += cross.mT
-        return groups, Found(own, None, effect.tally(own, spread, parts))
+        return groups, Found(own, own @ np.eye(parts)[effect.on], effect.tally(own, spread, parts))
 
     def drawn(self, coefficients: Floats, rng: np.random.Generator) -> Floats:
         """(places, parts, draws)."""
@@ -242,9 +243,10 @@ class Branch:
         weights = groups.precision[:, part[:, None], part] * value[:, :, None] * value[:, None]
         precision = np.bincount((index[:, :, None] * size + index[:, None]).ravel(), weights.ravel(), size**2)
         summed = Evidence(groups.shift.ravel() @ design.matrix, precision.reshape(size, size))
-        self.places = None if design.place is None else Places(design, groups, last.get("place"))
+        self.places = None if design.place is None else Places(design, groups, last)
         summed = self.places.passed(summed) if self.places else summed
         self.own = Effect(design.tier("species"), summed, last.get("species"))
+        self.hollow = self.own.hollow or bool(self.places and self.places.effect.hollow)
         self.upward: Evidence | None = self.own.passed(summed)
 
     def marginals(self, survey: Normal) -> tuple[Normal, dict[str, Found]]:

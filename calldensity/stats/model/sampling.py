@@ -86,6 +86,13 @@ def _refined(
     return Evidence(evidence.shift + shift[..., 0], evidence.precision + change)
 
 
+def _filled(evidence: Evidence, at: Floats) -> Evidence:
+    """With no hollow left, and the same slope at these values."""
+    curvature, axes = np.linalg.eigh(evidence.precision)
+    filling = (axes * (-curvature).clip(min=0)[:, None]) @ axes.mT
+    return Evidence(evidence.shift + (filling @ at[..., None])[..., 0], evidence.precision + filling)
+
+
 def _noise(groups: int, size: int, particles: int, rng: np.random.Generator) -> Singles:
     """Normal particles in opposite pairs, with exactly the right covariance, turned anew for each group."""
     half = rng.standard_normal((size, particles // 2))
@@ -137,9 +144,16 @@ class Approximation:
             spreads[name] = float(
                 design.spreads[name] ** (1 - step) * min(best, usual * np.exp(3 * doubt)) ** step
             )
-        return replace(
-            self, evidence=evidence, joint=Joint(design.with_spreads(spreads), evidence, found, each)
-        )
+        design = design.with_spreads(spreads)
+        joint = Joint(design, evidence, found, each)
+        # Far from the answer, the groups' hollows can add up to no distribution at all.
+        if any(hollow := [joint.shared.hollow or branch.hollow for branch in joint.branches]):
+            jobs = list(zip(evidence, found, hollow, strict=True))
+            evidence = tuple(
+                each(lambda job: _filled(job[0], job[1]["group"].total) if job[2] else job[0], jobs)
+            )
+            joint = Joint(design, evidence, found, each)
+        return replace(self, evidence=evidence, joint=joint)
 
     def moved(self, earlier: "Approximation") -> float:
         """How far the coefficients have moved since, in their standard deviations: the root mean square of the worst."""

@@ -162,7 +162,9 @@ def _sum_up(folder: Path, species: list[str], by: tuple[str, ...], spent: int, b
         "heading": f"Presence{by_words(by)}, after {plural(spent, 'answer')}{of_budget}",
         "columns": ["species", *counts.columns],
         "rows": counts.reset_index().to_numpy().tolist(),
-        "advice": _advice(sorted(needed[needed > 0].clip(upper=_HOPELESS).astype(int)), budget - spent if budget else None),
+        "advice": _advice(
+            sorted(needed[needed > 0].clip(upper=_HOPELESS).astype(int)), budget - spent if budget else None
+        ),
         "note": f"{counted}A checklist counts as at most {CHECKLIST} answers. {printed.notes[0]}",
     }
 
