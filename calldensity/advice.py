@@ -29,6 +29,7 @@ _COMMANDS = {
     "tidy": "--out",
     "classifiers": "--table classifiers",
     "densities": "--table densities",
+    "methods": "--table methods",
     "presence": "--table presence",
     "shift": "--table shift",
     "unsure_range": "--table unsure",

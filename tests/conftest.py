@@ -16,18 +16,16 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def brief_fits():
-    """The further draws that steady a fit between seeds take seconds. Only tests of that wait for them."""
+    """The draws that steady a fit between seeds take time. Only tests of that wait for them."""
     with pytest.MonkeyPatch.context() as patch:
-        usual = {name: getattr(models, name) for name in ("_MOST_WORK", "_FITS_IN_FULL")}
-        for name, value in usual.items():
-            patch.setattr(models, name, value / 10)
+        usual = models._MOST_DRAWS
+        patch.setattr(models, "_MOST_DRAWS", 1000)
         yield usual
 
 
 @pytest.fixture
 def steady_fits(brief_fits, monkeypatch):
-    for name, value in brief_fits.items():
-        monkeypatch.setattr(models, name, value)
+    monkeypatch.setattr(models, "_MOST_DRAWS", brief_fits)
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,8 @@ from html import escape
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import call
+
 MOST_ROWS = 60
 
 
@@ -35,7 +37,7 @@ class Printout:
         hidden = len(self.table) - MOST_ROWS
         if self.whole or hidden <= 0:
             return self.table, self.notes
-        return self.table.head(MOST_ROWS), [f"{hidden:,} more rows are in tidy().", *self.notes]
+        return self.table.head(MOST_ROWS), [f"{hidden:,} more rows are in {call('tidy')}.", *self.notes]
 
 
 class Printed:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from calldensity.advice import option
+from calldensity.advice import call, option
 from calldensity.arrays import Bools, Floats, Ints, Seed
 from calldensity.choices import Method
 from calldensity.estimates.fits import Bins, Fit, Question, Tally
@@ -93,8 +93,8 @@ def estimate(
     check_choice("method", method, get_args(Method))
     if method == "community" and review.surroundings is None:
         raise ValueError(
-            "method='community' needs each window's context, which this review did not keep. "
-            "A round on one budget adds it: see budget= in draw_more."
+            f"{option(method='community')} needs each window's context, which this review did not keep. "
+            f"A round on one budget adds it: {call('draw_more', 'review', budget=...)}."
         )
     check_level(level)
     modelled = method in ("community", "curve")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import call
 from calldensity.estimates.display import figure, plural
 from calldensity.review.evidence import LEAST_SHARED, Hearing, hearing_of
 from calldensity.review.labels import agreement
@@ -26,7 +27,7 @@ def listeners_table(estimate: "Estimate") -> pd.DataFrame:
     if not hearing:
         raise ValueError(
             f"Error rates need {LEAST_SHARED} clips that two listeners answered yes or no. "
-            "See sheet(second=NAME), or `calldensity more FOLDER --second NAME`."
+            f"See {call('sheet', second=...)}."
         )
     errors, tail, rows = hearing.errors, (1 - estimate.level) / 2, []
     for number in np.unique(errors.listener):
@@ -80,5 +81,5 @@ def listeners_caution(estimate: "Estimate") -> list[str]:
     return [
         f"Listeners in public data missed {few:.0%} to {many:.0%} of calls. At those rates the true "
         f"{higher}; if instead {false_yes:.0%} of other windows are accepted, {lower}. A second listener "
-        f"measures both{method}: see sheet(second=NAME)."
+        f"measures both{method}: see {call('sheet', second=...)}."
     ]

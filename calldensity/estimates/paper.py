@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import option
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.estimates.fits import Bins, Fit, bin_bounds
 from calldensity.review.answering import uneven_columns, uneven_within
@@ -32,10 +33,10 @@ def fit_by_paper(
     ):
         raise ValueError(
             f"The answered clips of {sample.species!r} bunch by {' and '.join(uneven)}, as on a sheet that "
-            f"was sorted and not finished, so method={method!r} cannot take them for a random sample. "
-            "Finish the sheet, or use method='curve'."
+            f"was sorted and not finished, so {option(method=method)} cannot take them for a random sample. "
+            f"Finish the sheet, or use {option(method='curve')}."
         )
-    sample.check_reached(f"method={method!r}")
+    sample.check_reached(f"{option(method=method)}")
     groups = sample.review.groups(by)
     draws = max(draws_for(len(groups.keys)), fewest)
     bins, weighted = _count_bins(sample, by if method == "beta" else (), prior, draws, rng)
@@ -46,8 +47,8 @@ def fit_by_paper(
     census, held = sample.census, bins.weight[0] > 0
     if held.sum() < 2 and method != "bin_rate":
         raise ValueError(
-            f"All windows of {sample.species!r} fall in one bin, so method={method!r} "
-            "cannot tell groups apart by their scores. Use method='curve'."
+            f"All windows of {sample.species!r} fall in one bin, so {option(method=method)} "
+            f"cannot tell groups apart by their scores. Use {option(method='curve')}."
         )
     windows = census.merge(census.by_group(groups), census.study_edges)[:, held]
     totals = windows.sum(axis=1, keepdims=True)

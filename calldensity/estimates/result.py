@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import option
 from calldensity.arrays import Floats
 from calldensity.estimates.checking import fit_check_table, rival_questions
 from calldensity.estimates.community import completed_table
@@ -329,7 +330,9 @@ class Estimate(Printed):
     def calibration(self, species: str, purpose: str) -> Calibration:
         calibration = self.fits[species].calibration
         if calibration is None:
-            raise ValueError(f"{purpose} needs method='curve' or 'community', not {self.question.method!r}.")
+            raise ValueError(
+                f"{purpose} needs {option(method='curve')} or 'community', not {self.question.method!r}."
+            )
         return calibration
 
     def whole_study(self) -> "Estimate | None":
@@ -399,7 +402,9 @@ def _bin_table(estimate: Estimate) -> pd.DataFrame:
 def _shift_table(estimate: Estimate) -> pd.DataFrame:
     review = estimate.review
     if review is None or not estimate.by:
-        raise ValueError("Shift compares groups with the whole study: estimate with by=, such as by='site'.")
+        raise ValueError(
+            f"Shift compares groups with the whole study: estimate with {option(by='site')}, say."
+        )
 
     def columns(species: str) -> dict[str, Any]:
         census, bins = review.censuses[species], estimate.fits[species].bins

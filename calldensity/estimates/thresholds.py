@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import call
 from calldensity.arrays import Floats
 from calldensity.estimates.display import Printed, Printout, figure, percent, spans
 from calldensity.estimates.fits import Calibration, keyed
@@ -164,7 +165,7 @@ def probabilities(estimate: Estimate, *, scores: Scores | None = None) -> pd.Dat
     if windows > MAX_WINDOWS_IN_MEMORY:
         raise ValueError(
             f"{windows:,} windows are more than the {MAX_WINDOWS_IN_MEMORY:,} that one table can hold. "
-            "Loop over probability_chunks(estimate), or write a file with `calldensity probabilities`."
+            f"Take them in parts, with {call('probability_chunks', 'estimate')}."
         )
     table = pd.concat(probability_chunks(estimate, scores=scores))
     return table.sort_values(["species", "file", "start"], ignore_index=True)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import call, option
 from calldensity.estimates.display import (
     MOST_ROWS,
     Printout,
@@ -39,10 +40,6 @@ _METHODS = {
     "assuming that calls and non-calls score alike in all groups",
     "ensemble": f"strategy 3 of {_PAPER}, the geometric mean of strategies 1 and 2, with {_BINS}",
 }
-_SILENCE = (
-    "No call was heard, so these figures are the prior's. This method can never reach zero.",
-    "No call was heard: report both bounds of presence(), the model's and that of the random clips alone.",
-)
 _FEW_CLIPS = 5
 _STEADY_DRAWS = 4000
 
@@ -55,14 +52,14 @@ def estimate_printout(estimate: "Estimate") -> Printout:
         title = f"NOT CONVERGED: {title}"
     notes.append(
         "These figures describe these recordings, not other places or times, so more listening could remove all of "
-        "their doubt. methods() gives a paragraph to publish."
+        f"their doubt. {call('methods')} gives a paragraph to publish."
     )
     if not is_survey(estimate):
         return Printout(title, density_table(estimate), notes)
     guide = f"Of {plural(len(estimate.keys), 'group')}, those in which each species was heard"
     if estimate.question.modelled:
         guide += f", and those in which it was not but has a probability over {SETTLED:g} (unsettled)"
-    guide += ". tidy() has every density; see also presence(printed=True), plot() and richness."
+    guide += f". {call('tidy')} has every density; see also {call('presence')} and {call('plot')}."
     return Printout(title, species_table(estimate), [guide, *notes], whole=True)
 
 
@@ -263,7 +260,9 @@ def _seed_caution(estimate: "Estimate") -> list[str]:
         return []
     note = "Among so many groups, some bounds move by over a tenth with the seed."
     if (advised := min(_STEADY_DRAWS, question.most_draws(review))) > draws:
-        note += f" For figures to publish, estimate once more with more draws, such as draws={advised}."
+        note += (
+            f" For figures to publish, estimate once more with more draws, such as {option(draws=advised)}."
+        )
     return [note]
 
 
@@ -273,14 +272,18 @@ def cautions(estimate: "Estimate") -> list[str]:
     for species, fit in estimate.fits.items():
         heard, own = int(estimate.tallies[species].heard.sum()), list(fit.notes)
         if not heard:
-            own.append(_SILENCE[question.modelled])
+            own.append(
+                f"No call was heard: report both bounds of {call('presence')}, the model's and that of the random clips alone."
+                if question.modelled
+                else "No call was heard, so these figures are the prior's. This method can never reach zero."
+            )
         elif heard <= _FEW_CLIPS:
             few = f"{_FEW_CLIPS} clips or fewer" if several else plural(heard, "clip")
             own.append(f"Presence rests on {few} answered yes. Listen to them again.")
         if question.method == "curve" and estimate.review and _unlisted_unheard(estimate.review, species):
             own.append(
                 "Nobody has heard a window under the cut-off, so the calls there are a guess, and the "
-                "interval is wide. Hear some, with draw_more."
+                f"interval is wide. Hear some, with {call('draw_more', 'review', n=100)}."
             )
         for note in (note for note in own if not note.startswith(HELPED)):
             concerns.setdefault(note, []).append(species)
@@ -292,13 +295,13 @@ def cautions(estimate: "Estimate") -> list[str]:
     if question.method != "community" and estimate.review and estimate.review.on_budget:
         notes.append(estimate.review.why_few_random().strip())
     if _is_slow(estimate) and any(tally.unsure.any() for tally in estimate.tallies.values()):
-        notes.append("unsure_range() gives the densities if every unsure clip were no, or yes.")
+        notes.append(f"{call('unsure_range')} gives the densities if every unsure clip were no, or yes.")
     notes += _seed_caution(estimate)
     if waiting := sum(tally.waiting for tally in estimate.tallies.values()):
         notes.insert(0, f"{plural(waiting, 'clip')} not yet heard: left out, not counted as no.")
     if not question.modelled and question.method != "beta" and (question.by or question.average_over):
         notes.append(
             "These intervals carry the review's uncertainty only. They are blind to shifts between groups "
-            "(see shift()), and often miss. The default method allows for shifts."
+            f"(see {call('shift')}), and often miss. The default method allows for shifts."
         )
     return notes

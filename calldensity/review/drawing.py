@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
+from calldensity.advice import option
 from calldensity.arrays import Bools, Floats, Ints, Seed
 from calldensity.choices import Design
 from calldensity.review.budgeting import Guide, aimed_at, budget_round
@@ -91,18 +92,24 @@ def draw(
     """
     check_choice("design", design, get_args(Design))
     if bins is not None and design == "auto":
-        raise ValueError("bins= belongs to the paper's designs: add design='log' or design='uniform'.")
+        raise ValueError(
+            f"{option('bins')} belongs to the paper's designs: add {option(design='log')} or {option(design='uniform')}."
+        )
     bins = PAPER_BINS if bins is None else bins
     if bins not in range(1, MAX_BINS + 1):
         raise ValueError(f"bins must be a whole number from 1 to {MAX_BINS}; got {bins!r}.")
     if budget is not None and design != "auto":
-        raise ValueError(f"design={design!r} takes n=, the clips for each species, in place of budget=.")
+        raise ValueError(
+            f"{option(design=design)} takes {option('n')}, the clips for each species, in place of {option('budget')}."
+        )
     names = species_to_draw(scores, species if budget is None else as_names(species) or "all")
     by, generator = as_names(by), np.random.default_rng(rng)
     n = _check_size(CLIPS if n is None and budget is None else n, budget, len(names))
     groups = group_blocks(scores.blocks, by)
     if design != "auto" and len(groups.keys) > n:
-        raise ValueError(f"n={n} cannot give each of {len(groups.keys)} groups a clip: use design='auto'.")
+        raise ValueError(
+            f"{option(n=n)} cannot give each of {len(groups.keys)} groups a clip: use {option(design='auto')}."
+        )
     shares = (uniform_shares if design == "uniform" else log_shares)(bins)
 
     review = undrawn(scores, names, shares, None if design == "auto" else groups)
@@ -309,7 +316,9 @@ def _check_size(n: int | None, budget: int | None, species: int) -> int:
         check_budget(budget, 1, "budget")
         return budget
     if n is None or budget is not None:
-        raise ValueError("Give one of n=, the clips for each species, and budget=, the answers in all.")
+        raise ValueError(
+            f"Give one of {option('n')}, the clips for each species, and {option('budget')}, the answers in all."
+        )
     check_budget(n, species)
     return n
 
@@ -319,7 +328,9 @@ def _wanted(groups: Groups, chosen: Sequence[object] | None) -> Bools:
         return np.ones(len(groups.keys), dtype=bool)
     chosen = list(chosen) if is_list_like(chosen) else [chosen]
     if groups.keys.columns.empty or not chosen:
-        raise ValueError("groups= names one or more groups of `by`, as in by='site', groups=['north'].")
+        raise ValueError(
+            f"{option('groups')} names one or more groups, as in {option(by='site', groups=['north'])}."
+        )
     keys = [tuple(row) for row in groups.keys.astype(str).to_numpy()]
     wanted = np.zeros(len(keys), dtype=bool)
     for group in chosen:
@@ -395,8 +406,8 @@ def paper_allotment(census: Census, room: Ints, n: int, *, first: bool) -> Allot
     if first and (take[sizes > 0] == 0).any():
         needed = len(bins) * np.count_nonzero(by_group, axis=1).max()
         raise ValueError(
-            f"n={n} leaves some bins without a clip: this design needs at least {needed}. "
-            "Draw more clips, use fewer bins or groups, or use design='auto'."
+            f"{option(n=n)} leaves some bins without a clip: this design needs at least {needed}. "
+            f"Draw more clips, use fewer bins or groups, or use {option(design='auto')}."
         )
     return Allotment(stratum, take, (take / sizes.clip(min=1))[stratum])
 

@@ -2,15 +2,8 @@ import numpy as np
 import pytest
 
 from calldensity.stats.allocation import first_round, next_round, round_randomly
-from calldensity.stats.cells import CellCounts
 
 WINDOWS = np.array([[0, 5000, 3000, 1500, 400, 80, 20], [0, 1250, 750, 375, 100, 20, 5]])
-
-
-def heard(windows, yes, no):
-    none = np.zeros_like(windows)
-    inclusion = (yes + no) / windows.clip(min=1)
-    return CellCounts(windows, yes, no, none, none, none, inclusion, np.arange(len(windows))[:, None])
 
 
 @pytest.mark.parametrize("n", [1, 200, 12_000, 12_500, 10**6])
@@ -64,8 +57,8 @@ def test_clips_spread_over_sites_and_weeks_when_groups_outnumber_them():
 
 def test_a_further_round_goes_where_the_answers_are_mixed():
     windows = np.array([[0, 5000, 5000, 5000]])
-    evidence = heard(windows, np.array([[0, 0, 30, 60]]), np.array([[0, 60, 30, 0]]))
-    expected = next_round(evidence, 100, None, np.random.default_rng(0))[0]
+    heard, chance = np.array([[0, 60, 60, 60]]), np.array([[0, 0.003, 0.5, 0.997]])
+    expected = next_round(windows, heard, 0 * heard, chance, 100, None)[0]
     assert expected.sum() == pytest.approx(100)
     assert expected[2] > 70
     assert (expected[1:] > 0).all()
@@ -76,7 +69,7 @@ def test_a_further_round_keeps_to_the_unheard_windows_of_wanted_groups(n):
     yes = np.array([[0, 0, 0, 1, 2, 4, 5]] * 2)
     no = np.array([[0, 20, 20, 9, 5, 1, 0]] * 2)
     room = (WINDOWS - yes - no)[1]
-    expected = next_round(heard(WINDOWS, yes, no), n, np.array([False, True]), np.random.default_rng(0))
+    expected = next_round(WINDOWS, yes + no, 0 * yes, yes / (yes + no + 1), n, np.array([False, True]))
     assert not expected[0].any()
     assert (expected[1] <= room).all()
     assert expected.sum() == pytest.approx(min(n, room.sum()))

@@ -4,10 +4,10 @@ from scipy import special, stats
 
 from calldensity.stats import cells
 from calldensity.stats.bins import cell_of
-from calldensity.stats.checks import effective_draws
-from calldensity.stats.counting import adder, binomial, summed_binomials
-from calldensity.stats.curve import cell_edges
-from calldensity.stats.curve.groups import groupings, score_hints
+from calldensity.stats.cells import cell_edges
+from calldensity.stats.checks import r_hat
+from calldensity.stats.counting import binomial, matched_binomial
+from calldensity.stats.intervals import silent_bound
 
 
 def cells_of(scores):
@@ -51,32 +51,20 @@ def test_one_binomial_stands_for_a_sum_of_several(windows, chance):
     exact = [1.0]
     for trials, own in zip(windows, chance, strict=True):
         exact = np.convolve(exact, stats.binom.pmf(np.arange(trials + 1), trials, own))
-    together = (adder(np.zeros(len(windows), int), 1) * np.float32(windows)).tocsr()
-    counts = summed_binomials(
-        together, np.tile(np.float32(chance)[:, None], 40_000), np.random.default_rng(0)
-    )
+    mean, square = (np.full((1, 40_000), np.dot(windows, np.power(chance, k)), np.float32) for k in (1, 2))
+    counts = matched_binomial(mean, square, np.float32([[sum(windows)]]), np.random.default_rng(0))
     np.testing.assert_allclose(np.bincount(counts[0], minlength=len(exact)) / 40_000, exact, atol=0.02)
 
 
-def test_the_second_hint_tells_more_calls_from_a_noisier_background():
-    edges = np.r_[-np.inf, -np.inf, np.arange(-2, 5, 0.25), np.inf]
-    calls = np.outer([0.05] * 8 + [0.25, 0.05], np.diff(stats.norm.cdf(edges, 3)))
-    others = np.array([np.diff(stats.norm.cdf(edges, shift)) for shift in [0] * 9 + [0.7]])
-    windows = np.rint(1e5 * (calls + others * (1 - calls.sum(axis=1, keepdims=True)))).astype(int)
-    alike, free = score_hints(windows, 1e5 * calls.sum(axis=0) / windows.sum(axis=0).clip(min=1))
-    busy, noisy, at = 8, 9, np.searchsorted(edges, 2)
-    assert min(alike[busy, at], free[busy, at]) > 0.7
-    assert alike[noisy, at] > alike[0, at]
-    assert free[noisy, at] < free[0, at] - 0.5
+def test_r_hat_tells_halves_that_differ():
+    draws = np.random.default_rng(0).gamma(4, size=(2000, 3))
+    assert r_hat(draws) < 1.005
+    draws[1000:, 1] *= 1.5
+    assert r_hat(draws) > 1.1
 
 
-def test_groupings_drop_constant_and_repeated_factors():
-    site, week = np.divmod(np.arange(12), 4)
-    found = groupings(np.column_stack([week, site, 2 - site, 0 * site]))
-    assert [level.max() + 1 for level in found] == [3, 4, 12]
-
-
-def test_stuck_chains_have_few_effective_draws():
-    rng = np.random.default_rng(0)
-    assert effective_draws(rng.random(1000), 40) > 500
-    assert effective_draws(np.tile(rng.random(40), 25), 40) < 80
+def test_the_random_clips_bound_lets_calls_hide_where_fewest_were_drawn():
+    windows, chance = np.array([90_000, 10_000]), np.array([1 / 9000, 1 / 100])
+    bound = silent_bound(np.zeros(2, int), windows, chance, np.array([110]), 0.9)
+    assert bound == pytest.approx(np.log(10) * 9000 / 100_000, rel=0.01)
+    assert silent_bound(np.zeros(2, int), windows, chance, np.array([0]), 0.9) == 1

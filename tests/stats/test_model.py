@@ -1,0 +1,133 @@
+"""The model's density, effects and draws, each against a slower and plainer way to the same answer."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import special
+
+import calldensity as cd
+from calldensity.review.modelling import Modelled
+from calldensity.stats.model import effects
+from calldensity.stats.model.density import BOUTS, NODE_SHARES, NODE_STEP, Constants, Density
+from calldensity.stats.model.predicting import states
+
+CONSTANTS = Constants(80.0)
+
+
+@pytest.fixture(scope="module")
+def review(make_spring):
+    spring = make_spring(sites=4)
+    review = cd.draw(spring.scores, budget=150, by="site", rng=0)
+    sheet = spring.answer(review).clips()[["clip", "label"]]
+    return review.with_labels(sheet.assign(label=sheet["label"].mask(sheet.index % 9 == 0, "unsure")))
+
+
+def values_for(piece, draws=1):
+    shape = len(piece.counts), len(piece.parts), draws
+    return np.random.default_rng(0).normal(0, 0.4, shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("context", [True, False])
+def test_the_gradient_is_that_of_the_density(review, context):
+    (piece,) = Modelled.of(review, [], context=context).survey.species[1].pieces
+    values = values_for(piece)
+    gradient = Density(piece, values, CONSTANTS).gradient()
+    for part in range(len(piece.parts)):
+        step = 0.02 * np.eye(len(piece.parts), dtype=np.float32)[:, [part]]
+        up, down = (Density(piece, values + sign * step, CONSTANTS).log for sign in (1, -1))
+        np.testing.assert_allclose(gradient[:, part], (up - down) / 0.04, rtol=0.02, atol=0.02)
+
+
+def test_a_block_s_states_are_those_that_listing_every_call_gives(review):
+    (piece,) = Modelled.of(review, [], context=True).survey.species[2].pieces
+    density, checked = Density(piece, values_for(piece), CONSTANTS), 0
+    log_odds, detected = (piece.heard_design @ density.flat)[:, 0], piece.detected(piece.heard)
+    for unit in piece.taught[piece.anchored]:
+        rows = np.flatnonzero(piece.heard.unit == unit)
+        if len(rows := rows.repeat(piece.heard.windows[rows])) > 10:
+            continue
+        group, grade = piece.units.group[unit], piece.units.grade[unit]
+        calls = np.array(list(itertools.product([0, 1], repeat=len(rows))))
+        said, found = np.exp(calls @ piece.heard.odds[rows, 0]), calls[:, detected[rows]].any(axis=1)
+        weights = np.zeros((2, 3))
+        for node, share in enumerate(NODE_SHARES.ravel()):
+            chance = special.expit(
+                log_odds[rows] + (node - 1) * NODE_STEP * np.exp(density.values[group, BOUTS, 0])
+            )
+            prior = np.where(calls, chance, 1 - chance).prod(axis=1)
+            for state, kept in enumerate((found, ~found)):
+                weights[state, node] = share * prior[kept] @ said[kept] / prior[kept].sum()
+        weights *= [density.found[group, grade], density.masked[group, grade]]
+        expected = weights / (weights.sum() + density.silent[group, grade])
+        np.testing.assert_allclose(states(density)[:, :, unit, 0], expected, atol=2e-3)
+        checked += 1
+    assert checked >= 3
+
+
+def test_the_effects_are_those_of_one_large_normal(review):
+    """Two species at four sites in three weeks, with every tier of effects."""
+    survey = Modelled.of(review, ["week"], context=True).survey
+    design, rng = survey.design(cd.Priors()), np.random.default_rng(0)
+    groups, parts = len(survey.site), len(design.parts)
+    roots = rng.normal(0, 0.3, (2, groups, parts, parts))
+    evidence = [effects.Evidence(rng.normal(size=(groups, parts)), root @ root.mT) for root in roots]
+    joint = effects.Joint(design, evidence, [{}, {}], map)
+
+    matrix = design.matrix.toarray()
+    own = matrix * design.tier("species") ** 2 @ matrix.T
+    own += np.kron(survey.site[:, None] == survey.site, np.diag(design.tier("place") ** 2))
+    own += np.kron(np.eye(groups), np.diag(design.tier("group") ** 2))
+    prior = np.kron(np.ones((2, 2)), matrix * design.tier("survey") ** 2 @ matrix.T) + np.kron(np.eye(2), own)
+    precision = np.zeros_like(prior)
+    for number, block in enumerate(np.concatenate([own.precision for own in evidence])):
+        precision[number * parts : (number + 1) * parts, number * parts : (number + 1) * parts] = block
+    covariance = np.linalg.solve(np.eye(len(prior)) + prior @ precision, prior)
+    mean = np.tile(matrix @ design.means, 2)
+    mean += covariance @ (np.concatenate([own.shift.ravel() for own in evidence]) - precision @ mean)
+
+    found = [branch.marginals(joint.survey)[0] for branch in joint.branches]
+    np.testing.assert_allclose(np.concatenate([own.mean.ravel() for own in found]), mean, atol=1e-7)
+    np.testing.assert_allclose(found[1].covariance[-1], covariance[-parts:, -parts:], atol=1e-7)
+
+
+def test_a_site_with_many_days_comes_to_rest(make_spring):
+    spring = make_spring(sites=4, weeks=25, occupancy=(0.5,))
+    fit = cd.estimate(
+        spring.answer(cd.draw(spring.scores, 150, by="site", rng=0)), by=["site", "date"], rng=0
+    )
+    calling, probability = spring.density("file") > 0, fit.presence()["probability"]
+    assert fit.checks()["r_hat"].item() < 1.05
+    assert probability[calling].mean() > 0.85
+    assert probability[~calling].mean() < 0.12
+
+
+def test_priors_are_changed_by_name_and_refuse_nonsense():
+    changed = cd.Priors().change(missed={"mean": 3})
+    assert changed.with_context["missed"].mean == changed.without_context["missed"].mean == 3
+    assert "missed changed" in changed.source
+    assert cd.Priors(**changed.as_dict()) == changed
+    for bad, words in [
+        ({"mist": {"mean": 0}}, "no part"),
+        ({"missed": 3}, "takes some of"),
+        ({"missed": {"survey": -1}}, "over 0"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            cd.Priors().change(**bad)
+    with pytest.raises(ValueError, match="positive"):
+        replace(changed, doubt=0)
+
+
+def test_learned_priors_move_towards_the_survey(make_spring):
+    """Its calls fill a quarter of an active recording of 40 windows, and it has few such recordings."""
+    spring = make_spring(sites=10, active=0.15, occupancy=(1, 1, 1))
+    calls = spring.truth[spring.truth["call"]]
+    annotations = cd.simulations.read_annotations(
+        calls[["file", "start", "species"]].assign(end=calls["start"] + 3)
+    )
+    start = cd.Priors().change(activity={"mean": 3})
+    learned = cd.learn_priors([(spring.scores, annotations)], weights=[6], start=start, rng=0)
+    assert learned.with_context["activity"].mean < 1.5
+    assert learned.with_context["presence"].mean > start.with_context["presence"].mean
+    assert "1 annotated survey" in learned.source
