@@ -224,8 +224,10 @@ def _rows(blocks: pd.DataFrame, frame: pd.DataFrame, keys: list[str]) -> Ints:
     )
     rows = np.asarray(theirs.get_indexer(ours), np.int64)
     if (rows < 0).any() and (alike := theirs.map(lambda key: tuple(map(site_key, key)))).is_unique:
-        codes, distinct = ours.factorize()
-        rows = alike.get_indexer(distinct.map(lambda key: tuple(map(site_key, key))))[codes]
+        distinct = ours.unique()
+        rows = alike.get_indexer(distinct.map(lambda key: tuple(map(site_key, key))))[
+            distinct.get_indexer(ours)
+        ]
     return rows
 
 
@@ -241,18 +243,20 @@ def with_site(
             raise ValueError(f"{option(site=site)} would replace the column called site. Drop one.")
         return blocks.assign(site=compact(blocks[site]))
     codes, files = pd.factorize(blocks["file"])
-    pattern = site_pattern(site)
-    sites = []
-    for file in files:
-        found = pattern.search(file.replace("\\", "/"))
+    pattern, paths, sites = site_pattern(site), pd.Series(files, dtype=str).str.replace("\\", "/"), []
+    if site == "folder" or isinstance(site, int):
+        paths = paths.str.replace("[^/]+$", "name", regex=True)
+    kind, distinct = paths.factorize()
+    for at, path in enumerate(distinct.tolist()):
+        found = pattern.search(path)
         name = found and found["site" if "site" in pattern.groupindex else 1]
         if not name:
             raise ValueError(
-                f"{option(site=site)} finds no site in {file!r}. Choose a folder level or a pattern that "
-                "every path has, or pass a table of file and site."
+                f"{option(site=site)} finds no site in {files[int((kind == at).argmax())]!r}. Choose a "
+                "folder level or a pattern that every path has, or pass a table of file and site."
             )
         sites.append(name)
-    return add_columns(blocks, pd.DataFrame({"site": sites}), np.asarray(codes, np.int64), "its path")
+    return add_columns(blocks, pd.DataFrame({"site": sites}), np.asarray(kind[codes], np.int64), "its path")
 
 
 def site_pattern(site: str | int) -> re.Pattern[str]:

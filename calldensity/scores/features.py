@@ -56,7 +56,7 @@ class Features:
         if not len(table):
             raise ValueError(f"{title} has no rows.")
         names = zip(table.columns, _HEADINGS.respell(table.columns), strict=True)
-        words = [name for name, ours in names if ours not in _KEYS and _is_words(table[name])]
+        words: list[Hashable] = [name for name, ours in names if ours not in _KEYS and _is_words(table[name])]
         rows = _parse(table.drop(columns=words), title)
         return cls(parts or rows, rows.values.shape[1], title, words)
 

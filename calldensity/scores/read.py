@@ -465,7 +465,7 @@ class _Builder:
         unlisted = no_effort or len(self.recording) < len(self.recordings.files)
         if self.matching and duration is None and unlisted and not claimed:
             raise QuestionsError(
-                [which_column("duration", list(self.recordings.covariates), "The recordings table")]
+                [which_column("duration", list(self.recordings.covariates.columns), "The recordings table")]
             )
         gridded = not claimed and (no_effort or source.format.listing != "all")
         if source.scored is not None:
@@ -620,8 +620,12 @@ class _Builder:
                 "analysed and silent."
             )
         place = table["site"] if "site" in table else folders_of(table["file"].tolist())
-        heard = pd.Series(~assumed[own] | stopped).groupby(place.astype(str)).any()
-        if blank := [short_name(name) for name in heard.index[~heard] if name]:
+        codes, names = pd.factorize(place, use_na_sentinel=False)
+        if blank := [
+            short_name(str(one))
+            for one in names[np.bincount(codes, ~assumed[own] | stopped) == 0]
+            if one != ""
+        ]:
             self.notes.append(
                 f"They include every recording of {', '.join(blank[:5])}{', ...' * (len(blank) > 5)}."
             )

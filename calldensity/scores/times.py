@@ -125,7 +125,8 @@ def _year_first(text: "pd.Series[str]", options: Options | None) -> "pd.Series[s
     """One order must fit the whole column. Where both do, ask or, without `options`, give blanks."""
     first, mark, second, year, rest = (part for _, part in text.str.extract(_SPREADSHEET).items())
     one, two = first.astype(int), second.astype(int)
-    day_first, month_first = (two <= 12).all(), (one <= 12).all() and not (mark == ".").any()
+    day_first: bool | None = bool((two <= 12).all())
+    month_first = (one <= 12).all() and not (mark == ".").any()
     if day_first == month_first and (one != two).any():
         if not (day_first and options):
             return pd.Series("", text.index, str)
@@ -155,22 +156,28 @@ def with_date(chunk: Chunk) -> Chunk:
 
 
 def _extract(names: "pd.Series[str]", pattern: str) -> pd.DataFrame:
-    found = pc.extract_regex(pa.chunked_array([pa.array(names.tolist(), pa.string())]), pattern)
+    found = pc.extract_regex(pa.table({"name": names.astype(str)})["name"], pattern)
     groups: pd.DataFrame = pa.table(found.flatten(), [field.name for field in found.type]).to_pandas()
     return groups.set_axis(names.index)
 
 
 def name_walls(files: "pd.Series[str]") -> "pd.Series[Any]":
     """The clock time in each file's name, or NaT."""
-    names = files.str.replace(r"^.*[/\\]", "", regex=True)
-    wall = pd.Series(pd.NaT, names.index, "datetime64[us]")
+    names, wall = _last_parts(files), np.full(len(files), np.datetime64("NaT", "us"))
     for pattern in _STAMPS:
-        if not (found := _extract(names[wall.isna()], pattern).dropna()).empty:
-            digits = (found["day"] + found["clock"]).str.replace("-", "")
-            digits = digits.str.replace(r"^(\d{12})$", r"20\1", regex=True)
-            wall[found.index] = pd.to_datetime(digits, format="%Y%m%d%H%M%S", errors="coerce")
+        if (lost := np.flatnonzero(np.isnat(wall))).size and (found := _extract(names.iloc[lost], pattern))[
+            "day"
+        ].count():
+            codes, distinct = (found["day"] + found["clock"]).factorize(use_na_sentinel=False)
+            distinct = distinct.str.replace("-", "").str.replace(r"^(\d{12})$", r"20\1", regex=True)
+            wall[lost] = pd.to_datetime(distinct, format="%Y%m%d%H%M%S", errors="coerce").to_numpy()[codes]
     # A HARP file packs records with gaps between them, so its name says nothing of a window's time.
-    return wall.mask(names.str.contains(_HARP))
+    wall[names.str.contains(_HARP).to_numpy(bool)] = np.datetime64("NaT", "us")
+    return pd.Series(wall, files.index)
+
+
+def _last_parts(files: "pd.Series[str]") -> "pd.Series[str]":
+    return files.str.replace(r"^.*[/\\]", "", regex=True)
 
 
 def name_at(names: "pd.Series[str]", times: Floats, like: Ints, wanted: Floats) -> list[str]:
@@ -179,7 +186,7 @@ def name_at(names: "pd.Series[str]", times: Floats, like: Ints, wanted: Floats) 
     >>> name_at(pd.Series(["a/S4_20230518_235500.wav"]), np.array([0]), np.array([0]), np.array([600]))
     ['a/S4_20230519_000500.wav']
     """
-    if _extract(names.str.replace(r"^.*[/\\]", "", regex=True), _HEXADECIMAL)["seconds"].notna().all():
+    if _extract(_last_parts(names), _HEXADECIMAL)["seconds"].notna().all():
         parts = names.str.extract(r"^(.*)\w{8}(\.\w+|)$").to_numpy()[like]
         return [
             f"{folder}{round(at):08X}{end}" for (folder, end), at in zip(parts, wanted.tolist(), strict=True)
@@ -235,7 +242,7 @@ def either_clock(files: "pd.Series[str]", options: Options) -> bool:
         or zone(options.timezone).utcoffset(None) == datetime.timedelta()
     ):
         return False
-    return bool(files.str.replace(r"^.*[/\\]", "", regex=True).str.contains(_EITHER).any())
+    return bool(_last_parts(files).drop_duplicates().str.contains(_EITHER).any())
 
 
 def name_times(files: "pd.Series[str]", timezone: str, clock: str | None, notes: list[str]) -> Floats:
@@ -243,7 +250,9 @@ def name_times(files: "pd.Series[str]", timezone: str, clock: str | None, notes:
 
     A name's own offset comes first, then `clock`, then UTC for an AudioMoth and `timezone` for the rest.
     """
-    names, wall = files.str.replace(r"^.*[/\\]", "", regex=True), name_walls(files)
+    # Recorders on one schedule write the same names.
+    codes, distinct = _last_parts(files).factorize()
+    wall = name_walls(names := pd.Series(distinct, dtype=str))
     offset = _extract(names, _OFFSET)["offset"].str.strip("_(").replace("Z", "+0000")
     east = offset.map({text: zone(text).utcoffset(None) for text in offset.dropna().unique()})
     audiomoth = names.str.contains(_AUDIOMOTH) & east.isna() & wall.notna() & (clock is None)
@@ -258,5 +267,5 @@ def name_times(files: "pd.Series[str]", timezone: str, clock: str | None, notes:
     unix = _extract(names, _HEXADECIMAL)["seconds"].dropna()
     seconds[names.index.get_indexer(unix.index)] = [int(text, 16) for text in unix]
     if (unknown := np.isnan(seconds)).any():
-        notes.append(f"No time was found for {unknown.sum():,} files, such as {names[unknown].min()}.")
-    return seconds
+        notes.append(f"No time was found for {unknown[codes].sum():,} files, such as {names[unknown].min()}.")
+    return np.asarray(seconds[codes])

@@ -43,7 +43,8 @@ def refuse_repeats(names: Sequence[str], source: object) -> None:
 
 def as_text(column: "pd.Series[Any]") -> "pd.Series[str]":
     """With "" for blanks."""
-    return column.astype(str).mask(column.isna(), "")
+    text = column.astype(str)
+    return text.mask(column.isna(), "") if column.hasnans else text
 
 
 def parse_numbers(column: "pd.Series[Any]") -> tuple[Floats, Bools]:

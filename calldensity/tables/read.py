@@ -16,6 +16,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -48,10 +49,12 @@ class NotUtf8Error(ValueError):
 
 def in_code_page(encoding: str | None) -> str:
     """The `errors` with which text that is not UTF-8 is read in this code page."""
+
+    def decoded(bad: Any) -> tuple[str, int]:
+        return bad.object[bad.start : bad.end].decode(encoding), bad.end
+
     if encoding:
-        codecs.register_error(
-            encoding, lambda bad: (bad.object[bad.start : bad.end].decode(encoding), bad.end)
-        )  # type: ignore[attr-defined]
+        codecs.register_error(encoding, decoded)
     return encoding or "strict"
 
 
@@ -116,8 +119,9 @@ def read_table(
     names = expect.respell(table.columns) if respell else tuple(table.columns)
     refuse_repeats(names, path)
     table = table.set_axis(list(names), axis="columns").loc[:, [bool(name) for name in names]]
-    table = pd.DataFrame({name: unguard(table[name].str.strip()) for name in table})
-    return table[(table != "").any(axis="columns")]
+    columns = {name: unguard(column.str.strip()) for name, column in table.items()}
+    filled = np.logical_or.reduce([(column != "").to_numpy() for column in columns.values()])
+    return pd.DataFrame(columns) if filled.all() else pd.DataFrame(columns)[filled]
 
 
 @contextmanager
@@ -211,7 +215,12 @@ def _frame(path: Path, names: tuple[str, ...], rows: CellsByRow) -> pd.DataFrame
                     "Name every column, and put quotation marks around a value that holds the separator."
                 )
             rows[number] = cells[:width] + [""] * (width - len(cells))
-    return pd.DataFrame(list(rows.values()), index=list(rows), columns=list(names[:width]), dtype=str)
+    columns = zip(*rows.values(), strict=True) if rows else [()] * width
+    table = pa.table(
+        [pa.array(column, pa.large_string()) for column in columns], list(map(str, range(width)))
+    )
+    frame: pd.DataFrame = table.to_pandas().set_axis(list(names[:width]), axis="columns")
+    return frame.set_axis(np.fromiter(rows, np.int64, len(rows)))
 
 
 def unpacked_size(path: Path) -> int:

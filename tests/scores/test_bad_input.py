@@ -173,7 +173,7 @@ def test_starts_are_never_invented(whole_table, durations):
     table = whole_table()
     with pytest.raises(ValueError, match="'start': 'offset'"):
         read_scores(table[["start", "score"]].rename(columns={"start": "Offset"}))
-    with pytest.raises(ValueError, match="several rows for a file but no start"):
+    with pytest.raises(ValueError, match="several rows for a file, has no start"):
         read_scores(table[["file", "score"]])
     with pytest.raises(ValueError, match="no start column to place them"):
         read_scores(

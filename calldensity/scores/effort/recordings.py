@@ -108,7 +108,7 @@ def from_table(chunk: Chunk, options: Options) -> Recordings | Chunk:
     """The recordings of a table that lists them; or a deployment sheet, which gives them with the scores."""
     told = _told(options)
     # Both tables may have the user's one name for the file.
-    shared = [name for name in chunk.table if key(name) == key(options.columns.get("file"))]
+    shared = [name for name in chunk.table.columns if key(name) == key(options.columns.get("file"))]
     headings = Headings(
         _COLUMNS,
         dict(zip(["file"], shared, strict=False)) | {name: told[name] for name in _COLUMNS if name in told},

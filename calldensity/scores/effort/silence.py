@@ -104,12 +104,14 @@ def _in_series(recordings: pd.DataFrame) -> pd.DataFrame:
     if "site" in recordings:
         site = spelled(recordings["site"])
         recorder = site.where(recorder.groupby(site).transform("nunique") == 1, site + " " + recorder)
-    return recordings.assign(
-        recorder=recorder.astype("category"),
-        time=to_seconds(wall.dt.tz_localize("UTC")),
-        length=files.str.len(),
-        effort=recordings["effort"] / recordings["effort"].median(),
-    ).sort_values(["recorder", "time", "length", "file"])
+    time, kinds, effort = (
+        to_seconds(wall.dt.tz_localize("UTC")),
+        pd.Categorical(recorder),
+        recordings["effort"].to_numpy(),
+    )
+    table = recordings.assign(recorder=kinds, time=time, effort=effort / np.median(effort))
+    # They come sorted by name, in which 10 goes before 9.
+    return table.iloc[np.lexsort((files.str.len().to_numpy(), time, kinds.codes))]
 
 
 def _words(silent: pd.DataFrame, hourly: bool) -> str:

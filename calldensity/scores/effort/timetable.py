@@ -122,7 +122,8 @@ class Timetable:
             found = _in_paths(files, names)
             if told is not None and column == "site":
                 found = told.where(told.notna() | named["last"].notna(), found)
-            key = names.get_indexer(pd.Index(found.fillna("\0").map(site_key)))
+            codes, spellings = found.fillna("\0").factorize()
+            key = names.get_indexer(pd.Index(spellings.map(site_key)))[codes]
             if (key >= 0).all() and (words != "").all():
                 break
         if len(names) == 1 and told is None and folders_of(files.tolist()).nunique() == 1:
@@ -376,7 +377,7 @@ class Timetable:
         """For each row, the first thing in the scores that its cycle cannot have made."""
         for (at, _), own in named.groupby(["row", "kind"]):
             on, every, text = own["on"].iloc[0], own["every"].iloc[0], self._rows[int(str(at))].text
-            files, gap = own["file"].map(short_name).tolist(), np.diff(own["time"])
+            files, gap = own["file"].to_numpy(), np.diff(own["time"])
             within = np.diff(own["period"]) == 0
             apart = np.where(within, gap, np.abs(np.diff(own["time"] - own["anchor"])))
             steps, fits = _steps(apart, every)
@@ -394,7 +395,7 @@ class Timetable:
                 yield self._at(
                     at,
                     f"{starts}, but {odd.sum():,} that the scores name are out of step, such as "
-                    f"{files[worst]} and {files[worst + 1]}. Correct the schedule.",
+                    f"{' and '.join(map(short_name, files[worst : worst + 2]))}. Correct the schedule.",
                 )
             elif (common := np.gcd.reduce(steps, initial=0)) > 1 and float(common) ** -len(steps) < 1e-5:
                 yield self._at(
@@ -405,8 +406,8 @@ class Timetable:
             elif (last := own["last"].max()) >= on:
                 yield self._at(
                     at,
-                    f"{text!r} makes recordings of {_lasting(on)}, but {files[own['last'].argmax()]} has a "
-                    f"score at {last:g} s. Correct the schedule.",
+                    f"{text!r} makes recordings of {_lasting(on)}, but "
+                    f"{short_name(files[own['last'].argmax()])} has a score at {last:g} s. Correct it.",
                 )
 
     def _without_part_days(self, slots: pd.DataFrame) -> pd.DataFrame:
@@ -491,8 +492,13 @@ def _lasting(seconds: float) -> str:
 
 def _in_paths(files: "pd.Series[str]", keys: "pd.Index[str]") -> "pd.Series[Any]":
     """The folder, or the start of the name, that is one of the keys. The level that fits most comes first."""
-    folders = files.str.split("/").str[:-1]
-    levels = [folders.str[-level] for level in range(1, int(folders.str.len().max()) + 1)]
+    codes, distinct = folders_of(files.tolist()).factorize()
+    folders = pd.Series(distinct).str.split("/")
+    depth = int(folders.str.len().max())
+    levels = [
+        folders.str[-level].replace("", None).take(codes).set_axis(files.index)
+        for level in range(1, depth + 1)
+    ]
     starts = "|".join(map(re.escape, sorted(filter(None, keys), key=len, reverse=True)))
     levels.append(
         files.str.extract(re.compile(rf"(?:^|/)(0*(?:{starts}))(?![^\W_])[^/]*$", re.IGNORECASE))[0]

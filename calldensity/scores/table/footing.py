@@ -11,7 +11,7 @@ from calldensity.arrays import Array, Floats, Ints, run_heads
 from calldensity.scores.paths import folders_of, short_name
 from calldensity.scores.table.blocks import Layout
 
-_SAMPLE = 250_000
+_SAMPLE = 100_000
 _EVIDENCE = -np.log(1e-5)
 _MOST_VALUES = 50
 
@@ -28,7 +28,7 @@ def unlike_footing(layout: Layout, run: Ints, *, cut: bool) -> Question | None:
     if not (low := scores.min()) < scores.max():
         return None
     scaled = (scores >= 0) & (scores <= 1)
-    recording = layout.recording[block]
+    recording, ordered = layout.recording[block], np.sort(scores)
     same = {"they are from one run, with one cut-off": option(cutoff=math.floor(low * 100 + 1e-9) / 100)}
     for kind, codes, names in _parts(layout, run):
         group, count = codes[block], len(names)
@@ -48,7 +48,7 @@ def unlike_footing(layout: Layout, run: Ints, *, cut: bool) -> Question | None:
                 same,
                 "If not, write them all on one scale, or read each run on its own.",
             )
-        if cut and (found := _other_cut_off(scores, group, sizes, recording)):
+        if cut and (found := _other_cut_off(scores, ordered, group, sizes, recording)):
             return Question(
                 f"The cut-offs seem to differ: scores go down to {low:.3g}, but stop at {found[0]:g} in "
                 f"{some(found[1])}, which would seem to call less.",
@@ -91,12 +91,16 @@ def _other_scale(scores: Floats, scaled: Array, group: Array, sizes: Ints) -> Ar
     return np.asarray((evidence > 0) & (evidence.sum() > _EVIDENCE))
 
 
-def _other_cut_off(scores: Floats, group: Array, sizes: Ints, recording: Ints) -> tuple[float, Array] | None:
+def _other_cut_off(
+    scores: Floats, ordered: Floats, group: Array, sizes: Ints, recording: Ints
+) -> tuple[float, Array] | None:
     """The highest cut-off and its groups: their scores crowd up against it, and others go well below."""
-    ordered, count = np.sort(scores), len(sizes)
+    count = len(sizes)
     np.minimum.at(least := np.full(count, ordered[-1]), group, scores)
-    span = np.quantile(ordered, 0.99) - ordered[0]
+    span = ordered[len(ordered) * 99 // 100] - ordered[0]
     band = np.clip(least - ordered[0], 1e-9, max(span / 4, 1e-9))
+    if not (candidate := (band > span / 30) & (sizes > 3)).any():
+        return None
     height = (scores - least[group]) // band[group]
     first, second = (np.bincount(group, height == at, count) for at in (0, 1))
     below, middle, above = np.searchsorted(ordered, [least - band - 1e-9, least - 1e-9, least + band])
@@ -110,7 +114,7 @@ def _other_cut_off(scores: Floats, group: Array, sizes: Ints, recording: Ints) -
     # A higher cut-off leaves a recording fewer rows, and a loud singer more.
     heard = np.bincount(owner[np.bincount(recording) > 0], minlength=count)
     usual = (len(scores) - sizes) / (heard.sum() - heard).clip(min=1)
-    odd = (evidence > 0) & (band > span / 30) & (sizes <= 2 * usual * heard.clip(min=1))
+    odd = candidate & (evidence > 0) & (sizes <= 2 * usual * heard.clip(min=1))
     unit = 0.05 if ordered[0] >= 0 and ordered[-1] <= 1 else 0.5 if span < 40 else 5
     floor = np.floor(least / unit + 1e-6) * unit
     for level in np.unique(floor[odd])[::-1]:
