@@ -14,6 +14,7 @@ from calldensity.review.options import Names, as_names
 from calldensity.scores import folded
 from calldensity.scores.paths import match_files, named_after
 from calldensity.tables import Chunk, Headings, raven, read_table, to_numbers
+from calldensity.tables.cells import tidy
 from calldensity.tables.headings import words_and_unit
 
 _OURS = ("file", "start", "end", "species")
@@ -133,14 +134,13 @@ def _calls(table: pd.DataFrame, title: str) -> pd.DataFrame:
     chunk = Chunk.of(table, title)
     if "file offset" in table or {"selection", "view"} <= set(table):
         chunk = raven.selections(chunk)
-    start, end, file = chunk.numbers("start"), chunk.numbers("end"), chunk.words("file")
+    start, end, file = chunk.numbers("start"), chunk.numbers("end"), chunk.files()
     for name, seconds in (("start", start), ("end", end)):
         chunk.refuse(
             ~(np.isfinite(seconds) & (seconds >= 0)), f"{name} must be a number of seconds, 0 or more."
         )
-    chunk.refuse((file == "").to_numpy(), "the file is blank. Name the recording in every row.")
     chunk.refuse(end < start, "the end is before the start. Correct or remove it.")
-    species = chunk.words("species") if "species" in table else ""
+    species = chunk.words("species").map(tidy) if "species" in table else ""
     calls = pd.DataFrame({"file": file, "start": start, "end": end, "species": species})
     if "file offset" not in table:
         return calls

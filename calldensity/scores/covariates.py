@@ -1,7 +1,6 @@
 """Covariates and sites: typing them, and joining them on from a table or a path."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Sequence
 from os import PathLike
 from pathlib import Path
@@ -24,7 +23,7 @@ from calldensity.tables import (
     parse_numbers,
     read_table,
 )
-from calldensity.tables.cells import THOUSANDS
+from calldensity.tables.cells import THOUSANDS, tidy
 from calldensity.tables.read import in_code_page
 
 _SPACES = " '\u2019\xa0\u202f"
@@ -37,6 +36,8 @@ def typed(text: "pd.Series[Any]", names: bool = False) -> "pd.Series[Any]":
     So do `names`, such as those of sites, unless all are whole numbers.
     """
     text = as_text(text).str.strip()
+    if not names and text.str.fullmatch("[\uff0c-\uff19]+").any():  # full-width digits
+        text = text.str.normalize("NFKC")
     text = text if names else _without_thousands(text)
     numbers, bad = parse_numbers(text)
     present = ~np.isnan(numbers)
@@ -90,11 +91,6 @@ def compact(column: "pd.Series[Any]") -> "pd.Series[Any]":
     codes, values = pd.factorize(column)
     levels = pd.Categorical(values.map(lambda value: tidy(value) if isinstance(value, str) else value))
     return pd.Series(levels.take(codes, allow_fill=True), column.index, name=column.name)
-
-
-def tidy(text: str) -> str:
-    """Spaces and accents are typed in several ways, which must not split a name in two."""
-    return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 def twin_spellings(column: "pd.Series[Any]") -> dict[str, str]:

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from calldensity.arrays import Singles
-from calldensity.tables import Headings, as_text, find_header, open_bytes, read_table, to_numbers
+from calldensity.tables import Chunk, Headings, as_text, find_header, open_bytes, read_table, to_numbers
 from calldensity.tables.read import SEARCHED_ROWS
 
 MAX_FEATURES = 4096
@@ -112,7 +112,9 @@ def _parse(table: pd.DataFrame, title: str) -> FeatureRows:
     if not (whole := np.isfinite(values).all(axis=1) & np.isfinite(seconds["start"])).all():
         file, start = table[["file", "start"]].iloc[whole.argmin()]
         raise ValueError(f"{title} has a blank or infinite value, for {file} at {start} s.")
-    return FeatureRows(pd.DataFrame({"file": table["file"].astype(str).to_numpy(), **seconds}), values)
+    return FeatureRows(
+        pd.DataFrame({"file": Chunk.of(table[["file"]], title).files().to_numpy(), **seconds}), values
+    )
 
 
 def _numbers(column: "pd.Series[Any]", title: str) -> Singles:

@@ -14,6 +14,7 @@ from calldensity.arrays import Ints
 from calldensity.choices import AUDIO_TYPES
 from calldensity.scores.options import SharedNameError
 from calldensity.scores.times import name_walls
+from calldensity.tables.cells import tidy
 
 _EXTENSION = re.compile(rf"(\.x|(\.x)?({'|'.join(map(re.escape, AUDIO_TYPES))}))$")
 _STAMP = r"(?:\d{6,8}[_T$ -]?\d{6}|\d{4}-\d\d-\d\d_?T\d\d-\d\d-\d\d)"
@@ -64,7 +65,7 @@ def named_after(result: str) -> str:
 
 def site_key(name: str) -> str:
     """One spelling of a site or serial number, whose zeros a spreadsheet drops."""
-    return re.sub(r"^0+(?=\d+$)", "", unicodedata.normalize("NFC", " ".join(name.split())).casefold())
+    return re.sub(r"^0+(?=\d+$)", "", tidy(name).casefold())
 
 
 def folders_of(files: list[str]) -> "pd.Series[str]":

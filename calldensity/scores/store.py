@@ -1,6 +1,6 @@
 """The one long table of scores: sorted once, then read by segments. Past two million rows it is on disk.
 
-It is ours because DuckDB is several times slower at ordering rows by recording: see docs/scores.md.
+It is ours because DuckDB is several times slower at ordering rows by recording: see docs/appendix/reading.md.
 """
 
 import itertools

@@ -1,5 +1,6 @@
 """Turn cells into numbers and words, and name the file and row of those that are neither."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -33,6 +34,11 @@ def name_rows(index: Iterable[Any]) -> str:
     if len(rows) > _NAMED_ROWS:
         named.append(f"{len(rows) - _NAMED_ROWS:,} more")
     return f"rows {', '.join(named[:-1])} and {named[-1]}" if named else "no rows"
+
+
+def tidy(text: str) -> str:
+    """Spaces and accents are typed in several ways, which must not split a name in two."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 def refuse_repeats(names: Sequence[str], source: object) -> None:
@@ -167,6 +173,14 @@ class Chunk:
                 value = self.table[column].iloc[[int(bad.argmax())]].tolist()[0]
                 problem = problem.replace("{}", repr(value))
             raise ValueError(f"{self.origins.name(self.table.index[bad].to_numpy())}: {problem}")
+
+    def files(self) -> "pd.Series[str]":
+        """The column of recordings, in which no cell may be blank or a spreadsheet's total."""
+        files = self.words("file")
+        self.refuse((files == "").to_numpy(), "the file is blank. Name the recording in every row.")
+        totals = files.str.fullmatch(r"(?i)(grand )?(totals?|sum):?").to_numpy(bool)
+        self.refuse(totals, "a total is no recording. Remove the row.")
+        return files
 
     def numbers(self, name: str) -> Floats:
         """A column as numbers, with NaN for blanks."""

@@ -13,10 +13,11 @@ import pandas as pd
 
 from calldensity.advice import Question, QuestionsError, option
 from calldensity.arrays import Bools, Floats
-from calldensity.scores.covariates import spelled, tidy
+from calldensity.scores.covariates import spelled
 from calldensity.scores.options import Options
 from calldensity.scores.times import DAY, HOUR, ZONED, parse_times, to_seconds, zone
 from calldensity.tables import Chunk, Headings, parse_numbers
+from calldensity.tables.cells import tidy
 from calldensity.tables.headings import key, which_column, words_and_unit
 
 _EXAMPLE = "'1 minute in 5, 04:00 to 09:00'"

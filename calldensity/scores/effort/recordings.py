@@ -128,10 +128,7 @@ def from_table(chunk: Chunk, options: Options) -> Recordings | Chunk:
     table = with_types(chunk, ("file", "duration", "time"), ("site", options.site_column))
     if table.empty:
         raise ValueError(f"{chunk.title} needs a row for each recording.")
-    files = spelled(table["file"])
-    chunk.refuse((files == "").to_numpy(), "the file is blank.")
-    totals = files.str.fullmatch(r"(?i)(grand )?(totals?|sum):?").to_numpy(bool)
-    chunk.refuse(totals, "a total is no recording. Remove the row.")
+    files = chunk.holding(table.assign(file=spelled(table["file"]))).files()
     site = options.site_column if options.site_column in table else "site"
     if site in table and files.duplicated().any():
         files = spelled(table[site]) + "/" + files

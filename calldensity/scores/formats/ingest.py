@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from calldensity.advice import QuestionsError, ask, option
 from calldensity.arrays import Array, Bools, Floats, Ints, places, run_heads, run_lengths
-from calldensity.scores.covariates import compact, tidy, typed
+from calldensity.scores.covariates import compact, typed
 from calldensity.scores.formats.known import CODE, DROPPED, PROJECTS, SCIENTIFIC, SETTINGS, SILENT, UNREADABLE
 from calldensity.scores.formats.sources import UNNAMED, Source
 from calldensity.scores.options import MAX_BLOCKS, MAX_RECORDING_ROWS, MAX_SECONDS, PLAIN_COLUMNS, Options
@@ -21,6 +21,7 @@ from calldensity.scores.species import SpeciesNames, Spelling, identify
 from calldensity.scores.store import Pile, Rows
 from calldensity.scores.times import name_walls, parse_times, past_the_hour, to_seconds, zone
 from calldensity.tables import Chunk, as_text, parse_numbers
+from calldensity.tables.cells import tidy
 from calldensity.tables.headings import candidates, which_column
 
 TARGET = "target"
