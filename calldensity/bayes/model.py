@@ -14,7 +14,7 @@ from calldensity.review.evidence import Evidence
 from calldensity.review.modelling import Modelled
 from calldensity.review.review import Review
 from calldensity.stats.model import terms
-from calldensity.stats.model.density import ACTIVITY, NODE_SHARES, PRESENCE, Constants, Density
+from calldensity.stats.model.density import NODE_SHARES, PRESENCE, Constants, Density
 from calldensity.stats.model.effects import Column, Design
 from calldensity.stats.model.predicting import window_chances
 from calldensity.stats.model.priors import Priors
@@ -28,7 +28,8 @@ _OF_SCORES = (
 _OF_RANDOM_TERMS = ("presence", "activity", "loudness", "noise")
 _EVERYWHERE = 15.0  # the log-odds of presence, where absence is ruled out
 _MOST_NUMBERS = 100_000_000
-_POINTS, _NUDGE = 96, 0.05
+_SCORE_DOUBT = 1.0  # most terms leave the scores alone, and a few move them far
+_POINTS, _NUDGE = 64, 0.05
 
 
 class Calling(NamedTuple):
@@ -97,6 +98,7 @@ class Model:
             spreads.update({names[0]: shared, names[1]: own * self.several})
             doubted.extend(names[settled:])
 
+        wide: list[str] = []
         acted_on = [*["presence"] * self.absence, "activity", *(p for p in _OF_SCORES if p in self.parts)]
         for term, value, (mean, width) in zip(*self._effects(), strict=True):
             for part in acted_on:
@@ -108,6 +110,7 @@ class Model:
                 else:
                     width_of_part *= priors.score_effect
                     add(name, part, 0, value, 0, width_of_part, width_of_part * priors.factor / 2)
+                    wide.append(f"{name}: {part}")
         for random in grouping.terms:
             for part in (p for p in _OF_RANDOM_TERMS if p in acted_on and not random.is_site):
                 own = priors.spread if part == "activity" else None
@@ -122,7 +125,7 @@ class Model:
             n: s for n, s in spreads.items() if s and (n in used or n.startswith(("group:", "place:")))
         }
         doubts = {name: usual.doubts.get(name, priors.doubt) for name in doubted if name in spreads}
-        return Design(usual.parts, columns, usual.place, spreads, doubts)
+        return Design(usual.parts, columns, usual.place, spreads, doubts | dict.fromkeys(wide, _SCORE_DOUBT))
 
     def _effects(self) -> tuple[list[str], Floats, list[tuple[float, float]]]:
         """The terms but the intercept, their standard columns, and their priors per standard step."""
@@ -165,20 +168,17 @@ class Model:
         return matrix.standardiser() @ standard + matrix.constant[:, None] * self.picker(INTERCEPT, weights)
 
     def calling(self, state: Approximation, rng: np.random.Generator) -> Calling:
-        """Without context, the activity is the log-odds of a call. With it, several parts make the density.
+        """Several parts make the density, so its logit is taken as linear in them.
 
-        Its logit is then taken as linear in them, with its mean slope over the groups that have the species.
+        The slope is the mean over the groups that have the species, at draws of their values.
         """
-        survey, eye = self.modelled.survey, np.eye(len(self.parts))
-        if not survey.has_context:
-            constant = np.array([-own.pieces[0].reference for own in survey.species])
-            return Calling(constant, np.tile(eye[ACTIVITY], (len(constant), 1)))
-        surroundings, lines = self.samples[0].review.surroundings, []
-        assert surroundings is not None
-        unheard = [
-            c._replace(answers=terms.Answers(*(a[:0] for a in c.answers))) for c in self.modelled.counted
-        ]
-        pooled = terms.with_context(unheard, 0 * self.modelled.groups.codes, surroundings.strength())
+        survey, eye, lines = self.modelled.survey, np.eye(len(self.parts)), []
+        none = terms.Answers(*np.zeros((2, 0), np.int64), np.zeros((0, 1)), np.zeros(0))
+        if survey.has_context and (surroundings := self.samples[0].review.surroundings):
+            unheard = [own._replace(answers=none) for own in self.modelled.counted]
+            pooled = terms.with_context(unheard, 0 * self.modelled.groups.codes, surroundings.strength())
+        else:
+            pooled = [terms.without_context(own.windows.sum(axis=0)[None], none) for own in survey.species]
         for species, whole, branch in zip(survey.species, pooled, state.joint.branches, strict=True):
             mean, covariance = branch.marginals(state.joint.survey)[0]
             middle = mean[..., None].astype(np.float32)
@@ -188,11 +188,11 @@ class Model:
             root = np.linalg.cholesky(covariance[group] + 1e-9 * eye)
             noise = (root @ rng.standard_normal((len(group), len(eye), 1)))[..., 0]
             points = np.vstack([mean[group] + noise, mean[group] - noise])
-            at, *nudged = (
-                _log_odds(whole.pieces[0], points + step, state.constants).mean()
-                for step in (0, *(_NUDGE * eye))
+            nudged = (points + _NUDGE * np.vstack([0 * eye[0], eye])[:, None]).reshape(-1, len(eye))
+            at, *above = (
+                _log_odds(whole.pieces[0], nudged, state.constants).reshape(-1, len(points)).mean(axis=1)
             )
-            slope = (np.array(nudged) - at) / _NUDGE
+            slope = (np.array(above) - at) / _NUDGE
             lines.append((at - slope @ points.mean(axis=0), slope))
         return Calling(*map(np.array, zip(*lines, strict=True)))
 
@@ -223,5 +223,7 @@ def _log_odds(piece: terms.Piece, points: Floats, constants: Constants) -> Float
     grade, blocks = piece.units.grade[rows.unit], piece.counts[0]
     active = density.found[0, grade] + density.masked[0, grade] * ~piece.detected(rows)[:, None]
     share = rows.windows / rows.windows.sum() * blocks.sum() / blocks[grade]
-    expected = share @ (active * (window_chances(density, piece.design(rows)) * NODE_SHARES).sum(axis=0))
+    if piece.terms is not None:
+        active *= (window_chances(density, piece.design(rows)) * NODE_SHARES).sum(axis=0)
+    expected = share @ active
     return np.asarray(special.logit(expected.clip(1e-12, 0.999)))
