@@ -195,7 +195,10 @@ def add_columns(blocks: pd.DataFrame, frame: pd.DataFrame, rows: Ints, title: st
         new = compact(frame[name]).iloc[rows].set_axis(blocks.index)
         if name in blocks:
             old = blocks[name]
-            if (differs := (spelled(old) != spelled(new)) & old.notna() & new.notna()).any():
+            differs = (spelled(old) != spelled(new)) & old.notna() & new.notna()
+            if differs.any():
+                differs &= spelled(old).map(site_key) != spelled(new).map(site_key)
+            if differs.any():
                 raise ValueError(
                     f"{name} of {blocks['file'][differs].iloc[0]!r} is {spelled(old)[differs].iloc[0]!r}, "
                     f"but {spelled(new)[differs].iloc[0]!r} in {title}. Correct one, or rename the column."

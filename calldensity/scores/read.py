@@ -360,10 +360,12 @@ def reopen(
 
 
 def _build(source: Source, recordings: Recordings | Chunk | None, doubts: list[Question] | None) -> Contents:
-    """Read the rows once or, if sites turn out to share file names, again with the site before each name."""
+    """Names that sites share get the site in front. If only the rows show that, they are read again."""
     options = source.options
     columns = [options.site_column, "site", *PROJECTS]
     prefix = next((str(name) for name in columns if name in source.columns - {"file"}), None)
+    if prefix and isinstance(recordings, Recordings) and recordings.shared_names:
+        return _Builder(Ingest(source, options, prefix), recordings, None, doubts).contents()
     try:
         return _Builder(Ingest(source, options, None), recordings, prefix, doubts).contents()
     except (SharedNameError, UnknownFileError) as error:

@@ -147,10 +147,15 @@ def _year_first(text: "pd.Series[str]", options: Options | None) -> "pd.Series[s
 
 
 def with_date(chunk: Chunk) -> Chunk:
-    """A `time` column that holds times of day takes in the date column beside it."""
+    """A `time` column that holds times of day takes in the date column beside it, or else is of no use."""
     date = next((name for name in chunk.table.columns if key(name) == "date"), None)
-    if not (date and "time" in chunk.table and chunk.words("time").str.fullmatch(_TIME_OF_DAY).all()):
+    if "time" not in chunk.table or not all(
+        as_text(part).str.strip().str.fullmatch(_TIME_OF_DAY).all()
+        for part in (chunk.table["time"].iloc[:9], chunk.table["time"])
+    ):
         return chunk
+    if not date:
+        return chunk.holding(chunk.table.drop(columns="time")) if "start" in chunk.table else chunk
     day = chunk.words(date).str.replace(r"[ T]00:00(:00)?$", "", regex=True)
     return chunk.holding(chunk.table.drop(columns=date).assign(time=day + " " + chunk.words("time")))
 

@@ -74,7 +74,15 @@ def test_what_is_wrong_with_a_sheet_does_not_hide_the_scores_faults(write):
 
 
 @pytest.mark.parametrize(
-    "column", [{"Period": ["early"]}, {"Hours": [96]}, {"Program": ["Owls"]}, {"Cycle": ["A"]}]
+    "column",
+    [
+        {"Period": ["early"]},
+        {"Hours": [96]},
+        {"Program": ["Owls"]},
+        {"Cycle": ["A"]},
+        {"Period": ["2023-2024"]},
+        {"Path": ["E:/bog"]},
+    ],
 )
 def test_a_sheet_s_other_columns_stay_out_of_its_schedule(column):
     table = pd.DataFrame({"file": ["0042_20230501_040000.wav"], "start": 3, "end": 6, "score": 0.5})

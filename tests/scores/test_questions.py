@@ -86,7 +86,7 @@ def test_an_animal_s_own_silences_are_not_asked_about(share):
 def test_two_cut_offs_are_brought_to_one(other):
     rows = found(audio := made())
     mixed = rows.query(f"score >= 0.35 or not ({other})")
-    [question] = questions(mixed, audio, timezone="UTC").questions
+    [question] = questions(mixed, audio).questions
     answer = next(iter(question.answers.values())).options
     assert answer == {"cutoff": 0.35}
     alike = read(rows.query("score >= 0.35"), audio)
@@ -111,6 +111,14 @@ def test_two_scales_are_not_pooled(other):
     rows = found(audio := made())
     mixed = rows.assign(score=rows["score"].where(rows["plot"] < 3, rows.eval(other)))
     assert "two scales" in str(questions(mixed, audio))
+
+
+def test_logits_from_0_beside_probabilities_from_a_half_are_no_two_cut_offs():
+    rows = found(audio := made(), 0.4).query("score > 0.5")
+    logit = np.log(rows["score"] / (1.0001 - rows["score"]))
+    assert "two scales" in str(
+        questions(rows.assign(score=logit.where(rows["plot"] < 2, rows["score"])), audio)
+    )
 
 
 def test_a_loud_singer_and_a_loud_site_have_no_cut_off_of_their_own():

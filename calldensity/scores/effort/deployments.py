@@ -143,6 +143,9 @@ def as_sheet(chunk: Chunk, told: Mapping[str, str], schedule: str | None) -> Chu
         and key(name) not in ("schedule", "dutycycle")
         and not spelled(chunk.table[name]).map(_reworded).str.contains(_FORMS[field]).any()
     ]
+    schedules = [spelled(chunk.table[name]) for name in alone if key(name) == "schedule"]
+    if schedules and schedules[0].map(_reworded).str.contains(_FORMS["hours"]).all():
+        own += [name for name, field in alone.items() if field == "hours" and name not in own]
     rest = chunk.holding(chunk.table.drop(columns=own))
     theirs = dict(zip(headings.respell(rest.table.columns), rest.table.columns, strict=True))
     table = rest.under(headings).table.assign(

@@ -61,6 +61,7 @@ class Recordings:
     root: Path | None = None
     sited: bool = False
     """Whether `site=` has been used to give them their sites already."""
+    shared_names: bool = False
     faults: dict[int, str] = field(default_factory=dict)
     """Why some could not be read."""
 
@@ -115,7 +116,8 @@ def from_table(chunk: Chunk, options: Options) -> Recordings | Chunk:
     )
     names = headings.respell(chunk.table.columns)
     days = Headings((*DAYS[:2], "schedule"), told).respell(chunk.table.columns)
-    if "file" not in names and (options.schedule or {*DAYS[:2], "schedule"} & set(days)):
+    marks = len({*DAYS[:2], "schedule"} & set(days)) + bool(options.schedule)
+    if marks and ("file" not in names or (marks > 2 and "duration" not in names)):
         sheet = chunk if chunk.text else replace(chunk, origins=Origins(["The deployment sheet"], [Path()]))
         return as_sheet(sheet, {name: one for name, one in told.items() if name in FIELDS}, options.schedule)
     headings.require(
@@ -130,7 +132,7 @@ def from_table(chunk: Chunk, options: Options) -> Recordings | Chunk:
         raise ValueError(f"{chunk.title} needs a row for each recording.")
     files = chunk.holding(table.assign(file=spelled(table["file"]))).files()
     site = options.site_column if options.site_column in table else "site"
-    if site in table and files.duplicated().any():
+    if shared_names := bool(site in table and files.duplicated().any()):
         files = spelled(table[site]) + "/" + files
     chunk.refuse(
         files.str.replace("\\", "/").duplicated(keep=False).to_numpy(),
@@ -139,7 +141,7 @@ def from_table(chunk: Chunk, options: Options) -> Recordings | Chunk:
     duration = _durations(chunk, unit or 1) if "duration" in table else None
     began = _beginnings(chunk, files, duration, options) if "time" in table else np.empty(0)
     covariates = table.drop(columns=["file", "duration", "time"], errors="ignore").reset_index(drop=True)
-    return Recordings(files.tolist(), duration, covariates, Spans.whole(began))
+    return Recordings(files.tolist(), duration, covariates, Spans.whole(began), shared_names=shared_names)
 
 
 def _durations(chunk: Chunk, unit: float) -> Floats:

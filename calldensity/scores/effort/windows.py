@@ -249,7 +249,11 @@ class Survey:
             return "some recordings have no row for their first window"
         if (uneven := self.uneven_species()) or self.format.listing == "all" or self.shows_gaps:
             return uneven
-        floor = cliff(sample_of(self.table))
+        floor = cliff(scores := sample_of(self.table))
+        # A classifier that gave every window such a probability, or percentage, would be of no use.
+        if floor is None and len(scores) >= 10 and (self.ingest.positional or not self.steps):
+            full = 100 if 90 < scores.max() <= 100 else 1
+            floor = float(f"{scores.min():.2g}") if full / 4 <= scores.min() < scores.max() <= full else None
         return None if floor is None else f"the scores stop dead at {floor:g}, as if cut there"
 
     def top_k(self, hop: float) -> int | None:
@@ -466,11 +470,6 @@ def cliff(scores: Floats) -> float | None:
     >>> cliff(np.linspace(0.251, 1, 500)), cliff(np.linspace(0, 1, 500)), cliff(np.linspace(0.001, 9, 500))
     (0.25, None, 0.0)
     """
-    if len(scores) >= _FEWEST_FOR_CLIFF / 2:
-        # A classifier that gave every window such a probability, or percentage, would be of no use.
-        full = 100 if 90 < scores.max() <= 100 else 1
-        if full / 4 <= scores.min() < scores.max() <= full:
-            return float(np.floor(scores.min() / full * 20 + 1e-6) * full / 20)
     if len(scores) < _FEWEST_FOR_CLIFF or (tied := np.mean(scores == scores.min())) > 0.25:
         return None
     least, low, higher = quantiles = np.quantile(scores, [0, 0.1, 0.2])

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from calldensity.advice import Question, option
-from calldensity.arrays import Array, Floats, Ints, run_heads
+from calldensity.arrays import Array, Floats, Ints, places, run_heads, run_lengths
 from calldensity.scores.paths import folders_of, short_name
 from calldensity.scores.table.blocks import Layout
 
@@ -40,7 +40,12 @@ def unlike_footing(layout: Layout, run: Ints, *, cut: bool) -> Question | None:
 
         if np.count_nonzero(sizes) < 2:
             continue
-        if not scaled.all() and (odd := _other_scale(scores, scaled, group, sizes)).any():
+        found = _other_cut_off(scores, ordered, group, sizes, recording) if cut else None
+        odd = _other_scale(scores, scaled, group, sizes)
+        # Logits from 0 and probabilities from 0.5 look like two cut-offs, but for their tops.
+        if found and scaled[found[1][group]].all() and scaled[~found[1][group]].mean() < 0.9:
+            odd = found[1]
+        if odd.any():
             return Question(
                 f"The scores seem to be on two scales. Those of {some(odd)} lie between 0 and 1, as "
                 f"probabilities do, and others run from {low:.3g} to {scores.max():.3g}, as logits or "
@@ -48,7 +53,7 @@ def unlike_footing(layout: Layout, run: Ints, *, cut: bool) -> Question | None:
                 same,
                 "If not, write them all on one scale, or read each run on its own.",
             )
-        if cut and (found := _other_cut_off(scores, ordered, group, sizes, recording)):
+        if found:
             return Question(
                 f"The cut-offs seem to differ: scores go down to {low:.3g}, but stop at {found[0]:g} in "
                 f"{some(found[1])}, which would seem to call less.",
@@ -64,14 +69,16 @@ def _parts(layout: Layout, run: Ints) -> Iterator[tuple[str, Array, "pd.Index[st
     parts = {name: one for name, one in parts.items() if name == "site" or one.nunique() <= _MOST_VALUES}
     for kind, column in parts.items():
         yield kind, *pd.factorize(column, use_na_sentinel=False)
-    codes, folders = pd.factorize(folders_of(files.tolist()))
-    yield "folder", codes[layout.recording], folders
+    folder, folders = pd.factorize(folders_of(files.tolist()))
+    yield "folder", folder[layout.recording], folders
     _, first, codes = np.unique(run, return_index=True, return_inverse=True)
     yield "results that begin with", codes, files[layout.recording[first]]
     # A second run may take over at any recording, by name or by time.
-    order = {"recordings from": layout.recording}
-    if "time" in blocks:
-        order["recordings since"] = pd.factorize(blocks["time"], sort=True, use_na_sentinel=False)[0]
+    heads = run_heads(folder)
+    sizes = run_lengths(heads, len(folder))
+    since = (places(sizes) * 8 // sizes.repeat(sizes))[layout.recording]
+    since = pd.factorize(blocks["time"], sort=True, use_na_sentinel=False)[0] if "time" in blocks else since
+    order = {"recordings from": layout.recording, "recordings as late as": since}
     for kind, rank in order.items():
         _, first, codes = np.unique(rank * 8 // (rank.max() + 1), return_index=True, return_inverse=True)
         yield kind, codes, files[layout.recording[first]]
@@ -80,12 +87,14 @@ def _parts(layout: Layout, run: Ints) -> Iterator[tuple[str, Array, "pd.Index[st
 
 def _other_scale(scores: Floats, scaled: Array, group: Array, sizes: Ints) -> Array:
     """The groups of probabilities, if no other group comes near to being one."""
+    if np.abs(scores).max() <= 1:  # as cosines are, which can all be positive at one site
+        return np.zeros(len(sizes), bool)
     inside = np.bincount(group, scaled, len(sizes))
     whole = (inside == sizes) & (sizes > 0)
     others = ~whole & (sizes > 0)
     share = (inside[others].sum() + 1) / (sizes[others].sum() + 2)
-    # A quiet site's scores can all lie under 1 where none is negative, and cosines above 0.
-    if np.abs(scores).max() <= 1 or share > (0.5 if scores.min() < 0 else 0.1):
+    # A quiet site's scores can all lie under 1 where none is negative, unless they are percentages.
+    if share > (0.5 if scores.min() < 0 else 0.9 if 50 < scores.max() <= 100 else 0.1):
         return np.zeros(len(sizes), bool)
     evidence = np.where(whole, -sizes * np.log(max(share, 0.6)) - np.log(2 * len(sizes)), 0).clip(min=0)
     return np.asarray((evidence > 0) & (evidence.sum() > _EVIDENCE))
