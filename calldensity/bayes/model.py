@@ -102,14 +102,14 @@ class Model:
         acted_on = [*["presence"] * self.absence, "activity", *(p for p in _OF_SCORES if p in self.parts)]
         for term, value, (mean, width) in zip(*self._effects(), strict=True):
             for part in acted_on:
-                name, width_of_part = f"effect of {term}", table[part].species
+                name = f"effect of {term}"
                 if part == "activity":
                     add(name, part, 0, value, mean, width, priors.species_spread, settled=True)
                 elif part == "presence":
                     add(name, part, 0, value, 0, priors.presence_effect, priors.species_spread, settled=True)
                 else:
-                    width_of_part *= priors.score_effect
-                    add(name, part, 0, value, 0, width_of_part, width_of_part * priors.factor / 2)
+                    usual_width = table[part].species * priors.factor * priors.score_effect / 2
+                    add(name, part, 0, value, 0, usual_width, usual_width)
                     wide.append(f"{name}: {part}")
         for random in grouping.terms:
             for part in (p for p in _OF_RANDOM_TERMS if p in acted_on and not random.is_site):

@@ -61,7 +61,7 @@ class Priors:
     species_spread
         The median standard deviation among species of an effect on calling or presence.
     score_effect
-        How far a standard step may move the scores of calls and noise, as a share of how far species differ.
+        Multiplies how far a standard step may move the scores of calls and of noise.
     spread
         The median standard deviation of each random term of calling, in the place of the learned ones.
     bin_rate
