@@ -10,14 +10,12 @@ from scipy import sparse
 
 from calldensity.advice import call, option
 from calldensity.arrays import Bools, Floats, Ints, Seed
-from calldensity.choices import Method
 from calldensity.estimates.display import Printed, Printout, figure, percent
 from calldensity.estimates.estimating import estimate
 from calldensity.estimates.evaluation import evaluate
 from calldensity.estimates.presence import LIKELY
 from calldensity.estimates.result import Estimate
 from calldensity.estimates.thresholds import thresholds
-from calldensity.review.evidence import member_of
 from calldensity.review.options import Names, as_names, choose_species, scores_of, species_in, species_to_draw
 from calldensity.review.review import Review
 from calldensity.scores import Groups, Scores, group_blocks
@@ -317,7 +315,6 @@ def occurrence(
                 f"This needs a review, or the estimate {call('estimate', 'review', by=by_date)}."
             )
         names = tuple(name for name in fit.by if name != "date")
-    by_week = None
     _check(source, names, threshold, crossing, year_starts)
     check_level(level)
     if isinstance(source, Scores):
@@ -330,9 +327,6 @@ def occurrence(
             threshold = (
                 _from_labels(review, names, chosen, precision, rng) if threshold is None else threshold
             )
-            # A season's ends lie in weeks with few calls, which the curve judges better where it can be used.
-            method: Method = "community" if review.on_budget else "curve"
-            by_week = estimate(review, by=[*names, "week"], method=method, species=chosen, rng=rng)
             fit = estimate(review, by=[*names, "date"], species=chosen, rng=rng)
         blocks = review.blocks
     groups = group_blocks(blocks, [*names, "date"] if fit is None else fit.by)
@@ -361,10 +355,6 @@ def occurrence(
                 kind: np.where(effort > 0, (weights @ x[own]).T.round(12), np.nan)
                 for kind, x in daily.items()
             }
-            if by_week is not None:
-                of_week = review.groups(by_week.by).codes[member_of(groups)[own]]
-                series["density"] = np.full((len(by_week.fits[name].draws), len(weeks)), np.nan)
-                series["density"][:, week] = by_week.fits[name].draws[:, of_week]
             for kind, draws in series.items():
                 columns = {"estimate": np.median(draws, axis=0), "windows": effort.astype(np.int64)}
                 if kind == "density":
