@@ -199,6 +199,7 @@ def _before_estimating(command: Callable[..., None]) -> Callable[..., None]:
     "--out", default="report.html", type=click.Path(dir_okay=False), help="An .html or .geojson file."
 )
 @click.option("--site", help="With one --species: a statement for this site, to print and sign.")
+@click.option("--sensitivity", is_flag=True, help="Show the figures under other priors too: three more fits.")
 @audio_option
 @coordinates_option
 def report(fit: cd.Estimate, out: Path, **options: Any) -> None:

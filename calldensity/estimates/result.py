@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from calldensity.views.plots.canvas import Drawn, Target
 
 Kind: TypeAlias = Literal[
-    "presence", "map", "intervals", "posterior", "time", "calibration", "scores", "shift"
+    "presence", "map", "intervals", "posterior", "time", "calibration", "scores", "shift", "fit"
 ]
 # Every estimator's tidy() has these, with the `by` columns after `species`.
 TIDY_COLUMNS = (
@@ -300,7 +300,8 @@ class Estimate(Printed):
         kind
             By default "time" for an estimate by a period; "presence", a heat map, for several species by
             other columns; "intervals" for other groups or several species; and otherwise "posterior".
-            "calibration", "scores" and "shift" show `bins()` and `shift()`, and "map" the sites.
+            "calibration", "scores" and "shift" show `bins()` and `shift()`, "fit" `fit_check()`, and
+            "map" the sites.
         species
             Only some of the species.
         order

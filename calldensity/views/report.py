@@ -21,7 +21,6 @@ from matplotlib.figure import Figure
 from calldensity.advice import call
 from calldensity.estimates.community import richness
 from calldensity.estimates.display import amount, by_words, chance, figure, percent, spans
-from calldensity.estimates.fits import Bins
 from calldensity.estimates.result import Estimate, Kind
 from calldensity.estimates.thresholds import thresholds
 from calldensity.estimates.wording import cautions, density_table, is_survey, species_table
@@ -29,7 +28,7 @@ from calldensity.files import write_durably
 from calldensity.review.options import Names, choose_species
 from calldensity.views.pages import check_path, render
 from calldensity.views.places import Coordinates, disclosed, placed, without_degrees, write_geojson
-from calldensity.views.plots.canvas import BLUE, MAX_PANELS, PALE
+from calldensity.views.plots.canvas import MAX_PANELS
 from calldensity.views.plots.estimates import default_kind
 from calldensity.views.records import with_details
 from calldensity.views.statement import only, statement
@@ -47,6 +46,7 @@ def report(
     site: object = None,
     audio: str | PathLike[str] | None = None,
     coordinates: Coordinates = None,
+    sensitivity: bool = False,
 ) -> Path:
     """Write an estimate as one file: a report, a statement for one species at one site, or a layer for a GIS.
 
@@ -67,6 +67,8 @@ def report(
         For a statement: where the recordings are, if they have moved.
     coordinates
         The degrees to round them to, such as 0.1, or "exact". GeoJSON needs this, and a statement takes it.
+    sensitivity
+        Show the figures under other priors too, which takes three more fits.
 
     Returns
     -------
@@ -82,10 +84,10 @@ def report(
         if site is not None:
             raise ValueError("A statement is a web page: end its name in .html.")
         write_geojson(_layer(estimate, coordinates), path)
+    elif site is None:
+        write_durably(path, _page(estimate, sensitivity))
     else:
-        write_durably(
-            path, _page(estimate) if site is None else statement(estimate, site, audio, coordinates)
-        )
+        write_durably(path, statement(estimate, site, audio, coordinates, sensitivity))
     return path
 
 
@@ -102,7 +104,7 @@ def _layer(estimate: Estimate, coordinates: Coordinates) -> pd.DataFrame:
     return table.join(places.iloc[table.index % len(places)].reset_index(drop=True))
 
 
-def _page(estimate: Estimate) -> bytes:
+def _page(estimate: Estimate, sensitivity: bool) -> bytes:
     study, several = estimate.whole_study(), len(estimate.fits) > 1
     survey = _survey(estimate) if several and estimate.question.modelled else None
     kind, (methods, references) = default_kind(estimate, len(estimate.fits)), _cited_methods(estimate)
@@ -124,9 +126,8 @@ def _page(estimate: Estimate) -> bytes:
         study=_study_table(study) if study and estimate.by else None,
         checks=_checks_table(estimate),
         diagnoses={name: _diagnoses(estimate, study, name) for name in diagnosed},
-        curves={
-            n: _curve(f.bins) for n, f in estimate.fits.items() if not diagnosed and len(f.bins.rate) == 1
-        },
+        fit=_of_kind(estimate, "fit") if estimate.question.modelled else None,
+        priors=_sensitivity(estimate) if sensitivity else None,
         effort=_effort_table(estimate),
         methods=methods,
         references=references,
@@ -147,7 +148,6 @@ def _presence(estimate: Estimate, vast: bool) -> dict[str, Any]:
         table.assign(voucher=table["voucher"].map(without_degrees))
         for table in (printed.table, estimate.presence())
     )
-    whole = whole.merge(shown[["species", *by, "finding"]])
     shown = shown[~shown["finding"].str.endswith("unlikely")] if vast else shown
     notes = ["Species that are unlikely are only in the CSV file."] * vast + printed.notes
     return {
@@ -196,10 +196,20 @@ def _checks_table(estimate: Estimate) -> pd.DataFrame | None:
             "species": checks["species"],
             "weighted mean of the labels": [f"{figure(mean)} ± {figure(error)}" for mean, error in means],
             "model agrees": np.where(checks["agrees"], "yes", "NO"),
-            "effective draws": [f"{draws:,.0f}" for draws in checks["effective_draws"]],
+            "R-hat": checks["r_hat"].map("{:.2f}".format),
+            "effective draws": checks["ess"].map("{:,.0f}".format),
             "action taken": checks["action"].replace("", "none needed"),
         }
     )
+
+
+def _sensitivity(estimate: Estimate) -> pd.DataFrame:
+    """Each species' density in all, under each set of priors."""
+    rows = estimate.sensitivity().query("term == 'density'")
+    rows = rows.assign(calls=rows["estimate"] * rows["windows"], most=rows["conf_high"] * rows["windows"])
+    sums = rows.groupby(["species", "prior"], sort=False)[["calls", "most", "windows"]].sum()
+    means = sums[["calls", "most"]].div(sums["windows"], axis="index").map(figure)
+    return (means["calls"] + " (" + means["most"] + ")").unstack(sort=False).reset_index()
 
 
 def _effort_table(estimate: Estimate) -> pd.DataFrame:
@@ -246,6 +256,8 @@ _CAPTIONS: dict[Kind, str] = {
     "time": "Call density through time, under the recording effort. Unrecorded periods have no estimate.",
     "calibration": "The share of windows with a call at each score, and a tick for each answered clip. "
     "Larger circles rest on more clips; one that rests on few can lie far from the fit by chance.",
+    "fit": "What was seen, beside what the model would give if the survey were made again. A point is one "
+    "species in one band of scores. A few fall outside by chance.",
     "scores": "How the classifier scores windows with a call and without. The less they overlap, the better.",
     "shift": "How each group's scores differ from the study's. More or less calling moves them in a known "
     "way. What that leaves unexplained points to another cause, such as noise or a similar species.",
@@ -261,21 +273,6 @@ class Picture:
     svg: str
     caption: str
     inches: float
-
-
-def _curve(bins: Bins) -> str:
-    """A small SVG of the call rate in each score bin, with the middle 90% of its draws."""
-    held = bins.weight[0] > 0
-    low, high = np.quantile(bins.rate_draws[:, 0, held], [0.05, 0.95], axis=0)
-    x = np.linspace(0, 100, held.sum() + 1).repeat(2)[1:-1]
-    below, line, above = (
-        [f"{a:.0f},{b:.1f}" for a, b in zip(x, 41 - 40 * rate.repeat(2), strict=True)]
-        for rate in (low, bins.rate[0, held], high)
-    )
-    return (
-        f'<svg viewBox="0 0 100 42"><polygon fill="{PALE}" points="{" ".join(below + above[::-1])}"/>'
-        f'<polyline fill="none" stroke="{BLUE}" points="{" ".join(line)}"/></svg>'
-    )
 
 
 def _diagnoses(estimate: Estimate, study: Estimate | None, species: str) -> list[Picture]:

@@ -34,7 +34,11 @@ def only(estimate: Estimate, species: list[str]) -> Estimate:
 
 
 def statement(
-    estimate: Estimate, site: object, audio: str | PathLike[str] | None, coordinates: Coordinates
+    estimate: Estimate,
+    site: object,
+    audio: str | PathLike[str] | None,
+    coordinates: Coordinates,
+    sensitivity: bool,
 ) -> bytes:
     name, *others = estimate.fits
     if others:
@@ -93,6 +97,11 @@ def statement(
         doubted=len(doubted),
         vouchers=_vouchers(review, clips.loc[shown], audio, coordinates),
         listeners=Counter(_who(answer.listener) for said in clips["said"] for answer in said),
+        priors=estimate.sensitivity().query("term == 'density'")[group :: len(estimate.keys)]
+        if sensitivity
+        else None,
+        check=estimate.checks().iloc[0],
+        inside=estimate.fit_check()["inside"],
         cautions=cautions(estimate),
         methods=estimate.methods(),
     )

@@ -203,6 +203,7 @@ estimate_from_counts <- function(yes, no, weights, ...) {
 #' * `thresholds()`: precision and recall at each score.
 #' * `probabilities()`: every window, with the probability that it holds a call. `probability_chunks()` gives
 #'   a function that returns the next part of that table, and at the end `NULL`.
+#' * `sensitivity()`: the estimates under other priors. `fit_check()`: what was seen, beside what the model expects.
 #' * `methods_text()`: a paragraph for a methods section.
 #' * `wide()`: a row for each group and a column for each species, of `"estimate"`, `"probability"` or `"heard"`.
 #' * `report()`: one HTML file with plots, checks and methods. With `species` and `site`, a statement to sign.
@@ -210,8 +211,8 @@ estimate_from_counts <- function(yes, no, weights, ...) {
 #' @param estimate From [estimate()]. `compare()` also takes a named list of them.
 #' @param out An `.html` file, or with `coordinates` a `.geojson` one.
 #' @param ... Further options, such as `reference` or `precision`: see [python_help()].
-#' @returns `presence()`, `detection_history()`, `wide()` and `probabilities()` give data frames,
-#'   `methods_text()` and `report()` a string, and the others [results].
+#' @returns `richness()`, `compare()` and `thresholds()` give [results], `methods_text()` and `report()` a string,
+#'   and the others data frames.
 #' @export
 presence <- function(estimate, ...) estimate$presence(...)
 
@@ -238,6 +239,14 @@ probabilities <- function(estimate, ...) verb("probabilities")(estimate, ...)
 #' @rdname presence
 #' @export
 probability_chunks <- function(estimate, ...) verb("probability_chunks")(estimate, ...)
+
+#' @rdname presence
+#' @export
+sensitivity <- function(estimate) estimate$sensitivity()
+
+#' @rdname presence
+#' @export
+fit_check <- function(estimate) estimate$fit_check()
 
 #' @rdname presence
 #' @export

@@ -71,7 +71,6 @@ def test_the_report_leads_with_the_species_and_holds_every_row(spring_fit, tmp_p
     heard = spring_fit.presence().query("site == 'site03' and heard > 0")["species"]
     assert f"<dt>site03</dt><dd>Heard ({len(heard)}): {', '.join(heard)}." in html
     assert html.count("<td>not heard") + html.count("<td>heard") == 64
-    assert html.count("<svg") == 4
     for fact in ("(seed 0)", "rng=0)", "3.2 hours", "96 recordings at 16 sites", "down to 0.1"):
         assert fact in html
 

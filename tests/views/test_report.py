@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from matplotlib.figure import Figure
 
 import calldensity as cd
 from calldensity.cli.main import main
@@ -36,7 +37,7 @@ def test_the_report_holds_this_estimate_and_nothing_from_elsewhere(study, tmp_pa
     assert table["conf_high"].tolist() == pytest.approx(fit.tidy()["conf_high"].tolist())
     assert table["place"][1].startswith("'=")
     pictures = embedded(html, r"svg\+xml")
-    assert len(pictures) == 5
+    assert len(pictures) == 6
     assert "森林" in pictures[0]
     assert not re.search("<script|Private Listener", html + "".join(pictures))
     assert all(
@@ -85,3 +86,25 @@ def test_the_command_reports_by_the_drawn_groups_and_never_replaces_answers(stud
     assert cd.load_review(folder).labels == review.labels
     with pytest.raises(TypeError, match="takes an Estimate"):
         cd.report(review, out)
+
+
+def test_the_checks_and_other_priors_are_shown(spring_fit, tmp_path):
+    clips, _ = spring_fit.plot("fit", ax=Figure())
+    outside = (
+        spring_fit.fit_check()
+        .query("check == 'random clips'")
+        .sort_values("inside", ascending=False, kind="stable")
+    )
+    shown = np.concatenate([line.get_xydata() for line in clips.lines])
+    assert shown == pytest.approx(outside[["expected", "observed"]].to_numpy())
+
+    fit = cd.estimate(spring_fit.review, by="site", species="Brown Creeper", draws=300, rng=0)
+    html = cd.report(fit, tmp_path / "a.html", sensitivity=True).read_text("utf-8")
+    _, presence, _, priors = (pd.read_csv(io.StringIO(text)) for text in embedded(html, "text/csv"))
+    assert list(presence) == list(fit.presence())
+    assert priors["estimate"].tolist() == pytest.approx(fit.sensitivity()["estimate"].tolist())
+    assert "<th>R-hat" in html
+    assert "<th>more missed calls" in html
+    site = fit.presence().query("heard == 0")["site"].iloc[0]
+    html = cd.report(fit, tmp_path / "a.html", site=site, sensitivity=True).read_text("utf-8")
+    assert f"at most {100 * priors.query('site == @site')['conf_high'].max():.3g}%" in html

@@ -278,7 +278,28 @@ def _number(column: str) -> int:
     return int(column.removeprefix("bin_"))
 
 
+def plot_fit(estimate: Estimate, species: Sequence[str], target: Target) -> Drawn:
+    table = estimate.fit_check()
+    checks = table[table["species"].isin(species)].groupby("check")
+    axes, entries = panels(target, len(checks), 3.2, columns=len(checks)), dict[str, Any]()
+    for ax, (check, rows) in zip(axes, checks, strict=True):
+        bars = ax.vlines(rows["expected"], rows["low"], rows["high"], color=PALE, linewidth=2.5)
+        entries[f"The model's {percent(estimate.level)} range"] = bars
+        for name, inside, style in (("Inside", True, ".k"), ("Outside", False, "xC3")):
+            seen = rows[rows["inside"] == inside]
+            entries[name] = ax.plot(seen["expected"], seen["observed"], style, ms=4)[0]
+        ends = -0.3, 1.5 * rows[["high", "observed"]].to_numpy().max() + 1
+        ax.set(xscale="symlog", yscale="symlog", xlim=ends, ylim=ends)
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_major_formatter("{x:,.0f}")
+        what = "Recordings or windows by score" if check == "scores" else "Yeses among the random clips"
+        ax.set_title(f"{what}\n{rows['inside'].sum():,} of {len(rows):,} inside", loc="left", fontsize=9)
+    legend(axes, target, entries)
+    return finish(axes, target, "Expected by the model", "Observed")
+
+
 _PLOTS = {
+    "fit": plot_fit,
     "map": plot_map,
     "time": plot_periods,
     "intervals": plot_intervals,

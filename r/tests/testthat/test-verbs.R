@@ -123,6 +123,9 @@ test_that("autoplot draws Python's kind of figure, and tells what was not heard"
   expect_equal(ggplot2::layer_data(hours)$y, c(6.5, 6.5))
   expect_equal(ggplot2::layer_data(hours, 2)$y[1], 5.65, tolerance = 0.02)
 
+  expect_identical(nrow(sensitivity(fit)), 4L * nrow(tidy(fit)))
+  expect_contains(fit_check(survey)$check, "random clips")
+  expect_s3_class(autoplot(survey, "fit"), "ggplot")
   expect_equal(unlist(wide(survey, "heard")[-1], use.names = FALSE), presence(survey)$heard)
   expect_error(records(both, tempfile(fileext = ".zip")), "coordinates = 0.1", class = "calldensity_error")
   found <- records(both, archive <- tempfile(fileext = ".zip"), coordinates = 0.1)
