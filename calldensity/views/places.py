@@ -12,24 +12,21 @@ import pandas as pd
 from calldensity.advice import call, option
 from calldensity.files import write_durably
 from calldensity.review.review import Review
+from calldensity.tables import Headings
 
 Coordinates: TypeAlias = float | Literal["exact", "withheld"] | None
-_DEGREES = {"latitude": ("lat(itude)?", 90), "longitude": ("(lon|lng|long|longitude)", 180)}
+_DEGREES = {"latitude": 90, "longitude": 180}
 _METRES_A_DEGREE = 111_320
 
 
 def coordinates_of(review: Review, by: Sequence[str] | None = None) -> pd.DataFrame:
     """The latitude and longitude of each block, or the middle of each group's. NaN where unknown."""
     table = pd.DataFrame(np.nan, review.blocks.index, list(_DEGREES))
-    for name, (spelling, most) in _DEGREES.items():
-        for column in review.blocks.filter(regex=f"(?i)^(decimal[ _]?)?{spelling}$"):
-            given = review.blocks[column].astype(object)
-            degrees = pd.to_numeric(given, errors="coerce")
-            if (wrong := given.notna() & ~(degrees.abs() <= most)).any():
-                raise ValueError(
-                    f"{given[wrong].iloc[0]!r} is no {name}. Give decimal degrees from -{most} to {most}."
-                )
-            table[name] = table[name].fillna(degrees)
+    blocks = review.blocks.set_axis(Headings(list(_DEGREES)).respell(list(review.blocks)), axis="columns")
+    for name, given in blocks.filter(list(_DEGREES)).astype(object).items():
+        table[name], most = pd.to_numeric(given, errors="coerce"), _DEGREES[str(name)]
+        if (wrong := given.notna() & ~(table[name].abs() <= most)).any():
+            raise ValueError(f"{given[wrong].iloc[0]!r} is no {name}. Give decimal degrees, up to ±{most}.")
     table = table.mask(table.isna().any(axis="columns"), axis="index")
     return table if by is None else table.groupby(review.groups(by).codes).quantile(0.5, "lower")
 
@@ -77,7 +74,7 @@ def disclosed(table: pd.DataFrame, coordinates: Coordinates) -> pd.DataFrame:
             ),
             "dataGeneralizations": f"Coordinates rounded to {coordinates:g} degrees",
         }
-    degrees = {f"decimal{n.capitalize()}": table[n].clip(-most, most) for n, (_, most) in _DEGREES.items()}
+    degrees = {f"decimal{n.capitalize()}": table[n].clip(-most, most) for n, most in _DEGREES.items()}
     return pd.DataFrame(degrees | terms).where(known, axis="index")
 
 

@@ -27,7 +27,7 @@ from calldensity.review.options import Names, scores_of, species_in
 from calldensity.review.review import Review
 from calldensity.scores import folded
 from calldensity.scores.covariates import load_table
-from calldensity.tables import write_table
+from calldensity.tables import Headings, write_table
 from calldensity.views.pages import check_path, render, runs
 from calldensity.views.places import (
     Coordinates,
@@ -153,13 +153,11 @@ def _scientific_names(review: Review, given: Scientific) -> dict[str, str]:
     if isinstance(given, str) and given == "same":
         given = {name: name for name in review.species}
     elif given is not None and not isinstance(given, Mapping):
-        table, title = load_table(
-            given, ["species", "scientific", "common name", "scientific name"], text=["species"]
-        )
+        table = load_table(given, Headings(["species", "scientific"], needed=["species"])).table
         latin = table.filter(regex="(?i)scientific|latin")
         common = table.drop(columns=latin.columns).filter(regex="(?i)species|common|vernacular|english")
         if latin.empty or common.empty:
-            raise ValueError(f"The columns species and scientific are needed in {title}.")
+            raise ValueError("The table of scientific names needs the columns species and scientific.")
         given = {
             name: row[0] for row, own in zip(latin.to_numpy(), common.to_numpy(), strict=True) for name in own
         }
