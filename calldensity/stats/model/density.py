@@ -23,6 +23,7 @@ PRESENCE, ACTIVITY, MISSED, LOUDNESS, NOISE, BOUTS = 0, 1, 2, slice(3, 7), slice
 SURPRISE, SHARPNESS, RANKS = len(OF_BLOCKS), len(OF_BLOCKS) + 1, slice(len(OF_BLOCKS) + 2, None)
 # How busy an active block is: the three-point quadrature of a normal effect.
 NODE_STEP, NODE_SHARES = np.float32(3**0.5), np.float32([1 / 6, 2 / 3, 1 / 6])[:, None, None]
+_PIVOT = 1.0  # the log-odds that `sharpness` leaves as they are
 _TINY = np.float32(1e-12)
 
 
@@ -105,7 +106,7 @@ class Density:
         self.found = self.activity * (1 - self.missed) * self.calls.chance
         self.silent = (1 - self.activity + _TINY) * self.noise.chance
         self.total = self.found + self.masked + self.silent
-        self.by_scores, self.sharpness = (self.found, self.masked), np.float32(1)
+        self.by_scores, self.sharpness = (self.found, self.masked), odds(values[:, None, SHARPNESS])
         if piece.terms is None:
             self._recalibrate()
         if_present, if_absent = self._counts(self.total), self._counts(self.noise.chance)
@@ -118,7 +119,7 @@ class Density:
 
     def _recalibrate(self) -> None:
         """With no windows under the blocks, these two parts are all that lets answers differ from the mixture."""
-        active, self.sharpness = self.found + self.masked + _TINY**2, odds(self.values[:, None, SHARPNESS])
+        active = self.found + self.masked + _TINY**2
         self.sharpened = self.sharpness * np.log(active / (self.silent + _TINY**2))
         chance = odds(self.sharpened + self.values[:, None, SURPRISE])
         self.silent = self.total / (1 + chance)
@@ -163,10 +164,11 @@ class Density:
         return self.piece.units.group[units], self.piece.units.grade[units]
 
     def window_odds(self, log_odds: Singles, unit: np.ndarray) -> Singles:
-        """(nodes, rows, draws): the odds of a call in an active block."""
-        step = odds(NODE_STEP * odds(self.values[:, BOUTS]))[self.piece.units.group[unit]]
+        """(nodes, rows, draws): the odds of a call in an active block, from the sum of a window's terms."""
+        group = self.piece.units.group[unit]
+        step = odds(NODE_STEP * odds(self.values[:, BOUTS]))[group]
         nodes = np.empty((3, *log_odds.shape), np.float32)
-        nodes[1] = odds(log_odds)
+        nodes[1] = odds((log_odds - _PIVOT) * self.sharpness[group, 0] + _PIVOT)
         np.divide(nodes[1], step, out=nodes[0])
         np.multiply(nodes[1], step, out=nodes[2])
         return nodes
@@ -183,7 +185,8 @@ class Density:
                 )
                 for before, after in zip((self.found, self.masked), heard, strict=True)
             ]
-            by_state = [by + self.sharpness * own for by, own in zip(by_state, told, strict=True)]
+            scale = self.sharpness if piece.terms is None else 1
+            by_state = [by + scale * own for by, own in zip(by_state, told, strict=True)]
             if piece.terms is None:
                 gradient[:, SURPRISE] = sum(told).sum(axis=1) * self.present
                 gradient[:, SHARPNESS] = (sum(told) * self.sharpened).sum(axis=1) * self.present
@@ -216,7 +219,11 @@ class Density:
             for odds, some in ((self.told, self.any_after), (self.odds, self.any_before))
         )
         surprise = (after - before) * heard.windows[:, None].astype(np.float32)
-        gradient = (piece.heard_design.T @ surprise.sum(axis=0)).reshape(self.values.shape)
-        by_step = adder(piece.units.group[heard.unit], len(gradient)) @ (surprise[-1] - surprise[0])
+        by_row, by_group = surprise.sum(axis=0), adder(piece.units.group[heard.unit], len(self.values))
+        gradient = (piece.heard_design.T @ by_row).reshape(self.values.shape) * self.sharpness
+        gradient[:, SHARPNESS] = (gradient * self.values).sum(axis=1) - _PIVOT * self.sharpness[:, 0] * (
+            by_group @ by_row
+        )
+        by_step = by_group @ (surprise[-1] - surprise[0])
         gradient[:, BOUTS] = by_step * NODE_STEP * odds(self.values[:, BOUTS])
         return np.asarray(gradient)

@@ -33,7 +33,9 @@ def window_chances(density: Density, design: Any) -> Singles:
     if piece.terms is None:
         return np.ones((1, len(rows.unit), 1), np.float32)
     said = rows.odds[:, density.constants.version, None].astype(np.float32)
-    chance = density.window_odds(design @ density.flat + said, rows.unit)
+    chance = density.window_odds(design @ density.flat, rows.unit)
+    if len(doubted := np.flatnonzero(said)):
+        chance[:, doubted] *= np.exp(said[doubted])
     detected, per_block, lone = piece.open_detections
     some = any_call(np.stack([per_block @ row for row in log1p(chance[:, detected])]))
     if len(piece.taught):

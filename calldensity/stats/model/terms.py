@@ -27,7 +27,7 @@ OF_BLOCKS = (
 # score alike, and leave only the differences between groups to the counts.
 OF_RANKS = tuple(f"ranks_{wave}" for wave in range(1, 7))
 OF_WINDOWS = (
-    *("bouts", "calling", "rank", "own_rank", "detected", "strength"),
+    *("bouts", "sharpness", "calling", "rank", "own_rank", "detected", "strength"),
     *("near", "detected_near", "block_class", "beaten", "length", "hint"),
 )
 CERTAIN = 20.0  # the log-odds of an answer that is taken at its word
@@ -204,7 +204,7 @@ class Piece:
         assert self.terms is not None
         values = self.terms.of(rows.kind, self.units.grade[rows.unit], rows.unit)
         row, column = np.nonzero(values)
-        place = self.units.group[rows.unit[row]] * len(self.parts) + len(OF_BLOCKS) + 1 + column
+        place = self.units.group[rows.unit[row]] * len(self.parts) + len(OF_BLOCKS) + 2 + column
         shape = len(rows.unit), len(self.counts) * len(self.parts)
         return sparse.csr_array((values[row, column].astype(np.float32), (row, place)), shape=shape)
 
@@ -331,7 +331,7 @@ def with_context(counted: Sequence[Counted], group: Ints, strength: Floats) -> l
     )
     beaten = any((own.kind % RIVALS == context.BEATEN).any() for own in counted)
     unused = {"own_rank": len(counted) == 1, "hint": not hinted, "beaten": not beaten}
-    names = tuple(name for name in OF_WINDOWS[1:] if not unused.get(name))
+    names = tuple(name for name in OF_WINDOWS[2:] if not unused.get(name))
     class_rank, species = np.linspace(0, 2, len(pooled)), []
     for own, grade, levels in zip(counted, grades, windows, strict=True):
         key = (group * len(pooled) + grade) * (len(group) + len(own.answers.block) + 3) + _apart(
@@ -439,7 +439,7 @@ def _pieces(
     parts = (
         (*OF_BLOCKS, "surprise", "sharpness", *OF_RANKS)
         if terms is None
-        else (*OF_BLOCKS, "bouts", *terms.names)
+        else (*OF_BLOCKS, *OF_WINDOWS[:2], *terms.names)
     )
     size = -(-groups // -(-groups // _GROUPS_AT_ONCE))
     for first in range(0, groups, size):
