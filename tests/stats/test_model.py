@@ -54,7 +54,7 @@ def test_a_block_s_states_are_those_that_listing_every_call_gives(review):
         weights = np.zeros((2, 3))
         for node, share in enumerate(NODE_SHARES.ravel()):
             chance = special.expit(
-                log_odds[rows] + (node - 1) * NODE_STEP * np.exp(density.values[group, BOUTS, 0])
+                1 + (log_odds[rows] - 1) * density.sharpness[group, 0, 0] + (node - 1) * NODE_STEP * np.exp(density.values[group, BOUTS, 0])
             )
             prior = np.where(calls, chance, 1 - chance).prod(axis=1)
             for state, kept in enumerate((found, ~found)):
