@@ -1,11 +1,12 @@
 from . import bayes, detectors, simulations
 from .estimates.borderline import draw_borderline
-from .estimates.community import Richness, detection_history, richness
+from .estimates.community import Richness, detection_history, pool_fits, richness
 from .estimates.comparing import Comparison, compare
 from .estimates.estimating import estimate, estimate_from_counts
 from .estimates.evaluation import Evaluation, evaluate
 from .estimates.occurrence import Occurrence, occurrence
 from .estimates.planning import Plan, SurveyPlan, plan
+from .estimates.power import PowerPlan
 from .estimates.result import Estimate, load_estimate
 from .estimates.thresholds import Thresholds, probabilities, probability_chunks, thresholds
 from .review import Review, adopt_labels, draw, draw_more, draw_top, load_review
@@ -25,6 +26,7 @@ __all__ = [
     "ListeningPage",
     "Occurrence",
     "Plan",
+    "PowerPlan",
     "Priors",
     "Review",
     "Richness",
@@ -50,6 +52,7 @@ __all__ = [
     "load_review",
     "occurrence",
     "plan",
+    "pool_fits",
     "probabilities",
     "probability_chunks",
     "read_scores",

@@ -28,6 +28,7 @@ _COMMANDS = {
     "summary": "--out",
     "tidy": "--out",
     "classifiers": "--table classifiers",
+    "completed": "--table completed",
     "densities": "--table densities",
     "methods": "--table methods",
     "presence": "--table presence",

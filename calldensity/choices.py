@@ -12,8 +12,6 @@ Pooling: TypeAlias = Literal["mean", "max"]
 Design: TypeAlias = Literal["auto", "log", "uniform"]
 Method: TypeAlias = Literal["community", "curve", "beta", "bin_rate", "mixture", "ensemble"]
 Chosen: TypeAlias = Literal["unknown", "by_score"]
-BUDGETS = (50, 100, 200, 400, 800)
-DENSITIES = (0.001, 0.01, 0.1)
 
 # Simulations
 NoiseShape: TypeAlias = Literal["normal", "heavy", "skewed"]

@@ -45,6 +45,7 @@ _TABLES = {
     "unsure": "unsure_range",
     "listeners": "listeners",
     "checks": "checks",
+    "completed": "completed",
     "fit": "fit_check",
     "sensitivity": "sensitivity",
 }
@@ -269,7 +270,7 @@ def records(folder: Path, out: str | None, covariates: str | None, **options: An
 )
 @click.option(
     "--table",
-    type=click.Choice(["densities", "classifiers"]),
+    type=click.Choice(["densities", "richness", "classifiers"]),
     default="densities",
     help="The table to give. Classifiers need --with, on the same audio.",
 )
@@ -292,8 +293,11 @@ def compare(
     fits = {Path(click.get_current_context().params["folder"]): fit, **others}
     named = {path.stem: fit for path, fit in fits.items()}
     named = named if len(named) == len(fits) else {str(path): fit for path, fit in fits.items()}
-    comparison = cd.compare(named if others else fit, column, reference=reference)
-    emit(comparison, comparison.tidy() if table == "densities" else comparison.classifiers(), out)
+    compared: Any = named if others else fit
+    if table == "richness":
+        compared = {n: cd.richness(own) for n, own in named.items()} if others else cd.richness(fit, column)
+    comparison = cd.compare(compared, column, reference=reference)
+    emit(comparison, comparison.classifiers() if table == "classifiers" else comparison.tidy(), out)
     _tell_report()
 
 

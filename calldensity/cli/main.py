@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from calldensity.cli import demo, estimate, review, scores, simulate
+from calldensity.cli import demo, estimate, plan, review, scores, simulate
 from calldensity.cli.options import help_all_option
 
 STAGES: dict[str, list[click.Command]] = {
@@ -31,7 +31,7 @@ STAGES: dict[str, list[click.Command]] = {
         estimate.occurrence,
         estimate.evaluate,
     ],
-    "Planning a study": [review.plan, simulate.simulate],
+    "Planning a study": [plan.plan, simulate.simulate],
 }
 VERBS = {str(command.name): command for commands in STAGES.values() for command in commands}
 

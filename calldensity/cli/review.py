@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
@@ -14,17 +13,12 @@ import click
 import calldensity as cd
 from calldensity import choices
 from calldensity.cli.options import (
-    READING_PARAMETERS,
     Verb,
     by_option,
     by_words,
     command_line,
-    emit,
     folder_argument,
-    given,
-    level_option,
     moved_scores,
-    out_option,
     score_options,
     scores_option,
     seed_option,
@@ -80,74 +74,6 @@ def save_and_tell(review: cd.Review, folder: Path) -> None:
         click.echo(f"Then: {estimating}")
     else:
         click.echo(f"\nNext: {estimating}")
-
-
-def _or_review(command: Callable[..., None]) -> Callable[..., None]:
-    """Add SOURCE, which is scores with the options for reading them, or a review's folder."""
-    reading = score_options(command)
-
-    @functools.wraps(reading)
-    def either(source: str, **options: Any) -> None:
-        from calldensity.review.storage import MANIFEST
-
-        if Path(source, MANIFEST).is_file():
-            command(
-                cd.load_review(source), **{n: v for n, v in options.items() if not n.startswith("scores_")}
-            )
-        else:
-            reading(source, **options)
-
-    return either
-
-
-@click.command(cls=Verb, everyday="budget by species")
-@click.option("--budget", type=int, help="Plan a survey: further answers in all, for all species and groups.")
-@click.option("--rounds", type=int, help="The rounds of --budget.  [default: 4, or 1 for a review]")
-@click.option("--trials", type=int, help="Simulations to run.  [default: 5 with --budget, else 20]")
-@click.option(
-    "-n", "--clips", multiple=True, type=int, default=choices.BUDGETS, help="Clips a species to try."
-)
-@click.option("--density", multiple=True, type=float, default=choices.DENSITIES, help="A density to assume.")
-@click.option("--auc", default=0.9, help="The classifier's assumed ROC-AUC.")
-@click.option("--width", type=float, help="Give the budget for an interval this wide.")
-@species_option
-@by_option("Plan for estimates by this column, such as site.")
-@level_option
-@seed_option
-@out_option
-@_or_review
-def plan(
-    scores: cd.Scores | cd.Review, width: float | None, seed: int | None, out: Path | None, **options: Any
-) -> None:
-    """What listening would buy: the species that a budget settles, or one species' interval.
-
-    SOURCE is the scores. With --budget it can be a review, to see what further answers would add.
-
-    \b
-    Example:
-      calldensity plan spring --budget 500
-    """
-    if width is not None and options["budget"] is not None:
-        raise click.UsageError("Give --width or --budget, not both.")
-    result = cd.plan(scores, rng=seed, **options)
-    if width is None or isinstance(result, cd.SurveyPlan):
-        emit(result, result.tidy(), out)
-    else:
-        budgets = result.clips_for(width)
-        emit(f"{result}\n\n{budgets.to_string(index=False)}", budgets, out)
-    # A further round is one step; a whole survey starts with the first of its rounds.
-    if isinstance(scores, cd.Review):
-        tell_next("more", *given("source", "species", "by", "budget"))
-    else:
-        first = ["--budget", -(-options["budget"] // (options["rounds"] or 4))] if options["budget"] else []
-        tell_next(
-            "draw",
-            *given("source"),
-            *given(*READING_PARAMETERS[1:], "species", "by"),
-            *first,
-            "--out",
-            "review",
-        )
 
 
 @click.command(cls=Verb, everyday="out budget clips by species recordings site timezone")

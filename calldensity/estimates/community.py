@@ -1,17 +1,21 @@
 """An estimate as community ecology takes it: richness, detection histories and completed data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from calldensity.advice import option
-from calldensity.arrays import Ints
+from calldensity.advice import call, option
+from calldensity.arrays import Floats, Ints
 from calldensity.estimates.display import Printed, Printout, by_words, percent
-from calldensity.estimates.fits import keyed
+from calldensity.estimates.fits import add_up, keyed
 from calldensity.estimates.presence import LIKELY, SETTLED, probability_of
+from calldensity.review.options import Names, as_names
 from calldensity.scores.groups import PERIODS
+from calldensity.stats.completed import pooled
 from calldensity.stats.intervals import check_level
 
 if TYPE_CHECKING:
@@ -21,35 +25,80 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Richness(Printed):
-    """How many of the review's species call in each group's recordings. `draws` is (draws, groups)."""
+    """How many of the review's species call in each group's recordings.
+
+    `counts` is (draws, the estimate's groups). They are averaged within the groups of `by`.
+    """
 
     estimate: "Estimate"
-    draws: Ints
+    counts: Ints
+    by: tuple[str, ...]
+
+    @property
+    def keys(self) -> pd.DataFrame:
+        return (
+            self.estimate.keys[list(self.by)]
+            .iloc[np.unique(self._part_of, return_index=True)[1]]
+            .reset_index(drop=True)
+        )
+
+    @property
+    def draws(self) -> Floats:
+        """(draws, groups)."""
+        return self._mean(self.counts)
+
+    @property
+    def replicates(self) -> Ints:
+        """(groups,): how many of the estimate's groups, such as sites, are averaged in each."""
+        return add_up(self._windows.clip(max=1), self._part_of).astype(np.int64)
+
+    def sampling_variance(self) -> Floats:
+        """(draws, groups): that of each mean, had its sites been a sample of sites like them."""
+        return (self._mean(self.counts**2) - self.draws**2) / np.where(
+            self.replicates > 1, self.replicates - 1, np.nan
+        )
+
+    @property
+    def _windows(self) -> Ints:
+        return np.asarray(next(iter(self.estimate.tallies.values())).windows)
+
+    @property
+    def _part_of(self) -> Ints:
+        keys = self.estimate.keys.assign(_all=0)
+        return (
+            keys.groupby([*self.by, "_all"], sort=False, dropna=False, observed=True)
+            .ngroup()
+            .to_numpy(np.int64)
+        )
+
+    def _mean(self, values: Ints) -> Floats:
+        return add_up(values, self._part_of) / np.where(self.replicates > 0, self.replicates, np.nan)
 
     def tidy(self, level: float | None = None) -> pd.DataFrame:
         """One row a group. The estimate is the expected number; `heard` counts the species with a yes."""
-        estimate = self.estimate
+        estimate, draws = self.estimate, self.draws
         level = estimate.level if level is None else level
         check_level(level)
-        mean, tallies = self.draws.mean(axis=0), list(estimate.tallies.values())
-        low, high = np.quantile(self.draws, [(1 - level) / 2, (1 + level) / 2], axis=0, method="inverted_cdf")
+        mean, heard = (
+            draws.mean(axis=0),
+            np.sum([tally.heard > 0 for tally in estimate.tallies.values()], axis=0),
+        )
+        low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0, method="inverted_cdf")
         columns = {
             "term": "richness",
             "method": estimate.question.method,
             "estimate": mean,
-            "std_error": self.draws.std(axis=0),
+            "std_error": draws.std(axis=0),
             "conf_low": np.minimum(low, mean),
             "conf_high": np.maximum(high, mean),
             "conf_level": level,
-            "heard": np.sum([tally.heard > 0 for tally in tallies], axis=0),
-            "windows": tallies[0].windows,
+            "heard": heard if self.by == estimate.by else self._mean(heard),
+            "windows": add_up(self._windows, self._part_of).astype(np.int64),
         }
-        table = keyed("", estimate.keys, columns).drop(columns="species")
-        table.loc[table["windows"] == 0, ["estimate", "std_error", "conf_low", "conf_high"]] = np.nan
-        return table
+        return keyed("", self.keys, columns).drop(columns="species")
 
     def species(self, least: float = SETTLED) -> pd.DataFrame:
-        """Each group's species list: those heard, then those with a probability over `least`."""
+        """Each of the estimate's groups' species: those heard, then those more probable than `least`."""
         estimate = self.estimate
         table = estimate.per_group(
             lambda name: {
@@ -72,40 +121,63 @@ class Richness(Printed):
     def printout(self) -> Printout:
         tidy, estimate = self.tidy(), self.estimate
         tidy = tidy[tidy["windows"] > 0]
-        table = tidy[[*estimate.by, "heard"]].assign(richness=[f"{mean:.1f}" for mean in tidy["estimate"]])
-        ends = zip(np.floor(tidy["conf_low"]), np.ceil(tidy["conf_high"]), strict=True)
-        table[f"{percent(estimate.level)} interval"] = [f"{low:.0f} to {high:.0f}" for low, high in ends]
+        table = (
+            tidy[[*self.by, "heard"]]
+            .round({"heard": 1})
+            .assign(richness=tidy["estimate"].map("{:.1f}".format))
+        )
+        averaged, ends = (
+            [name for name in estimate.by if name not in self.by],
+            (tidy["conf_low"], tidy["conf_high"]),
+        )
+        ends, show = (
+            (ends, "{:.1f} to {:.1f}")
+            if averaged
+            else ((np.floor(ends[0]), np.ceil(ends[1])), "{:.0f} to {:.0f}")
+        )
+        table[f"{percent(estimate.level)} interval"] = list(map(show.format, *ends))
         table["windows"] = [f"{windows:,}" for windows in tidy["windows"]]
         notes = [
             f"Richness counts those of the {len(estimate.fits)} reviewed species that call in the "
             "recordings, heard or not. More audio holds more species, so compare groups of like effort."
         ]
-        return Printout("Species richness" + by_words(estimate.by), table, notes)
+        title = f"Mean species richness of a {' and '.join(averaged)}" if averaged else "Species richness"
+        return Printout(title + by_words(self.by), table, notes)
 
 
-def richness(estimate: "Estimate") -> Richness:
+def richness(estimate: "Estimate", by: Names = None) -> Richness:
     """The number of species in each group of an estimate, with intervals, and each group's list.
 
     Parameters
     ----------
     estimate
-        From `estimate(review, by="site")`, or by habitat, say. It counts that estimate's species.
+        From `estimate(review, by="site")`, or by habitat and site, say. It counts that estimate's species.
+    by
+        Some of the estimate's `by` columns. "habitat" gives the mean richness of each habitat's sites.
 
     Returns
     -------
     Richness
-        Print it, or take `tidy()`, `species()` or `plot()`.
+        Print it, `compare` it, or take `tidy()`, `species()` or `plot()`.
     """
     _check(estimate, "richness")
-    draws = np.zeros(next(iter(estimate.fits.values())).draws.shape, np.int64)
+    by = estimate.by if by is None else as_names(by)
+    if missing := [name for name in by if name not in estimate.by]:
+        raise ValueError(
+            f"This estimate is not by {' or '.join(missing)}, and so flattens such differences. First "
+            f"{call('estimate', 'review', by=[*missing, *estimate.by])}."
+        )
+    counts = np.zeros(next(iter(estimate.fits.values())).draws.shape, np.int64)
     for species, fit in estimate.fits.items():
         estimate.calibration(species, "Richness")
-        draws += fit.draws > 0
-    return Richness(estimate, draws)
+        counts += fit.draws > 0
+    return Richness(estimate, counts, by)
 
 
 def detection_history(estimate: "Estimate") -> pd.DataFrame:
-    """Verified detections and effort by site and period, for an occupancy model.
+    """The most probable detections, with the effort, by site and period.
+
+    An occupancy model takes them for certain. To carry their doubt into it, use `Estimate.completed`.
 
     Parameters
     ----------
@@ -117,9 +189,9 @@ def detection_history(estimate: "Estimate") -> pd.DataFrame:
     -------
     DataFrame
         A row for each species and recorded group: `windows`, the `clips` answered, how many were `heard`
-        as yes, and the `probability` of any call. `detected` is 1 after a yes and otherwise 0, but missing
-        where a call is more likely than not and nobody has heard it, or where a yes is probably false. Do
-        not take `clips` for effort in a model of detection: the listening stops at a yes.
+        as yes, and the `probability` of any call. `detected` is 1 where a call is more likely than not, heard
+        or not, and is missing only where nothing was recorded. Do not take `clips` for effort in a model of
+        detection: the listening stops at a yes.
     """
     _check(estimate, "detection_history")
     if len(estimate.by) < 2:
@@ -130,8 +202,7 @@ def detection_history(estimate: "Estimate") -> pd.DataFrame:
 
     def columns(species: str) -> dict[str, Any]:
         tally, probability = estimate.tallies[species], probability_of(estimate, species)
-        detected = np.where((tally.heard > 0) == (probability > LIKELY), tally.heard > 0, np.nan)
-        detected[np.isnan(probability)] = np.nan
+        detected = np.where(np.isnan(probability), np.nan, probability > LIKELY)
         counts = {"windows": tally.windows, "clips": tally.reviewed + tally.picked, "heard": tally.heard}
         return {**counts, "probability": probability, "detected": detected}
 
@@ -153,6 +224,60 @@ def completed_table(estimate: "Estimate", m: int) -> pd.DataFrame:
     table["calls"] = np.rint(np.nan_to_num(density).ravel() * table["windows"].to_numpy()).astype(np.int64)
     table.insert(0, ".imp", np.repeat(np.arange(1, m + 1), density.shape[1]))
     return table[table["windows"] > 0].reset_index(drop=True)
+
+
+def pool_fits(
+    data: pd.DataFrame, model: Callable[[pd.DataFrame], pd.DataFrame] | None = None, *, level: float = 0.9
+) -> pd.DataFrame:
+    """Fit any model to each completed data set, and pool the results by Rubin's rules.
+
+    Parameters
+    ----------
+    data
+        From `Estimate.completed`. Without `model`, the fits' tables one under another, with `.imp`.
+    model
+        Takes one data set, and returns a table of `term`, `estimate` and `std_error`, with `df` if the model
+        has degrees of freedom. Without `std_error`, the interval is of these recordings alone.
+    level
+        The probability that each interval holds.
+
+    Returns
+    -------
+    DataFrame
+        Each `term`'s `estimate`, `std_error`, interval and `p_value`. `removable` is the share of the
+        interval's width that more listening could remove.
+    """
+    check_level(level)
+    if ".imp" not in data or data[".imp"].nunique() < 2:
+        raise ValueError(f"Pooling needs two completed data sets or more, as from {call('completed', m=20)}.")
+    if model is not None:
+        data = pd.concat([pd.DataFrame(model(own)).assign(**{".imp": n}) for n, own in data.groupby(".imp")])
+    if not {"term", "estimate"} <= set(data) or data.duplicated([".imp", "term"]).any():
+        raise ValueError("Each fit must give a table with one row for each `term`, and its `estimate`.")
+    terms, errors = data["term"].unique(), "std_error" in data
+    table = pd.DataFrame({"std_error": 0.0, "df": np.inf} | dict(data.reset_index().items()))
+    values = [
+        table.pivot(index=".imp", columns="term", values=c)[terms] for c in ("estimate", "std_error", "df")
+    ]
+    if len(failed := terms[(values[0] + values[1]).isna().any()]):
+        # The fits that fail are the extreme ones, so the others alone would give too narrow an interval.
+        raise ValueError(f"Some fits give no figure for {', '.join(map(str, failed))}. Try a simpler model.")
+    estimates, std_errors, df = (own.to_numpy(np.float64) for own in values)
+    fit = pooled(estimates, std_errors**2, df.min(axis=0))
+    ends = (
+        fit.interval(level) if errors else np.quantile(estimates, [(1 - level) / 2, (1 + level) / 2], axis=0)
+    )
+    score = np.abs(fit.estimate) / fit.std_error.clip(min=1e-300)
+    columns = {
+        "estimate": fit.estimate,
+        "std_error": fit.std_error,
+        "conf_low": ends[0],
+        "conf_high": ends[1],
+    }
+    p_value = 2 * special.stdtr(fit.df, -score) if errors else np.nan
+    return pd.DataFrame(
+        {"term": terms, **columns, "conf_level": level, "p_value": p_value, "removable": fit.removable}
+    )
 
 
 def _check(estimate: object, verb: str) -> None:

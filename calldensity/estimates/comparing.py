@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
+from calldensity.advice import call
 from calldensity.arrays import Floats, Ints
+from calldensity.estimates.community import Richness
 from calldensity.estimates.display import Printed, Printout, chance, figure, percent, some_of, spans
 from calldensity.estimates.fits import Fit
 from calldensity.estimates.result import Estimate
 from calldensity.review.evidence import member_of
 from calldensity.review.options import Names
+from calldensity.stats.completed import pooled
 from calldensity.stats.intervals import check_level, equal_tailed, ratio_quantiles
 
 if TYPE_CHECKING:
@@ -29,7 +32,8 @@ class Comparison(Printed):
     """Pairs of an estimate's groups, which differ in `column` alone.
 
     Separate estimates, the `parts`, are stacked into one whose last `by` column tells them apart.
-    `unlike` then says of each pair how its recordings differ, if they do.
+    `unlike` then says of each pair how its recordings differ, if they do. Where `richness` is compared, it
+    stands in the estimate as its one species.
     """
 
     estimate: Estimate
@@ -39,6 +43,11 @@ class Comparison(Printed):
     parts: Mapping[str, Estimate] = field(default_factory=dict)
     unlike: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()
+    richness: tuple[Richness, ...] = ()
+
+    @property
+    def quantity(self) -> str:
+        return "species richness" if self.richness else "call density"
 
     def tidy(self, level: float | None = None) -> pd.DataFrame:
         """A `difference` row (group - reference) and a `ratio` row (group / reference) for each pair.
@@ -46,6 +55,10 @@ class Comparison(Printed):
         `p_greater` is the probability that the group's density is the higher. A ratio is infinite where the
         reference may hold no calls. For separate estimates, `unlike` names any difference in the hours or
         dates recorded, which may be all that the pair shows.
+
+        Listening could remove all of an interval, which is of these recordings. A difference in the mean
+        richness of several sites also has `general_low` and `general_high`, for sites like them, and the
+        share of that interval which is `removable`.
 
         Parameters
         ----------
@@ -79,9 +92,24 @@ class Comparison(Printed):
                 )
                 for term, (point, low, high) in terms.items()
             ]
+            rows[0] = rows[0].assign(**self._in_general(gap, level))
             parts.append(pd.concat(rows).sort_index(kind="stable"))
             parts[-1].insert(0, "species", species)
         return pd.concat(parts, ignore_index=True)
+
+    def _in_general(self, gap: Floats, level: float) -> dict[str, Floats]:
+        """Welch's interval, pooled over the draws. It needs each site to lie in one group alone."""
+        if len(self.richness) != 1 or (sites := (richness := self.richness[0]).replicates).max() < 2:
+            return {}
+        if "site" not in (keys := richness.estimate.keys) or keys["site"].duplicated().any():
+            return {}
+        own, other = (richness.sampling_variance()[:, side] for side in (self.group, self.reference))
+        shares = np.array([own.mean(axis=0), other.mean(axis=0)]) + 1e-12
+        df = shares.sum(axis=0) ** 2 / (
+            shares**2 / (sites[[self.group, self.reference]] - 1).clip(min=1)
+        ).sum(axis=0)
+        low, high = (fit := pooled(gap, own + other, df)).interval(level)
+        return {"general_low": low, "general_high": high, "removable": fit.removable}
 
     def classifiers(self) -> pd.DataFrame:
         """For estimates of the same audio under different scores: which classifier ranks the calls better.
@@ -132,7 +160,11 @@ class Comparison(Printed):
         return plot_comparison(self, term, species, ax)
 
     def printout(self) -> Printout:
-        if self._shares_answers() and all(part.question.modelled for part in self.parts.values()):
+        if (
+            not self.richness
+            and self._shares_answers()
+            and all(part.question.modelled for part in self.parts.values())
+        ):
             return self._classifier_printout()
         tidy, estimate = self.tidy(), self.estimate
         gaps, ratios = (tidy[tidy["term"] == term] for term in ("difference", "ratio"))
@@ -145,8 +177,19 @@ class Comparison(Printed):
         table["P(greater)"] = [chance(min(p, 0.999)) for p in gaps["p_greater"]]
         if any(self.unlike):
             table["not comparable in"] = gaps["unlike"]
-        notes = [*self.cautions, "Each interval is for one pair, and compares these recordings only."]
-        if self._spans_sites():
+        notes = [
+            *self.cautions,
+            "Each interval is for one pair, and compares these recordings only. More listening could "
+            "remove all of its width.",
+        ]
+        if "removable" in gaps:
+            table["at sites like these"] = spans(gaps["general_low"], gaps["general_high"])
+            table["removable"] = gaps["removable"].map("{:.0%}".format).replace("nan%", "NA")
+            notes.append(
+                "'At sites like these' is the difference's interval with sites as replicates. Listening "
+                "could remove only the 'removable' share of that width: the rest takes more sites."
+            )
+        elif self._spans_sites() and not self.richness:
             notes.append(
                 f"Some groups span several sites. To claim an effect of {self.column} in general, "
                 f'treat sites as replicates: calldensity.bayes.fit(review, "~ {self.column} + (1 | site)").'
@@ -155,7 +198,7 @@ class Comparison(Printed):
             notes.append(
                 "This method's intervals are blind to shifts between groups. Use the default method."
             )
-        return Printout(f"Call density compared by {self.column}", table, notes)
+        return Printout(f"{self.quantity.capitalize()} compared by {self.column}", table, notes)
 
     def _shares_answers(self) -> bool:
         """Recorders repeat their file names, so names alone do not make two surveys the same audio."""
@@ -202,14 +245,17 @@ def _auc_draws(estimate: Estimate, species: str, stream: int) -> Floats:
 
 
 def compare(
-    estimate: Estimate | Mapping[str, Estimate], column: str | None = None, *, reference: object = None
+    estimate: Estimate | Richness | Mapping[str, Estimate] | Mapping[str, Richness],
+    column: str | None = None,
+    *,
+    reference: object = None,
 ) -> Comparison:
     """Compare the groups of an estimate, or separate estimates group by group.
 
     Parameters
     ----------
     estimate
-        From `estimate(review, by=...)`. Or several by name, with the same `by`, as in
+        From `estimate(review, by=...)` or `richness`. Or several by name, with the same `by`, as in
         ``{"2023": fit, "2024": other}``. Different window lengths are refused, and groups that were recorded
         at other hours or dates are marked.
     column
@@ -223,8 +269,18 @@ def compare(
     Comparison
         The difference and the ratio of each pair, with intervals.
     """
+    if isinstance(estimate, Richness):
+        return replace(compare(_as_estimate(estimate), column, reference=reference), richness=(estimate,))
     if isinstance(estimate, Mapping):
-        return _compare_separate({str(name): part for name, part in estimate.items()}, column, reference)
+        counted = tuple(part for part in estimate.values() if isinstance(part, Richness))
+        if counted and (
+            len(counted) < len(estimate) or len({frozenset(r.estimate.fits) for r in counted}) > 1
+        ):
+            raise ValueError("Richness can be compared only with the richness of the same list of species.")
+        parts = {
+            str(n): _as_estimate(own) if isinstance(own, Richness) else own for n, own in estimate.items()
+        }
+        return replace(_compare_separate(parts, column, reference), richness=counted)
     if not isinstance(estimate, Estimate) or not estimate.by:
         raise ValueError(
             "compare takes an estimate of groups, such as estimate(review, by='site'), or several by name."
@@ -255,6 +311,15 @@ def compare(
     if pairs.empty:
         raise ValueError(f"There is nothing to compare: no two groups differ in {column} alone.")
     return Comparison(estimate, column, pairs["row_x"].to_numpy(), pairs["row_y"].to_numpy())
+
+
+def _as_estimate(richness: Richness) -> Estimate:
+    estimate, draws = richness.estimate, richness.draws
+    fit = replace(
+        next(iter(estimate.fits.values())), density=draws.mean(axis=0), draws=draws, calibration=None
+    )
+    question = replace(estimate.question, by=richness.by)
+    return replace(estimate, question=question, keys=richness.keys, fits={"all": fit}, tallies={})
 
 
 def _compare_separate(parts: Mapping[str, Estimate], column: str | None, reference: object) -> Comparison:
@@ -292,8 +357,9 @@ def _compare_separate(parts: Mapping[str, Estimate], column: str | None, referen
     elif any(unlike):
         cautions.append(
             "Some pairs are not comparable: they were recorded at other hours, or dates of the year, and "
-            "calling changes with both. Keep what they share with scores.filter(hours=, dates=), carry the "
-            "answers over with adopt_labels(filtered_scores, review), and estimate again."
+            "calling changes with both. Keep what they share with "
+            f"{call('scores.filter', hours=..., dates=...)}, carry the answers over with "
+            f"{call('adopt_labels', 'filtered_scores', 'review')}, and estimate again."
         )
     left = dict.fromkeys(name for part in parts.values() for name in part.fits if name not in species)
     alone = [", ".join(row) for row in keys.loc[~shared, list(first.by)].astype(str).to_numpy().tolist()]

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
+from calldensity.advice import call, option
 from calldensity.arrays import Ints, Seed
-from calldensity.choices import BUDGETS, DENSITIES
 from calldensity.estimates.display import Printed, Printout, figure, percent, plural
+from calldensity.estimates.power import PowerPlan, from_figures, from_pilot, plan_power
 from calldensity.estimates.presence import SETTLED
+from calldensity.estimates.result import Estimate
 from calldensity.review.answering import answered_community
 from calldensity.review.budgeting import waiting_clips
 from calldensity.review.clips import check_budget
@@ -29,8 +32,13 @@ if TYPE_CHECKING:
     from calldensity.views.plots.canvas import Drawn, Target
 
 TERMS = {"confirmed": "pairs confirmed", "unsettled": "pairs unsettled", "relative_width": "relative width"}
+_BUDGETS, _DENSITIES = (50, 100, 200, 400, 800), (0.001, 0.01, 0.1)
 _TYPICAL_GROUPS = 15
-_AUC, _POWER = 0.9, 0.8
+_AUC, _POWER, _VARIATION, _TRIALS, _SURVEYS = 0.9, 0.8, 0.3, 20, 5
+_SHARE = 1e-9, 1 - 1e-9
+_RANGES = {"density": _SHARE, "power": _SHARE, "auc": (0.5, _SHARE[1]), "occupancy": (0.001, 1)}
+_RANGES |= {"variation": (0, 3), "windows": (1, 1e6)}
+Numbers: TypeAlias = float | Sequence[float] | None
 _MOST_ROUNDS = 50
 
 
@@ -115,12 +123,23 @@ class SurveyPlan(Printed):
     def tidy(self) -> pd.DataFrame:
         """One row for each number of further `answers` and each `term`: the trials' median, `low` and `high`.
 
+        One real survey should fall between those with the probability `level`.
         A pair is a species in a group. `confirmed` counts the pairs with a yes, and `unsettled` those without
         one whose probability is over 0.05. `width` is that of a typical confirmed pair's interval, and
         `relative_width` the same as a multiple of its estimate.
         """
-        long = self._trials.melt("answers", var_name="term").groupby(["answers", "term"], sort=False)["value"]
-        table = long.agg(estimate="median", low="min", high="max").reset_index()
+        long = self._trials.melt("answers", var_name="term")
+        keys = [long["answers"], long["term"]]
+        # The roots of counts and widths are near enough to normal for Student's prediction interval.
+        roots = (long["value"] ** 0.5).groupby(keys, sort=False).agg(["mean", "std", "count"])
+        half = special.stdtrit(roots["count"] - 1, (1 + self.level) / 2) * (1 + 1 / roots["count"]) ** 0.5
+        half = (half * roots["std"]).fillna(0)
+        table: pd.DataFrame = long["value"].groupby(keys, sort=False).agg(estimate="median")
+        low, high = ((roots["mean"] + side * half).clip(lower=0) ** 2 for side in (-1, 1))
+        table = table.assign(low=low.round(9), high=high.round(9)).reset_index()
+        confirmed, counts = table["term"] == "confirmed", table["term"].isin(["confirmed", "unsettled"])
+        table.loc[confirmed, "low"] = table["low"].clip(lower=table["estimate"][0])
+        table.loc[counts, ["low", "high"]] = table[["low", "high"]].clip(upper=self.pairs).round()
         return table.sort_values("answers", kind="stable", ignore_index=True)
 
     def plot(self, *, ax: "Target" = None) -> "Drawn":
@@ -145,8 +164,8 @@ class SurveyPlan(Printed):
             f"There are {self.pairs:,} pairs of a species {where}. Confirmed ones have a yes; unsettled ones "
             f"have none, and a probability over {SETTLED:g}. The width is that of a typical confirmed pair's "
             f"{percent(self.level)} interval, as a multiple of its density.",
-            f"Each row is one round. Brackets span {trials} simulated surveys, in which every answer is "
-            "right and none is unsure.",
+            f"Each row is one round. Brackets are {percent(self.level)} ranges, from {trials} simulated "
+            "surveys in which every answer is right and none is unsure.",
             "The simulated calls follow the model's fit to the answers so far. Early in a survey that can be "
             "well off, also beyond the brackets: plan again after each round."
             if self.answered
@@ -161,99 +180,142 @@ class SurveyPlan(Printed):
         return Printout("Listening plan on one budget", table, notes)
 
 
-@overload
 def plan(
-    scores: Scores,
-    clips: int | Sequence[int] = ...,
-    *,
-    species: Names = ...,
-    by: Names = ...,
-    density: float | Sequence[float] = ...,
-    auc: float = ...,
-    level: float = ...,
-    power: float = ...,
-    trials: int | None = ...,
-    rng: Seed = ...,
-) -> Plan: ...
-@overload
-def plan(
-    scores: Scores | Review,
-    *,
-    budget: int,
-    rounds: int | None = ...,
-    species: Names = ...,
-    by: Names = ...,
-    level: float = ...,
-    trials: int | None = ...,
-    rng: Seed = ...,
-) -> SurveyPlan: ...
-def plan(
-    scores: Scores | Review,
-    clips: int | Sequence[int] = BUDGETS,
+    scores: Scores | Review | Estimate | None = None,
+    clips: Numbers = None,
     *,
     budget: int | None = None,
     rounds: int | None = None,
+    sites: Numbers = None,
+    days: Numbers = None,
+    years: Numbers = None,
+    change: Numbers = None,
+    variation: float | None = None,
+    windows: float | None = None,
     species: Names = None,
     by: Names = None,
-    density: float | Sequence[float] = DENSITIES,
-    auc: float = _AUC,
+    density: Numbers = None,
+    occupancy: float | None = None,
+    auc: float | None = None,
     level: float = 0.9,
-    power: float = _POWER,
+    power: float | None = None,
     trials: int | None = None,
     rng: Seed = None,
-) -> Plan | SurveyPlan:
-    """What listening would buy, found by simulating the default design and method on these scores.
-
-    With `budget`: how many species would be confirmed in their groups, and how many left unsettled.
-    Otherwise, for each species: the interval's width, and the least density told from zero.
+) -> Plan | SurveyPlan | PowerPlan:
+    """What listening or a field season would buy, found by simulating the default design and model.
 
     Parameters
     ----------
     scores
-        From `read_scores`. With `budget`, it can be a review, whose answers so far then shape the plan.
+        From `read_scores`; with `budget`, a review too. For power, a pilot's estimate or nothing.
     clips
-        The numbers of clips to try, for each species.
+        The numbers of clips to try, for each species. For power they are each year's: the pilot's, or 200.
     budget, rounds
         Further answers in all, as in `draw`, and the equal rounds in which they are spent: 4 unless told,
         or 1 for a review.
+    sites, days, years, change
+        For power, one value or several of each: the sites, the days that each records in a year, the years,
+        and the change in density from the first to the last. -0.3 is a fall of 30%.
+    variation
+        For power: the standard deviation of a site's log density between years, 0.3 unless told.
+    windows
+        For power: those that a site records in a day. As in the pilot, or 1,200.
     species
         Names, or "all".
     by
         The groups, such as "site". A review's are by default those that it was drawn by.
-    density, auc
-        What to assume of the species and the classifier. A pilot review's estimates are a good choice.
+    density, occupancy, auc
+        What to assume where there is no pilot: the density, which for power is the mean where the species
+        lives; the share of sites where it does; and the classifier's ROC-AUC, 0.9 unless told.
     level
         The probability that each interval holds.
     power
-        How often a call must be heard for a density to count as told from zero.
+        How often a call must be heard for a density to count as told from zero: 0.8 unless told.
     trials
-        Simulated surveys: 5 unless told, each as slow as drawing its rounds. Without `budget`, 20 reviews for
-        each number of clips and density, and fewer with many groups.
+        Simulated reviews for each row: 5 with `budget`, and otherwise 20, or fewer with many groups.
     rng
         A seed, to make the result repeatable.
 
     Returns
     -------
-    Plan or SurveyPlan
-        The second with `budget`, and otherwise the first.
+    Plan, SurveyPlan or PowerPlan
+        With `change`, a PowerPlan: the chance of detecting it. With `budget`, a SurveyPlan: the species that
+        would be confirmed, and left unsettled. Otherwise a Plan: each species' interval's width.
     """
-    if budget is not None:
-        given = (clips, BUDGETS), (density, DENSITIES), (auc, _AUC), (power, _POWER)
-        if not all(np.array_equal(*pair) for pair in given):
-            raise ValueError("With budget=, a plan assumes nothing: leave out clips, density, auc and power.")
-        return _plan_survey(scores, budget, rounds, species, by, level, 5 if trials is None else trials, rng)
-    if isinstance(scores, Review) or rounds is not None:
-        raise ValueError("Say how many further answers to plan for, as in plan(review, budget=500).")
-    names, trials = species_to_draw(scores, species), 20 if trials is None else trials
+    asked = {"sites": sites, "days": days, "years": years, "change": change}
+    numbers = asked | {"clips": clips, "density": density, "occupancy": occupancy, "auc": auc, "power": power}
+    numbers |= {"budget": budget, "rounds": rounds, "variation": variation, "windows": windows}
+    given = {name: _numbers(name, value) for name, value in numbers.items()}
     check_level(level)
-    budgets, densities = np.unique(clips).tolist(), np.unique(density).tolist()
-    for name, values, least in (("density", densities, 0), ("auc", [auc], 0.4999), ("power", [power], 0)):
-        if not values or not all(least < value < 1 for value in values):
-            raise ValueError(f"{name} must lie between {least:.1g} and 1; got {values}.")
-    for budget in budgets or [0]:
-        check_budget(budget, 1, "clips")
-    _check_trials(trials)
-    review, generator, rows = undrawn(scores, names), np.random.default_rng(rng), []
+    if trials is not None and trials < 2:
+        raise ValueError(f"trials must be at least 2; got {trials!r}.")
+
+    def uses(kind: str, *used: str) -> None:
+        if unused := [
+            name for name, values in (given | {"by": as_names(by)}).items() if values and name not in used
+        ]:
+            raise ValueError(f"A plan {kind} has no use for {option(*unused)}. Leave that out.")
+
+    generator, auc = np.random.default_rng(rng), auc or _AUC
+    if any(given[name] for name in asked) or not isinstance(scores, Scores | Review):
+        if not (scores is None or isinstance(scores, Estimate)):
+            raise TypeError(
+                f"plan cannot use a {type(scores).__name__} here. It takes scores from read_scores or a "
+                "review; for power, a pilot's estimate or nothing."
+            )
+        needed = [*asked, *["density", "occupancy"] * (scores is None)]
+        if missing := [name for name in needed if not given[name]]:
+            raise ValueError(
+                f"To find the power{' without a pilot' * (scores is None)}, give {option(*missing)}."
+            )
+        uses("of power", *needed, "clips", "variation", "windows", *["auc"] * (scores is None))
+        yearly = _VARIATION if variation is None else variation
+        if scores is not None:
+            found = from_pilot(scores, species, windows, yearly)
+        elif len(given["density"]) == 1 and occupancy:
+            found = from_figures(given["density"][0], occupancy, auc, windows, yearly)
+        else:
+            raise ValueError(f"Power takes one {option('density')} at a time.")
+        return plan_power(*found, given, level, trials or _TRIALS, generator)
+    if budget is not None:
+        uses("on one budget", "budget", "rounds", "by")
+        return _plan_survey(scores, budget, rounds, species, by, level, trials or _SURVEYS, generator)
+    if isinstance(scores, Review) or rounds is not None:
+        raise ValueError(
+            f"Say how many further answers to plan for, as in {call('plan', 'review', budget=500)}."
+        )
+    uses("of widths", "clips", "density", "auc", "power", "by")
+    for count in given["clips"]:
+        check_budget(count, 1, "clips")
+    tried = given["clips"] or _BUDGETS, given["density"] or _DENSITIES
+    return _plan_widths(
+        scores, *tried, species, by, auc, level, power or _POWER, trials or _TRIALS, generator
+    )
+
+
+def _numbers(name: str, given: Numbers) -> list[Any]:
+    """An option's distinct values, in order."""
+    values, (least, most) = np.unique(() if given is None else given), _RANGES.get(name, (-np.inf, np.inf))
+    if values.dtype.kind not in "iuf" or not ((least <= values) & (values <= most)).all():
+        span = f" between {least:.1g} and {most:.1g}" * (name in _RANGES)
+        raise ValueError(f"{option(name)} takes numbers{span}; got {given!r}.")
+    return list(values.tolist())
+
+
+def _plan_widths(
+    scores: Scores,
+    budgets: Sequence[int],
+    densities: Sequence[float],
+    species: Names,
+    by: Names,
+    auc: float,
+    level: float,
+    power: float,
+    trials: int,
+    generator: np.random.Generator,
+) -> Plan:
+    names = species_to_draw(scores, species)
+    review, rows = undrawn(scores, names), []
     groups = review.groups(as_names(by))
     trials = max(2, round(trials / len(groups.keys) ** 0.5))
     with progress_bar("Simulating", len(names) * len(budgets) * len(densities)) as bar:
@@ -280,11 +342,6 @@ def _typical_smallest(windows: Ints, budget: int, auc: float, power: float) -> f
     return float(np.sort(found)[len(found) // 2])
 
 
-def _check_trials(trials: int) -> None:
-    if trials < 2:
-        raise ValueError(f"trials must be at least 2; got {trials!r}.")
-
-
 def _plan_survey(
     source: Scores | Review,
     budget: int,
@@ -293,11 +350,9 @@ def _plan_survey(
     by: Names,
     level: float,
     trials: int,
-    rng: Seed,
+    rng: np.random.Generator,
 ) -> SurveyPlan:
     check_budget(budget, 1, "budget")
-    check_level(level)
-    _check_trials(trials)
     rounds = min(budget, 1 if isinstance(source, Review) else 4) if rounds is None else rounds
     if rounds not in range(1, min(budget, _MOST_ROUNDS) + 1):
         raise ValueError(
@@ -314,7 +369,7 @@ def _plan_survey(
     samples = list(answered_community(review).values()) if review.labels else None
     model, groups = Modelled.of(review, by, context=True, samples=samples), review.groups(by)
     waiting = {review.species.index(name): waiting_clips(review, name) for name in names}
-    setting = model.part_of(groups), model.priors, level, SETTLED, np.random.default_rng(rng), model.each
+    setting = model.part_of(groups), model.priors, level, SETTLED, rng, model.each
     rehearsal = Rehearsal(model.survey, model.counted, waiting, *setting)
     budgets = np.diff(np.linspace(0, budget, rounds + 1).round().astype(np.int64)).tolist()
     with progress_bar("Simulating", trials * rounds) as bar:

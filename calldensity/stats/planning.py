@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -44,18 +44,18 @@ def _answers(block: Ints, kind: Ints, yes: Bools, versions: int = 1) -> Answers:
 
 
 def reviewed_calls(
-    survey: Survey, windows: Ints, rates: Floats, part_of: Ints, n: int, rng: np.random.Generator
+    survey: Survey, windows: Ints, rates: Floats, part_of: Ints, n: int, draws: int, rng: np.random.Generator
 ) -> Ints:
     """(draws, groups): the calls, as estimated from n clips drawn by the coarser groups of `part_of`.
 
     `windows` and their call `rates` are (groups, cells). Of `survey`, only the sites and factors are used.
     """
-    coarse = (np.eye(part_of.max() + 1, dtype=np.int64)[part_of].T @ windows).astype(np.int64)
+    coarse = (adder(part_of, part_of.max() + 1) @ windows).astype(np.int64)
     heard = round_randomly((first_round(coarse, n) / coarse.clip(min=1))[part_of] * windows, rng)
     group, cell = np.divmod(np.arange(heard.size).repeat(heard.ravel()), heard.shape[1])
     species = without_context(windows, _answers(group, cell, rng.random(len(cell)) < rates[group, cell]))
     fitted = approximate(replace(survey, species=[species]), Priors(), BRIEF, rng)
-    return Posterior(fitted, DRAWS, int(rng.integers(2**63))).calls(0).totals
+    return Posterior(fitted, draws, int(rng.integers(2**63))).calls(0).totals
 
 
 def simulated_width(
@@ -67,7 +67,10 @@ def simulated_width(
     if part_of.any():
         rates = special.expit(special.logit(rates) + rng.normal(0, _GROUP_SPREAD, (len(rates), 1))[part_of])
         rates = (rates * density * windows.sum() / (rates * windows).sum()).clip(0, 1)
-    calls, size = in_group @ reviewed_calls(survey, windows, rates, part_of, n, rng).T, in_group @ windows
+    calls, size = (
+        in_group @ reviewed_calls(survey, windows, rates, part_of, n, DRAWS, rng).T,
+        in_group @ windows,
+    )
     low, high = np.quantile(calls, [(1 - level) / 2, (1 + level) / 2], axis=1)
     return float(((high - low) / size.sum(axis=1).clip(min=1))[size.any(axis=1)].mean())
 
@@ -194,5 +197,5 @@ class _Pretence:
         asked += np.bincount(np.searchsorted(windows.cumsum(), listed), minlength=len(keys))
         block, kind = np.divmod(keys.repeat(np.minimum(asked, windows - used)), KINDS)
         yes = rng.random(len(block)) < self.chance[self.state[block], self.species.row_of(block, kind)]
-        more = zip(earlier, _answers(block, kind, yes, earlier.odds.shape[1]), strict=True)
+        more: Any = zip(earlier, _answers(block, kind, yes, earlier.odds.shape[1]), strict=True)
         self.counted = counted._replace(answers=Answers(*map(np.concatenate, more)))

@@ -3,12 +3,12 @@
 autoplot.calldensity <- function(object, ...) {
   switch(class(object)[1],
     calldensity_estimate = estimate_plot(object, ...),
-    calldensity_richness = intervals(tidy(object, ...), object$estimate$by, "Species"),
+    calldensity_richness = intervals(tidy(object, ...), object$by, "Species"),
     calldensity_comparison = {
       table <- tidy(object, ...)
       table <- table[table$term == "difference", ]
       table$pair <- paste(table[[object$column]], "-", table$reference)
-      intervals(table, c("pair", setdiff(object$estimate$by, object$column)), "Difference in call density") +
+      intervals(table, c("pair", setdiff(object$estimate$by, object$column)), paste("Difference in", object$quantity)) +
         ggplot2::geom_vline(xintercept = 0, linetype = 2)
     },
     calldensity_regression = {
@@ -24,6 +24,11 @@ autoplot.calldensity <- function(object, ...) {
     },
     calldensity_occurrence = curves(object$weekly(), "week", "estimate", "method", panels = object$by),
     calldensity_plan = curves(tidy(object), "clips", "width", "density"),
+    calldensity_powerplan = {
+      varied <- object$varied
+      curves(tidy(object), varied[1], "estimate", varied[2], panels = varied[-(1:2)]) + ggplot2::geom_point() +
+        ggplot2::ylim(0, 1) + ggplot2::labs(y = "Chance of detecting the change")
+    },
     calldensity_surveyplan = curves(tidy(object), "answers", "estimate", NULL, panels = "term", scales = "free_y"),
     fail("This has no plot. Estimate first, or plot tidy() of it.", "TypeError")
   )

@@ -56,7 +56,7 @@ detect <- function(detector, audio, out, ..., channel = NULL, workers = NULL) {
 #' group's highest scores, and `draw_borderline()` clips to train a classifier on. `plan()` says beforehand
 #' what the listening would buy.
 #'
-#' @param scores From [read_scores()]. `plan()` also takes a review.
+#' @param scores From [read_scores()]. `plan()` also takes a review, or for power a pilot's estimate.
 #' @param review From `draw()` or [load_review()].
 #' @param n,k Clips for each species; for `draw_top()`, for each species and group.
 #' @param budget In place of `n`: answers in all, shared among the species and groups.
@@ -88,7 +88,7 @@ draw_borderline <- function(review, n = NULL, ...) verb("draw_borderline")(revie
 
 #' @rdname draw
 #' @export
-plan <- function(scores, ...) verb("plan")(scores, ...)
+plan <- function(scores = NULL, ...) verb("plan")(scores, ...)
 
 #' Answer a review's clips
 #'
@@ -198,7 +198,7 @@ estimate_from_counts <- function(yes, no, weights, ...) {
 #'
 #' * `presence()`: for each species and group, heard or not, and the probability of any call.
 #' * `richness()`: the number of species in each group.
-#' * `detection_history()`: verified detections and effort by site and period, for an occupancy model.
+#' * `detection_history()`: the most probable detections, with the effort, by site and period.
 #' * `compare()`: differences and ratios between groups.
 #' * `thresholds()`: precision and recall at each score.
 #' * `probabilities()`: every window, with the probability that it holds a call. `probability_chunks()` gives

@@ -24,10 +24,10 @@ draw_top(review, k = NULL, ...)
 
 draw_borderline(review, n = NULL, ...)
 
-plan(scores, ...)
+plan(scores = NULL, ...)
 }
 \arguments{
-\item{scores}{From \code{\link[=read_scores]{read_scores()}}. \code{plan()} also takes a review.}
+\item{scores}{From \code{\link[=read_scores]{read_scores()}}. \code{plan()} also takes a review, or for power a pilot's estimate.}
 
 \item{n, k}{Clips for each species; for \code{draw_top()}, for each species and group.}
 

@@ -48,7 +48,7 @@ report(estimate, out, ...)
 \itemize{
 \item \code{presence()}: for each species and group, heard or not, and the probability of any call.
 \item \code{richness()}: the number of species in each group.
-\item \code{detection_history()}: verified detections and effort by site and period, for an occupancy model.
+\item \code{detection_history()}: the most probable detections, with the effort, by site and period.
 \item \code{compare()}: differences and ratios between groups.
 \item \code{thresholds()}: precision and recall at each score.
 \item \code{probabilities()}: every window, with the probability that it holds a call. \code{probability_chunks()} gives

@@ -114,29 +114,3 @@ def test_the_papers_methods_say_what_they_cannot_give(study):
     for ask in (cd.thresholds, cd.probabilities, cd.Estimate.presence):
         with pytest.raises(ValueError, match="method='curve'"):
             ask(fit)
-
-
-def test_a_plan_foretells_real_widths_and_inverts(make_study):
-    study = make_study(densities=(0.1,), size=20_000, gap=1.81)  # ROC-AUC 0.9
-    plan = cd.plan(study.scores, [100, 400], density=0.1, trials=12, rng=0)
-    small, large = plan.tidy().itertuples()
-    real = pd.concat(cd.estimate(study.review(400, rng=seed), rng=seed).tidy()[:1] for seed in range(12))
-    assert large.width == pytest.approx((real["conf_high"] - real["conf_low"]).mean(), rel=0.15)
-    assert plan.clips_for(large.width)["clips"][0] == 400
-    assert 100 < plan.clips_for((small.width + large.width) / 2)["clips"][0] < 400
-    assert plan.clips_for(large.width / 2).iloc[0][["clips", "extrapolated"]].tolist() == [1600, True]
-    assert "told from zero" in repr(plan)
-
-
-def test_the_smallest_density_is_heard_as_often_as_promised(make_study):
-    size, rng = 4000, np.random.default_rng(0)
-    scores = make_study(densities=(0.0,), size=size).scores
-    smallest = cd.plan(scores, 50, density=0.1, trials=2, rng=0).tidy()["smallest_density"][0]
-    # The design sees ranks alone, so one set of draws serves every simulated study.
-    drawn = [cd.draw(scores, 50, rng=seed).clips()["score"] for seed in range(20)]
-    ranks = np.searchsorted(scores.tally("target")[0], drawn)
-    heard = []
-    for _ in range(300):
-        label = rng.random(size) < smallest
-        heard.append(label[np.argsort(rng.normal(1.81 * label))][ranks].any(axis=1))
-    assert np.mean(heard) == pytest.approx(0.8, abs=0.05)

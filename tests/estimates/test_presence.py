@@ -93,44 +93,10 @@ def test_what_needs_random_clips_says_why_it_has_so_few(spring_fit):
     assert weekly["estimate"].notna().all()
 
 
-def pairs_confirmed(review):
-    clips = review.clips().query("label == 'yes'")
-    return clips.groupby(["species", clips["file"].str[:6]]).ngroups
-
-
-def test_a_plan_foresees_what_the_next_round_confirms(spring):
-    review = spring.answer(cd.draw(spring.scores, budget=30, by="site", rng=0))
-    plan = cd.plan(review, budget=100, trials=4, rng=0)
-    rows = plan.tidy().set_index(["answers", "term"])
-    assert rows.loc[(0, "confirmed"), "estimate"] == pairs_confirmed(review)
-    confirmed = pairs_confirmed(spring.answer(cd.draw_more(review, budget=100, rng=0)))
-    assert rows.loc[(100, "confirmed"), "estimate"] == pytest.approx(confirmed, abs=3)
-    assert confirmed > rows.loc[(0, "confirmed"), "estimate"] + 3
-    assert rows.loc[(100, "unsettled"), "estimate"] < rows.loc[(0, "unsettled"), "estimate"]
-    assert len(plan.plot(ax=Figure())) == 3
-
-
-def test_a_plan_for_more_answers_than_windows_hears_them_all(make_spring):
-    scores = make_spring(sites=2, weeks=1, occupancy=(1,), active=1).scores
-    last = cd.plan(scores, budget=1000, rounds=2, by="site", trials=2, rng=0).tidy().query("answers == 1000")
-    assert last.set_index("term").loc["unsettled", "high"] == 0
-
-
-def test_a_plan_refuses_what_it_would_ignore(spring, spring_fit):
-    with pytest.raises(ValueError, match="leave out clips, density"):
-        cd.plan(spring.scores, budget=100, density=0.1)
-    with pytest.raises(ValueError, match="budget=500"):
-        cd.plan(spring_fit.review)
-    with pytest.raises(ValueError, match="rounds must be"):
-        cd.plan(spring.scores, budget=100, rounds=0)
-
-
-def test_the_commands_print_presence_and_plan_from_a_folder(spring_fit, tmp_path):
+def test_the_commands_print_presence_from_a_folder(spring_fit, tmp_path):
     spring_fit.review.save(folder := str(tmp_path / "spring"))
     run = CliRunner().invoke(main, ["estimate", folder, "--by", "site", "--table", "presence", "--seed", "0"])
     assert run.stdout.strip() == str(spring_fit.presence(printed=True))
-    run = CliRunner().invoke(main, ["plan", folder, "--budget", "30", "--trials", "2", "--out", "-"])
-    assert "30,confirmed" in run.output
 
 
 def test_the_methods_name_the_classifier_as_its_results_do(spring, tmp_path):

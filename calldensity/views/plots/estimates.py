@@ -44,7 +44,7 @@ from calldensity.views.plots.sites import plot_map, plot_presence
 
 def plot_richness(richness: Richness, target: Target) -> Drawn:
     table, estimate = richness.tidy(), richness.estimate
-    rows = GroupRows.of(names_of(table, estimate.by) or ["All recordings"], table["estimate"].to_numpy())
+    rows = GroupRows.of(names_of(table, richness.by) or ["All recordings"], table["estimate"].to_numpy())
     [ax] = panels(target, 1, rows.height)
     rows.label(ax)
     heard = ax.barh(rows.y, table["heard"], 0.7, color="0.85")
@@ -355,5 +355,5 @@ def plot_comparison(comparison: Comparison, term: str, species: Names, target: T
         line, point, _ = rows.intervals(ax, numbers)
     ax.axvline(float(term == "ratio"), color="black", linewidth=0.8)
     legend([ax], target, {f"Estimate and {percent(estimate.level)} interval": (line, point)})
-    along = "Difference in call density" if term == "difference" else "Ratio of call densities"
+    along = f"{'Difference in' if term == 'difference' else 'Ratio of'} {comparison.quantity}"
     return finish([ax], target, along, rows.note)

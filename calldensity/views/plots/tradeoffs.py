@@ -10,6 +10,7 @@ from matplotlib import ticker
 from calldensity.estimates.display import percent
 from calldensity.estimates.evaluation import Evaluation
 from calldensity.estimates.planning import TERMS, Plan, SurveyPlan
+from calldensity.estimates.power import PowerPlan
 from calldensity.estimates.thresholds import Thresholds
 from calldensity.review.options import Names, check_choice, choose_species
 from calldensity.views.plots.canvas import (
@@ -150,5 +151,26 @@ def plot_survey_plan(plan: SurveyPlan, target: Target) -> Drawn:
         [line] = ax.plot(rows["answers"], rows["estimate"], "o-", color=BLUE, ms=4)
         ax.set_ylim(bottom=0)
         ax.grid(color="0.92")
-    legend(axes, target, {"Median and range of the simulated surveys": (band, line)})
+    legend(axes, target, {f"Median and {percent(plan.level)} range of the simulated surveys": (band, line)})
     return finish(axes, target, "Further answers")
+
+
+def plot_power(plan: PowerPlan, species: Names, target: Target) -> Drawn:
+    table = plan.tidy()
+    table = table[table["species"].isin(choose_species(table["species"].unique().tolist(), species))]
+    along, line, *others = plan.varied
+    apart = ["species", *others]
+    parts = list(table.groupby(apart))
+    axes, entries = panels(target, len(parts), 3.2 if len(parts) == 1 else 1.9, sharey=True), {}
+    title_panels(
+        axes, [", ".join([str(key[0]), *map("{} {}".format, apart[1:], key[1:])]) for key, _ in parts]
+    )
+    for ax, (_, part) in zip(axes, parts, strict=True):
+        for (value, curve), colour, marker in zip(part.groupby(line), cycle(COLOURS), cycle(MARKERS)):
+            name = f"{line.capitalize()} {value}"
+            [entries[name]] = ax.plot(curve[along], curve["estimate"], color=colour, marker=marker, ms=4)
+            [dotted] = ax.plot(curve[along], curve["all_heard"], ":", color=colour, marker="_")
+        ax.set(ylim=(0, 1.03), xticks=part[along].unique())
+        ax.grid(color="0.92")
+    legend(axes, target, entries | {"If every window were heard": dotted})
+    return finish(axes, target, along.capitalize(), "Chance of detecting the change")
