@@ -197,7 +197,7 @@ def detection_history(estimate: "Estimate") -> pd.DataFrame:
     if len(estimate.by) < 2:
         raise ValueError(
             f"A detection history needs an estimate by a place and a period ({', '.join(PERIODS)} or a "
-            f"column of your own), as in by=['site', 'week']; this one is by {list(estimate.by)}."
+            f"column of your own), as in {option(by=['site', 'week'])}; this one is by {list(estimate.by)}."
         )
 
     def columns(species: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
-from calldensity.advice import call
+from calldensity.advice import call, option
 from calldensity.arrays import Floats, Ints
 from calldensity.estimates.community import Richness
 from calldensity.estimates.display import Printed, Printout, chance, figure, percent, some_of, spans
@@ -121,7 +121,8 @@ class Comparison(Printed):
         if not self._same_audio():
             raise ValueError(
                 "Classifiers are compared on the same recordings and windows: estimate from "
-                "adopt_labels(new_scores, review), then compare({'old': fit, 'new': new_fit})."
+                f"{call('adopt_labels', 'new_scores', 'review')}, then compare that estimate with the old "
+                "one."
             )
         names, level, rows = self.estimate.keys[self.column].to_numpy(), self.estimate.level, []
         for species in self.estimate.fits:
@@ -191,8 +192,9 @@ class Comparison(Printed):
             )
         elif self._spans_sites() and not self.richness:
             notes.append(
-                f"Some groups span several sites. To claim an effect of {self.column} in general, "
-                f'treat sites as replicates: calldensity.bayes.fit(review, "~ {self.column} + (1 | site)").'
+                f"Some groups span several sites. To claim an effect of {self.column} in general, treat "
+                f"sites as replicates: {call('calldensity.bayes.fit', 'review')}, with the formula ~ "
+                f"{self.column} + (1 | site)."
             )
         if not estimate.question.modelled and estimate.question.method != "beta":
             notes.append(
@@ -225,8 +227,8 @@ class Comparison(Printed):
         )
         table["P(better)"] = [chance(min(p, 0.999)) for p in rows["p_greater"]]
         notes = [
-            "These estimates are of the same audio, so their densities differ by error alone (see tidy()). "
-            "The ROC-AUC counts unlisted windows as tied, so a lower cut-off raises it. classifiers() gives "
+            "These estimates are of the same audio, so their densities differ by error alone. The ROC-AUC "
+            f"counts unlisted windows as tied, so a lower cut-off raises it. {call('classifiers')} gives "
             "this table."
         ]
         return Printout("Classifiers compared", table, notes)
@@ -283,7 +285,7 @@ def compare(
         return replace(_compare_separate(parts, column, reference), richness=counted)
     if not isinstance(estimate, Estimate) or not estimate.by:
         raise ValueError(
-            "compare takes an estimate of groups, such as estimate(review, by='site'), or several by name."
+            f"compare takes an estimate of groups, as with {option(by='site')}, or several by name."
         )
     column = estimate.by[0] if column is None and len(estimate.by) == 1 else column
     if column not in estimate.by:
@@ -300,7 +302,9 @@ def compare(
     if reference is None:
         sizes = np.bincount(within)
         if (count := int(sizes @ (sizes - 1)) // 2) > MAX_PAIRS:
-            raise ValueError(f"{count:,} pairs are more than {MAX_PAIRS:,}. Name a reference= level.")
+            raise ValueError(
+                f"{count:,} pairs are more than {MAX_PAIRS:,}. Name a level with {option('reference')}."
+            )
         pairs = rows.merge(rows, on="within").query("row_x > row_y")
     else:
         is_reference = ((keys[column] == reference) | (keys[column].astype(str) == str(reference))).to_numpy()
@@ -324,11 +328,13 @@ def _as_estimate(richness: Richness) -> Estimate:
 
 def _compare_separate(parts: Mapping[str, Estimate], column: str | None, reference: object) -> Comparison:
     if len(parts) < 2 or not all(isinstance(part, Estimate) for part in parts.values()):
-        raise ValueError("Give two or more estimates by name, as in compare({'2023': fit, '2024': other}).")
+        raise ValueError("Give two or more estimates by name, such as one for each year.")
     first, column = next(iter(parts.values())), column or "survey"
     _check_alike(parts)
     if column in first.by:
-        raise ValueError(f"{column!r} is a `by` column. Call the estimates something else, with column=.")
+        raise ValueError(
+            f"{column!r} is a `by` column. Call the estimates something else, with {option('column')}."
+        )
     species = [name for name in first.fits if all(name in part.fits for part in parts.values())]
     if not species:
         held = "; ".join(f"{name} has {some_of(list(part.fits))}" for name, part in parts.items())
@@ -341,7 +347,8 @@ def _compare_separate(parts: Mapping[str, Estimate], column: str | None, referen
     if not shared.any():
         raise ValueError(
             f"These estimates share no {' and '.join(first.by)}. Dates, weeks and months carry their year, "
-            "so for those add a column of your own with with_covariates, or estimate the whole study."
+            f"so for those add a column of your own with {call('with_covariates')}, or estimate the whole "
+            "study."
         )
     methods = dict.fromkeys(part.question.method for part in parts.values())
     question = replace(first.question, by=(*first.by, column))
@@ -385,10 +392,10 @@ def _check_alike(parts: Mapping[str, Estimate]) -> None:
             f"Densities at different window lengths are not comparable ({each(windows)} s), since a longer "
             "window holds a call more often. Score both with the same window."
         )
-    for option in ("by", "average_over"):
-        columns = {name: sorted(getattr(part.question, option)) for name, part in parts.items()}
+    for asked in ("by", "average_over"):
+        columns = {name: sorted(getattr(part.question, asked)) for name, part in parts.items()}
         if len(set(map(tuple, columns.values()))) > 1:
-            raise ValueError(f"Estimate them all with the same {option}= ({each(columns)}).")
+            raise ValueError(f"Estimate them all with the same {option(asked)} ({each(columns)}).")
 
 
 def _side_by_side(fits: list[Fit]) -> Fit:
