@@ -175,10 +175,12 @@ class _Pretence:
         self.species, self.counted, self.rng = draw.survey.species[number], counted, rng
         by_unit, by_row = [], []
         for piece, (batch,) in draw.batches(number):
-            by_unit.append((states(batch.density) * batch.present[piece.units.group]).reshape(4, -1))
+            by_unit.append(
+                (states(batch.density) * batch.present[piece.units.group]).reshape(-1, len(piece.units.group))
+            )
             chance = window_chances(batch.density, piece.design(piece.open))[..., 0]
             by_row.append(np.vstack([chance, chance * ~piece.detected(piece.open), 0 * chance[:1]]))
-        # A block is found or missed, each at two rates of calling, or else silent.
+        # A block is found or missed, each at a few rates of calling, or else silent.
         limits, self.chance = np.hstack(by_unit).cumsum(axis=0), np.hstack(by_row)
         luck = rng.random(len(counted.windows))
         self.state = (luck > limits[:, self.species.unit]).sum(axis=0, dtype=np.int8)
