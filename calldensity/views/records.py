@@ -17,7 +17,7 @@ from typing import Any, TypeAlias, get_args
 import numpy as np
 import pandas as pd
 
-from calldensity.advice import option
+from calldensity.advice import call, option
 from calldensity.arrays import Ints
 from calldensity.estimates.display import plural, some_of
 from calldensity.files import write_durably
@@ -27,6 +27,7 @@ from calldensity.review.options import Names, scores_of, species_in
 from calldensity.review.review import Review
 from calldensity.scores import folded
 from calldensity.scores.covariates import load_table
+from calldensity.scores.groups import UNSURE_HOURS, unsure_hours
 from calldensity.tables import Headings, write_table
 from calldensity.views.pages import check_path, render, runs
 from calldensity.views.places import (
@@ -83,8 +84,9 @@ def records(
         with_details(review),
         "exact" if coordinates is None and out is None else coordinates,
     )
-    names, clips = _scientific_names(review, scientific), hearings(review, chosen)
-    events, positions, event_of = _events(review, clips)
+    timed = hours_known(review) or (out is None and review.blocks.attrs[UNSURE_HOURS] == "clock")
+    names, clips = _scientific_names(review, scientific), hearings(review, chosen, timed)
+    events, positions, event_of = _events(review, clips, timed)
     places, calls = disclosed(positions, coordinates), clips[clips["label"] == "yes"]
     calls = calls.assign(event=event_of[calls["block"]]).join(events[["eventID", "locationID"]], on="event")
     calls = calls.sort_values("locationID", kind="stable", ignore_index=True)
@@ -126,13 +128,21 @@ def with_details(review: Review) -> Review:
     return review
 
 
-def hearings(review: Review, species: list[str]) -> pd.DataFrame:
+def hours_known(review: Review) -> bool:
+    """Warns if they are not. A time that may be hours out must not be signed or archived."""
+    again = f"Till then, files get dates alone. {call('adopt_labels')} takes the answers to new scores."
+    if question := unsure_hours(review.blocks, again):
+        warnings.warn(" ".join(question.lines()), stacklevel=3)
+    return question is None
+
+
+def hearings(review: Review, species: list[str], timed: bool) -> pd.DataFrame:
     """The answered clips in order of time, with their `label`, `time`, and the answers that were `said`."""
     clips = review.drawn.assign(label=review.drawn["clip"].map(review.labels)).dropna(subset="label")
     clips, standing = clips[clips["species"].isin(species)], latest(review.answers)
     # Without its own time, a clip has its block's date.
     days = _wall(review).take(clips["block"].tolist()).dt.strftime("%Y-%m-%d")
-    times = clips["clip"].map({} if review.times is None else review.times.dropna().to_dict())
+    times = clips["clip"].map({} if review.times is None or not timed else review.times.dropna().to_dict())
     said = [list(standing[clip].values()) for clip in clips["clip"]]
     counts = [Counter(answer.label for answer in answers) for answers in said]
     return clips.assign(
@@ -172,7 +182,7 @@ def _id(*parts: Any) -> str:
     return f"urn:uuid:{uuid.uuid5(_NAMESPACE, json.dumps(list(map(str, parts))))}"
 
 
-def _events(review: Review, clips: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, Ints]:
+def _events(review: Review, clips: pd.DataFrame, timed: bool) -> tuple[pd.DataFrame, pd.DataFrame, Ints]:
     """A sampling event for each day at each site and position; those positions; and each block's event."""
     wall, place = _wall(review), coordinates_of(review)
     grouped = place.assign(
@@ -196,8 +206,9 @@ def _events(review: Review, clips: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataF
             "sampleSizeValue": round(day["windows"] * review.step / 60, 3),
             "sampleSizeUnit": "minute",
             "samplingEffort": f"{plural(day['windows'], 'window')} of {review.window:g} s in "
-            f"{plural(len(day['file']), 'recording')}, within {runs(day['hour'], hours=True)} local time; "
-            f"{plural(clips, 'clip')} answered",
+            f"{plural(len(day['file']), 'recording')}"
+            + f", within {runs(day['hour'], hours=True)} local time" * timed
+            + f"; {plural(clips, 'clip')} answered",
             "eventRemarks": f"Listeners disagreed on {plural(more, 'clip')}, left out." if more else "",
         }
         for day, clips, more in zip(days.to_dict("records"), heard, lost, strict=True)

@@ -23,7 +23,7 @@ from calldensity.review.review import Review
 from calldensity.views.listening.rendering import Tuning, as_png, as_wav, spectrogram
 from calldensity.views.pages import render, runs
 from calldensity.views.places import Coordinates, disclosed, placed, voucher
-from calldensity.views.records import hearings, with_details
+from calldensity.views.records import hearings, hours_known, with_details
 
 _MOST_VOUCHERS, _MOST_DOUBTED, _CONTEXT_S = 4, 2, 1.0
 
@@ -56,7 +56,8 @@ def statement(
             f"A statement needs one estimate for each site: {call('estimate', 'review', by=column)}."
         )
     row = {**estimate.tidy().iloc[group], **presence.iloc[group]}
-    clips, blocks = hearings(review, [name]), review.blocks[here]
+    timed = hours_known(review)
+    clips, blocks = hearings(review, [name], timed), review.blocks[here]
     clips = clips[here[clips["block"]]]
     calls = clips[clips["label"] == "yes"]
     doubted = clips[clips["disputed"] | (clips["label"] == "unsure")]
@@ -88,7 +89,7 @@ def statement(
         calls=[time[:10] for time in calls["time"].dropna()],
         window=f"{review.window:g} s " * bool(np.isfinite(review.window)),
         days=runs(times.dt.tz_localize(None).dt.normalize()) if len(times) else "",
-        hours=f"{runs(times.dt.hour, hours=True)} ({times.dt.tz})" if len(times) else "",
+        hours=f"{runs(times.dt.hour, hours=True)} ({times.dt.tz})" if len(times) and timed else "",
         recordings=blocks["file"].nunique(),
         classifier=review.origin.classifier,
         answers=Counter(clips["label"]),

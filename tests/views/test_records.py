@@ -157,6 +157,17 @@ def test_no_yes_gives_an_archive_of_effort_alone(review, tmp_path):
         assert len(pd.read_csv(archive.open("event.csv"))) == 6
 
 
+def test_a_time_whose_clock_is_in_doubt_is_not_archived(tmp_path):
+    table = pd.DataFrame(
+        {"file": "a/20230501_200000.WAV", "start": [0, 3], "end": [3, 6], "score": [0.2, 0.9]}
+    )
+    review = cd.draw(cd.read_scores(table, timezone="UTC-7"), 2, rng=0)
+    review = review.with_labels(review.sheet().assign(label="yes"))
+    with pytest.warns(UserWarning, match="do not show their clock"):
+        found = cd.records(review, tmp_path / "a.csv", scientific="same", coordinates="withheld")
+    assert found["eventDate"].tolist() == ["2023-05-01"] * 2
+
+
 def test_a_released_review_gives_records_too(tmp_path):
     stored = shutil.copytree(Path(__file__).parents[1] / "review/stored", tmp_path / "stored")
     review = cd.load_review(stored / "owl")
