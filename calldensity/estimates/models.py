@@ -1,8 +1,8 @@
 """The default model, applied to a review."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from calldensity.review.evidence import Evidence
 from calldensity.review.modelling import Modelled
 from calldensity.stats.checks import Checks, check_against_density, r_hat
 from calldensity.stats.context import CONTEXTS, level_of
-from calldensity.stats.model.predicting import Calls
+from calldensity.stats.model.predicting import Calls, Posterior
 from calldensity.stats.model.terms import Species
 from calldensity.stats.ranking import binned_auc, cell_auc
 from calldensity.workers import progress_bar
@@ -24,6 +24,23 @@ _USUAL_TURNS = 12
 
 def usual_draws(pairs: int) -> int:
     return int(np.clip(round(_DRAWS_IN_ALL / pairs, -2), _FEWEST_DRAWS, _MOST_DRAWS))
+
+
+@dataclass
+class _CallsByCell:
+    """The calls in each group and level are many, so a species' are drawn when they are asked for."""
+
+    posterior: Posterior
+    last: tuple[int, Ints] | None = None
+
+    def of(self, number: int, group: int) -> Ints:
+        if self.last is None or self.last[0] != number:
+            self.last = number, self.posterior.calls(number, by_group=True).by_level
+        return self.last[1][:, group]
+
+
+def _by_kind(species: Species, chance: Floats, block: Ints, kind: Ints) -> Floats:
+    return np.asarray(np.append(chance, 0)[species.row_of(block, kind)])
 
 
 def fit_by_model(
@@ -41,14 +58,13 @@ def fit_by_model(
             bar.update()
 
         posterior = model.fit(question.draws or usual_draws(model.survey.pairs), rng, tick)
-        # The calls in each group and level are many, so they are drawn when they are asked for.
-        fewer = replace(posterior, asked=min(posterior.asked, _DRAWS_BY_CELL))
-        by_cell = lru_cache(maxsize=1)(lambda number: fewer.calls(number, by_group=True).by_level)
+        by_cell = _CallsByCell(replace(posterior, asked=min(posterior.asked, _DRAWS_BY_CELL)))
 
         def fit(number: int) -> tuple[Fit, Floats]:
             calls, species = posterior.calls(number), model.survey.species[number]
-            calibration = _calibration(model, number, calls, taught[number], part_of)
-            calibration = replace(calibration, group_cell_calls=lambda group: by_cell(number)[:, group])
+            calibration = _calibration(
+                model, number, calls, taught[number], part_of, partial(by_cell.of, number)
+            )
             lift = _lift(species, calls.chance) if context and species.yeses.any() else np.full(3, np.nan)
             return _fit(calls, calibration, taught[number]), lift
 
@@ -65,7 +81,14 @@ def fit_by_model(
     return {name: replace(own, notes=own.notes + notes) for name, (own, _) in zip(wanted, done, strict=True)}
 
 
-def _calibration(model: Modelled, number: int, calls: Calls, sample: Evidence, part_of: Ints) -> Calibration:
+def _calibration(
+    model: Modelled,
+    number: int,
+    calls: Calls,
+    sample: Evidence,
+    part_of: Ints,
+    by_cell: Callable[[int], Ints],
+) -> Calibration:
     species, chance, surroundings = model.survey.species[number], calls.chance, sample.review.surroundings
     edges = surroundings.edges if surroundings and model.counted else sample.census.curve_edges
     thresholds = np.maximum(np.append(-np.inf, edges), np.nextafter(sample.census.lowest, -np.inf))
@@ -76,9 +99,9 @@ def _calibration(model: Modelled, number: int, calls: Calls, sample: Evidence, p
         species.windows,
         species.by_cell(chance) / species.windows.clip(min=1),
         calls.by_level,
-        lambda _: calls.by_level,
+        by_cell,
         checked(add_up(calls.totals, part_of), sample),
-        (lambda block, kind: np.append(chance, 0)[species.row_of(block, kind)]) if model.counted else None,
+        partial(_by_kind, species, chance) if model.counted else None,
         np.vstack([sum(piece.counts.sum(axis=0) for piece in species.pieces), calls.classes]).astype(
             np.int64
         ),

@@ -218,7 +218,9 @@ class Density:
             odds / (1 + odds) * np.concatenate([active, found / some], axis=1)[:, piece.heard_state]
             for odds, some in ((self.told, self.any_after), (self.odds, self.any_before))
         )
-        surprise = (after - before) * (heard.windows * piece.units.worth[heard.unit])[:, None].astype(np.float32)
+        surprise = (after - before) * (heard.windows * piece.units.worth[heard.unit])[:, None].astype(
+            np.float32
+        )
         by_row, by_group = surprise.sum(axis=0), adder(piece.units.group[heard.unit], len(self.values))
         gradient = (piece.heard_design.T @ by_row).reshape(self.values.shape) * self.sharpness
         gradient[:, SHARPNESS] = (gradient * self.values).sum(axis=1) - _PIVOT * self.sharpness[:, 0] * (
