@@ -107,7 +107,7 @@ def _layer(estimate: Estimate, coordinates: Coordinates) -> pd.DataFrame:
 def _page(estimate: Estimate, sensitivity: bool) -> bytes:
     study, several = estimate.whole_study(), len(estimate.fits) > 1
     survey = _survey(estimate) if several and estimate.question.modelled else None
-    kind, (methods, references) = default_kind(estimate, len(estimate.fits)), _cited_methods(estimate)
+    kind = default_kind(estimate, len(estimate.fits))
     # A survey leads with its heat map, and hundreds of intervals in one plot could not be read.
     kind = "intervals" if kind == "presence" else kind
     diagnosed = estimate.fits if len(estimate.fits) <= _MOST_DIAGNOSED else ()
@@ -129,8 +129,7 @@ def _page(estimate: Estimate, sensitivity: bool) -> bytes:
         fit=_of_kind(estimate, "fit") if estimate.question.modelled else None,
         priors=_sensitivity(estimate) if sensitivity else None,
         effort=_effort_table(estimate),
-        methods=methods,
-        references=references,
+        compared=estimate.checks().dropna(subset="weighted_mean") if estimate.question.modelled else (),
         call=_call(estimate),
         versions={"Python": platform.python_version()}
         | {name: version(name) for name in _PACKAGES}
@@ -302,41 +301,3 @@ def _picture(plot: Callable[..., object], caption: str) -> Picture:
         plot(ax=canvas)
         canvas.savefig(stream, format="svg", dpi=150, metadata={"Date": None})
     return Picture(b64encode(stream.getvalue()).decode(), caption, canvas.get_figwidth())
-
-
-# Methods
-
-
-@dataclass(frozen=True)
-class Reference:
-    text: str
-    doi: str = ""
-
-
-_NAVINE = Reference(
-    "Navine, A. K., Denton, T., Weldy, M. J. and Hart, P. J. (2024). All thresholds barred: direct "
-    "estimation of call density in bioacoustic data. Frontiers in Bird Science 3, 1380636.",
-    "10.3389/fbirs.2024.1380636",
-)
-_HORVITZ = Reference(
-    "Horvitz, D. G. and Thompson, D. J. (1952). A generalization of sampling without replacement from a "
-    "finite universe. Journal of the American Statistical Association 47, 663\N{EN DASH}685.",
-    "10.1080/01621459.1952.10483446",
-)
-
-
-def _cited_methods(estimate: Estimate) -> tuple[str, list[Reference]]:
-    software = Reference(f"calldensity, version {estimate.version}. Python package.")
-    if not estimate.question.modelled:
-        return estimate.methods(), [software, _NAVINE]
-    checks = estimate.checks()
-    if checks["weighted_mean"].isna().all():
-        return estimate.methods(), [software, _NAVINE]
-    failed = checks.loc[~checks["agrees"], "species"].tolist()
-    text = (
-        f"{estimate.methods()} Call density is defined as in Navine et al. (2024). The fit was compared with "
-        "the mean of the random clips' labels, weighted by their inverse inclusion probabilities (Horvitz "
-        "and Thompson 1952)"
-        + (f", and disagreed for {', '.join(failed)}." if failed else ", and agreed with it.")
-    )
-    return text, [software, _HORVITZ, _NAVINE]

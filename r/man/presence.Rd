@@ -8,6 +8,8 @@
 \alias{thresholds}
 \alias{probabilities}
 \alias{probability_chunks}
+\alias{sensitivity}
+\alias{fit_check}
 \alias{wide}
 \alias{methods_text}
 \alias{report}
@@ -27,6 +29,10 @@ probabilities(estimate, ...)
 
 probability_chunks(estimate, ...)
 
+sensitivity(estimate)
+
+fit_check(estimate)
+
 wide(estimate, ...)
 
 methods_text(estimate)
@@ -41,8 +47,8 @@ report(estimate, out, ...)
 \item{out}{An \code{.html} file, or with \code{coordinates} a \code{.geojson} one.}
 }
 \value{
-\code{presence()}, \code{detection_history()}, \code{wide()} and \code{probabilities()} give data frames,
-\code{methods_text()} and \code{report()} a string, and the others \link{results}.
+\code{richness()}, \code{compare()} and \code{thresholds()} give \link{results}, \code{methods_text()} and \code{report()} a string,
+and the others data frames.
 }
 \description{
 \itemize{
@@ -53,6 +59,7 @@ report(estimate, out, ...)
 \item \code{thresholds()}: precision and recall at each score.
 \item \code{probabilities()}: every window, with the probability that it holds a call. \code{probability_chunks()} gives
 a function that returns the next part of that table, and at the end \code{NULL}.
+\item \code{sensitivity()}: the estimates under other priors. \code{fit_check()}: what was seen, beside what the model expects.
 \item \code{methods_text()}: a paragraph for a methods section.
 \item \code{wide()}: a row for each group and a column for each species, of \code{"estimate"}, \code{"probability"} or \code{"heard"}.
 \item \code{report()}: one HTML file with plots, checks and methods. With \code{species} and \code{site}, a statement to sign.
