@@ -101,7 +101,6 @@ def statement(
         priors=estimate.sensitivity().query("term == 'density'")[group :: len(estimate.keys)]
         if sensitivity
         else None,
-        check=estimate.checks().iloc[0],
         inside=estimate.fit_check()["inside"],
         cautions=cautions(estimate),
         methods=estimate.methods(),

@@ -217,7 +217,7 @@ def test_a_statement_holds_its_vouchers(fit, tmp_path):
 def test_a_statement_of_silence_gives_the_bounds(fit, spring_fit, tmp_path):
     text, row = text_of(cd.report(fit, tmp_path / "a.html", site="ridge")), fit.presence().iloc[1]
     assert f"No call of {OWL} was confirmed at ridge" in text
-    for bound in {"random_bound", "upper_bound", "detectable"} & set(row.index):
+    for bound in ("random_bound", "detectable"):
         assert f"{100 * row[bound]:.3g}%" in text
     with pytest.raises(ValueError, match="no site 'bog'"):
         cd.report(fit, tmp_path / "a.html", site="bog")

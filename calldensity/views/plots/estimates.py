@@ -278,6 +278,9 @@ def _number(column: str) -> int:
     return int(column.removeprefix("bin_"))
 
 
+_COUNTS = (0, 1, 3, *(10**power for power in range(1, 10)))
+
+
 def plot_fit(estimate: Estimate, species: Sequence[str], target: Target) -> Drawn:
     table = estimate.fit_check()
     checks = table[table["species"].isin(species)].groupby("check")
@@ -291,7 +294,7 @@ def plot_fit(estimate: Estimate, species: Sequence[str], target: Target) -> Draw
         ends = -0.3, 1.5 * rows[["high", "observed"]].to_numpy().max() + 1
         ax.set(xscale="symlog", yscale="symlog", xlim=ends, ylim=ends)
         for axis in (ax.xaxis, ax.yaxis):
-            axis.set_major_formatter("{x:,.0f}")
+            axis.set(major_formatter="{x:,.0f}", ticks=[n for n in _COUNTS if n < ends[1]])
         what = "Recordings or windows by score" if check == "scores" else "Yeses among the random clips"
         ax.set_title(f"{what}\n{rows['inside'].sum():,} of {len(rows):,} inside", loc="left", fontsize=9)
     legend(axes, target, entries)
