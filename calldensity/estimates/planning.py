@@ -170,8 +170,7 @@ class SurveyPlan(Printed):
             "well off, also beyond the brackets: plan again after each round."
             if self.answered
             else "Nobody has listened yet, so this rests on what classifiers usually miss, and is a rough "
-            "guide: the truth can be twice or half the pairs confirmed, and any number unsettled. Plan again "
-            "after the first round.",
+            "guide. Plan again after the first round.",
         ]
         if self.waiting:
             notes.append(

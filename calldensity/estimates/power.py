@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 CHOICES = ("sites", "days", "years", "clips", "change")
 _LIMITS = {"sites": (2, 2000), "days": (1, 366), "years": (2, 50), "clips": (1, 100_000)}
-_MOST_SITE_YEARS = 5_000_000  # in all trials together: some ten minutes
+_MOST_SITE_YEARS = 1_000_000  # in all trials together, where a small study counts as 200
 # Without a pilot: an hour of 3 s windows a day, and how calling varies between days and between sites.
 _WINDOWS, _DAILY, _AMONG_SITES, _CLIPS = 1200, 1.0, 1.0, 200
 
