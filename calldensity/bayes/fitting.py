@@ -27,6 +27,7 @@ from calldensity.bayes.sampling import (
     ConvergenceWarning,
     Diagnostics,
     Sampling,
+    arviz,
     convergence,
     runs,
 )
@@ -48,7 +49,7 @@ if TYPE_CHECKING:
 FitMethod: TypeAlias = Literal["regression", "beta"]
 _SAMPLING = Sampling()
 _FEWEST_DRAWS, _MOST_NUMBERS = 800, 100_000_000
-_USUAL_TURNS = 12
+_USUAL_TURNS, _NUTS = 12, "NUTS (PyMC)"
 _RETRIES, _FURTHER_STEPS, _PARTICLES = 3, (0.5, 0.5, 0.5, 0.3, 0.3, 0.2), 256
 
 
@@ -147,7 +148,7 @@ def _solve(model: Model, given: About, settings: Sampling, seed: int) -> FitReco
     with progress_bar("Fitting", _USUAL_TURNS + 2 * STRATA) as bar:
 
         def tick() -> None:
-            bar.total += bar.n >= bar.total - 1
+            bar.total = max(bar.total or 0, bar.n + 2)
             bar.update()
 
         states = modelled.fit(1, rng, tick, design=model.design).states
@@ -160,9 +161,9 @@ def _solve(model: Model, given: About, settings: Sampling, seed: int) -> FitReco
                 break
             half = -(-shape[0] * shape[1] // (2 * STRATA)) * STRATA
             order = np.append(rng.permutation(half), half + rng.permutation(half))[: shape[0] * shape[1]]
-            drawn = (tick() or run for run in runs(states, len(order), rng, modelled.each))  # type: ignore[func-returns-value]
+            drawn = runs(states, len(order), rng, modelled.each, tick)
             datasets = report.datasets(drawn, shape, order, rng)
-            r_hat = _convergence(datasets["posterior"])[0]
+            r_hat = _convergence(datasets["posterior"], INDEPENDENT)[0]
             diagnostics = Diagnostics(r_hat, len(order), 0, *shape, attempt > 0, sampler=INDEPENDENT)
             if r_hat <= MOST_R_HAT + 10 / len(order):
                 break
@@ -203,11 +204,12 @@ def _further(
     return states[0], states[-1]
 
 
-def _convergence(posterior: xr.Dataset) -> tuple[float, float]:
+def _convergence(posterior: xr.Dataset, sampler: str) -> tuple[float, float]:
     """The largest R-hat and the smallest effective sample size of what tables report."""
     arrays = [flat(a) for name, a in posterior.data_vars.items() if str(name).endswith("coefficient")]
     arrays += [flat(posterior["spread"].sel(aspect="density"))] if "spread" in posterior else []
-    r_hat, ess = convergence(np.hstack(arrays).reshape(posterior.sizes["chain"], posterior.sizes["draw"], -1))
+    draws = np.hstack(arrays).reshape(posterior.sizes["chain"], posterior.sizes["draw"], -1)
+    r_hat, ess = convergence(draws, sampler)
     return float(r_hat.max()), float(ess.min())
 
 
@@ -222,8 +224,8 @@ def _by_nuts(
     shape = statistics.sizes["chain"], statistics.sizes["draw"]
     drawn = runs_of(trace, report.model, constants, rng)
     datasets = report.datasets(drawn, shape, np.arange(shape[0] * shape[1]), rng)
-    figures = *_convergence(datasets["posterior"]), int(statistics["diverging"].sum())
-    return datasets | {"sample_stats": statistics}, Diagnostics(*figures, *shape, sampler="NUTS (PyMC)")
+    figures = *_convergence(datasets["posterior"], _NUTS), int(statistics["diverging"].sum())
+    return datasets | {"sample_stats": statistics}, Diagnostics(*figures, *shape, sampler=_NUTS)
 
 
 def _in_pymc(report: Report, constants: Constants, extra: "Extra | None" = None) -> Any:
@@ -231,9 +233,8 @@ def _in_pymc(report: Report, constants: Constants, extra: "Extra | None" = None)
         raise ImportError(
             'This needs PyMC. Run: pip install "calldensity[bayes]". Intel Macs have none from pip.'
         )
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
-        from calldensity.bayes.pymc_models import build_model
+    arviz()  # which PyMC would import, with a warning
+    from calldensity.bayes.pymc_models import build_model
 
     return build_model(report.model, report.calling, constants, extra)
 

@@ -163,7 +163,7 @@ class DesignMatrix:
 
     def references(self) -> dict[str, str]:
         """For each category, the level that the others are compared with."""
-        levels = {}
+        levels: dict[str, str] = {}
         for term in self._common.terms.values():
             for part in getattr(term, "components", ()):
                 if (contrasts := getattr(part, "contrast_matrix", None)) is not None:
@@ -301,7 +301,7 @@ class Grouping:
                 terms.append(term)
                 added.append(name)
         residual = RandomTerm(RESIDUAL, tuple(map(str, range(count))), np.arange(count), named=False)
-        terms += [residual] * _is_new(residual, terms)
+        terms += [residual] * (count > len(matrix.terms) and _is_new(residual, terms))
         sites = _term(keys, ("site",)) if "site" in keys and keys["site"].nunique() > 1 else None
         for at, term in enumerate(terms):
             if sites and not _is_new(term, [sites]):
@@ -311,13 +311,12 @@ class Grouping:
             terms[at] = replace(term, tier="group") if len(term.levels) == count else term
         for name, names, values, unit in slope_columns(formula, keys, keys):
             terms.append(replace(_term(keys, names), name=name, value=values * unit, unit=unit))
-        saturated = count == len(matrix.terms)
-        return cls(keys, formula, matrix, () if saturated else tuple(terms), sites, tuple(added))
+        return cls(keys, formula, matrix, tuple(terms), sites, tuple(added))
 
     @property
     def saturated(self) -> bool:
-        """Whether the formula has a coefficient for each group."""
-        return len(self.keys) == len(self.matrix.terms)
+        """Whether the formula has a coefficient for each group, and nothing is replicated."""
+        return not self.terms
 
 
 def _in_order(term: RandomTerm, other: RandomTerm) -> tuple[str, ...]:

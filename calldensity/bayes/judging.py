@@ -48,4 +48,4 @@ def removable(coefficients: Floats, known: Floats) -> Floats:
         figures = np.column_stack([np.ones(len(own)), figures])
         fitted, _, rank, _ = np.linalg.lstsq(figures, own)
         shares.append(1 - (own - figures @ fitted).std(ddof=rank) / own.std(ddof=1))
-    return np.clip(shares, 0, 1)
+    return np.array(shares, np.float64).clip(0, 1)

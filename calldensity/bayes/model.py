@@ -173,7 +173,7 @@ class Model:
         The slope is the mean over the groups that have the species, at draws of their values.
         """
         survey, eye, lines = self.modelled.survey, np.eye(len(self.parts)), []
-        none = terms.Answers(*np.zeros((2, 0), np.int64), np.zeros((0, 1)), np.zeros(0))
+        none = terms.Answers(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((0, 1)), np.zeros(0))
         if survey.has_context and (surroundings := self.samples[0].review.surroundings):
             unheard = [own._replace(answers=none) for own in self.modelled.counted]
             pooled = terms.with_context(unheard, 0 * self.modelled.groups.codes, surroundings.strength())

@@ -1,7 +1,6 @@
 """What a fit keeps, which can be saved whole."""
 
 import json
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -14,7 +13,7 @@ from scipy import special
 
 from calldensity.arrays import Array, Floats
 from calldensity.bayes.formula import Formula
-from calldensity.bayes.sampling import Diagnostics
+from calldensity.bayes.sampling import Diagnostics, arviz
 from calldensity.files import replacing
 
 Datasets: TypeAlias = dict[str, xr.Dataset]
@@ -60,13 +59,8 @@ class FitRecord:
 
     def inference_data(self) -> Any:
         """InferenceData under ArviZ 0, and the DataTree that replaced it under ArviZ 1."""
-        with warnings.catch_warnings():
-            # ArviZ 0.23 announces its next version on import. This package works with both.
-            warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
-            import arviz
-
-        if arviz.__version__.startswith("0."):
-            return arviz.InferenceData(**self.datasets)
+        if arviz().__version__.startswith("0."):
+            return arviz().InferenceData(**self.datasets)
         return xr.DataTree.from_dict(self.datasets)
 
     def save(self, path: Path) -> None:

@@ -83,7 +83,9 @@ class Report:
             name: np.full(draws, spread) for name, spread in model.design.spreads.items()
         } | run.spreads
         jobs = list(enumerate(rng.spawn(len(model.samples))))
-        own = list(model.modelled.each(lambda job: self._species(*job, run, spreads, replicates), jobs))
+        own = list(
+            model.modelled.each(lambda job: self._species(job[0], job[1], run, spreads, replicates), jobs)
+        )
         drawn = {
             name: (np.vstack if name == "chance" else np.stack)([o[name] for o in own]) for name in own[0]
         }
@@ -154,7 +156,9 @@ class Report:
                 *(column[(clips.group - piece.first) // len(piece.counts) == 0] for column in clips)
             )
             chances = partial(_chances, piece, clips, clips.unit - first)
-            parts = [(b.density.values, b.calls, b.present, chances(b), b.density) for b in batches]
+            parts: list[Any] = [
+                (b.density.values, b.calls, b.present, chances(b), b.density) for b in batches
+            ]
             *parts, densities = zip(*parts, strict=True)
             arrays = [np.concatenate(part, axis=-1) for part in parts]
             few = Density(piece, arrays[0][..., :replicates], densities[0].constants)
@@ -166,7 +170,7 @@ class Report:
 
     @cached_property
     def _classes(self) -> int:
-        return max(own.pieces[0].counts.shape[1] for own in self.model.modelled.survey.species)
+        return max(len(own.pieces[0].cuts) + 1 for own in self.model.modelled.survey.species)
 
     def datasets(
         self, runs: Iterable[Run], shape: tuple[int, int], order: Ints, rng: np.random.Generator
@@ -212,7 +216,7 @@ class Report:
                 [np.bincount(group[label == "unsure"], minlength=groups) for group, label in heard]
             ),
         }
-        constant = {name: (("species", "group"), values) for name, values in sizes.items()}
+        constant: dict[str, Any] = {name: (("species", "group"), values) for name, values in sizes.items()}
         constant["clip_group"] = ("clip",), np.concatenate([clips.group for clips in self.clips])
         return {
             "observed_data": self.labelled({"answer": yes, "counts": np.array(counts, np.int32)}),
@@ -278,7 +282,9 @@ def _prior_run(model: Model, constants: Constants, rng: np.random.Generator) -> 
         site, rng = model.modelled.survey.site, rngs[number]
         own, values = shared + effects("species", rng), effects("group", rng, len(site))
         places = None if design.place is None else effects("place", rng, site.max() + 1).astype(np.float32)
-        values += (design.matrix @ own).reshape(values.shape) + (0 if places is None else places[site])
+        values += np.asarray(design.matrix @ own).reshape(values.shape) + (
+            0 if places is None else places[site]
+        )
 
         def batch(piece: Piece) -> Batch:
             density = Density(piece, values[piece.groups].astype(np.float32), constants)

@@ -99,7 +99,7 @@ class Regression(Printed):
             raise ValueError(f"{self.record.about.formula!r} has no covariate, and so no odds ratio.")
 
         def rows(name: str) -> pd.DataFrame:
-            posterior, whole, if_present = self._part(name)[0], name not in self.species, None
+            posterior, whole, if_present = self._parts[name][0], name not in self.species, None
             draws = dict(zip(terms, flat(posterior["community_" * whole + variable]).T, strict=True))
             known = np.concatenate(
                 [self._from_all_labels[of] for of in dict.fromkeys([name, self._names[0]])]
@@ -127,7 +127,9 @@ class Regression(Printed):
                     draws["density"], if_present = self._density(name, np.zeros(len(self.groups), np.int64))
             values = np.column_stack(list(draws.values()))
             table = self._table(name, list(draws), values, level, if_present=if_present)
-            r_hat, ess = convergence(values.reshape(posterior.sizes["chain"], -1, len(draws)))
+            r_hat, ess = convergence(
+                values.reshape(posterior.sizes["chain"], -1, len(draws)), self.diagnostics.sampler
+            )
             return table.assign(r_hat=r_hat, ess=ess, removable=table["term"].map(shares | {"density": 1.0}))
 
         return pd.concat(map(rows, self._names), ignore_index=True)
@@ -146,7 +148,7 @@ class Regression(Printed):
         rows, matrix = [], self._matrix
         for name, on in product(self._names, ["calling", "presence"][: 1 + ("present" in self._posterior)]):
             variable, terms = self._coefficients(on == "presence")
-            draws = flat(self._part(name)[0]["community_" * (name not in self.species) + variable])
+            draws = flat(self._parts[name][0]["community_" * (name not in self.species) + variable])
             for term, span in matrix.columns_of.items():
                 if set(matrix.terms[span]) <= set(terms):
                     own = draws[:, [terms.index(column) for column in matrix.terms[span]]]
@@ -250,7 +252,7 @@ class Regression(Printed):
         tables = []
         for name in self.species:
             sizes = {
-                what: add_up(counts, part).astype(np.int64) for what, counts in self._part(name)[1].items()
+                what: add_up(counts, part).astype(np.int64) for what, counts in self._parts[name][1].items()
             }
             draws, if_present = self._density(name, part)
             tables.append(self._table(name, "density", draws, level, sizes, keys, if_present=if_present))
@@ -290,7 +292,7 @@ class Regression(Printed):
         tables = []
         for name in self.species:
             draws = predicted_draws(
-                self._part(name)[0], formula, self.record.groups, rows, unnamed, generator
+                self._parts[name][0], formula, self.record.groups, rows, unnamed, generator
             )
             tables.append(self._table(name, "density", draws, level, keys=rows))
         return pd.concat(tables, ignore_index=True)
@@ -415,7 +417,7 @@ class Regression(Printed):
 
     @cached_property
     def _from_all_labels(self) -> dict[str, Floats]:
-        windows = np.atleast_2d(self.record.datasets["constant_data"]["windows"])
+        windows = np.array([self._parts[name][1]["windows"] for name in self.species])
         density = flat(self._posterior["density"]).reshape(-1, *windows.shape)
         parts = {COMMUNITY: slice(None)} | {name: slice(at, at + 1) for at, name in enumerate(self.species)}
         return {
@@ -427,7 +429,8 @@ class Regression(Printed):
     def _yearly(self) -> dict[str, tuple[Any, ...]]:
         own = {
             name: yearly(posterior, sizes["windows"], self.record.formula, self.record.groups)
-            for name, (posterior, sizes) in zip(self.species, map(self._part, self.species), strict=True)
+            for name, (posterior, sizes) in self._parts.items()
+            if name in self.species
         }
         years, *logs = zip(*own.values(), strict=True)
         return {self._names[0]: (years[0], *np.mean(logs, axis=1))} | own
@@ -438,21 +441,22 @@ class Regression(Printed):
             raise ValueError(f"This needs the review: fit it again, without {option(method='beta')}.")
         return {name: Regression(record) for name, record in self.record.refit().items()}
 
-    def _part(self, species: str) -> tuple[Any, dict[str, Ints]]:
-        """The posterior of one species or of the community, and its windows and clips in each group."""
-        posterior, sizes = (
-            self._posterior,
-            self.record.datasets["constant_data"][["windows", "reviewed", "unsure"]],
-        )
-        if species not in self.species:
-            sizes = sizes.sum("species").assign(windows=sizes["windows"].max("species"))
-        elif len(self.species) > 1:
-            posterior, sizes = posterior.sel(species=species), sizes.sel(species=species)
-        return posterior, {str(name): counts.to_numpy() for name, counts in sizes.items()}
+    @cached_property
+    def _parts(self) -> dict[str, tuple[Any, dict[str, Ints]]]:
+        """The posterior of each species and of the community, and its windows and clips in each group."""
+        constant, parts = self.record.datasets["constant_data"], {}
+        sizes = {name: np.atleast_2d(constant[name]) for name in ("windows", "reviewed", "unsure")}
+        whole = {name: own.sum(axis=0) for name, own in sizes.items()} | {
+            "windows": sizes["windows"].max(axis=0)
+        }
+        for at, species in enumerate(self.species):
+            posterior = self._posterior.isel(species=at, missing_dims="ignore")
+            parts[species] = posterior, {name: own[at] for name, own in sizes.items()}
+        return {COMMUNITY: (self._posterior, whole)} | parts
 
     def _density(self, species: str, part: Ints) -> tuple[Floats, Floats | None]:
         """(draws, parts), and if the species may be absent the same with it present where it has no call."""
-        posterior, sizes = self._part(species)
+        posterior, sizes = self._parts[species]
         windows = add_up(sizes["windows"], part)
 
         def mean(name: str) -> Floats:
@@ -476,7 +480,7 @@ class Regression(Printed):
         about = self.record.about
         level = about.level if level is None else level
         check_level(level)
-        sizes = sizes or {name: counts.sum() for name, counts in self._part(species)[1].items()}
+        sizes = sizes or {name: counts.sum() for name, counts in self._parts[species][1].items()}
         middle = np.median(draws, axis=0)
         low, high = equal_tailed(draws, middle, level)
         if if_present is not None:

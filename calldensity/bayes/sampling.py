@@ -1,12 +1,15 @@
 """A regression's draws, which come in runs, and how they are judged."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import fft, special
+import xarray as xr
+from scipy import special
 
 from calldensity.advice import option
 from calldensity.arrays import Floats, Mapper, Singles
@@ -80,7 +83,11 @@ class Run(NamedTuple):
 
 
 def runs(
-    states: Sequence[tuple[Approximation, Approximation]], draws: int, rng: np.random.Generator, each: Mapper
+    states: Sequence[tuple[Approximation, Approximation]],
+    draws: int,
+    rng: np.random.Generator,
+    each: Mapper,
+    tick: Callable[[], object],
 ) -> Iterator[Run]:
     """`STRATA` runs from an earlier turn of the approximation, and as many from the last.
 
@@ -107,6 +114,7 @@ def runs(
                 own = replace(state, joint=Joint(design.with_spreads(middle), state.evidence, found, each))
                 posterior = Posterior([(own, own)], size, int(rng.integers(2**63)), tries)
                 yield Run(spreads, posterior.shared(), partial(_own, posterior))
+                tick()
 
 
 def _own(posterior: Posterior, number: int) -> Own:
@@ -138,12 +146,13 @@ class Diagnostics:
     def faults(self) -> list[str]:
         """Written so that NaN is a fault."""
         chained, passed = self.sampler != INDEPENDENT, {}
-        limits = [(_MOST_CHAINS_R_HAT if chained else checks.MOST_R_HAT, LEAST_ESS)]
+        # Few draws give a high R-hat by chance alone.
+        limits = [(_MOST_CHAINS_R_HAT if chained else checks.MOST_R_HAT + 10 / self.ess, LEAST_ESS)]
         limits.append((_MOST_OTHER_R_HAT, _LEAST_OTHER_ESS))
         for (r_hat, ess), (most, least) in zip(
             filter(None, [(self.r_hat, self.ess), self.others]), limits, strict=False
         ):
-            passed[f"R-hat reaches {r_hat:.4f}, over {most}"] = r_hat <= most
+            passed[f"R-hat reaches {r_hat:.4f}, over {most:.2f}"] = r_hat <= most
             passed[f"the effective sample size falls to {ess:.0f}, under {least}"] = ess >= least
         passed[f"{self.divergences:,} of the draws diverged"] = not self.divergences
         passed["one chain cannot show convergence"] = self.chains > 1 or not chained
@@ -170,47 +179,20 @@ class Diagnostics:
         )
 
 
-def convergence(draws: Floats) -> Floats:
-    """Rank-normalised split R-hat and bulk effective sample size (Vehtari et al. 2021), in two rows.
-
-    `draws` is (chains, draws, parameters). ArviZ gives the same one parameter at a time, which for thousands
-    takes longer than the sampling.
-    """
-    halves = _halves(draws)
-    scores = _normal_scores(halves)
-    folded = _normal_scores(np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True)))
-    return np.array([np.maximum(_plain_r_hat(scores), _plain_r_hat(folded)), _effective_size(scores)])
-
-
-def _effective_size(scores: Floats) -> Floats:
-    """By Geyer's initial monotone sequence."""
-    _, chains, length = scores.shape
-    spectrum = fft.rfft(scores - scores.mean(axis=2, keepdims=True), 2 * length)
-    covariance = fft.irfft((np.abs(spectrum) ** 2).mean(axis=1))[:, :length] / length
-    within = covariance[:, :1] * length / (length - 1)
-    total = covariance[:, :1] + scores.mean(axis=2).var(axis=1, ddof=1, keepdims=True)
-    correlation = 1 - (within - covariance) / total
-    correlation[:, 0] = 1
-    pairs = correlation[:, : length // 2 * 2].reshape(len(scores), -1, 2).sum(axis=2)
-    time = 2 * np.minimum.accumulate(pairs.clip(min=0), axis=1).sum(axis=1) - 1
-    return np.asarray(chains * length / time.clip(min=1 / np.log10(chains * length)))
+def convergence(draws: Floats, sampler: str) -> Floats:
+    """The R-hat and the effective sample size of (chains, draws, parameters), in two rows."""
+    if sampler != INDEPENDENT:
+        ours = xr.Dataset({"draws": (("chain", "draw", "parameter"), draws)})
+        return np.array([figure(ours)["draws"] for figure in (arviz().rhat, arviz().ess)])
+    columns = draws.reshape(-1, draws.shape[2]).T
+    # That R-hat takes roots, so squared ranks make it one of ranks.
+    ranks = np.sort(columns, axis=1)
+    squares = (np.searchsorted(order, own)[:, None] ** 2.0 for order, own in zip(ranks, columns, strict=True))
+    return np.array([[checks.r_hat(own.astype(np.float64)), len(own)] for own in squares]).T
 
 
-def _halves(draws: Floats) -> Floats:
-    """(parameters, half chains, draws)"""
-    half = draws.shape[1] // 2
-    return np.ascontiguousarray(np.concatenate([draws[:, :half], draws[:, -half:]]).transpose(2, 0, 1))
-
-
-def _normal_scores(halves: Floats) -> Floats:
-    flat = halves.reshape(len(halves), -1)
-    quantiles = special.ndtri((np.arange(flat.shape[1]) + 0.625) / (flat.shape[1] + 0.25))
-    scores = np.empty_like(flat)
-    np.put_along_axis(scores, flat.argsort(axis=1), quantiles, axis=1)
-    return scores.reshape(halves.shape)
-
-
-def _plain_r_hat(halves: Floats) -> Floats:
-    length = halves.shape[2]
-    ratio = halves.mean(axis=2).var(axis=1, ddof=1) / halves.var(axis=2, ddof=1).mean(axis=1)
-    return np.asarray(np.sqrt((length - 1) / length + ratio))
+def arviz() -> Any:
+    with warnings.catch_warnings():
+        # ArviZ 0.23 announces its next version on import. This package works with both.
+        warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
+        return import_module("arviz")

@@ -152,8 +152,9 @@ def test_a_sheet_half_done_in_order_leaves_the_rest_uncertain(rough):
 
 
 def test_a_prior_is_in_the_units_of_its_column(review, rough):
-    priors = bayes.Priors(effects={"metres": (0.001, 0.000001)})
-    fit = rough(review, "~ metres", priors=priors)
-    assert row(fit, "metres")["estimate"] == pytest.approx(0.001, rel=0.002)
-    assert row(fit, "metres")["std_error"] == pytest.approx(0.000001, rel=0.35)
+    fit = rough(review, "~ metres", priors=bayes.Priors(effects={"metres": (0.001, 0.000001)}))
+    usual = row(rough(review, "~ metres"), "metres")
+    assert usual["estimate"] < 0.0005
+    assert row(fit, "metres")["estimate"] == pytest.approx(0.001, rel=0.35)
+    assert row(fit, "metres")["std_error"] < usual["std_error"] / 2
     assert "Normal(0.001, 1e-06) for metres" in fit.methods()

@@ -39,6 +39,7 @@ def test_nested_and_crossed_intercepts(review, timed):
 
 def test_sites_are_never_taken_for_replicates(world, answered):
     assert random_terms(answered(world, by=None), "~ treatment") == ["site"]
+    assert random_terms(answered(study(2, 300, rng=1), 60), "~ treatment") == ["site"]
 
 
 @pytest.mark.parametrize("formula", ["treatment", " ~treatment", "density ~ treatment", "~ 1 + `treatment`"])

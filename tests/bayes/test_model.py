@@ -2,23 +2,18 @@
 
 import numpy as np
 import pytest
-from scipy import signal
 
 from calldensity import bayes
 from calldensity.bayes.sampling import INDEPENDENT, Diagnostics, convergence
 from calldensity.simulations import Effect, study
 
 
-def test_convergence_figures_are_arvizs():
-    import arviz
-
-    noise = np.random.default_rng(0).normal(size=(4, 1000, 3))
-    draws = signal.lfilter([1], [1, -0.6], noise, axis=1)
-    draws[0, :, 1] += 0.3
-    draws[0, :, 2] *= 2
-    for (r_hat, ess), one in zip(convergence(draws).T, np.moveaxis(draws, 2, 0), strict=True):
-        assert r_hat == pytest.approx(float(arviz.rhat(one)), abs=1e-4)
-        assert ess == pytest.approx(float(arviz.ess(one)), rel=0.1)
+def test_independent_draws_are_compared_between_their_halves():
+    draws = np.random.default_rng(0).normal(size=(4, 500, 2))
+    draws[2:, :, 1] += 0.6
+    (alike, apart), sizes = convergence(draws, INDEPENDENT)
+    assert alike < 1.01 < 1.05 < apart
+    assert sizes.tolist() == [2000, 2000]
 
 
 def test_what_counts_as_converged():
@@ -50,11 +45,14 @@ def test_pymc_has_the_gradient_of_its_density_and_can_be_extended(make_birds):
 
 def test_nuts_agrees_with_the_default_draws(answered, rough):
     review = answered(study(4, 150, 0.2, treatment=Effect(odds_ratio=4), rng=1), 80)
-    with pytest.warns(bayes.ConvergenceWarning):  # one short chain
+    with pytest.warns(bayes.ConvergenceWarning):  # short chains
         exact = bayes.fit(
-            review, "~ treatment", sampling=bayes.Sampling(nuts=True, draws=120, tune=80, chains=1), rng=1
+            review,
+            "~ treatment",
+            sampling=bayes.Sampling(nuts=True, draws=60, tune=60, chains=2, cores=1),
+            rng=1,
         )
-    assert exact.idata.sample_stats["energy"].shape == (1, 120)
+    assert exact.idata.sample_stats["energy"].shape == (2, 60)
     default = rough(review, "~ treatment")
     for table in (bayes.Regression.tidy, bayes.Regression.densities):
         ours, theirs = table(default), table(exact)

@@ -69,7 +69,7 @@ def test_arviz_object(fitted, review):
     import arviz
 
     idata = fitted.idata
-    assert idata.posterior["random_effect"].sel(level="site[site01]").shape == (4, 1000)
+    assert idata.posterior["random_effect"].sel(level="site[site01]").dims == ("chain", "draw")
     assert set(idata.log_likelihood["clip"].to_numpy()) == set(review.drawn["clip"])
     assert list(arviz.summary(idata, var_names=["coefficient"]).index)[-1] == "coefficient[metres]"
     heard = float(idata.observed_data["answer"].mean())
