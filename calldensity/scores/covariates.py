@@ -247,7 +247,7 @@ def with_site(
         paths = paths.str.replace("[^/]+$", "name", regex=True)
     kind, distinct = paths.factorize()
     for at, path in enumerate(distinct.tolist()):
-        found = pattern.search(path)
+        found = pattern.search(str(path))
         name = found and found["site" if "site" in pattern.groupindex else 1]
         if not name:
             raise ValueError(

@@ -174,7 +174,7 @@ def name_walls(files: "pd.Series[str]") -> "pd.Series[Any]":
             "day"
         ].count():
             codes, distinct = (found["day"] + found["clock"]).factorize(use_na_sentinel=False)
-            distinct = distinct.str.replace("-", "").str.replace(r"^(\d{12})$", r"20\1", regex=True)
+            distinct = pd.Index(distinct).str.replace("-", "").str.replace(r"^(\d{12})$", r"20\1", regex=True)
             wall[lost] = pd.to_datetime(distinct, format="%Y%m%d%H%M%S", errors="coerce").to_numpy()[codes]
     # A HARP file packs records with gaps between them, so its name says nothing of a window's time.
     wall[names.str.contains(_HARP).to_numpy(bool)] = np.datetime64("NaT", "us")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -135,8 +136,13 @@ class World:
         table = self.windows.drop(columns=_HIDDEN, errors="ignore")
         zone = getattr(table["time"].dtype, "tz", None) if "time" in table else None
         timezone, listed = None if zone is None else str(zone), ~np.isnan(self.score)
+        # A world is one run, however unlike its sites are, so nothing is open to question.
+        stated: dict[str, Any] = {
+            "timezone": timezone,
+            "cutoff": float(self.score[listed].min(initial=0)) - 1,
+        }
         if listed.all():
-            return read_scores(table, timezone=timezone, complete=True)
+            return read_scores(table, complete=True, **stated)
         table = table.sort_values("start", kind="stable")
         by_file = table.groupby("file", observed=True)
         recordings = by_file.head(1).drop(columns=["start", "end", "score"])
@@ -146,7 +152,8 @@ class World:
             recordings=recordings.assign(duration=by_file["end"].transform("max")),
             window=window,
             hop=window if np.isnan(hop) else hop,
-            timezone=timezone,
+            without_results="silent",
+            **stated,
         )
         if scores.summary()["windows"].item() != len(table):
             raise ValueError(

@@ -60,6 +60,13 @@ def test_audio_that_nobody_analysed_is_asked_about_and_can_be_left_out(missed, s
     assert read(rows, audio, without_results="silent").blocks["file"].nunique() == len(audio)
 
 
+def test_a_quiet_recorder_that_ran_longest_is_not_asked_about():
+    audio = made(3, 60).query("plot == 0 or day < 20")
+    read(found(audio, np.where(audio["plot"] > 0, 0.2, 0.0008)), audio)
+    untimed = audio.assign(file=[f"p{plot}/{at}.wav" for at, plot in enumerate(audio["plot"])])
+    read(found(untimed, np.where(audio["plot"] > 0, 0.2, 0.0008)), untimed)
+
+
 def test_a_run_that_stopped_among_recordings_without_times():
     audio = made(1, 60, [4], "%j.wav")
     assert "from p0/162.wav to p0/181.wav" in str(questions(found(audio[:40], 0.3), audio))

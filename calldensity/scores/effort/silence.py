@@ -31,7 +31,7 @@ class Silence(NamedTuple):
 
 
 class _Tally(NamedTuple):
-    """For each unit of time, in order: the recordings with a result, and the audio, in usual recordings."""
+    """For each unit of time, in order: the recordings with a result, and the audio in any unit."""
 
     results: Array
     effort: Array
@@ -57,17 +57,22 @@ def unexplained(recordings: pd.DataFrame, species: int, *, sheet: bool) -> list[
     by_days = timed and len(run_heads(number, time // DAY)) >= _FEWEST_DAYS * len(series)
     # Without days to go by, each recording is a step, and the recorders are taken to keep step.
     step = time // DAY - time.min() // DAY if by_days else places(sizes)
-    whole = [(np.argsort(time if by_days else step, kind="stable"), 5)] * (len(heard) > 1)
+    together = len(heard) > 1 and (by_days or sizes.max() < 1.25 * sizes.min())
+    whole = [(np.argsort(time if by_days else step, kind="stable"), 5)] if together else []
     found = [(series[one], False) for run in _blank_series(listed, effort, heads, choosy) for one in run]
+    # A quiet recorder's silence says less than a busy one's.
+    recorder = table["recorder"].array.codes
+    rate = ((np.bincount(recorder, listed) + 0.5) / (np.bincount(recorder, effort) + 1))[recorder]
+    weight = effort * rate
     for hourly in (False, True)[: 1 + timed]:
         unit = (time % DAY // _QUARTER if hourly else step).astype(np.int64)
-        survey = np.bincount(unit, listed), np.bincount(unit, effort)
+        survey = np.bincount(unit, listed), np.bincount(unit, weight)
         for rows, tests in [*whole, *((rows, len(heard)) for rows in heard)]:
             units, own = np.unique(unit[rows], return_inverse=True)
-            tally = _Tally(np.bincount(own, listed[rows]), np.bincount(own, effort[rows]))
+            tally = _Tally(np.bincount(own, listed[rows]), np.bincount(own, weight[rows]))
             if (active := tally.results > 0).all():
                 continue
-            busy = tally.results.sum() >= _MOSTLY * tally.effort[active].sum()
+            busy = tally.results.sum() >= _MOSTLY * effort[rows][active[own]].sum()
             if (
                 hourly
                 and choosy

@@ -123,7 +123,7 @@ class Timetable:
             if told is not None and column == "site":
                 found = told.where(told.notna() | named["last"].notna(), found)
             codes, spellings = found.fillna("\0").factorize()
-            key = names.get_indexer(pd.Index(spellings.map(site_key)))[codes]
+            key = names.get_indexer(pd.Index(spellings).map(site_key))[codes]
             if (key >= 0).all() and (words != "").all():
                 break
         if len(names) == 1 and told is None and folders_of(files.tolist()).nunique() == 1:
@@ -494,7 +494,7 @@ def _in_paths(files: "pd.Series[str]", keys: "pd.Index[str]") -> "pd.Series[Any]
     """The folder, or the start of the name, that is one of the keys. The level that fits most comes first."""
     codes, distinct = folders_of(files.tolist()).factorize()
     folders = pd.Series(distinct).str.split("/")
-    depth = int(folders.str.len().max())
+    depth = max(map(len, folders))
     levels = [
         folders.str[-level].replace("", None).take(codes).set_axis(files.index)
         for level in range(1, depth + 1)
