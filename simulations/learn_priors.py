@@ -37,6 +37,9 @@ BLOCKS = {
     "noise_spread": (-0.6, 0.4, 0.3, 0, 0.2),
     "noise_bend": SHAPE,
     "noise_twist": SHAPE,
+    "scarcity": (-1, 0.2, 0, 0, 1.3),
+    "deafness": (-1, 0.2, 1.2, 0, 0),
+    "mimic": (-3, 1, 1.2, 0, 0),
 }
 WINDOWS = {
     "bouts": (0.1, 0.2, 0, 0, 0),

@@ -23,6 +23,9 @@ PRESENCE, ACTIVITY, MISSED, LOUDNESS, NOISE, BOUTS = 0, 1, 2, slice(3, 7), slice
 SURPRISE, SHARPNESS, RANKS = len(OF_BLOCKS), len(OF_BLOCKS) + 1, slice(len(OF_BLOCKS) + 2, None)
 # How busy an active block is: the three-point quadrature of a normal effect.
 NODE_STEP, NODE_SHARES = np.float32(3**0.5), np.float32([1 / 6, 2 / 3, 1 / 6])[:, None, None]
+# Heavy tails: the exponentials of these parts are taken off `activity` and added to `missed`. So a few sites
+# can have a rare visitor, and a few species escape the classifier.
+TAILS, TAILED, _SIGNS, MIMIC = slice(11, 13), [ACTIVITY, MISSED], np.float32([[-1], [1]]), 13
 _PIVOT = 1.0  # the log-odds that `sharpness` leaves as they are
 _TINY = np.float32(1e-12)
 
@@ -96,8 +99,10 @@ class Density:
 
     def __init__(self, piece: Piece, values: Singles, constants: Constants) -> None:
         self.piece, self.values, self.constants = piece, values, constants
+        self.tails, values = _SIGNS * odds(values[:, TAILS]), values[:, : TAILS.start].copy()
+        values[:, TAILED] += self.tails
         self.shape = np.float32(constants.dispersion / piece.counts.shape[1])
-        bent = _waves(len(piece.cuts) + 1) @ values[:, RANKS] if piece.terms is None else 0.0
+        bent = _waves(len(piece.cuts) + 1) @ self.values[:, RANKS] if piece.terms is None else 0.0
         self.calls = Classes(values[:, LOUDNESS], piece.cuts, 0, bent)
         self.noise = Classes(values[:, NOISE], piece.cuts, piece.reference, bent)
         self.activity = expit(values[:, None, ACTIVITY] - np.float32(piece.reference))
@@ -106,10 +111,14 @@ class Density:
         self.found = self.activity * (1 - self.missed) * self.calls.chance
         self.silent = (1 - self.activity + _TINY) * self.noise.chance
         self.total = self.found + self.masked + self.silent
-        self.by_scores, self.sharpness = (self.found, self.masked), odds(values[:, None, SHARPNESS])
+        self.by_scores, self.sharpness = (self.found, self.masked), odds(self.values[:, None, SHARPNESS])
         if piece.terms is None:
             self._recalibrate()
-        if_present, if_absent = self._counts(self.total), self._counts(self.noise.chance)
+        if_present, if_noise = self._counts(self.total), self._counts(self.noise.chance)
+        # Where the species is absent, another sound may give just the scores that it would.
+        mimic = self.values[:, MIMIC]
+        self.mimicked = expit(mimic + if_present - if_noise)
+        if_absent = _log_sum(mimic + if_present, if_noise) - _log_sum(mimic, 0)
         if len(piece.taught):
             if_present += piece.taught_sums[1] @ self._answers()
         if_absent[piece.heard_calls > 0] = -np.inf
@@ -175,31 +184,34 @@ class Density:
 
     def gradient(self) -> Singles:
         piece, present, gradient = self.piece, self.present[:, None], np.zeros_like(self.values)
-        pull = self._pull(self.total)
-        by_state = [pull * state / self.total for state in self.by_scores]
+        only_noise = (1 - present) * (1 - self.mimicked[:, None])
+        by_all = self._pull(self.total) * (1 - only_noise)
+        by_found, by_masked = (by_all * state / self.total for state in self.by_scores)
         if len(piece.taught):
             cell, heard = self.cells(piece.taught), (self.heard_found, self.heard_missed)
             told = [
                 (piece.taught_sums[0] @ (after.sum(axis=0) - before[cell] / self.total[cell])).reshape(
-                    pull.shape
+                    by_all.shape
                 )
+                * present
                 for before, after in zip((self.found, self.masked), heard, strict=True)
             ]
-            scale = self.sharpness if piece.terms is None else 1
-            by_state = [by + scale * own for by, own in zip(by_state, told, strict=True)]
             if piece.terms is None:
-                gradient[:, SURPRISE] = sum(told).sum(axis=1) * self.present
-                gradient[:, SHARPNESS] = (sum(told) * self.sharpened).sum(axis=1) * self.present
+                gradient[:, SURPRISE] = sum(told).sum(axis=1)
+                gradient[:, SHARPNESS] = (sum(told) * self.sharpened).sum(axis=1)
+                told = [own * self.sharpness for own in told]
             else:
                 gradient = self._window_gradient() * present
-        by_found, by_masked, by_all = (by * present for by in (*by_state, pull))
+            by_found, by_masked = by_found + told[0], by_masked + told[1]
+        gradient[:, MIMIC] = (1 - self.present) * (self.mimicked - expit(self.values[:, MIMIC]))
         found, masked = by_found.sum(axis=1), by_masked.sum(axis=1)
         gradient[:, PRESENCE] = (self.present - expit(self.presence)) * self.constants.steepness
         gradient[:, ACTIVITY] = found + masked - self.activity[:, 0] * by_all.sum(axis=1)
         gradient[:, MISSED] = masked - self.missed[:, 0] * (found + masked)
         gradient[:, LOUDNESS], of_calls = self.calls.gradient(by_found)
-        by_noise = by_all - by_found + (1 - present) * self._pull(self.noise.chance)
+        by_noise = by_all - by_found + only_noise * self._pull(self.noise.chance)
         gradient[:, NOISE], of_noise = self.noise.gradient(by_noise)
+        gradient[:, TAILS] = gradient[:, TAILED] * self.tails
         if piece.terms is None:
             gradient[:, RANKS] = _waves(len(piece.cuts) + 1).T @ (of_calls + of_noise)
         return gradient

@@ -100,8 +100,8 @@ def drawn_batch(density: Density, design: Any, rng: np.random.Generator) -> Batc
 
 def simulate(density: Density, rng: np.random.Generator) -> Ints:
     """(groups, classes, draws): new counts of blocks, from the values at which the density was taken."""
-    present = rng.random(density.present.shape) < density.present
-    chance = np.where(present[:, None], density.total, density.noise.chance)
+    calling = rng.random(density.present.shape) < 1 - (1 - density.present) * (1 - density.mimicked)
+    chance = np.where(calling[:, None], density.total, density.noise.chance)
     expected = density.piece.counts.sum(axis=1)[:, None, None] * chance
     return rng.poisson(expected * rng.gamma(density.shape, 1 / density.shape, chance.shape))
 
