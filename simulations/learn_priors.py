@@ -20,7 +20,7 @@ from calldensity.stats.model.learning import pooled, taught
 HELD_OUT = Path(__file__).parent / "results" / "held_out_priors.json"
 # Generated surveys stand in for long ones, of which no real one is fully labelled. Real ones outweigh them.
 GENERATED = ("ordinary", "hour-long recordings", "a commoner look-alike", "one scarce species")
-GENERATED_WEIGHT = 0.3
+GENERATED_WEIGHT = 0.2
 SOURCE = "learned from five real surveys with all their labels, and from four generated ones"
 
 # Where learning starts: each part's mean, and its spreads among surveys, species, sites and groups.
@@ -38,7 +38,6 @@ BLOCKS = {
     "noise_bend": SHAPE,
     "noise_twist": SHAPE,
     "scarcity": (-1, 0.2, 0, 0, 1.3),
-    "deafness": (-1, 0.2, 1.2, 0, 0),
     "mimic": (-3, 1, 1.2, 0, 0),
 }
 WINDOWS = {

@@ -3,9 +3,13 @@
 For one species in one group, with the equations of docs/model.md:
 
     present     ~ Bernoulli(expit(presence))
-    active[b]   ~ Bernoulli(present * expit(activity - reference))
-    class[b]    ~ noise's distribution; or, if active and not missed, loudness's
-    call[b, w]  ~ Bernoulli(active[b] * expit(terms[b, w] . parts + exp(bouts) * busy[b]))
+    active[b]   ~ Bernoulli(present * expit(activity - exp(scarcity) - reference))
+    found[b]    ~ Bernoulli(active[b] * (1 - expit(missed)))
+    class[b]    ~ loudness's distribution if found, and otherwise noise's
+    call[b, w]  ~ Bernoulli(active[b] * expit(1 + exp(sharpness) * (terms[b, w] . parts - 1) + exp(bouts) * busy[b]))
+
+A found block has a call among its detections, if it has any, and no other block has. An absent species' classes
+are drawn as if it were present, with the chance expit(mimic).
 
 Values are (groups, parts, draws), in single precision.
 """
@@ -23,9 +27,7 @@ PRESENCE, ACTIVITY, MISSED, LOUDNESS, NOISE, BOUTS = 0, 1, 2, slice(3, 7), slice
 SURPRISE, SHARPNESS, RANKS = len(OF_BLOCKS), len(OF_BLOCKS) + 1, slice(len(OF_BLOCKS) + 2, None)
 # How busy an active block is: the three-point quadrature of a normal effect.
 NODE_STEP, NODE_SHARES = np.float32(3**0.5), np.float32([1 / 6, 2 / 3, 1 / 6])[:, None, None]
-# Heavy tails: the exponentials of these parts are taken off `activity` and added to `missed`. So a few sites
-# can have a rare visitor, and a few species escape the classifier.
-TAILS, TAILED, _SIGNS, MIMIC = slice(11, 13), [ACTIVITY, MISSED], np.float32([[-1], [1]]), 13
+SCARCITY, MIMIC = 11, 12
 _PIVOT = 1.0  # the log-odds that `sharpness` leaves as they are
 _TINY = np.float32(1e-12)
 
@@ -99,13 +101,13 @@ class Density:
 
     def __init__(self, piece: Piece, values: Singles, constants: Constants) -> None:
         self.piece, self.values, self.constants = piece, values, constants
-        self.tails, values = _SIGNS * odds(values[:, TAILS]), values[:, : TAILS.start].copy()
-        values[:, TAILED] += self.tails
+        # A heavy tail, so that a few sites can have a rare visitor.
+        self.scarcity = odds(values[:, SCARCITY])
         self.shape = np.float32(constants.dispersion / piece.counts.shape[1])
         bent = _waves(len(piece.cuts) + 1) @ self.values[:, RANKS] if piece.terms is None else 0.0
         self.calls = Classes(values[:, LOUDNESS], piece.cuts, 0, bent)
         self.noise = Classes(values[:, NOISE], piece.cuts, piece.reference, bent)
-        self.activity = expit(values[:, None, ACTIVITY] - np.float32(piece.reference))
+        self.activity = expit(values[:, ACTIVITY] - self.scarcity - np.float32(piece.reference))[:, None]
         self.missed = expit(values[:, None, MISSED])
         self.masked = self.activity * self.missed * self.noise.chance
         self.found = self.activity * (1 - self.missed) * self.calls.chance
@@ -211,7 +213,7 @@ class Density:
         gradient[:, LOUDNESS], of_calls = self.calls.gradient(by_found)
         by_noise = by_all - by_found + only_noise * self._pull(self.noise.chance)
         gradient[:, NOISE], of_noise = self.noise.gradient(by_noise)
-        gradient[:, TAILS] = gradient[:, TAILED] * self.tails
+        gradient[:, SCARCITY] = -gradient[:, ACTIVITY] * self.scarcity
         if piece.terms is None:
             gradient[:, RANKS] = _waves(len(piece.cuts) + 1).T @ (of_calls + of_noise)
         return gradient

@@ -22,7 +22,7 @@ OF_BLOCKS = (
     *("presence", "activity", "missed"),
     *("loudness", "loudness_spread", "loudness_bend", "loudness_twist"),
     *("noise", "noise_spread", "noise_bend", "noise_twist"),
-    *("scarcity", "deafness", "mimic"),
+    *("scarcity", "mimic"),
 )
 # A species' own ranks are evenly spread whatever its calls, so with context off these waves bend both kinds of
 # score alike, and leave only the differences between groups to the counts.
