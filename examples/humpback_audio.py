@@ -13,14 +13,15 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 import calldensity as cd
-from calldensity.audio import read_clip
+from calldensity.audio.decode import cut_excerpt
 from calldensity.detectors import detect, get
 
 
 def draw_events(recording: Path, out: Path) -> None:
     """Look at what the detector marks before trusting it with an archive."""
     events = detect("gpl", recording, out / "harp").events()
-    samples, rate = read_clip(recording, 0, 75)
+    excerpt = cut_excerpt(recording, 0, 75)
+    samples, rate = excerpt.samples, excerpt.rate
     figure, axes = plt.subplots(figsize=(16, 4), layout="constrained")
     axes.specgram(samples, NFFT=1024, Fs=rate, noverlap=768, cmap="gray_r", vmin=-80, vmax=-45)
     for event in events.itertuples():

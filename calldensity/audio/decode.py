@@ -100,55 +100,13 @@ class Recording:
         )
 
 
-def read_clip(
-    path: str | os.PathLike[str],
-    start: float,
-    end: float,
-    *,
-    channel: int | None = 1,
-    rate: int | None = None,
-) -> tuple[Samples, int]:
-    """Cut a clip from a recording.
-
-    The clip stops early at either end of the file, and at a duty-cycle gap: it stays within the unbroken
-    stretch that holds most of it.
-
-    Parameters
-    ----------
-    path
-        The recording.
-    start, end
-        Seconds into the file's audio, in which HARP records follow each other without gaps.
-    channel
-        Counted from 1, as in Raven. None averages the channels.
-    rate
-        The sample rate wanted; by default the file's own.
-
-    Returns
-    -------
-    samples, rate
-        Mono float32 samples with a full scale of 1, and their sample rate.
-    """
-    with Recording(path, channel=channel) as recording:
-        header = recording.header
-        rate = rate or header.rate
-        stretch = max(header.stretches, key=lambda s: min(end, s.offset + s.duration) - max(start, s.offset))
-        first = round(max(0.0, start - stretch.offset) * rate)
-        last = round(min(stretch.duration, end - stretch.offset) * rate)
-        if last <= first:
-            raise ValueError(
-                f"{path} is {header.duration:g} s long: it has no audio from {start} to {end} s."
-            )
-        return recording.read(stretch, first, last, rate), rate
-
-
 # 23 minutes at 48 kHz, or 3 minutes at 384 kHz.
 MAX_SAMPLES = 2**26
 
 
 @dataclass(frozen=True, eq=False)
 class Excerpt:
-    """Mono audio at the recording's own rate. The window runs from `start` to `end` seconds into it."""
+    """Mono audio with a full scale of 1. The window runs from `start` to `end` seconds into it."""
 
     samples: Samples
     rate: int
@@ -160,23 +118,26 @@ class Excerpt:
         return len(self.samples) / self.rate
 
 
-def cut_excerpt(path: Path, start: float, end: float, *, context: float, channel: int | None) -> Excerpt:
+def cut_excerpt(
+    path: Path, start: float, end: float, *, context: float = 0, channel: int | None = 1, rate: int = 0
+) -> Excerpt:
     """The whole window, with context that stops at the file's ends and at the gaps of a duty cycle."""
     with Recording(path, channel=channel) as recording:
-        rate, stretches = recording.header.rate, recording.header.stretches
-        slack, length = 1 / rate, stretches[-1].offset + stretches[-1].duration
+        header, rate = recording.header, rate or recording.header.rate
+        slack, stretches = 1 / header.rate, header.stretches
         touched = [s for s in stretches if s.offset + slack < end and start + slack < s.offset + s.duration]
         if not touched:
             raise ValueError(
-                f"{path} is {length:g} s long, so it has no audio from {start:g} to {end:g} s. "
+                f"{path} is {header.duration:g} s long, so it has no audio from {start:g} to {end:g} s. "
                 "It may not be the recording that was scored."
             )
-        first = round(max(start - context, touched[0].offset) * rate)
-        last = round(min(end + context, touched[-1].offset + touched[-1].duration) * rate)
+        span = Record(touched[0].offset, touched[-1].offset + touched[-1].duration - touched[0].offset)
+        start, end = start - span.offset, end - span.offset
+        first, last = round(max(start - context, 0) * rate), round(min(end + context, span.duration) * rate)
         if last - first > MAX_SAMPLES:
             raise ValueError(
                 f"A clip of {(last - first) / rate:,.0f} s at {rate:,} Hz is too long: "
                 f"the most at that rate is {MAX_SAMPLES / rate:,.0f} s."
             )
-        samples = recording.read(Record(0.0, length), first, last, rate)
+        samples = recording.read(span, first, last, rate)
     return Excerpt(samples, rate, max(0.0, start - first / rate), min(end, last / rate) - first / rate)

@@ -14,7 +14,7 @@ from excerpts import LENGTH, RATE, SECONDS, annotations, cut, data_folder
 from scipy import ndimage, signal
 
 from calldensity.annotations import read_annotations
-from calldensity.audio import read_clip
+from calldensity.audio.decode import cut_excerpt
 
 COPIES = {"song": 3200, "other": 1400, "margins": 1200, "steady": 600, "fish": 200, "samana": 200}
 PADDED = 41_472  # quick to transform, with room for a filter to ring
@@ -76,13 +76,14 @@ def over(harp: np.ndarray, sound: np.ndarray, rng: np.random.Generator) -> np.nd
 def strangers() -> dict[str, list[np.ndarray]]:
     """Fish sounds, and the Samana detections that their reviewers marked as noise."""
     data = data_folder()
-    fish = [read_clip(path, 0, 3600, rate=RATE)[0] for path in sorted((data / "fish").glob("*.wav"))]
+    fish = [cut_excerpt(path, 0, 3600, rate=RATE).samples for path in sorted((data / "fish").glob("*.wav"))]
     samana = []
     for table in sorted((data / "humpback/samana").glob("*_allnoise.txt")):
         recording = table.with_name(table.name.split("_annot")[0] + ".wav")
         rows = read_annotations(table).calls
         samana += [
-            read_clip(recording, a, b, rate=RATE)[0] for a, b in zip(rows["start"], rows["end"], strict=True)
+            cut_excerpt(recording, a, b, rate=RATE).samples
+            for a, b in zip(rows["start"], rows["end"], strict=True)
         ]
     return {"fish": fish, "samana": samana}
 

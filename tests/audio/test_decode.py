@@ -5,7 +5,8 @@ import pytest
 import soundfile
 import soxr
 
-from calldensity.audio import find_audio, read_clip, read_header
+from calldensity.audio import find_audio, read_header
+from calldensity.audio.decode import cut_excerpt
 
 
 def write(path, samples, rate, **options):
@@ -31,36 +32,36 @@ def test_parts_fit_together_as_the_whole_file_resampled(tmp_path, suffix, rate):
     path = write(tmp_path / f"a.{suffix}", noise(6 * rate), rate)
     whole = soxr.resample(soundfile.read(path, dtype="float32")[0], rate, 10_000)
     cuts = [0, 1.2345, 3.0001, 6]
-    parts = [read_clip(path, a, b, rate=10_000)[0] for a, b in pairwise(cuts)]
+    parts = [cut_excerpt(path, a, b, rate=10_000).samples for a, b in pairwise(cuts)]
     assert read_header(path).duration == 6
     np.testing.assert_allclose(np.concatenate(parts), whole, atol=1e-5)
 
 
 @pytest.mark.parametrize("rate", [4000, 44101, 200_000])
 def test_resampling_keeps_a_tone_in_level_and_phase(tmp_path, rate):
-    samples, _ = read_clip(write(tmp_path / "a.wav", tone(700, rate), rate), 1, 3, rate=10_000)
+    samples = cut_excerpt(write(tmp_path / "a.wav", tone(700, rate), rate), 1, 3, rate=10_000).samples
     np.testing.assert_allclose(samples, tone(700, 10_000, 2), atol=1e-3)
 
 
 def test_sound_above_the_new_limit_does_not_alias(tmp_path):
-    samples, _ = read_clip(write(tmp_path / "a.wav", tone(9500, 48000), 48000), 1, 3, rate=10_000)
+    samples = cut_excerpt(write(tmp_path / "a.wav", tone(9500, 48000), 48000), 1, 3, rate=10_000).samples
     assert np.abs(samples).max() < 1e-4
 
 
 @pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "FLOAT"])
 def test_channels_count_from_one(tmp_path, subtype):
     path = write(tmp_path / "a.wav", np.tile([0.25, 0.5], (100, 1)), 100, subtype=subtype)
-    assert [read_clip(path, 0, 1, channel=c)[0][0] for c in (1, 2, None)] == [0.25, 0.5, 0.375]
+    assert [cut_excerpt(path, 0, 1, channel=c).samples[0] for c in (1, 2, None)] == [0.25, 0.5, 0.375]
     for channel in (0, 3):
         with pytest.raises(ValueError, match=f"no channel {channel}"):
-            read_clip(path, 0, 1, channel=channel)
+            cut_excerpt(path, 0, 1, channel=channel)
 
 
 def test_a_clip_stops_at_the_ends_of_the_file(tmp_path):
     path = write(tmp_path / "a.wav", noise(300), 100)
-    assert len(read_clip(path, -1, 1)[0]) == len(read_clip(path, 2, 9)[0]) == 100
+    assert len(cut_excerpt(path, -1, 1).samples) == len(cut_excerpt(path, 2, 9).samples) == 100
     with pytest.raises(ValueError, match="3 s long"):
-        read_clip(path, 4, 5)
+        cut_excerpt(path, 4, 5)
 
 
 @pytest.mark.parametrize("suffix", ["wav", "rf64", "flac", "ogg", "mp3", "aiff"])
@@ -107,7 +108,9 @@ def test_an_mp3_of_variable_bit_rate_needs_no_length_header(tmp_path, quiet):
     path = without_length_header(tmp_path / "a.mp3")
     assert read_header(path).duration == pytest.approx(10, abs=0.06)
     # The header said to skip the encoder's delay.
-    np.testing.assert_allclose(read_clip(path, 9, 9.5)[0], whole[9 * 44100 - 1105 :][:22050], atol=1e-5)
+    np.testing.assert_allclose(
+        cut_excerpt(path, 9, 9.5).samples, whole[9 * 44100 - 1105 :][:22050], atol=1e-5
+    )
 
 
 def test_two_mp3s_joined_under_one_header_are_refused(tmp_path):
@@ -128,7 +131,7 @@ def test_a_type_that_is_not_read_is_named_unless_it_was_converted(tmp_path):
 def test_samples_that_are_not_numbers_are_refused(tmp_path):
     path = write(tmp_path / "a.wav", np.full(100, np.nan), 100, subtype="FLOAT")
     with pytest.raises(ValueError, match="not numbers"):
-        read_clip(path, 0, 1)
+        cut_excerpt(path, 0, 1)
 
 
 def test_find_audio_skips_hidden_files_and_lists_a_linked_folder_once(tmp_path):

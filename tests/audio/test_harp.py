@@ -8,7 +8,8 @@ import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from calldensity.audio import Record, read_clip, read_header, write_xwav
+from calldensity.audio import Record, read_header, write_xwav
+from calldensity.audio.decode import cut_excerpt
 from calldensity.audio.header import parse_harp
 
 START = datetime(2015, 12, 31, 23, 59, 50, 250_000, tzinfo=UTC)
@@ -65,10 +66,10 @@ def test_the_records_rate_overrules_a_nominal_one(tmp_path):
 
 def test_nothing_from_across_a_gap_gets_into_a_clip(tmp_path):
     path = duty_cycled(tmp_path)
-    samples, _ = read_clip(path, 3.5, 5.5)
+    samples = cut_excerpt(path, 4.5, 5.5, context=1).samples
     np.testing.assert_allclose(samples, np.full(150, 0.3), atol=1e-4)
     write_xwav(path, {START: np.full(200, 0.9), after(60): np.zeros(200)}, 100)
-    assert not read_clip(path, 2, 4, rate=250)[0].any()
+    assert not cut_excerpt(path, 2, 4, rate=250).samples.any()
 
 
 def test_small_jumps_do_not_add_up_within_a_stretch(tmp_path):

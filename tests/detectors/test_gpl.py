@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from calldensity.audio import read_clip
+from calldensity.audio.decode import cut_excerpt
 from calldensity.detectors import get
 from calldensity.detectors.gpl import Constants, mark_calls, noise_mean, statistic
 
@@ -130,7 +130,7 @@ def test_bad_options(options, message):
 def test_the_loud_units_of_a_real_harp_segment(real_data, preset):
     # Model-labelled: the middle of each unit, read from the spectrogram.
     units = [0.7, 6, 10, 14, 19.7, 23.7, 29, 33, 38.5, 42.7, 48, 52, 57.2, 61.3, 66.4, 71]
-    samples, _ = read_clip(real_data / "humpback" / "Cross_02_060203_071428.d20_7.wav", 0, 75)
+    samples = cut_excerpt(real_data / "humpback" / "Cross_02_060203_071428.d20_7.wav", 0, 75).samples
     events = score(samples, preset=preset).events
     assert all(marked(events, units))
     assert not any(marked(events, [2.7, 11.8, 27.2, 31, 46.2]))
