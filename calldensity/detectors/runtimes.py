@@ -160,7 +160,7 @@ class _SavedModel(Runtime):
 
 
 class _LiteRT(Runtime):
-    """Edits the graph in memory: to reach inner layers, to skip unwanted species, and to speed up BirdNET."""
+    """Edits the graph in memory: to reach inner layers, and to speed up BirdNET."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -189,8 +189,6 @@ class _LiteRT(Runtime):
     def prepare(self, size: int, wanted: Sequence[Port], columns: Sequence[int] | None = None) -> None:
         super().prepare(size, wanted, columns)
         self._graph.outputs, self._model.signatureDefs = [port.key for port in wanted], None
-        if columns is not None and self._cut_head(wanted[0].key, columns):
-            self.columns = slice(None)
         self._start(self.input.key, self.shape)
         if size == BIRDNET_SAMPLES:
             self._move_spectrogram_out()
@@ -217,28 +215,6 @@ class _LiteRT(Runtime):
             self._interpreter.allocate_tensors()
         except (ValueError, RuntimeError) as error:
             raise _damaged(self.path, error) from error
-
-    def _cut_head(self, output: int, columns: Sequence[int]) -> bool:
-        """Keep only some rows of a last dense layer. BirdNET's holds half of all its weights."""
-        for op in self._operators("FULLY_CONNECTED"):
-            constants = {index: self._constant(index) for index in op.inputs[1:] if index >= 0}
-            buffers = [self._graph.tensors[index].buffer for index in constants]
-            users = [
-                self._graph.tensors[index].buffer
-                for other in self._graph.operators
-                for index in other.inputs
-                if index >= 0
-            ]
-            unshared = output not in (i for other in self._graph.operators for i in other.inputs) and all(
-                users.count(buffer) == 1 for buffer in buffers
-            )
-            if op.outputs[0] == output and unshared and all(c.size for c in constants.values()):
-                for (index, constant), buffer in zip(constants.items(), buffers, strict=True):
-                    kept = constant[list(columns)]
-                    self._model.buffers[buffer].data = kept.ravel().view(np.uint8)
-                    self._graph.tensors[index].shape = list(kept.shape)
-                return True
-        return False
 
     def _move_spectrogram_out(self) -> None:
         """Half of BirdNET's time goes to its spectrograms, which SciPy makes several times faster.
