@@ -1,9 +1,12 @@
-"""The choices and defaults that the library and the command line share.
+"""The choices and defaults that the library and the command line share, and the checks on arguments.
 
 The command line's help reads them, so this module imports nothing heavy.
 """
 
-from typing import Any, Literal, TypeAlias
+from collections.abc import Iterable
+from math import inf
+from numbers import Integral
+from typing import Any, Literal, TypeAlias, cast
 
 # Scores
 Pooling: TypeAlias = Literal["mean", "max"]
@@ -32,3 +35,31 @@ AUDIO_TYPES = (
     *(".wav", ".wave", ".bwf", ".rf64", ".w64", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".mp2"),
     *(".aif", ".aiff", ".aifc", ".caf", ".au", *UNREAD_AUDIO),
 )
+
+
+def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    if value not in (choices := list(choices)):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+def check_whole(least: int = 1, most: float = inf, **values: object) -> None:
+    """Of the values that are given."""
+    for name, value in values.items():
+        whole = isinstance(value, Integral) and not isinstance(value, bool)
+        if value is not None and not (whole and least <= cast(int, value) <= most):
+            span = f", at least {least}" if most == inf else f" from {least} to {most:,}"
+            raise ValueError(f"{name} must be a whole number{span}; got {value!r}.")
+
+
+def check_within(low: float, high: float, *, ends: bool = True, **values: float | None) -> None:
+    """Of the values that are given. Without `ends`, the limits themselves are refused."""
+    for name, value in values.items():
+        if value is not None and not (low < value < high or (ends and value in (low, high) and value < inf)):
+            beyond = f"be a number, {low:g} or more" if ends else "be a positive number"
+            rule = beyond if high == inf else f"lie between {low:g} and {high:g}"
+            raise ValueError(f"{name} must {rule}; got {value!r}.")
+
+
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.9 for a 90% interval; got {level!r}.")

@@ -31,13 +31,13 @@ from calldensity.bayes.sampling import (
     convergence,
     runs,
 )
+from calldensity.choices import check_choice, check_level
 from calldensity.estimates.models import checked, usual_draws
 from calldensity.review.answering import answered_community, answered_part
 from calldensity.review.evidence import Evidence
-from calldensity.review.options import Names, as_names, check_choice, species_in
+from calldensity.review.options import Names, as_names, species_in
 from calldensity.review.review import Review
 from calldensity.stats.checks import MOST_R_HAT
-from calldensity.stats.intervals import check_level
 from calldensity.stats.model.density import Constants
 from calldensity.stats.model.priors import Priors
 from calldensity.stats.model.sampling import Approximation

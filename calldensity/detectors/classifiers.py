@@ -18,6 +18,7 @@ from scipy.special import expit
 from calldensity.advice import option
 from calldensity.arrays import Floats, Ints
 from calldensity.audio.decode import Samples
+from calldensity.choices import check_within
 from calldensity.detectors.plugins import Embedded, Spec
 from calldensity.detectors.runtimes import SAVED_MODEL, SUFFIXES, Port, Runtime, open_model
 
@@ -119,8 +120,7 @@ class ModelFile:
         output: str | None = None,
         embeddings: bool | str = False,
     ) -> None:
-        if peak is not None and not peak > 0:
-            raise ValueError(f"peak must be above 0, such as 0.25; got {peak!r}.")
+        check_within(0, np.inf, ends=False, peak=peak)
         self._open(weights, labels)
         self._treatment = Treatment(peak=peak)
         wanted = None if species is None else self._find(species)
@@ -354,8 +354,7 @@ class BirdNET(ModelFile):
     ) -> None:
         if place is None and (months is not None or range_model is not None):
             raise ValueError("months and range_model need a place, as (latitude, longitude).")
-        if cutoff is not None and not 0 < cutoff < 1:
-            raise ValueError(f"cutoff must lie between 0 and 1, such as 0.01; got {cutoff!r}.")
+        check_within(0, 1, ends=False, cutoff=cutoff, likely=likely)
         if version is not None and (version := str(version)) not in _BIRDNET_RATES:
             raise ValueError(f"version must be 2.4 or 3.0; got {version}.")
         self._fetched = weights is None
@@ -425,8 +424,6 @@ class BirdNET(ModelFile):
             raise ValueError(
                 f"A place gives the species of BirdNET 2.4 only. For 3.0, use {option('species')}."
             )
-        if not 0 < least < 1:
-            raise ValueError(f"likely must lie between 0 and 1, such as 0.03; got {least!r}.")
         if path is None:
             beside = sorted(
                 file for file in _models_in(self.weights.parent) if _RANGE_MODEL.search(file.name)

@@ -1,12 +1,14 @@
 """Band-limited energy, the baseline of Allen et al. 2021."""
 
+from typing import get_args
+
 import numpy as np
 from scipy.signal import butter, sosfilt
 
 from calldensity.arrays import Floats, Ints
 from calldensity.audio.decode import Samples
-from calldensity.choices import Pooling
-from calldensity.detectors.plugins import SEGMENT_S, Spec, check_pooling, pool_frames
+from calldensity.choices import Pooling, check_choice, check_whole
+from calldensity.detectors.plugins import SEGMENT_S, Spec, pool_frames
 
 FRAME_HOP_S = 0.1
 
@@ -43,9 +45,8 @@ class Energy:
         hop: float | None = None,
         species: str = "humpback",
     ) -> None:
-        check_pooling(pooling)
-        if order not in range(1, 17):
-            raise ValueError(f"order must be a whole number from 1 to 16, not {order!r}.")
+        check_choice("pooling", pooling, get_args(Pooling))
+        check_whole(1, 16, order=order)
         if np.shape(band) != (2,) or not 0 < band[0] < band[1] < rate / 2:
             raise ValueError(
                 f"band must be (low, high) between 0 and {rate / 2:g} Hz, not {band!r}. "

@@ -6,7 +6,7 @@ the power gamma.
 
 import math
 from dataclasses import asdict, dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -15,8 +15,8 @@ from scipy.fft import rfft
 
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.audio.decode import Samples
-from calldensity.choices import Pooling
-from calldensity.detectors.plugins import EVENT_COLUMNS, SEGMENT_S, Scored, Spec, check_pooling, pool_frames
+from calldensity.choices import Pooling, check_choice, check_whole, check_within
+from calldensity.detectors.plugins import EVENT_COLUMNS, SEGMENT_S, Scored, Spec, pool_frames
 
 Spectrogram: TypeAlias = NDArray[np.floating]
 
@@ -222,11 +222,9 @@ class GPL:
         hop: float | None = None,
         species: str = "humpback",
     ) -> None:
-        check_pooling(pooling)
-        if passes not in range(1, 101):
-            raise ValueError(f"passes must be a whole number from 1 to 100, not {passes!r}.")
-        if not 0 <= min_duration <= max_duration:
-            raise ValueError(f"min_duration must be 0 to max_duration ({max_duration}), not {min_duration}.")
+        check_choice("pooling", pooling, get_args(Pooling))
+        check_whole(1, 100, passes=passes)
+        check_within(0, max_duration, min_duration=min_duration)
         if window > SEGMENT_S:
             raise ValueError(f"GPL's thresholds are for 75 s, so window cannot be {window}. Pool afterwards.")
         if np.shape(band) != (2,) or not 0 <= band[0] < band[1] <= RATE / 2:
@@ -279,8 +277,7 @@ class GPL:
 
 
 def _constants(preset: str, changes: dict[str, float], *, bins: int) -> Constants:
-    if preset not in PRESETS:
-        raise ValueError(f"preset must be 'allen' or 'helble', not {preset!r}.")
+    check_choice("preset", preset, PRESETS)
     for name, value in changes.items():
         limit = {"gamma": 2, "nu1": 4, "nu2": 4}.get(name, math.inf)
         if not 0 < value <= limit:

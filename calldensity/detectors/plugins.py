@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 
 from calldensity.arrays import Floats, Ints
 from calldensity.audio.decode import Samples
-from calldensity.choices import Pooling
+from calldensity.choices import Pooling, check_whole, check_within
 
 SEGMENT_S = 75.0
 LONGEST_WINDOW_S = 3600.0
@@ -68,13 +68,10 @@ class Spec:
     embeddings: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.rate, int) or self.rate < 1:
-            raise ValueError(f"rate must be a whole number of Hz, not {self.rate!r}.")
+        check_whole(rate=self.rate)
         least = max(self.shortest or 0, 1 / self.rate)
-        if not least <= self.window <= LONGEST_WINDOW_S:
-            raise ValueError(f"window must be {least:g} to {LONGEST_WINDOW_S:g} s, not {self.window!r}.")
-        if not 1 / self.rate <= self.hop <= self.window:
-            raise ValueError(f"hop must be above 0 and at most the window, {self.window} s, not {self.hop}.")
+        check_within(least, LONGEST_WINDOW_S, window=self.window)
+        check_within(1 / self.rate, self.window, hop=self.hop)
         if isinstance(self.species, str) or not 0 < len(set(self.species)) == len(self.species):
             raise ValueError(f"species must be a tuple of distinct names, not {self.species!r}.")
         if self.band is not None and not (
@@ -138,11 +135,6 @@ class Detector(Protocol):
         first sample and the one after its last.
         """
         ...
-
-
-def check_pooling(pooling: str) -> None:
-    if pooling not in ("mean", "max"):
-        raise ValueError(f"pooling must be 'mean' or 'max', not {pooling!r}.")
 
 
 def pool_frames(values: Floats, windows: Ints, *, frame: int, hop: int, pooling: Pooling) -> Floats:

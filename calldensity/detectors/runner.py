@@ -24,6 +24,7 @@ import pyarrow.parquet as pq
 
 from calldensity.advice import option
 from calldensity.arrays import Floats
+from calldensity.choices import check_whole
 from calldensity.detectors.plugins import EVENT_COLUMNS, Detector, Spec, get
 from calldensity.detectors.scoring import Job, RecordingOutcome, ScoredRows, join_rows, locate
 from calldensity.files import locked, replacing, write_durably
@@ -279,8 +280,7 @@ def detect(
 def _prepare(detector: Detector | str, workers: int | None, scheduler: str | None) -> Detector:
     if workers is not None and scheduler is not None:
         raise ValueError("Give workers or a scheduler, not both: a cluster has its own workers.")
-    if workers is not None and workers < 1:
-        raise ValueError(f"workers must be at least 1, not {workers}. Leave it out to use every core.")
+    check_whole(workers=workers)
     if isinstance(detector, str):
         return get(detector)
     if not isinstance(detector, Detector):

@@ -10,13 +10,13 @@ from scipy import special
 
 from calldensity.advice import call, option
 from calldensity.arrays import Floats, Ints
+from calldensity.choices import check_level
 from calldensity.estimates.display import Printed, Printout, by_words, percent
 from calldensity.estimates.fits import add_up, keyed
 from calldensity.estimates.presence import LIKELY, SETTLED, probability_of
 from calldensity.review.options import Names, as_names
 from calldensity.scores.groups import PERIODS
 from calldensity.stats.completed import pooled
-from calldensity.stats.intervals import check_level
 
 if TYPE_CHECKING:
     from calldensity.estimates.result import Estimate

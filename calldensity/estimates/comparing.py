@@ -10,6 +10,7 @@ import pandas as pd
 
 from calldensity.advice import call, option
 from calldensity.arrays import Floats, Ints
+from calldensity.choices import check_level
 from calldensity.estimates.community import Richness
 from calldensity.estimates.display import Printed, Printout, chance, figure, percent, some_of, spans
 from calldensity.estimates.fits import Fit
@@ -17,7 +18,7 @@ from calldensity.estimates.result import Estimate
 from calldensity.review.evidence import member_of
 from calldensity.review.options import Names
 from calldensity.stats.completed import pooled
-from calldensity.stats.intervals import check_level, equal_tailed, ratio_quantiles
+from calldensity.stats.intervals import equal_tailed, ratio_quantiles
 
 if TYPE_CHECKING:
     from calldensity.views.plots.canvas import Drawn, Target

@@ -10,18 +10,17 @@ from numpy.typing import ArrayLike
 
 from calldensity.advice import call, option
 from calldensity.arrays import Bools, Floats, Ints, Seed
-from calldensity.choices import Method
+from calldensity.choices import Method, check_choice, check_level, check_whole
 from calldensity.estimates.fits import Bins, Fit, Question, Tally
 from calldensity.estimates.fitting import fitted
 from calldensity.estimates.paper import draws_for, fit_bins
 from calldensity.estimates.result import TIDY_COLUMNS, Estimate
 from calldensity.review.evidence import Evidence
 from calldensity.review.labels import Label
-from calldensity.review.options import Names, as_names, check_choice, species_in
+from calldensity.review.options import Names, as_names, species_in
 from calldensity.review.review import Review
 from calldensity.stats import beta
 from calldensity.stats.beta import PRIOR
-from calldensity.stats.intervals import check_level
 from calldensity.stats.model.priors import Priors
 
 QUICK = 300  # draws, for figures that nobody quotes
@@ -117,19 +116,11 @@ def estimate(
             "Species are always kept apart; a covariate of that name must be renamed."
         )
     keys = review.groups(question.by).keys
-    if draws is not None:
-        _check_draws(draws, question.most_draws(review))
+    check_whole(1, question.most_draws(review), draws=draws)
     seed = _seed(rng)
     fits, samples, refit = fitted(review, question, species_in(review, species), seed)
     tallies = {name: _tally(samples[name], question) for name in fits}
     return Estimate(question, level, keys, fits, tallies, review, refit, seed)
-
-
-def _check_draws(draws: int, most: int) -> None:
-    if not (isinstance(draws, int | np.integer) and 0 < draws <= most):
-        raise ValueError(
-            f"draws must be a whole number from 1 to {most:,} for so many species and groups; got {draws!r}."
-        )
 
 
 def _seed(rng: Seed) -> int:

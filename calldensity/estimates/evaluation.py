@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from calldensity.choices import check_level
 from calldensity.estimates.display import Printed, Printout, figure, plural, spans
 from calldensity.review.answering import answered_part
 from calldensity.review.labels import MEANINGS
 from calldensity.review.options import Names, as_names, species_in
 from calldensity.review.review import Review
 from calldensity.scores import folded
-from calldensity.stats.intervals import check_level
 from calldensity.stats.ranking import Ranking
 from calldensity.tables import name_rows, read_table, to_numbers
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Floats, Ints, Singles
-from calldensity.choices import Method
+from calldensity.choices import Method, check_within
 from calldensity.review.review import Review
 from calldensity.scores import Groups
 from calldensity.stats.checks import Checks
@@ -32,8 +32,7 @@ class Question:
     priors: Priors | None = None  # of the default model, unless the estimate was saved by version 0.1
 
     def __post_init__(self) -> None:
-        if not 0 < self.prior < np.inf:
-            raise ValueError(f"prior must be a positive number, such as the paper's 0.1; got {self.prior!r}.")
+        check_within(0, np.inf, ends=False, prior=self.prior)
 
     def most_draws(self, review: Review) -> int:
         pairs = len(review.species) * len(review.groups((*self.by, *self.average_over)).keys)

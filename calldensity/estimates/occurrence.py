@@ -10,6 +10,7 @@ from scipy import sparse
 
 from calldensity.advice import call, option
 from calldensity.arrays import Bools, Floats, Ints, Seed
+from calldensity.choices import check_level
 from calldensity.estimates.display import Printed, Printout, figure, percent
 from calldensity.estimates.estimating import estimate
 from calldensity.estimates.evaluation import evaluate
@@ -20,7 +21,7 @@ from calldensity.review.options import Names, as_names, choose_species, scores_o
 from calldensity.review.review import Review
 from calldensity.scores import Groups, Scores, group_blocks
 from calldensity.stats.bins import cell_of
-from calldensity.stats.intervals import check_level, equal_tailed
+from calldensity.stats.intervals import equal_tailed
 from calldensity.stats.season import crossings, quiet_month
 
 if TYPE_CHECKING:

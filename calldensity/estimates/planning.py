@@ -10,6 +10,7 @@ from scipy import special
 
 from calldensity.advice import call, option
 from calldensity.arrays import Ints, Seed
+from calldensity.choices import check_level
 from calldensity.estimates.display import Printed, Printout, figure, percent, plural
 from calldensity.estimates.power import PowerPlan, from_figures, from_pilot, plan_power
 from calldensity.estimates.presence import SETTLED
@@ -24,7 +25,6 @@ from calldensity.review.options import Names, as_names, scores_of, species_in, s
 from calldensity.review.review import Review
 from calldensity.scores import Scores
 from calldensity.stats.allocation import first_round
-from calldensity.stats.intervals import check_level
 from calldensity.stats.planning import Rehearsal, Standing, simulated_width, smallest_heard
 from calldensity.workers import progress_bar
 

@@ -13,6 +13,7 @@ import pandas as pd
 
 from calldensity.advice import option
 from calldensity.arrays import Floats
+from calldensity.choices import check_choice, check_level
 from calldensity.estimates.checking import fit_check_table, rival_questions
 from calldensity.estimates.community import completed_table
 from calldensity.estimates.display import Printed, Printout
@@ -23,10 +24,10 @@ from calldensity.estimates.presence import presence_printout, presence_table
 from calldensity.estimates.storage import read_estimate, write_estimate
 from calldensity.estimates.wording import estimate_printout, methods_paragraph
 from calldensity.review.labels import Label
-from calldensity.review.options import Names, check_choice
+from calldensity.review.options import Names
 from calldensity.review.review import Review
 from calldensity.stats import beta
-from calldensity.stats.intervals import check_level, equal_tailed
+from calldensity.stats.intervals import equal_tailed
 from calldensity.stats.mixture import divergence, nearest_blend
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from calldensity.advice import call, option
-from calldensity.choices import Chosen
+from calldensity.choices import Chosen, check_choice
 from calldensity.review.carrying import carry
 from calldensity.review.clips import clip_table
 from calldensity.review.drawing import undrawn
@@ -28,7 +28,7 @@ from calldensity.review.labels import (
     adopted_listener,
     one_line,
 )
-from calldensity.review.options import Names, as_names, check_choice, scores_of, species_in, species_to_draw
+from calldensity.review.options import Names, as_names, scores_of, species_in, species_to_draw
 from calldensity.review.review import Review
 from calldensity.review.sheets import Sheet, add_sheet, sorted_clips
 from calldensity.review.state import Round

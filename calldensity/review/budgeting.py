@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Bools, Floats, Ints
+from calldensity.choices import check_choice
 from calldensity.review.clips import MAX_CLIPS, clip_table, stack_clips
 from calldensity.review.evidence import Evidence, member_of
 from calldensity.review.modelling import Modelled
-from calldensity.review.options import check_choice
 from calldensity.review.review import Review
 from calldensity.review.state import Round
 from calldensity.review.surroundings import Detections

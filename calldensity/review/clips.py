@@ -9,6 +9,7 @@ import pandas as pd
 
 from calldensity.advice import option
 from calldensity.arrays import Ints
+from calldensity.choices import check_whole
 
 MAX_CLIPS = 500_000
 # A listener needs a few clips to tune in to a species.
@@ -93,8 +94,7 @@ def listening_order(clips: pd.DataFrame) -> Ints:
 
 
 def check_budget(n: int, species: int, name: str = "n") -> None:
-    if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 1:
-        raise ValueError(f"{name} must be a whole number of clips, at least 1; got {n!r}.")
+    check_whole(1, np.inf, **{name: n})
     if n * species > MAX_CLIPS:
         raise ValueError(
             f"{n * species:,} clips are more than the {MAX_CLIPS:,} that one draw can hold. "

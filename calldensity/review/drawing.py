@@ -10,13 +10,13 @@ from pandas.api.types import is_list_like
 
 from calldensity.advice import option
 from calldensity.arrays import Bools, Floats, Ints, Seed
-from calldensity.choices import Design
+from calldensity.choices import Design, check_choice, check_whole
 from calldensity.review.budgeting import Guide, aimed_at, budget_round
 from calldensity.review.census import Census
 from calldensity.review.clips import check_budget, clip_table, no_clips, stack_clips
 from calldensity.review.dating import dates_round
 from calldensity.review.evidence import Evidence, member_of
-from calldensity.review.options import Names, as_names, check_choice, scores_of, species_in, species_to_draw
+from calldensity.review.options import Names, as_names, scores_of, species_in, species_to_draw
 from calldensity.review.origin import Origin
 from calldensity.review.review import Review
 from calldensity.review.state import Round
@@ -96,8 +96,7 @@ def draw(
             f"{option('bins')} belongs to the paper's designs: add {option(design='log')} or {option(design='uniform')}."
         )
     bins = PAPER_BINS if bins is None else bins
-    if bins not in range(1, MAX_BINS + 1):
-        raise ValueError(f"bins must be a whole number from 1 to {MAX_BINS}; got {bins!r}.")
+    check_whole(1, MAX_BINS, bins=bins)
     if budget is not None and design != "auto":
         raise ValueError(
             f"{option(design=design)} takes {option('n')}, the clips for each species, in place of {option('budget')}."

@@ -22,11 +22,6 @@ def as_names(names: Names) -> tuple[str, ...]:
     return tuple(dict.fromkeys([names] if isinstance(names, str) else [] if names is None else names))
 
 
-def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
-
-
 def species_to_draw(scores: Scores, species: Names) -> list[str]:
     """The species asked for, once each is known to have its recording effort."""
     if not isinstance(scores, Scores):

@@ -17,9 +17,9 @@ from calldensity.annotations import (
     read_annotations,
 )
 from calldensity.arrays import Floats, Seed
-from calldensity.choices import STAND_IN_AUC, Unannotated
+from calldensity.choices import STAND_IN_AUC, Unannotated, check_choice
 from calldensity.review.labels import MEANINGS
-from calldensity.review.options import Names, as_names, check_choice
+from calldensity.review.options import Names, as_names
 from calldensity.scores import Scores, folded
 from calldensity.simulations.generated import Classifier
 from calldensity.simulations.world import WINDOW, World, check_size

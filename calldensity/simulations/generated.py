@@ -8,15 +8,11 @@ import pandas as pd
 from scipy import special
 
 from calldensity.arrays import Bools, Floats, Ints, Seed
-from calldensity.choices import PAPER_NOISE, NoiseShape
-from calldensity.review.options import check_choice
+from calldensity.choices import PAPER_NOISE, NoiseShape, check_choice, check_whole, check_within
 from calldensity.simulations.world import (
     GENERATED,
     World,
-    check_counts,
-    check_shares,
     check_size,
-    check_spreads,
     in_files,
 )
 
@@ -25,8 +21,7 @@ _WIND_LIFT = 3.0
 
 def separation(auc: float) -> float:
     """The gap between two unit normals that gives a ROC-AUC."""
-    if not 0 < auc < 1:
-        raise ValueError(f"auc must lie between 0 and 1, such as 0.9; got {auc!r}.")
+    check_within(0, 1, ends=False, auc=auc)
     return float(np.sqrt(2) * special.ndtri(auc))
 
 
@@ -59,14 +54,13 @@ def synthetic(
     >>> list(windows), int(windows["label"].sum())
     (['score', 'label'], 100)
     """
-    check_counts(n=n)
+    check_whole(n=n)
     check_size(n)
-    check_shares(density=density, noise=noise)
+    check_within(0, 1, density=density, noise=noise)
     if auc is not None:
         if noise != PAPER_NOISE:
             raise ValueError("Give noise or auc, not both: each sets the other.")
-        if not 0.5 <= auc <= 1:
-            raise ValueError(f"auc must lie between 0.5 and 1; got {auc!r}.")
+        check_within(0.5, 1, auc=auc)
         noise = 0.0 if auc == 1 else 1 / (1 + separation(auc))
     generator = np.random.default_rng(rng)
     label = generator.permutation(n) < round(n * density)
@@ -113,9 +107,11 @@ class Classifier:
     def __post_init__(self) -> None:
         separation(self.auc)
         check_choice("shape", self.shape, get_args(NoiseShape))
-        check_shares(missed=self.missed, look_alike=self.look_alike, wind=self.wind, troubled=self.troubled)
-        check_spreads(call_spread=self.call_spread, quieter=self.quieter)
-        check_spreads(background_sd=self.background_sd, loudness_sd=self.loudness_sd)
+        check_within(
+            0, 1, missed=self.missed, look_alike=self.look_alike, wind=self.wind, troubled=self.troubled
+        )
+        check_within(0, np.inf, call_spread=self.call_spread, quieter=self.quieter)
+        check_within(0, np.inf, background_sd=self.background_sd, loudness_sd=self.loudness_sd)
 
     def score(
         self,
@@ -175,8 +171,7 @@ class Effect:
     loudness: float = 0.0
 
     def __post_init__(self) -> None:
-        if not 0 < self.odds_ratio < np.inf:
-            raise ValueError(f"odds_ratio must be a positive number; got {self.odds_ratio!r}.")
+        check_within(0, np.inf, ends=False, odds_ratio=self.odds_ratio)
 
 
 NO_EFFECT = Effect()
@@ -242,9 +237,9 @@ def study(
     >>> int((world.truth("site")["density"] == 0).sum())
     2
     """
-    check_counts(sites=sites, windows=windows, visits=visits)
-    check_shares(density=density, empty=empty)
-    check_spreads(site_sd=site_sd, effort_sd=effort_sd, visit_sd=visit_sd)
+    check_whole(sites=sites, windows=windows, visits=visits)
+    check_within(0, 1, density=density, empty=empty)
+    check_within(0, np.inf, site_sd=site_sd, effort_sd=effort_sd, visit_sd=visit_sd)
     check_size(sites * visits * windows)
     generator = np.random.default_rng(rng)
     treated, height = np.arange(sites) % 2, generator.standard_normal(sites)
@@ -317,9 +312,9 @@ def before_after(
     World
         For `simulate`.
     """
-    check_counts(days=days, hours=hours, windows=windows)
-    check_shares(density=density)
-    check_spreads(day_sd=day_sd, hour_sd=hour_sd)
+    check_whole(days=days, hours=hours, windows=windows)
+    check_within(0, 1, density=density)
+    check_within(0, np.inf, day_sd=day_sd, hour_sd=hour_sd)
     check_size(days * hours * windows)
     generator = np.random.default_rng(rng)
     day, hour = np.divmod(np.arange(days * hours).repeat(windows), hours)
@@ -346,8 +341,7 @@ def _numbered(word: str, count: int) -> "pd.Categorical[str]":
 
 def _calls(chance: Floats, table: pd.DataFrame, bout: float, rng: np.random.Generator) -> Bools:
     """Each window repeats the last or is decided anew, so bouts leave the expected density as it is."""
-    if not 1 <= bout < np.inf:
-        raise ValueError(f"bout must be a number of windows, at least 1; got {bout!r}.")
+    check_within(1, np.inf, bout=bout)
     anew = (rng.random(len(chance)) < 1 / bout) | (table["start"].to_numpy() == 0)
     decided = np.maximum.accumulate(np.where(anew, np.arange(len(chance)), 0))
     calls: Bools = (rng.random(len(chance)) < chance)[decided]

@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Seed
-from calldensity.choices import Design, Method
+from calldensity.choices import Design, Method, check_choice, check_level, check_whole, check_within
 from calldensity.review import Review
 from calldensity.review.drawing import MAX_BINS, PAPER_BINS
-from calldensity.review.options import Names, as_names, check_choice
+from calldensity.review.options import Names, as_names
 from calldensity.review.surroundings import shows_context
-from calldensity.simulations.world import World, check_counts, check_shares, check_spreads
+from calldensity.simulations.world import World
 from calldensity.stats.beta import PRIOR
-from calldensity.stats.intervals import check_level
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +42,7 @@ class Listener:
     fooled: float = 0.0
 
     def __post_init__(self) -> None:
-        check_shares(**asdict(self))
+        check_within(0, 1, **asdict(self))
 
     def __str__(self) -> str:
         return ", ".join(f"{name} {rate:g}" for name, rate in asdict(self).items() if rate) or "perfect"
@@ -133,10 +132,10 @@ class Settings:
         self._check()
 
     def _check(self) -> None:
-        check_counts(clips=self.clips, rounds=self.rounds, more=1 if self.more is None else self.more)
+        check_whole(clips=self.clips, rounds=self.rounds, more=self.more)
         check_level(self.level)
-        check_shares(answered=self.answered)
-        check_spreads(stop_width=self.stop_width, stop_relative=self.stop_relative)
+        check_within(0, 1, answered=self.answered)
+        check_within(0, np.inf, stop_width=self.stop_width, stop_relative=self.stop_relative)
         faults = {
             "bins belongs to the designs 'log' and 'uniform'.": self.design == "auto"
             and self.bins is not None,

@@ -12,10 +12,11 @@ from tqdm import tqdm
 
 from calldensity.advice import call
 from calldensity.arrays import Seed
+from calldensity.choices import check_whole
 from calldensity.estimates.display import Printed, Printout, figure
 from calldensity.simulations.settings import Settings, grid, plain
 from calldensity.simulations.trials import Batch, Reviewer
-from calldensity.simulations.world import World, check_counts
+from calldensity.simulations.world import World
 from calldensity.workers import spread
 
 if TYPE_CHECKING:
@@ -125,7 +126,7 @@ def simulate(
         grid(**choices) if settings is None else [settings] if isinstance(settings, Settings) else settings
     )
     tried = list(dict.fromkeys(given))
-    check_counts(trials=trials, workers=1 if workers is None else workers)
+    check_whole(trials=trials, workers=workers)
     _check_run(worlds, len(tried), trials)
 
     seed = int(np.random.default_rng(rng).integers(2**63))

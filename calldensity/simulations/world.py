@@ -10,27 +10,9 @@ import pandas as pd
 
 from calldensity.advice import option
 from calldensity.arrays import Bools, Floats, Ints
+from calldensity.choices import check_within
 from calldensity.scores import Groups, Scores, group_blocks, read_scores
 from calldensity.stats.ranking import binned_auc
-
-
-def check_shares(**values: float) -> None:
-    for name, value in values.items():
-        if not 0 <= value <= 1:
-            raise ValueError(f"{name} must lie between 0 and 1; got {value!r}.")
-
-
-def check_counts(**values: int) -> None:
-    for name, value in values.items():
-        if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
-            raise ValueError(f"{name} must be a whole number, at least 1; got {value!r}.")
-
-
-def check_spreads(**values: float) -> None:
-    for name, value in values.items():
-        if not 0 <= value < np.inf:
-            raise ValueError(f"{name} must be a number, 0 or more; got {value!r}.")
-
 
 MAX_WINDOWS = 20_000_000
 
@@ -165,7 +147,7 @@ class World:
     def cut(self, threshold: float | None = None, *, keep: float | None = None) -> "World":
         """This world with only the scores from a threshold up listed, or only the top `keep` share."""
         if keep is not None and threshold is None:
-            check_shares(keep=keep)
+            check_within(0, 1, keep=keep)
             threshold = float(np.nanquantile(self.score, 1 - keep))
         elif keep is not None or threshold is None:
             raise ValueError(

@@ -7,11 +7,6 @@ from calldensity.arrays import Floats, Ints
 ENOUGH_WITH_A_CALL = 700  # draws
 
 
-def check_level(level: float) -> None:
-    if not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, such as 0.9 for a 90% interval; got {level!r}.")
-
-
 def equal_tailed(draws: Floats, estimate: Floats, level: float) -> tuple[Floats, Floats]:
     """The central interval, stretched where a skewed posterior leaves the estimate outside it.
 

@@ -11,6 +11,7 @@ import soundfile
 from tqdm import tqdm
 
 from calldensity.advice import option
+from calldensity.choices import check_within
 from calldensity.estimates.display import Printed, Printout, plural
 from calldensity.review.clips import listening_order
 from calldensity.review.labels import Listeners, one_line
@@ -123,8 +124,7 @@ def export_clips(
     """
     low, high = band or (0.0, None)
     out, tuning = Path(out).expanduser(), Tuning(low, high, speed)
-    if not 0 <= context <= 600:
-        raise ValueError(f"context is in seconds, from 0 to 600; got {context!r}.")
+    check_within(0, 600, context=context)
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise FileExistsError(f"{out} is not empty, and may hold answers. Choose a new folder.")
     if sum([answered, second is not None, vouchers, bool(listeners)]) > 1:

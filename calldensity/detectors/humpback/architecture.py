@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, signal, sparse
 
 from calldensity.audio.decode import Samples
-from calldensity.choices import NETWORKS, Compression
+from calldensity.choices import NETWORKS, Compression, check_choice, check_whole, check_within
 
 RATE = 10_000
 FFT = 1024
@@ -44,14 +44,11 @@ class FrontEnd:
     mels: int = 96
 
     def __post_init__(self) -> None:
-        if self.compression not in get_args(Compression):
-            raise ValueError(f"compression must be 'pcen', 'log' or 'root', not {self.compression!r}.")
-        if not 0.002 <= self.stride <= 0.1:
-            raise ValueError(f"stride must be 0.002 to 0.1 seconds, such as 0.03, not {self.stride!r}.")
+        check_choice("compression", self.compression, get_args(Compression))
+        check_within(0.002, 0.1, stride=self.stride)
         if np.shape(self.band) != (2,) or not 0 <= self.band[0] <= self.band[1] - 100 <= RATE / 2 - 100:
             raise ValueError(f"band must span 100 Hz or more within 0 to {RATE // 2} Hz, not {self.band!r}.")
-        if self.mels not in range(16, 257):
-            raise ValueError(f"mels must be a whole number from 16 to 256, not {self.mels!r}.")
+        check_whole(16, 256, mels=self.mels)
         object.__setattr__(self, "band", tuple(map(float, self.band)))
         object.__setattr__(self, "stride", float(self.stride))
         object.__setattr__(self, "mels", int(self.mels))
@@ -116,8 +113,7 @@ class Network:
     blocks: tuple[int, ...] = (3, 4, 6, 3)
 
     def __post_init__(self) -> None:
-        if self.width not in range(2, 129):
-            raise ValueError(f"width must be a whole number from 2 to 128, not {self.width!r}.")
+        check_whole(2, 128, width=self.width)
         if not (1 <= len(self.blocks) <= 5 and all(count in range(1, 37) for count in self.blocks)):
             raise ValueError(f"blocks must be one to five counts, each 1 to 36, not {self.blocks!r}.")
         object.__setattr__(self, "width", int(self.width))

@@ -4,14 +4,14 @@ import math
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from calldensity.advice import option
 from calldensity.arrays import Floats, Ints
 from calldensity.audio.decode import Samples
-from calldensity.choices import Pooling
+from calldensity.choices import Pooling, check_choice
 from calldensity.detectors.humpback.architecture import FRAMES, RATE, FrontEnd
 from calldensity.detectors.humpback.models import (
     CHECKPOINT,
@@ -26,7 +26,7 @@ from calldensity.detectors.humpback.models import (
     has_gpu,
     released_digest,
 )
-from calldensity.detectors.plugins import SEGMENT_S, Spec, check_pooling
+from calldensity.detectors.plugins import SEGMENT_S, Spec
 
 BATCH = 20
 # The paper leaves the last 2.6% of a segment unscored. A larger share gets a context of its own.
@@ -65,7 +65,7 @@ class Humpback:
         band: tuple[float, float] | None = None,
         species: str | None = None,
     ) -> None:
-        check_pooling(pooling)
+        check_choice("pooling", pooling, get_args(Pooling))
         self.pooling = pooling
         self.folder = None if weights is None else Path(weights).expanduser().absolute()
         folder = _locate(self.folder)

@@ -20,6 +20,7 @@ from tqdm import tqdm
 
 from calldensity.advice import option, quoted
 from calldensity.arrays import Floats, Ints, Seed
+from calldensity.choices import check_choice, check_whole, check_within
 from calldensity.detectors.humpback.architecture import PRESETS, FrontEnd, Network
 from calldensity.detectors.humpback.labels import (
     LabelSource,
@@ -42,7 +43,7 @@ from calldensity.detectors.humpback.models import (
 from calldensity.detectors.humpback.windows import ON_THE_GRID, Pipeline, Windows, batched, lay_windows
 from calldensity.estimates.display import Printed, Printout, figure, plural
 from calldensity.files import locked, write_durably
-from calldensity.review.options import Names, check_choice
+from calldensity.review.options import Names
 from calldensity.stats.ranking import Ranking
 
 
@@ -274,7 +275,7 @@ def _design(
     front_end: FrontEnd | None, network: str | Network | None, parent: Saved | None
 ) -> tuple[FrontEnd, Network]:
     if isinstance(network, str):
-        check_choice("network", network, list(PRESETS))
+        check_choice("network", network, PRESETS)
         network = PRESETS[network]
     if parent is None:
         return front_end or FrontEnd(), network or PRESETS["small"]
@@ -337,15 +338,10 @@ class Schedule:
     seed: int
 
     def __post_init__(self) -> None:
-        for name, least, most in (("epochs", 1, 10_000), ("batch", 2, 4096)):
-            if getattr(self, name) not in range(least, most + 1):
-                raise ValueError(
-                    f"{name} must be a whole number from {least} to {most:,}, not {getattr(self, name)!r}."
-                )
-        if not 0 < self.learning_rate < 1:
-            raise ValueError(f"learning_rate must lie between 0 and 1, not {self.learning_rate!r}.")
-        if not 0 <= self.noise < 1:
-            raise ValueError(f"noise is a share of full scale, from 0 to under 1, not {self.noise!r}.")
+        check_whole(1, 10_000, epochs=self.epochs)
+        check_whole(2, 4096, batch=self.batch)
+        check_within(0, 1, ends=False, learning_rate=self.learning_rate)
+        check_within(0, 1, noise=self.noise)
         for name, plain in (("epochs", int), ("batch", int), ("learning_rate", float), ("noise", float)):
             object.__setattr__(self, name, plain(getattr(self, name)))  # JSON takes no NumPy number
 

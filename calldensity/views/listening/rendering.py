@@ -13,6 +13,7 @@ from scipy import fft, ndimage, signal
 
 from calldensity.arrays import Floats
 from calldensity.audio.decode import Excerpt, Samples
+from calldensity.choices import check_within
 
 _WIDTH, _HEIGHT = 1400, 450
 _SHADES = 31  # more cannot be seen in noise, and make the file larger
@@ -38,8 +39,7 @@ class Tuning:
             raise ValueError(
                 f"The frequency range must rise from 0 Hz or more; got {self.low} to {self.high}."
             )
-        if not 0.05 <= self.speed <= 32:
-            raise ValueError(f"speed must lie between 0.05 and 32; got {self.speed!r}.")
+        check_within(0.05, 32, speed=self.speed)
 
     def band(self, rate: int) -> tuple[float, float]:
         """The range that a recording at this rate can show."""

@@ -8,8 +8,9 @@ from matplotlib import ticker
 
 from calldensity.bayes.record import COMMUNITY
 from calldensity.bayes.result import Regression
+from calldensity.choices import check_choice
 from calldensity.estimates.display import percent
-from calldensity.review.options import Names, check_choice, choose_species
+from calldensity.review.options import Names, choose_species
 from calldensity.views.plots.canvas import (
     BLUE,
     GREY,

@@ -12,11 +12,12 @@ from scipy import ndimage
 
 from calldensity.advice import option
 from calldensity.arrays import Floats
+from calldensity.choices import check_choice
 from calldensity.estimates.community import Richness
 from calldensity.estimates.comparing import Comparison
 from calldensity.estimates.display import chance, percent
 from calldensity.estimates.result import Estimate, Kind
-from calldensity.review.options import Names, check_choice, choose_species
+from calldensity.review.options import Names, choose_species
 from calldensity.scores.groups import is_period
 from calldensity.views.plots.canvas import (
     BLUE,

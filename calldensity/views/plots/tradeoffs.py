@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 
+from calldensity.choices import check_choice
 from calldensity.estimates.display import percent
 from calldensity.estimates.evaluation import Evaluation
 from calldensity.estimates.planning import TERMS, Plan, SurveyPlan
 from calldensity.estimates.power import PowerPlan
 from calldensity.estimates.thresholds import Thresholds
-from calldensity.review.options import Names, check_choice, choose_species
+from calldensity.review.options import Names, choose_species
 from calldensity.views.plots.canvas import (
     BLUE,
     COLOURS,
