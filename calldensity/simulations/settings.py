@@ -133,23 +133,21 @@ class Settings:
 
     def _check(self) -> None:
         check_whole(clips=self.clips, rounds=self.rounds, more=self.more)
+        check_whole(1, MAX_BINS, bins=self.bins)
         check_level(self.level)
-        check_within(0, 1, answered=self.answered)
+        check_within(0, np.inf, ends=False, prior=self.prior)
+        check_within(0, 1, answered=self.answered, precision=self.precision)
         check_within(0, np.inf, stop_width=self.stop_width, stop_relative=self.stop_relative)
         faults = {
             "bins belongs to the designs 'log' and 'uniform'.": self.design == "auto"
             and self.bins is not None,
-            f"bins must be a whole number from 1 to {MAX_BINS}.": self.bins
-            not in (None, *range(1, MAX_BINS + 1)),
             "prior belongs to the paper's methods.": self.method in _OURS and self.prior is not None,
-            "prior must be a positive number.": self.prior is not None and not 0 < self.prior < float("inf"),
-            "answered must be above 0.": self.answered == 0,
+            "answered and precision must be above 0.": 0 in (self.answered, self.precision),
             "more and a stopping rule need rounds of 2 or more.": self.rounds == 1
             and bool(self.more or self.stop_width or self.stop_relative),
             "compare needs by to name one column.": self.compare and len(self.groups) != 1,
             "precision needs method='curve' or 'community'.": self.precision is not None
             and self.method not in _OURS,
-            "precision must lie between 0 and 1.": self.precision is not None and not 0 < self.precision <= 1,
         }
         for message, found in faults.items():
             if found:

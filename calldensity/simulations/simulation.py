@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from calldensity.arrays import Seed
 from calldensity.choices import check_whole
 from calldensity.estimates.display import Printed, Printout, figure
 from calldensity.simulations.settings import Settings, grid, plain
-from calldensity.simulations.trials import Batch, Reviewer
+from calldensity.simulations.trials import run_trials
 from calldensity.simulations.world import World
 from calldensity.workers import spread
 
@@ -80,7 +81,6 @@ def simulate(
     workers: int | None = None,
     client: "Client | str | None" = None,
     progress: bool | None = None,
-    shortcut: bool = False,
     rng: Seed = None,
     **choices: Any,
 ) -> Simulation:
@@ -99,8 +99,6 @@ def simulate(
         address. Neither changes a number.
     progress
         Show a progress bar. By default it is shown on a terminal.
-    shortcut
-        Has no effect: every trial goes through `draw` and `estimate`.
     rng
         A seed. A world's results do not depend on the other worlds and settings in the run.
 
@@ -131,27 +129,28 @@ def simulate(
 
     seed = int(np.random.default_rng(rng).integers(2**63))
     starts = range(0, trials, _TRIALS_A_TASK)
-    batches = [Batch(s, range(trials)[at : at + _TRIALS_A_TASK], seed) for s in tried for at in starts]
-    tasks = ((reviewer, [batch]) for reviewer in map(Reviewer, worlds) for batch in batches)
+    batches = [(s, range(trials)[at : at + _TRIALS_A_TASK]) for s in tried for at in starts]
+    runs = [partial(run_trials, world, seed) for world in worlds]
+    tasks = ((run, [batch]) for run in runs for batch in batches)
     results = spread(tasks, len(worlds) * len(batches), workers=workers, cluster=client)
     hidden, tables = None if progress is None else not progress, []
     with (
         tqdm(total=len(worlds) * len(tried) * trials, unit=" trials", disable=hidden) as bar,
         closing(results),
     ):
-        for batch, table in results:
+        for (_, numbers), table in results:
             if table is None:
                 raise ChildProcessError("A trial killed every worker. Try fewer, in case memory is short.")
             tables.append(table)
-            bar.update(len(batch.numbers))
+            bar.update(len(numbers))
 
     shown = {name for s in tried for name in s.shown()} | {"level"}
     names = tuple(name for name in Settings.__dataclass_fields__ if name in shown)
     labels = pd.DataFrame(
         {"world": world.name, "source": world.source}
-        | {name: plain(getattr(batch.settings.for_world(world), name)) for name in names}
+        | {name: plain(getattr(one.for_world(world), name)) for name in names}
         for world in worlds
-        for batch in batches
+        for one, _ in batches
     )
     labels = labels.take(np.repeat(labels.index, list(map(len, tables)))).reset_index(drop=True)
     return Simulation(labels.join(pd.concat(tables, ignore_index=True)), names)

@@ -1,14 +1,13 @@
 """Trials, by the calls that a user makes: draw, listen, estimate, perhaps draw more."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache, partial
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import threadpool_limits
 
 from calldensity.arrays import Floats, Ints
 from calldensity.estimates.comparing import compare
@@ -18,8 +17,6 @@ from calldensity.estimates.thresholds import thresholds
 from calldensity.review import Review, draw, draw_more
 from calldensity.simulations.settings import Settings
 from calldensity.simulations.world import World
-
-_thread_pools = lru_cache(ThreadpoolController)
 
 
 class Intervals(NamedTuple):
@@ -33,47 +30,21 @@ class Intervals(NamedTuple):
     conf_high: ArrayLike
 
 
-class Trial(NamedTuple):
-    """`refusal` is the message with which the method declined to give an estimate, if it did."""
+def run_trials(world: World, seed: int, task: tuple[Settings, range]) -> pd.DataFrame:
+    """One row an interval. `refusal` is the message with which the method declined to give one, if it did.
 
-    reviewed: int
-    intervals: Sequence[Intervals]
-    refusal: str = ""
-
-
-class Batch(NamedTuple):
-    """Some trials of one world under one choice of settings."""
-
-    settings: Settings
-    numbers: range
-    seed: int
-
-
-class Reviewer:
-    """Runs a world's batches, and sets up once for those that share settings."""
-
-    def __init__(self, world: World) -> None:
-        self.world = world
-        self._name = int.from_bytes(hashlib.blake2b(world.name.encode(), digest_size=8).digest())
-        self._trials = lru_cache(1)(partial(Trials, world))
-
-    def __reduce__(self) -> tuple[type["Reviewer"], tuple[World]]:
-        return Reviewer, (self.world,)
-
-    def __call__(self, batch: Batch) -> pd.DataFrame:
-        """One row an interval.
-
-        A trial's seed is made of the run's, the world's name and its number, so no split can change it.
-        """
-        trials, parts = self._trials(batch.settings), []
-        # Threads would add up a matrix product in another order.
-        with _thread_pools().limit(limits=1):
-            for number in batch.numbers:
-                trial = trials.run(np.random.default_rng([batch.seed, self._name, number]))
-                parts += [(number, *part, trial.reviewed, trial.refusal) for part in trial.intervals]
-        columns = zip(*(np.broadcast_arrays(*map(np.atleast_1d, part)) for part in parts), strict=True)
-        names = ("trial", *Intervals._fields, "reviewed", "refusal")
-        return pd.DataFrame(dict(zip(names, map(np.concatenate, columns), strict=True)))
+    A trial's seed is made of the run's, the world's name and its number, so no split can change it.
+    """
+    name = int.from_bytes(hashlib.blake2b(world.name.encode(), digest_size=8).digest())
+    trials, parts = Trials(world, task[0]), []
+    # Threads would add up a matrix product in another order.
+    with threadpool_limits(1):
+        for number in task[1]:
+            intervals, *about = trials.run(np.random.default_rng([seed, name, number]))
+            parts += [(number, *part, *about) for part in intervals]
+    columns = zip(*(np.broadcast_arrays(*map(np.atleast_1d, part)) for part in parts), strict=True)
+    names = ("trial", *Intervals._fields, "reviewed", "refusal")
+    return pd.DataFrame(dict(zip(names, map(np.concatenate, columns), strict=True)))
 
 
 def group_names(keys: pd.DataFrame) -> list[str]:
@@ -90,7 +61,7 @@ class Trials:
         self.density = world.truth(settings.groups)["density"].to_numpy()
         self.order = None if settings.sort_by is None else world.groups(settings.sort_by).codes
 
-    def run(self, rng: np.random.Generator) -> Trial:
+    def run(self, rng: np.random.Generator) -> tuple[list[Intervals], int, str]:
         world, s = self.world, self.settings
         assert s.design is not None
         review = draw(world.scores, s.clips, by=s.draw_by, design=s.design, bins=s.bins, rng=rng)
@@ -104,12 +75,12 @@ class Trials:
                     )
                 except ValueError as error:
                     nothing = Intervals("density", "", np.nan, np.nan, np.nan, np.nan)
-                    return Trial(len(review.labels), [nothing], str(error))
+                    return [nothing], len(review.labels), str(error)
                 tidy = fit.tidy()
                 if last or self._narrow_enough(tidy[tidy["term"] == "density"]):
                     break
             review = draw_more(review, s.more or s.clips, rng=rng)
-        return Trial(len(review.labels), list(self._intervals(fit, tidy)))
+        return list(self._intervals(fit, tidy)), len(review.labels), ""
 
     def _listen(self, review: Review, rng: np.random.Generator) -> Review:
         sheet = review.sheet()
@@ -165,26 +136,9 @@ class Trials:
             yield Intervals(term, self.names[group].to_numpy(str), truth, *numbers)
 
     def _rates(self, group: int, threshold: float) -> dict[str, float]:
-        scores, call_scores, calls = self._ranked[group]
-        detections, found = (
-            len(s) - np.searchsorted(s, threshold, side="right") for s in (scores, call_scores)
-        )
-        return {"precision": float(found / detections), "recall": float(found / calls) if calls else np.nan}
-
-    @cached_property
-    def _ranked(self) -> list[tuple[Floats, Floats, int]]:
-        """Each group's listed scores and listed calls' scores, ascending, and its number of calls."""
-        table = pd.DataFrame({"score": self.world.score, "label": self.world.label}).groupby(
-            self.groups.codes
-        )
-        return [
-            (
-                np.sort(rows["score"].dropna()),
-                np.sort(rows["score"][rows["label"]].dropna()),
-                rows["label"].sum(),
-            )
-            for _, rows in table
-        ]
+        own = self.groups.codes == group
+        calls, said = self.world.label[own], self.world.score[own] > threshold
+        return {"precision": calls[said].mean(), "recall": said[calls].mean() if calls.any() else np.nan}
 
 
 def _numbers(rows: pd.DataFrame) -> Floats:

@@ -164,19 +164,15 @@ class World:
 
     def rows(self, clips: pd.DataFrame) -> Ints:
         """Where in `windows` some clips are, by their `file` and `start`."""
-        files, places = self._places
-        rows = places.get_indexer(
-            pd.Index(_place(files.get_indexer(pd.Index(clips["file"])), clips["start"]))
-        )
+        rows = self._places.get_indexer(_place(clips))
         if (rows < 0).any():
             stray = clips[rows < 0].iloc[0]
             raise ValueError(f"World {self.name!r} has no window at {stray['start']:g} s of {stray['file']}.")
         return rows.astype(np.int64)
 
     @cached_property
-    def _places(self) -> tuple["pd.Index[str]", "pd.Index[int]"]:
-        codes, files = pd.factorize(self.windows["file"])
-        return pd.Index(files.astype(str)), pd.Index(_place(codes, self.windows["start"]))
+    def _places(self) -> pd.MultiIndex:
+        return _place(self.windows)
 
     def truth(self, by: str | Sequence[str] = ()) -> pd.DataFrame:
         """Each group's `windows` and true `density`, in the order of an estimate's rows."""
@@ -191,11 +187,11 @@ class World:
         )
 
 
-def _place(file: Ints, start: "pd.Series[float]") -> Ints:
-    return file.astype(np.int64) * 2**36 + np.round(start.to_numpy() * 1000).astype(np.int64)
+def _place(windows: pd.DataFrame) -> pd.MultiIndex:
+    return pd.MultiIndex.from_arrays([windows["file"].astype(str), windows["start"].astype(float).round(3)])
 
 
-def in_files(windows: pd.DataFrame, per_file: int = WINDOWS_A_FILE) -> pd.DataFrame:
+def in_files(windows: pd.DataFrame) -> pd.DataFrame:
     """Lay windows end to end in five-minute recordings, none of which mixes values of a covariate."""
     covariates = [name for name in windows if name not in ("score", *_HIDDEN)]
     if covariates:
@@ -203,10 +199,10 @@ def in_files(windows: pd.DataFrame, per_file: int = WINDOWS_A_FILE) -> pd.DataFr
         group, position = grouped.ngroup().to_numpy(), grouped.cumcount().to_numpy()
     else:
         group, position = np.zeros(len(windows), np.int64), np.arange(len(windows))
-    files = -(-np.bincount(group) // per_file)
-    file = (np.cumsum(files) - files)[group] + position // per_file
+    files = -(-np.bincount(group) // WINDOWS_A_FILE)
+    file = (np.cumsum(files) - files)[group] + position // WINDOWS_A_FILE
     names = [f"recording-{number:06}.wav" for number in range(files.sum())]
-    start = position % per_file * WINDOW
+    start = position % WINDOWS_A_FILE * WINDOW
     return windows.assign(
         file=pd.Categorical.from_codes(file, pd.Index(names)), start=start, end=start + WINDOW
     )
