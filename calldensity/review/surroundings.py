@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,6 @@ from calldensity.stats.context import CONTEXTS, HINTED, KINDS, RIVALS
 from calldensity.workers import side_by_side
 
 _FEWEST_BLOCKS = 10
-_SHOWS_CONTEXT: WeakKeyDictionary[Scores, bool] = WeakKeyDictionary()
 
 
 class Kinds(NamedTuple):
@@ -85,12 +83,12 @@ class Surroundings:
 
 def shows_context(scores: Scores) -> bool:
     """Whether a window's neighbours and recording say anything of it, in some part of the survey."""
-    if scores not in _SHOWS_CONTEXT:
+    if "shows context" not in scores.derived:
         # The first site may be silent, so later stretches are tried too, ever further apart.
         stretches = scores.stretches() if len(scores.blocks) >= _FEWEST_BLOCKS else []
         tried = (stretch() for number, stretch in enumerate(stretches, 1) if number.bit_count() == 1)
-        _SHOWS_CONTEXT[scores] = any(_in_runs(scores, stretch) for stretch in tried)
-    return _SHOWS_CONTEXT[scores]
+        scores.derived["shows context"] = any(_in_runs(scores, stretch) for stretch in tried)
+    return bool(scores.derived["shows context"])
 
 
 def _in_runs(scores: Scores, stretch: Stretch) -> bool:
@@ -201,10 +199,6 @@ class _Count:
         return found, rival, *Kinds.of(keys, kinds, count)
 
 
-# Each round needs the same count again, so the last is kept for as long as its scores are.
-_COUNTS: WeakKeyDictionary[Scores, _Count] = WeakKeyDictionary()
-
-
 class Detections:
     """Where each species is detected. It tells the kind of any window.
 
@@ -212,9 +206,11 @@ class Detections:
     """
 
     def __init__(self, scores: Scores, species: Sequence[str], taught: pd.DataFrame | None = None) -> None:
-        if scores not in _COUNTS or _COUNTS[scores].species != tuple(species):
-            _COUNTS[scores] = _Count(scores, species)
-        self.scores, self._count = scores, _COUNTS[scores]
+        # Each round needs the same count again, so the last is kept with its scores.
+        if "count" not in scores.derived or scores.derived["count"].species != tuple(species):
+            scores.derived["count"] = _Count(scores, species)
+        self.scores = scores
+        self._count: _Count = scores.derived["count"]
         self.effort, self.by_block = self._count.effort, self._count.by_block
         self._taught = None if taught is None else taught[taught["lesson"] != 0]
         self.hints = {} if self._taught is None else self._find_hints(self._taught)

@@ -96,6 +96,7 @@ class Scores:
     def __init__(self, contents: Contents, source: dict[str, Any] | None) -> None:
         self._contents, self.source = contents, source
         self._layout, self._kept = contents.layout, dict[Hashable, Any]()
+        self.derived: dict[str, Any] = {}  # what reviews have worked out of these scores
         self.species: tuple[str, ...] = contents.names.all
         self.scientific: dict[str, str] = contents.names.scientific
         self.window: float = contents.window
