@@ -14,6 +14,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` in one step once all of it is on the disk."""
+    require_folder(path)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial{path.suffix}")
     try:
         yield partial
@@ -28,6 +29,11 @@ def replacing(path: Path) -> Iterator[Path]:
         _sync_folder(path.parent)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def require_folder(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: the folder {path.parent} does not exist.")
 
 
 def write_durably(path: Path, content: bytes) -> None:

@@ -410,8 +410,6 @@ def probabilities(fit: cd.Estimate, moved: Path | None, out: Path) -> None:
         raise ValueError(f"{out} must end in .parquet or .csv.")
     if out.exists():
         raise FileExistsError(f"{out} already exists. Choose a new name.")
-    if not out.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {out}: the folder {out.parent} does not exist.")
     assert fit.review is not None
     chunks = cd.probability_chunks(fit, scores=moved_scores(fit.review, moved))
     first = next(chunks)

@@ -76,6 +76,8 @@ def runs_trials(make_worlds: Callable[..., Sequence[World]]) -> Callable[..., No
     def run(seed: int | None, out: Path | None, **values: Any) -> None:
         import numpy as np
 
+        from calldensity.files import require_folder
+
         given = {name: values.pop(name) for name in (*_GRID, *_SINGLE)}
         settings = cd.simulations.grid(
             **{name: list(given[name]) for name in _GRID if given[name]},
@@ -88,8 +90,7 @@ def runs_trials(make_worlds: Callable[..., Sequence[World]]) -> Callable[..., No
         if out is not None and out != Path("-"):
             # Found out now, not after an hour of trials.
             protect_answers(out)
-            if not out.parent.is_dir():
-                raise FileNotFoundError(f"Cannot write {out}: the folder {out.parent} does not exist.")
+            require_folder(out)
         rng = np.random.default_rng(seed)
         worlds = make_worlds(rng=rng, **values)
         if given["cut"] is not None or given["keep"] is not None:

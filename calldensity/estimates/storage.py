@@ -87,8 +87,6 @@ def write_estimate(estimate: "Estimate", path: Path) -> None:
 
 
 def check_destination(path: Path) -> None:
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: the folder {path.parent} does not exist.")
     if path.exists() and not _is_estimate(path):
         raise FileExistsError(f"{path} already exists and is not a saved estimate. Choose another name.")
 

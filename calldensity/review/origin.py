@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from os import PathLike
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,9 @@ from calldensity.audio import find_audio
 from calldensity.files import write_durably
 from calldensity.scores.groups import only_in_sheet
 from calldensity.scores.paths import is_absolute, match_files, match_near
+
+if TYPE_CHECKING:
+    from calldensity.review.state import ReviewState
 
 # In a review's folder: where the audio was last said to be.
 AUDIO_NOTE = "audio-folder.txt"
@@ -151,18 +154,7 @@ def _is_there(path: Path) -> bool:
 # Finding the recordings after they have moved, without ever taking one for another.
 
 
-class Located(Protocol):
-    """What this needs of a review."""
-
-    @property
-    def origin(self) -> Origin: ...
-    @property
-    def drawn(self) -> pd.DataFrame: ...
-    @property
-    def blocks(self) -> pd.DataFrame: ...
-
-
-def locate_recordings(review: Located, audio: str | PathLike[str] | None = None) -> dict[str, Path]:
+def locate_recordings(review: "ReviewState", audio: str | PathLike[str] | None = None) -> dict[str, Path]:
     """The recording of each clip's `file`, leaving out those that cannot be found.
 
     `audio` is searched first, then the folder last given, then wherever the scores said the audio was.
@@ -187,7 +179,7 @@ def locate_recordings(review: Located, audio: str | PathLike[str] | None = None)
     return found
 
 
-def recordings_folder(review: Located) -> Path:
+def recordings_folder(review: "ReviewState") -> Path:
     """The folder that the recordings have moved to, as the listening page was told."""
     found = locate_recordings(review)
     roots = {Path(*path.parts[: -len(_split(file)[1])]) for file, path in found.items()}
@@ -203,7 +195,7 @@ def remember_audio(folder: Path, audio: str | PathLike[str]) -> None:
     write_durably(folder / AUDIO_NOTE, f"{veiled(Path(audio).expanduser().absolute())}\n".encode())
 
 
-def _search(root: Path, wanted: Collection[str], review: Located) -> dict[str, Path]:
+def _search(root: Path, wanted: Collection[str], review: "ReviewState") -> dict[str, Path]:
     found = _directly_in(root, wanted)
     if len(found) == len(wanted):
         return found

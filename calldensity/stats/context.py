@@ -6,7 +6,6 @@ A user's features add a *hint*. A window's *kind* is ``hint * HINTED + level * C
 """
 
 import numpy as np
-from scipy import special
 
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.stats.bins import edges_at
@@ -79,12 +78,6 @@ def strengths(rows: Ints, first_detected: int) -> Floats:
     strength[:first_detected] = strength[:first_detected].clip(max=-0.01)
     strength[0] = 0
     return np.asarray(strength)
-
-
-def normal_ranks(strength: Floats) -> Floats:
-    """Strengths as standard normal scores, from 0 at the faintest detection."""
-    higher = (DETECTED_SHARE * np.exp(-strength)).clip(max=0.96)
-    return np.asarray(special.ndtri(DETECTED_SHARE) - special.ndtri(higher))
 
 
 def come_in_runs(position: Ints, part: Ints, windows: Floats, step: int) -> bool:

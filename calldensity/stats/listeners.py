@@ -35,11 +35,6 @@ class Weighed(NamedTuple):
     def among(self, clips: Bools) -> "Weighed":
         return self._replace(clip=self.clip[clips[self.clip]], pattern=self.pattern[clips[self.clip]])
 
-    def gathered(self, place: Ints) -> tuple[Ints, Ints, Floats]:
-        """The place, number and odds of each set of clips that share a `place` and their answers."""
-        keys, count = np.unique(place[self.clip] * len(self.odds) + self.pattern, return_counts=True)
-        return keys // len(self.odds), count, self.odds[keys % len(self.odds)]
-
 
 UNWEIGHED = Weighed(np.empty(0, np.int64), np.empty(0, np.int64), np.zeros((1, VERSIONS)))
 

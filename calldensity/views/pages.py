@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from calldensity.files import require_folder
 from calldensity.tables import write_table
 
 
@@ -43,8 +44,7 @@ def check_path(out: str | PathLike[str], *suffixes: str) -> Path:
     path = Path(out).expanduser()
     if path.suffix.lower() not in suffixes:
         raise ValueError(f"Cannot write {path.name!r}: end its name in {' or '.join(suffixes)}.")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+    require_folder(path)
     return path
 
 
