@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias, cast
 Pooling: TypeAlias = Literal["mean", "max"]
 
 # Reviews and estimates
-Design: TypeAlias = Literal["auto", "log", "uniform"]
+DesignName: TypeAlias = Literal["auto", "log", "uniform"]
 Method: TypeAlias = Literal["community", "curve", "beta", "bin_rate", "mixture", "ensemble"]
 Chosen: TypeAlias = Literal["unknown", "by_score"]
 

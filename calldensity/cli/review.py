@@ -86,7 +86,7 @@ def save_and_tell(review: cd.Review, folder: Path) -> None:
 @by_option("Spread the clips over the groups of a column, such as site.")
 @click.option(
     "--design",
-    type=click.Choice(get_args(choices.Design)),
+    type=click.Choice(get_args(choices.DesignName)),
     default="auto",
     help="log and uniform are the paper's.",
 )

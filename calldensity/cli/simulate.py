@@ -36,7 +36,7 @@ _GRID: dict[str, dict[str, Any]] = {
         "help": "The estimator; that of `estimate` unless told.",
     },
     "design": {
-        "type": click.Choice(get_args(choices.Design)),
+        "type": click.Choice(get_args(choices.DesignName)),
         "help": "By default auto for curve, else log.",
     },
     "bins": {"type": int, "help": "Bins of the paper's designs; 4 unless told."},

@@ -27,7 +27,7 @@ NOISE_CEILING = 20.0
 
 
 @dataclass(frozen=True)
-class Constants:
+class Preset:
     """The powers and thresholds. Thresholds mean nothing with other powers."""
 
     gamma: float
@@ -102,7 +102,7 @@ def runs(mask: Bools) -> Ints:
 
 
 def mark_calls(
-    spectrogram: Spectrogram, constants: Constants, *, passes: int, missing: int, rng: np.random.Generator
+    spectrogram: Spectrogram, constants: Preset, *, passes: int, missing: int, rng: np.random.Generator
 ) -> Floats:
     """Each call snapshot's statistic in the pass that found it, and zero for the others.
 
@@ -126,7 +126,7 @@ def mark_calls(
     return marked
 
 
-def _new_calls(values: Floats, constants: Constants) -> Bools:
+def _new_calls(values: Floats, constants: Preset) -> Bools:
     found = np.zeros(len(values), dtype=bool)
     spans = runs(values > constants.eta_noise)
     peaks = np.concatenate([[0], np.cumsum(values > constants.eta_thresh)])
@@ -135,7 +135,7 @@ def _new_calls(values: Floats, constants: Constants) -> Bools:
     return found
 
 
-def _quiet_pool(spectrogram: Spectrogram, values: Floats, constants: Constants, missing: int) -> Spectrogram:
+def _quiet_pool(spectrogram: Spectrogram, values: Floats, constants: Preset, missing: int) -> Spectrogram:
     quiet = np.compress(values < constants.eta_noise, spectrogram, axis=1)
     if not quiet.size:
         return quiet
@@ -171,8 +171,8 @@ SAFE_BINS = 150
 LARGEST_RISE = 4
 TAPER = np.hamming(FRAME).astype(np.float32)
 PRESETS = {
-    "allen": Constants(gamma=2.0, nu1=2.0, nu2=0.5, eta_noise=0.00501, eta_thresh=0.0794),
-    "helble": Constants(gamma=1.0, nu1=1.0, nu2=2.0, eta_noise=2.07e-5, eta_thresh=2.62e-4),
+    "allen": Preset(gamma=2.0, nu1=2.0, nu2=0.5, eta_noise=0.00501, eta_thresh=0.0794),
+    "helble": Preset(gamma=1.0, nu1=1.0, nu2=2.0, eta_noise=2.07e-5, eta_thresh=2.62e-4),
 }
 
 
@@ -276,7 +276,7 @@ class GPL:
         return Scored(scores, np.array(events).reshape(-1, len(EVENT_COLUMNS)))
 
 
-def _constants(preset: str, changes: dict[str, float], *, bins: int) -> Constants:
+def _constants(preset: str, changes: dict[str, float], *, bins: int) -> Preset:
     check_choice("preset", preset, PRESETS)
     for name, value in changes.items():
         limit = {"gamma": 2, "nu1": 4, "nu2": 4}.get(name, math.inf)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Floats, Ints
-from calldensity.estimates.fits import Calibration, Question
+from calldensity.estimates.fits import Calibration, Request
 from calldensity.review.evidence import Evidence
 from calldensity.stats.cells import positions
 from calldensity.stats.context import level_of
@@ -24,7 +24,7 @@ _BANDS = {
 }  # ends, on the rank scale
 
 
-def rival_questions(estimate: "Estimate") -> dict[str, Question]:
+def rival_questions(estimate: "Estimate") -> dict[str, Request]:
     question = estimate.question
     estimate.calibration(next(iter(estimate.fits)), "Varying the priors")
     if question.priors is None:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from calldensity.advice import call, option
 from calldensity.arrays import Bools, Floats, Ints, Seed
 from calldensity.choices import Method, check_choice, check_level, check_whole
-from calldensity.estimates.fits import Bins, Fit, Question, Tally
+from calldensity.estimates.fits import Bins, Fit, Request, Tally
 from calldensity.estimates.fitting import fitted
 from calldensity.estimates.paper import draws_for, fit_bins
 from calldensity.estimates.result import TIDY_COLUMNS, Estimate
@@ -105,7 +105,7 @@ def estimate(
     if priors is not None and not (modelled and isinstance(priors, Priors)):
         raise ValueError(f"{option('priors')} takes a Priors, and belongs to the default model.")
     priors = priors or Priors() if modelled else None
-    question = Question(
+    question = Request(
         method, as_names(by), as_names(average_over), PRIOR if prior is None else prior, draws, priors
     )
     if both := set(question.by) & set(question.average_over):
@@ -128,7 +128,7 @@ def _seed(rng: Seed) -> int:
     return int(rng if isinstance(rng, int | np.integer) else np.random.default_rng(rng).integers(2**31))
 
 
-def _tally(sample: Evidence, question: Question) -> Tally:
+def _tally(sample: Evidence, question: Request) -> Tally:
     groups = sample.review.groups(question.by)
     inside = sample.random | (sample.borrowed if question.modelled else sample.carried > 0)
     inside = sample.ignorable if question.method == "community" else inside
@@ -209,7 +209,7 @@ def estimate_from_counts(
             f"There is no yes or no answer in bin {', '.join(map(str, np.flatnonzero(silent) + 1))}, "
             "and a bin cannot be dropped or read as zero. Listen to some of its windows."
         )
-    question = Question("beta", (), (), prior)
+    question = Request("beta", (), (), prior)
     seed = _seed(rng)
     fit = partial(_fit_table, table, prior, int(np.random.default_rng(seed).integers(2**63)))
     yes, no, unsure = (table[name].sum(keepdims=True).astype(np.int64) for name in ("yes", "no", "unsure"))

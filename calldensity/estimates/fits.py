@@ -21,7 +21,7 @@ _MOST_DRAWS, _DRAWS_IN_ALL = 100_000, 30_000_000
 
 
 @dataclass(frozen=True)
-class Question:
+class Request:
     """What is asked of a review."""
 
     method: Method

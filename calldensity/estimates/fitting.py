@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from calldensity.arrays import Floats
-from calldensity.estimates.fits import Fit, Question
+from calldensity.estimates.fits import Fit, Request
 from calldensity.estimates.models import fit_by_model
 from calldensity.estimates.paper import fit_by_paper
 from calldensity.review.answering import answered_community, answered_part
@@ -17,7 +17,7 @@ from calldensity.review.review import Review
 
 
 def fitted(
-    review: Review, question: Question, names: Sequence[str], seed: int
+    review: Review, question: Request, names: Sequence[str], seed: int
 ) -> tuple[dict[str, Fit], Mapping[str, Evidence], Callable[[Sequence[str], Label], dict[str, Floats]]]:
     """The fits, the clips that they rest on, and what gives the densities with unsure clips settled."""
     context, generator = question.method == "community", np.random.default_rng(seed)
@@ -29,7 +29,7 @@ def fitted(
 
 
 def _refit(
-    question: Question,
+    question: Request,
     samples: Mapping[str, Evidence],
     seeds: Mapping[str, int],
     species: Sequence[str],
@@ -42,7 +42,7 @@ def _refit(
     return {name: fit.density for name, fit in fits.items()}
 
 
-def _fit(question: Question, samples: Mapping[str, Evidence], seeds: Mapping[str, int]) -> dict[str, Fit]:
+def _fit(question: Request, samples: Mapping[str, Evidence], seeds: Mapping[str, int]) -> dict[str, Fit]:
     """The fits of the species that have a seed."""
     by, rngs = (*question.by, *question.average_over), {n: np.random.default_rng(s) for n, s in seeds.items()}
     if question.modelled:
@@ -57,7 +57,7 @@ def _fit(question: Question, samples: Mapping[str, Evidence], seeds: Mapping[str
     return {name: _average(question, samples[name], fit, rngs[name]) for name, fit in fits.items()}
 
 
-def _average(question: Question, sample: Evidence, fit: Fit, rng: np.random.Generator) -> Fit:
+def _average(question: Request, sample: Evidence, fit: Fit, rng: np.random.Generator) -> Fit:
     if question.method == "beta" and not question.by:
         study = fit_by_paper(sample, (), question.method, question.prior, rng, question.draws or 0)
         fit = replace(fit, auc=study.auc, auc_draws=study.auc_draws[: len(fit.draws)])

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from calldensity.arrays import Floats, Ints
-from calldensity.estimates.fits import HELPED, Bins, Calibration, Fit, Question, add_up, bin_bounds
+from calldensity.estimates.fits import HELPED, Bins, Calibration, Fit, Request, add_up, bin_bounds
 from calldensity.review.evidence import Evidence
 from calldensity.review.modelling import Modelled
 from calldensity.stats.checks import Checks, check_against_density, r_hat
@@ -44,7 +44,7 @@ def _by_kind(species: Species, chance: Floats, block: Ints, kind: Ints) -> Float
 
 
 def fit_by_model(
-    question: Question, samples: Mapping[str, Evidence], wanted: Sequence[str], rng: np.random.Generator
+    question: Request, samples: Mapping[str, Evidence], wanted: Sequence[str], rng: np.random.Generator
 ) -> dict[str, Fit]:
     """The fits of the wanted species. All that are in `samples` teach the model."""
     review, by = samples[wanted[0]].review, (*question.by, *question.average_over)

@@ -17,7 +17,7 @@ from calldensity.choices import check_choice, check_level
 from calldensity.estimates.checking import fit_check_table, rival_questions
 from calldensity.estimates.community import completed_table
 from calldensity.estimates.display import Printed, Printout
-from calldensity.estimates.fits import Calibration, Fit, Question, Tally, keyed
+from calldensity.estimates.fits import Calibration, Fit, Request, Tally, keyed
 from calldensity.estimates.fitting import fitted
 from calldensity.estimates.listeners import listeners_table
 from calldensity.estimates.presence import presence_printout, presence_table
@@ -49,7 +49,7 @@ TIDY_COLUMNS = (
 class Estimate(Printed):
     """Call densities with their draws. Print it for a summary, or take `tidy()`."""
 
-    question: Question
+    question: Request
     level: float
     keys: pd.DataFrame
     fits: Mapping[str, Fit]
@@ -278,7 +278,7 @@ class Estimate(Printed):
         tables = [replace(self, fits=own).tidy().assign(prior=name) for name, own in fits.items()]
         return pd.concat(tables, ignore_index=True)
 
-    def asked_again(self, question: Question) -> dict[str, Fit]:
+    def asked_again(self, question: Request) -> dict[str, Fit]:
         assert self.review is not None
         return fitted(self.review, question, list(self.fits), self.seed)[0]
 

@@ -20,7 +20,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from calldensity.arrays import Floats, Ints
-from calldensity.estimates.fits import Bins, Calibration, Fit, Question, Tally
+from calldensity.estimates.fits import Bins, Calibration, Fit, Request, Tally
 from calldensity.files import replacing
 from calldensity.review.journal import as_table, from_table
 from calldensity.review.review import Review
@@ -239,7 +239,7 @@ def _assemble(reader: _Reader, contents: Mapping[str, Any], path: Path) -> dict[
         )
     question, priors = contents["question"], contents.get("priors")
     return {
-        "question": Question(
+        "question": Request(
             question["method"],
             tuple(question["by"]),
             tuple(question["average_over"]),

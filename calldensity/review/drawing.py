@@ -10,7 +10,7 @@ from pandas.api.types import is_list_like
 
 from calldensity.advice import option
 from calldensity.arrays import Bools, Floats, Ints, Seed
-from calldensity.choices import Design, check_choice, check_whole
+from calldensity.choices import DesignName, check_choice, check_whole
 from calldensity.review.budgeting import Guide, aimed_at, budget_round
 from calldensity.review.census import Census
 from calldensity.review.clips import check_budget, clip_table, no_clips, stack_clips
@@ -48,7 +48,7 @@ def draw(
     budget: int | None = None,
     species: Names = None,
     by: Names = None,
-    design: Design = "auto",
+    design: DesignName = "auto",
     bins: int | None = None,
     rng: Seed = None,
 ) -> Review:
@@ -90,7 +90,7 @@ def draw(
     >>> cd.draw(scores, 20, rng=1).sheet().shape
     (20, 6)
     """
-    check_choice("design", design, get_args(Design))
+    check_choice("design", design, get_args(DesignName))
     if bins is not None and design == "auto":
         raise ValueError(
             f"{option('bins')} belongs to the paper's designs: add {option(design='log')} or {option(design='uniform')}."
@@ -198,7 +198,9 @@ def draw_more(
     names, generator = species_in(review, species), np.random.default_rng(rng)
     n = _check_size(n, budget, len(names))
     scores, first = scores_of(review, scores), review.rounds[0]
-    design = first.design if by is None and groups is None and first.design in get_args(Design) else "auto"
+    design = (
+        first.design if by is None and groups is None and first.design in get_args(DesignName) else "auto"
+    )
     target = review.by if by is None else as_names(by)
     aimed = _wanted(review.groups(target), groups)
     if aim == "dates":

@@ -18,7 +18,7 @@ from calldensity.stats.model import terms
 from calldensity.stats.model.effects import Design
 from calldensity.stats.model.predicting import Posterior
 from calldensity.stats.model.priors import Priors
-from calldensity.stats.model.sampling import BRIEF, THOROUGH, Effort, approximate
+from calldensity.stats.model.sampling import BRIEF, THOROUGH, Thoroughness, approximate
 from calldensity.stats.model.survey import Factor, Survey
 from calldensity.workers import side_by_side
 
@@ -110,7 +110,7 @@ class Modelled:
         rng: np.random.Generator,
         tick: Callable[[], object] = lambda: None,
         *,
-        effort: Effort = THOROUGH,
+        effort: Thoroughness = THOROUGH,
         design: Design | None = None,
     ) -> Posterior:
         states = approximate(self.survey, self.priors, effort, rng, self.each, design, tick)

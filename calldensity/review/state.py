@@ -10,7 +10,7 @@ import pandas as pd
 
 from calldensity.advice import call
 from calldensity.arrays import Bools, Floats, Ints
-from calldensity.choices import Design
+from calldensity.choices import DesignName
 from calldensity.review.census import Census
 from calldensity.review.clips import listening_order, stack_clips
 from calldensity.review.identity import FeatureSums
@@ -47,7 +47,9 @@ class Round:
     `note` says what was taken from elsewhere, and what was left out.
     """
 
-    design: Design | Literal["budget", "top", "borderline", "by_score", "adopted", "carried", "checklists"]
+    design: (
+        DesignName | Literal["budget", "top", "borderline", "by_score", "adopted", "carried", "checklists"]
+    )
     by: tuple[str, ...]
     chance: Mapping[str, Floats]
     carried: Mapping[str, float] = field(default_factory=dict)

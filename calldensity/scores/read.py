@@ -28,7 +28,7 @@ from calldensity.scores.effort.recordings import (
 )
 from calldensity.scores.effort.silence import unexplained
 from calldensity.scores.effort.timetable import Timetable
-from calldensity.scores.effort.windows import EPSILON, Grid, Survey
+from calldensity.scores.effort.windows import EPSILON, Grid, RowCensus
 from calldensity.scores.features import Features
 from calldensity.scores.formats.ingest import Ingest
 from calldensity.scores.formats.known import PAMGUARD, PROJECTS
@@ -413,7 +413,7 @@ class _Builder:
             raise ValueError(
                 f"This run merged neighbouring windows, losing their scores. {self.source.format.rerun}"
             )
-        self.survey = Survey(pile, ingest)
+        self.survey = RowCensus(pile, ingest)
         self.shared = (
             place in ingest.covariates
             and len(ingest.part_file) > len(ingest.files)

@@ -29,7 +29,7 @@ _TICKS_A_SECOND = 3000
 
 Item = TypeVar("Item")
 Made = TypeVar("Made")
-Rows = dict[str, Array]
+RowArrays = dict[str, Array]
 """Equal-length arrays: the codes of species, file and part, and start, length and score."""
 
 
@@ -126,7 +126,7 @@ def _narrow(values: Array) -> Array:
 class Pile:
     """Rows as they arrive. Many are dealt into buckets on disk, which each hold some whole recordings."""
 
-    def __init__(self, pieces: Iterable[Rows]) -> None:
+    def __init__(self, pieces: Iterable[RowArrays]) -> None:
         # Each piece is read back in as many slices as there are buckets, so small ones are joined.
         lots = in_lots(
             (rows for rows in pieces if len(rows["file"])), lambda rows: len(rows["file"]), BATCH_ROWS // 8
@@ -151,7 +151,7 @@ class Pile:
             if not any(isinstance(one, tuple) for one in kept) and len(np.unique(np.hstack(kept))) == 1:
                 self._constant[name] = kept[0]
 
-    def _deal(self, rows: Rows) -> tuple[_Stored, list[int]]:
+    def _deal(self, rows: RowArrays) -> tuple[_Stored, list[int]]:
         if not self._spool:
             return _Stored(len(rows["file"]), {**rows}), [0, len(rows["file"])]
         bucket = rows["file"].astype(np.uint8) % _BUCKETS
@@ -172,7 +172,7 @@ class Pile:
         counts = np.bincount(bucket[heads] if runs else bucket, sizes, _BUCKETS).astype(np.int64)
         return _Stored(len(bucket), columns, self._spool), [0, *np.cumsum(counts).tolist()]
 
-    def read(self, bucket: int, names: Iterable[str]) -> Rows:
+    def read(self, bucket: int, names: Iterable[str]) -> RowArrays:
         runs = [(piece, [at[bucket]], [at[bucket + 1] - at[bucket]]) for piece, at in self._pieces]
         return {
             name: np.broadcast_to(self._constant[name], self._bounds[bucket + 1] - self._bounds[bucket])
@@ -182,7 +182,12 @@ class Pile:
         }
 
     def sort(
-        self, file_of: Array, species_of: Array, look: Callable[[Rows], Made], *, drop_copies: bool = False
+        self,
+        file_of: Array,
+        species_of: Array,
+        look: Callable[[RowArrays], Made],
+        *,
+        drop_copies: bool = False,
     ) -> tuple["Table", list[Made]]:
         """The table, with parts for blocks, and what `look` found in each bucket of sorted rows.
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Seed
-from calldensity.choices import Design, Method, check_choice, check_level, check_whole, check_within
+from calldensity.choices import DesignName, Method, check_choice, check_level, check_whole, check_within
 from calldensity.review import Review
 from calldensity.review.drawing import MAX_BINS, PAPER_BINS
 from calldensity.review.options import Names, as_names
@@ -96,7 +96,7 @@ class Settings:
     """
 
     clips: int = 200
-    design: Design | None = None
+    design: DesignName | None = None
     bins: int | None = None
     by: Names = None
     draw_by: Names = None
@@ -117,7 +117,7 @@ class Settings:
         """Check every choice and fill in those left open, so that a result shows what was run."""
         check_choice("method", self.method or "curve", get_args(Method))
         design = self.design or ("auto" if self.method in _OURS else "log")
-        check_choice("design", design, get_args(Design))
+        check_choice("design", design, get_args(DesignName))
         draw_by = self.by if self.draw_by is None and self.method not in _STRATEGIES else self.draw_by
         filled = {
             "design": design,

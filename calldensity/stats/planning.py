@@ -14,7 +14,7 @@ from calldensity.stats.counting import adder
 from calldensity.stats.design import DRAWS, Aim, spend
 from calldensity.stats.model.predicting import Posterior, states, window_chances
 from calldensity.stats.model.priors import Priors
-from calldensity.stats.model.sampling import BRIEF, THOROUGH, Effort, approximate
+from calldensity.stats.model.sampling import BRIEF, THOROUGH, Thoroughness, approximate
 from calldensity.stats.model.survey import Survey
 from calldensity.stats.model.terms import CERTAIN, Answers, Counted, with_context, without_context
 
@@ -140,7 +140,7 @@ class Rehearsal:
     def _group(self) -> Ints:
         return np.asarray(self.survey.species[0].units.group[self.survey.species[0].unit])
 
-    def _fit(self, counted: Sequence[Counted], effort: Effort) -> Posterior:
+    def _fit(self, counted: Sequence[Counted], effort: Thoroughness) -> Posterior:
         terms = self.survey.species[0].pieces[0].terms
         assert terms is not None
         survey = replace(self.survey, species=with_context(counted, self._group, terms.strength))

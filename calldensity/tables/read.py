@@ -34,7 +34,7 @@ CellsByRow = dict[int, list[str]]
 
 
 @dataclass(frozen=True)
-class Header:
+class HeaderRow:
     """The column names of a text table, and the line (from 1) that holds them."""
 
     names: tuple[str, ...]
@@ -58,7 +58,7 @@ def in_code_page(encoding: str | None) -> str:
     return encoding or "strict"
 
 
-def find_header(lines: Iterable[str], expect: Headings | Collection[str]) -> Header | None:
+def find_header(lines: Iterable[str], expect: Headings | Collection[str]) -> HeaderRow | None:
     """The first line that holds an expected name, split by the separator that finds the most.
 
     >>> find_header(["Spring survey", "FILE;Site"], ["file"])
@@ -71,7 +71,7 @@ def find_header(lines: Iterable[str], expect: Headings | Collection[str]) -> Hea
             ((expect.count(cells), len(cells), one) for one, cells in splits.items()), key=lambda one: one[:2]
         )
         if known:
-            return Header(tuple(cell.strip() for cell in splits[separator]), separator, number)
+            return HeaderRow(tuple(cell.strip() for cell in splits[separator]), separator, number)
     return None
 
 
@@ -149,7 +149,7 @@ def _refuse_size(path: Path, size: int, rows: int = 0) -> None:
         raise ValueError(f"{path} holds more than {MAX_BYTES >> 20} MB, the limit for this kind of table.")
 
 
-def _header(lines: io.StringIO, expect: Headings) -> Header | None:
+def _header(lines: io.StringIO, expect: Headings) -> HeaderRow | None:
     """Leaves `lines` just past the header. A title such as "Species, Barred Owl" holds one name too."""
     header = find_header(lines, expect)
     if header is None or expect.count(header.names) > 1:

@@ -3,7 +3,7 @@ import pytest
 
 from calldensity.audio.decode import cut_excerpt
 from calldensity.detectors import get
-from calldensity.detectors.gpl import Constants, mark_calls, noise_mean, statistic
+from calldensity.detectors.gpl import Preset, mark_calls, noise_mean, statistic
 
 PRESETS = ["allen", "helble"]
 MAGNITUDES = np.array([[1, 2, 2, 3, 9, 2.5], [4, 5, 4.5, 20, 6, 4]])
@@ -93,7 +93,7 @@ def test_rethresholding_finds_faint_units_that_loud_ones_hide(song, preset):
 
 
 def test_with_no_quiet_snapshots_the_first_pass_stands():
-    constants = Constants(1, 1, 2, eta_noise=1e-9, eta_thresh=0.5)
+    constants = Preset(1, 1, 2, eta_noise=1e-9, eta_thresh=0.5)
     values = mark_calls(MAGNITUDES, constants, passes=5, missing=0, rng=np.random.default_rng(0))
     np.testing.assert_array_equal(values, statistic(MAGNITUDES, 1, 2))
 

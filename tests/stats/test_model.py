@@ -54,7 +54,9 @@ def test_a_block_s_states_are_those_that_listing_every_call_gives(review):
         weights = np.zeros((2, 3))
         for node, share in enumerate(NODE_SHARES.ravel()):
             chance = special.expit(
-                1 + (log_odds[rows] - 1) * density.sharpness[group, 0, 0] + (node - 1) * NODE_STEP * np.exp(density.values[group, BOUTS, 0])
+                1
+                + (log_odds[rows] - 1) * density.sharpness[group, 0, 0]
+                + (node - 1) * NODE_STEP * np.exp(density.values[group, BOUTS, 0])
             )
             prior = np.where(calls, chance, 1 - chance).prod(axis=1)
             for state, kept in enumerate((found, ~found)):
@@ -72,7 +74,7 @@ def test_the_effects_are_those_of_one_large_normal(review):
     design, rng = survey.design(cd.Priors()), np.random.default_rng(0)
     groups, parts = len(survey.site), len(design.parts)
     roots = rng.normal(0, 0.3, (2, groups, parts, parts))
-    evidence = [effects.Evidence(rng.normal(size=(groups, parts)), root @ root.mT) for root in roots]
+    evidence = [effects.Message(rng.normal(size=(groups, parts)), root @ root.mT) for root in roots]
     joint = effects.Joint(design, evidence, [{}, {}], map)
 
     matrix = design.matrix.toarray()

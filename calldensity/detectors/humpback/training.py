@@ -220,7 +220,7 @@ def train(
     with locked(folder):
         earlier = _earlier_recipe(folder)
         seed = earlier["seed"] if earlier and rng is None else int(np.random.default_rng(rng).integers(2**31))
-        schedule, generator = Schedule(epochs, batch, learning_rate, noise, seed), np.random.default_rng(seed)
+        schedule, generator = Regimen(epochs, batch, learning_rate, noise, seed), np.random.default_rng(seed)
         held = hold_out(windows.table, judged.windows.table, validation, seen, generator)
         taught = windows.where(~windows.table["deployment"].isin(held))
         judged = judged.where(judged.windows.table["deployment"].isin(held))
@@ -330,7 +330,7 @@ WEIGHT_DECAY = 0.05
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Regimen:
     epochs: int
     batch: int
     learning_rate: float
@@ -373,7 +373,7 @@ def balance(calls: Any) -> tuple[Ints, Floats]:
 
 
 class Fitting:
-    def __init__(self, model: Any, pipeline: Pipeline, schedule: Schedule, folder: Path, recipe: Any) -> None:
+    def __init__(self, model: Any, pipeline: Pipeline, schedule: Regimen, folder: Path, recipe: Any) -> None:
         from calldensity.detectors.humpback.layers import keras
 
         self.model, self.pipeline, self.schedule, self.folder = model, pipeline, schedule, folder

@@ -16,7 +16,7 @@ from calldensity.scores.covariates import site_pattern, spelled, typed
 from calldensity.scores.effort.deployments import FIELDS, Moment, Period, read_deployments
 from calldensity.scores.effort.recordings import Recordings, Spans
 from calldensity.scores.effort.sun import Almanac, check_longitude, coordinates_of
-from calldensity.scores.effort.windows import Survey
+from calldensity.scores.effort.windows import RowCensus
 from calldensity.scores.groups import KNOWN_FROM
 from calldensity.scores.options import MAX_BLOCKS, SharedNameError
 from calldensity.scores.paths import folders_of, short_name, site_key
@@ -53,7 +53,7 @@ class Timetable:
         Marks the few named ones that were made off the schedule while a recorder was set up or fetched.
     """
 
-    def __init__(self, chunk: Chunk, survey: Survey, window: float, notes: list[str]) -> None:
+    def __init__(self, chunk: Chunk, survey: RowCensus, window: float, notes: list[str]) -> None:
         self._chunk, self._ingest, self._options, self._notes = chunk, survey.ingest, survey.options, notes
         self._rows, self._window = read_deployments(chunk, self._options), window
         named, keys = self._keyed(self._named(survey))
@@ -79,7 +79,7 @@ class Timetable:
 
     # Which deployment each named recording belongs to.
 
-    def _named(self, survey: Survey) -> pd.DataFrame:
+    def _named(self, survey: RowCensus) -> pd.DataFrame:
         """Every recording that the results name: its `file`, `time`, and the start of its `last` row."""
         ingest, options, results = self._ingest, self._options, self._ingest.source.results
         parts = pd.DataFrame({"last": survey.last_start, "time": ingest.began - survey.first_start})

@@ -13,7 +13,7 @@ from calldensity.advice import Question, ask, option
 from calldensity.arrays import Array, Bools, Floats, Ints, run_heads, run_lengths
 from calldensity.scores.formats.ingest import Ingest
 from calldensity.scores.options import MIN_SECONDS, SharedNameError
-from calldensity.scores.store import MEMORY_ROWS, Pile, Rows, Table
+from calldensity.scores.store import MEMORY_ROWS, Pile, RowArrays, Table
 
 START_SLACK = 0.06
 EPSILON = 1e-6
@@ -75,7 +75,7 @@ class Grid:
         return np.ceil(seconds / self.hop - EPSILON).astype(np.int64)
 
 
-class Survey:
+class RowCensus:
     """Sorts the rows, and tallies seconds over each species' rows in each recording as they pass.
 
     Attributes
@@ -102,7 +102,7 @@ class Survey:
             sum((tallies[at] for _, tallies in found), Counter[float]()) for at in range(5)
         )
 
-    def _look(self, rows: Rows) -> tuple[Ints, list[Counter[float]]]:
+    def _look(self, rows: RowArrays) -> tuple[Ints, list[Counter[float]]]:
         """A number that is equal for species that list the same windows, and the tallies."""
         start, length = rows["start"], rows["length"]
         heads = run_heads(rows["species"], rows["file"])

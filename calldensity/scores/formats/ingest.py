@@ -18,7 +18,7 @@ from calldensity.scores.formats.known import CODE, DROPPED, PROJECTS, SCIENTIFIC
 from calldensity.scores.formats.sources import UNNAMED, Source
 from calldensity.scores.options import MAX_BLOCKS, MAX_RECORDING_ROWS, MAX_SECONDS, PLAIN_COLUMNS, Options
 from calldensity.scores.species import SpeciesNames, Spelling, identify
-from calldensity.scores.store import Pile, Rows
+from calldensity.scores.store import Pile, RowArrays
 from calldensity.scores.times import name_walls, parse_times, past_the_hour, to_seconds, zone
 from calldensity.tables import Chunk, as_text, parse_numbers
 from calldensity.tables.cells import tidy
@@ -235,7 +235,7 @@ class Ingest:
         return pile
 
     def refuse(
-        self, bad: Rows, problem: Callable[[dict[str, Any]], str], error: type = ValueError
+        self, bad: RowArrays, problem: Callable[[dict[str, Any]], str], error: type = ValueError
     ) -> NoReturn:
         """Name some rows by their species, file and start, for which the source is read again."""
         wanted = pd.MultiIndex.from_arrays([bad["species"], bad["file"], bad["start"]])
@@ -270,7 +270,7 @@ class Ingest:
             (rows["start"] + rows["lead"]).to_numpy(),
         )
 
-    def _stream(self) -> Iterator[tuple[Chunk, Rows]]:
+    def _stream(self) -> Iterator[tuple[Chunk, RowArrays]]:
         with tqdm(
             desc="Reading scores", unit=" rows", unit_scale=True, delay=2, leave=False, disable=None
         ) as bar:
@@ -295,7 +295,7 @@ class Ingest:
                     yield chunk, self._rows(chunk)
                     bar.update(len(chunk.table))
 
-    def _rows(self, chunk: Chunk) -> Rows:
+    def _rows(self, chunk: Chunk) -> RowArrays:
         for name, column in chunk.table.items():
             is_setting = name in SETTINGS or (name not in PLAIN_COLUMNS and _names_classifiers(column))
             if is_setting and name not in (self.options.covariates or ()):

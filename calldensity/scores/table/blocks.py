@@ -10,7 +10,7 @@ import pandas as pd
 from calldensity.arrays import Bools, Floats, Ints, places, run_heads, run_lengths
 from calldensity.scores.covariates import add_columns, compact, twin_spellings, with_site
 from calldensity.scores.effort.recordings import Recordings, Spans
-from calldensity.scores.effort.windows import Grid, Survey, window_keys
+from calldensity.scores.effort.windows import Grid, RowCensus, window_keys
 from calldensity.scores.options import MAX_BLOCKS
 from calldensity.scores.store import Table
 from calldensity.scores.times import HOUR, either_clock, from_seconds, name_times, past_the_hour, zone
@@ -64,7 +64,7 @@ class Arranger:
     `recording` is that of each file that the scores name. `kept` marks the recordings that are effort.
     """
 
-    def __init__(self, survey: Survey, recordings: Recordings, recording: Ints, notes: list[str]) -> None:
+    def __init__(self, survey: RowCensus, recordings: Recordings, recording: Ints, notes: list[str]) -> None:
         self.survey, self.ingest, self.recordings, self.notes = survey, survey.ingest, recordings, notes
         self.recording = recording[survey.ingest.part_file]
         self.local = survey.ingest.zone or (zone("UTC") if len(recordings.spans.owner) else None)

@@ -9,7 +9,7 @@ import pandas as pd
 from calldensity.arrays import Array, Floats, Ints, run_heads, run_lengths
 from calldensity.choices import Pooling
 from calldensity.scores.effort.windows import EPSILON, Grid, window_keys
-from calldensity.scores.store import Pile, Rows, Table
+from calldensity.scores.store import Pile, RowArrays, Table
 from calldensity.scores.table import queries
 from calldensity.scores.table.blocks import Layout, Slots, numbered
 
@@ -33,7 +33,7 @@ def pool(
     resumed = gaps.assign(file=layout.blocks["file"].cat.categories.get_indexer(pd.Index(gaps["file"])))
     resumed = resumed[resumed["file"] >= 0].sort_values(["file", "second"])
 
-    def segments(batch: Table) -> Rows:
+    def segments(batch: Table) -> RowArrays:
         rows = queries.rows_of(batch)
         species, file = batch.spread(batch.species), batch.spread(batch.recording)
         if slots:

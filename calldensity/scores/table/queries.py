@@ -10,7 +10,7 @@ from scipy import sparse
 
 from calldensity.arrays import Array, Floats, Ints, count_keys, places, run_heads, run_lengths
 from calldensity.scores.effort.windows import MILLISECOND_BITS, START_SLACK, window_keys
-from calldensity.scores.store import Rows, Table
+from calldensity.scores.store import RowArrays, Table
 from calldensity.scores.table.blocks import Layout
 from calldensity.scores.times import from_seconds, to_seconds
 from calldensity.stats.bins import cell_of, edge_counter
@@ -173,14 +173,14 @@ def fingerprint(layout: Layout, table: Table, windows: Ints, window: float) -> s
     return digest.hexdigest()
 
 
-def rows_of(table: Table) -> Rows:
+def rows_of(table: Table) -> RowArrays:
     return {
         "block": table.spread(table.block),
         **{name: table.read(name) for name in ("start", "length", "score")},
     }
 
 
-def frame(layout: Layout, rows: Rows) -> pd.DataFrame:
+def frame(layout: Layout, rows: RowArrays) -> pd.DataFrame:
     block, start = rows["block"].astype(np.int64), rows["start"]
     file = layout.blocks["file"].cat.categories.array.take(layout.recording[block])
     end = (start + rows["length"].round(4)).round(6)
@@ -207,7 +207,7 @@ def time_of(layout: Layout, clock: pd.DataFrame, block: Ints, start: Floats) -> 
     return from_seconds(np.where(resumed, later, seconds), layout.blocks["time"].dt.tz)
 
 
-def _pick(rows: Rows, row: Ints) -> Rows:
+def _pick(rows: RowArrays, row: Ints) -> RowArrays:
     """With block -1 and NaN for row -1."""
     return {
         name: np.append(values, -1 if name in ("block", "index") else np.nan)[row]
@@ -215,7 +215,7 @@ def _pick(rows: Rows, row: Ints) -> Rows:
     }
 
 
-def at(layout: Layout, table: Table, recording: Ints, index: Ints) -> Rows:
+def at(layout: Layout, table: Table, recording: Ints, index: Ints) -> RowArrays:
     """The windows with these numbers, listed or not. The block is -1 where there is none."""
     block = effort(layout, table).block_of(recording, index)
     table = table.take(np.isin(table.block, block))
@@ -229,7 +229,7 @@ def at(layout: Layout, table: Table, recording: Ints, index: Ints) -> Rows:
     return found | {"block": block, "index": index}
 
 
-def nearest(layout: Layout, table: Table, recording: Ints, start: Floats) -> Rows:
+def nearest(layout: Layout, table: Table, recording: Ints, start: Floats) -> RowArrays:
     """As `at`, for the windows that begin within `START_SLACK` of these seconds."""
     seconds: Floats = np.nan_to_num(start).clip(0, 2.0**25)
     if layout.slots:
@@ -247,7 +247,7 @@ def nearest(layout: Layout, table: Table, recording: Ints, start: Floats) -> Row
     return _pick(found, np.where(np.abs(found["start"] - start) <= START_SLACK, np.arange(len(start)), -1))
 
 
-def locate(layout: Layout, table: Table, edges: Floats, block: Ints, cell: Ints, rank: Ints) -> Rows:
+def locate(layout: Layout, table: Table, edges: Floats, block: Ints, cell: Ints, rank: Ints) -> RowArrays:
     cells, slots = len(edges) + 2, layout.slots
     if ((block < 0) | (block >= len(layout.blocks)) | (cell < 0) | (cell >= cells) | (rank < 0)).any():
         raise ValueError("A block, cell or rank is out of range.")
@@ -282,7 +282,7 @@ def _nth_missing(taken_group: Ints, taken: Ints, group: Ints, rank: Ints) -> Int
     return rank + passed - np.searchsorted(taken_group, group)
 
 
-def top(layout: Layout, table: Table, groups: Ints, k: int) -> Rows:
+def top(layout: Layout, table: Table, groups: Ints, k: int) -> RowArrays:
     """The k highest of each group, with ties broken by a hash of the window."""
     recording = layout.recording
 
@@ -290,11 +290,11 @@ def top(layout: Layout, table: Table, groups: Ints, k: int) -> Rows:
         order = np.lexsort((luck, -score, group))
         return order[places(run_lengths(run_heads(group[order]), len(order))) < k]
 
-    def best(rows: Rows) -> Rows:
+    def best(rows: RowArrays) -> RowArrays:
         luck = _mix(window_keys(recording[rows["block"]], rows["start"]).view(np.uint64))
         return _pick(rows, leading(groups[rows["block"]], rows["score"], luck))
 
-    def candidates(batch: Table) -> Rows:
+    def candidates(batch: Table) -> RowArrays:
         # The k-th highest of a group's maxima over short stretches is a floor for its k highest rows.
         rows = rows_of(batch)
         heads = np.union1d(batch.heads, np.arange(0, len(batch), 256))

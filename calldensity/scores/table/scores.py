@@ -22,7 +22,7 @@ from calldensity.scores.features import Features
 from calldensity.scores.options import check_seconds
 from calldensity.scores.paths import match_files
 from calldensity.scores.species import SpeciesNames
-from calldensity.scores.store import Rows, Table
+from calldensity.scores.store import RowArrays, Table
 from calldensity.scores.table import queries
 from calldensity.scores.table.blocks import Layout
 from calldensity.scores.table.pooling import pool
@@ -366,7 +366,7 @@ class Scores:
         except ValueError:
             return None
 
-    def _nearest(self, species: str, file: list[str], start: Floats) -> Rows:
+    def _nearest(self, species: str, file: list[str], start: Floats) -> RowArrays:
         codes, names = pd.factorize(pd.Series(file, dtype=object))
         recording = match_files(list(names), self._layout.blocks["file"].cat.categories.tolist())[codes]
         return queries.nearest(self._layout, self._table(species), recording, start)

@@ -110,7 +110,7 @@ class Normal(NamedTuple):
     covariance: Floats
 
 
-class Evidence(NamedTuple):
+class Message(NamedTuple):
     shift: Floats
     precision: Floats
 
@@ -130,14 +130,14 @@ def _times(matrix: Floats, vector: Floats) -> Floats:
     return np.asarray((matrix @ vector[..., None])[..., 0])
 
 
-class Effect:
+class Offset:
     """A normal effect that is added to some values, with the evidence on the sum. Leading axes are a batch.
 
     Given the values under it, the effect is ``offset - gain @ values + root @ noise``.
     """
 
     def __init__(
-        self, spread: Floats, evidence: Evidence, last: Found | None, besides: Floats | float = 0
+        self, spread: Floats, evidence: Message, last: Found | None, besides: Floats | float = 0
     ) -> None:
         """`besides` is what other effects, where they last lay, take off the evidence's slope."""
         self.on = np.flatnonzero(spread)
@@ -159,10 +159,10 @@ class Effect:
             _times(self.root, shift / np.sqrt(curvature)),
         )
 
-    def passed(self, evidence: Evidence) -> Evidence:
+    def passed(self, evidence: Message) -> Message:
         """What that evidence says of the values under the effect."""
         shift = evidence.shift - _times(self.coupling.mT, self.offset)
-        return Evidence(shift, evidence.precision - self.coupling.mT @ self.gain)
+        return Message(shift, evidence.precision - self.coupling.mT @ self.gain)
 
     def added(self, under: Normal) -> tuple[Normal, Found]:
         """The posterior of the sum, from that of the values under the effect."""
@@ -191,7 +191,7 @@ class Effect:
 class Places:
     """One species' effects of place. They meet the coefficients through the groups, so they are kept apart."""
 
-    def __init__(self, design: Design, groups: Evidence, last: dict[str, Found]) -> None:
+    def __init__(self, design: Design, groups: Message, last: dict[str, Found]) -> None:
         assert design.place is not None
         self.design, self.place, parts = design, design.place, len(design.parts)
         rows = self.place[:, None] * parts + np.arange(parts)
@@ -203,13 +203,13 @@ class Places:
         coupling = (self.total @ _block_diagonal(groups.precision) @ design.matrix).toarray()
         self.coupling = coupling.reshape(len(shift), parts, -1)[:, np.flatnonzero(design.tier("place"))]
         besides = self.coupling @ last["species"].total if last else 0
-        self.effect = Effect(design.tier("place"), Evidence(shift, precision), last.get("place"), besides)
+        self.effect = Offset(design.tier("place"), Message(shift, precision), last.get("place"), besides)
         self.gain = self.effect.covariance @ self.coupling
 
-    def passed(self, evidence: Evidence) -> Evidence:
+    def passed(self, evidence: Message) -> Message:
         coupling, gain = (values.reshape(-1, values.shape[-1]) for values in (self.coupling, self.gain))
         shift = evidence.shift - self.effect.offset.ravel() @ coupling
-        return Evidence(shift, evidence.precision - coupling.T @ gain)
+        return Message(shift, evidence.precision - coupling.T @ gain)
 
     def added(self, coefficients: Normal, groups: Normal) -> tuple[Normal, Found]:
         effect, (part, index, value), parts = self.effect, self.design.slots, len(self.design.parts)
@@ -237,17 +237,17 @@ def _block_diagonal(blocks: Floats) -> "sparse.bsr_array[np.float64]":
 class Branch:
     """One species: its effects, and the evidence that it passes up to the survey."""
 
-    def __init__(self, design: Design, evidence: Evidence, last: dict[str, Found]) -> None:
-        self.design, self.groups = design, Effect(design.tier("group"), evidence, last.get("group"))
+    def __init__(self, design: Design, evidence: Message, last: dict[str, Found]) -> None:
+        self.design, self.groups = design, Offset(design.tier("group"), evidence, last.get("group"))
         groups, (part, index, value), size = self.groups.passed(evidence), design.slots, sum(design.sizes)
         weights = groups.precision[:, part[:, None], part] * value[:, :, None] * value[:, None]
         precision = np.bincount((index[:, :, None] * size + index[:, None]).ravel(), weights.ravel(), size**2)
-        summed = Evidence(groups.shift.ravel() @ design.matrix, precision.reshape(size, size))
+        summed = Message(groups.shift.ravel() @ design.matrix, precision.reshape(size, size))
         self.places = None if design.place is None else Places(design, groups, last)
         summed = self.places.passed(summed) if self.places else summed
-        self.own = Effect(design.tier("species"), summed, last.get("species"))
+        self.own = Offset(design.tier("species"), summed, last.get("species"))
         self.hollow = self.own.hollow or bool(self.places and self.places.effect.hollow)
-        self.upward: Evidence | None = self.own.passed(summed)
+        self.upward: Message | None = self.own.passed(summed)
 
     def marginals(self, survey: Normal) -> tuple[Normal, dict[str, Found]]:
         """The posterior of each group's values, and each tier's tally."""
@@ -266,7 +266,7 @@ class Joint:
     """The normal posterior of all effects, given each species' evidence on each group's values."""
 
     def __init__(
-        self, design: Design, evidence: Sequence[Evidence], last: Sequence[dict[str, Found]], each: Mapper
+        self, design: Design, evidence: Sequence[Message], last: Sequence[dict[str, Found]], each: Mapper
     ) -> None:
         self.design, self.branches = design, []
         size = sum(design.sizes)
@@ -275,7 +275,7 @@ class Joint:
             shift, precision = shift + branch.upward.shift, precision + branch.upward.precision
             branch.upward = None  # with many sites, these would fill the memory
             self.branches.append(branch)
-        self.shared = Effect(design.tier("survey"), Evidence(shift, precision), last[0].get("survey"))
+        self.shared = Offset(design.tier("survey"), Message(shift, precision), last[0].get("survey"))
         self.survey, self.found = self.shared.added(Normal(design.means, np.zeros((size, size))))
 
     def tallied(self, tallies: Sequence[dict[str, Found]]) -> dict[str, Floats]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from calldensity.arrays import Floats, Mapper
-from calldensity.stats.model.effects import Evidence
+from calldensity.stats.model.effects import Message
 from calldensity.stats.model.priors import Prior, Priors
 from calldensity.stats.model.sampling import THOROUGH, approximate
 from calldensity.stats.model.survey import Survey
@@ -18,7 +18,7 @@ _FURTHEST = 2.0  # spreads
 _ROUNDS = 200
 
 
-def taught(survey: Survey, priors: Priors, rng: np.random.Generator, each: Mapper) -> tuple[Evidence, Floats]:
+def taught(survey: Survey, priors: Priors, rng: np.random.Generator, each: Mapper) -> tuple[Message, Floats]:
     """What a survey says of each part's intercept, and its (parts, tiers) spreads, NaN where it has none."""
     parts, table = list(survey.table(priors)), survey.table(priors)
     state = approximate(survey, replace(priors, doubt=_DOUBT), THOROUGH, rng, each)[0][1]
@@ -47,7 +47,7 @@ def taught(survey: Survey, priors: Priors, rng: np.random.Generator, each: Mappe
         [design.spreads.get(f"{tier}: {part}", np.nan) if several else np.nan for tier in _TIERS]
         for part in parts
     ]
-    return Evidence(place @ blur @ shift, place @ blur @ precision @ place.T), np.array(spreads)
+    return Message(place @ blur @ shift, place @ blur @ precision @ place.T), np.array(spreads)
 
 
 def learn(
@@ -66,7 +66,7 @@ def learn(
 
 
 def pooled(
-    lessons: Sequence[tuple[Evidence, Floats]], weights: Sequence[float], start: Mapping[str, Prior]
+    lessons: Sequence[tuple[Message, Floats]], weights: Sequence[float], start: Mapping[str, Prior]
 ) -> Mapping[str, Prior]:
     first, weight = np.array(list(start.values())), np.array(weights)
     mean, variance, total = first[:, 0], first[:, 1] ** 2, weight.sum() + _START_WORTH

@@ -13,20 +13,20 @@ import numpy as np
 
 from calldensity.arrays import Floats, Mapper, Singles
 from calldensity.stats.model.density import Constants, Density
-from calldensity.stats.model.effects import Design, Effect, Evidence, Found, Joint, Normal
+from calldensity.stats.model.effects import Design, Found, Joint, Message, Normal, Offset
 from calldensity.stats.model.priors import Priors
 from calldensity.stats.model.survey import STEEPNESS, Survey
 from calldensity.stats.model.terms import Piece
 
 
-class Effort(NamedTuple):
+class Thoroughness(NamedTuple):
     """The most turns before the last few, and the particles of all groups together in each."""
 
     turns: int
     particles: int
 
 
-THOROUGH, BRIEF = Effort(20, 50_000), Effort(4, 5_000)
+THOROUGH, BRIEF = Thoroughness(20, 50_000), Thoroughness(4, 5_000)
 _FEWEST_PARTICLES, _MOST_PARTICLES = 72, 1024
 # The share of a turn's correction that is taken. The last turns average the particles' noise away.
 _STEP, _LAST_STEPS = 0.75, (0.5, 0.35, 0.3)
@@ -37,7 +37,7 @@ _HOLD = 0.5
 _AT_ONCE = 8000  # groups times draws: more would spill from the processor's cache
 
 
-def _stand_in(evidence: Evidence, values: Singles, centre: Singles) -> tuple[Singles, Singles]:
+def _stand_in(evidence: Message, values: Singles, centre: Singles) -> tuple[Singles, Singles]:
     """The evidence's log-density, less that at the centre, and its gradient."""
     slope = (evidence.shift[..., None] - evidence.precision @ centre).astype(np.float32)
     away = values - centre
@@ -60,8 +60,8 @@ def _weights(log: Singles) -> tuple[Singles, Floats]:
 
 
 def _refined(
-    piece: Piece, evidence: Evidence, marginal: Normal, constants: Constants, noise: Singles, step: float
-) -> Evidence:
+    piece: Piece, evidence: Message, marginal: Normal, constants: Constants, noise: Singles, step: float
+) -> Message:
     eye = np.eye(marginal.mean.shape[1])
     root = np.linalg.cholesky(marginal.covariance + 1e-9 * eye)
     centre = marginal.mean[..., None].astype(np.float32)
@@ -83,14 +83,14 @@ def _refined(
     inverse = np.linalg.inv(root).mT
     change = step * inverse @ (aim - held) @ inverse.mT
     shift = change @ (marginal.mean[..., None] + root @ middle) + step * inverse @ mean_error
-    return Evidence(evidence.shift + shift[..., 0], evidence.precision + change)
+    return Message(evidence.shift + shift[..., 0], evidence.precision + change)
 
 
-def _filled(evidence: Evidence, at: Floats) -> Evidence:
+def _filled(evidence: Message, at: Floats) -> Message:
     """With no hollow left, and the same slope at these values."""
     curvature, axes = np.linalg.eigh(evidence.precision)
     filling = (axes * (-curvature).clip(min=0)[:, None]) @ axes.mT
-    return Evidence(evidence.shift + (filling @ at[..., None])[..., 0], evidence.precision + filling)
+    return Message(evidence.shift + (filling @ at[..., None])[..., 0], evidence.precision + filling)
 
 
 def _noise(groups: int, size: int, particles: int, rng: np.random.Generator) -> Singles:
@@ -109,28 +109,28 @@ class Approximation:
     survey: Survey
     prior: Design
     constants: Constants
-    evidence: Sequence[Evidence]
+    evidence: Sequence[Message]
     joint: Joint
 
     @classmethod
     def begun(cls, survey: Survey, design: Design, constants: Constants, each: Mapper) -> "Approximation":
         """Near the prior's mean, held there by evidence that each turn wears away."""
         start = (design.matrix @ design.means).reshape(len(survey.site), -1)
-        held = Evidence(start * _HOLD, np.tile(np.eye(start.shape[1]) * _HOLD, (len(start), 1, 1)))
+        held = Message(start * _HOLD, np.tile(np.eye(start.shape[1]) * _HOLD, (len(start), 1, 1)))
         evidence = [held] * len(survey.species)
         return cls(survey, design, constants, evidence, Joint(design, evidence, [{}] * len(evidence), each))
 
     def turned(self, step: float, particles: int, rng: np.random.Generator, each: Mapper) -> "Approximation":
         """After every group's evidence has been refined once, and the spreads revised."""
 
-        def refine(job: tuple[int, np.random.Generator]) -> tuple[Evidence, dict[str, Found]]:
+        def refine(job: tuple[int, np.random.Generator]) -> tuple[Message, dict[str, Found]]:
             (marginals, found), parts = self.joint.branches[job[0]].marginals(self.joint.survey), []
             for piece in self.survey.species[job[0]].pieces:
-                evidence = Evidence(*(values[piece.groups] for values in self.evidence[job[0]]))
+                evidence = Message(*(values[piece.groups] for values in self.evidence[job[0]]))
                 marginal = Normal(*(values[piece.groups] for values in marginals))
                 noise = _noise(len(piece.counts), len(piece.parts), particles, job[1])
                 parts.append(_refined(piece, evidence, marginal, self.constants, noise, step))
-            return Evidence(*map(np.concatenate, zip(*parts, strict=True))), found | {
+            return Message(*map(np.concatenate, zip(*parts, strict=True))), found | {
                 "survey": self.joint.found
             }
 
@@ -176,7 +176,7 @@ class Approximation:
         """The density at a draw of a piece's values for each draw of its species' effects, a batch at a time."""
         design, size = self.prior, len(piece.parts)
         matrix = design.matrix[piece.groups.start * size : piece.groups.stop * size].astype(np.float32)
-        evidence = Evidence(*(values[piece.groups] for values in self.evidence[number]))
+        evidence = Message(*(values[piece.groups] for values in self.evidence[number]))
         draws = coefficients.shape[1]
         for batch in np.array_split(np.arange(draws), -(-len(piece.counts) * draws * tries // _AT_ONCE)):
             under = (matrix @ coefficients[:, batch].astype(np.float32)).reshape(-1, size, len(batch))
@@ -187,8 +187,8 @@ class Approximation:
     def _chosen(
         self,
         piece: Piece,
-        effect: Effect,
-        evidence: Evidence,
+        effect: Offset,
+        evidence: Message,
         under: Singles,
         tries: int,
         rng: np.random.Generator,
@@ -215,7 +215,7 @@ class Approximation:
 def approximate(
     survey: Survey,
     priors: Priors,
-    effort: Effort,
+    effort: Thoroughness,
     rng: np.random.Generator,
     each: Mapper = map,
     design: Design | None = None,
