@@ -328,7 +328,13 @@ class Regression(Printed):
         self.record.save(Path(path))
 
     def methods(self) -> str:
-        """A paragraph for a methods section, describing what was run."""
+        """A paragraph for a methods section, describing what was run.
+
+        Returns
+        -------
+        str
+            Plain text.
+        """
         about = self.record.about
         intervals = f"Estimates are posterior medians, with equal-tailed {percent(about.level)} intervals."
         return f"{about.model} {intervals} {self.diagnostics.verdict()}"

@@ -159,7 +159,13 @@ class Diagnostics:
         return [fault for fault, good in passed.items() if not good]
 
     def verdict(self) -> str:
-        """What the checks of the draws found, in a sentence."""
+        """What the checks of the draws found, in a sentence.
+
+        Returns
+        -------
+        str
+            Plain text.
+        """
         if self.faults:
             remedy = f"take more draws, as with {option(draws=4 * max(self.draws, 250))}"
             if self.sampler == INDEPENDENT and self.ess >= LEAST_ESS:

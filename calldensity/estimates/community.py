@@ -75,7 +75,18 @@ class Richness(Printed):
         return add_up(values, self._part_of) / np.where(self.replicates > 0, self.replicates, np.nan)
 
     def tidy(self, level: float | None = None) -> pd.DataFrame:
-        """One row a group. The estimate is the expected number; `heard` counts the species with a yes."""
+        """One row a group.
+
+        Parameters
+        ----------
+        level
+            Another probability for the intervals.
+
+        Returns
+        -------
+        DataFrame
+            The estimate is the expected number; `heard` counts the species with a yes.
+        """
         estimate, draws = self.estimate, self.draws
         level = estimate.level if level is None else level
         check_level(level)
@@ -98,7 +109,18 @@ class Richness(Printed):
         return keyed("", self.keys, columns).drop(columns="species")
 
     def species(self, least: float = SETTLED) -> pd.DataFrame:
-        """Each of the estimate's groups' species: those heard, then those more probable than `least`."""
+        """Each of the estimate's groups' species: those heard, then those more probable than `least`.
+
+        Parameters
+        ----------
+        least
+            The probability that a species must exceed to be listed unheard.
+
+        Returns
+        -------
+        DataFrame
+            A row for each group and species, with `heard` and `probability`.
+        """
         estimate = self.estimate
         table = estimate.per_group(
             lambda name: {
@@ -113,7 +135,18 @@ class Richness(Printed):
         return table[[*estimate.by, "species", "heard", "probability"]].reset_index(drop=True)
 
     def plot(self, *, ax: "Target" = None) -> "Drawn":
-        """Draw each group's richness, and what was heard. `ax` and the result are as in `Estimate.plot`."""
+        """Draw each group's richness, and what was heard.
+
+        Parameters
+        ----------
+        ax
+            As in `Estimate.plot`.
+
+        Returns
+        -------
+        Axes
+            Or an array of them.
+        """
         from calldensity.views.plots.estimates import plot_richness
 
         return plot_richness(self, ax)

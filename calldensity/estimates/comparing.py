@@ -57,14 +57,17 @@ class Comparison(Printed):
         reference may hold no calls. For separate estimates, `unlike` names any difference in the hours or
         dates recorded, which may be all that the pair shows.
 
-        Listening could remove all of an interval, which is of these recordings. A difference in the mean
-        richness of several sites also has `general_low` and `general_high`, for sites like them, and the
-        share of that interval which is `removable`.
-
         Parameters
         ----------
         level
             Another probability for the intervals.
+
+        Returns
+        -------
+        DataFrame
+            Listening could remove all of an interval, which is of these recordings. A difference in the mean
+            richness of several sites also has `general_low` and `general_high`, for sites like them, and the
+            share of that interval which is `removable`.
         """
         estimate = self.estimate
         level = estimate.level if level is None else level
@@ -115,9 +118,12 @@ class Comparison(Printed):
     def classifiers(self) -> pd.DataFrame:
         """For estimates of the same audio under different scores: which classifier ranks the calls better.
 
-        A `roc_auc` row for each species and pair of estimates, over all groups.
-        `estimate` is the `value` less the `reference_value`, and `p_greater` the chance that it is positive.
-        Estimates that share answers err alike, so the interval is on the wide side.
+        Returns
+        -------
+        DataFrame
+            A `roc_auc` row for each species and pair of estimates, over all groups. `estimate` is the `value`
+            less the `reference_value`, and `p_greater` the chance that it is positive. Estimates that share
+            answers err alike, so the interval is on the wide side.
         """
         if not self._same_audio():
             raise ValueError(
@@ -156,7 +162,20 @@ class Comparison(Printed):
         species: Names = None,
         ax: "Target" = None,
     ) -> "Drawn":
-        """Draw each pair's interval. The options and the result are those of `Estimate.plot`."""
+        """Draw each pair's interval.
+
+        Parameters
+        ----------
+        term
+            "difference" or "ratio".
+        species, ax
+            As in `Estimate.plot`.
+
+        Returns
+        -------
+        Axes
+            Or an array of them.
+        """
         from calldensity.views.plots.estimates import plot_comparison
 
         return plot_comparison(self, term, species, ax)

@@ -38,7 +38,16 @@ class Evaluation(Printed):
     def tidy(self, level: float = 0.9) -> pd.DataFrame:
         """One row a group. `prevalence` is the average precision that random scores would get.
 
-        Each figure has `_low` and `_high` ends, for all the windows that the labelled ones were drawn from.
+        Parameters
+        ----------
+        level
+            Another probability for the intervals.
+
+        Returns
+        -------
+        DataFrame
+            Each figure has `_low` and `_high` ends, for all the windows that the labelled ones were drawn
+            from.
         """
         check_level(level)
 
@@ -60,7 +69,13 @@ class Evaluation(Printed):
         return self._table(columns)
 
     def curve(self) -> pd.DataFrame:
-        """The `precision` and `recall` of keeping all that reach each distinct `score`."""
+        """The `precision` and `recall` of keeping all that reach each distinct `score`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each species, group and score.
+        """
         return self._table(lambda r, _: {"score": r.scores, "precision": r.precision, "recall": r.recall})
 
     def thresholds(self, precision: float = 0.9) -> pd.DataFrame:
@@ -70,6 +85,11 @@ class Evaluation(Printed):
         ----------
         precision
             The wanted share of detections that hold a call.
+
+        Returns
+        -------
+        DataFrame
+            A row for each species and group.
         """
         if not 0 < precision <= 1:
             raise ValueError(f"precision must lie between 0 and 1, such as 0.9; got {precision!r}.")
@@ -77,7 +97,18 @@ class Evaluation(Printed):
         return self._table(lambda r, _: {n: [v] for n, v in zip(names, r.cut(precision), strict=True)})
 
     def plot(self, *, ax: "Target" = None) -> "Drawn":
-        """Draw each group's precision against its recall. `ax` and the result are as in `Estimate.plot`."""
+        """Draw each group's precision against its recall.
+
+        Parameters
+        ----------
+        ax
+            As in `Estimate.plot`.
+
+        Returns
+        -------
+        Axes
+            Or an array of them.
+        """
         from calldensity.views.plots.tradeoffs import plot_evaluation
 
         return plot_evaluation(self, ax)

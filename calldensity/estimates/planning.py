@@ -55,21 +55,28 @@ class Plan(Printed):
     def tidy(self) -> pd.DataFrame:
         """One row for each species, budget (`clips`) and assumed `density`.
 
-        `width` is the expected width of the interval, with its Monte Carlo error. `smallest_density` is
-        the least that this budget would tell from zero, by hearing a call; it does not depend on `density`.
+        Returns
+        -------
+        DataFrame
+            `width` is the expected width of the interval, with its Monte Carlo error. `smallest_density` is
+            the least that this budget would tell from zero, by hearing a call; it does not depend on
+            `density`.
         """
         return self._table.copy()
 
     def clips_for(self, width: float) -> pd.DataFrame:
         """The budget that gives an interval this wide, at each assumed density.
 
-        Between the simulated budgets it is interpolated. Beyond them, it is `extrapolated` by the rule that
-        width falls with the square root of the budget.
-
         Parameters
         ----------
         width
             From one end of the interval to the other, as a density.
+
+        Returns
+        -------
+        DataFrame
+            Between the simulated budgets it is interpolated. Beyond them, it is `extrapolated` by the rule
+            that width falls with the square root of the budget.
         """
         if not 0 < width < 1:
             raise ValueError(
@@ -88,7 +95,18 @@ class Plan(Printed):
         return pd.DataFrame(rows, columns=["species", "density", "width", "clips", "extrapolated"])
 
     def plot(self, *, species: Names = None, ax: "Target" = None) -> "Drawn":
-        """Draw the width against the budget. The options and the result are those of `Estimate.plot`."""
+        """Draw the width against the budget.
+
+        Parameters
+        ----------
+        species, ax
+            As in `Estimate.plot`.
+
+        Returns
+        -------
+        Axes
+            Or an array of them.
+        """
         from calldensity.views.plots.tradeoffs import plot_budget
 
         return plot_budget(self, species, ax)
@@ -123,10 +141,13 @@ class SurveyPlan(Printed):
     def tidy(self) -> pd.DataFrame:
         """One row for each number of further `answers` and each `term`: the trials' median, `low` and `high`.
 
-        One real survey should fall between those with the probability `level`.
-        A pair is a species in a group. `confirmed` counts the pairs with a yes, and `unsettled` those without
-        one whose probability is over 0.05. `width` is that of a typical confirmed pair's interval, and
-        `relative_width` the same as a multiple of its estimate.
+        Returns
+        -------
+        DataFrame
+            One real survey should fall between those with the probability `level`. A pair is a species in a
+            group. `confirmed` counts the pairs with a yes, and `unsettled` those without one whose
+            probability is over 0.05. `width` is that of a typical confirmed pair's interval, and
+            `relative_width` the same as a multiple of its estimate.
         """
         long = self._trials.melt("answers", var_name="term")
         keys = [long["answers"], long["term"]]
@@ -143,7 +164,18 @@ class SurveyPlan(Printed):
         return table.sort_values("answers", kind="stable", ignore_index=True)
 
     def plot(self, *, ax: "Target" = None) -> "Drawn":
-        """Draw each term against the answers. `ax` and the result are as in `Estimate.plot`."""
+        """Draw each term against the answers.
+
+        Parameters
+        ----------
+        ax
+            As in `Estimate.plot`.
+
+        Returns
+        -------
+        Axes
+            Or an array of them.
+        """
         from calldensity.views.plots.tradeoffs import plot_survey_plan
 
         return plot_survey_plan(self, ax)

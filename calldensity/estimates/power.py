@@ -39,8 +39,11 @@ class PowerPlan(Printed):
     def tidy(self) -> pd.DataFrame:
         """A row for each species, `sites`, `days`, `years`, `clips` and `change`, whose `term` is "power".
 
-        `estimate` is the power, and `all_heard` what it would be if every window were heard. `removable` is
-        the share of the trend's interval that more listening could remove.
+        Returns
+        -------
+        DataFrame
+            `estimate` is the power, and `all_heard` what it would be if every window were heard. `removable`
+            is the share of the trend's interval that more listening could remove.
         """
         return self._table.copy()
 
@@ -52,7 +55,18 @@ class PowerPlan(Printed):
         return order[: max(2, (counts > 1).sum())]
 
     def plot(self, *, species: Names = None, ax: "Target" = None) -> "Drawn":
-        """Draw the power against what varies most. The options and the result are as in `Estimate.plot`."""
+        """Draw the power against what varies most.
+
+        Parameters
+        ----------
+        species, ax
+            As in `Estimate.plot`.
+
+        Returns
+        -------
+        Axes
+            Or an array of them.
+        """
         from calldensity.views.plots.tradeoffs import plot_power
 
         return plot_power(self, species, ax)

@@ -125,16 +125,23 @@ class Estimate(Printed):
     def bins(self) -> pd.DataFrame:
         """Each score bin's weight, answers, call rate with its interval, P(bin | call) and P(bin | no call).
 
-        Bin 0 holds the unlisted windows. Only method="beta" has bins for each group.
+        Returns
+        -------
+        DataFrame
+            Bin 0 holds the unlisted windows. Only method="beta" has bins for each group.
         """
         return _bin_table(self)
 
     def shift(self) -> pd.DataFrame:
         """How each group's scores differ from the study's.
 
-        `bin_k` is the group's share of windows in the study's bin k, and `divergence` the KL divergence of
-        those shares from the study's, in nats. `unexplained` is what remains after choosing the best blend
-        of the study's calls and non-calls: where it is large, something other than calling has changed.
+        Returns
+        -------
+        DataFrame
+            `bin_k` is the group's share of windows in the study's bin k, and `divergence` the KL divergence
+            of those shares from the study's, in nats. `unexplained` is what remains after choosing the best
+            blend of the study's calls and non-calls: where it is large, something other than calling has
+            changed.
         """
         return _shift_table(self)
 
@@ -210,7 +217,13 @@ class Estimate(Printed):
         return completed_table(self, m)
 
     def unsure_range(self) -> pd.DataFrame:
-        """The estimate, and what it would be if every unsure clip were no, or were yes."""
+        """The estimate, and what it would be if every unsure clip were no, or were yes.
+
+        Returns
+        -------
+        DataFrame
+            A row for each species and group, with `if_no` and `if_yes`.
+        """
         return self._unsure_range.copy()
 
     @cached_property
@@ -229,7 +242,10 @@ class Estimate(Printed):
     def listeners(self) -> pd.DataFrame:
         """Each listener's `miss` and `false_yes` rates, with intervals, from the clips that several heard.
 
-        `answers` counts their yeses and noes, and `shared` those on a clip that another answered too.
+        Returns
+        -------
+        DataFrame
+            `answers` counts their yeses and noes, and `shared` those on a clip that another answered too.
         """
         return listeners_table(self)
 
@@ -283,7 +299,13 @@ class Estimate(Printed):
         return fitted(self.review, question, list(self.fits), self.seed)[0]
 
     def methods(self) -> str:
-        """A paragraph for a methods section, describing what was run."""
+        """A paragraph for a methods section, describing what was run.
+
+        Returns
+        -------
+        str
+            Plain text.
+        """
         return methods_paragraph(self)
 
     def plot(
@@ -294,7 +316,7 @@ class Estimate(Printed):
         order: str | None = None,
         ax: "Target" = None,
     ) -> "Drawn":
-        """Draw the estimate. Returns Matplotlib axes, or an array of them if there are several panels.
+        """Draw the estimate.
 
         Parameters
         ----------
@@ -309,6 +331,11 @@ class Estimate(Printed):
             A column such as "habitat", by which the heat map sorts its groups.
         ax
             Your own axes, one for each panel, or an empty figure to fill.
+
+        Returns
+        -------
+        Axes
+            Or an array of them.
         """
         from calldensity.views.plots.estimates import plot_estimate
 

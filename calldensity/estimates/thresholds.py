@@ -35,17 +35,28 @@ class Thresholds(Printed):
     def tidy(self) -> pd.DataFrame:
         """One row for each species, group and threshold.
 
-        `detections` are the windows above it, and `p_reached` the probability that their precision is at
-        least the wanted one. The first threshold lies just under the lowest listed score.
+        Returns
+        -------
+        DataFrame
+            `detections` are the windows above it, and `p_reached` the probability that their precision is at
+            least the wanted one. The first threshold lies just under the lowest listed score.
         """
         return self._curve.copy()
 
     def choose(self, *, assured: bool = False) -> pd.DataFrame:
         """Each group's lowest threshold whose estimated precision reaches the wanted one, or NaN.
 
-        With `assured`, the low end of the precision's interval must reach it. Of many thresholds, the first
-        to do so is often merely lucky, so the one given is the lowest with a `p_reached` of 0.98 (for 90%
-        intervals), or failing that the surest.
+        Parameters
+        ----------
+        assured
+            The low end of the precision's interval must reach it. Of many thresholds, the first to do so is
+            often merely lucky, so the one given is the lowest with a `p_reached` of 0.98 (for 90% intervals),
+            or failing that the surest.
+
+        Returns
+        -------
+        DataFrame
+            A row of `tidy()` for each species and group.
         """
         keys = ["species", *self.estimate.by]
         reached = self._curve[self._curve["precision_low" if assured else "precision"] >= self.precision]
@@ -62,7 +73,19 @@ class Thresholds(Printed):
     ) -> "Drawn":
         """Draw both against the score, a panel a group, or all groups' precision against their recall.
 
-        By default the first, up to 24 groups. The options and the result are those of `Estimate.plot`.
+        By default the first, up to 24 groups.
+
+        Parameters
+        ----------
+        against
+            "score" or "recall".
+        species, ax
+            As in `Estimate.plot`.
+
+        Returns
+        -------
+        Axes
+            Or an array of them.
         """
         from calldensity.views.plots.tradeoffs import plot_thresholds
 

@@ -204,6 +204,11 @@ class Dataset:
             Real scores of these recordings, and their name for the species if it is another.
         classifier, rng
             What makes the synthetic scores.
+
+        Returns
+        -------
+        World
+            For `simulate`.
         """
         if scores is not None:
             name = scored_as or (None if scores.species == ("target",) else species)

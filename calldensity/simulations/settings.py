@@ -48,7 +48,22 @@ class Listener:
         return ", ".join(f"{name} {rate:g}" for name, rate in asdict(self).items() if rate) or "perfect"
 
     def fill(self, world: World, sheet: pd.DataFrame, *, rng: Seed = None) -> pd.DataFrame:
-        """The sheet with every label filled in."""
+        """The sheet with every label filled in.
+
+        Parameters
+        ----------
+        world
+            Where the truth is.
+        sheet
+            From `Review.sheet`.
+        rng
+            A seed, to make the result repeatable.
+
+        Returns
+        -------
+        DataFrame
+            A copy.
+        """
         rows = world.rows(sheet)
         call, luck = world.label[rows], np.random.default_rng(rng).random((4, len(rows)))
         wrong = luck[0] < np.where(call, self.miss, self.false_yes)
@@ -58,7 +73,22 @@ class Listener:
         return sheet.assign(label=np.where(unsure, "unsure", np.where(call != wrong, "yes", "no")))
 
     def answer(self, world: World, review: Review, *, rng: Seed = None) -> Review:
-        """The review with every waiting clip answered."""
+        """The review with every waiting clip answered.
+
+        Parameters
+        ----------
+        world
+            Where the truth is.
+        review
+            From `draw`.
+        rng
+            A seed, to make the result repeatable.
+
+        Returns
+        -------
+        Review
+            A new one.
+        """
         return review.with_labels(self.fill(world, review.sheet(), rng=rng))
 
 
@@ -185,6 +215,16 @@ def grid(**choices: Any) -> list[Settings]:
     """Settings for every combination of the values given as lists. Give several `by` columns as a tuple.
 
     `bins`, `prior` and `precision` apply wherever the design or method takes them.
+
+    Parameters
+    ----------
+    **choices
+        The fields of `Settings`.
+
+    Returns
+    -------
+    list of Settings
+        For `simulate`.
 
     Examples
     --------

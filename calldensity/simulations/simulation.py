@@ -43,9 +43,18 @@ class Simulation(Printed):
     def tidy(self, *, by_group: bool = False) -> pd.DataFrame:
         """One row for each world, choice of settings and term; with `by_group`, for each group too.
 
-        `coverage`, `bias`, `rmse` and `width` each have a Monte Carlo standard error, such as `bias_se`.
-        `occupied_coverage` leaves out the groups with no call, and `false_presence` is the share of those
-        whose interval excludes zero. `trials` gave an interval; in `refused` more, the method declined to.
+        Parameters
+        ----------
+        by_group
+            Give each group its own row.
+
+        Returns
+        -------
+        DataFrame
+            `coverage`, `bias`, `rmse` and `width` each have a Monte Carlo standard error, such as `bias_se`.
+            `occupied_coverage` leaves out the groups with no call, and `false_presence` is the share of those
+            whose interval excludes zero. `trials` gave an interval; in `refused` more, the method declined
+            to.
         """
         return summarise(self.trials, ["world", "source", *self._settings, "term", *["group"] * by_group])
 
@@ -176,8 +185,18 @@ _ROUNDING = 1e-9
 def summarise(trials: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     """One row for each value of the `by` columns of a table of trials, such as `Simulation.trials`.
 
-    Intervals of one trial share its clips, so the errors treat each trial as one observation. Where a row
-    pools worlds, their differences add to its error. Intervals whose truth is undefined are left out.
+    Parameters
+    ----------
+    trials
+        A row an interval.
+    by
+        The columns to group by.
+
+    Returns
+    -------
+    DataFrame
+        Intervals of one trial share its clips, so the errors treat each trial as one observation. Where a row
+        pools worlds, their differences add to its error. Intervals whose truth is undefined are left out.
     """
     truth, low, high = trials["truth"], trials["conf_low"], trials["conf_high"]
     given = truth.notna() & low.notna()

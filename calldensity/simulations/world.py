@@ -145,7 +145,20 @@ class World:
         return scores
 
     def cut(self, threshold: float | None = None, *, keep: float | None = None) -> "World":
-        """This world with only the scores from a threshold up listed, or only the top `keep` share."""
+        """This world with only the scores from a threshold up listed, or only the top `keep` share.
+
+        Parameters
+        ----------
+        threshold
+            The lowest score to list.
+        keep
+            Or the share of the windows to list.
+
+        Returns
+        -------
+        World
+            A new one.
+        """
         if keep is not None and threshold is None:
             check_within(0, 1, keep=keep)
             threshold = float(np.nanquantile(self.score, 1 - keep))
@@ -175,7 +188,18 @@ class World:
         return _place(self.windows)
 
     def truth(self, by: str | Sequence[str] = ()) -> pd.DataFrame:
-        """Each group's `windows` and true `density`, in the order of an estimate's rows."""
+        """Each group's `windows` and true `density`, in the order of an estimate's rows.
+
+        Parameters
+        ----------
+        by
+            The columns to group by.
+
+        Returns
+        -------
+        DataFrame
+            A row a group.
+        """
         groups = self.groups(by)
         windows = np.bincount(groups.codes)
         return groups.keys.assign(windows=windows, density=np.bincount(groups.codes, self.label) / windows)

@@ -132,7 +132,13 @@ class Scores:
         return f"<div>{title}<table>{lines}</table>{rows}<p>{more}</p></div>"
 
     def summary(self) -> pd.DataFrame:
-        """One row for each species: `windows` (NA if effort is unknown), `listed`, `lowest`, `highest`."""
+        """One row for each species.
+
+        Returns
+        -------
+        DataFrame
+            `windows` (NA if effort is unknown), `listed`, `lowest`, `highest`.
+        """
         table, slots, size = self._layout.table.as_stored(), self._layout.slots, len(self.species) + 1
 
         lowest, highest = np.full((2, size), np.nan)

@@ -245,7 +245,13 @@ class ListeningPage:
         self._sitting.rounds.stop()
 
     def progress(self) -> str:
-        """The clips answered, the recordings missing, and how well listeners agree."""
+        """The clips answered, the recordings missing, and how well listeners agree.
+
+        Returns
+        -------
+        str
+            Plain text.
+        """
         session = self._sitting.session
         counts = session.progress()
         text = f"{counts['answered']:,} of {plural(counts['total'], 'clip')} answered."
