@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple
+from typing import BinaryIO, Literal
 
 import numpy as np
 import soundfile
@@ -166,7 +166,7 @@ def read_header(path: str | os.PathLike[str]) -> Header:
                 )
             frame_bytes = SAMPLE_BYTES[sound.subtype] * sound.channels
             rate, records = parse_harp(harp, channels=sound.channels, frame_bytes=frame_bytes, frames=frames)
-            return Header(rate, sound.channels, tuple(Record(a / rate, n / rate, t) for a, n, t in records))
+            return Header(rate, sound.channels, tuple(records))
     except soundfile.LibsndfileError as error:
         raise ValueError(f"Cannot read {path}: it is corrupt or not audio ({error.error_string})") from None
     except ValueError as error:
@@ -309,13 +309,7 @@ RECORD_SIZE = 32
 RECORD = struct.Struct("<6BHIIII")
 
 
-class HarpRecord(NamedTuple):
-    first_frame: int
-    frames: int
-    time: datetime
-
-
-def parse_harp(chunk: bytes, *, channels: int, frame_bytes: int, frames: int) -> tuple[int, list[HarpRecord]]:
+def parse_harp(chunk: bytes, *, channels: int, frame_bytes: int, frames: int) -> tuple[int, list[Record]]:
     """Return the true sample rate and the records, checked against the audio that the file holds."""
     if len(chunk) < PREAMBLE:
         raise ValueError("its HARP header is cut short")
@@ -328,7 +322,7 @@ def parse_harp(chunk: bytes, *, channels: int, frame_bytes: int, frames: int) ->
 
     fields = [RECORD.unpack_from(chunk, first + index * stride) for index in range(count)]
     origin, rate = fields[0][7], fields[0][10]
-    records: list[HarpRecord] = []
+    records: list[Record] = []
     end = 0
     for number, (*clock, location, length, _, record_rate) in enumerate(fields, start=1):
         if length == 0:
@@ -344,7 +338,7 @@ def parse_harp(chunk: bytes, *, channels: int, frame_bytes: int, frames: int) ->
                 f"it is truncated: HARP record {number} ends at sample {end:,}, and the audio at {frames:,}"
             )
         if end > start:
-            records.append(HarpRecord(start, end - start, _time(clock, number)))
+            records.append(Record(start / rate, (end - start) / rate, _time(clock, number)))
     if not records:
         raise ValueError("its HARP records are all empty")
     return rate, records

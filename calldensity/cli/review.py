@@ -249,13 +249,15 @@ def _write_second_sheet(review: cd.Review, folder: Path, listener: str, species:
     click.echo(f"Next: {listener} fills in {path} ({len(sheet):,} rows) with yes, no or unsure.\n{YES_MEANS}")
 
 
-@click.command(cls=Verb, everyday="clips species by")
-@folder_argument
+def _picking(command: Callable[..., None]) -> click.Command:
+    grouped = by_option("The groups, such as site. By default, as first drawn.")
+    for option in (seed_option, scores_option, grouped, species_option, folder_argument):
+        command = option(command)
+    return click.command(cls=Verb, everyday="clips species by")(command)
+
+
+@_picking
 @click.option("-k", "--clips", default=5, help="Top scores to take from each group.")
-@species_option
-@by_option("The groups, such as site. By default, as first drawn.")
-@scores_option
-@seed_option
 def top(folder: Path, clips: int, by: tuple[str, ...], **options: Any) -> None:
     """Add each group's top scores to a review, to confirm a rare presence.
 
@@ -264,13 +266,8 @@ def top(folder: Path, clips: int, by: tuple[str, ...], **options: Any) -> None:
     _add(cd.draw_top, cd.load_review(folder), folder, clips, by=by or None, **options)
 
 
-@click.command(cls=Verb, everyday="clips species by")
-@folder_argument
+@_picking
 @click.option("-n", "--clips", default=100, help="New clips for each species, shared among the groups.")
-@species_option
-@by_option("The groups, such as site. By default, as first drawn.")
-@scores_option
-@seed_option
 def borderline(folder: Path, clips: int, by: tuple[str, ...], **options: Any) -> None:
     """Add clips to train on, from each group's scores where about half are calls.
 

@@ -251,13 +251,5 @@ def train(
         **options,
     )
     click.echo(result)
-    tell_next(
-        "detect",
-        options["audio"] or "AUDIO_FOLDER",
-        "--detector",
-        "humpback",
-        "--weights",
-        out,
-        "--out",
-        "scores",
-    )
+    audio = options["audio"] or "AUDIO_FOLDER"
+    tell_next("detect", audio, "--detector", "humpback", "--weights", out, "--out", "scores")

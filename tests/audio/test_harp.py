@@ -53,7 +53,7 @@ def test_a_published_record(version):
     floats = bytes(4 if version == 2 else 0)
     chunk = bytes([version]) + bytes(35) + b"\1\0" + bytes(18) + floats + record + floats
     parsed = parse_harp(chunk, channels=1, frame_bytes=2, frames=750_000)
-    assert parsed == (10_000, [(0, 750_000, datetime(2010, 2, 28, 2, 21, 15, tzinfo=UTC))])
+    assert parsed == (10_000, [Record(0, 75, datetime(2010, 2, 28, 2, 21, 15, tzinfo=UTC))])
 
 
 def test_the_records_rate_overrules_a_nominal_one(tmp_path):
