@@ -80,10 +80,8 @@ def records(
     path = None if out is None else check_path(out, ".zip", ".geojson", ".csv", ".tsv", ".xlsx", ".parquet")
     if path is not None and holds_answers(path):
         raise ValueError(f"{path} is a place for answers, and must not be overwritten. Choose another name.")
-    review, coordinates = (
-        with_details(review),
-        "exact" if coordinates is None and out is None else coordinates,
-    )
+    review = with_details(review)
+    coordinates = "exact" if coordinates is None and out is None else coordinates
     timed = hours_known(review) or (out is None and review.blocks.attrs[UNSURE_HOURS] == "clock")
     names, clips = _scientific_names(review, scientific), hearings(review, chosen, timed)
     events, positions, event_of = _events(review, clips, timed)

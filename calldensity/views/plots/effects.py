@@ -115,10 +115,8 @@ def _along(regression: Regression, covariate: str, names: list[str], target: Tar
     for ax, part in zip(axes, parts, strict=True):
         point, low, high = numbers = part[_NUMBERS].to_numpy().T
         if smooth:
-            band, [line] = (
-                ax.fill_between(grid, low, high, color=PALE, linewidth=0),
-                ax.plot(grid, point, color=BLUE),
-            )
+            band = ax.fill_between(grid, low, high, color=PALE, linewidth=0)
+            [line] = ax.plot(grid, point, color=BLUE)
             [rug] = ax.plot(
                 values, np.full(len(values), 0.02), "|", color=GREY, transform=ax.get_xaxis_transform()
             )
