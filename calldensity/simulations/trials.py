@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -36,7 +36,7 @@ def run_trials(world: World, seed: int, task: tuple[Settings, range]) -> pd.Data
     A trial's seed is made of the run's, the world's name and its number, so no split can change it.
     """
     name = int.from_bytes(hashlib.blake2b(world.name.encode(), digest_size=8).digest())
-    trials, parts = Trials(world, task[0]), []
+    trials, parts = Trials(world, task[0]), list[tuple[Any, ...]]()
     # Threads would add up a matrix product in another order.
     with threadpool_limits(1):
         for number in task[1]:

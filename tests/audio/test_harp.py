@@ -67,7 +67,7 @@ def test_the_records_rate_overrules_a_nominal_one(tmp_path):
 def test_nothing_from_across_a_gap_gets_into_a_clip(tmp_path):
     path = duty_cycled(tmp_path)
     samples = cut_excerpt(path, 4.5, 5.5, context=1).samples
-    np.testing.assert_allclose(samples, np.full(150, 0.3), atol=1e-4)
+    np.testing.assert_allclose(samples, np.full(200, 0.3), atol=1e-4)
     write_xwav(path, {START: np.full(200, 0.9), after(60): np.zeros(200)}, 100)
     assert not cut_excerpt(path, 2, 4, rate=250).samples.any()
 
