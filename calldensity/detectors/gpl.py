@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy.fft import rfft
 
+from calldensity.advice import option
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.audio.decode import Samples
 from calldensity.choices import Pooling, check_choice, check_whole, check_within
@@ -286,7 +287,9 @@ def _constants(preset: str, changes: dict[str, float], *, bins: int) -> Preset:
     rise = max(1.0, SAFE_BINS / bins) ** (constants.nu1 - 1)
     if rise > LARGEST_RISE and "eta_thresh" not in changes:
         width = SAFE_BINS / LARGEST_RISE * RATE / FRAME
-        raise ValueError(f"The {preset} preset needs a band {width:.0f} Hz wide. Use the preset helble.")
+        raise ValueError(
+            f"The {preset} preset needs a band {width:.0f} Hz wide. Use {option(preset='helble')}."
+        )
     raised = {"eta_noise": constants.eta_noise * rise, "eta_thresh": constants.eta_thresh * rise}
     constants = replace(constants, **raised | changes)
     if constants.eta_noise > constants.eta_thresh:

@@ -111,10 +111,10 @@ def test_pooling_and_duration_limits(song):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"preset": "pamguard"}, "'allen' or 'helble'"),
+        ({"preset": "pamguard"}, "one of 'allen', 'helble'"),
         ({"band": (900, 150)}, "band must"),
         ({"band": (20, 100)}, "preset='helble'"),
-        ({"pooling": "median"}, "'mean' or 'max'"),
+        ({"pooling": "median"}, "one of 'mean', 'max'"),
         ({"window": 300}, "75 s"),
         ({"window": 5, "hop": 6}, "hop must"),
         ({"eta_noise": 1}, "eta_thresh"),

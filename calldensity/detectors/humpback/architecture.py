@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, signal, sparse
 
 from calldensity.audio.decode import Samples
-from calldensity.choices import NETWORKS, Compression, check_choice, check_whole, check_within
+from calldensity.choices import NETWORKS, Compression, check_choice, check_whole
 
 RATE = 10_000
 FFT = 1024
@@ -45,7 +45,8 @@ class FrontEnd:
 
     def __post_init__(self) -> None:
         check_choice("compression", self.compression, get_args(Compression))
-        check_within(0.002, 0.1, stride=self.stride)
+        if not 0.002 <= self.stride <= 0.1:
+            raise ValueError(f"stride must be 0.002 to 0.1 seconds, such as 0.03, not {self.stride!r}.")
         if np.shape(self.band) != (2,) or not 0 <= self.band[0] <= self.band[1] - 100 <= RATE / 2 - 100:
             raise ValueError(f"band must span 100 Hz or more within 0 to {RATE // 2} Hz, not {self.band!r}.")
         check_whole(16, 256, mels=self.mels)
