@@ -77,9 +77,12 @@ def listeners_caution(estimate: "Estimate") -> list[str]:
     if len(densities) == 1:
         higher = "density is " + " to ".join(figure(min(densities[0] / (1 - m), 1)) for m in _TYPICAL_MISS)
         lower = f"it is {figure(max(densities[0] - false_yes, 0) / (1 - false_yes))}"
+    lower = f"if instead {false_yes:.0%} of other windows are accepted, {lower}"
+    # A listener who finds so few calls cannot be accepting that many other windows.
+    if not densities.any() or densities[densities > 0].min() < 2 * false_yes:
+        lower = "accepting other sounds errs the other way"
     method = "" if estimate.question.modelled else ", for the default method"
     return [
         f"Listeners in public data missed {few:.0%} to {many:.0%} of calls. At those rates the true "
-        f"{higher}; if instead {false_yes:.0%} of other windows are accepted, {lower}. A second listener "
-        f"measures both{method}: see {call('sheet', second=...)}."
+        f"{higher}; {lower}. A second listener measures both{method}: see {call('sheet', second=...)}."
     ]

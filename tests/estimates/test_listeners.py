@@ -95,7 +95,14 @@ def test_the_community_model_weighs_the_answers_too(make_spring, tmp_path):
 def test_one_listener_is_told_how_far_typical_errors_would_move_the_result():
     fit = cd.estimate_from_counts([30], [70], [1], prior=1e-9, rng=0)
     text = " ".join(repr(fit).split())
-    assert "those that the listeners hear" in text
+    assert "those that the listeners hear" in fit.methods()
     assert "true density is 0.326 to 0.4; if instead 1% of other windows are accepted, it is 0.293" in text
     with pytest.raises(ValueError, match="20 clips that two listeners"):
         fit.listeners()
+
+
+def test_a_scarce_caller_is_not_told_of_more_false_yeses_than_it_has_calls(make_study):
+    fit = cd.estimate(make_study(densities=(0.3, 0.002)).review(by="site"), by="site", rng=1)
+    text = " ".join(repr(fit).split())
+    assert 0 < fit.tidy()["estimate"].min() < 0.01
+    assert "times these; accepting other sounds errs the other way" in text
