@@ -113,7 +113,7 @@ def _cores() -> int:
     return int(cpu_count())
 
 
-def _work(pickled: bytes, items: Sequence[Any]) -> list[Any]:
+def call_kept(pickled: bytes, items: Sequence[Any]) -> list[Any]:
     """Each thread has its own copy of the function, since a model need not be thread-safe."""
     if getattr(_held, "pickled", None) != pickled:
         _held.function = pickle.loads(pickled)
@@ -147,7 +147,7 @@ class _Cores:
     def submit(self, function: Any, items: Sequence[Any]) -> "Future[list[Any]]":
         future: Future[list[Any]] = Future()
         try:
-            future = self.executor.submit(_work, function, items)
+            future = self.executor.submit(call_kept, function, items)
         except BrokenExecutor as error:
             future.set_exception(error)
         return future
@@ -195,7 +195,7 @@ class _Cluster:
         return self.client.submit(bytes, pickled, pure=False)
 
     def submit(self, function: Any, items: Sequence[Any]) -> "Future[list[Any]]":
-        future: Future[list[Any]] = self.executor.submit(_work, function, items)
+        future: Future[list[Any]] = self.executor.submit(call_kept, function, items)
         return future
 
     def recover(self) -> None:
