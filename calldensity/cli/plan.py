@@ -60,7 +60,7 @@ def _any_source(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--years", multiple=True, type=int, help="The years.")
 @click.option("--change", multiple=True, type=float, help="Over all the years: -0.3 is a fall of 30%.")
 @click.option("--variation", type=float, help="Of a site's log density between years.  [default: 0.3]")
-@click.option("--windows", type=float, help="Those of a site in a day.  [default: the pilot's, or 1200]")
+@click.option("--windows", type=int, help="Those of a site in a day.  [default: the pilot's, or 1200]")
 @click.option("--density", multiple=True, type=float, help="A density to assume, with no pilot.")
 @click.option("--occupancy", type=float, help="The share of sites with the species, with no pilot.")
 @click.option("--auc", type=float, help="The classifier's assumed ROC-AUC.  [default: 0.9]")
