@@ -14,7 +14,7 @@ from scipy import sparse
 
 from calldensity.arrays import Floats
 from calldensity.bayes.model import Calling, Model
-from calldensity.bayes.sampling import Own, Run, Sampling
+from calldensity.bayes.sampling import Lot, Own, Sampling
 from calldensity.stats.model.density import Constants, Density
 from calldensity.stats.model.predicting import drawn_batch
 from calldensity.stats.model.survey import Survey
@@ -110,13 +110,13 @@ def sampled(built: Any, settings: Sampling, rng: np.random.Generator) -> Any:
     )
 
 
-def runs_of(trace: Any, model: Model, constants: Constants, rng: np.random.Generator) -> list[Run]:
+def runs_of(trace: Any, model: Model, constants: Constants, rng: np.random.Generator) -> list[Lot]:
     drawn = {
         str(name): np.moveaxis(values.to_numpy().reshape(-1, *values.shape[2:]), 0, -1)
         for name, values in trace.posterior.data_vars.items()
     }
 
-    def run(span: slice) -> Run:
+    def run(span: slice) -> Lot:
         rngs, own = rng.spawn(len(model.samples)), {name: a[..., span] for name, a in drawn.items()}
 
         def species(number: int) -> Own:
@@ -127,7 +127,7 @@ def runs_of(trace: Any, model: Model, constants: Constants, rng: np.random.Gener
                 batches.append((piece, [drawn_batch(density, rows, rngs[number])]))
             return Own(own["own"][number], own["places"][number] if "places" in own else None, batches)
 
-        return Run(dict(zip(model.design.doubts, own.get("scale", ()), strict=True)), own["shared"], species)
+        return Lot(dict(zip(model.design.doubts, own.get("scale", ()), strict=True)), own["shared"], species)
 
     return [run(slice(at, at + _DRAWS_AT_ONCE)) for at in range(0, drawn["shared"].shape[1], _DRAWS_AT_ONCE)]
 

@@ -11,7 +11,7 @@ import xarray as xr
 from calldensity.arrays import Array, Floats, Ints, Singles
 from calldensity.bayes.model import Calling, Model
 from calldensity.bayes.record import DRAW, Datasets, answer_likelihood, group_columns, labelled
-from calldensity.bayes.sampling import Own, Run
+from calldensity.bayes.sampling import Lot, Own
 from calldensity.stats.counting import adder
 from calldensity.stats.model.density import NODE_SHARES, PRESENCE, Constants, Density, expit
 from calldensity.stats.model.effects import Design
@@ -76,7 +76,7 @@ class Report:
     def windows(self) -> Ints:
         return np.array([own.windows.sum(axis=1) for own in self.model.modelled.survey.species])
 
-    def of(self, run: Run, rng: np.random.Generator, replicates: int) -> dict[str, Array]:
+    def of(self, run: Lot, rng: np.random.Generator, replicates: int) -> dict[str, Array]:
         """`chance` is that of a yes for each clip. New `counts` are made for the first `replicates` draws."""
         model, draws = self.model, run.shared.shape[1]
         spreads = {
@@ -112,7 +112,7 @@ class Report:
         ]
 
     def _species(
-        self, number: int, rng: np.random.Generator, run: Run, spreads: Mapping[str, Floats], replicates: int
+        self, number: int, rng: np.random.Generator, run: Lot, spreads: Mapping[str, Floats], replicates: int
     ) -> dict[str, Array]:
         model, own, (constant, slope) = self.model, run.species(number), (a[number] for a in self.calling)
         grouping, site = model.grouping, model.modelled.survey.site
@@ -173,7 +173,7 @@ class Report:
         return max(len(own.pieces[0].cuts) + 1 for own in self.model.modelled.survey.species)
 
     def datasets(
-        self, runs: Iterable[Run], shape: tuple[int, int], order: Ints, rng: np.random.Generator
+        self, runs: Iterable[Lot], shape: tuple[int, int], order: Ints, rng: np.random.Generator
     ) -> Datasets:
         """The posterior and its predictions. `order` puts the runs' draws into chains of this shape."""
         parts = [self.of(run, rng, -(-_PREDICTIVE_DRAWS * run.shared.shape[1] // len(order))) for run in runs]
@@ -263,7 +263,7 @@ def _chances(piece: Piece, clips: Clips, unit: Ints, batch: Batch) -> Singles:
     return np.asarray((chance.clip(max=1) * NODE_SHARES).sum(axis=0) * active * batch.present[group])
 
 
-def _prior_run(model: Model, constants: Constants, rng: np.random.Generator) -> Run:
+def _prior_run(model: Model, constants: Constants, rng: np.random.Generator) -> Lot:
     design: Design = model.design
     spreads = {
         name: spread * np.exp(design.doubts.get(name, 0) * rng.standard_normal(_PREDICTIVE_DRAWS))
@@ -293,4 +293,4 @@ def _prior_run(model: Model, constants: Constants, rng: np.random.Generator) -> 
 
         return Own(own, places, ((p, [batch(p)]) for p in model.modelled.survey.species[number].pieces))
 
-    return Run(spreads, shared, species)
+    return Lot(spreads, shared, species)

@@ -74,7 +74,7 @@ class Own(NamedTuple):
     batches: Iterable[tuple[Piece, Iterable[Batch]]]
 
 
-class Run(NamedTuple):
+class Lot(NamedTuple):
     """Some draws: of each spread in doubt, of the survey's (coefficients, draws), and of each species."""
 
     spreads: dict[str, Floats]
@@ -88,7 +88,7 @@ def runs(
     rng: np.random.Generator,
     each: Mapper,
     tick: Callable[[], object],
-) -> Iterator[Run]:
+) -> Iterator[Lot]:
     """`STRATA` runs from an earlier turn of the approximation, and as many from the last.
 
     The approximation holds each spread at its likeliest value, which with few sites would make an effect too
@@ -113,7 +113,7 @@ def runs(
                     spreads[name] = design.spreads[name] * np.exp(doubt * within)
                 own = replace(state, joint=Joint(design.with_spreads(middle), state.evidence, found, each))
                 posterior = Posterior([(own, own)], size, int(rng.integers(2**63)), tries)
-                yield Run(spreads, posterior.shared(), partial(_own, posterior))
+                yield Lot(spreads, posterior.shared(), partial(_own, posterior))
                 tick()
 
 

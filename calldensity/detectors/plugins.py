@@ -128,11 +128,20 @@ class Detector(Protocol):
     def spec(self) -> Spec: ...
 
     def score(self, samples: Samples, windows: Ints) -> ArrayLike | Scored | Embedded:
-        """Return a row for each window, with a column for each species. Higher means more likely a call.
+        """Score the windows of one segment.
 
-        ``samples`` is 75 s of unbroken mono audio (less if the recorder ran for less, more if a window is
-        longer), so there is context for estimating the background. Each row of ``windows`` is a window's
-        first sample and the one after its last.
+        Parameters
+        ----------
+        samples
+            75 s of unbroken mono audio (less if the recorder ran for less, more if a window is longer), so
+            there is context for estimating the background.
+        windows
+            A row for each window: its first sample, and the one after its last.
+
+        Returns
+        -------
+        array, Scored or Embedded
+            A row for each window, with a column for each species. Higher means more likely a call.
         """
         ...
 
