@@ -1,9 +1,12 @@
-"""Time a survey on one budget.
+"""Time a survey on one budget. To compare two versions, run it with each on PYTHONPATH in turn.
 
-python benchmarks/survey_speed.py          # 30 species at 20 sites, beside 30 curve fits by site
+python benchmarks/survey_speed.py          # 30 species at 20 sites
 python benchmarks/survey_speed.py 200 200  # so many species and sites, with 500 listed rows a pair
+python benchmarks/survey_speed.py tiny     # 200 species with every score kept, in 2,400 windows
+python benchmarks/survey_speed.py dates    # one species of birdnet-forest by date, with simulated answers
 """
 
+import os
 import resource
 import sys
 import tempfile
@@ -20,16 +23,15 @@ from threadpoolctl import threadpool_limits
 import calldensity as cd
 
 RECORDINGS, LENGTH = 100, 100  # of each site, and the windows of each
-TIMES = {}
 
 
 @contextmanager
 def timed(step):
-    began = time.process_time()
+    began, cpu = time.perf_counter(), time.process_time()
     yield
-    TIMES[step] = time.process_time() - began
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(f"\r{step:28}{TIMES[step]:8.1f} CPU s{memory:8.2f} GB so far", flush=True)
+    times = f"{time.perf_counter() - began:8.1f} s{time.process_time() - cpu:8.1f} CPU s"
+    print(f"\r{step:16}{times}{memory:8.2f} GB so far", flush=True)
 
 
 def write_survey(path, species, sites, rows_a_pair, rng):
@@ -88,16 +90,37 @@ def main():
             review.save(Path(folder) / "review")
         size = sum(file.stat().st_size for file in (Path(folder) / "review").rglob("*"))
         print(f"The saved review takes {size / 1e6:.1f} MB.")
-        if not sys.argv[1:]:
-            alone = answer(
-                cd.draw(scores, budget // species, species="all", by="site", rng=1), recordings, singing, rng
-            )
-            with timed("30 curve fits by site"):
-                cd.estimate(alone, by="site", method="curve", rng=1).tidy()
-            for step in ("last round", "estimate"):
-                print(f"{step}: {TIMES[step] / TIMES['30 curve fits by site']:.2f} times the curve fits")
+
+
+def by_chance(review, chance, rng):
+    clips = review.clips().query("label == ''")
+    call = rng.random(len(clips)) < chance(clips["score"].fillna(0))
+    return review.with_labels(clips[["clip"]].assign(label=np.where(call, "yes", "no")))
+
+
+def tiny():
+    rng, windows = np.random.default_rng(0), pd.MultiIndex.from_product([range(200), range(120), range(20)])
+    species, file, window = (windows.get_level_values(level) for level in range(3))
+    table = pd.DataFrame({"species": species.astype(str), "file": file.astype(str) + ".wav", "site": file // 6})
+    score = rng.normal(size=len(table)) + 2 * rng.normal(size=200 * 120).repeat(20).clip(min=0)
+    scores = cd.read_scores(table.assign(start=3.0 * window, end=3.0 * window + 3, score=score))
+    with timed("a round"):
+        review = cd.draw(scores, budget=1000, by="site", rng=1)
+    review = by_chance(review, lambda score: (score > 4) * 0.8 + 0.002, rng)
+    with timed("estimate"):
+        cd.estimate(review, by="site", rng=1).tidy()
+
+
+def dates():
+    table = pd.read_csv(next((Path(os.environ["CALLDENSITY_DATA"]) / "birdnet-forest").glob("*.csv*")))
+    recordings = pd.DataFrame({"file": table["filepath"].unique(), "duration": 60})
+    scores = cd.read_scores(table, recordings=recordings, site="folder", timezone="UTC", without_results="silent")
+    review = cd.draw(scores, 200, species=scores.summary().nlargest(1, "listed")["species"].item(), rng=1)
+    review = by_chance(review, lambda score: score**0.5 + 0.01, np.random.default_rng(0))
+    with timed("estimate"):
+        print(len(cd.estimate(review, by="date", rng=1).tidy()), "dates")
 
 
 if __name__ == "__main__":
     with threadpool_limits(1):
-        main()
+        {"tiny": tiny, "dates": dates}.get("".join(sys.argv[1:]), main)()

@@ -118,7 +118,7 @@ class Modelled:
 
     def sketch(self, rng: np.random.Generator, tick: Callable[[], object] = lambda: None) -> Posterior:
         """A brief fit, which is enough to choose clips by."""
-        return replace(self.fit(DRAWS, rng, tick, effort=BRIEF), most_tries=1)
+        return replace(self.fit(DRAWS, rng, tick, effort=BRIEF), most_tries=1, replicates=0)
 
 
 def _sites_and_factors(groups: Groups, columns: Sequence[str], sited: bool) -> tuple[Ints, list[Factor]]:

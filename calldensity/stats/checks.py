@@ -5,11 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from calldensity.advice import call
 from calldensity.arrays import Bools, Floats
 
 TOLERATED_ERRORS = 3.0
 MOST_R_HAT = 1.05
+_AT_ODDS = (
+    "The clips drawn at random hold far more or fewer calls than the model expects. Do not rely on this "
+    "species' densities yet: draw 200 more clips for it alone."
+)
 _RESTLESS = (
     "NOT CONVERGED: the fit had not come to rest, so do not report it. More answers usually steady it."
 )
@@ -77,9 +80,5 @@ def check_against_density(yes: Bools, weight: Floats, density: Floats, r_hat: fl
     as_few = special.betainc(others + 1e-9, calls + 1, 1 - density).mean() if others else 1
     agrees = bool(min(as_many, as_few) >= special.ndtr(-TOLERATED_ERRORS))
     expected = max(mean * (1 - mean), float(np.mean(density * (1 - density))))
-    warning = (
-        "The clips drawn at random hold far more or fewer calls than the model expects. Do not rely on this "
-        f"species' densities yet: draw clips for it alone, with {call('draw_more', 'review', n=200, species=...)}."
-    )
-    action = f"{restless} {warning * (not agrees)}".strip()
+    action = f"{restless} {_AT_ODDS * (not agrees)}".strip()
     return Checks(r_hat, len(density), mean, float(np.sqrt(expected / size)), agrees, action)

@@ -69,7 +69,7 @@ def test_features_narrow_the_interval_and_find_the_missed_calls(truth, source, r
     alone, helped = (fit.tidy().iloc[0] for fit in fits)
     assert helped["conf_low"] <= truth["call"].mean() <= helped["conf_high"]
     assert helped["conf_high"] / helped["conf_low"] < 0.7 * alone["conf_high"] / alone["conf_low"]
-    assert "with the further features" in " ".join(str(fits[1]).split())
+    assert "with the further features" in fits[1].methods()
 
     chance = cd.probabilities(fits[1]).merge(truth.drop(columns="score"))
     missed = chance[chance["score"].isna() & chance["probability"].between(0, 1, "neither")]

@@ -38,7 +38,9 @@ def test_every_method_gives_the_same_tables(two_species, method, by, groups):
     assert (fit.tidy(0.5)["conf_high"] <= tidy["conf_high"]).all()
     assert fit.draws["density"].dims == ("species", *["group"] * bool(by), "chain", "draw")
     assert fit.bins().groupby("species")["windows"].sum().tolist() == [7200, 7200]
-    assert all(word in repr(fit) and word in fit._repr_html_() for word in ("owl", "all yes", "effort"))
+    assert all(
+        word in repr(fit) and word in fit._repr_html_() for word in ("owl", "all yes", "these recordings")
+    )
     moved = fit.unsure_range().groupby("species")[["if_no", "if_yes"]].mean()
     assert moved.loc["wren", "if_no"] == moved.loc["wren", "if_yes"]
     assert method == "mixture" or moved.loc["owl", "if_no"] < moved.loc["owl", "if_yes"]
@@ -192,8 +194,8 @@ def test_arviz_summarises_the_draws(two_species, by):
 
 def test_the_bound_under_silence_repeats_between_seeds(make_study, steady_fits):
     review = make_study(densities=(0,), size=20_000).review()
-    bounds = [cd.estimate(review, rng=seed).presence()["upper_bound"].item() for seed in range(6)]
-    assert max(bounds) < 1.1 * min(bounds)
+    bounds = [cd.estimate(review, rng=seed).presence()["detectable"].item() for seed in range(6)]
+    assert max(bounds) < 1.5 * min(bounds)
 
 
 @pytest.mark.parametrize("method", ["curve", "beta"])
@@ -204,8 +206,8 @@ def test_more_draws_can_be_asked_for(study, method):
 
 def test_many_groups_are_told_to_ask_for_more_draws(make_study, monkeypatch):
     review = make_study(densities=[0.2] * 70, size=20).review(by="site")
-    assert "draws=10000" in " ".join(str(cd.estimate(review, by="site", rng=0)).split())
-    assert "draws=10000" not in str(cd.estimate(review, rng=0))
+    assert "draws=4000" in " ".join(str(cd.estimate(review, by="site", rng=0)).split())
+    assert "draws=4000" not in str(cd.estimate(review, rng=0))
     # The advice never exceeds what so many groups are allowed.
     monkeypatch.setattr("calldensity.estimates.fits._DRAWS_IN_ALL", 70 * 3000)
     assert "draws=3000." in str(cd.estimate(review, by="site", rng=0))

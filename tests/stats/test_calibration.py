@@ -72,7 +72,9 @@ def worlds(spring, count, rng):
                     * NODE_STEP
                     * np.exp(density.values[cell[0], BOUTS, world])
                 )
-                chance = special.expit(1 + (log_odds[own, world] - 1) * density.sharpness[cell[0], 0, world] + busy)
+                chance = special.expit(
+                    1 + (log_odds[own, world] - 1) * density.sharpness[cell[0], 0, world] + busy
+                )
                 calls = rng.random(own.sum()) < chance * ~detected[own]
                 if luck < found and detected[own].any():
                     # The first call among the detections, given that there is one, and then the others.

@@ -21,7 +21,7 @@ import numpy as np
 
 from calldensity.arrays import Singles
 from calldensity.stats.counting import adder
-from calldensity.stats.model.terms import OF_BLOCKS, OF_RANKS, Piece
+from calldensity.stats.model.terms import CERTAIN, OF_BLOCKS, OF_RANKS, Piece
 
 PRESENCE, ACTIVITY, MISSED, LOUDNESS, NOISE, BOUTS = 0, 1, 2, slice(3, 7), slice(7, 11), len(OF_BLOCKS)
 SURPRISE, SHARPNESS, RANKS = len(OF_BLOCKS), len(OF_BLOCKS) + 1, slice(len(OF_BLOCKS) + 2, None)
@@ -152,7 +152,9 @@ class Density:
             self.odds = self.window_odds(piece.heard_design @ self.flat, piece.heard.unit)
             self.told = self.odds * np.exp(said)
             # Minus the log chance that a window holds no call, before its answer and after.
-            before, after = log1p(self.odds), log1p(self.told)
+            before, doubt = log1p(self.odds), np.flatnonzero((said != 0) & (said > -CERTAIN))
+            after = before * (said == 0)
+            after[:, doubt] = log1p(self.told[:, doubt])
             missed = np.stack([others @ row for row in after - before]) + np.log(NODE_SHARES)
             before, after = (np.stack([detections @ row for row in rows]) for rows in (before, after))
             self.any_before, self.any_after, found = any_call(before), any_call(after), missed.copy()

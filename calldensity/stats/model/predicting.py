@@ -36,8 +36,8 @@ def window_chances(density: Density, design: Any) -> Singles:
     chance = density.window_odds(design @ density.flat, rows.unit)
     if len(doubted := np.flatnonzero(said)):
         chance[:, doubted] *= np.exp(said[doubted])
-    detected, per_block, lone = piece.open_detections
-    some = any_call(np.stack([per_block @ row for row in log1p(chance[:, detected])]))
+    lone, detected, unheard, per_block = piece.open_detections
+    some = any_call(np.stack([per_block @ row for row in log1p(chance[:, unheard])]))
     if len(piece.taught):
         some[:, piece.taught[piece.anchored]] = density.any_after
     chance /= 1 + chance
@@ -98,10 +98,12 @@ def drawn_batch(density: Density, design: Any, rng: np.random.Generator) -> Batc
     return Batch(density, mean, square, calls, rng.random(calls.shape, np.float32) < density.present)
 
 
-def simulate(density: Density, rng: np.random.Generator) -> Ints:
-    """(groups, classes, draws): new counts of blocks, from the values at which the density was taken."""
-    calling = rng.random(density.present.shape) < 1 - (1 - density.present) * (1 - density.mimicked)
-    chance = np.where(calling[:, None], density.total, density.noise.chance)
+def simulate(density: Density, rng: np.random.Generator, draws: Ints | slice = slice(None)) -> Ints:
+    """(groups, classes, draws): new counts of blocks, from some of the values at which the density was taken."""
+    only_noise = ((1 - density.present) * (1 - density.mimicked))[:, None, draws]
+    chance = np.where(
+        rng.random(only_noise.shape) < only_noise, density.noise.chance[..., draws], density.total[..., draws]
+    )
     expected = density.piece.counts.sum(axis=1)[:, None, None] * chance
     return rng.poisson(expected * rng.gamma(density.shape, 1 / density.shape, chance.shape))
 
@@ -140,6 +142,7 @@ class Posterior:
     asked: int
     seed: int
     most_tries: int = 12
+    replicates: int = 100  # of the counts of blocks
 
     @property
     def survey(self) -> Survey:
@@ -209,12 +212,9 @@ class Posterior:
                     (batch.calls, batch.present, batch.density.present, in_level @ mean, in_level @ square)
                 )
                 if not number_of_batch:
-                    few = Density(
-                        piece,
-                        batch.density.values[..., np.arange(_REPLICATES) % here.shape[1]],
-                        batch.density.constants,
+                    classes.append(
+                        simulate(batch.density, rng, np.arange(self.replicates) % here.shape[1]).sum(axis=0)
                     )
-                    classes.append(simulate(few, rng).sum(axis=0))
             calls, present, weight, mean, square = map(np.hstack, zip(*parts, strict=True))
             heard = np.bincount(known * levels * by_group + known_level, piece.calls.windows, size)
             by_level.append((mean, square, in_level.sum(axis=1)[:, None], heard.astype(np.int64)[:, None]))
@@ -228,9 +228,6 @@ class Posterior:
         return Calls(
             np.vstack(totals).T, np.vstack(if_present).T, counted, np.concatenate(chances), sum(classes).T
         )  # type: ignore[union-attr]
-
-
-_REPLICATES = 100
 
 
 def _resampled(calls: Ints, weight: Singles) -> Ints:

@@ -16,7 +16,7 @@ from calldensity.stats.model.density import Constants, Density
 from calldensity.stats.model.effects import Design, Found, Joint, Message, Normal, Offset
 from calldensity.stats.model.priors import Priors
 from calldensity.stats.model.survey import STEEPNESS, Survey
-from calldensity.stats.model.terms import Piece
+from calldensity.stats.model.terms import OF_BLOCKS, Piece
 
 
 class Thoroughness(NamedTuple):
@@ -62,28 +62,48 @@ def _weights(log: Singles) -> tuple[Singles, Floats]:
 def _refined(
     piece: Piece, evidence: Message, marginal: Normal, constants: Constants, noise: Singles, step: float
 ) -> Message:
-    eye = np.eye(marginal.mean.shape[1])
-    root = np.linalg.cholesky(marginal.covariance + 1e-9 * eye)
+    root = np.linalg.cholesky(marginal.covariance + 1e-9 * np.eye(len(piece.parts)))
     centre = marginal.mean[..., None].astype(np.float32)
     values = centre + root.astype(np.float32) @ noise
     density = Density(piece, values, constants)
     log, slope = _stand_in(evidence, values, centre)
     weights, power = _weights(density.log - log)
-    error = root.mT.astype(np.float32) @ (density.gradient() - slope)
-    middle, mean_error = ((drawn @ weights.mT).astype(np.float64) for drawn in (noise, error))
-    away = noise - middle.astype(np.float32)
+    error = density.gradient() - slope
+    # A group without answers says nothing of the windows' parts, which leaves far less to solve.
+    whole = (np.bincount(piece.units.group[piece.taught], minlength=len(root)) > 0) | (piece.terms is None)
+    refined = Message(*(own * (1 - step) for own in evidence))
+    for own, size in ((whole, len(piece.parts)), (~whole, len(OF_BLOCKS))):
+        if own.any():
+            block, rows = (own, slice(size), slice(size)), (own, slice(size))
+            found = _regressed(
+                root[block], evidence.precision[block], noise[rows], error[rows], weights[own], power[own]
+            )
+            change, middle, pull = found
+            refined.precision[block] = evidence.precision[block] + step * change
+            refined.shift[rows] = (
+                evidence.shift[rows]
+                + step * (change @ (marginal.mean[rows][..., None] + middle) + pull)[..., 0]
+            )
+    return refined
+
+
+def _regressed(
+    root: Floats, precision: Floats, noise: Singles, error: Singles, weights: Singles, power: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The change of precision that the gradient's errors call for, and the particles' mean offset and error."""
+    middle, pull = noise @ weights.mT, error @ weights.mT
+    away = noise - middle
     weighted = away * weights
-    bend = -np.linalg.solve(weighted @ away.mT + 0.02 * eye, weighted @ error.mT)
-    held = root.mT @ evidence.precision @ root
-    curvature, axes = np.linalg.eigh(held + (bend + bend.mT) / 2)
+    bend = -np.linalg.solve(weighted @ away.mT + 0.02 * np.eye(root.shape[1]), weighted @ error.mT) @ root
+    bend, slope = (bend + bend.mT) / 2, root.mT @ pull
+    held = root.mT @ precision @ root
+    curvature, axes = np.linalg.eigh(held + bend)
     # Only particles that fit the density well can vouch for a hollow in it.
-    aim = (axes * np.maximum(curvature, _DEEPEST_HOLLOW * power[:, None] ** 2)[:, None]) @ axes.mT
+    bend = (axes * np.maximum(curvature, _DEEPEST_HOLLOW * power[:, None] ** 2)[:, None]) @ axes.mT - held
     # A steep slope with no curvature would send the next turn far off. This brake fades as the slope does.
-    aim += mean_error @ mean_error.mT / (_LONGEST_MOVE * np.linalg.norm(mean_error, axis=1)[:, None] + 1e-9)
-    inverse = np.linalg.inv(root).mT
-    change = step * inverse @ (aim - held) @ inverse.mT
-    shift = change @ (marginal.mean[..., None] + root @ middle) + step * inverse @ mean_error
-    return Message(evidence.shift + shift[..., 0], evidence.precision + change)
+    bend += slope @ slope.mT / (_LONGEST_MOVE * np.linalg.norm(slope, axis=1)[:, None] + 1e-9)
+    inverse = np.linalg.inv(root)
+    return inverse.mT @ bend @ inverse, root @ middle, pull.astype(np.float64)
 
 
 def _filled(evidence: Message, at: Floats) -> Message:

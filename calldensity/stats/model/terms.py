@@ -173,13 +173,18 @@ class Piece:
         return adder(group * classes + grade, groups * classes, worth), adder(group, groups, worth)
 
     @cached_property
-    def open_detections(self) -> tuple[Ints, "sparse.csr_array[np.float32]", Ints]:
-        """The open rows of detections, what averages them over a unit's blocks, and those alone in their block."""
+    def open_detections(self) -> tuple[Ints, Ints, Ints, "sparse.csr_array[np.float32]"]:
+        """The open rows of detections that are alone in their block, and the others.
+
+        Also those of the others that lie in unheard blocks, and what averages them over a unit's blocks.
+        """
         rows, blocks = np.flatnonzero(self.detected(self.open)), self.units.blocks
         unit, windows = self.open.unit[rows], self.open.windows[rows]
         lone = np.bincount(unit, windows, len(blocks)) == blocks
         lone[self.taught] = lone[self.calls.unit] = False
-        return rows, adder(unit, len(blocks), windows / blocks[unit]), rows[lone[unit]]
+        unheard = ~lone[unit] & ~np.isin(unit, self.taught)
+        per_block = adder(unit[unheard], len(blocks), (windows / blocks[unit])[unheard])
+        return rows[lone[unit]], rows[~lone[unit]], rows[unheard], per_block
 
     @cached_property
     def open_sums(self) -> tuple[Ints, "sparse.csr_array[np.float32]", "sparse.csr_array[np.float32]"]:
