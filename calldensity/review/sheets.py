@@ -20,7 +20,7 @@ import pandas as pd
 from calldensity.advice import option
 from calldensity.review.clips import CLIP_ID, review_key
 from calldensity.review.labels import ADOPTED, MEANINGS, Answer, History, Label, one_line, signed
-from calldensity.tables import name_rows, read_table, refuse_repeats, to_numbers, write_table
+from calldensity.tables import name_rows, raven, read_table, refuse_repeats, to_numbers, write_table
 
 COLUMNS = ["clip", "species", "file", "start", "end", "label"]
 YES_MEANS = "Yes means that some part of a call lies inside the window."
@@ -119,7 +119,9 @@ def open_sheet(path: str | PathLike[str]) -> pd.DataFrame:
         rows = [(file.stem, label) for file, label in clips]
         return pd.DataFrame(rows, [str(file.relative_to(path)) for file, _ in clips], ["clip", "label"])
     # Ids and labels are ASCII, so a file that Excel saved in a local code page still reads.
-    return read_table(path, expect=[*COLUMNS, *Answer._fields[2:], "hearing", "review_key"], errors="replace")
+    expect = [*COLUMNS, *Answer._fields[2:], "hearing", "review_key"]
+    # Raven's times are into the exported clips, so they must not pass for `start`.
+    return read_table(path, expect=[*expect, *raven.NAMES], errors="replace")
 
 
 def parse_sheet(table: pd.DataFrame, source: str, clips: pd.DataFrame, listener: str = "") -> Sheet:
