@@ -21,7 +21,7 @@ COMMUNITY = "community"
 DRAW = ("chain", "draw")
 _FORMAT = 3  # the earlier ones lack some arrays and fields, and are read the same way
 _ATTRIBUTE = "calldensity"
-_PACKED = {"zlib": True, "complevel": 4, "shuffle": True}
+_PACKED = {"zlib": True, "complevel": 4}
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,12 @@ class FitRecord:
         }
         tree.attrs[_ATTRIBUTE] = json.dumps(header)
         packing = {
-            f"/{group}": {name: _PACKED for name, variable in dataset.items() if "draw" in variable.dims}
+            f"/{group}": {
+                # Densities are counts over windows, whose values repeat whole.
+                name: _PACKED | {"shuffle": not str(name).startswith("density")}
+                for name, variable in dataset.items()
+                if "draw" in variable.dims
+            }
             for group, dataset in self.datasets.items()
         }
         with replacing(path) as partial:

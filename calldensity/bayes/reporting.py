@@ -34,8 +34,8 @@ DIMS = {
     "answer": ("clip",),
     "counts": ("species", "group", "class"),
 }
-_PREDICTIVE_DRAWS = 96
-_MANY_VALUES, _GRAIN = 1_000_000, 1 / 64
+_PREDICTIVE_DRAWS = 64
+_MANY_VALUES, _GRAIN = 50_000, 1 / 8
 
 
 class Clips(NamedTuple):
@@ -183,7 +183,7 @@ class Report:
         for name in {"random_effect", "presence_site_effect"} & set(drawn):
             drawn[name] = _packed(drawn[name], np.median(drawn[name].std(axis=-1)))
         yes = np.concatenate([clips.yes for clips in self.clips])
-        likelihood = _packed(answer_likelihood(yes[:, None], chance), 1)
+        likelihood = _packed(answer_likelihood(yes[:, None], chance), 0.25)
         some = chance[:, np.linspace(0, len(order) - 1, counts.shape[-1]).astype(np.int64)]
         return {
             "posterior": self.labelled(drawn, shape),
@@ -227,7 +227,7 @@ class Report:
         """`shape` splits the draws into chains."""
         variables = {}
         for name, values in arrays.items():
-            if "group" in DIMS[name] and values.dtype.kind == "f" and values.size > _MANY_VALUES:
+            if values.dtype.kind == "f" and values.size > _MANY_VALUES:
                 values = values.astype(np.float32)
             values = np.moveaxis(values, -1, 0).reshape(*shape, *values.shape[:-1]) if shape else values
             variables[name] = (*DRAW[: len(shape)], *DIMS[name]), np.ascontiguousarray(values)

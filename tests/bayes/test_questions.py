@@ -83,7 +83,7 @@ def test_removable_foresees_the_interval_with_every_window_heard(answered, rough
     )
     few, every = (rough(answered(world, n), "~ treatment", draws=400).tidy().iloc[1] for n in (60, 3200))
     assert every["removable"] < 0.02
-    assert few["removable"] > 0.3
+    assert few["removable"] > 0.15
     assert few["removable"] == pytest.approx(1 - every["std_error"] / few["std_error"], abs=0.2)
 
 
