@@ -14,7 +14,7 @@ from calldensity.review.evidence import Evidence
 from calldensity.review.modelling import Modelled
 from calldensity.review.review import Review
 from calldensity.stats.model import terms
-from calldensity.stats.model.density import NODE_SHARES, PRESENCE, Constants, Density
+from calldensity.stats.model.density import ACTIVITY, NODE_SHARES, PRESENCE, SCARCITY, Constants, Density
 from calldensity.stats.model.effects import Column, Design
 from calldensity.stats.model.predicting import window_chances
 from calldensity.stats.model.priors import Priors
@@ -33,10 +33,18 @@ _POINTS, _NUDGE = 64, 0.05
 
 
 class Calling(NamedTuple):
-    """Logit(density where present) = `constant` + `slope` . parts: (species,) and (species, parts)."""
+    """Logit(density where present) = `constant` + `slope` . parts: (species,) and (species, parts).
+
+    Scarcity is far from linear, so it has no slope, and the constant holds its mean, which is `scarcity`.
+    """
 
     constant: Floats
     slope: Floats
+    scarcity: Floats
+
+    def of_scarcity(self, number: int, values: Any, exp: Any = np.exp) -> Any:
+        """What it adds beyond that, from one species' (groups, parts, ...) values."""
+        return self.slope[number, ACTIVITY] * (self.scarcity[number] - exp(values[:, SCARCITY]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,8 +200,8 @@ class Model:
             at, *above = (
                 _log_odds(whole.pieces[0], nudged, state.constants).reshape(-1, len(points)).mean(axis=1)
             )
-            slope = (np.array(above) - at) / _NUDGE
-            lines.append((at - slope @ points.mean(axis=0), slope))
+            slope = (np.array(above) - at) / _NUDGE * (1 - eye[SCARCITY])
+            lines.append((at - slope @ points.mean(axis=0), slope, np.exp(points[:, SCARCITY]).mean()))
         return Calling(*map(np.array, zip(*lines, strict=True)))
 
     @property

@@ -83,10 +83,11 @@ def build_model(model: Model, calling: Calling, constants: Constants, extra: Ext
         values = pm.Deterministic("value", values, dims=("species", "group", "part"))
         pm.Potential("likelihood", Likelihood(survey, constants)(values)[0].sum())
 
-        matrix, (constant, slope) = model.grouping.matrix, calling
+        matrix, (constant, slope, _) = model.grouping.matrix, calling
         coefficient = (np.array([model.in_units(weights) for weights in slope]) * own[:, None]).sum(axis=2)
         if model.grouping.saturated:
-            coefficient = (values * slope[:, None]).sum(axis=2) @ np.linalg.inv(matrix.matrix).T
+            scarcity = pt.stack([calling.of_scarcity(at, values[at], pt.exp) for at in range(species)])
+            coefficient = ((values * slope[:, None]).sum(axis=2) + scarcity) @ np.linalg.inv(matrix.matrix).T
         reported = {"coefficient": coefficient + constant[:, None] * matrix.constant}
         if model.absence:
             reported["presence_coefficient"] = own @ model.in_units(model.presence).T

@@ -114,15 +114,18 @@ class Report:
     def _species(
         self, number: int, rng: np.random.Generator, run: Lot, spreads: Mapping[str, Floats], replicates: int
     ) -> dict[str, Array]:
-        model, own, (constant, slope) = self.model, run.species(number), (a[number] for a in self.calling)
+        model, own, (constant, slope, _) = self.model, run.species(number), (a[number] for a in self.calling)
         grouping, site = model.grouping, model.modelled.survey.site
         values, calls, present, chance, counts = self._groups(number, own, rng, replicates)
         density = calls / np.where(self.windows[number] > 0, self.windows[number], np.nan)[:, None]
         drawn = {"density": density * present, "chance": chance, "counts": counts}
         of_calling, of_presence = (matrix @ own.coefficients for matrix in self._maps[number])
         drawn["coefficient"] = of_calling + constant * grouping.matrix.constant[:, None]
+        scarcity = self.calling.of_scarcity(number, values)
         if grouping.saturated:  # nothing tells a group's own effect from the formula's
-            drawn["coefficient"] = np.linalg.solve(grouping.matrix.matrix, slope @ values + constant)
+            drawn["coefficient"] = np.linalg.solve(
+                grouping.matrix.matrix, slope @ values + constant + scarcity
+            )
         if model.absence:
             drawn["presence_coefficient"], drawn["density_if_present"] = of_presence, density
             drawn["present"] = adder(site, site.max() + 1) @ (calls * present) > 0
@@ -136,7 +139,7 @@ class Report:
         for term in grouping.terms:
             effect = model.picker(term.column, slope) @ own.coefficients
             if term.tier == "group":
-                effect = effect + (slope @ rest)[np.argsort(term.level)]
+                effect = effect + (slope @ rest + scarcity)[np.argsort(term.level)]
             elif term.tier == "place" and own.places is not None:
                 effect = effect + slope @ own.places
             tiers = {term.column, f"{term.column} by species", term.tier}
@@ -145,6 +148,8 @@ class Report:
             ]
             effects.append(effect * term.unit)
             sizes.append(np.sqrt(weights**2 @ variance) * term.unit)
+            if term.tier == "group":  # these hold a heavy tail, so their own size says more than its prior's
+                sizes[-1][0] = np.sqrt((effect**2).mean(axis=0))
         return drawn | ({"random_effect": np.vstack(effects), "spread": np.array(sizes)} if effects else {})
 
     def _groups(self, number: int, own: Own, rng: np.random.Generator, replicates: int) -> list[Array]:

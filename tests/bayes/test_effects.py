@@ -24,7 +24,12 @@ def test_finds_the_planted_effect_and_no_other(fitted):
     assert holds(treatment, np.log(4))
     assert treatment["conf_low"] > 0.5
     assert holds(row(fitted, "metres", level=0.99), 0)
-    assert holds(row(fitted, "sd(site)", level=0.99), 0.4)
+
+
+def test_the_spread_among_sites_is_that_of_their_densities(fitted):
+    log_odds = special.logit(fitted.idata.posterior["density"].to_numpy().reshape(-1, 10, 2))
+    within_treatments = np.sqrt(log_odds.var(axis=1, ddof=1).mean())
+    assert row(fitted, "sd(site)")["estimate"] == pytest.approx(within_treatments, rel=0.2)
 
 
 def test_densities_follow_the_truth(fitted, world):
@@ -135,9 +140,10 @@ def test_one_species_is_absent_from_a_site_only_if_asked(answered, rough):
     assert ((fit.densities("site")["estimate"] == 0) == empty).all()
     assert holds(row(fit, "Intercept", level=0.99), special.logit(0.2))
     assert holds(row(fit, "Intercept", presence=True), 0)
-    assert row(fit, "sd(site)")["estimate"] < 0.6
+    everywhere = rough(review, "~ 1")
+    assert row(fit, "sd(site)")["estimate"] < row(everywhere, "sd(site)")["estimate"] / 2
     with pytest.raises(ValueError, match="absence=True"):
-        rough(review, "~ 1").tidy(presence=True)
+        everywhere.tidy(presence=True)
 
 
 def test_a_sheet_half_done_in_order_leaves_the_rest_uncertain(rough):
