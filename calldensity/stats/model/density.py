@@ -150,7 +150,7 @@ class Density:
             found = missed = (others @ said)[None]
         else:
             self.odds = self.window_odds(piece.heard_design @ self.flat, piece.heard.unit)
-            self.told = self.odds * np.exp(said)
+            self.told = self.odds * (np.exp(said) * (said > -CERTAIN))
             # Minus the log chance that a window holds no call, before its answer and after.
             before, doubt = log1p(self.odds), np.flatnonzero((said != 0) & (said > -CERTAIN))
             after = before * (said == 0)
