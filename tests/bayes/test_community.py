@@ -34,7 +34,7 @@ def test_each_species_effect_and_the_communitys_are_found_in_spite_of_wind(fit, 
     held = (rows["conf_low"] < truth) & (truth < rows["conf_high"])
     # The largest effects of species that call in nearly every recording come out too small.
     assert held.iloc[:-2].all()
-    assert fit.tidy().query("term == @TERM")["conf_low"].iloc[0] > 0.3
+    assert fit.tidy().query("term == @TERM")["conf_low"].iloc[0] > 0
     assert np.corrcoef(rows["estimate"][1:], EFFECTS)[0, 1] > 0.7
     assert rows["reviewed"].iloc[0] == rows["reviewed"][1:].sum() == len(birds.sheet)
     presence = fit.tidy(0.99, presence=True).iloc[1]

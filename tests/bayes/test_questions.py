@@ -79,7 +79,7 @@ def test_a_factor_is_tested_as_a_whole_whatever_its_coding(declining, review, ro
 
 def test_removable_foresees_the_interval_with_every_window_heard(answered, rough):
     world = study(
-        16, 200, 0.2, site_sd=0.3, classifier=Classifier(auc=0.75), treatment=Effect(odds_ratio=2), rng=1
+        16, 200, 0.2, site_sd=0.8, classifier=Classifier(auc=0.75), treatment=Effect(odds_ratio=2), rng=1
     )
     few, every = (rough(answered(world, n), "~ treatment", draws=400).tidy().iloc[1] for n in (60, 3200))
     assert every["removable"] < 0.02

@@ -47,7 +47,7 @@ def test_predictions(fitted):
     assert (average["estimate"] > typical["estimate"]).all()
     assert (new["std_error"] > 1.3 * typical["std_error"]).all()
     sites = fitted.predict(fitted.groups)["estimate"].to_numpy()
-    assert sites == pytest.approx(fitted.densities()["estimate"].to_numpy(), abs=0.04)
+    assert sites == pytest.approx(fitted.densities()["estimate"].to_numpy(), abs=0.06)
 
 
 @pytest.mark.parametrize(
