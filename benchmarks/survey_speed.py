@@ -101,7 +101,9 @@ def by_chance(review, chance, rng):
 def tiny():
     rng, windows = np.random.default_rng(0), pd.MultiIndex.from_product([range(200), range(120), range(20)])
     species, file, window = (windows.get_level_values(level) for level in range(3))
-    table = pd.DataFrame({"species": species.astype(str), "file": file.astype(str) + ".wav", "site": file // 6})
+    table = pd.DataFrame(
+        {"species": species.astype(str), "file": file.astype(str) + ".wav", "site": file // 6}
+    )
     score = rng.normal(size=len(table)) + 2 * rng.normal(size=200 * 120).repeat(20).clip(min=0)
     scores = cd.read_scores(table.assign(start=3.0 * window, end=3.0 * window + 3, score=score))
     with timed("a round"):
@@ -114,7 +116,9 @@ def tiny():
 def dates():
     table = pd.read_csv(next((Path(os.environ["CALLDENSITY_DATA"]) / "birdnet-forest").glob("*.csv*")))
     recordings = pd.DataFrame({"file": table["filepath"].unique(), "duration": 60})
-    scores = cd.read_scores(table, recordings=recordings, site="folder", timezone="UTC", without_results="silent")
+    scores = cd.read_scores(
+        table, recordings=recordings, site="folder", timezone="UTC", without_results="silent"
+    )
     review = cd.draw(scores, 200, species=scores.summary().nlargest(1, "listed")["species"].item(), rng=1)
     review = by_chance(review, lambda score: score**0.5 + 0.01, np.random.default_rng(0))
     with timed("estimate"):

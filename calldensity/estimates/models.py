@@ -54,7 +54,7 @@ def fit_by_model(
     with progress_bar("Estimating", _USUAL_TURNS + len(wanted)) as bar:
 
         def tick() -> None:
-            bar.total += bar.n >= bar.total - len(wanted)
+            bar.total = max(_USUAL_TURNS, bar.n + 1) + len(wanted)
             bar.update()
 
         posterior = model.fit(question.draws or usual_draws(model.survey.pairs), rng, tick)
@@ -75,8 +75,8 @@ def fit_by_model(
     notes = _what_helped([lift for _, lift in done], "hint" in model.survey.parts)
     if model.uneven:
         notes += (
-            f"The answered clips bunch by {' and '.join(model.uneven)}, as on a sheet that was sorted and not "
-            "finished. The model lets the parts that nobody reached differ from the rest.",
+            f"The answered clips bunch by {' and '.join(model.uneven)}, as on a sheet that was sorted and "
+            "not finished. The model lets the parts that nobody reached differ from the rest.",
         )
     return {name: replace(own, notes=own.notes + notes) for name, (own, _) in zip(wanted, done, strict=True)}
 
@@ -127,7 +127,9 @@ def _fit(calls: Calls, calibration: Calibration, sample: Evidence) -> Fit:
     if calibration.by_kind is not None and sample.kind is not None:
         level = level_of(sample.kind)
     yes, no, unsure = (
-        np.bincount(level, sample.informative & (sample.label == label), len(windows))[None]
+        np.bincount(level, sample.informative & (sample.label == label), len(windows))[None].astype(
+            np.float64
+        )
         for label in ("yes", "no", "unsure")
     )
     # Without a heard call and a heard non-call, the ROC-AUC would be the prior's.

@@ -45,8 +45,8 @@ def presence_table(estimate: "Estimate") -> pd.DataFrame:
         sample, calibration = Evidence.of(review, species), estimate.calibration(species, "Presence")
         needed, unsettled = np.zeros(len(probability)), (tally.heard == 0) & (probability > SETTLED)
         if unsettled.any():
-            asked = sample.count(review.groups(estimate.by), np.ones(len(sample.block), bool))
-            asked = asked @ np.eye(calibration.windows.shape[1])[sample.census.bin_of_cell(calibration.edges)]
+            clips = sample.count(review.groups(estimate.by), np.ones(len(sample.block), bool))
+            asked = sample.census.merge(clips, calibration.edges)
             for group in np.flatnonzero(unsettled).tolist():
                 needed[group] = _clips_to_settle(
                     *calibration.of_group(group), asked[group], probability[group]
@@ -138,9 +138,10 @@ def presence_printout(estimate: "Estimate") -> Printout:
         "earshot, is not present in this sense.",
         f"The classifier searched these {effort}; listeners heard only the clips. If a species is present "
         f"unheard, the share of windows with its call is under 'detectable', with {percent(estimate.level)} "
-        "probability, if the classifier hears it about as it hears others. 'By random clips' is the same bound "
-        "with no trust in any classifier. 'To settle' is about how many more of its top scores must be answered no "
-        "to make it unlikely; where they cannot, the doubt lies in calls that the classifier would miss.",
+        "probability, if the classifier hears it about as it hears others. 'By random clips' is the same "
+        "bound with no trust in any classifier. 'To settle' is about how many more of its top scores must be "
+        "answered no to make it unlikely; where they cannot, the doubt lies in calls that the classifier "
+        "would miss.",
     ]
     if (table["finding"] == "heard, in doubt").any():
         notes.append(
@@ -150,7 +151,7 @@ def presence_printout(estimate: "Estimate") -> Printout:
 
 
 def _clips_to_settle(windows: Ints, calls: Ints, asked: Floats, probability: float) -> float:
-    """From the top score down, the noes after which few enough draws are still unmet. Infinite if none is enough.
+    """From the top score down, the noes after which few enough draws are unmet, or infinity.
 
     `windows` and `asked` are (cells,), and `calls` (draws, cells). Cell 0 has no scores to go by.
     """

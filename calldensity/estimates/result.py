@@ -67,8 +67,8 @@ class Estimate(Printed):
         """One row for each species, group and term, unrounded. Another `level` needs no refit.
 
         `reviewed` counts the answered clips, the `unsure` ones among them: all that the model learns from,
-        or for the paper's methods those drawn at random. The model's interval that starts at zero reaches as high as the density
-        could be if the species is present after all.
+        or for the paper's methods those drawn at random. The model's interval that starts at zero reaches as
+        high as the density could be if the species is present after all.
 
         Parameters
         ----------
@@ -169,9 +169,9 @@ class Estimate(Printed):
             that is not exceeded, with probability `conf_level`. `finding` puts it all in words.
 
             Where nothing was heard, `detectable` is the model's bound if the species is there after all, and
-            `random_bound` the one from the random clips alone, which trusts no classifier. `clips_to_settle` is
-            about how many more top scores (`draw_top`) must be answered no to bring the probability to 0.05.
-            It is infinite if all of them would not.
+            `random_bound` the one from the random clips alone, which trusts no classifier. `clips_to_settle`
+            is about how many more top scores (`draw_top`) must be answered no to bring the probability to
+            0.05. It is infinite if all of them would not.
         """
         return presence_printout(self) if printed else self._presence.copy()
 
@@ -268,10 +268,10 @@ class Estimate(Printed):
         Returns
         -------
         DataFrame
-            The `check` "random clips" counts the yeses in each band of scores, and "scores" the recordings (or
-            with context off the windows) in each class, from the least support for the species to the most. Each
-            `part` has the count `observed` out `of` so many, and that `expected`, with a range from `low` to
-            `high` that it lies `inside` about as often as the estimate's level says.
+            The `check` "random clips" counts the yeses in each band of scores, and "scores" the recordings
+            (or with context off the windows) in each class, from the least support for the species to the
+            most. Each `part` has the count `observed` out `of` so many, and that `expected`, with a range
+            from `low` to `high` that it lies `inside` about as often as the estimate's level says.
         """
         return fit_check_table(self)
 

@@ -212,7 +212,7 @@ class _Reader:
             place = np.searchsorted(_kinds(review, species), block.astype(np.int64) << _KIND_BITS | kind)
             return np.asarray(self.shared(stored["by_kind"])[place])
 
-        checks = {"r_hat": np.nan} | self.fields(stored["checks"])
+        checks: dict[str, Any] = {"r_hat": np.nan} | self.fields(stored["checks"])
         checks = {name.replace("effective_draws", "ess"): value for name, value in checks.items()}
         return Calibration(
             groups=Groups(self.table(stored["keys"]), **self.fields(stored["groups"])),

@@ -29,11 +29,12 @@ if TYPE_CHECKING:
 _PAPER = "Navine et al. (2024)"
 _BINS = "a Beta({prior:g}, {prior:g}) prior on each score bin's call rate"
 _METHODS = {
-    "community": "a Bayesian occupancy model with false positives, in which a species is present or not at each "
-    "site and active or not in each recording, a recording's scores come from its calls or from noise, and a "
-    "window's chance of a call follows from its score, the detections around it and other species' scores in it",
-    "curve": "a Bayesian occupancy model with false positives, in which a species is present or not at each site, "
-    "and a window's score comes from a call or from noise",
+    "community": "a Bayesian occupancy model with false positives, in which a species is present or not at "
+    "each site and active or not in each recording, a recording's scores come from its calls or from noise, "
+    "and a window's chance of a call follows from its score, the detections around it and other species' "
+    "scores in it",
+    "curve": "a Bayesian occupancy model with false positives, in which a species is present or not at each "
+    "site, and a window's score comes from a call or from noise",
     "beta": f"the method of {_PAPER}, with {_BINS}",
     "bin_rate": f"strategy 1 of {_PAPER}, with {_BINS}, assuming that this rate is the same in all groups",
     "mixture": f"strategy 2 of {_PAPER}, with {_BINS}, "
@@ -51,8 +52,8 @@ def estimate_printout(estimate: "Estimate") -> Printout:
     if not all(fit.calibration.checks.converged for fit in estimate.fits.values() if fit.calibration):
         title = f"NOT CONVERGED: {title}"
     notes.append(
-        "These figures describe these recordings, not other places or times, so more listening could remove all of "
-        f"their doubt. {call('methods')} gives a paragraph to publish."
+        "These figures describe these recordings, not other places or times, so more listening could remove "
+        f"all of their doubt. {call('methods')} gives a paragraph to publish."
     )
     if not is_survey(estimate):
         return Printout(title, density_table(estimate), notes)
@@ -159,8 +160,9 @@ def methods_paragraph(estimate: "Estimate") -> str:
     if question.priors is not None:
         r_hat = max(estimate.calibration(name, "").checks.r_hat for name in estimate.fits)
         sentences.append(
-            f"The priors were normal in log-odds, {question.priors.source}. Heard windows counted as their answers "
-            f"said. The draws were independent, by expectation propagation, with an R-hat of at most {r_hat:.3f}."
+            f"The priors were normal in log-odds, {question.priors.source}. Heard windows counted as their "
+            f"answers said. The draws were independent, by expectation propagation, with an R-hat of at most "
+            f"{r_hat:.3f}."
         )
     if question.modelled:
         if (
@@ -273,7 +275,8 @@ def cautions(estimate: "Estimate") -> list[str]:
         heard, own = int(estimate.tallies[species].heard.sum()), list(fit.notes)
         if not heard:
             own.append(
-                f"No call was heard: report both bounds of {call('presence')}, the model's and that of the random clips alone."
+                f"No call was heard: report both bounds of {call('presence')}, the model's and that of the "
+                "random clips alone."
                 if question.modelled
                 else "No call was heard, so these figures are the prior's. This method can never reach zero."
             )

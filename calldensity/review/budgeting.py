@@ -131,7 +131,7 @@ def waiting_clips(review: Review, species: str) -> tuple[Ints, Ints]:
 def aimed_at(
     review: Review, aim: str, by: tuple[str, ...], wanted: Bools
 ) -> tuple[tuple[str, ...], Bools, Aim]:
-    """The columns, the wanted groups and the `Aim` of a round for presence, densities or a formula's effects."""
+    """The columns, wanted groups and `Aim` of a round for presence, densities or a formula's effects."""
     if not str(aim).lstrip().startswith("~"):
         check_choice("aim", aim, ["presence", "density", "dates", "~ a formula"])
         return by, wanted, Aim("presence" if aim == "presence" else "density")

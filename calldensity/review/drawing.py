@@ -93,13 +93,15 @@ def draw(
     check_choice("design", design, get_args(DesignName))
     if bins is not None and design == "auto":
         raise ValueError(
-            f"{option('bins')} belongs to the paper's designs: add {option(design='log')} or {option(design='uniform')}."
+            f"{option('bins')} belongs to the paper's designs: add {option(design='log')} or "
+            f"{option(design='uniform')}."
         )
     bins = PAPER_BINS if bins is None else bins
     check_whole(1, MAX_BINS, bins=bins)
     if budget is not None and design != "auto":
         raise ValueError(
-            f"{option(design=design)} takes {option('n')}, the clips for each species, in place of {option('budget')}."
+            f"{option(design=design)} takes {option('n')}, the clips for each species, in place of "
+            f"{option('budget')}."
         )
     names = species_to_draw(scores, species if budget is None else as_names(species) or "all")
     by, generator = as_names(by), np.random.default_rng(rng)
@@ -107,7 +109,8 @@ def draw(
     groups = group_blocks(scores.blocks, by)
     if design != "auto" and len(groups.keys) > n:
         raise ValueError(
-            f"{option(n=n)} cannot give each of {len(groups.keys)} groups a clip: use {option(design='auto')}."
+            f"{option(n=n)} cannot give each of {len(groups.keys)} groups a clip: use "
+            f"{option(design='auto')}."
         )
     shares = (uniform_shares if design == "uniform" else log_shares)(bins)
 
@@ -318,7 +321,8 @@ def _check_size(n: int | None, budget: int | None, species: int) -> int:
         return budget
     if n is None or budget is not None:
         raise ValueError(
-            f"Give one of {option('n')}, the clips for each species, and {option('budget')}, the answers in all."
+            f"Give one of {option('n')}, the clips for each species, and {option('budget')}, the answers in "
+            "all."
         )
     check_budget(n, species)
     return n

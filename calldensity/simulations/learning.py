@@ -60,7 +60,7 @@ def learn_priors(
         raise ValueError("Give one or more pairs of scores and annotations, and a positive weight for each.")
     sides = zip(*(labelled(*survey, generator) for survey in surveys), strict=True)
     with_context, without = (learn(side, weights, start, generator, side_by_side) for side in sides)
-    source = f"learned from {plural(len(surveys), 'annotated survey')} of the user's, on top of those {start.source}"
+    source = f"learned from {plural(len(surveys), 'annotated survey')}, on top of those {start.source}"
     return replace(start, source=source, with_context=with_context, without_context=without)
 
 
@@ -89,12 +89,12 @@ def labelled(scores: Scores, annotations: Annotations, rng: np.random.Generator)
         turn = pd.Series(order).groupby([answers.block[order], level[order]]).cumcount().to_numpy()
         sizes = census.merge(census.by_group(groups), census.curve_edges).astype(np.int64)
         some = order[turn < max(_MOST_OF_A_LEVEL // len(sizes), 5)]
-        plain.append(terms.without_context(sizes, terms.Answers(*(column[some] for column in answers))))
+        plain.append(terms.without_context(sizes, terms.Answers._make(column[some] for column in answers)))
         read = (rng.random(len(census.windows)) * len(census.windows) * len(names) < _MOST_BLOCKS)[block]
         answers = answers._replace(
             block=block, kind=detections.kind(name, position_of(recording, number), score)
         )
-        answers = terms.Answers(*(column[read] for column in answers))
+        answers = terms.Answers._make(column[read] for column in answers)
         counted.append(terms.Counted(census.windows, *surroundings.kinds[name], answers))
     site = np.arange(len(groups.keys))
     species = terms.with_context(counted, groups.codes, surroundings.strength())

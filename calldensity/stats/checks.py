@@ -25,7 +25,8 @@ class Checks:
     Attributes
     ----------
     r_hat
-        The largest of any density, between the draws from two turns of the approximation. Near 1, it is at rest.
+        The largest of any density, between the draws from two turns of the approximation. Near 1, it is at
+        rest.
     ess
         How many independent draws the draws are worth.
     weighted_mean, weighted_mean_error

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy import sparse
 
-from calldensity.arrays import Floats, Ints, Singles
+from calldensity.arrays import Array, Floats, Ints, Singles
 
 
-def adder(index: Ints, size: int, weight: Floats | Ints | float = 1.0) -> "sparse.csr_array[np.float32]":
+def adder(index: Array, size: int, weight: Array | float = 1.0) -> "sparse.csr_array[np.float32]":
     """The matrix that adds up the rows that share an index. Sums keep the precision of their rows.
 
     >>> adder(np.array([1, 0, 1]), 2) @ np.array([1.0, 2.0, 4.0])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from calldensity.arrays import Floats, Ints
+from calldensity.arrays import Array, Floats, Ints
 
 ENOUGH_WITH_A_CALL = 700  # draws
 
@@ -26,7 +26,7 @@ def most_if_any(draws: Floats, level: float) -> Floats:
     return np.where(some > 0, ordered[rank, np.arange(len(rank))], np.nan)
 
 
-def silent_bound(group: Ints, windows: Ints, chance: Floats, noes: Floats, level: float) -> Floats:
+def silent_bound(group: Ints, windows: Ints, chance: Floats, noes: Array, level: float) -> Floats:
     """(groups,): the highest density that a random sample with no call in it would miss often enough.
 
     Each stratum lies in a `group`, and has `windows` that each had a `chance` of being drawn. The calls are

@@ -130,5 +130,5 @@ if __name__ == "__main__":
     from conftest import Spring
 
     found = ranks(Spring(sites=4, occupancy=(0.75,)), int(sys.argv[1]))
-    print("share in each tenth:", np.histogram(found, 10, (0, 1))[0] / found.size)
-    print(f"covered {((found > 0.05) & (found < 0.95)).mean():.3f}, p = {uniformity(found):.2f}")
+    sys.stdout.write(f"share in each tenth: {np.histogram(found, 10, (0, 1))[0] / found.size}\n")
+    sys.stdout.write(f"covered {((found > 0.05) & (found < 0.95)).mean():.3f}, p = {uniformity(found):.2f}\n")

@@ -6,10 +6,11 @@ For one species in one group, with the equations of docs/model.md:
     active[b]   ~ Bernoulli(present * expit(activity - exp(scarcity) - reference))
     found[b]    ~ Bernoulli(active[b] * (1 - expit(missed)))
     class[b]    ~ loudness's distribution if found, and otherwise noise's
-    call[b, w]  ~ Bernoulli(active[b] * expit(1 + exp(sharpness) * (terms[b, w] . parts - 1) + exp(bouts) * busy[b]))
+    call[b, w]  ~ Bernoulli(active[b] * expit(window[b, w] + exp(bouts) * busy[b]))
+    window[b, w] = 1 + exp(sharpness) * (terms[b, w] . parts - 1)
 
-A found block has a call among its detections, if it has any, and no other block has. An absent species' classes
-are drawn as if it were present, with the chance expit(mimic).
+A found block has a call among its detections, if it has any, and no other block has. An absent species'
+classes are drawn as if it were present, with the chance expit(mimic).
 
 Values are (groups, parts, draws), in single precision.
 """
@@ -26,7 +27,7 @@ from calldensity.stats.model.terms import CERTAIN, OF_BLOCKS, OF_RANKS, Piece
 PRESENCE, ACTIVITY, MISSED, LOUDNESS, NOISE, BOUTS = 0, 1, 2, slice(3, 7), slice(7, 11), len(OF_BLOCKS)
 SURPRISE, SHARPNESS, RANKS = len(OF_BLOCKS), len(OF_BLOCKS) + 1, slice(len(OF_BLOCKS) + 2, None)
 # How busy an active block is: the three-point quadrature of a normal effect.
-NODE_STEP, NODE_SHARES = np.float32(3**0.5), np.float32([1 / 6, 2 / 3, 1 / 6])[:, None, None]
+NODE_STEP, NODE_SHARES = np.float32(3**0.5), np.array([1 / 6, 2 / 3, 1 / 6], np.float32)[:, None, None]
 SCARCITY, MIMIC = 11, 12
 _PIVOT = 1.0  # the log-odds that `sharpness` leaves as they are
 _TINY = np.float32(1e-12)
@@ -42,12 +43,13 @@ class Constants(NamedTuple):
 
 def odds(log_odds: Singles) -> Singles:
     """Bounded, so that products of them stay within single precision."""
-    bounded = log_odds.clip(-25, 25)
-    return np.exp(bounded, out=bounded)
+    bounded: Singles = log_odds.clip(-25, 25)
+    np.exp(bounded, out=bounded)
+    return bounded
 
 
 def expit(log_odds: Singles) -> Singles:
-    return 1 / (1 + odds(-log_odds))
+    return np.asarray(1 / (1 + odds(-log_odds)))
 
 
 def log1p(values: Singles) -> Singles:
@@ -67,9 +69,8 @@ def _log_sum(one: Singles, other: Singles | float) -> Singles:
 
 def _waves(classes: int) -> Singles:
     """(classes, waves): cosines over the classes, of one half-period, two, and so on."""
-    return np.cos(
-        np.pi * np.outer((np.arange(classes) + 0.5) / classes, 1 + np.arange(len(OF_RANKS))), dtype=np.float32
-    )
+    angles = np.pi * np.outer((np.arange(classes) + 0.5) / classes, 1 + np.arange(len(OF_RANKS)))
+    return np.asarray(np.cos(angles), np.float32)
 
 
 class Classes:
@@ -126,10 +127,10 @@ class Density:
         if_absent[piece.heard_calls > 0] = -np.inf
         self.presence = values[:, PRESENCE] * np.float32(constants.steepness)
         self.present = expit(self.presence + if_present - if_absent)
-        self.log = _log_sum(self.presence + if_present, if_absent) - _log_sum(self.presence, np.float32(0))
+        self.log = _log_sum(self.presence + if_present, if_absent) - _log_sum(self.presence, 0)
 
     def _recalibrate(self) -> None:
-        """With no windows under the blocks, these two parts are all that lets answers differ from the mixture."""
+        """With no windows under the blocks, only two parts let the answers differ from the mixture."""
         active = self.found + self.masked + _TINY**2
         self.sharpened = self.sharpness * np.log(active / (self.silent + _TINY**2))
         chance = odds(self.sharpened + self.values[:, None, SURPRISE])
@@ -140,7 +141,7 @@ class Density:
         """Negative binomial, less a constant. Written so that millions of blocks cost no precision."""
         counts, shape = self.piece.counts[:, :, None], self.shape
         expected = (counts.sum(axis=1, keepdims=True) + _TINY) * chance / shape + _TINY
-        return -(counts * log1p(1 / expected) + shape * log1p(expected)).sum(axis=1)
+        return np.asarray(-(counts * log1p(1 / expected) + shape * log1p(expected)).sum(axis=1))
 
     def _answers(self) -> Singles:
         """(taught units, draws): the log of how much likelier their answers are if the species is present."""
@@ -167,7 +168,7 @@ class Density:
         )
         self.heard_found /= total
         self.heard_missed /= total
-        return highest + np.log(total / self.total[cell])
+        return np.asarray(highest + np.log(total / self.total[cell]))
 
     @cached_property
     def flat(self) -> Singles:
@@ -201,8 +202,8 @@ class Density:
                 for before, after in zip((self.found, self.masked), heard, strict=True)
             ]
             if piece.terms is None:
-                gradient[:, SURPRISE] = sum(told).sum(axis=1)
-                gradient[:, SHARPNESS] = (sum(told) * self.sharpened).sum(axis=1)
+                gradient[:, SURPRISE] = (told[0] + told[1]).sum(axis=1)
+                gradient[:, SHARPNESS] = ((told[0] + told[1]) * self.sharpened).sum(axis=1)
                 told = [own * self.sharpness for own in told]
             else:
                 gradient = self._window_gradient() * present
@@ -224,7 +225,7 @@ class Density:
         """The derivative of `_counts` by the logarithm of each class's chance."""
         counts, shape = self.piece.counts[:, :, None], self.shape
         expected = counts.sum(axis=1, keepdims=True) * chance
-        return shape * (counts - expected) / (shape + expected)
+        return np.asarray(shape * (counts - expected) / (shape + expected))
 
     def _window_gradient(self) -> Singles:
         piece, heard = self.piece, self.piece.heard

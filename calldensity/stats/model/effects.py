@@ -1,6 +1,6 @@
 """The normal effects that add up to each part's value, and their posterior under normal evidence.
 
-    value[species, group] = columns[group] . (survey + own[species]) + place[species, place] + own[species, group]
+    value[s, g] = columns[g] . (survey + species[s]) + place[s, place of g] + group[s, g]
 
 Evidence is held as a precision and a shift: the log-density ``shift . v - v . precision . v / 2``.
 """
@@ -90,6 +90,10 @@ class Design:
     @property
     def means(self) -> Floats:
         return np.repeat([column.mean for column in self.columns], self.sizes)
+
+    def usual(self) -> Floats:
+        """(groups, parts): the values at the prior's mean."""
+        return np.asarray(self.matrix @ self.means).reshape(-1, len(self.parts))
 
     def tier(self, name: str) -> Floats:
         return np.array([self.spreads.get(spread or "", 0.0) for spread in self.names[name]])
@@ -189,14 +193,14 @@ class Offset:
 
 
 class Places:
-    """One species' effects of place. They meet the coefficients through the groups, so they are kept apart."""
+    """One species' effects of place. They meet the coefficients through the groups, so they stand apart."""
 
     def __init__(self, design: Design, groups: Message, last: dict[str, Found]) -> None:
         assert design.place is not None
         self.design, self.place, parts = design, design.place, len(design.parts)
         rows = self.place[:, None] * parts + np.arange(parts)
         self.total = sparse.csr_array((np.ones(rows.size), (rows.ravel(), np.arange(rows.size))))
-        summed = (self.total @ values.reshape(rows.size, -1) for values in groups)
+        summed = (np.asarray(self.total @ values.reshape(rows.size, -1)) for values in groups)
         shift, precision = (
             values.reshape(-1, *old.shape[1:]) for values, old in zip(summed, groups, strict=True)
         )
@@ -242,7 +246,10 @@ class Branch:
         groups, (part, index, value), size = self.groups.passed(evidence), design.slots, sum(design.sizes)
         weights = groups.precision[:, part[:, None], part] * value[:, :, None] * value[:, None]
         precision = np.bincount((index[:, :, None] * size + index[:, None]).ravel(), weights.ravel(), size**2)
-        summed = Message(groups.shift.ravel() @ design.matrix, precision.reshape(size, size))
+        summed = Message(
+            np.asarray(groups.shift.ravel() @ design.matrix),
+            np.asarray(precision, np.float64).reshape(size, size),
+        )
         self.places = None if design.place is None else Places(design, groups, last)
         summed = self.places.passed(summed) if self.places else summed
         self.own = Offset(design.tier("species"), summed, last.get("species"))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calldensity.arrays import Floats, Ints, Singles
+from calldensity.arrays import Array, Floats, Ints, Singles
 from calldensity.stats.counting import adder, binomial, matched_binomial
 from calldensity.stats.model.density import NODE_SHARES, Density, any_call, log1p
 from calldensity.stats.model.sampling import Approximation
@@ -28,7 +28,7 @@ def states(density: Density) -> Singles:
 
 
 def window_chances(density: Density, design: Any) -> Singles:
-    """(nodes, open rows, draws): the chance of a call in an active block, which for a detection is a found one."""
+    """(nodes, open rows, draws): the chance of a call if the block is active or, for a detection, found."""
     piece, rows = density.piece, density.piece.open
     if piece.terms is None:
         return np.ones((1, len(rows.unit), 1), np.float32)
@@ -78,7 +78,7 @@ class Batch(NamedTuple):
 
 
 def drawn_batch(density: Density, design: Any, rng: np.random.Generator) -> Batch:
-    piece, rows, groups = density.piece, density.piece.open, len(density.present)
+    piece, groups = density.piece, len(density.present)
     found, missed = _drawn_blocks(states(density), piece.units.blocks, rng)
     size = piece.units.blocks.clip(min=1)[:, None].astype(np.float32)
     chance = window_chances(density, design)
@@ -99,13 +99,13 @@ def drawn_batch(density: Density, design: Any, rng: np.random.Generator) -> Batc
 
 
 def simulate(density: Density, rng: np.random.Generator, draws: Ints | slice = slice(None)) -> Ints:
-    """(groups, classes, draws): new counts of blocks, from some of the values at which the density was taken."""
+    """(groups, classes, draws): new counts of blocks, from some of the density's values."""
     only_noise = ((1 - density.present) * (1 - density.mimicked))[:, None, draws]
     chance = np.where(
         rng.random(only_noise.shape) < only_noise, density.noise.chance[..., draws], density.total[..., draws]
     )
     expected = density.piece.counts.sum(axis=1)[:, None, None] * chance
-    return rng.poisson(expected * rng.gamma(density.shape, 1 / density.shape, chance.shape))
+    return np.asarray(rng.poisson(expected * rng.gamma(density.shape, 1 / density.shape, chance.shape)))
 
 
 class Calls(NamedTuple):
@@ -169,7 +169,7 @@ class Posterior:
         return np.hstack([shared for _, shared in self._shared])
 
     def effects(self, number: int) -> Iterator[tuple[Approximation, Floats, Singles | None]]:
-        """One species' coefficients, and its (places, parts, draws) effects of place, a run of draws at a time."""
+        """One species' coefficients, and its (places, parts, draws) effects of place, in runs of draws."""
         rng = np.random.default_rng([self.seed, number, 0])
         for state, shared in self._shared:
             branch = state.joint.branches[number]
@@ -189,51 +189,53 @@ class Posterior:
         return ((piece, of(piece)) for piece in self.survey.species[number].pieces)
 
     def calls(self, number: int, *, by_group: bool = False) -> Calls:
-        rng, levels = (
-            np.random.default_rng([self.seed, number, 2]),
-            self.survey.species[number].windows.shape[1],
+        rng, species = np.random.default_rng([self.seed, number, 2]), self.survey.species[number]
+        levels = species.windows.shape[1]
+        pieces = [self._sums(*own, levels, rng, by_group) for own in self.batches(number)]
+        totals, if_present, chance, classes, *by_level = zip(*pieces, strict=True)
+        mean, square, windows, heard = (
+            np.vstack(own) if by_group else np.sum(own, axis=0) for own in by_level
         )
-        totals, if_present, by_level, chances, classes = [], [], [], [], []
-        for piece, batches in self.batches(number):
-            (group, level), (known, known_level) = (
-                (piece.units.group[rows.unit], piece.level(rows.kind)) for rows in (piece.open, piece.calls)
-            )
-            size = levels * (len(piece.counts) if by_group else 1)
-            in_level, parts, chance = (
-                adder(group * levels * by_group + level, size, piece.open.windows),
-                [],
-                0.0,
-            )
-            for number_of_batch, batch in enumerate(batches):
-                here = batch.present[group]
-                mean, square = batch.chance * here, batch.square * here
-                chance += mean.sum(axis=1, dtype=np.float64)
-                parts.append(
-                    (batch.calls, batch.present, batch.density.present, in_level @ mean, in_level @ square)
-                )
-                if not number_of_batch:
-                    classes.append(
-                        simulate(batch.density, rng, np.arange(self.replicates) % here.shape[1]).sum(axis=0)
-                    )
-            calls, present, weight, mean, square = map(np.hstack, zip(*parts, strict=True))
-            heard = np.bincount(known * levels * by_group + known_level, piece.calls.windows, size)
-            by_level.append((mean, square, in_level.sum(axis=1)[:, None], heard.astype(np.int64)[:, None]))
-            totals.append(calls * present)
-            if_present.append(_resampled(calls, weight))
-            chances.append(chance / self.draws)
-        join = np.vstack if by_group else sum
-        mean, square, windows, heard = (join(part) for part in zip(*by_level, strict=True))  # type: ignore[operator]
         counted = (matched_binomial(mean, square, windows, rng) + heard).T
         counted = counted.reshape(self.draws, -1, levels) if by_group else counted
+        replicates = np.sum(classes, axis=0).T
         return Calls(
-            np.vstack(totals).T, np.vstack(if_present).T, counted, np.concatenate(chances), sum(classes).T
-        )  # type: ignore[union-attr]
+            np.vstack(totals).T, np.vstack(if_present).T, counted, np.concatenate(chance), replicates
+        )
+
+    def _sums(
+        self, piece: Piece, batches: Iterator[Batch], levels: int, rng: np.random.Generator, by_group: bool
+    ) -> tuple[Array, ...]:
+        """A piece's share of `Calls`. For its levels: what `matched_binomial` takes, and the yeses."""
+        group, size = piece.units.group[piece.open.unit], levels * (len(piece.counts) if by_group else 1)
+        open, known = (
+            piece.units.group[rows.unit] * levels * by_group + piece.level(rows.kind)
+            for rows in (piece.open, piece.calls)
+        )
+        in_level, chance, parts, classes = (
+            adder(open, size, piece.open.windows),
+            np.zeros(len(group)),
+            [],
+            None,
+        )
+        for batch in batches:
+            here = batch.present[group]
+            mean, square = batch.chance * here, batch.square * here
+            chance += mean.sum(axis=1, dtype=np.float64) / self.draws
+            parts.append(
+                (batch.calls, batch.present, batch.density.present, in_level @ mean, in_level @ square)
+            )
+            if classes is None:
+                classes = simulate(batch.density, rng, np.arange(self.replicates) % here.shape[1]).sum(axis=0)
+        calls, present, weight, mean, square = map(np.hstack, zip(*parts, strict=True))
+        heard = np.bincount(known, piece.calls.windows, size).astype(np.int64)[:, None]
+        by_level: tuple[Array, ...] = mean, square, in_level.sum(axis=1)[:, None], heard
+        return calls * present, _resampled(calls, weight), chance, np.asarray(classes), *by_level
 
 
 def _resampled(calls: Ints, weight: Singles) -> Ints:
     """Each group's draws, taken evenly in proportion to their weights."""
     (groups, draws), running = calls.shape, (weight.astype(np.float64) + 1e-30).cumsum(axis=1)
     running = running / running[:, -1:] + np.arange(groups)[:, None]
-    return calls.take(np.searchsorted(running.ravel(), (np.arange(groups * draws) + 0.5) / draws)).reshape(
-        calls.shape
-    )
+    taken = np.searchsorted(running.ravel(), (np.arange(groups * draws) + 0.5) / draws)
+    return np.asarray(calls.take(taken).reshape(calls.shape))

@@ -6,12 +6,13 @@ likelihood's gradient on the values, over particles weighted to the exact densit
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from calldensity.arrays import Floats, Mapper, Singles
+from calldensity.arrays import Array, Floats, Mapper, Singles
 from calldensity.stats.model.density import Constants, Density
 from calldensity.stats.model.effects import Design, Found, Joint, Message, Normal, Offset
 from calldensity.stats.model.priors import Priors
@@ -33,7 +34,7 @@ _STEP, _LAST_STEPS = 0.75, (0.5, 0.35, 0.3)
 _FEWEST_TURNS, _AT_REST = 5, 0.3  # in posterior standard deviations a turn
 _EVEN_ENOUGH = 0.4  # weights are flattened until they are worth this share of the particles
 _DEEPEST_HOLLOW, _LONGEST_MOVE = -0.3, 3.0  # in a group's posterior standard deviations
-_HOLD = 0.5
+_HOLD, _ASTRAY = 0.5, 30.0
 _AT_ONCE = 8000  # groups times draws: more would spill from the processor's cache
 
 
@@ -62,7 +63,7 @@ def _weights(log: Singles) -> tuple[Singles, Floats]:
 def _refined(
     piece: Piece, evidence: Message, marginal: Normal, constants: Constants, noise: Singles, step: float
 ) -> Message:
-    root = np.linalg.cholesky(marginal.covariance + 1e-9 * np.eye(len(piece.parts)))
+    root: Array = np.linalg.cholesky(marginal.covariance + 1e-9 * np.eye(len(piece.parts)))
     centre = marginal.mean[..., None].astype(np.float32)
     values = centre + root.astype(np.float32) @ noise
     density = Density(piece, values, constants)
@@ -90,7 +91,7 @@ def _refined(
 def _regressed(
     root: Floats, precision: Floats, noise: Singles, error: Singles, weights: Singles, power: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """The change of precision that the gradient's errors call for, and the particles' mean offset and error."""
+    """The change of precision that the errors call for, and the particles' mean offset and error."""
     middle, pull = noise @ weights.mT, error @ weights.mT
     away = noise - middle
     weighted = away * weights
@@ -115,7 +116,7 @@ def _filled(evidence: Message, at: Floats) -> Message:
 
 def _noise(groups: int, size: int, particles: int, rng: np.random.Generator) -> Singles:
     """Normal particles in opposite pairs, with exactly the right covariance, turned anew for each group."""
-    half = rng.standard_normal((size, particles // 2))
+    half: Array = rng.standard_normal((size, particles // 2))
     half = np.linalg.solve(np.linalg.cholesky(half @ half.T / half.shape[1]), half)
     order = rng.permuted(np.tile(np.arange(size), (groups, 1)), axis=1)
     signs = rng.integers(2, size=(groups, size, 1)).astype(np.float32) * 2 - 1
@@ -135,7 +136,7 @@ class Approximation:
     @classmethod
     def begun(cls, survey: Survey, design: Design, constants: Constants, each: Mapper) -> "Approximation":
         """Near the prior's mean, held there by evidence that each turn wears away."""
-        start = (design.matrix @ design.means).reshape(len(survey.site), -1)
+        start = design.usual()
         held = Message(start * _HOLD, np.tile(np.eye(start.shape[1]) * _HOLD, (len(start), 1, 1)))
         evidence = [held] * len(survey.species)
         return cls(survey, design, constants, evidence, Joint(design, evidence, [{}] * len(evidence), each))
@@ -175,14 +176,23 @@ class Approximation:
             joint = Joint(design, evidence, found, each)
         return replace(self, evidence=evidence, joint=joint)
 
+    def shared(self) -> Normal:
+        """The survey's coefficients or, where one species in one group has them all, its values."""
+        if self.survey.pairs > 1:
+            return self.joint.survey
+        return Normal(*(own[0] for own in self.joint.branches[0].marginals(self.joint.survey)[0]))
+
     def moved(self, earlier: "Approximation") -> float:
-        """How far the coefficients have moved since, in their standard deviations: the root mean square of the worst."""
-        now, variance = self.joint.survey
-        steps = np.sort((now - earlier.joint.survey.mean) ** 2 / (variance.diagonal() + 1e-12))
-        if self.survey.pairs == 1:
-            now, then = (own.joint.branches[0].marginals(own.joint.survey)[0] for own in (self, earlier))  # type: ignore[assignment]
-            steps = np.sort((now[0][0] - then.mean[0]) ** 2 / then.covariance[0].diagonal())
+        """How far the three most restless coefficients have moved since, in their standard deviations."""
+        now, variance = self.shared()
+        steps = np.sort((now - earlier.shared().mean) ** 2 / (variance.diagonal() + 1e-12))
         return float(np.sqrt(steps[-3:].mean()))
+
+    def astray(self) -> bool:
+        """Whether any group's values lie further from the prior's mean than any data could take them."""
+        usual = self.prior.usual()
+        groups = (branch.marginals(self.joint.survey)[0].mean for branch in self.joint.branches)
+        return not all((np.abs(mean - usual) < _ASTRAY).all() for mean in groups)
 
     def densities(
         self,
@@ -193,7 +203,7 @@ class Approximation:
         tries: int,
         rng: np.random.Generator,
     ) -> Iterator[Density]:
-        """The density at a draw of a piece's values for each draw of its species' effects, a batch at a time."""
+        """The density at a draw of a piece's values for each draw of its species' effects, in batches."""
         design, size = self.prior, len(piece.parts)
         matrix = design.matrix[piece.groups.start * size : piece.groups.stop * size].astype(np.float32)
         evidence = Message(*(values[piece.groups] for values in self.evidence[number]))
@@ -213,7 +223,7 @@ class Approximation:
         tries: int,
         rng: np.random.Generator,
     ) -> Density:
-        """Each group's own effect is one of several tries, chosen by the exact density over the stand-in's."""
+        """Each group's own effect is one of several tries, chosen by the density over the stand-in's."""
         offset, gain, root = (
             a[piece.groups].astype(np.float32) for a in (effect.offset, effect.gain, effect.root)
         )
@@ -250,16 +260,26 @@ def approximate(
     particles = int(np.clip(effort.particles // survey.pairs, _FEWEST_PARTICLES, _MOST_PARTICLES)) // 2 * 2
     steepness = 1.0 if design.place is None else STEEPNESS
     first = 0 if effort == THOROUGH else versions // 2
-    state = Approximation.begun(survey, design, Constants(priors.dispersion, first, steepness), each)
+    start = Approximation.begun(survey, design, Constants(priors.dispersion, first, steepness), each)
 
     def turn(step: float) -> Approximation:
         tick()
         return state.turned(step, particles, rng, each)
 
-    for done in range(1, effort.turns + 1):
-        earlier, state = state, turn(_STEP)
-        if done >= _FEWEST_TURNS and state.moved(earlier) < _AT_REST:
-            break
+    # A fit that runs away is begun again with shorter steps, and never reported.
+    for care in (1, 3):
+        state = start
+        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            for done in range(1, care * effort.turns + 1):
+                earlier, state = state, turn(_STEP / care)
+                if done >= care * _FEWEST_TURNS and state.moved(earlier) * care < _AT_REST:
+                    break
+            if not state.astray():
+                break
+    else:
+        raise ValueError(
+            "The model could not be fitted to these scores and answers. Try coarser groups, or more answers."
+        )
     earlier = state = turn(_LAST_STEPS[0])
     if effort != THOROUGH:
         return [(state, state)]

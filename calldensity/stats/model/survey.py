@@ -20,7 +20,7 @@ PLACE_PRESENCE, STEEPNESS = 1.6, 3.0
 
 
 class Factor(NamedTuple):
-    """A column that the groups differ by. Neighbouring levels of an `ordered` one, such as dates, are alike."""
+    """A column that the groups differ by. Neighbouring levels of an `ordered` one, like dates, are alike."""
 
     name: str
     level: Ints
@@ -54,7 +54,7 @@ class Survey:
         """Each part has an intercept, an effect of site, and one of each factor."""
         groups, sites, several = len(self.site), int(self.site.max()) + 1, len(self.species) > 1
         divided = groups > sites > 1
-        one, columns, spreads = np.ones((groups, 1)), [], {}
+        one, columns, spreads = np.ones((groups, 1)), list[Column](), dict[str, float]()
         for part in self.parts:
             mean, survey, species, site, group = self.table(priors)[part]
             if part in _BY_FACTOR:
@@ -99,7 +99,7 @@ def _columns(factor: Factor, part: str, survey: str, species: str | None) -> lis
     levels = int(factor.level.max()) + 1
     if factor.ordered and levels > _MOST_KNOTS:
         knot, past = np.divmod(factor.level * (_MOST_KNOTS - 1 - 1e-9) / (levels - 1), 1)
-        level = knot.astype(np.int64)[:, None] + [0, 1]
+        level: Ints = knot.astype(np.int64)[:, None] + np.arange(2)
         return [Column(factor.name, part, level, np.column_stack([1 - past, past]), survey, species)]
     column = Column(
         factor.name, part, factor.level[:, None], np.ones((len(factor.level), 1)), survey, species

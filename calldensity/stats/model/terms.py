@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, special
 
-from calldensity.arrays import Bools, Floats, Ints, Singles
+from calldensity.arrays import Array, Bools, Floats, Ints, Singles
 from calldensity.stats import context
 from calldensity.stats.context import CONTEXTS, HINTED, KINDS, RIVALS
 from calldensity.stats.counting import adder
@@ -24,8 +24,8 @@ OF_BLOCKS = (
     *("noise", "noise_spread", "noise_bend", "noise_twist"),
     *("scarcity", "mimic"),
 )
-# A species' own ranks are evenly spread whatever its calls, so with context off these waves bend both kinds of
-# score alike, and leave only the differences between groups to the counts.
+# A species' own ranks are evenly spread whatever its calls, so with context off these waves bend both kinds
+# of score alike, and leave only the differences between groups to the counts.
 OF_RANKS = tuple(f"ranks_{wave}" for wave in range(1, 7))
 OF_WINDOWS = (
     *("bouts", "sharpness", "calling", "rank", "own_rank", "detected", "strength"),
@@ -62,19 +62,19 @@ class Answers(NamedTuple):
 
 
 class Counted(NamedTuple):
-    """One species: the (blocks,) analysed `windows`, and the `count` of each kind but 0 in each `block`."""
+    """One species: the (blocks,) analysed `windows`, and the `size` of each kind but 0 in each `block`."""
 
     windows: Ints
     block: Ints
     kind: Ints
-    count: Ints
+    size: Ints
     answers: Answers
 
     def entries(self) -> tuple[Ints, Ints, Ints]:
         """The block, kind and count of all windows."""
-        plain = self.windows - np.bincount(self.block, self.count, len(self.windows)).astype(np.int64)
+        plain = self.windows - np.bincount(self.block, self.size, len(self.windows)).astype(np.int64)
         some = np.flatnonzero(plain)
-        return np.append(some, self.block), np.append(0 * some, self.kind), np.append(plain[some], self.count)
+        return np.append(some, self.block), np.append(0 * some, self.kind), np.append(plain[some], self.size)
 
 
 class Rows(NamedTuple):
@@ -83,13 +83,13 @@ class Rows(NamedTuple):
     unit: Ints
     kind: Ints
     windows: Ints
-    odds: Floats
+    odds: Array
 
     def where(self, kept: Bools | Ints | slice) -> "Rows":
-        return Rows(*(column[kept] for column in self))
+        return Rows._make(column[kept] for column in self)
 
     def joined(self, other: "Rows") -> "Rows":
-        rows = Rows(*map(np.concatenate, zip(self, other, strict=True)))
+        rows = Rows._make(map(np.concatenate, zip(self, other, strict=True)))
         return rows.where(np.argsort(rows.unit, kind="stable"))
 
 
@@ -99,7 +99,7 @@ class Units(NamedTuple):
     group: Ints
     grade: Ints  # the class
     blocks: Ints
-    worth: Floats  # of its answers
+    worth: Array  # of its answers
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +154,7 @@ class Piece:
 
     @cached_property
     def heard_state(self) -> Ints:
-        """Each heard row's place among the taught units or, for a detection, among the anchored ones after them."""
+        """Each heard row's place among the taught units or, for a detection, the anchored ones after them."""
         unit = np.searchsorted(self.taught, self.heard.unit)
         return np.where(
             self.detected(self.heard), len(self.taught) + np.searchsorted(self.anchored, unit), unit
@@ -188,8 +188,11 @@ class Piece:
 
     @cached_property
     def open_sums(self) -> tuple[Ints, "sparse.csr_array[np.float32]", "sparse.csr_array[np.float32]"]:
-        """Each open row's unit, after all units if it is a detection; what adds up the rows by group, other windows
-        and detections by turns; and what adds up alike the units that owe a call among their detections if found."""
+        """Each open row's unit, counted after all units if it is a detection, and two sums by group.
+
+        They keep other windows and detections apart. One is over the open rows, and one over the units that
+        owe a call among their detections if they are found.
+        """
         detected, (group, *_), size = self.detected(self.open), self.units, 2 * len(self.counts)
         owes = np.bincount(self.open.unit, detected, len(group)) > 0
         owes[self.calls.unit[self.detected(self.calls)]] = False
@@ -276,7 +279,7 @@ class Species:
         """(groups,): the windows that were answered yes, or more likely yes than no."""
         likely = self.open.where(self.open.odds.min(axis=1) > _LIKELY_YES)
         doubted = np.bincount(self.units.group[likely.unit], likely.windows, len(self.windows))
-        return np.concatenate([piece.heard_calls for piece in self.pieces]) + doubted.astype(np.int64)
+        return np.asarray(np.concatenate([piece.heard_calls for piece in self.pieces]) + doubted, np.int64)
 
     def by_cell(self, chance: Floats) -> Floats:
         """(groups, levels): the calls, given the chance of one in each open row."""
@@ -318,7 +321,7 @@ def with_context(counted: Sequence[Counted], group: Ints, strength: Floats) -> l
     groups, recorded = int(group.max()) + 1, counted[0].windows > 0
     support = np.array([_support(own, strength) for own in counted], np.float32)
     listed = support[support > 0]
-    edges = np.unique(np.quantile(listed, 1 - _CLASS_SHARES, method="lower")) if len(listed) else []
+    edges = np.unique(np.quantile(listed, 1 - _CLASS_SHARES, method="lower")) if len(listed) else listed
     edges = np.append([0.0] * bool(len(listed) < recorded.sum() * len(counted)), edges)
     grades = np.searchsorted(edges, support).astype(np.int8)
     pooled = np.bincount(grades[:, recorded].ravel(), minlength=len(edges) + 1)
@@ -358,7 +361,7 @@ def with_context(counted: Sequence[Counted], group: Ints, strength: Floats) -> l
 
 def _apart(own: Counted, strength: Floats) -> Ints:
     """(blocks,): what else keeps blocks in different units: no, one or more detections, and their answers."""
-    answers, detections = own.answers, own.count * (strength[context.level_of(own.kind)] > 0)
+    answers, detections = own.answers, own.size * (strength[context.level_of(own.kind)] > 0)
     apart = np.bincount(own.block, detections, len(own.windows)).astype(np.int64).clip(max=2)
     # Most answers are a lone no in a block without a detection, and those can share a unit.
     lone = (np.bincount(answers.block)[answers.block] == 1) & (apart[answers.block] == 0)
@@ -379,11 +382,12 @@ def _support(own: Counted, strength: Floats) -> Floats:
     close, rival = np.divmod(own.kind % CONTEXTS, RIVALS)
     rarity = np.exp(np.where(strength > 0, 0.85, 1.25) * strength)[level] * (level > 0)
     rarity *= np.where(rival == context.BEATEN, _BEATEN, 1) * _CLOSER ** (close * (strength[level] > 0))
-    return np.bincount(own.block, own.count * (rarity + (grade > 1) * 3.0 ** (grade - 3)), len(own.windows))
+    rarity += (grade > 1) * 3.0 ** (grade - 3)
+    return np.asarray(np.bincount(own.block, own.size * rarity, len(own.windows)), np.float64)
 
 
 def without_context(windows: Ints, answers: Answers) -> Species:
-    """One species from its (groups, levels) windows. An answer's `block` is its group, and its `kind` a level."""
+    """One species' (groups, levels) windows. An answer's `block` is its group, and its `kind` a level."""
     pooled = windows.sum(axis=0)
     used = np.flatnonzero(pooled) if np.count_nonzero(pooled) > 1 else np.arange(len(pooled))
     cuts = _cuts(pooled[used])
@@ -450,7 +454,7 @@ def _pieces(
     size = -(-groups // -(-groups // _GROUPS_AT_ONCE))
     for first in range(0, groups, size):
         low, high = np.searchsorted(units.group, [first, first + size])
-        own = Units(*(column[low:high] for column in units))
+        own = Units._make(column[low:high] for column in units)
         spans = (part.where(slice(*np.searchsorted(part.unit, [low, high]))) for part in rows)
         heard, open, calls = (span._replace(unit=span.unit - low) for span in spans)
         pieces.append(
