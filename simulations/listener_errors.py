@@ -58,11 +58,17 @@ def sites(count):
         yield from trial(world, ["both"], "site", seed)
 
 
+def common(count):
+    world = high_sierra()[SPECIES[0]]
+    for seed in range(count):
+        yield from trial(world, ["miss a fifth"], (), seed)
+
+
 if __name__ == "__main__":
     options = parser(__doc__, trials=120)
-    options.add_argument("part", choices=["real", "sites"])
+    options.add_argument("part", choices=["real", "sites", "common"])
     args = options.parse_args()
-    rows = pd.concat({"real": real, "sites": sites}[args.part](args.trials))
+    rows = pd.concat({"real": real, "sites": sites, "common": common}[args.part](args.trials))
     cases = rows.groupby(["case", "heard_again", "world", "method"], sort=False)
     table = cases.mean().assign(intervals=cases.size()).reset_index()
     save(args, f"listener_errors_{args.part}", table)

@@ -2,15 +2,17 @@
 
 Common practice hears each species' top scores at each site until the first yes, and then counts the scores
 over a threshold. It is credited with the best of four thresholds, chosen after the fact.
+A real survey is estimated with priors that were learned without it.
 """
 
 import argparse
+import json
 import os
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from survey_worlds import WORLDS, Survey, occitanie
+from survey_worlds import REAL, WORLDS, Survey, real
 
 import calldensity as cd
 
@@ -39,13 +41,13 @@ def practice(survey: Survey) -> pd.Series:
     return queue.take(np.argsort(turn, kind="stable")[: survey.budget]).groupby(keys)["call"].any()
 
 
-def trial(survey: Survey, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+def trial(survey: Survey, seed: int, priors: cd.Priors) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A row for each pair of a species and a group, and one for each group."""
     rng, share, by = np.random.default_rng(seed), survey.budget // ROUNDS, list(survey.by)
     review = survey.answer(cd.draw(survey.read(), budget=share, species=list(survey.calls), by=by, rng=rng))
     for _ in range(ROUNDS - 1):
         review = survey.answer(cd.draw_more(review, budget=share, rng=rng))
-    fit = cd.estimate(review, by=by, rng=rng)
+    fit = cd.estimate(review, by=by, priors=priors, rng=rng)
     pairs = fit.tidy().join(fit.presence()[["probability", "heard"]]).set_index([*by, "species"])
     pairs["truth"] = by_pair(survey, survey.calls)
     pairs["confirmed"] = practice(survey).reindex(pairs.index, fill_value=False)
@@ -78,6 +80,7 @@ def measures(pairs: pd.DataFrame, groups: pd.DataFrame) -> dict[str, float]:
         "error_ratio": root_error("estimate") / min(root_error(f"over {t}") for t in THRESHOLDS),
         "coverage": coverage(present),
         "too_high": (present["truth"] < present["conf_low"] - 1e-9).mean(),
+        "heard_coverage": coverage(heard),
         "upper_ratio": (present["conf_high"] / present["truth"]).median(),
         "richness_error": rmse(groups["estimate"], groups["truth"]),
         "practice_richness_error": rmse(groups["confirmed"], groups["truth"]),
@@ -95,12 +98,14 @@ def main() -> None:
     args = parser.parse_args()
     makers = {name: world.survey for name, world in WORLDS.items()}
     if data := os.environ.get("CALLDENSITY_DATA"):
-        makers = {"Occitanie": lambda _: occitanie(Path(data) / "occitanie"), **makers}
+        makers = {name: lambda _, name=name: real(Path(data), name) for name in REAL} | makers
+    held_out = json.loads((RESULTS.parent / "held_out_priors.json").read_text())
     rows = {}
     for name, make in makers.items():
         if not args.worlds or any(word in name for word in args.worlds):
             trials = args.trials * (3 if name == "one scarce species" else 1)
-            results = [trial(make(seed), seed) for seed in range(args.seed, args.seed + trials)]
+            priors = cd.Priors(**held_out.get(name.split(",")[0], {}))
+            results = [trial(make(seed), seed, priors) for seed in range(args.seed, args.seed + trials)]
             rows[name] = measures(*map(pd.concat, zip(*results, strict=True)))
             print(f"{name:36}", *(f"{value:6.3g}" for value in rows[name].values()), flush=True)
     table = pd.DataFrame(rows).T.rename_axis("survey").round(3)

@@ -65,11 +65,8 @@ class Richness(Printed):
     @property
     def _part_of(self) -> Ints:
         keys = self.estimate.keys.assign(_all=0)
-        return (
-            keys.groupby([*self.by, "_all"], sort=False, dropna=False, observed=True)
-            .ngroup()
-            .to_numpy(np.int64)
-        )
+        parts = keys.groupby([*self.by, "_all"], sort=False, dropna=False, observed=True)
+        return np.asarray(parts.ngroup(), np.int64)
 
     def _mean(self, values: Ints) -> Floats:
         return add_up(values, self._part_of) / np.where(self.replicates > 0, self.replicates, np.nan)

@@ -155,7 +155,7 @@ class SurveyPlan(Printed):
         roots = (long["value"] ** 0.5).groupby(keys, sort=False).agg(["mean", "std", "count"])
         half = special.stdtrit(roots["count"] - 1, (1 + self.level) / 2) * (1 + 1 / roots["count"]) ** 0.5
         half = (half * roots["std"]).fillna(0)
-        table: pd.DataFrame = long["value"].groupby(keys, sort=False).agg(estimate="median")
+        table = long["value"].groupby(keys, sort=False).median().to_frame("estimate")
         low, high = ((roots["mean"] + side * half).clip(lower=0) ** 2 for side in (-1, 1))
         table = table.assign(low=low.round(9), high=high.round(9)).reset_index()
         confirmed, counts = table["term"] == "confirmed", table["term"].isin(["confirmed", "unsettled"])

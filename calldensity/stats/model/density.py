@@ -1,6 +1,6 @@
 """The chance of a piece's counts and answers, given the values of its parts, with every state summed out.
 
-For one species in one group, with the equations of docs/model.md:
+For one species in one group, with the equations of docs/equations.md:
 
     present     ~ Bernoulli(expit(presence))
     active[b]   ~ Bernoulli(present * expit(activity - exp(scarcity) - reference))
