@@ -16,6 +16,7 @@ import calldensity as cd
 from calldensity.simulations.learning import labelled
 from calldensity.stats.model import learned
 from calldensity.stats.model.learning import pooled, taught
+from calldensity.workers import local_processes
 
 HELD_OUT = Path(__file__).parent / "results" / "held_out_priors.json"
 # Generated surveys stand in for long ones, of which no real one is fully labelled. Real ones outweigh them.
@@ -37,7 +38,7 @@ BLOCKS = {
     "noise_spread": (-0.6, 0.4, 0.3, 0, 0.2),
     "noise_bend": SHAPE,
     "noise_twist": SHAPE,
-    "scarcity": (-1, 0.2, 0, 0, 1.3),
+    "scarcity": (-1, 0.2, 0.8, 0, 1.3),
     "mimic": (-3, 1, 1.2, 0, 0),
 }
 WINDOWS = {
@@ -94,14 +95,12 @@ def corpus(data: Path):
         yield name, None, GENERATED_WEIGHT, WORLDS[name].survey(1000)
 
 
-def lessons(data: Path) -> list[tuple]:
-    rng, found = np.random.default_rng(0), []
-    for name, recordings, weight, survey in corpus(data):
-        both = labelled(survey.read(), survey.annotations(), rng)
-        both = (None, both[1]) if recordings == "High Sierra" else both
-        found.append((recordings, weight, *(own and taught(own, START, rng, map) for own in both)))
-        print(name, flush=True)
-    return found
+def lesson(job: tuple) -> tuple:
+    seed, (_, recordings, weight, survey) = job
+    rng = np.random.default_rng(seed)
+    with_context, without = labelled(survey.read(), survey.annotations(), rng)
+    with_context = None if recordings == "High Sierra" else taught(with_context, START, rng, map)
+    return recordings, weight, with_context, taught(without, START, rng, map)
 
 
 def priors_from(found: list[tuple], source: str) -> cd.Priors:
@@ -131,4 +130,5 @@ def write(found: list[tuple]) -> None:
 
 
 if __name__ == "__main__":
-    write(lessons(Path(os.environ["CALLDENSITY_DATA"])))
+    with local_processes(2) as pool:
+        write(list(pool.map(lesson, enumerate(corpus(Path(os.environ["CALLDENSITY_DATA"]))))))

@@ -3,7 +3,7 @@
 For one species in one group, with the equations of docs/equations.md:
 
     present     ~ Bernoulli(expit(presence))
-    active[b]   ~ Bernoulli(present * expit(activity - exp(scarcity) - reference))
+    active[b]   ~ Bernoulli(present * expit(activity - depth * exp(scarcity) - reference))
     found[b]    ~ Bernoulli(active[b] * (1 - expit(missed)))
     class[b]    ~ loudness's distribution if found, and otherwise noise's
     call[b, w]  ~ Bernoulli(active[b] * expit(window[b, w] + exp(bouts) * busy[b]))
@@ -29,6 +29,7 @@ SURPRISE, SHARPNESS, RANKS = len(OF_BLOCKS), len(OF_BLOCKS) + 1, slice(len(OF_BL
 # How busy an active block is: the three-point quadrature of a normal effect.
 NODE_STEP, NODE_SHARES = np.float32(3**0.5), np.array([1 / 6, 2 / 3, 1 / 6], np.float32)[:, None, None]
 SCARCITY, MIMIC = 11, 12
+_DEPTH = 1.5  # the log of the blocks with a detection in a group, in the surveys that the priors come from
 _PIVOT = 1.0  # the log-odds that `sharpness` leaves as they are
 _TINY = np.float32(1e-12)
 
@@ -102,8 +103,9 @@ class Density:
 
     def __init__(self, piece: Piece, values: Singles, constants: Constants) -> None:
         self.piece, self.values, self.constants = piece, values, constants
-        # A heavy tail, so that a few sites can have a rare visitor.
-        self.scarcity = odds(values[:, SCARCITY])
+        # A heavy tail, so that a site can have a rare visitor. The more audio, the rarer one that it shows.
+        depth = (np.log1p(piece.counts.sum(axis=1, keepdims=True)) - piece.reference) / _DEPTH
+        self.scarcity = odds(values[:, SCARCITY]) * depth.clip(min=1)
         self.shape = np.float32(constants.dispersion / piece.counts.shape[1])
         bent = _waves(len(piece.cuts) + 1) @ self.values[:, RANKS] if piece.terms is None else 0.0
         self.calls = Classes(values[:, LOUDNESS], piece.cuts, 0, bent)

@@ -89,7 +89,13 @@ class Survey:
             )
             if site:
                 columns.append(Column("site", part, self.site[:, None], one, f"site: {part}", None))
-        settled = ("survey: ", "place: presence", "group: scarcity", *["group: "] * (groups == 1))
+        settled = (
+            "survey: ",
+            "place: presence",
+            "group: scarcity",
+            "species: scarcity",
+            *["group: "] * (groups == 1),
+        )
         doubts = {name: priors.doubt for name in spreads if not name.startswith(settled)}
         return Design(self.parts, columns, self.site if divided else None, spreads, doubts)
 
