@@ -21,7 +21,8 @@ def test_only_a_yes_prints_as_certain_and_nothing_as_impossible(spring, spring_f
     assert set(unheard["status"]) == {"not heard"}
     assert ((printed.table["P(present)"] == "1.00") == (printed.table["finding"] == "heard")).all()
     assert "0.00" not in set(printed.table["P(present)"])
-    assert {"not heard, unsettled", "not heard, unlikely"} <= set(printed.table["finding"])
+    assert "not heard, unsettled" in set(printed.table["finding"])
+    assert ((unheard["finding"] == "not heard, unlikely") == (unheard["probability"] <= 0.05)).all()
     assert str(printed).count("site15") >= 4, "all 64 rows are shown"
     assert ((unheard["clips_to_settle"] > 0) == (unheard["probability"] > 0.05)).all()
     assert table["hours"].tolist() == pytest.approx([6 * 120 / 3600] * 64)
@@ -108,3 +109,41 @@ def test_the_methods_name_the_classifier_as_its_results_do(spring, tmp_path):
     spring.answer(cd.draw(spring.read(tmp_path / "results.csv"), 30, rng=0)).save(tmp_path / "thrush")
     methods = cd.estimate(cd.load_review(tmp_path / "thrush"), rng=0).methods()
     assert "(BirdNET, model V2.4.tflite, sensitivity 1.25, minimum confidence 0.1) scored" in methods
+
+
+def test_the_priors_pull_and_the_fit_are_shown(spring, spring_fit):
+    table = spring_fit.sensitivity()
+    assert table[table["prior"] == "default"].drop(columns="prior").equals(spring_fit.tidy())
+    high = table.groupby("prior")["conf_high"].mean()
+    assert high["fewer missed calls"] < high["default"] < high["more missed calls"]
+    assert spring_fit.question.priors.source in spring_fit.methods()
+
+    check = spring_fit.fit_check()
+    scores = check[check["check"] == "scores"]
+    assert (scores.groupby("species")["observed"].sum() == len(spring.recordings)).all()
+    assert check["inside"].mean() > 0.8
+    deaf = cd.Priors().change(noise={"mean": 4, "survey": 0.01, "species": 0, "site": 0, "group": 0})
+    assert cd.estimate(spring_fit.review, by="site", priors=deaf, rng=0).fit_check()["inside"].mean() < 0.8
+
+
+def test_a_round_goes_where_it_is_aimed(spring, spring_fit):
+    """Only the last two sites differ in elevation, so its effect rests on them."""
+    sites = pd.DataFrame({"site": [f"site{n:02}" for n in range(16)], "elevation": [0] * 14 + [1, -1]})
+    review, heard = spring_fit.review.with_covariates(sites), spring_fit.presence().query("heard > 0")
+
+    def new(aim):
+        clips = cd.draw_more(review, budget=120, aim=aim, rng=0).clips().query("round == 2 and not random")
+        return clips.assign(site=clips["file"].str[:6])
+
+    confirmed = [len(new(aim).merge(heard[["species", "site"]])) for aim in ("presence", "density")]
+    assert confirmed[0] < confirmed[1]
+    assert (new("~ elevation + (1 | site)")["site"] >= "site14").mean() > 0.25
+    with pytest.raises(ValueError, match="aim"):
+        new("owls")
+
+
+def test_top_scores_are_added_until_none_is_left(make_spring):
+    review = cd.draw(make_spring(sites=2, occupancy=(0.5,)).scores, 20, rng=0)
+    assert len(cd.draw_top(cd.draw_top(review, 5), 5).drawn) == 30
+    with pytest.raises(ValueError, match="drawn already"):
+        cd.draw_top(cd.draw_top(review, 500), 1)

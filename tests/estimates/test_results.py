@@ -161,7 +161,9 @@ def test_unsure_answers_alone_give_no_estimate(study):
 
 def test_a_site_with_no_listed_window_keeps_its_row_among_the_thresholds(study):
     listed = study.table.query("score > 1 and site != 's2'").drop(columns="site")
-    scores = cd.read_scores(listed, recordings=study.recordings, window=1.5, hop=1.5)
+    scores = cd.read_scores(
+        listed, recordings=study.recordings, window=1.5, hop=1.5, without_results="silent"
+    )
     fit = cd.estimate(study.answer(cd.draw(scores, 90, by="site", rng=0)), by="site", rng=0)
     chosen = cd.thresholds(fit, precision=0.5).choose().set_index("site")["threshold"]
     assert chosen.isna().to_dict() == {"s0": False, "s1": False, "s2": True}
@@ -178,7 +180,7 @@ def test_a_covariate_is_never_overwritten_by_a_column_of_a_result(study):
 
 def test_the_wrong_kind_of_object_is_named(study):
     for call in (lambda: cd.plan(study.table), lambda: cd.draw_more(study.scores, 5)):
-        with pytest.raises(TypeError, match="This takes"):
+        with pytest.raises(TypeError, match="(This|It) takes"):
             call()
 
 
