@@ -121,9 +121,9 @@ def trend(one):
 
 
 def power(study, trials, rng):
-    """The mean of a few pilots' plans, beside the share of whole studies that find the fall."""
+    """The mean of two pilots' plans, beside the share of whole studies that find the fall."""
     pilot, plans = replace(study, years=1), []
-    for _ in range(3):
+    for _ in range(2):
         review = pilot.estimate(pilot.survey(rng), "site", rng).review
         times = [time.process_time()]
         fit = cd.estimate(review, by="site", rng=rng)
@@ -148,15 +148,17 @@ def power(study, trials, rng):
 
 
 def main():
-    options = parser(__doc__, trials=60)
+    options = parser(__doc__, trials=30)
     options.add_argument("part", choices=["pooling", "power"])
     args, rng = options.parse_args(), np.random.default_rng(0)
     if args.part == "pooling":
         table = mixed_models(args.trials, rng)
     else:
-        table = pd.DataFrame(
-            [{"world": name} | power(study, args.trials, rng) for name, study in POWER.items()]
-        )
+        rows = []
+        for name, study in POWER.items():
+            rows.append({"world": name} | power(study, args.trials, rng))
+            print(pd.Series(rows[-1]).to_string(), flush=True)
+        table = pd.DataFrame(rows)
     print(table.round(2).to_string())
     save(args, f"studies_{args.part}", table)
 

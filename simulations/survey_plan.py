@@ -55,7 +55,7 @@ def compared(scores, species, answer, budget, seed):
 
 
 def main():
-    args, parts = parser(__doc__, trials=2).parse_args(), []
+    args, parts = parser(__doc__, trials=1).parse_args(), []
     for seed in range(args.trials):
         for name, (folder, cut_off, budget) in SURVEYS.items():
             parts.append(compared(*opened(folder, cut_off), budget, seed).assign(survey=name, seed=seed))
