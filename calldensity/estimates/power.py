@@ -83,7 +83,8 @@ class PowerPlan(Printed):
             "over all the years. Where the last column is much higher, listen more; where it is low too, "
             "add sites or years."
         )
-        return Printout("Power to detect a change", table, [note, *self.notes])
+        cautious = "It simulates clips drawn at random. Rounds on one budget may give more power than this."
+        return Printout("Power to detect a change", table, [note, cautious, *self.notes])
 
 
 def from_pilot(
