@@ -83,7 +83,9 @@ class PowerPlan(Printed):
             "over all the years. Where the last column is much higher, listen more; where it is low too, "
             "add sites or years."
         )
-        cautious = "It simulates clips drawn at random. Rounds on one budget may give more power than this."
+        cautious = (
+            "This is for clips drawn at random. Rounds on one budget can come much nearer the last column."
+        )
         return Printout("Power to detect a change", table, [note, cautious, *self.notes])
 
 
