@@ -402,7 +402,7 @@ def without_context(windows: Ints, answers: Answers) -> Species:
         np.append(group, answers.block[first]),
         np.append(level, answers.kind[first]),
         np.append(left, clips),
-        np.append(0.0 * left, np.bincount(which, answers.worth, len(first))),
+        np.append(0.0 * left, np.bincount(which.ravel(), answers.worth, len(first))),
         np.vstack([np.zeros((len(left), answers.odds.shape[1])), answers.odds[first]]),
     )
     order = np.argsort(columns[0], kind="stable")
