@@ -62,7 +62,7 @@ def find_header(lines: Iterable[str], expect: Headings | Collection[str]) -> Hea
     """The first line that holds an expected name, split by the separator that finds the most.
 
     >>> find_header(["Spring survey", "FILE;Site"], ["file"])
-    Header(names=('FILE', 'Site'), separator=';', line=2)
+    HeaderRow(names=('FILE', 'Site'), separator=';', line=2)
     """
     expect = Headings.of(expect)
     for number, line in enumerate(islice(lines, SEARCHED_ROWS), 1):

@@ -122,7 +122,9 @@ def test_the_priors_pull_and_the_fit_are_shown(spring, spring_fit):
     scores = check[check["check"] == "scores"]
     assert (scores.groupby("species")["observed"].sum() == len(spring.recordings)).all()
     assert check["inside"].mean() > 0.8
-    deaf = cd.Priors().change(noise={"mean": 4, "survey": 0.01, "species": 0, "site": 0, "group": 0})
+    fixed = {"survey": 0.01, "species": 0, "site": 0, "group": 0}
+    parts = ("noise", "noise_spread", "loudness", "loudness_spread")
+    deaf = cd.Priors().change(**{part: {"mean": 4, **fixed} for part in parts})
     assert cd.estimate(spring_fit.review, by="site", priors=deaf, rng=0).fit_check()["inside"].mean() < 0.8
 
 

@@ -126,7 +126,7 @@ class Density:
         if_absent = _log_sum(mimic + if_present, if_noise) - _log_sum(mimic, 0)
         if len(piece.taught):
             if_present += piece.taught_sums[1] @ self._answers()
-        if_absent[piece.heard_calls > 0] = -np.inf
+        if_absent[piece.bounds[0] > 0] = -np.inf
         self.presence = values[:, PRESENCE] * np.float32(constants.steepness)
         self.present = expit(self.presence + if_present - if_absent)
         self.log = _log_sum(self.presence + if_present, if_absent) - _log_sum(self.presence, 0)

@@ -95,6 +95,7 @@ def drawn_batch(density: Density, design: Any, rng: np.random.Generator) -> Batc
         further, (total @ square) * further / expected.clip(min=1e-30), total.sum(axis=1)[:, None] - sure, rng
     )
     calls = (counts + sure.astype(np.int64)).reshape(groups, 2, -1).sum(axis=1) + piece.heard_calls[:, None]
+    calls = calls.clip(*(bound[:, None] for bound in piece.bounds))
     return Batch(density, mean, square, calls, rng.random(calls.shape, np.float32) < density.present)
 
 

@@ -51,14 +51,21 @@ class Answers(NamedTuple):
         (clips, versions): the log of how much likelier the answer is if the clip holds a call. It is
         ±`CERTAIN` for a plain yes or no. Versions differ where that is itself in doubt.
     worth
-        How many answers each counts for. It is 0 for a clip that may have been chosen for its answer, which
-        is a fact about its own window and teaches the model nothing.
+        How many answers each counts for. It is 0 for a clip that may have been chosen for its answer. To
+        take such a yes out of the unheard windows would add a call to those that the model expects among
+        them anyway, so these answers only bound the count of their group.
     """
 
     block: Ints
     kind: Ints
     odds: Floats
     worth: Floats
+
+    def split(self, group: Ints, groups: int) -> tuple["Answers", Ints]:
+        """Those that teach the model, and the (groups, 2) yeses and noes of the others."""
+        cell = (group * 2 + (self.odds[:, 0] < 0))[self.worth == 0]
+        taught = Answers._make(column[self.worth > 0] for column in self)
+        return taught, np.bincount(cell, minlength=groups * 2).reshape(groups, 2)
 
 
 class Counted(NamedTuple):
@@ -117,6 +124,8 @@ class Piece:
         The windows that teach the model, and those in which a call is not yet certain or ruled out.
     calls
         The windows known to hold a call.
+    facts
+        (groups, 2): how many of the open windows are known to hold a call, and to hold none.
     traits
         (kinds, window parts), and two more columns for what `block_class` and `length` multiply.
     """
@@ -130,6 +139,7 @@ class Piece:
     heard: Rows
     open: Rows
     calls: Rows
+    facts: Ints
     terms: "WindowTerms | None"
 
     @property
@@ -141,6 +151,13 @@ class Piece:
         return np.bincount(self.units.group[self.calls.unit], self.calls.windows, len(self.counts)).astype(
             np.int64
         )
+
+    @cached_property
+    def bounds(self) -> tuple[Ints, Ints]:
+        """(groups,): the fewest and the most calls that the answers allow."""
+        unknown = np.bincount(self.units.group[self.open.unit], self.open.windows, len(self.counts))
+        most = self.heard_calls + unknown.astype(np.int64) - self.facts[:, 1]
+        return self.heard_calls + self.facts[:, 0], most
 
     @cached_property
     def taught(self) -> Ints:
@@ -279,7 +296,7 @@ class Species:
         """(groups,): the windows that were answered yes, or more likely yes than no."""
         likely = self.open.where(self.open.odds.min(axis=1) > _LIKELY_YES)
         doubted = np.bincount(self.units.group[likely.unit], likely.windows, len(self.windows))
-        return np.asarray(np.concatenate([piece.heard_calls for piece in self.pieces]) + doubted, np.int64)
+        return np.asarray(np.concatenate([piece.bounds[0] for piece in self.pieces]) + doubted, np.int64)
 
     def by_cell(self, chance: Floats) -> Floats:
         """(groups, levels): the calls, given the chance of one in each open row."""
@@ -342,7 +359,9 @@ def with_context(counted: Sequence[Counted], group: Ints, strength: Floats) -> l
     unused = {"own_rank": len(counted) == 1, "hint": not hinted, "beaten": not beaten}
     names = tuple(name for name in OF_WINDOWS[2:] if not unused.get(name))
     class_rank, species = np.linspace(0, 2, len(pooled)), []
-    for own, grade, levels in zip(counted, grades, windows, strict=True):
+    for whole, grade, levels in zip(counted, grades, windows, strict=True):
+        answers, facts = whole.answers.split(group[whole.answers.block], groups)
+        own = whole._replace(answers=answers)
         key = (group * len(pooled) + grade) * (len(group) + len(own.answers.block) + 3) + _apart(
             own, strength
         )
@@ -354,7 +373,7 @@ def with_context(counted: Sequence[Counted], group: Ints, strength: Floats) -> l
         block, kind, count = own.entries()
         rows = _rows(unit[block], kind, count, unit[own.answers.block], own.answers, strength > 0)
         rows = rows[0]._replace(windows=rows[0].windows // blocks[rows[0].unit]), *rows[1:]
-        pieces = _pieces(groups, _cuts(pooled) - reference, reference, units, rows, terms)
+        pieces = _pieces(facts, _cuts(pooled) - reference, reference, units, rows, terms)
         species.append(Species(pieces, levels, unit.astype(np.int32)))
     return species
 
@@ -372,8 +391,7 @@ def _apart(own: Counted, strength: Floats) -> Ints:
 
 def _alike(answers: Answers) -> Ints:
     """A number that clips share if they were answered alike."""
-    pattern = np.unique(answers.odds @ np.cos(np.arange(answers.odds.shape[1])), return_inverse=True)[1]
-    return np.asarray(pattern * 2 + (answers.worth > 0))
+    return np.unique(answers.odds @ np.cos(np.arange(answers.odds.shape[1])), return_inverse=True)[1]
 
 
 def _support(own: Counted, strength: Floats) -> Floats:
@@ -388,7 +406,7 @@ def _support(own: Counted, strength: Floats) -> Floats:
 
 def without_context(windows: Ints, answers: Answers) -> Species:
     """One species' (groups, levels) windows. An answer's `block` is its group, and its `kind` a level."""
-    pooled = windows.sum(axis=0)
+    pooled, (answers, facts) = windows.sum(axis=0), answers.split(answers.block, len(windows))
     used = np.flatnonzero(pooled) if np.count_nonzero(pooled) > 1 else np.arange(len(pooled))
     cuts = _cuts(pooled[used])
     reference = max(float(cuts[0]), float(special.logit(1 - context.DETECTED_SHARE)))
@@ -396,7 +414,7 @@ def without_context(windows: Ints, answers: Answers) -> Species:
     group, level = np.nonzero(windows)
     heard = np.bincount(answers.block * windows.shape[1] + answers.kind, minlength=windows.size)
     left = windows[group, level] - heard.reshape(windows.shape)[group, level]
-    said = np.column_stack([answers.block, answers.kind, answers.worth > 0, answers.odds])
+    said = np.column_stack([answers.block, answers.kind, answers.odds])
     _, first, which, clips = np.unique(said, True, True, True, axis=0)
     columns = (
         np.append(group, answers.block[first]),
@@ -413,7 +431,7 @@ def without_context(windows: Ints, answers: Answers) -> Species:
     split = each, rows.where(~certain & (blocks > 0)), rows.where(certain & (odds[:, 0] > 0))
     units = Units(group, np.searchsorted(used, level), blocks, worth)
     return Species(
-        _pieces(len(windows), cuts - reference, reference, units, split, None), windows, np.empty(0, np.int64)
+        _pieces(facts, cuts - reference, reference, units, split, None), windows, np.empty(0, np.int64)
     )
 
 
@@ -431,20 +449,19 @@ def _rows(
     _, first, clips = np.unique(said, return_index=True, return_counts=True)
     rows = Rows(clip_unit[first], answers.kind[first], clips, answers.odds[first])
     certain = np.abs(rows.odds[:, 0]) >= CERTAIN
-    heard = rows.where(answers.worth[first] > 0)
     # The call that a found block must have may lie among its unheard detections.
-    beside = unheard.where(np.isin(unheard.unit, heard.unit) & detected[context.level_of(unheard.kind)])
+    beside = unheard.where(np.isin(unheard.unit, rows.unit) & detected[context.level_of(unheard.kind)])
     return (
-        heard.joined(beside),
+        rows.joined(beside),
         unheard.joined(rows.where(~certain)),
         rows.where(certain & (rows.odds[:, 0] > 0)),
     )
 
 
 def _pieces(
-    groups: int, cuts: Floats, reference: float, units: Units, rows: Sequence[Rows], terms: WindowTerms | None
+    facts: Ints, cuts: Floats, reference: float, units: Units, rows: Sequence[Rows], terms: WindowTerms | None
 ) -> list[Piece]:
-    classes, pieces = len(cuts) + 1, []
+    groups, classes, pieces = len(facts), len(cuts) + 1, []
     counts = np.bincount(units.group * classes + units.grade, units.blocks, groups * classes)
     parts = (
         (*OF_BLOCKS, "surprise", "sharpness", *OF_RANKS)
@@ -468,6 +485,7 @@ def _pieces(
                 heard,
                 open,
                 calls,
+                facts[first : first + size],
                 terms and terms._replace(length=terms.length[low:high]),
             )
         )
