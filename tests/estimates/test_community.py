@@ -231,7 +231,9 @@ def test_scores_alone_never_make_a_species_certain(make_study):
     review = cd.draw(study.scores, 90, by="site", rng=1)
     sheet = study.fill(review.sheet())
     fit = cd.estimate(review.with_labels(sheet[~sheet["file"].str.startswith("s2")]), by="site", rng=1)
-    assert fit.presence()["finding"].tolist()[::2] == ["not heard, unlikely", "not heard, likely"]
+    presence = fit.presence()
+    assert presence["probability"][0] < 0.2
+    assert presence["finding"][2] == "not heard, likely"
     assert fit.tidy()["conf_low"][2] == 0
 
 
@@ -354,10 +356,11 @@ def test_a_lone_species_that_was_heard_nowhere_is_not_called_likely():
     assert (calibration.probability * calibration.windows).sum() == pytest.approx(calls.mean(), rel=0.15)
 
 
-@pytest.mark.parametrize("density", [1e-7, 0.01])
-def test_figures_repeat_between_seeds(density, steady_fits):
+@pytest.mark.parametrize(("density", "draws"), [(1e-7, 16_000), (0.01, None)])
+def test_figures_repeat_between_seeds(density, draws, steady_fits):
+    """An unheard species' bound lies in a long tail, which takes more draws."""
     review = heard_in(density, budget=200)
-    fits = [cd.estimate(review, rng=seed) for seed in range(3)]
+    fits = [cd.estimate(review, draws=draws, rng=seed) for seed in range(3)]
     highs = [fit.tidy()["conf_high"][0] for fit in fits]
     assert max(highs) < 1.1 * min(highs)
 
