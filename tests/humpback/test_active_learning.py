@@ -42,7 +42,7 @@ def test_they_are_new_clips_and_no_sample(sites, tmp_path):
     assert new["reviewed"].tolist() == old["reviewed"].tolist()
     assert new["std_error"].sum() < old["std_error"].sum()
     assert ((new["conf_low"] <= sites.by_site) & (sites.by_site <= new["conf_high"])).all()
-    assert "120 clips picked" not in (text := " ".join(repr(cd.estimate(after, rng=0)).split()))
+    assert "120 clips picked" not in (text := cd.estimate(after, rng=0).methods())
     assert "60 clips picked among borderline scores" in text
 
 

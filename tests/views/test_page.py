@@ -392,7 +392,7 @@ def survey(field, budget):
     return field.root / "survey"
 
 
-def test_the_page_draws_rounds_until_the_budget_is_spent_and_sums_up(field, tabs):
+def test_the_page_draws_rounds_until_the_budget_is_spent_and_sums_up(field, tabs, steady_fits):
     folder = survey(field, 9)
     with cd.listen(folder, listener="First", budget=24, port=0) as page:
         tab, cost = tabs(page.url), 0
@@ -441,7 +441,7 @@ def test_the_report_shows_its_figures_with_no_network(field, tabs):
     fit = cd.estimate(field.review.with_labels(sheet.assign(label=sheet["clip"].map(field.labels))), rng=0)
     tab = tabs(cd.report(fit, field.root / "report.html").as_uri())
     assert field.species in tab.inner_text("h1")
-    assert tab.evaluate("[...document.images].map((image) => image.naturalWidth > 500)") == [True] * 4
+    assert tab.evaluate("[...document.images].map((image) => image.naturalWidth > 500)") == [True] * 5
 
 
 def test_the_report_shows_every_row_and_a_seed_that_repeats_it(make_study, tabs, tmp_path):
