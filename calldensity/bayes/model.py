@@ -14,7 +14,15 @@ from calldensity.review.evidence import Evidence
 from calldensity.review.modelling import Modelled
 from calldensity.review.review import Review
 from calldensity.stats.model import terms
-from calldensity.stats.model.density import ACTIVITY, NODE_SHARES, PRESENCE, SCARCITY, Constants, Density
+from calldensity.stats.model.density import (
+    ACTIVITY,
+    NODE_SHARES,
+    PRESENCE,
+    SCARCITY,
+    Constants,
+    Density,
+    depth,
+)
 from calldensity.stats.model.effects import Column, Design
 from calldensity.stats.model.predicting import window_chances
 from calldensity.stats.model.priors import Priors
@@ -41,10 +49,12 @@ class Calling(NamedTuple):
     constant: Floats
     slope: Floats
     scarcity: Floats
+    depth: Floats  # (species, groups)
 
     def of_scarcity(self, number: int, values: Any, exp: Any = np.exp) -> Any:
         """What it adds beyond that, from one species' (groups, parts, ...) values."""
-        return self.slope[number, ACTIVITY] * (self.scarcity[number] - exp(values[:, SCARCITY]))
+        scarcity = (exp(values[:, SCARCITY]).T * self.depth[number]).T
+        return self.slope[number, ACTIVITY] * (self.scarcity[number] - scarcity)
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,12 +206,16 @@ class Model:
             root = np.linalg.cholesky(covariance[group] + 1e-9 * eye)
             noise = (root @ rng.standard_normal((len(group), len(eye), 1)))[..., 0]
             points = np.vstack([mean[group] + noise, mean[group] - noise])
+            depths = np.concatenate([depth(piece) for piece in species.pieces])
+            scarcity = np.exp(points[:, SCARCITY]) * np.tile(depths[group], 2)
+            # The pooled piece holds all the audio, and is to have the scarcity of single groups.
+            points[:, SCARCITY] = np.log(scarcity / depth(whole.pieces[0]))
             nudged = (points + _NUDGE * np.vstack([0 * eye[0], eye])[:, None]).reshape(-1, len(eye))
             at, *above = (
                 _log_odds(whole.pieces[0], nudged, state.constants).reshape(-1, len(points)).mean(axis=1)
             )
             slope = (np.array(above) - at) / _NUDGE * (1 - eye[SCARCITY])
-            lines.append((at - slope @ points.mean(axis=0), slope, np.exp(points[:, SCARCITY]).mean()))
+            lines.append((at - slope @ points.mean(axis=0), slope, scarcity.mean(), depths))
         return Calling(*map(np.array, zip(*lines, strict=True)))
 
     @property

@@ -83,7 +83,7 @@ def build_model(model: Model, calling: Calling, constants: Constants, extra: Ext
         values = pm.Deterministic("value", values, dims=("species", "group", "part"))
         pm.Potential("likelihood", Likelihood(survey, constants)(values)[0].sum())
 
-        matrix, (constant, slope, _) = model.grouping.matrix, calling
+        matrix, (constant, slope, *_) = model.grouping.matrix, calling
         coefficient = (np.array([model.in_units(weights) for weights in slope]) * own[:, None]).sum(axis=2)
         if model.grouping.saturated:
             scarcity = pt.stack([calling.of_scarcity(at, values[at], pt.exp) for at in range(species)])

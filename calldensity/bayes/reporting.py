@@ -114,7 +114,7 @@ class Report:
     def _species(
         self, number: int, rng: np.random.Generator, run: Lot, spreads: Mapping[str, Floats], replicates: int
     ) -> dict[str, Array]:
-        model, own, (constant, slope, _) = self.model, run.species(number), (a[number] for a in self.calling)
+        model, own, (constant, slope, *_) = self.model, run.species(number), (a[number] for a in self.calling)
         grouping, site = model.grouping, model.modelled.survey.site
         values, calls, present, chance, counts = self._groups(number, own, rng, replicates)
         density = calls / np.where(self.windows[number] > 0, self.windows[number], np.nan)[:, None]

@@ -180,7 +180,7 @@ def test_a_covariate_is_never_overwritten_by_a_column_of_a_result(study):
 
 def test_the_wrong_kind_of_object_is_named(study):
     for call in (lambda: cd.plan(study.table), lambda: cd.draw_more(study.scores, 5)):
-        with pytest.raises(TypeError, match="(This|It) takes"):
+        with pytest.raises(TypeError, match=r"(This|It) takes"):
             call()
 
 

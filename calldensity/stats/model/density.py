@@ -64,6 +64,11 @@ def any_call(none: Singles) -> Singles:
     return np.maximum(1 - odds(-none), (none + _TINY) / (1 + none))
 
 
+def depth(piece: Piece) -> Singles:
+    """(groups,): what multiplies scarcity. The more audio, the rarer a visitor that it shows."""
+    return np.asarray((np.log1p(piece.counts.sum(axis=1)) - piece.reference) / _DEPTH).clip(min=1)
+
+
 def _log_sum(one: Singles, other: Singles | float) -> Singles:
     return np.maximum(one, other) + np.log(1 + odds(-np.abs(one - other)))
 
@@ -103,9 +108,8 @@ class Density:
 
     def __init__(self, piece: Piece, values: Singles, constants: Constants) -> None:
         self.piece, self.values, self.constants = piece, values, constants
-        # A heavy tail, so that a site can have a rare visitor. The more audio, the rarer one that it shows.
-        depth = (np.log1p(piece.counts.sum(axis=1, keepdims=True)) - piece.reference) / _DEPTH
-        self.scarcity = odds(values[:, SCARCITY]) * depth.clip(min=1)
+        # A heavy tail, so that a site can have a rare visitor.
+        self.scarcity = odds(values[:, SCARCITY]) * depth(piece)[:, None]
         self.shape = np.float32(constants.dispersion / piece.counts.shape[1])
         bent = _waves(len(piece.cuts) + 1) @ self.values[:, RANKS] if piece.terms is None else 0.0
         self.calls = Classes(values[:, LOUDNESS], piece.cuts, 0, bent)
