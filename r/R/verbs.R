@@ -298,3 +298,11 @@ occurrence <- function(review, ...) verb("occurrence")(review, ...)
 #' @rdname regression
 #' @export
 evaluate <- function(review, ...) verb("evaluate")(review, ...)
+
+#' Priors from your own fully annotated surveys
+#'
+#' @param surveys A list of pairs, each a list of a survey's scores and its annotations.
+#' @param ... Other options: see `python_help("learn_priors")`.
+#' @returns Priors, for `estimate(priors = )`.
+#' @export
+learn_priors <- function(surveys, ...) verb("learn_priors")(surveys, ...)
