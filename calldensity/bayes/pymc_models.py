@@ -43,10 +43,12 @@ class Likelihood(Op):  # type: ignore[misc]
                     log[at], gradient[at] = density.log[:, 0], density.gradient()[..., 0]
         outputs[0][0], outputs[1][0] = log, gradient
 
-    def L_op(self, inputs: list[Any], outputs: list[Any], pulls: list[Any]) -> list[Any]:
+    def pullback(self, inputs: list[Any], outputs: list[Any], pulls: list[Any]) -> list[Any]:
         if not isinstance(pulls[1].type, DisconnectedType):
             raise NotImplementedError("The likelihood has no second derivative.")
         return [pulls[0][..., None] * outputs[1]]
+
+    L_op = pullback  # its name under PyMC 5
 
 
 def build_model(model: Model, calling: Calling, constants: Constants, extra: Extra | None = None) -> Any:
