@@ -1,5 +1,6 @@
 """The same models in PyMC. The regression's likelihood is the default model's own code, as one operation."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -103,14 +104,17 @@ def sampled(built: Any, settings: Sampling, rng: np.random.Generator) -> Any:
     options = {
         name: getattr(settings, name) for name in ("draws", "tune", "chains", "cores", "target_accept")
     }
-    return pm.sample(
-        **options,
-        model=built,
-        nuts_sampler="pymc",
-        progressbar=settings.progress,
-        random_seed=rng,
-        compute_convergence_checks=False,
-    )
+    with warnings.catch_warnings():
+        # The likelihood is NumPy on purpose, so PyMC 6 has nothing there to compile.
+        warnings.filterwarnings("ignore", "Numba will use object mode")
+        return pm.sample(
+            **options,
+            model=built,
+            nuts_sampler="pymc",
+            progressbar=settings.progress,
+            random_seed=rng,
+            compute_convergence_checks=False,
+        )
 
 
 def runs_of(trace: Any, model: Model, constants: Constants, rng: np.random.Generator) -> list[Lot]:
