@@ -35,6 +35,7 @@ from calldensity.scores.formats.known import PAMGUARD, PROJECTS
 from calldensity.scores.formats.layouts import from_array
 from calldensity.scores.formats.sources import TABLES, Source, open_frame, open_path
 from calldensity.scores.groups import UNSURE_HOURS, unsure_hours
+from calldensity.scores.notes import Note
 from calldensity.scores.options import (
     EFFORT_COLUMNS,
     PLAIN_COLUMNS,
@@ -512,7 +513,7 @@ class _Builder:
             left_out=left_out,
             audio_root=self.recordings.root or source.audio_root,
             top_k=int(top_k) if top_k else None,
-            notes=(*self._notes(left_out, top_k), *self.notes),
+            notes=(*self._notes(top_k), *self.notes),
             classifier=self._classifier(),
             clock=pd.DataFrame(
                 {
@@ -598,7 +599,8 @@ class _Builder:
         )
         table = table.assign(listed=listed, effort=np.bincount(layout.recording, layout.slots.size))
         silences = unexplained(table[listed | assumed[own]], len(self.survey.listed), sheet=sheet)
-        stretches = "; ".join(one.words for one in silences[:8]) + "; and more" * (len(silences) > 8)
+        each = [f"{one.words} ({len(one.recordings):,} recordings)" for one in silences[:8]]
+        stretches, files = "; ".join(each) + "; and more" * (len(silences) > 8), pd.Index(table["file"])
         stopped = np.zeros(len(own), bool)
         if silences and choice is None:
             cause = "A dead battery, a full card or a wrong sheet" if sheet else "A run that missed them"
@@ -612,25 +614,19 @@ class _Builder:
             }
             self._doubt(Question(problem, answers))
         elif silences:
-            self.notes.append(f"There was no result {stretches}. These were taken for {choice}.")
+            about = pd.concat([pd.Series(one.words, files[one.recordings]) for one in silences])
+            self.notes.append(Note(f"There was no result {{some}}. These were taken for {choice}.", about))
             stopped[np.concatenate([one.recordings for one in silences])] = choice == "stopped"
         self.status[own[stopped]] = "probably never made" if sheet else "probably never analysed"
-        if silent := int((assumed[own] & ~stopped).sum()):
-            known = "came from a deployment sheet, are known only from it" if sheet else "had no result"
-            self.notes.append(
-                f"{silent:,} of {(~stopped).sum():,} recordings {known}, and were taken to be "
-                "analysed and silent."
-            )
-        place = table["site"] if "site" in table else folders_of(table["file"].tolist())
-        codes, names = pd.factorize(place, use_na_sentinel=False)
-        if blank := [
-            short_name(str(one))
-            for one in names[np.bincount(codes, ~assumed[own] | stopped) == 0]
-            if one != ""
-        ]:
-            self.notes.append(
-                f"They include every recording of {', '.join(blank[:5])}{', ...' * (len(blank) > 5)}."
-            )
+        silent = assumed[own] & ~stopped
+        known = "came from a deployment sheet, are known only from it" if sheet else "had no result"
+        words = f"{{count}} of {{all}} recordings {known}, and were taken to be analysed and silent."
+        self.notes.append(Note(words, pd.Series(1, files[silent])))
+        place = table["site"] if "site" in table.dropna(axis="columns") else folders_of(files.tolist())
+        codes, names = pd.factorize(place)
+        blank = ((np.bincount(codes, ~silent) == 0) & (names != ""))[codes]
+        about = pd.Series([short_name(str(one)) for one in place[blank]], files[blank], str)
+        self.notes.append(Note("They include every recording of {some}.", about))
         return layout.take(np.flatnonzero(~stopped[layout.recording])) if stopped.any() else layout
 
     def _left_out(self, layout: Layout) -> pd.DataFrame:
@@ -646,19 +642,19 @@ class _Builder:
         table = pd.DataFrame({"file": [*failed, *files[lost]], "status": status}, dtype=str)
         return table.drop_duplicates("file").sort_values("file", ignore_index=True) if len(table) else table
 
-    def _notes(self, left_out: pd.DataFrame, top_k: float | None) -> Iterator[str]:
-        for status, files in left_out.groupby("status")["file"] if len(left_out) else ():
-            several = len(files) > 1
-            yield (
-                f"{len(files):,} recording{'s were' if several else ' was'} left out as {status} "
-                f"({'such as ' * several}{short_name(files.iloc[0])})."
+    def _notes(self, top_k: float | None) -> Iterator[str | Note]:
+        files, faults = self.recordings.files, self.recordings.faults
+        yield Note("{first}", pd.Series(list(faults.values()), [files[at] for at in faults], str))
+        if self.ingest.unreadable_rows or self.ingest.remainders:
+            table, rows = self.survey.table, np.zeros(len(files), np.int64)
+            for batch in table.batches():
+                np.add.at(rows, self.recording[batch.spread(batch.recording)], np.isnan(batch.read("score")))
+            what = (
+                "remainders shorter than half a window" if self.source.run else "windows of unreadable audio"
             )
-        yield from list(self.recordings.faults.values())[:1]
-        species = max(len(self.survey.listed), 1)
-        if rows := self.ingest.unreadable_rows:
-            yield f"{rows // species:,} windows of unreadable audio were left out."
-        if rows := self.ingest.remainders:
-            yield f"{rows // species:,} remainders shorter than half a window were left out."
+            yield Note(
+                f"{{sum}} {what} were left out.", pd.Series(rows // len(self.survey.listed), files)[rows > 0]
+            )
         if self.ingest.dates_only:
             yield "The time column held only dates, so the hours are not known."
         if top_k:

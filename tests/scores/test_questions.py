@@ -182,3 +182,25 @@ def test_scores_that_a_review_was_drawn_from_are_read_again_unasked(tmp_path):
     scores = cd.read_scores(path, recordings=audio[["file", "duration"]], without_results="silent")
     del scores.source["options"]["without_results"]
     assert reopen(scores.source, lambda old: old).fingerprint("target") == scores.fingerprint("target")
+
+
+@pytest.mark.parametrize("column", ["site", "time"])
+@pytest.mark.parametrize("name", ["S4_%Y%m%d_%H%M%S.wav", "%j.wav"])
+def test_what_only_the_rows_tell_does_not_set_the_silent_recordings_apart(column, name):
+    audio = made(1, 40, [4], name)
+    rows = found(audio[2::5], 0.9)
+    told = pd.Timestamp("2024-05-01 04:00") + pd.to_timedelta(rows["day"] * 86400 + rows["start"], "s")
+    rows = rows[["file", "start", "end", "score"]].assign(**{column: told if column == "time" else "sea"})
+    scores = cd.read_scores(rows, recordings=audio[["file", "duration"]])
+    assert scores.notes == ("32 of 40 recordings had no result, and were taken to be analysed and silent.",)
+
+
+def test_notes_speak_of_the_recordings_that_a_filter_keeps():
+    audio = made(3, 5)
+    rows = found(audio.query("plot == 0 or (plot == 1 and day != 2)"), 0.9)
+    scores = read(rows, audio, site="folder", without_results="silent")
+    assert "24 of 60 recordings" in " ".join(scores.notes)
+    assert scores.filter(site="p0").notes == ("The windows were filtered by site p0.",)
+    some = " ".join(scores.filter(site="p1").pool(6, "max").notes)
+    assert "4 of 20 recordings" in some
+    assert "p2" not in some

@@ -104,10 +104,12 @@ def unexplained(recordings: pd.DataFrame, species: int, *, sheet: bool) -> list[
 def _in_series(recordings: pd.DataFrame) -> pd.DataFrame:
     """Sorted by `recorder`, and by wall `time` in seconds or else by name."""
     files = recordings["file"].astype(str)
-    wall = recordings["time"].dt.tz_localize(None) if "time" in recordings else name_walls(files)
+    # A site or time that only the rows give is blank just where there is no result, and so misleads.
+    known = recordings.dropna(axis="columns")
+    wall = known["time"].dt.tz_localize(None) if "time" in known else name_walls(files)
     recorder = recorders_of(files)
-    if "site" in recordings:
-        site = spelled(recordings["site"])
+    if "site" in known:
+        site = spelled(known["site"])
         recorder = site.where(recorder.groupby(site).transform("nunique") == 1, site + " " + recorder)
     time, kinds, effort = (
         to_seconds(wall.dt.tz_localize("UTC")),
@@ -131,7 +133,7 @@ def _words(silent: pd.DataFrame, hourly: bool) -> str:
             pd.to_datetime(time[[first, first - 1]], unit="s").strftime("%Y-%m-%d " * (not hourly) + "%H:%M")
         )
     where = f"at {short_name(recorder[0])} " if len(recorder) == 1 and recorder[0] else ""
-    return f"{where}{'on any day ' * hourly}from {ends[0]} to {ends[1]} ({len(silent):,} recordings)"
+    return f"{where}{'on any day ' * hourly}from {ends[0]} to {ends[1]}"
 
 
 def _blank_series(listed: Floats, effort: Floats, heads: Ints, choosy: bool) -> Iterator[Ints]:

@@ -19,6 +19,7 @@ from calldensity.arrays import Bools, Floats, Ints
 from calldensity.choices import Pooling
 from calldensity.scores import groups
 from calldensity.scores.features import Features
+from calldensity.scores.notes import Note, worded
 from calldensity.scores.options import check_seconds
 from calldensity.scores.paths import match_files
 from calldensity.scores.species import SpeciesNames
@@ -53,7 +54,7 @@ class Contents:
     left_out: pd.DataFrame
     audio_root: Path | None
     top_k: int | None
-    notes: tuple[str, ...]
+    notes: tuple[str | Note, ...]
     classifier: str
     clock: pd.DataFrame
     """The `file`, `second` and Unix `time` wherever a recording's clock is known anew."""
@@ -103,11 +104,14 @@ class Scores:
         self.hop: float = contents.hop
         self.blocks: pd.DataFrame = contents.layout.blocks.copy()
         self.left_out: pd.DataFrame = contents.left_out
-        self.notes: tuple[str, ...] = contents.notes
         self.classifier: str = contents.classifier
         self.audio_root: Path | None = contents.audio_root
         self.top_k: int | None = contents.top_k
         self.features: Features | Scores | None = contents.features
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(worded(self._contents.notes, self._layout.blocks["file"].cat.categories, self.left_out))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Scores, (self._contents, self.source)
@@ -349,7 +353,7 @@ class Scores:
         return max(self.species, key=self._contents.names.codes.__getitem__)
 
     def _then(self, step: dict[str, Any], note: str, **changes: Any) -> "Scores":
-        contents = replace(self._contents, notes=(*self.notes, note), **changes)
+        contents = replace(self._contents, notes=(*self._contents.notes, note), **changes)
         return Scores(contents, self.source and {**self.source, "steps": [*self.source["steps"], step]})
 
     def _table(self, species: str) -> Table:
