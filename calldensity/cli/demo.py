@@ -1,20 +1,17 @@
 """`demo`: the whole path on generated recordings and scores."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
+import numpy as np
+import pandas as pd
+import soundfile
 
 import calldensity as cd
+from calldensity.arrays import Floats
 from calldensity.cli.options import command_line
-
-if TYPE_CHECKING:
-    import numpy as np
-    import pandas as pd
-
-    from calldensity.arrays import Floats
+from calldensity.estimates.display import figure
+from calldensity.tables import write_table
 
 _SITES = ("creek", "forest", "meadow", "quarry")
 _DENSITIES = {
@@ -42,17 +39,7 @@ _ROUNDS, _ROUND, _LEFT_FOR_YOU = 2, 180, 36
 _NOISE = 2e-4  # faint, since FLAC then needs few bits; the page brings each clip to one level
 
 
-@click.command()
-@click.option("--out", default="demo", type=click.Path(file_okay=False, path_type=Path), help="A folder.")
-@click.option("--seed", default=0, type=click.IntRange(min=0), help="Another seed makes another study.")
-def demo(out: Path, seed: int) -> None:
-    """Run the whole path on generated recordings, with the truth beside the estimates."""
-    import numpy as np
-    import pandas as pd
-
-    from calldensity.estimates.display import figure
-    from calldensity.tables import write_table
-
+def run(out: Path, seed: int) -> None:
     rng = np.random.default_rng(seed)
     study = _generate(rng)
     _claim(out, seed)
@@ -98,9 +85,6 @@ def _claim(out: Path, seed: int) -> None:
 
 def _generate(rng: np.random.Generator) -> pd.DataFrame:
     """Every window and species. Louder calls score higher, and each site has its own background."""
-    import numpy as np
-    import pandas as pd
-
     site = np.repeat(np.arange(len(_SITES)), _FILES * _WINDOWS)
     names = np.array(_SITES)[site]
     file, position = np.divmod(np.arange(len(site)) % (_FILES * _WINDOWS), _WINDOWS)
@@ -123,8 +107,6 @@ def _generate(rng: np.random.Generator) -> pd.DataFrame:
 
 
 def _call(species: str, pitch: float) -> Floats:
-    import numpy as np
-
     notes = _NOTES[species]
     samples = np.zeros(round((notes[-1][0] + notes[-1][1]) * _RATE) + 1)
     for start, length, hertz in notes:
@@ -136,8 +118,6 @@ def _call(species: str, pitch: float) -> Floats:
 
 
 def _record(study: pd.DataFrame, folder: Path, rng: np.random.Generator) -> None:
-    import soundfile
-
     for file, rows in study.groupby("file"):
         samples = rng.normal(size=round(_WINDOWS * _SECONDS * _RATE))
         calls = rows.loc[rows["label"] == "yes", ["species", "start", "loudness"]]
@@ -150,9 +130,6 @@ def _record(study: pd.DataFrame, folder: Path, rng: np.random.Generator) -> None
 
 
 def _record_examples(folder: Path, rng: np.random.Generator) -> None:
-    import numpy as np
-    import soundfile
-
     folder.mkdir(exist_ok=True)
     for species in _NOTES:
         call = np.pad(20 * _call(species, 1), _RATE // 2)

@@ -3,22 +3,27 @@
 import io
 import sys
 import warnings
+from pathlib import Path
 from typing import Any
 
 import click
 
-from calldensity.cli import demo, estimate, plan, review, scores, simulate
+from calldensity.cli import estimate, review, scores, simulate
 from calldensity.cli.options import help_all_option
 
+
+@click.command()
+@click.option("--out", default="demo", type=click.Path(file_okay=False, path_type=Path), help="A folder.")
+@click.option("--seed", default=0, type=click.IntRange(min=0), help="Another seed makes another study.")
+def demo(out: Path, seed: int) -> None:
+    """Run the whole path on generated recordings, with the truth beside the estimates."""
+    from calldensity.cli.demo import run
+
+    run(out, seed)
+
+
 STAGES: dict[str, list[click.Command]] = {
-    "The main path": [
-        demo.demo,
-        scores.scores,
-        review.draw,
-        review.listen,
-        estimate.estimate,
-        estimate.report,
-    ],
+    "The main path": [demo, scores.scores, review.draw, review.listen, estimate.estimate, estimate.report],
     "From audio to scores": [scores.detect, scores.train],
     "More clips": [review.more, review.top, review.borderline],
     "Answers from elsewhere": [review.clips, review.label, review.adopt, review.reuse],
@@ -31,7 +36,7 @@ STAGES: dict[str, list[click.Command]] = {
         estimate.occurrence,
         estimate.evaluate,
     ],
-    "Planning a study": [plan.plan, simulate.simulate],
+    "Planning a study": [simulate.plan, simulate.simulate],
 }
 VERBS = {str(command.name): command for commands in STAGES.values() for command in commands}
 

@@ -10,16 +10,8 @@ import click
 
 import calldensity as cd
 from calldensity import choices
-from calldensity.cli.options import (
-    READING_PARAMETERS,
-    Verb,
-    given,
-    named_values,
-    protect_answers,
-    score_options,
-    seed_option,
-    tell_next,
-)
+from calldensity.cli.options import Verb, named_values, protect_answers, seed_option, tell_next
+from calldensity.cli.survey import score_options, typed_source
 
 
 def _parse_options(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -157,7 +149,7 @@ def scores(scores: cd.Scores, out: Path | None, survey: Path | None) -> None:
     if out:
         protect_answers(out)
         write_table(scores.summary(), out)
-    source = [survey] if survey else given(*READING_PARAMETERS)
+    source = [survey] if survey else typed_source()
     if scores.summary()["windows"].isna().all():
         tell_next("scores", *source, "--recordings", "AUDIO_FOLDER")
     else:

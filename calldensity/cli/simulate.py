@@ -1,4 +1,4 @@
-"""`simulate`: a command for each kind of world, with shared options for its reviews."""
+"""Planning a study by simulation: `plan`, and a `simulate` command for each kind of world."""
 
 from __future__ import annotations
 
@@ -6,111 +6,115 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import calldensity as cd
 from calldensity import choices
-from calldensity.cli.options import (
-    Verb,
-    emit,
-    out_option,
-    protect_answers,
-    score_options,
-    seed_option,
-    tell_next,
-    tell_notes,
-)
+from calldensity.cli.keywords import Command, keyword, like
+from calldensity.cli.options import EXISTING, Verb, emit, given, out_option, tell_next, tell_notes
+from calldensity.cli.survey import read_source, reading_options, score_options, typed_source
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from calldensity.simulations import World
 
 
-_GRID: dict[str, dict[str, Any]] = {
-    "clips": {"type": int, "default": [200], "help": "Clips to draw."},
-    "method": {
-        "type": click.Choice(get_args(choices.Method)),
-        "help": "The estimator; that of `estimate` unless told.",
-    },
-    "design": {
-        "type": click.Choice(get_args(choices.DesignName)),
-        "help": "By default auto for curve, else log.",
-    },
-    "bins": {"type": int, "help": "Bins of the paper's designs; 4 unless told."},
-    "prior": {"type": float, "help": "The constant c of the paper's methods; 0.1 unless told."},
-    "level": {"type": float, "default": [0.9], "help": "The probability that each interval should hold."},
-    "answered": {"type": float, "help": "The share of the sheet that is answered."},
-    "rounds": {"type": int, "help": "The most rounds of listening."},
-    "more": {"type": int, "help": "Clips in each later round; as many as the first unless told."},
-    "stop_width": {"type": float, "help": "Stop once every interval is this narrow."},
-    "stop_relative": {"type": float, "help": "Stop once every width is at most this times its estimate."},
-}
-_COLUMNS = {"multiple": True, "metavar": "COLUMN"}
-_SINGLE: dict[str, dict[str, Any]] = {
-    "by": {**_COLUMNS, "help": "Estimate for each group of a column. Repeat for several."},
-    "draw_by": {**_COLUMNS, "help": "Spread the clips over these groups, if not those of --by."},
-    "sort_by": {"metavar": "COLUMN", "help": "Sort the sheet before part of it is answered."},
-    "compare": {"is_flag": True, "help": "Also measure differences and ratios between the groups."},
-    "precision": {"type": float, "help": "Also measure the thresholds for this precision."},
-    "unsure": {"default": 0.0, "help": "The chance that the listener is unsure of a clip."},
-    "unsure_of_faint": {"default": 0.0, "help": "A further chance of that for a faint call."},
-    "miss": {"default": 0.0, "help": "The chance of no to a call."},
-    "false_yes": {"default": 0.0, "help": "The chance of yes to a window without one."},
-    "fooled": {"default": 0.0, "help": "A further chance of that for a look-alike."},
-    "cut": {"type": float, "help": "List only the scores from this threshold up."},
-    "keep": {"type": float, "help": "List only this share of the scores, from the top."},
-    "trials": {"default": 200, "help": "Reviews of each world under each choice of settings."},
-    "workers": {"type": int, "help": "Processes; all cores unless told."},
-    "scheduler": {"metavar": "ADDRESS", "help": "Run on this Dask cluster."},
-    "by_group": {"is_flag": True, "help": "Give the --out table a row for each group."},
-}
+@click.command(cls=Verb, everyday="budget by species sites days years change")
+@click.argument("source", required=False)
+@keyword("--budget", type=int, help="Plan a survey: further answers in all, for all species and groups.")
+@keyword("--rounds", type=int, help="The rounds of --budget.  [default: 4, or 1 for a review]")
+@keyword("-n", "--clips", multiple=True, type=int, help="Clips a species to try; for power, each year.")
+@keyword("--sites", multiple=True, type=int, help="For power: the sites; repeat any of these four.")
+@keyword("--days", multiple=True, type=int, help="The days that each records in a year.")
+@keyword("--years", multiple=True, type=int, help="The years.")
+@keyword("--change", multiple=True, type=float, help="Over all the years: -0.3 is a fall of 30%.")
+@like("plan", "windows", type=int)
+@like("plan", "variation density occupancy auc species by trials level rng")
+@click.option("--width", type=float, help="Give the budget for an interval this wide.")
+@out_option
+@reading_options
+def plan(source: str | None, width: float | None, out: Path | None, **options: Any) -> None:
+    """What listening would settle, or the chance of detecting a change.
+
+    SOURCE is the scores, or with --budget a review. With --change it is a pilot's review or saved estimate,
+    or is left out for --density and --occupancy.
+
+    \b
+    Example:
+      calldensity plan spring --budget 500
+      calldensity plan spring --sites 40 --days 10 --years 5 --change -0.3
+    """
+    from calldensity.review.storage import MANIFEST
+
+    if width is not None and {"budget", "change"} & set(options):
+        raise click.UsageError("--width goes with neither --budget nor --change.")
+    of_power = {"sites", "days", "years", "change"} & set(options)
+    pilot: Any = None
+    if source is not None and Path(source, MANIFEST).is_file():
+        pilot = cd.load_review(source)
+        pilot = cd.estimate(pilot, rng=options.get("rng")) if of_power else pilot
+    elif source is not None:
+        pilot = cd.load_estimate(source) if of_power else read_source(source, options)
+    elif not of_power:
+        raise click.UsageError("Give SOURCE, or ask for the power to detect a --change.")
+    result = cd.plan(pilot, **{name: one for name, one in options.items() if not name.startswith("scores_")})
+    if width is not None and isinstance(result, cd.Plan):
+        budgets = result.clips_for(width)
+        emit(f"{result}\n\n{budgets.to_string(index=False)}", budgets, out)
+    else:
+        emit(result, result.tidy(), out)
+    # A further round is one step; a whole survey starts with the first of its rounds.
+    if isinstance(pilot, cd.Review):
+        tell_next("more", source, *given("species", "by", "budget"))
+    elif isinstance(pilot, cd.Scores):
+        first = ["--budget", -(-options["budget"] // options.get("rounds", 4))] if "budget" in options else []
+        tell_next("draw", *typed_source(), *given("species", "by"), *first, "--out", "review")
 
 
-def runs_trials(make_worlds: Callable[..., Sequence[World]]) -> Callable[..., None]:
+def _taken(options: dict[str, Any], kind: type) -> dict[str, Any]:
+    """Take the fields of a dataclass out of a command's options."""
+    return {field.name: options.pop(field.name) for field in fields(kind) if field.name in options}
+
+
+def runs_trials(make_worlds: Callable[..., Sequence[World]]) -> Command:
     """Turn a function from its own options and `rng` to worlds into a command that simulates them."""
+    settings = functools.partial(like, "simulations.Settings")
 
+    @settings("clips", multiple=True, help="Clips to draw.")
+    @settings("method", multiple=True, help="The estimator, by default that of `estimate`.")
+    @settings("by", help="Estimate for each group of a column.")
+    @settings("design bins prior level answered:answered-share rounds more", multiple=True)
+    @settings("stop_width stop_relative", multiple=True)
+    @settings("draw_by sort_by compare precision")
+    @like("simulations.Listener", "unsure unsure_of_faint miss false_yes fooled")
+    @keyword("--cut", type=float, help="List only the scores from this threshold up.")
+    @keyword("--keep", type=float, help="List only this share of the scores, from the top.")
+    @like("simulations.simulate", "trials workers client:scheduler rng")
+    @click.option("--by-group", is_flag=True, help="Give the --out table a row for each group.")
+    @out_option
     @functools.wraps(make_worlds)
-    def run(seed: int | None, out: Path | None, **values: Any) -> None:
+    def run(by_group: bool, out: Path | None, **options: Any) -> None:
         import numpy as np
 
-        from calldensity.files import require_folder
+        from calldensity.simulations import Listener, Settings, grid, simulate
 
-        given = {name: values.pop(name) for name in (*_GRID, *_SINGLE)}
-        settings = cd.simulations.grid(
-            **{name: list(given[name]) for name in _GRID if given[name]},
-            **{name: given[name] or None for name in ("by", "draw_by", "sort_by")},
-            **{name: given[name] for name in ("compare", "precision")},
-            listener=cd.simulations.Listener(
-                **{field.name: given[field.name] for field in fields(cd.simulations.Listener)}
-            ),
-        )
-        if out is not None and out != Path("-"):
-            # Found out now, not after an hour of trials.
-            protect_answers(out)
-            require_folder(out)
-        rng = np.random.default_rng(seed)
-        worlds = make_worlds(rng=rng, **values)
-        if given["cut"] is not None or given["keep"] is not None:
-            worlds = [world.cut(given["cut"], keep=given["keep"]) for world in worlds]
-        where = {"workers": given["workers"], "client": given["scheduler"]}
-        result = cd.simulations.simulate(worlds, settings, trials=given["trials"], rng=rng, **where)
-        emit(result, result.tidy(by_group=given["by_group"]), out)
-        tell_next("plan", "YOUR_SCORES", "--budget", given["clips"][0])
+        chosen = {
+            name: list(value) if isinstance(value, tuple) and name not in ("by", "draw_by") else value
+            for name, value in _taken(options, Settings).items()
+        }
+        settings = grid(**chosen, listener=Listener(**_taken(options, Listener)))
+        running = {name: options.pop(name) for name in ("trials", "workers", "client") if name in options}
+        cut, keep = options.pop("cut", None), options.pop("keep", None)
+        rng = np.random.default_rng(options.pop("rng", None))
+        worlds = make_worlds(rng=rng, **options)
+        if cut is not None or keep is not None:
+            worlds = [world.cut(cut, keep=keep) for world in worlds]
+        result = simulate(worlds, settings, rng=rng, **running)
+        emit(result, result.tidy(by_group=by_group), out)
+        tell_next("plan", "YOUR_SCORES", "--budget", settings[0].clips)
 
-    repeatable = {name: {**o, "multiple": True, "help": f"{o['help']} *"} for name, o in _GRID.items()}
-    command = seed_option(out_option(run))
-    for name, options in reversed((repeatable | _SINGLE).items()):
-        flag = "answered-share" if name == "answered" else name.replace("_", "-")
-        command = click.option(f"--{flag}", name, **options)(command)
-    return command
-
-
-_EPILOG = "* Repeat the option to try several values. Every combination is run."
-_PATH = click.Path(exists=True, path_type=Path)
-_density_option = click.option("--density", multiple=True, default=[0.1], help="The true density. *")
+    return run
 
 
 @click.group()
@@ -124,116 +128,86 @@ def simulate() -> None:
     """
 
 
-@simulate.command(cls=Verb, everyday="density auc clips method trials", epilog=_EPILOG)
+_world = functools.partial(simulate.command, cls=Verb, epilog="Every combination of repeated options is run.")
+_density_option = click.option("--density", multiple=True, default=[0.1], help="The true one. Repeatable.")
+
+
+@_world(everyday="density auc clips method trials")
 @_density_option
-@click.option("--auc", multiple=True, type=float, help="The classifier's ROC-AUC, in place of --noise. *")
-@click.option(
-    "--noise", default=choices.PAPER_NOISE, help="The noise ratio, from 0 (perfect) to 1 (useless)."
-)
+@like("simulations.synthetic", "auc", multiple=True)
+@like("simulations.synthetic", "noise")
 @click.option("--windows", default=100_000, help="The number of windows.")
 @runs_trials
-def synthetic(
-    density: tuple[float, ...], auc: tuple[float, ...], noise: float, windows: int, rng: np.random.Generator
-) -> list[World]:
+def synthetic(density: Sequence[float], windows: int, **options: Any) -> list[World]:
     """The synthetic scores of Navine et al. (2024)."""
+    auc = options.pop("auc", [None])
     return [
         cd.simulations.World(
-            cd.simulations.synthetic(windows, share, noise=noise, auc=quality, rng=rng),
+            cd.simulations.synthetic(windows, share, auc=quality, **options),
             f"density {share:g}" + ("" if quality is None else f", ROC-AUC {quality:g}"),
             "the paper's synthetic generator",
         )
         for share in dict.fromkeys(density)
-        for quality in dict.fromkeys(auc or [None])
+        for quality in dict.fromkeys(auc)
     ]
 
 
-@simulate.command(cls=Verb, everyday="density sites by clips trials", epilog=_EPILOG)
+@_world(everyday="density sites by clips trials")
 @_density_option
-@click.option("--sites", default=40, help="The number of sites.")
-@click.option("--windows", default=3000, help="Windows at each site on each visit.")
-@click.option("--visits", default=1, help="Periods in which every site is recorded.")
-@click.option("--empty", default=0.0, help="The share of sites with no calls.")
-@click.option("--bout", default=1.0, help="The mean length of a bout, in windows.")
-@click.option("--auc", default=0.95, help="The classifier's ROC-AUC at a typical site.")
-@click.option(
-    "--shape", type=click.Choice(get_args(choices.NoiseShape)), default="normal", help="The scores' noise."
-)
-@click.option("--missed", default=0.0, help="The share of calls that score like background.")
-@click.option("--background-sd", default=0.3, help="How much backgrounds differ between sites.")
-@click.option("--loudness-sd", default=0.4, help="How much calls' scores differ between sites.")
-@click.option("--troubled", default=0.25, help="The share of sites with the next three faults.")
-@click.option("--quieter", default=0.0, help="How much lower calls score there.")
-@click.option("--look-alike", default=0.0, help="The share of non-calls there that hold a look-alike.")
-@click.option("--wind", default=0.0, help="The share of recordings there that are windy.")
+@like("simulations.study", "sites", help="The number of sites.")
+@like("simulations.study", "windows visits empty bout")
+@like("simulations.Classifier", "auc shape missed background_sd loudness_sd troubled quieter look_alike wind")
 @runs_trials
-def study(density: tuple[float, ...], sites: int, windows: int, **options: Any) -> list[World]:
-    """Generated sites, with the covariates site, treatment, elevation and visit."""
-    layout = {name: options.pop(name) for name in ("visits", "empty", "bout", "rng")}
-    classifier = cd.simulations.Classifier(**options)
-    return [
-        cd.simulations.study(
-            sites, windows, share, classifier=classifier, name=f"density {share:g}", **layout
-        )
-        for share in dict.fromkeys(density)
-    ]
+def study(density: Sequence[float], **options: Any) -> list[World]:
+    """Generated sites, with the covariates site, treatment, elevation and visit.
+
+    Unless told, --background-sd is 0.3 and --loudness-sd 0.4.
+    """
+    from calldensity.simulations import Classifier, study
+
+    varying: dict[str, Any] = {"background_sd": 0.3, "loudness_sd": 0.4}
+    options["classifier"] = Classifier(**varying | _taken(options, Classifier))
+    return [study(density=share, name=f"density {share:g}", **options) for share in dict.fromkeys(density)]
 
 
-@simulate.command(cls=Verb, everyday="annotations species by clips trials", epilog=_EPILOG)
-@click.option("--annotations", required=True, type=_PATH, help="Raven tables or a CSV: a file or a folder.")
-@click.option("--annotation-column", multiple=True, metavar="OURS=YOURS", help="As in species=Tags.")
-@click.option("--species", multiple=True, help="A species of the scores. *")
+@_world(everyday="annotations species by clips trials")
 @click.option(
-    "--label", "labels", multiple=True, help="What the annotations call it, or 'all'. Repeat for several."
+    "--annotations", required=True, type=EXISTING, help="Raven tables or a CSV: a file or a folder."
 )
-@click.option(
-    "--unannotated",
-    type=click.Choice(get_args(choices.Unannotated)),
-    default="refuse",
-    help="Scored recordings with no annotation hold no call (silent), or were not heard (skip).",
-)
+@click.option("--annotation-column", "pairs", multiple=True, metavar="OURS=YOURS", help="As in species=Tags.")
+@like("simulations.annotated", "species labels:label", multiple=True)
+@like("simulations.annotated", "unannotated")
 @score_options
 @runs_trials
-def annotated(
-    scores: cd.Scores,
-    annotations: Path,
-    annotation_column: tuple[str, ...],
-    species: tuple[str, ...],
-    rng: np.random.Generator,
-    **options: Any,
-) -> list[World]:
+def annotated(scores: cd.Scores, annotations: Path, pairs: Sequence[str], **options: Any) -> list[World]:
     """Your scores of fully annotated recordings."""
-    if options["labels"] and len(species) > 1:
+    species, _ = options.pop("species", [None]), options.pop("rng")
+    if "labels" in options and len(species) > 1:
         raise click.UsageError("--label names the annotations of one --species. Run each species by itself.")
-    columns = dict(pair.partition("=")[::2] for pair in annotation_column)
-    calls = cd.simulations.read_annotations(annotations, columns=columns)
-    return [cd.simulations.annotated(scores, calls, name, **options) for name in species or [None]]
+    calls = cd.simulations.read_annotations(
+        annotations, columns=dict(one.partition("=")[::2] for one in pairs)
+    )
+    return [cd.simulations.annotated(scores, calls, name, **options) for name in species]
 
 
-@simulate.command(cls=Verb, everyday="species by clips trials", epilog=_EPILOG)
-@click.argument("table", type=_PATH)
-@click.option("--species", multiple=True, help="A species, if the table has several. *")
+@_world(everyday="species by clips trials")
+@click.argument("table", type=EXISTING)
+@click.option("--species", multiple=True, help="A species, if the table has several. Repeatable.")
 @runs_trials
-def labelled(table: Path, species: tuple[str, ...], rng: np.random.Generator) -> list[World]:
+def labelled(table: Path, species: tuple[str, ...], rng: Any) -> list[World]:
     """Your table of every window's score and true label."""
     return [cd.simulations.read_world(table, name) for name in species or [None]]
 
 
-@simulate.command(cls=Verb, everyday="species scores by clips trials", epilog=_EPILOG)
+@_world(everyday="species scores by clips trials")
 @click.argument("name", type=click.Choice(["powdermill", "hawaii"]))
-@click.argument("folder", type=_PATH)
-@click.option("--species", multiple=True, required=True, help="As the annotations name it, or 'all'. *")
+@click.argument("folder", type=EXISTING)
+@click.option("--species", multiple=True, required=True, help="As annotated, or 'all'. Repeatable.")
 @click.option("--scores", help="Real scores of these recordings. Without them, scores are synthetic.")
-@click.option(
-    "--auc", default=choices.STAND_IN_AUC, help="The ROC-AUC of synthetic scores at a typical site."
-)
+@click.option("--auc", default=choices.STAND_IN_AUC, help="Of synthetic scores at a typical site.")
 @runs_trials
 def dataset(
-    name: str,
-    folder: Path,
-    species: tuple[str, ...],
-    scores: str | None,
-    auc: float,
-    rng: np.random.Generator,
+    name: str, folder: Path, species: Sequence[str], scores: str, auc: float, rng: Any
 ) -> list[World]:
     """The real calls of the Powdermill or Hawaiian annotations in FOLDER."""
     from calldensity.simulations.datasets import STAND_IN
