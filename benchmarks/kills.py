@@ -16,8 +16,9 @@ import numpy as np
 import pandas as pd
 
 import calldensity as cd
-from calldensity.review.folder import locked, open_to_answer
+from calldensity.review.folder import locked
 from calldensity.review.labels import Answer
+from calldensity.review.review import open_to_answer
 
 KILLS_A_REVIEW = 25
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import FileLock, Timeout
 
 
 @contextmanager
@@ -71,34 +71,18 @@ def _sync_folder(folder: Path) -> None:
 
 
 @contextmanager
-def taking_turns(folder: Path) -> Iterator[None]:
-    """Wait for other programs, whoever runs them, to finish a short job in a folder."""
-    if not os.access(folder, os.W_OK):
-        yield
-        return
-    lock = folder / ".lock"
-    if lock.exists() and not os.access(lock, os.W_OK):
-        # A lock in use is open to all, so this one was left behind or copied.
-        lock.unlink(missing_ok=True)
-    with _holding(FileLock(lock, mode=0o666)):
-        yield
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Make a folder if need be, and keep it for one long run."""
+def locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
+    """Make a folder if need be, and keep other programs out. `wait` is for a short job, not a long run."""
     folder.mkdir(parents=True, exist_ok=True)
-    with _holding(FileLock(folder / ".lock", blocking=False)):
-        yield
-
-
-@contextmanager
-def _holding(lock: BaseFileLock) -> Iterator[None]:
+    lock = folder / ".lock"
     with ExitStack() as held:
         try:
-            held.enter_context(lock)
+            if os.access(folder, os.W_OK):
+                # A lock in use is open to all, so one that is not was left behind or copied.
+                if lock.exists() and not os.access(lock, os.W_OK):
+                    lock.unlink(missing_ok=True)
+                held.enter_context(FileLock(lock, mode=0o666, blocking=wait))
         except Timeout:
-            folder = Path(lock.lock_file).parent
             raise BlockingIOError(f"Another run is writing to {folder}. Let it finish, or stop it.") from None
         except OSError as error:
             # Some network shares have no locks. Each program still writes its own journal, and whole files.

@@ -120,7 +120,7 @@ def report(folder: Path, out: Path, overall: bool, **fitting: Any) -> None:
       calldensity report owl --by site --by week --out owl.html
       calldensity report spring --species "Barred Owl" --site creek --out statement.html
     """
-    from calldensity.review.folder import read_saved
+    from calldensity.review.review import read_saved
     from calldensity.views.report import check_report_path
 
     check_report_path(out)

@@ -32,7 +32,7 @@ adopting_options = like("adopt_labels", "chosen by species column")
 
 
 def save_and_tell(review: cd.Review, folder: Path) -> None:
-    from calldensity.review.folder import sheets_waiting
+    from calldensity.review.folder import listed_clips
     from calldensity.review.sheets import YES_MEANS
     from calldensity.stats.design import CHECKLIST
 
@@ -48,7 +48,7 @@ def save_and_tell(review: cd.Review, folder: Path) -> None:
     if note := saved.rounds[-1].note:
         click.echo(f"\n{note}")
     estimating = command_line("estimate", folder, *by_words(saved.by))
-    if sheets := sheets_waiting(saved, folder):
+    if sheets := [path for path, clips in listed_clips(folder).items() if set(clips) - saved.labels.keys()]:
         click.echo(f"\n{YES_MEANS}\nNext: {command_line('listen', folder)}")
         click.echo(f"  or: fill in {' and '.join(map(str, sheets))} with yes, no or unsure")
         click.echo(f"Then: {estimating}")
@@ -94,7 +94,7 @@ def listen(folder: Path, **options: Any) -> None:
     Example:
       calldensity listen owl --audio /Volumes/field --band 0 3000
     """
-    from calldensity.review.folder import read_saved
+    from calldensity.review.review import read_saved
 
     with cd.listen(folder, **options) as page, suppress(KeyboardInterrupt):
         click.echo(f"{page}\nPress Ctrl+C to stop.")
@@ -133,8 +133,8 @@ def label(folder: Path, sheets: tuple[Path, ...], listener: str, replace: bool) 
     Sheets kept in the review's folder under a name that starts with "sheet" are read without this step.
     A sheet can also be a folder of exported clips that were sorted into Positive and Negative.
     """
-    from calldensity.review.folder import read_saved
-    from calldensity.review.saving import with_sheets
+    from calldensity.review.folder import with_sheets
+    from calldensity.review.review import read_saved
 
     review = read_saved(folder)
     if replace and not listener:

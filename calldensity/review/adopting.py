@@ -16,7 +16,6 @@ from calldensity.choices import Chosen, check_choice
 from calldensity.review.carrying import carry
 from calldensity.review.clips import clip_table
 from calldensity.review.drawing import undrawn
-from calldensity.review.folder import load_review
 from calldensity.review.identity import same_recordings
 from calldensity.review.labels import (
     ADOPTED,
@@ -29,7 +28,7 @@ from calldensity.review.labels import (
     one_line,
 )
 from calldensity.review.options import Names, as_names, scores_of, species_in, species_to_draw
-from calldensity.review.review import Review
+from calldensity.review.review import Review, load_review
 from calldensity.review.sheets import Sheet, add_sheet, sorted_clips
 from calldensity.review.state import Round
 from calldensity.review.storage import MANIFEST

@@ -22,15 +22,14 @@ import pandas as pd
 from calldensity.advice import call, quoted
 from calldensity.files import append_durably, make_subfolder, write_durably
 from calldensity.review.labels import Answer, History, Label, latest
-from calldensity.review.sheets import COLUMNS, distinct_rows, open_sheet, parse_sheet, tell
-from calldensity.tables import guard_cell, unguard
+from calldensity.review.sheets import COLUMNS, distinct_rows, open_sheet, parse_sheet, some_of, tell
+from calldensity.tables import guard_cell
 
 JOURNAL = "journal"
 LABELS = "labels.csv"
 _LABELS_COLUMNS = [*COLUMNS, *Answer._fields[2:]]
 _LABELS_HEADER = ",".join(_LABELS_COLUMNS).encode("utf-8-sig") + b"\n"
 _LABEL_WORDS = get_args(Label)
-_SHOWN = 5
 
 
 class Journal:
@@ -39,9 +38,8 @@ class Journal:
     def __init__(self, folder: Path, clips: pd.DataFrame) -> None:
         self.folder, self.history = folder, History()
         self._journalled: set[Answer] = set()
-        self._listed: set[Answer] = set()
         self._read_to: dict[str, int] = {}
-        self._name, self._labels_plain, self._labels_faulty = "", False, False
+        self._name = ""
         self.expect(clips)
 
     def expect(self, clips: pd.DataFrame) -> None:
@@ -65,7 +63,6 @@ class Journal:
                     self._take_labels(copy)
                 except ValueError as error:  # a copy is looked at again, with the other files
                     if copy == path and not _LABELS_HEADER.startswith(path.read_bytes()):
-                        self._labels_faulty = True
                         tell(f"{error} The journal stands, and the next save keeps this file aside.")
 
     def catch_up(self) -> list[Answer]:
@@ -91,10 +88,14 @@ class Journal:
         """Add answers. They are on the disk when this returns."""
         self._write(answers)
         self.history.merge(answers)
-        # Excel may hold this file. The next save brings it up to date.
-        with suppress(OSError):
-            if self._labels_as_written():
-                self._list(answers)
+        # Excel may hold this file or have saved it, or a row may be cut short. The next save mends that.
+        with suppress(OSError), (self.folder / LABELS).open("r+b") as stream:
+            if (
+                stream.readline() == _LABELS_HEADER
+                and stream.seek(-1, os.SEEK_END)
+                and stream.read() == b"\n"
+            ):
+                stream.write(self._rows(answers))
 
     def lacks_answers(self) -> bool:
         return any(answer not in self._journalled for answer in self.history)
@@ -102,22 +103,16 @@ class Journal:
     def complete(self) -> None:
         """Give the journal and `labels.csv` whatever of the history they lack."""
         self._write([answer for answer in self.history if answer not in self._journalled])
-        path = self.folder / LABELS
-        if not self._labels_faulty and self._labels_as_written() and os.access(path, os.W_OK):
-            self._list([answer for answer in self.history if answer not in self._listed])
-            return
-        content = _LABELS_HEADER + self._rows(self.history)
-        if path.exists() and not content.startswith(held := path.read_bytes()):
+        path, content = self.folder / LABELS, _LABELS_HEADER + self._rows(self.history)
+        held = path.read_bytes() if path.exists() else b""
+        *lines, cut = held.split(b"\n")
+        if cut not in content or not set(lines) <= set(
+            content.split(b"\n")
+        ):  # then someone has written in it
             names = (self.folder / f"labels-kept-{number}.csv" for number in count(1))
-            write_durably(
-                next(kept for kept in names if not kept.exists() or kept.read_bytes() == held), held
-            )
-        write_durably(path, content)
-        self._listed = set(self.history)
-
-    def is_all_read(self, path: Path) -> bool:
-        """Whether a file is `labels.csv`, with nothing in it but whole rows of answers."""
-        return path == self.folder / LABELS and self._labels_plain
+            write_durably(next(one for one in names if not one.exists() or one.read_bytes() == held), held)
+        if held != content:
+            write_durably(path, content)
 
     def _sizes(self) -> list[tuple[str, int]]:
         try:
@@ -141,10 +136,8 @@ class Journal:
                 self.history.merge([last._replace(label="unsure", revision=last.revision + 1, note=note)])
 
     def _take_labels(self, path: Path) -> None:
-        answers = self._read_labels(path)
-        if path.name == LABELS:
-            self._listed = set(map(self.history.spelled, answers))
-        if edited := [kept.clip for kept, _ in self.history.merge(answers) if self.history.stands(kept)]:
+        clashes = self.history.merge(self._read_labels(path))
+        if edited := [kept.clip for kept, _ in clashes if self.history.stands(kept)]:
             tell(
                 f"{path} differs from the journal on {name_clips(edited)}, and the journal stands. "
                 "If those are corrections, run "
@@ -152,22 +145,15 @@ class Journal:
             )
 
     def _read_labels(self, path: Path) -> list[Answer]:
-        content = path.read_bytes()
-        whole = content[: content.rfind(b"\n") + 1]
-        rows = list(csv.reader(io.StringIO(whole.decode("utf-8-sig", "replace"), newline="")))
-        if content.startswith(_LABELS_HEADER) and all(len(row) == len(_LABELS_COLUMNS) for row in rows):
-            table = pd.DataFrame(rows[1:], columns=rows[0], dtype=str).apply(unguard)
-            plain = whole == content
-        else:
-            table, plain = open_sheet(path), False
-            if not {"clip", "revision"} <= set(table):
-                raise ValueError(f"{path} lacks the clip or revision column of a review's {LABELS}.")
-            if whole != content:  # a row that was cut short could pass for another listener's
-                table = table[(table["revision"] != "") | (table.index != table.index.max())]
+        table = open_sheet(path)
+        if not {"clip", "revision"} <= set(table):
+            raise ValueError(f"{path} lacks the clip or revision column of a review's {LABELS}.")
+        if not path.read_bytes().endswith(
+            b"\n"
+        ):  # a row that was cut short could pass for another listener's
+            table = table[(table["revision"] != "") | (table.index != table.index.max())]
         table = table[self._are_drawn(table["clip"].str.lower().tolist(), path)] if len(table) else table
-        answers = [answer for _, answer in distinct_rows(parse_sheet(table, str(path), self._clips))]
-        self._labels_plain |= plain and path.name == LABELS
-        return answers
+        return [answer for _, answer in distinct_rows(parse_sheet(table, str(path), self._clips))]
 
     def _are_drawn(self, clips: list[str], path: Path) -> list[bool]:
         if strangers := [clip for clip in clips if clip not in self._windows]:
@@ -191,27 +177,11 @@ class Journal:
         self._read_to[self._name] = self._read_to.get(self._name, 0) + len(content)
         self._journalled.update(answers)
 
-    def _labels_as_written(self) -> bool:
-        """Whether rows can be added: a spreadsheet has not saved the file, and no row is cut short."""
-        with suppress(FileNotFoundError), (self.folder / LABELS).open("rb") as stream:
-            if stream.readline() == _LABELS_HEADER:
-                stream.seek(-1, os.SEEK_END)
-                return stream.read() == b"\n"
-        return False
-
-    def _list(self, answers: Sequence[Answer]) -> None:
-        if answers:
-            with (self.folder / LABELS).open("ab") as stream:
-                stream.write(self._rows(answers))
-            self._listed.update(answers)
-
     def _rows(self, answers: Iterable[Answer]) -> bytes:
         """Without a DataFrame, which would take most of the time that the page has for an answer."""
         text = io.StringIO()
         rows = ((*self._windows[answer.clip], *answer[1:]) for answer in answers)
-        csv.writer(text, lineterminator="\n").writerows(
-            [guard_cell(str(cell)) for cell in row] for row in rows
-        )
+        csv.writer(text, lineterminator="\n").writerows(map(guard_cell, map(str, row)) for row in rows)
         return text.getvalue().encode()
 
 
@@ -233,8 +203,7 @@ def tell_torn(source: str, clips: Iterable[str]) -> None:
 
 def name_clips(clips: Iterable[str]) -> str:
     ids = list(dict.fromkeys(clips))
-    shown = ", ".join(ids[:_SHOWN]) + (", ..." if len(ids) > _SHOWN else "")
-    return f"{len(ids):,} clip{'s' * (len(ids) > 1)} ({shown})"
+    return f"{len(ids):,} clip{'s' * (len(ids) > 1)} ({some_of(ids)})"
 
 
 def _from_line(line: bytes) -> Answer | None:

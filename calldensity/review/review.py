@@ -10,12 +10,16 @@ import numpy as np
 import pandas as pd
 
 from calldensity.advice import option
+from calldensity.review.folder import locked, open_folder, read_folder, save_review, write_folder
+from calldensity.review.journal import Journal
 from calldensity.review.labels import History, agreement, one_line
+from calldensity.review.options import scores_of
 from calldensity.review.rehearing import Rehearing
-from calldensity.review.saving import save_review
-from calldensity.review.sheets import YES_MEANS, take_sheet
+from calldensity.review.sheets import YES_MEANS, add_sheet, open_sheet, parse_sheet
 from calldensity.review.state import ReviewState
-from calldensity.scores import join_covariates
+from calldensity.review.storage import FORMAT
+from calldensity.review.unread import search_sheet
+from calldensity.scores import Scores, join_covariates
 from calldensity.stats.design import CHECKLIST
 
 
@@ -84,7 +88,14 @@ class Review(ReviewState):
         Review
             A new one, with these answers too.
         """
-        answers = take_sheet(self.answers, self.drawn, sheet, listener=listener, replace=replace)
+        table, source = (
+            (sheet, "The sheet") if isinstance(sheet, pd.DataFrame) else (open_sheet(sheet), str(sheet))
+        )
+        parsed = parse_sheet(table, source, self.drawn, one_line(listener))
+        answers = add_sheet(self.answers, parsed, replace=replace)
+        search_sheet(
+            sheet if isinstance(sheet, pd.DataFrame) else Path(sheet).expanduser(), self.drawn, answers
+        )
         return dataclasses.replace(self, answers=answers)
 
     def with_covariates(
@@ -163,3 +174,43 @@ class Review(ReviewState):
         title, notes = self._lines()
         table = self.summary().to_html(index=False)
         return f"<p><b>{escape(title)}</b></p>{table}<p>{escape(' '.join(notes))}</p>"
+
+
+def load_review(folder: str | PathLike[str], *, scores: Scores | None = None) -> Review:
+    """Open a saved review, with its recorded answers and those of the sheets in its folder.
+
+    Rounds that were drawn in copies of the folder are joined. Any other file there that holds answers is
+    named in a warning.
+
+    Parameters
+    ----------
+    folder
+        Where `Review.save` wrote it.
+    scores
+        Needed only to draw more, and only if the scores cannot be found where they were. Scores other
+        than those that the review was drawn from are refused.
+
+    Returns
+    -------
+    Review
+        With every answer so far.
+    """
+    path = Path(folder).expanduser()
+    with locked(path):
+        review = open_folder(path, Review, scores)[0]
+    return review if scores is None else dataclasses.replace(review, scores=scores_of(review, scores))
+
+
+def open_to_answer(folder: Path) -> tuple[Review, Journal]:
+    """A saved review, and a journal that holds all its answers and takes more. Hold the lock."""
+    review, journal, manifests = open_folder(folder, Review)
+    journal.history.merge(review.answers)
+    if next(iter(manifests.values()))["format"] < FORMAT or journal.lacks_answers():
+        write_folder(review, journal, manifests)
+    return review, journal
+
+
+def read_saved(folder: Path) -> Review:
+    """A saved review with its recorded answers alone."""
+    with locked(folder):
+        return read_folder(folder, Review)[0]

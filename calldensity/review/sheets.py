@@ -1,16 +1,13 @@
-"""Sheets: reading one however it was sorted and saved, and noticing answers where they are not read."""
+"""Sheets: reading one however it was sorted and saved, and adding its answers to a review's."""
 
-import csv
+import dataclasses
 import io
 import re
 import warnings
-import zipfile
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
-from itertools import zip_longest
 from os import PathLike
 from pathlib import Path
 
@@ -18,19 +15,20 @@ import numpy as np
 import pandas as pd
 
 from calldensity.advice import option
-from calldensity.review.clips import CLIP_ID, review_key
+from calldensity.review.clips import review_key
 from calldensity.review.labels import ADOPTED, MEANINGS, Answer, History, Label, one_line, signed
 from calldensity.tables import name_rows, raven, read_table, refuse_repeats, to_numbers, write_table
 
 COLUMNS = ["clip", "species", "file", "start", "end", "label"]
 YES_MEANS = "Yes means that some part of a call lies inside the window."
 FOLDERS: dict[str, Label] = {"positive": "yes", "negative": "no", "unsure": "unsure"}
+SHEET_NAME = re.compile(r"sheet.*\.(csv|tsv|xlsx)", re.IGNORECASE)
 _READ = (*Answer._fields, "start")
 _SHOWN = 5
 _OVERHEARD: ContextVar[list[str] | None] = ContextVar("overheard", default=None)
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Sheet:
     """A sheet's answers, each with the row it came from.
 
@@ -65,27 +63,6 @@ def overhearing() -> Iterator[list[str]]:
         yield messages
     finally:
         _OVERHEARD.reset(token)
-
-
-def take_sheet(
-    answers: Sequence[Answer],
-    clips: pd.DataFrame,
-    sheet: pd.DataFrame | str | PathLike[str],
-    *,
-    listener: str,
-    replace: bool,
-) -> tuple[Answer, ...]:
-    """The answers with those of a table, file or sorted folder."""
-    table = sheet if isinstance(sheet, pd.DataFrame) else open_sheet(sheet)
-    source = "The sheet" if isinstance(sheet, pd.DataFrame) else str(sheet)
-    taken = add_sheet(answers, parse_sheet(table, source, clips, one_line(listener)), replace=replace)
-    if isinstance(sheet, pd.DataFrame):
-        grids = {"": _frame_grid(sheet)} if len(_strange_columns(sheet)) else {}
-    else:
-        grids = _grids(Path(sheet).expanduser())
-    if grids and (places := _unread_places(grids, set(clips["clip"].tolist()), History(taken))):
-        tell(_unread_message(source, places, "Move them to the label column of the first table."))
-    return taken
 
 
 def as_csv(table: pd.DataFrame) -> bytes:
@@ -128,7 +105,7 @@ def parse_sheet(table: pd.DataFrame, source: str, clips: pd.DataFrame, listener:
     """The answers of a sheet, once every row has been matched to the review's clips."""
     if "clip" in table.index.names and "clip" not in table:
         table = table.assign(clip=table.index.get_level_values("clip"))
-    spelled = [_heading(name) for name in table.columns]
+    spelled = [heading_of(name) for name in table.columns]
     refuse_repeats([name for name in spelled if name in _READ], source)
     columns = dict(zip(spelled, table.columns, strict=True))
     if missing := [name for name in ("clip", "label") if name not in columns]:
@@ -141,7 +118,7 @@ def parse_sheet(table: pd.DataFrame, source: str, clips: pd.DataFrame, listener:
     def texts(*names: str) -> list[str]:
         return next((_text(table[columns[name]]) for name in names if name in columns), [""] * len(rows))
 
-    ids, words = [text.lower() for text in texts("clip")], [_word(text) for text in texts("label")]
+    ids, words = [text.lower() for text in texts("clip")], [word_of(text) for text in texts("label")]
     # R writes an empty cell as NA.
     names, notes, others = (
         ["" if text == "NA" and not numbered else one_line(text) for text in column]
@@ -180,7 +157,7 @@ def parse_sheet(table: pd.DataFrame, source: str, clips: pd.DataFrame, listener:
         )
         if (label := MEANINGS[word])
     ]
-    return Sheet(source, answers, numbered=numbered, second="second" in map(_word, texts("hearing")))
+    return Sheet(source, answers, numbered=numbered, second="second" in map(word_of, texts("hearing")))
 
 
 def add_sheet(answers: Sequence[Answer], sheet: Sheet, *, replace: bool) -> tuple[Answer, ...]:
@@ -188,7 +165,7 @@ def add_sheet(answers: Sequence[Answer], sheet: Sheet, *, replace: bool) -> tupl
     if not sheet.rows:
         return tuple(answers)
     history = History(answers)
-    sheet = _spelled(sheet, history)
+    sheet = dataclasses.replace(sheet, rows=[(row, history.spelled(answer)) for row, answer in sheet.rows])
     # A labels.csv given as a sheet holds earlier revisions too; only the last speaks.
     revisions = defaultdict(list)
     for row, answer in sorted(distinct_rows(sheet), key=lambda item: item[1].revision):
@@ -232,14 +209,6 @@ def add_sheet(answers: Sequence[Answer], sheet: Sheet, *, replace: bool) -> tupl
         )
         undone = []
     return (*answers, *added, *(revised for _, revised in changed + undone))
-
-
-def _spelled(sheet: Sheet, history: History) -> Sheet:
-    return replace(
-        sheet,
-        rows=[(row, history.spelled(answer)) for row, answer in sheet.rows],
-        signers=set(map(history.listeners.spell, sheet.signers)),
-    )
 
 
 def _earlier(history: History, sheet: Sheet, row: object, answer: Answer, *, replace: bool) -> Answer | None:
@@ -325,11 +294,11 @@ def _check_alignment(source: str, rows: Iterable[tuple[object, str, str]], start
         )
 
 
-def _heading(name: object) -> str:
+def heading_of(name: object) -> str:
     return re.sub(r"^unnamed:_\d+$|^\.\.\.\d+$", "", "_".join(str(name).lower().split()))
 
 
-def _word(text: str) -> str:
+def word_of(text: str) -> str:
     return "".join(text.lower().split())
 
 
@@ -339,128 +308,9 @@ def _text(column: pd.Series) -> list[str]:
 
 
 def _name(faults: Sequence[tuple[object, str]]) -> str:
-    details = list(dict.fromkeys(detail for _, detail in faults))
-    shown = ", ".join(map(repr, details[:_SHOWN])) + (", ..." if len(details) > _SHOWN else "")
-    return f"{name_rows(pd.Index([row for row, _ in faults]))} ({shown})"
+    return f"{name_rows([row for row, _ in faults])} ({some_of(repr(detail) for _, detail in faults)})"
 
 
-# Answers where they are not read: under another heading or none, on another worksheet, in another file.
-
-Worksheet = Sequence[Sequence[str]]
-_TEXT = (".csv", ".tsv", ".txt", ".tab", ".bak")
-_WORKBOOKS = (".xlsx", ".xlsm")
-UNREADABLE = (".xls", ".ods", ".numbers")
-_SNIFFED_BYTES = 2**20
-_ANSWER_HEADING = re.compile(r"^$|label|answer|verdict")
-# What this package writes beside a clip. Some of it is 0 or 1, and none of it an answer.
-_OUR_HEADINGS = {
-    *COLUMNS[:-1],
-    *Answer._fields[2:],
-    *("hearing", "review_key"),
-    *("notes", "score", "block", "round", "random", "inclusion", "audio", "window_start", "window_end"),
-    *("selection", "channel", "begin_time_(s)", "end_time_(s)", "file_offset_(s)", "low_freq_(hz)"),
-}
-
-
-def unread_answers(path: Path, clips: Container[str], history: History, advice: str) -> str | None:
-    """What to tell of a file that holds answers which the history lacks, or that may and cannot be read."""
-    suffix = path.suffix.lower()
-    if suffix not in (*_TEXT, *_WORKBOOKS, *UNREADABLE) or not _may_name_clips(path, clips):
-        return None
-    if suffix in UNREADABLE:
-        return f"{path} may hold answers, and {suffix} files cannot be read. Save it as .xlsx or CSV."
-    places = _unread_places(_grids(path), clips, history)
-    return _unread_message(str(path), places, advice) if places else None
-
-
-def _may_name_clips(path: Path, clips: Container[str]) -> bool:
-    """A quick look, since the file could as well be a large table of scores."""
-    if path.suffix.lower() == ".numbers":
-        return True
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            start = b"".join(archive.open(name).read(_SNIFFED_BYTES) for name in archive.namelist()[:100])
-    else:
-        with path.open("rb") as stream:
-            start = stream.read(_SNIFFED_BYTES)
-    return any(found[0] in clips for found in CLIP_ID.finditer(_ascii(start).lower()))
-
-
-def _ascii(content: bytes) -> str:
-    """Ids and verdicts are ASCII, which leaves them whole in a code page and in UTF-16."""
-    return content.replace(b"\0", b"").decode("ascii", "ignore")
-
-
-def _grids(path: Path) -> dict[str, Worksheet]:
-    """Every cell of a file, by worksheet."""
-    if path.suffix.lower() in _WORKBOOKS:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # about styles that it drops
-            book = pd.read_excel(path, None, header=None, dtype=str, na_filter=False, engine="openpyxl")
-        return {str(title): cells.fillna("").to_numpy().tolist() for title, cells in book.items()}
-    if path.suffix.lower() not in _TEXT or not path.is_file():
-        return {}
-    text = _ascii(path.read_bytes())
-    beside_ids = "".join(re.findall(rf"(?i){CLIP_ID.pattern}\"? *([\t;,|])", text[:_SNIFFED_BYTES]))
-    separator = max("\t;,|", key=(beside_ids or text).count)
-    separator = separator if separator in text else " "
-    return {"": list(csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True))}
-
-
-def _strange_columns(table: pd.DataFrame) -> list[int]:
-    known = {*_OUR_HEADINGS, "label"}
-    return [at for at, name in enumerate(table.columns) if _heading(name) not in known]
-
-
-def _frame_grid(table: pd.DataFrame) -> Worksheet:
-    columns = [[str(name), *_text(column)] for name, column in table.items()]
-    return list(zip(*columns, strict=True))
-
-
-def _unread_places(grids: dict[str, Worksheet], clips: Container[str], history: History) -> dict[str, int]:
-    """How many answers that the history lacks lie in each column."""
-    places = {}
-    for title, grid in grids.items():
-        for position, heading, cells in _columns_beside_clips(grid, clips):
-            meant = bool(_ANSWER_HEADING.search(_heading(heading)))
-            if not meant and sum(word in MEANINGS for _, word in cells) < 0.8 * len(cells):
-                continue
-            unread = 0
-            for clip, word in cells:
-                said = {answer.label for answer in history.of(clip)}
-                said |= {"unsure"} if len(said) > 1 else set()
-                unread += not said or (meant and word in MEANINGS and MEANINGS[word] not in said)
-            if unread:
-                column = (
-                    f"the column {heading!r}"
-                    if _heading(heading)
-                    else f"column {position}, which has no heading"
-                )
-                places[column + (f", on the worksheet {title!r}" if title else "")] = unread
-    return places
-
-
-def _columns_beside_clips(
-    grid: Worksheet, clips: Container[str]
-) -> Iterator[tuple[int, str, list[tuple[str, str]]]]:
-    """Each column's number and heading, and its filled cells with the clips of their rows."""
-    for first, row in enumerate(grid):  # noqa: B007
-        if found := [at for at, cell in enumerate(row) if _word(cell) in clips]:
-            break
-    else:
-        return
-    ids = found[0]
-    above = (row for row in reversed(grid[:first]) if len(row) > ids and row[ids].strip())
-    header = next((row for row in above if not CLIP_ID.fullmatch(_word(row[ids]))), [])
-    rows = [row for row in grid[first:] if len(row) > ids and _word(row[ids]) in clips]
-    names = [_word(row[ids]) for row in rows]
-    for at, (heading, *column) in enumerate(zip_longest(header, *rows, fillvalue="")):
-        # R and pandas number the rows in a first column without a heading.
-        numbering = at < ids and not _heading(heading) and all(cell.isdecimal() for cell in column)
-        if at != ids and not numbering and _heading(heading) not in _OUR_HEADINGS:
-            words = zip(names, map(_word, column), strict=True)
-            yield at + 1, heading.strip(), [(clip, word) for clip, word in words if MEANINGS.get(word, True)]
-
-
-def _unread_message(source: str, places: dict[str, int], advice: str) -> str:
-    where = "; ".join(f"{count:,} in {place}" for place, count in places.items())
-    return f"{source} seems to hold answers that were not read: {where}. {advice}"
+def some_of(names: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:_SHOWN] + ["..."] * (len(distinct) > _SHOWN))

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import calldensity as cd
-from calldensity.review.folder import read_saved
+from calldensity.review.review import read_saved
 
 
 @pytest.fixture

@@ -26,8 +26,9 @@ from hypothesis.stateful import (
 )
 
 import calldensity as cd
-from calldensity.review.folder import locked, open_to_answer
+from calldensity.review.folder import locked
 from calldensity.review.labels import Answer
+from calldensity.review.review import open_to_answer
 
 
 @pytest.fixture(scope="module")

@@ -15,12 +15,13 @@ from typing import Any
 
 from calldensity.estimates.display import plural
 from calldensity.review.clips import review_key
-from calldensity.review.folder import locked, open_to_answer
+from calldensity.review.folder import locked
 from calldensity.review.journal import LABELS
 from calldensity.review.labels import ADOPTED, Answer, Label, agreement, verdicts
 from calldensity.review.options import Names, species_in
 from calldensity.review.origin import AUDIO_NOTE, remember_audio
 from calldensity.review.rehearing import Rehearing
+from calldensity.review.review import open_to_answer
 from calldensity.review.sheets import overhearing
 from calldensity.review.state import ELSEWHERE
 from calldensity.stats.design import CHECKLIST
