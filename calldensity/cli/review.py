@@ -160,7 +160,8 @@ def more(folder: Path, study: bool, second: str | None, **options: Any) -> None:
         raise click.UsageError("--study cannot be combined with --by or --group.")
     if second is None:
         options.setdefault("n", None if "budget" in options else _MORE_CLIPS)
-        _add(cd.draw_more, folder, **options | ({"by": ()} if study else {}))
+        options |= {"by": ()} if study else {}
+        _add(cd.draw_more, folder, **options)
     elif study or set(options) - {"species", "scores", "rng"}:
         raise click.UsageError("--second draws no new clips, and takes no other option than --species.")
     else:

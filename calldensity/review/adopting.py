@@ -2,31 +2,22 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path, PureWindowsPath
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 
 from calldensity.advice import call, option
 from calldensity.choices import Chosen, check_choice
-from calldensity.review.carrying import carry
+from calldensity.review.carrying import Carrier
 from calldensity.review.clips import clip_table
 from calldensity.review.drawing import undrawn
 from calldensity.review.identity import same_recordings
-from calldensity.review.labels import (
-    ADOPTED,
-    MEANINGS,
-    VALIDATED,
-    Answer,
-    History,
-    Label,
-    adopted_listener,
-    one_line,
-)
+from calldensity.review.labels import ADOPTED, MEANINGS, NAMED, VALIDATED, Answer, History, Label, one_line
 from calldensity.review.options import Names, as_names, scores_of, species_in, species_to_draw
 from calldensity.review.review import Review, load_review
 from calldensity.review.sheets import Sheet, add_sheet, sorted_clips
@@ -48,6 +39,19 @@ _PLAIN = {
 }
 _ABOUT = ("site", "listener")
 _VERDICTS = ("annotation", "label", "verdict", "correct", "validation")
+_UNSAID: dict[str, Any] = {"end": np.nan, "species": "", "score": np.nan, "site": "", "listener": ""}
+_OTHER_SITE = (
+    "these scores have no recording {file!r} at the site {site!r}. "
+    "Leave out the labels of other sites, or name sites as the scores do."
+)
+_NO_WINDOW = "the scores have no single window of {file!r} that starts at {start:g} s, as a label needs."
+_NO_SEGMENT = (
+    "the scores have no single window of {file!r} that starts at {start:g} s and has the score {score:g} "
+    "(it may be another site's or run's)."
+)
+_TOO_LONG = (
+    "the label from {start:g} to {end:g} s is on more than one window, so the call may lie in another."
+)
 _LONGER_S = 0.11  # times are often rounded to a tenth of a second
 _SCORE_ROUNDING = 0.00051  # a segment's name gives three decimals
 
@@ -108,74 +112,58 @@ def adopt_labels(
     if isinstance(source, Review):
         if chosen != "unknown" or by:
             raise ValueError(f"A review knows how its clips were chosen: leave out {option('chosen', 'by')}.")
-        return _adopt_review(review, source, scores, species, everything)
-    path, rows = _read_source(source, column)
+        names = _same_species(source.species, review.species, scores, species)
+        named = list(names.values())
+    else:
+        path, rows = _read_source(source, column)
+        named = [species] if species else list(_known(scores, rows["species"].unique()).values())
     if isinstance(review, Scores):
-        named = [species] if species else _known(scores, rows["species"].unique().tolist()).values()
-        review = undrawn(scores, species_to_draw(scores, "all" if everything else list(named)))
+        review = undrawn(scores, species_to_draw(scores, "all" if everything else named))
+    if isinstance(source, Review):
+        name = f"the review {source.origin.folder.name!r}" if source.origin.folder else "an earlier review"
+        return Carrier(source, name, scores, names).onto(review)
     review.groups(as_names(by))
     rows = _with_species(rows, review, scores, species, path)
-    if rows.empty:
-        raise ValueError(f"{path} has no verdicts{f' on {species!r}' if species else ''}.")
-    history, clips, answers = History(review.answers), [], list[tuple[object, Answer]]()
-    rows = _on_recordings(rows, scores, path)
-    listeners = {"": (VALIDATED if chosen == "by_score" else ADOPTED) + path.name}
+    clips = _clips(rows, scores, path).assign(round=len(review.rounds) + 1)
+    history, by_score = History(review.answers), chosen == "by_score"
+    listeners = {"": (VALIDATED if by_score else ADOPTED) + path.name}
     for name in filter(None, rows["listener"].unique()):
-        spelled = history.listeners.spell(name)
-        listeners[name] = spelled if chosen == "by_score" else adopted_listener(spelled)
-    for name, own in rows.groupby("species"):
-        windows = _find(scores, str(name), own)
-        if (lost := windows["block"].to_numpy() < 0).any():
-            first = own[lost].iloc[0]
-            raise ValueError(
-                f"{path}, {name_rows(own.index[lost])}: there is no single window of {first['file']!r} "
-                f"that starts at {first['start']:g} s{_scored(first['score'])}. "
-                "Labels must be on the classifier's own windows."
-            )
-        if (longer := own["end"].to_numpy() > windows["end"].to_numpy() + _LONGER_S).any():
-            first = own[longer].iloc[0]
-            raise ValueError(
-                f"{path}, {name_rows(own.index[longer])}: the label from {first['start']:g} to "
-                f"{first['end']:g} s is on more than one window, so the call may lie in another."
-            )
-        block = windows["block"].to_numpy()
-        found = clip_table(str(name), block, windows, round=len(review.rounds) + 1, random=False)
-        clips.append(found.drop_duplicates("clip"))
-        said = map(Answer, found["clip"], own["label"], own["listener"].map(listeners))
-        answers += zip(own.index, (history.arriving(answer, path.name) for answer in said), strict=True)
+        listeners[name] = ("" if by_score else NAMED) + history.listeners.spell(name)
+    said = map(Answer, clips["clip"], rows["label"], rows["listener"].map(listeners))
+    answers = zip(rows.index, (history.arriving(answer, path.name) for answer in said), strict=True)
     # What the source said before, and was corrected here since, is no news.
     news = [(row, a) for row, a in answers if replace or a[:3] not in (old[:3] for old in history.of(a.clip))]
-    sheet = Sheet(str(path), news)
-    round = Round("by_score" if chosen == "by_score" else "adopted", as_names(by), {})
-    review = review.with_round(round, clips, scores)
-    return dataclasses.replace(review, answers=add_sheet(review.answers, sheet, replace=replace))
+    review = review.with_round(
+        Round("by_score" if by_score else "adopted", as_names(by), {}),
+        [clips.drop_duplicates("clip")],
+        scores,
+    )
+    answered = add_sheet(review.answers, Sheet(str(path), [*news]), replace=replace)
+    return dataclasses.replace(review, answers=answered)
 
 
-def _adopt_review(
-    review: Review | Scores, old: Review, scores: Scores, species: str | None, everything: bool
-) -> Review:
-    names = _known(scores, old.species)
-    if not names and len(old.species) == 1 and (species or len(scores.species) == 1):
-        if not (species or "target" in (*old.species, *scores.species)):
+def _same_species(
+    old: Sequence[str], held: Sequence[str], scores: Scores, species: str | None
+) -> dict[str, str]:
+    """The name here of each wanted species of an earlier review."""
+    names = _known(scores, old)
+    if not names and len(old) == 1 and (species or len(scores.species) == 1):
+        if not (species or "target" in (*old, *scores.species)):
             raise ValueError(
-                f"The earlier review is of {old.species[0]!r}. If that is {scores.species[0]!r}, say so with "
+                f"The earlier review is of {old[0]!r}. If that is {scores.species[0]!r}, say so with "
                 f"{option('species')}."
             )
-        names = {old.species[0]: scores.resolve_species(species or scores.species[0])}
-    wanted = [scores.resolve_species(species)] if species else review.species
-    names = {before: name for before, name in names.items() if name in wanted and name in review.species}
-    if not names:
-        raise ValueError(
-            f"The earlier review is of {list(old.species[:8])}, and here there is {list(wanted[:8])}. "
-            "Give the species the same names in both."
-        )
-    if isinstance(review, Scores):
-        review = undrawn(scores, species_to_draw(scores, "all" if everything else list(names.values())))
-    name = "an earlier review" if old.origin.folder is None else f"the review {old.origin.folder.name!r}"
-    return carry(old, review, scores, names, name)
+        names = {old[0]: scores.resolve_species(species or scores.species[0])}
+    wanted = [scores.resolve_species(species)] if species else held
+    if names := {before: name for before, name in names.items() if name in wanted and name in held}:
+        return names
+    raise ValueError(
+        f"The earlier review is of {list(old[:8])}, and here there is {list(wanted[:8])}. "
+        "Give the species the same names in both."
+    )
 
 
-def _known(scores: Scores, names: Sequence[str]) -> dict[str, str]:
+def _known(scores: Scores, names: Iterable[str]) -> dict[str, str]:
     """The scores' own name for each of these species that they hold."""
     known = {}
     for name in names:
@@ -184,42 +172,45 @@ def _known(scores: Scores, names: Sequence[str]) -> dict[str, str]:
     return known
 
 
-def _scored(score: float) -> str:
-    return "" if np.isnan(score) else f" and has the score {score:g} (it may be another site's or run's)"
-
-
 def _with_species(
     rows: pd.DataFrame, review: Review, scores: Scores, species: str | None, path: Path
 ) -> pd.DataFrame:
+    """The rows of the wanted species, species by species."""
     wanted = species_in(review, species and scores.resolve_species(species))
-    known = _known(scores, rows["species"].unique().tolist())
-    named = rows["species"].map(lambda name: known.get(name, name))
+    named = rows["species"].replace(_known(scores, rows["species"].unique()))
     # A name that the scores do not know, such as a folder's, may be overruled only by the user's word.
-    unnamed = (named == "").all() or (
-        species and named.nunique() == 1 and named.iloc[0] not in scores.species
-    )
-    if unnamed and len(wanted) == 1:
-        return rows.assign(species=wanted[0])
+    unknown = species and named.nunique() == 1 and named.iloc[0] not in scores.species
+    if ((named == "").all() or unknown) and len(wanted) == 1:
+        named = pd.Series(wanted[0], rows.index)
     if species is None and not named.isin(wanted).all():
         raise ValueError(
             f"{path} has labels for {sorted(set(named) - set(wanted))}, and the review is of {wanted}. "
             f"Say which species to take with {option('species')}."
         )
-    return rows.assign(species=named)[named.isin(wanted)]
+    if not named.isin(wanted).any():
+        raise ValueError(f"{path} has no verdicts{f' on {species!r}' if species else ''}.")
+    return rows.assign(species=named)[named.isin(wanted)].sort_values("species", kind="stable")
 
 
-def _on_recordings(rows: pd.DataFrame, scores: Scores, path: Path) -> pd.DataFrame:
-    """The rows, with the scores' own name for each recording of which they give the site."""
-    if (rows["site"] == "").all():
-        return rows
-    file = same_recordings(rows, scores.blocks)
-    if (lost := file.isna()).any():
-        first = rows[lost].iloc[0]
-        raise ValueError(
-            f"{path}, {name_rows(rows.index[lost])}: these scores have no recording {first['file']!r} at the "
-            f"site {first['site']!r}. Leave out the labels of other sites, or name sites as the scores do."
-        )
-    return rows.assign(file=file)
+def _refuse(path: Path, rows: pd.DataFrame, fault: str) -> None:
+    """If there are such rows. The fault's fields are filled in from the first."""
+    if len(rows):
+        raise ValueError(f"{path}, {name_rows(rows.index)}: {fault.format_map(rows.iloc[0])}")
+
+
+def _clips(rows: pd.DataFrame, scores: Scores, path: Path) -> pd.DataFrame:
+    """The clip that each row is on."""
+    if (rows["site"] != "").any():
+        _refuse(path, rows[(file := same_recordings(rows, scores.blocks)).isna()], _OTHER_SITE)
+        rows = rows.assign(file=file)
+    parts = []
+    for name, own in rows.groupby("species"):
+        windows = _find(scores, str(name), own)
+        block = windows["block"].to_numpy()
+        _refuse(path, own[block < 0], _NO_WINDOW if own["score"].isna().all() else _NO_SEGMENT)
+        _refuse(path, own[own["end"].to_numpy() > windows["end"].to_numpy() + _LONGER_S], _TOO_LONG)
+        parts.append(clip_table(str(name), block, windows, round=0, random=False))
+    return pd.concat(parts)
 
 
 def _find(scores: Scores, species: str, rows: pd.DataFrame) -> pd.DataFrame:
@@ -236,50 +227,56 @@ def _find(scores: Scores, species: str, rows: pd.DataFrame) -> pd.DataFrame:
     return single.assign(block=single["block"].fillna(-1).astype(np.int64))
 
 
-# The readers, which give rows of file, start, species, score and label.
-
-
 def _read_source(source: str | PathLike[str] | pd.DataFrame, column: str | None) -> tuple[Path, pd.DataFrame]:
-    """A source's name, and its answered rows. `species` is "" where it is not recorded."""
+    """A source's name, and its answered rows. What it does not record is as in `_UNSAID`."""
     names = [*raven.NAMES, "timestamp_offset", "is_pos", *_VERDICTS, *_ABOUT, *filter(None, [column])]
     expect = Headings([*names, *(name for own in _PLAIN.values() for name in own)], needed=("start", "site"))
     if isinstance(source, pd.DataFrame):
-        table = source.astype(str).mask(source.isna(), "").reset_index(drop=True)
+        path, table = Path("a table"), source.astype(str).mask(source.isna(), "").reset_index(drop=True)
         table = table.set_axis(list(expect.respell(table.columns)), axis="columns")
-        path = Path("a table")
     elif (path := Path(source).expanduser().resolve()).is_dir():
-        return path, _birdnet_folders(path).assign(site="", listener="")
+        return path, _birdnet_folders(path)
     else:
         table = read_table(path, expect=expect)
-    rows = _table(path, table, column)
-    for name in _ABOUT:
-        rows[name] = table[name].map(one_line).replace("NA", "") if name in table else ""
-    return path, rows
+    perch = {"file", "timestamp_offset", "is_pos"} <= set(table)
+    about = {name: table[name].map(one_line).replace("NA", "") for name in _ABOUT if name in table}
+    rows = pd.DataFrame(_UNSAID | about | (_perch(path, table) if perch else _table(path, table, column)))
+    meanings, allowed = (_PERCH, "1, -1 or 0") if perch else (MEANINGS, "yes, no or unsure")
+    fault = f"the verdict {{label!r}} is not understood. Write {allowed}, or leave it blank."
+    _refuse(path, rows[~rows["label"].isin(meanings)], fault)
+    times = {name: to_numbers(rows[name], source=str(path)) for name in ("start", "end")}
+    return path, rows.assign(**times, label=rows["label"].map(meanings)).dropna(subset="label")
 
 
-def _table(path: Path, table: pd.DataFrame, column: str | None) -> pd.DataFrame:
-    if {"file", "timestamp_offset", "is_pos"} <= set(table):
-        species = path.stem.removeprefix("validation_") if path.stem.startswith("validation_") else ""
-        words = table["is_pos"].str.replace(r"[.,]0$", "", regex=True)
-        return _rows(path, table["file"], table["timestamp_offset"], species, words, _PERCH)
-    file, start, end, named = (
-        next((table[one] for one in names if one in table), None) for names in _PLAIN.values()
-    )
+def _perch(path: Path, table: pd.DataFrame) -> dict[str, Any]:
+    species = path.stem.removeprefix("validation_") if path.stem.startswith("validation_") else ""
+    words = table["is_pos"].str.replace(r"[.,]0$", "", regex=True)
+    return {"file": table["file"], "start": table["timestamp_offset"], "species": species, "label": words}
+
+
+def _table(path: Path, table: pd.DataFrame, column: str | None) -> dict[str, Any]:
+    """The columns of a Raven table, or a plain one."""
     if raven.BEGIN in table:
-        return _raven(path, table, _verdicts(path, table, column))
-    if file is None or start is None:
+        chunk = Chunk.of(table, str(path))
+        # A verdict may have been written in any view's row, so all are kept.
+        rows = raven.selections(
+            chunk.holding(chunk.pick(raven.COLUMNS).drop(columns="view", errors="ignore"))
+        )
+        found = {name: rows.table[name] for name in ("file", "start", "species") if name in rows.table}
+        return {"file": named_after(path.name), **found, "label": _verdicts(path, table, column)}
+    found = {ours: table[name] for ours, names in _PLAIN.items() for name in names[::-1] if name in table}
+    if not {"file", "start"} <= set(found):
         raise ValueError(
             f"{path} is not a table of file and start, a Raven table (Begin Time (s)) or a Perch "
             f"validation log (filename, timestamp_offset, is_pos). Its columns are {list(table)}."
         )
-    species = path.stem.removesuffix("_selected_clips") if path.stem.endswith("_selected_clips") else ""
+    if ("original_start_time" in table) != ("original_end_time" in table):
+        found.pop("end", None)  # one is in the exported clip, and the other in its recording
     words = _verdicts(path, table, column)
-    if named is None and words.name != "label" and "label" in table:
-        named = None if _words(table["label"]).isin(MEANINGS).all() else table["label"]
-    rows = _rows(path, file, start, species if named is None else named, words, MEANINGS)
-    if end is not None and str(end.name).startswith("original") == str(start.name).startswith("original"):
-        rows["end"] = pd.Series(to_numbers(end, source=str(path)), end.index).loc[rows.index]
-    return rows
+    if words.name != "label" and "label" in table and not _words(table["label"]).isin(MEANINGS).all():
+        found.setdefault("species", table["label"])
+    species = path.stem.removesuffix("_selected_clips") if path.stem.endswith("_selected_clips") else ""
+    return {"species": species, **found, "label": words}
 
 
 def _words(column: "pd.Series[str]") -> "pd.Series[str]":
@@ -289,12 +286,10 @@ def _words(column: "pd.Series[str]") -> "pd.Series[str]":
 def _verdicts(path: Path, table: pd.DataFrame, column: str | None) -> "pd.Series[str]":
     found = [name for name in ([column] if column else _VERDICTS) if name in table]
     # Classifiers call the species "label", and Raven leaves an empty Annotation column.
-    usable = [
-        name for name in found if (table[name] != "").any() and _words(table[name]).isin(MEANINGS).all()
-    ]
-    if not found or (len(usable) > 1 and usable[0] != "annotation"):
+    usable = [name for name in found if any(table[name]) and _words(table[name]).isin(MEANINGS).all()]
+    if not found or (usable[1:] and usable[0] != "annotation"):
         has = (
-            f"verdicts in both {usable[0]!r} and {usable[1]!r}"
+            "verdicts in both {!r} and {!r}".format(*usable)
             if found
             else f"no {column or 'annotation'!r} column"
         )
@@ -312,37 +307,6 @@ def _birdnet_folders(folder: Path) -> pd.DataFrame:
                 f"{path} is not named as BirdNET names its segments, so its window is unknown. "
                 f"Clips exported from a review go back through {call('with_labels', 'folder')}."
             )
-        where = str(path.relative_to(folder))
-        rows[where] = name["file"], float(name["start"]), path.parent.parent.name, float(name["score"]), label
-    table = pd.DataFrame(rows.values(), list(rows), ["file", "start", "species", "score", "label"])
-    return table.assign(end=np.nan)
-
-
-def _raven(path: Path, table: pd.DataFrame, words: "pd.Series[str]") -> pd.DataFrame:
-    chunk = Chunk.of(table, str(path))
-    # A verdict may have been written in any view's row, so all are kept.
-    rows = raven.selections(
-        chunk.holding(chunk.pick(raven.COLUMNS).drop(columns="view", errors="ignore"))
-    ).table
-    file = rows["file"] if "file" in rows else pd.Series(named_after(path.name), rows.index)
-    return _rows(path, file, rows["start"], rows.get("species", ""), words, MEANINGS)
-
-
-def _rows(
-    path: Path,
-    file: "pd.Series[str]",
-    start: "pd.Series[str]",
-    species: "str | pd.Series[str]",
-    words: "pd.Series[str]",
-    meanings: Mapping[str, Label | None],
-) -> pd.DataFrame:
-    if (odd := ~words.isin(meanings)).any():
-        allowed = "1, -1 or 0" if meanings is _PERCH else "yes, no or unsure"
-        raise ValueError(
-            f"{path}, {name_rows(words.index[odd])}: the verdict {words[odd].iloc[0]!r} is not understood. "
-            f"Write {allowed}, or leave it blank."
-        )
-    seconds = to_numbers(start, source=str(path))
-    label = words.map(meanings)
-    rows = pd.DataFrame({"file": file, "start": seconds, "species": species, "score": np.nan, "label": label})
-    return rows.assign(end=np.nan)[label.notna()]
+        window = {"file": name["file"], "start": float(name["start"]), "score": float(name["score"])}
+        rows[str(path.relative_to(folder))] = _UNSAID | window | {"species": path.parts[-3], "label": label}
+    return pd.DataFrame(rows.values(), list(rows))

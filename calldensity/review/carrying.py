@@ -7,7 +7,7 @@ no model will see, so it remains a fact about its own window and no more.
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -16,12 +16,12 @@ from scipy import sparse
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.review.answering import uneven_columns, with_answered_chances
 from calldensity.review.census import Census
-from calldensity.review.clips import clip_table, stack_clips
+from calldensity.review.clips import clip_table
 from calldensity.review.evidence import Evidence, member_of
 from calldensity.review.identity import FeatureSums, same_recordings
 from calldensity.review.joining import join
 from calldensity.review.journal import tell_torn
-from calldensity.review.labels import ADOPTED, Answer, History
+from calldensity.review.labels import ADOPTED, Answer, History, Label
 from calldensity.review.review import Review
 from calldensity.review.state import INSTALMENT, Round
 from calldensity.scores import Scores
@@ -30,53 +30,214 @@ from calldensity.scores.groups import KNOWN_FROM, column_of, is_period
 _SAME_S = 0.06
 
 
-def carry(old: Review, review: Review, scores: Scores, names: Mapping[str, str], source: str) -> Review:
-    """`review`, which may have no round yet, with the answers of `old`. `names` maps old species to new."""
-    renamed = _renamed(old, scores, names)
-    if not renamed:
-        site = f" at the site {old.blocks['site'].iloc[0]}" if "site" in old.blocks else ""
-        raise ValueError(
-            f"These scores have none of the recordings of {source}, such as {old.blocks['file'].iloc[0]!r}"
-            f"{site}. Answers hold for their own audio only. If it is the same, name its sites as before. "
-            "If not, draw a new review, and compare the two estimates."
+@dataclass
+class Carrier:
+    """Takes the answers of `old`, known to the user as `source`, to `scores`. `names` maps its species."""
+
+    old: Review
+    source: str
+    scores: Scores
+    names: Mapping[str, str]
+
+    def onto(self, review: Review) -> Review:
+        """A review of the scores, which may have no round yet, with the old answers too."""
+        old, renamed = self.old, self._renamed()
+        clips, alike = self._clips(renamed), not abs(old.window - review.window) > _SAME_S
+        found = self._on_windows(clips)
+        shifted = alike and old.step == review.step and len(found) < len(clips)
+        twin = _twins(old, review, renamed, shifted=shifted)
+        review = replace(review, blocks=_with_covariates(review.blocks, old.blocks, twin), _groups={})
+        if not alike:
+            return self._proven(review, clips)
+        if found.empty:
+            raise ValueError(f"No clip of {self.source} lies on a window of these scores.")
+        ids = dict(zip(found["old clip"].tolist(), found["clip"].tolist(), strict=True))
+        answers = tuple(
+            answer._replace(clip=ids[answer.clip]) for answer in old.answers if answer.clip in ids
         )
-    clips, alike = _clips(old, names, renamed), not abs(old.window - review.window) > _SAME_S
-    found = _on_windows(scores, names, clips)
-    twin = _twins(old, review, renamed, shifted=alike and old.step == review.step and len(found) < len(clips))
-    review = replace(review, blocks=_with_covariates(review.blocks, old.blocks, twin), _groups={})
-    if not alike:
-        return _proven(old, review, scores, names, clips, source)
-    if found.empty:
-        raise ValueError(f"No clip of {source} lies on a window of these scores.")
-    if not _unchanged(old, scores, names, twin, found):
-        return _rescored(old, review, scores, names, twin, found, source)
-    ids, grown = _ids(old, found), _grown(old, review, scores, names, twin, found)
-    added = 0 if review.rounds else review.blocks["file"][twin < 0].nunique()
-    notes = [f"{added:,} recordings were added after round {len(old.rounds)}." * bool(added)]
-    if review.rounds:
-        grown = join(review, grown, scores)
-        notes = [f"Answers were adopted from {source}, with the rounds that drew their clips."]
-    return _finished(grown, _answers(old, ids), [*notes, _left_out(old, ids)], source)
+        if not self._unchanged(twin, found):
+            fresh, (review, notes) = not review.rounds, self._rescored(review, twin, found)
+            review = (
+                replace(review, answers=answers).surrounded(self.scores)
+                if fresh and old.on_budget
+                else review
+            )
+        elif review.rounds:
+            review = join(review, self._grown(replace(review, answers=answers), twin, found), self.scores)
+            notes = [f"Answers were adopted from {self.source}, with the rounds that drew their clips."]
+        else:
+            added = review.blocks["file"][twin < 0].nunique()
+            review = self._grown(replace(review, answers=answers), twin, found)
+            notes = [f"{added:,} recordings were added after round {len(old.rounds)}."] * bool(added)
+        if lost := len(old.labels.keys() - ids.keys()):
+            notes.append(f"{lost:,} answers were left out, being on other species or windows.")
+        return self._finished(review, answers, notes)
+
+    def _renamed(self) -> dict[str, str]:
+        """The scores' name for each old recording that they have."""
+        ours, theirs = self.old.blocks, self.scores.blocks
+        renamed = _matched(ours, theirs)
+        ours, theirs = ours[~ours["file"].isin(renamed)], theirs[~theirs["file"].isin(renamed.values())]
+        if len(ours) and len(theirs) and "site" in ours and "site" in theirs:
+            # Sites may merely have been renamed. The same scores in the same windows prove that.
+            with suppress(ValueError):
+                namesakes = _matched(ours.drop(columns="site"), theirs.drop(columns="site"))
+                found = self._on_windows(self._clips(namesakes))
+                renamed |= namesakes if found["score"].notna().any() and _score_alike(found) else {}
+        if not renamed:
+            site = f" at the site {ours['site'].iloc[0]}" if "site" in ours else ""
+            raise ValueError(
+                f"These scores have none of the recordings of {self.source}, such as "
+                f"{ours['file'].iloc[0]!r}{site}. Answers hold for their own audio only. If it is the same, "
+                "name its sites as before. If not, draw a new review, and compare the two estimates."
+            )
+        return renamed
+
+    def _clips(self, renamed: Mapping[str, str]) -> pd.DataFrame:
+        """The old clips that the scores can have, under their new file names."""
+        clips = self.old.drawn.assign(file=self.old.drawn["file"].map(renamed))
+        return clips[clips["species"].isin(self.names) & clips["file"].notna()]
+
+    def _on_windows(self, clips: pd.DataFrame) -> pd.DataFrame:
+        """The scores' clips that begin where these do. Each keeps its index, and "old score" and the like."""
+        parts = []
+        for before, own in clips.groupby("species"):
+            windows = self.scores.find(
+                name := self.names[str(before)], own["file"].tolist(), own["start"].to_numpy()
+            )
+            there = (block := windows["block"].to_numpy()) >= 0
+            found = clip_table(name, block[there], windows[there], round=0, random=False)
+            parts.append(pd.concat([found.set_axis(own.index[there]), own[there].add_prefix("old ")], axis=1))
+        return pd.concat(parts or [clips])
+
+    def _unchanged(self, twin: Ints, found: pd.DataFrame) -> bool:
+        """Whether each clip has its score, and what is left of each recording no window that it lacked."""
+        old, block = self.old, twin[found["block"].to_numpy()]
+        group = old.groups(list(dict.fromkeys(name for round in old.rounds for name in round.by))).codes
+        if not _score_alike(found) or (block < 0).any() or (group[found["old block"]] != group[block]).any():
+            return False
+        recording, kept = pd.factorize(old.blocks["file"])[0], np.flatnonzero(twin >= 0)
+        size = recording.max() + 1
+        now = sparse.csr_array((np.ones(len(kept)), (recording[twin[kept]], kept)), (size, len(twin)))
+        then = sparse.csr_array((np.ones(len(recording)), (recording, np.arange(len(recording)))))
+        for before, name in self.names.items():
+            census = old.censuses[before]
+            counts = sparse.hstack([sparse.csc_array(census.unlisted[:, None]), census.listed[:, 1:]])
+            gain = now @ self.scores.count(name, census.edges) - then @ counts
+            # Whether a recording's last, short window counts depends on how its length was found.
+            if (gain.maximum(0).sum(axis=1) > gain.sum(axis=1).clip(0, 1)).any():
+                return False
+        return True
+
+    def _grown(self, review: Review, twin: Ints, found: pd.DataFrame) -> Review:
+        """The old rounds on the blocks of `review`, whose answers only teach the features."""
+        old, fresh, (review, added) = self.old, not review.rounds, _with_instalment(review, twin)
+        ids = dict(zip(found["old clip"].tolist(), found["clip"].tolist(), strict=True))
+        censuses, rounds = dict(review.censuses), list[Round]()
+        for before, name in self.names.items():
+            edges, own = old.censuses[before].edges, censuses[name]
+            if not np.isin(edges, own.edges).all():
+                counted = Census.take(self.scores, name, np.empty(0), None, own, [edges, own.edges])
+                censuses[name] = replace(own, edges=counted.edges, listed=counted.listed)
+        for round in old.rounds:
+            review, by = _grouped_as_before(review, old, round.by, twin)
+            by = _split_by(review, by, added)
+            origin = np.where(twin < 0, -1, old.groups(round.by).codes[twin])[member_of(review.groups(by))]
+            chance = {}
+            for before, name in self.names.items():
+                census = old.censuses[before]
+                if before in round.chance:
+                    cells = censuses[name].bin_of_cell(census.edges)
+                    chance[name] = round.chance[before][origin][:, cells] * (origin >= 0)[:, None]
+                if census.own_edges and fresh and not rounds:
+                    bins = tuple(census.own_edges[at] if at >= 0 else census.study_edges for at in origin)
+                    censuses[name] = replace(censuses[name], own_edges=bins, study_edges=census.study_edges)
+            carried = {ids[clip]: value for clip, value in round.carried.items() if clip in ids}
+            rounds.append(Round(round.design, by, chance, carried, round.note))
+        drawn = found.assign(round=found["old round"], random=found["old random"])[old.drawn.columns]
+        drawn = drawn.sort_values("species", kind="stable", ignore_index=True)
+        grown = replace(review, censuses=censuses, rounds=tuple(rounds), drawn=drawn, features=None)
+        if old.features and (now := FeatureSums.of(self.scores, old.species)):
+            same = FeatureSums(old.features.by_block[twin[twin >= 0]]).agree(now.by_block[twin >= 0])
+            grown = grown if same else _without_picks(grown)
+        grown = replace(grown, surroundings=old.surroundings)
+        return replace(grown.surrounded(self.scores) if old.surroundings else grown, answers=())
+
+    def _rescored(self, review: Review, twin: Ints, found: pd.DataFrame) -> tuple[Review, list[str]]:
+        old, (review, added) = self.old, _with_instalment(review, twin)
+        found = found[found["old clip"].isin({answer.clip for answer in old.answers})]
+        if found.empty:
+            raise ValueError(f"{self.source} has no answers on these windows yet.")
+        chance, by = _chances(old, list(self.names))
+        known, by = chance[found.index] > 0, _split_by(review, by, added)
+        even = all(round.design == "budget" for round in old.rounds if round.chance)
+        # Clips that the old review had itself carried over remain a sample of their own.
+        for number, own in found[known].groupby(found["old round"].mask(found["old random"], 0)):
+            blind = old.rounds[own["old round"].iloc[0] - 1].design == "checklists" if number else even
+            carried = dict(zip(own["clip"].tolist(), chance[own.index].tolist(), strict=True))
+            review = self._with(review, own, Round("checklists" if blind else "carried", by, {}, carried))
+        kept = f"{known.sum():,} were on random clips, which kept their chances"
+        notes = [f"Of the answers of {self.source}, {kept}."]
+        if not known.all():
+            review = self._with(review, found[~known])
+            notes.append(
+                f"{(~known).sum():,} were on clips picked for that review, and count only as facts about "
+                "their own windows."
+            )
+        return review, notes
+
+    def _proven(self, review: Review, clips: pd.DataFrame) -> Review:
+        """With other window lengths: a yes proves any window around it, and a no any window inside it."""
+        old, longer = self.old, review.window > self.old.window
+        label: Label = "yes" if longer else "no"
+        clips = clips[clips["clip"].map(old.labels) == label]
+        hop = review.hop if review.hop > 0 else review.window
+        first = np.ceil(((clips["end"] - review.window if longer else clips["start"]) - _SAME_S) / hop)
+        last = np.floor(((clips["start"] if longer else clips["end"] - review.window) + _SAME_S) / hop)
+        count = (last - first + 1).clip(lower=0).to_numpy(np.int64)
+        clips = clips.assign(first=first).take(np.repeat(np.arange(len(clips)), count))
+        clips["start"] = (clips["first"].to_numpy() + clips.groupby("clip").cumcount().to_numpy()) * hop
+        found = self._on_windows(clips.reset_index(drop=True))
+        if len(found):
+            found = found[(found["end"] - found["old end"]) * (1 if longer else -1) >= -_SAME_S]
+        if found.empty:
+            raise ValueError(
+                f"The answers of {self.source} are on {old.window:g} s windows, and prove nothing of any "
+                f"{review.window:g} s window of these scores. Draw a new review."
+            )
+        used, found = found["old clip"].nunique(), found.drop_duplicates("clip")
+        note = (
+            f"The answers of {self.source} were on {old.window:g} s windows. {used:,} of them, each a "
+            f"{label}, settle a {review.window:g} s window {'around' if longer else 'inside'} theirs, and "
+            f"count only as facts about it. The other {len(old.labels) - used:,} were left out."
+        )
+        answers = [Answer(clip, label, ADOPTED + self.source) for clip in found["clip"].tolist()]
+        return self._finished(self._with(review, found), answers, [note])
+
+    def _with(self, review: Review, found: pd.DataFrame, round: Round | None = None) -> Review:
+        """The review with a round of these clips. Without one, they are facts about their own windows."""
+        round = round or Round("adopted", () if review.rounds else self.old.by, {})
+        clips = found[self.old.drawn.columns].assign(round=len(review.rounds) + 1)
+        return review.with_round(round, [clips], self.scores)
+
+    def _finished(self, review: Review, answers: Sequence[Answer], notes: Sequence[str]) -> Review:
+        history = History(review.answers)
+        if torn := history.reconcile([history.arriving(answer, self.source) for answer in answers]):
+            tell_torn(self.source[0].upper() + self.source[1:], torn)
+        said = review.rounds[-1].note
+        note = " ".join([said, *(note for note in notes if note not in said)]).strip()
+        rounds = (*review.rounds[:-1], replace(review.rounds[-1], note=note))
+        return replace(review, rounds=rounds, answers=tuple(history))
 
 
-def _renamed(old: Review, scores: Scores, names: Mapping[str, str]) -> dict[str, str]:
-    """The scores' name for each old recording that they have."""
+def _matched(ours: pd.DataFrame, theirs: pd.DataFrame) -> dict[str, str]:
+    file = same_recordings(ours, theirs).dropna()
+    return dict(zip(ours["file"][file.index].astype(str).tolist(), file.tolist(), strict=True))
 
-    def matched(ours: pd.DataFrame, theirs: pd.DataFrame) -> dict[str, str]:
-        file = same_recordings(ours, theirs).dropna()
-        return dict(zip(ours["file"][file.index].astype(str).tolist(), file.tolist(), strict=True))
 
-    renamed = matched(old.blocks, scores.blocks)
-    ours = old.blocks[~old.blocks["file"].isin(renamed)]
-    theirs = scores.blocks[~scores.blocks["file"].isin(renamed.values())]
-    if len(ours) and len(theirs) and "site" in ours and "site" in theirs:
-        # Sites may merely have been renamed. The same scores in the same windows prove that.
-        with suppress(ValueError):
-            namesakes = matched(ours.drop(columns="site"), theirs.drop(columns="site"))
-            found = _on_windows(scores, names, _clips(old, names, namesakes))
-            if found["score"].notna().any() and _score_alike(old, found):
-                return renamed | namesakes
-    return renamed
+def _score_alike(found: pd.DataFrame) -> bool:
+    """Within the rounding of a table that was saved in another format."""
+    return np.allclose(found["score"], found["old score"], rtol=1e-6, atol=0, equal_nan=True)
 
 
 def _twins(old: Review, review: Review, renamed: Mapping[str, str], *, shifted: bool) -> Ints:
@@ -147,98 +308,6 @@ def _tells(codes: Ints, values: Ints | Bools) -> bool:
     return bool((last[codes] == values).all())
 
 
-def _clips(old: Review, names: Mapping[str, str], renamed: Mapping[str, str]) -> pd.DataFrame:
-    """The old clips that the scores can have, under their new file names, each with its `row`."""
-    clips = old.drawn.assign(row=np.arange(len(old.drawn)), file=old.drawn["file"].map(renamed))
-    return clips[clips["species"].isin(names) & clips["file"].notna()]
-
-
-def _on_windows(scores: Scores, names: Mapping[str, str], clips: pd.DataFrame) -> pd.DataFrame:
-    """The clips of these scores that begin where these old ones do, each with the `row` of the old one."""
-    parts = []
-    for before, own in clips.groupby("species"):
-        windows = scores.find(name := names[str(before)], own["file"].tolist(), own["start"].to_numpy())
-        there = windows["block"].to_numpy() >= 0
-        found = clip_table(name, windows["block"].to_numpy()[there], windows[there], round=0, random=False)
-        parts.append(found.assign(row=own["row"].to_numpy()[there]))
-    return pd.concat(parts or [clips])
-
-
-def _score_alike(old: Review, found: pd.DataFrame) -> bool:
-    """Within the rounding of a table that was saved in another format."""
-    before = old.drawn["score"].to_numpy()[found["row"]]
-    return np.allclose(found["score"], before, rtol=1e-6, atol=0, equal_nan=True)
-
-
-def _unchanged(
-    old: Review, scores: Scores, names: Mapping[str, str], twin: Ints, found: pd.DataFrame
-) -> bool:
-    """Whether each clip has its score, and what is left of each recording no window that it lacked before."""
-    block, twin_block = old.drawn["block"].to_numpy()[found["row"]], twin[found["block"].to_numpy()]
-    drawn_by = old.groups(list(dict.fromkeys(name for round in old.rounds for name in round.by))).codes
-    if (
-        not _score_alike(old, found)
-        or (twin_block < 0).any()
-        or (drawn_by[block] != drawn_by[twin_block]).any()
-    ):
-        return False
-    recording, kept = pd.factorize(old.blocks["file"])[0], np.flatnonzero(twin >= 0)
-    size = recording.max() + 1
-    now = sparse.csr_array((np.ones(len(kept)), (recording[twin[kept]], kept)), (size, len(twin)))
-    then = sparse.csr_array((np.ones(len(recording)), (recording, np.arange(len(recording)))))
-    for before, name in names.items():
-        census = old.censuses[before]
-        counts = sparse.hstack([sparse.csc_array(census.unlisted[:, None]), census.listed[:, 1:]])
-        gain = now @ scores.count(name, census.edges) - then @ counts
-        # Whether a recording's last, short window counts depends on how its length was found.
-        if (gain.maximum(0).sum(axis=1) > gain.sum(axis=1).clip(0, 1)).any():
-            return False
-    return True
-
-
-def _grown(
-    old: Review, review: Review, scores: Scores, names: Mapping[str, str], twin: Ints, found: pd.DataFrame
-) -> Review:
-    """The old review's rounds, on the blocks of `review`."""
-    fresh, (review, added) = not review.rounds, _with_instalment(review, twin)
-    censuses = dict(review.censuses)
-    for before, name in names.items():
-        census, own = old.censuses[before], censuses[name]
-        if not np.isin(census.edges, own.edges).all():
-            counted = Census.take(scores, name, np.empty(0), None, own, [census.edges, own.edges])
-            censuses[name] = replace(own, edges=counted.edges, listed=counted.listed)
-    rounds: list[Round] = []
-    ids = _ids(old, found)
-    for round in old.rounds:
-        review, by = _grouped_as_before(review, old, round.by, twin)
-        by = _split_by(review, by, added)
-        origin = np.where(twin < 0, -1, old.groups(round.by).codes[twin])[member_of(review.groups(by))]
-        chance = {}
-        for before, name in names.items():
-            census = old.censuses[before]
-            if before in round.chance:
-                cells = censuses[name].bin_of_cell(census.edges)
-                chance[name] = round.chance[before][origin][:, cells] * (origin >= 0)[:, None]
-            if census.own_edges and fresh and not rounds:
-                bins = tuple(census.own_edges[at] if at >= 0 else census.study_edges for at in origin)
-                censuses[name] = replace(censuses[name], own_edges=bins, study_edges=census.study_edges)
-        carried = {ids[clip]: value for clip, value in round.carried.items() if clip in ids}
-        rounds.append(Round(round.design, by, chance, carried, round.note))
-    design = old.drawn[["round", "random"]].take(found["row"].to_numpy())
-    drawn = found.drop(columns="row").assign(**{str(n): c.to_numpy() for n, c in design.items()})
-    drawn = stack_clips([drawn]).sort_values("species", kind="stable", ignore_index=True)
-    grown = replace(review, censuses=censuses, rounds=tuple(rounds), drawn=drawn, features=None)
-    grown = replace(grown, answers=tuple(_answers(old, ids)), surroundings=old.surroundings)
-    now = old.features and FeatureSums.of(scores, old.species)
-    if (
-        old.features
-        and now
-        and not FeatureSums(old.features.by_block[twin[twin >= 0]]).agree(now.by_block[twin >= 0])
-    ):
-        grown = _without_picks(grown)
-    return replace(grown.surrounded(scores) if old.surroundings else grown, answers=())
-
-
 def _grouped_as_before(
     review: Review, old: Review, by: Sequence[str], twin: Ints
 ) -> tuple[Review, tuple[str, ...]]:
@@ -274,61 +343,6 @@ def _split_by(review: Review, by: Sequence[str], added: Sequence[str]) -> tuple[
     return finer if len(review.groups(finer).keys) > len(review.groups(by).keys) else tuple(by)
 
 
-def _ids(old: Review, found: pd.DataFrame) -> dict[str, str]:
-    return dict(
-        zip(old.drawn["clip"].take(found["row"].to_numpy()).tolist(), found["clip"].tolist(), strict=True)
-    )
-
-
-def _answers(old: Review, ids: Mapping[str, str]) -> list[Answer]:
-    return [answer._replace(clip=ids[answer.clip]) for answer in old.answers if answer.clip in ids]
-
-
-def _left_out(old: Review, ids: Mapping[str, str]) -> str:
-    lost = len(old.labels.keys() - ids.keys())
-    return f"{lost:,} answers were left out, being on other species or windows." if lost else ""
-
-
-def _rescored(
-    old: Review,
-    review: Review,
-    scores: Scores,
-    names: Mapping[str, str],
-    twin: Ints,
-    found: pd.DataFrame,
-    source: str,
-) -> Review:
-    fresh, ids = not review.rounds, _ids(old, found)
-    found = found[old.drawn["clip"].isin({answer.clip for answer in old.answers}).to_numpy()[found["row"]]]
-    if found.empty:
-        raise ValueError(f"{source} has no answers on these windows yet.")
-    review, added = _with_instalment(review, twin)
-    chance, by = _chances(old, list(names))
-    row, by = found["row"].to_numpy(), _split_by(review, by, added)
-    # Clips that the old review had itself carried over remain a sample of their own.
-    sample = np.where(old.drawn["random"], 0, old.drawn["round"])[row]
-    known, even = chance[row] > 0, all(r.design == "budget" for r in old.rounds if r.chance)
-    for number in np.unique(sample[known]).tolist():
-        own = known & (sample == number)
-        blind = old.rounds[number - 1].design == "checklists" if number else even
-        carried = dict(zip(found["clip"][own].tolist(), chance[row[own]].tolist(), strict=True))
-        review = _with_clips(
-            review, Round("checklists" if blind else "carried", by, {}, carried), found[own], scores
-        )
-    if not known.all():
-        review = _with_clips(
-            review, Round("adopted", () if review.rounds else old.by, {}), found[~known], scores
-        )
-    notes = [
-        f"Of the answers of {source}, {known.sum():,} were on random clips, which kept their chances.",
-        f"{(~known).sum():,} were on clips picked for that review, and count only as facts about their own "
-        "windows." * (not known.all()),
-        _left_out(old, ids),
-    ]
-    review = _finished(review, _answers(old, ids), notes, source)
-    return review.surrounded(scores) if fresh and old.on_budget else review
-
-
 def _chances(old: Review, species: Sequence[str]) -> tuple[Floats, tuple[str, ...]]:
     """Each answered random clip's chance, or NaN; and the columns that decided which clips were heard."""
     chance, by = old.carried.copy(), list(old.by)
@@ -340,50 +354,3 @@ def _chances(old: Review, species: Sequence[str]) -> tuple[Floats, tuple[str, ..
         )
         by += [*sample.with_design(()), *uneven_columns(sample, ())]
     return chance, tuple(dict.fromkeys(by))
-
-
-def _with_clips(review: Review, round: Round, clips: pd.DataFrame, scores: Scores) -> Review:
-    clips = clips.drop(columns="row").assign(round=len(review.rounds) + 1)
-    return review.with_round(round, [clips], scores)
-
-
-def _finished(review: Review, answers: Sequence[Answer], notes: Sequence[str], source: str) -> Review:
-    history = History(review.answers)
-    if torn := history.reconcile([history.arriving(answer, source) for answer in answers]):
-        tell_torn(source[0].upper() + source[1:], torn)
-    said = review.rounds[-1].note
-    note = " ".join([said, *(note for note in notes if note not in said)]).strip()
-    rounds = (*review.rounds[:-1], replace(review.rounds[-1], note=note))
-    return replace(review, rounds=rounds, answers=tuple(history))
-
-
-def _proven(
-    old: Review, review: Review, scores: Scores, names: Mapping[str, str], clips: pd.DataFrame, source: str
-) -> Review:
-    """With other window lengths: a yes proves any window around it, and a no any window inside it."""
-    longer = review.window > old.window
-    label = "yes" if longer else "no"
-    clips = clips[clips["clip"].map(old.labels) == label]
-    hop = review.hop if review.hop > 0 else review.window
-    first = np.ceil(((clips["end"] - review.window if longer else clips["start"]) - _SAME_S) / hop)
-    last = np.floor(((clips["start"] if longer else clips["end"] - review.window) + _SAME_S) / hop)
-    count = (last - first + 1).clip(lower=0).to_numpy(np.int64)
-    clips = clips.assign(first=first).take(np.repeat(np.arange(len(clips)), count))
-    clips = clips.assign(start=(clips["first"] + clips.groupby("row").cumcount()) * hop)
-    found = _on_windows(scores, names, clips)
-    earlier = old.drawn[["start", "end"]].take(found["row"].to_numpy()).to_numpy()
-    inside: Bools = (found["end"].to_numpy() - earlier[:, 1]) * (1 if longer else -1) >= -_SAME_S
-    if not inside.any():
-        raise ValueError(
-            f"The answers of {source} are on {old.window:g} s windows, and prove nothing of any "
-            f"{review.window:g} s window of these scores. Draw a new review."
-        )
-    used, found = found["row"][inside].nunique(), found[inside].drop_duplicates("clip")
-    note = (
-        f"The answers of {source} were on {old.window:g} s windows. {used:,} of them, each a {label}, "
-        f"settle a {review.window:g} s window {'around' if longer else 'inside'} theirs, and count only as "
-        f"facts about it. The other {len(old.labels) - used:,} were left out."
-    )
-    review = _with_clips(review, Round("adopted", () if review.rounds else old.by, {}), found, scores)
-    answers = [Answer(clip, "yes" if longer else "no", ADOPTED + source) for clip in found["clip"].tolist()]
-    return _finished(review, answers, [note], source)

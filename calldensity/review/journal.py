@@ -90,11 +90,8 @@ class Journal:
         self.history.merge(answers)
         # Excel may hold this file or have saved it, or a row may be cut short. The next save mends that.
         with suppress(OSError), (self.folder / LABELS).open("r+b") as stream:
-            if (
-                stream.readline() == _LABELS_HEADER
-                and stream.seek(-1, os.SEEK_END)
-                and stream.read() == b"\n"
-            ):
+            header, _ = stream.readline(), stream.seek(-1, os.SEEK_END)
+            if header == _LABELS_HEADER and stream.read() == b"\n":
                 stream.write(self._rows(answers))
 
     def lacks_answers(self) -> bool:
@@ -106,9 +103,7 @@ class Journal:
         path, content = self.folder / LABELS, _LABELS_HEADER + self._rows(self.history)
         held = path.read_bytes() if path.exists() else b""
         *lines, cut = held.split(b"\n")
-        if cut not in content or not set(lines) <= set(
-            content.split(b"\n")
-        ):  # then someone has written in it
+        if cut not in content or set(lines) - set(content.split(b"\n")):  # someone has written in it
             names = (self.folder / f"labels-kept-{number}.csv" for number in count(1))
             write_durably(next(one for one in names if not one.exists() or one.read_bytes() == held), held)
         if held != content:
@@ -148,9 +143,7 @@ class Journal:
         table = open_sheet(path)
         if not {"clip", "revision"} <= set(table):
             raise ValueError(f"{path} lacks the clip or revision column of a review's {LABELS}.")
-        if not path.read_bytes().endswith(
-            b"\n"
-        ):  # a row that was cut short could pass for another listener's
+        if not path.read_bytes().endswith(b"\n"):  # a row cut short could pass for another listener's
             table = table[(table["revision"] != "") | (table.index != table.index.max())]
         table = table[self._are_drawn(table["clip"].str.lower().tolist(), path)] if len(table) else table
         return [answer for _, answer in distinct_rows(parse_sheet(table, str(path), self._clips))]

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple, TypeAlias
 Label: TypeAlias = Literal["yes", "no", "unsure"]
 ADOPTED = "adopted from "  # starts the listener of a label made in another tool
 VALIDATED = "validated in "  # the same, where it was chosen by score
-_NAMED = f"{ADOPTED}the listener "
-_UNSIGNED = re.compile(f"$|listener of |{VALIDATED}|(?!{_NAMED}){ADOPTED}")  # the second is format 2's
+NAMED = f"{ADOPTED}the listener "  # the same, where that tool has a name for them
+_UNSIGNED = re.compile(f"$|listener of |{VALIDATED}|(?!{NAMED}){ADOPTED}")  # the second is format 2's
 _LOST_LETTER = "\N{REPLACEMENT CHARACTER}"
 _NO_PART_OF_A_NAME = r"\.0$|[\u0300-\u036f\u200b\u2019\s.,_'-]"
 
@@ -43,10 +43,6 @@ class Answer(NamedTuple):
 
 def signed(answer: Answer, listener: str) -> Answer:
     return answer._replace(listener=listener, revision=answer.revision + 1)
-
-
-def adopted_listener(name: str) -> str:
-    return _NAMED + name
 
 
 def _origin(listener: str) -> str | None:

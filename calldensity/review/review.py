@@ -88,14 +88,10 @@ class Review(ReviewState):
         Review
             A new one, with these answers too.
         """
-        table, source = (
-            (sheet, "The sheet") if isinstance(sheet, pd.DataFrame) else (open_sheet(sheet), str(sheet))
-        )
-        parsed = parse_sheet(table, source, self.drawn, one_line(listener))
+        table = sheet if isinstance(sheet, pd.DataFrame) else open_sheet(sheet)
+        parsed = parse_sheet(table, "The sheet" if table is sheet else str(sheet), self.drawn, listener)
         answers = add_sheet(self.answers, parsed, replace=replace)
-        search_sheet(
-            sheet if isinstance(sheet, pd.DataFrame) else Path(sheet).expanduser(), self.drawn, answers
-        )
+        search_sheet(sheet, self.drawn, answers)
         return dataclasses.replace(self, answers=answers)
 
     def with_covariates(

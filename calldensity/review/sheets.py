@@ -151,7 +151,7 @@ def parse_sheet(table: pd.DataFrame, source: str, clips: pd.DataFrame, listener:
     if "start" in columns:
         _check_alignment(source, zip(rows, ids, _text(table[columns["start"]]), strict=True), starts)
     answers = [
-        (row, Answer(clip, label, name or listener, int(revision), note, other))
+        (row, Answer(clip, label, name or one_line(listener), int(revision), note, other))
         for row, clip, word, name, revision, note, other in zip(
             rows, ids, words, names, revisions, notes, others, strict=True
         )

@@ -16,8 +16,9 @@ import pandas as pd
 from calldensity.advice import quoted
 from calldensity.review.clips import CLIP_ID
 from calldensity.review.labels import MEANINGS, Answer, History
-from calldensity.review.sheets import COLUMNS, FOLDERS, SHEET_NAME, as_csv, heading_of, tell, word_of
+from calldensity.review.sheets import COLUMNS, FOLDERS, SHEET_NAME, heading_of, tell, word_of
 
+Answers = Sequence[Answer]
 Worksheet = Sequence[Sequence[str]]
 UNREADABLE = (".xls", ".ods", ".numbers")
 _TEXT = (".csv", ".tsv", ".txt", ".tab", ".bak")
@@ -35,12 +36,12 @@ _OUR_HEADINGS = {
 }
 
 
-def search_sheet(sheet: pd.DataFrame | Path, clips: pd.DataFrame, answers: Sequence[Answer]) -> None:
+def search_sheet(sheet: pd.DataFrame | str | os.PathLike[str], clips: pd.DataFrame, answers: Answers) -> None:
     """Tell of whatever looks like an answer in a sheet that was just taken in, and is none of these."""
-    if isinstance(sheet, Path):
-        _search(str(sheet), _worksheets(sheet), set(clips["clip"].tolist()), History(answers), _MOVE)
+    if not isinstance(sheet, pd.DataFrame):
+        _search(str(sheet), _worksheets(Path(sheet).expanduser()), set(clips["clip"]), History(answers))
     elif set(map(heading_of, sheet.columns)) - {*_OUR_HEADINGS, "label"}:
-        _search("The sheet", _cells(as_csv(sheet)), set(clips["clip"].tolist()), History(answers), _MOVE)
+        _search("The sheet", _cells(sheet.to_csv(index=False).encode()), set(clips["clip"]), History(answers))
 
 
 def search_folder(folder: Path, ours: Container[str], clips: Container[str], history: History) -> None:
@@ -117,7 +118,7 @@ def _cells(content: bytes) -> dict[str, Worksheet]:
 
 
 def _search(
-    source: str, book: dict[str, Worksheet], clips: Container[str], history: History, advice: str
+    source: str, book: dict[str, Worksheet], clips: Container[str], history: History, advice: str = _MOVE
 ) -> None:
     places = [
         place + f", on the worksheet {title!r}" * bool(title)
@@ -130,28 +131,21 @@ def _search(
 
 def _unread_columns(grid: Worksheet, clips: Container[str], history: History) -> Iterator[str]:
     """The columns beside the clips' ids that hold answers which the history lacks, and how many."""
-    named = (
-        (row, at) for row, cells in enumerate(grid) for at, cell in enumerate(cells) if word_of(cell) in clips
-    )
-    first, ids = next(named, (0, 0))
+    in_cells = ((row, at, cell) for row, cells in enumerate(grid) for at, cell in enumerate(cells))
+    first, ids = next(((row, at) for row, at, cell in in_cells if word_of(cell) in clips), (0, 0))
     rows = [(word_of("".join(cells[ids : ids + 1])), cells) for cells in grid]
     header = next((cells for word, cells in rows[:first][::-1] if word and not CLIP_ID.fullmatch(word)), [])
     rows = [(clip, cells) for clip, cells in rows if clip in clips]
     for at, (title, *column) in enumerate(zip_longest(header, *(cells for _, cells in rows), fillvalue="")):
-        heading = heading_of(title)
-        # R and pandas number the rows in a first column without a heading.
-        if (
-            at == ids
-            or heading in _OUR_HEADINGS
-            or (at < ids and not heading and "".join(column).isdecimal())
-        ):
+        if at == ids or (heading := heading_of(title)) in _OUR_HEADINGS:
             continue
+        # R and pandas number the rows in a first column without a heading.
+        numbering = at < ids and not heading and "".join(column).isdecimal()
         words = zip((clip for clip, _ in rows), map(word_of, column), strict=True)
         filled = [(clip, word) for clip, word in words if MEANINGS.get(word, True)]
         meant, unread = _ANSWER_HEADING.search(heading), 0
-        for clip, word in (
-            filled if meant or sum(w in MEANINGS for _, w in filled) >= 0.8 * len(filled) else ()
-        ):
+        alike = meant or sum(word in MEANINGS for _, word in filled) >= 0.8 * len(filled)
+        for clip, word in filled if alike and not numbering else ():
             said = {answer.label for answer in history.of(clip)}
             said |= {"unsure"} if len(said) > 1 else set()
             unread += not said or bool(meant and word in MEANINGS and MEANINGS[word] not in said)
