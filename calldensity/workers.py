@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import closing
+from functools import lru_cache
 from itertools import islice
 from typing import Any, Never, TypeAlias, TypeVar
 
@@ -87,6 +88,8 @@ def spread(
     owner
         An item that kills every worker has the result None, as have the next ones with the same owner.
     """
+    import loky
+
     tasks = iter(tasks)
     if cluster is None and workers is None:
         workers, began = 1, time.perf_counter()
@@ -95,22 +98,16 @@ def spread(
             spent = time.perf_counter() - began
             left = spent / done * (count - done)
             if spent >= WORTH_A_POOL_S / 4 and left > WORTH_A_POOL_S:
-                workers = min((most_workers and most_workers(left)) or _cores(), _cores(), count - done)
+                workers = min((most_workers and most_workers(left)) or count, loky.cpu_count(), count - done)
                 break
     if cluster is None and workers == 1:
         yield from ((item, function(item)) for function, items in tasks for item in items)
         return
     with closing(_Cores(min(workers or 1, count)) if cluster is None else _Cluster(cluster)) as pool:
         try:
-            yield from _in_order(pool, _sent(pool, tasks), owner)
+            yield from _in_order(pool, tasks, owner)
         except CancelledError:
             raise ConnectionError(f"Lost the scheduler at {cluster}. Run this again to go on.") from None
-
-
-def _cores() -> int:
-    from loky import cpu_count
-
-    return int(cpu_count())
 
 
 def call_kept(pickled: bytes, items: Sequence[Any]) -> list[Any]:
@@ -128,38 +125,6 @@ def local_processes(workers: int) -> Any:
     return ProcessPoolExecutor(workers, initializer=_follow_parent, initargs=(os.getpid(),), env=ONE_THREAD)
 
 
-class _Cores:
-    lost: type[Exception] = BrokenExecutor
-
-    def __init__(self, workers: int) -> None:
-        self.workers = workers
-        self._start()
-
-    def _start(self) -> None:
-        self.executor = local_processes(self.workers)
-
-    def size(self) -> int:
-        return self.workers
-
-    def send(self, pickled: bytes) -> Any:
-        return pickled
-
-    def submit(self, function: Any, items: Sequence[Any]) -> "Future[list[Any]]":
-        future: Future[list[Any]] = Future()
-        try:
-            future = self.executor.submit(call_kept, function, items)
-        except BrokenExecutor as error:
-            future.set_exception(error)
-        return future
-
-    def recover(self) -> None:
-        self.close()
-        self._start()
-
-    def close(self) -> None:
-        self.executor.shutdown(kill_workers=True)
-
-
 def _follow_parent(parent: int) -> None:
     """Leave Ctrl-C to the parent, and exit if it is killed, rather than wait for work for ever."""
 
@@ -174,6 +139,24 @@ def _follow_parent(parent: int) -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
+class _Cores:
+    lost: type[Exception] = BrokenExecutor
+
+    def __init__(self, workers: int) -> None:
+        self.workers, self.executor = workers, local_processes(workers)
+
+    def submit(self, pickled: bytes, items: Sequence[Any]) -> Any:
+        try:
+            return self.executor.submit(call_kept, pickled, items)
+        except BrokenExecutor:  # one worker's death ends them all
+            self.close()
+            self.executor = local_processes(self.workers)
+            return self.submit(pickled, items)
+
+    def close(self) -> None:
+        self.executor.shutdown(kill_workers=True)
+
+
 class _Cluster:
     def __init__(self, cluster: Any) -> None:
         try:
@@ -184,22 +167,20 @@ class _Cluster:
         self.ours = isinstance(cluster, str)
         self.client: Any = Client(cluster, set_as_default=False) if self.ours else cluster  # type: ignore[no-untyped-call]
         self.executor = self.client.get_executor(pure=False)
+        self._sent = lru_cache(1)(self._send)
 
-    def size(self) -> int:
+    @property
+    def workers(self) -> int:
         return max(1, sum(self.client.nthreads().values()))
 
-    def send(self, pickled: bytes) -> Any:
+    def _send(self, pickled: bytes) -> Any:
         """The scheduler keeps what is small, so that it outlives any worker."""
         if len(pickled) > MOST_BYTES_IN_A_GRAPH:
             return self.client.scatter(pickled, hash=False, broadcast=True)
         return self.client.submit(bytes, pickled, pure=False)
 
-    def submit(self, function: Any, items: Sequence[Any]) -> "Future[list[Any]]":
-        future: Future[list[Any]] = self.executor.submit(call_kept, function, items)
-        return future
-
-    def recover(self) -> None:
-        """The scheduler replaces its own workers."""
+    def submit(self, pickled: bytes, items: Sequence[Any]) -> Any:
+        return self.executor.submit(call_kept, self._sent(pickled), items)
 
     def close(self) -> None:
         self.executor.shutdown(wait=False)
@@ -207,62 +188,33 @@ class _Cluster:
             self.client.close()
 
 
-_Pool: TypeAlias = _Cores | _Cluster
-_Pending: TypeAlias = "deque[tuple[Any, Sequence[Any], Future[list[Any]]]]"
-
-
-def _sent(pool: _Pool, tasks: Iterator[Task[Any, Any]]) -> Iterator[tuple[Any, Sequence[Any]]]:
-    """A function is pickled and sent once for all the tasks in a row that have it."""
+def _in_order(
+    pool: _Cores | _Cluster, tasks: Iterator[Task[Any, Any]], owner: Callable[[Any], Hashable]
+) -> Iterator[tuple[Any, Any]]:
+    """Lost items are redone with nothing beside them, so that one that crashes its worker takes no other."""
     import cloudpickle
 
-    last = sent = None
-    for function, items in tasks:
-        if function is not last:
-            last, sent = function, pool.send(cloudpickle.dumps(function))
-        yield sent, items
-
-
-def _in_order(
-    pool: _Pool, tasks: Iterator[tuple[Any, Sequence[Any]]], owner: Callable[[Any], Hashable]
-) -> Iterator[tuple[Any, Any]]:
-    pending: _Pending = deque()
+    pickled, pending, crashed = lru_cache(1)(cloudpickle.dumps), deque[Any](), set[Hashable]()
     while True:
-        room = max(0, TASKS_A_WORKER * pool.size() - len(pending))
-        pending += [(*task, pool.submit(*task)) for task in islice(tasks, room)]
+        for function, items in islice(tasks, max(0, TASKS_A_WORKER * pool.workers - len(pending))):
+            pending.append((pickled(function), items, pool.submit(pickled(function), items)))
         if not pending:
             return
-        if isinstance(pending[0][2].exception(), pool.lost):
-            yield from _salvage(pool, pending, owner)
-            pending.clear()
-        else:
-            _, items, future = pending.popleft()
-            yield from zip(items, future.result(), strict=True)
-
-
-def _salvage(pool: _Pool, pending: _Pending, owner: Callable[[Any], Hashable]) -> Iterator[tuple[Any, Any]]:
-    """Redo the lost items one at a time, so that one that crashes its worker takes no other with it."""
-    wait([future for *_, future in pending])
-    pool.recover()
-    crashed: set[Hashable] = set()
-    for function, items, future in pending:
+        sent, items, future = pending.popleft()
         if not isinstance(future.exception(), pool.lost):
+            crashed.clear()
             yield from zip(items, future.result(), strict=True)
             continue
+        wait([other for *_, other in pending])
         for item in items:
-            result = None if owner(item) in crashed else _alone(pool, function, item)
+            tries = (
+                pool.submit(sent, [item]) for _ in range(0 if owner(item) in crashed else ATTEMPTS_ALONE)
+            )
+            result = next((t.result()[0] for t in tries if not isinstance(t.exception(), pool.lost)), None)
             crashed = crashed | {owner(item)} if result is None else set()
             if len(crashed) == MOST_CRASHES_IN_A_ROW:
                 raise ChildProcessError("Workers die on every task. Try fewer, in case memory is short.")
             yield item, result
-
-
-def _alone(pool: _Pool, function: Any, item: Any) -> Any:
-    for _ in range(ATTEMPTS_ALONE):
-        try:
-            return pool.submit(function, [item]).result()[0]
-        except pool.lost:
-            pool.recover()
-    return None
 
 
 _PATIENCE = 10  # seconds

@@ -21,7 +21,7 @@ from calldensity.detectors.plugins import EVENT_COLUMNS, SEGMENT_S, Scored, Spec
 
 Spectrogram: TypeAlias = NDArray[np.floating]
 
-# ScoredRows are handled a few at a time, so that every step finds them in the processor's cache.
+# Rows are handled a few at a time, so that every step finds them in the processor's cache.
 ROWS_AT_ONCE = 32
 # A deviation of so many times its row's median is beyond noise, even in power.
 NOISE_CEILING = 20.0

@@ -218,29 +218,28 @@ def get(name: str, /, **options: Any) -> Detector:
     >>> get("gpl", preset="helble", band=(150, 900)).spec.band
     (150.0, 900.0)
     """
-    factory = _factory(name)
+    entries = [entry for entry in _installed() if entry.name == name]
+    if not entries and name not in _registered:
+        raise ValueError(f"There is no detector named {name!r}. Choose from {', '.join(names())}.")
+    if len(entries) > 1:
+        owners = " and ".join(entry.dist.name if entry.dist else "calldensity" for entry in entries)
+        raise ValueError(f"The detector name {name!r} is registered twice, by {owners}. Uninstall a plug-in.")
+    factory = _registered.get(name) or entries[0].load()
     signature = inspect.signature(factory)
     try:
         signature.bind(**options)
     except TypeError as error:
         raise ValueError(f"{name}: {error}. Its options are {', '.join(signature.parameters)}.") from None
-    detector = factory(**options)
+    return checked(factory(**options))
+
+
+def checked(detector: object) -> Detector:
     if not isinstance(detector, Detector):
-        raise ValueError(f"{name} made {detector!r}, which is no detector: it needs `spec` and `score`.")
+        raise ValueError(
+            f"{detector!r} is no detector: it needs `spec` and `score`. "
+            "Wrap a function as from_function(function, rate=..., window=...)."
+        )
     return detector
-
-
-def _factory(name: str) -> Callable[..., Detector]:
-    if name in _registered:
-        return _registered[name]
-    entries = [entry for entry in _installed() if entry.name == name]
-    if not entries:
-        raise ValueError(f"There is no detector named {name!r}. Choose from {', '.join(names())}.")
-    if len(entries) > 1:
-        owners = " and ".join(entry.dist.name if entry.dist else "calldensity" for entry in entries)
-        raise ValueError(f"The detector name {name!r} is registered twice, by {owners}. Uninstall a plug-in.")
-    factory: Callable[..., Detector] = entries[0].load()
-    return factory
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
-from itertools import chain, groupby
+from itertools import chain, groupby, product
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +24,8 @@ import pyarrow.parquet as pq
 
 from calldensity.advice import option
 from calldensity.arrays import Floats
-from calldensity.choices import check_whole
-from calldensity.detectors.plugins import EVENT_COLUMNS, Detector, Spec, get
-from calldensity.detectors.scoring import Job, RecordingOutcome, ScoredRows, join_rows, locate
+from calldensity.detectors.plugins import EVENT_COLUMNS, Detector
+from calldensity.detectors.scoring import Job, Outcome, Rows
 from calldensity.files import locked, replacing, write_durably
 
 MANIFEST = "calldensity-run.json"
@@ -34,20 +33,10 @@ CONTENTS = ("scores", "events", "embeddings", "raven", "recordings.parquet")
 MOST_PENDING_NUMBERS = 4_000_000
 FINGERPRINT_BYTES = 2**16
 RECORDINGS = pa.schema(
-    {
-        "file": pa.string(),
-        "duration": pa.float64(),
-        "unscored": pa.float64(),
-        "status": pa.string(),
-        "error": pa.string(),
-    }
+    {"file": "string", "duration": "f8", "unscored": "f8", "status": "string", "error": "string"}
 )
-RAVEN_COLUMNS = (
-    *("Selection", "View", "Channel", "Begin Time (s)", "End Time (s)"),
-    *("Low Freq (Hz)", "High Freq (Hz)", "Score"),
-)
-ROWS_AT_ONCE = 2**16
-EMBEDDINGS_AT_ONCE = 256
+RAVEN_COLUMNS = ("Begin Time (s)", "End Time (s)", "Low Freq (Hz)", "High Freq (Hz)", "Score")
+NUMBERS_AT_ONCE = 2**18
 MOST_SHOWN = 10
 
 logger = logging.getLogger(__name__)
@@ -118,16 +107,12 @@ class Run:
         files = (
             None if wanted is None else ds.field("file").isin(pa.array(wanted.unique("file"), pa.string()))
         )
-        keys, vectors = [_keys([], [])], []
-        dataset = ds.dataset(parts)
-        width = dataset.schema.field("embedding").type.list_size
-        for batch in dataset.to_batches(filter=files):
-            found = _keys(batch["file"].to_pandas(), batch["start"].to_numpy())
-            kept = slice(None) if wanted is None else found.isin(wanted)
-            keys.append(found[kept])
-            vectors.append(batch["embedding"].flatten().to_numpy().reshape(-1, width)[kept])
-        values = np.concatenate([np.empty((0, width), np.float32), *vectors])
-        table = pd.DataFrame(values, keys[0].append(keys[1:]))
+        found = []
+        for batch in ds.dataset(parts).to_batches(filter=files):
+            vectors = batch["embedding"].flatten().to_numpy().reshape(-1, batch["embedding"].type.list_size)
+            rows = pd.DataFrame(vectors, _keys(batch["file"].to_pandas(), batch["start"].to_numpy()))
+            found.append(rows if wanted is None else rows[rows.index.isin(wanted)])
+        table = pd.concat(found) if found else pd.DataFrame(index=_keys([], []))
         if wanted is None:
             return table.sort_index()
         if len(lost := wanted[~wanted.isin(table.index)]):
@@ -194,35 +179,27 @@ def run(
         ``score``, and the UTC ``time`` where the recording stores it. A recording that cannot be scored has
         no rows; it is logged as a warning and named in ``attrs["left_out"]``.
     """
-
-    detector = _prepare(detector, workers, scheduler)
-    channel = detector.spec.channel if channel is None else channel
-    root, files = locate(audio)
-    if detector.spec.embeddings:
+    job = Job(detector, audio, channel, workers, scheduler, progress)
+    if (spec := job.spec).embeddings:
         raise ValueError("Embeddings are kept in a folder: use detect, in place of run.")
-    job = Job(detector, files, channel=channel, progress=progress)
-    outcomes = list(job.outcomes(workers=workers, scheduler=scheduler))
+    outcomes = dict(job.start())
+    _require_scored(list(outcomes))
     left_out = {outcome.file: outcome.error for outcome in outcomes if outcome.error}
-    if len(left_out) == len(outcomes):
-        raise _nothing_scored(list(left_out.values()))
     for error in left_out.values():
         logger.warning("Left out of the effort: %s", error)
-    spec = detector.spec
-    frame: pd.DataFrame = pa.concat_tables(score_tables(outcomes, spec.species)).to_pandas()
-    grid = spec.grid(max(_longest(outcome.rows) for outcome in outcomes if outcome.rows))
-    frame.attrs = {
-        "window": grid["window"],
-        "hop": grid["hop"],
-        "audio": str(root),
-        "complete": True,
-        "rows": len(frame),
-        "left_out": left_out,
-        "unscored": sum(recording_row(outcome)["unscored"] for outcome in outcomes),
-    }
+    frame: pd.DataFrame = pa.concat_tables(_score_tables(outcomes, spec.species)).to_pandas()
+    frame.attrs.update(
+        spec.grid(max(outcome.window for outcome in outcomes)),
+        audio=str(job.root),
+        complete=True,
+        rows=len(frame),
+        left_out=left_out,
+        unscored=sum(outcome.unscored for outcome in outcomes),
+    )
     if spec.scientific or spec.cutoff is not None:
         # As text, because pandas copies these attributes in depth at every step.
         settings = {"species": spec.species, "scientific": spec.scientific, "cutoff": spec.cutoff}
-        recordings = [recording_row(outcome) for outcome in outcomes]
+        recordings = [{name: getattr(outcome, name) for name in RECORDINGS.names} for outcome in outcomes]
         frame.attrs["run"] = json.dumps({"settings": settings, "recordings": recordings}, default=float)
     return frame
 
@@ -254,161 +231,115 @@ def detect(
     Run
         The results in `out`, which `read_scores` also reads.
     """
-
-    detector = _prepare(detector, workers, scheduler)
-    channel = detector.spec.channel if channel is None else channel
-    root, files = locate(audio)
-    folder = Path(out).expanduser()
+    job, folder = Job(detector, audio, channel, workers, scheduler, progress), Path(out).expanduser()
     with locked(folder):
-        store = Store(folder, detector.spec, channel=channel, root=root, files=files)
-        earlier = len(store.done)
-        remaining = {file: path for file, path in files.items() if file not in store.done}
-        job = Job(detector, remaining, channel=channel, progress=progress)
-        store.begin()
-        try:
-            with closing(job.outcomes(workers=workers, scheduler=scheduler)) as outcomes:
-                for outcome in outcomes:
-                    store.add(outcome)
-        finally:
-            store.save()
-        if not store.done:
-            raise _nothing_scored([row["error"] for row in store.left_out])
-        store.finish()
-    return Run(folder, newly_scored=len(store.done) - earlier)
+        store = Store(folder, job)
+        earlier = len(store.listed)
+        with closing(job.start({outcome.file for outcome in store.listed})) as outcomes:
+            store.fill(outcomes)
+    return Run(folder, newly_scored=sum(not outcome.error for outcome in store.listed) - earlier)
 
 
-def _prepare(detector: Detector | str, workers: int | None, scheduler: str | None) -> Detector:
-    if workers is not None and scheduler is not None:
-        raise ValueError("Give workers or a scheduler, not both: a cluster has its own workers.")
-    check_whole(workers=workers)
-    if isinstance(detector, str):
-        return get(detector)
-    if not isinstance(detector, Detector):
-        raise ValueError(
-            f"{detector!r} is no detector. Wrap a function as from_function(function, rate=..., window=...)."
-        )
-    return detector
-
-
-def _nothing_scored(errors: Sequence[str]) -> ValueError:
-    if len(errors) == 1:
-        return ValueError(errors[0])
-    return ValueError(f"None of the {len(errors):,} recordings could be scored. The first: {errors[0]}")
+def _require_scored(outcomes: Sequence[Outcome]) -> None:
+    if all(outcome.error for outcome in outcomes):
+        several = f"None of the {len(outcomes):,} recordings could be scored. The first: "
+        raise ValueError(f"{several if len(outcomes) > 1 else ''}{outcomes[0].error}")
 
 
 class Store:
-    def __init__(
-        self, folder: Path, spec: Spec, *, channel: int | None, root: Path, files: dict[str, Path]
-    ) -> None:
-        self.folder, self.spec, self.channel, self.root, self.files = folder, spec, channel, root, files
+    """A run's folder, once it proves to be this job's. `listed` is what has become of each recording."""
+
+    def __init__(self, folder: Path, job: Job) -> None:
+        self.folder, self.job, spec, parts = folder, job, job.spec, _parts(folder)
         fields = {key: value for key, value in asdict(spec).items() if key not in ("name", "settings")}
         fields["embeddings"] = spec.embeddings or None  # as in a run that never knew of them
+        settings = json.loads(json.dumps({**spec.settings, **fields, "channel": job.channel}, default=float))
         # A reader of format 1 would take the listed windows for all that were analysed.
-        self.format = 1 if spec.cutoff is None else 2
-        self.settings = json.loads(json.dumps({**spec.settings, **fields, "channel": channel}, default=float))
-        parts = _parts(folder)
-        self._require_same_run(resuming=bool(parts))
-        self.done = {row["file"]: row for part in parts for row in _listed_in(part)}
-        self._require_same_audio()
+        self.about = {"format": 1 if spec.cutoff is None else 2, "detector": spec.name, "settings": settings}
+        if not (folder / MANIFEST).exists():
+            if taken := [name for name in CONTENTS if (folder / name).exists()]:
+                raise FileExistsError(f"{folder} is no run, but holds {taken[0]}. Choose another folder.")
+        elif parts:
+            self._require_same_run(json.loads((folder / MANIFEST).read_bytes()))
+        self.listed = [self._unchanged(**row) for part in parts for row in _listed_in(part)]
         self.next_part = 1 + max((int(part.stem) for part in parts), default=0)
-        self.left_out: list[dict[str, Any]] = []
-        self.pending: list[RecordingOutcome] = []
-        self.pending_numbers = 0
-        self.began = self.saved = time.monotonic()
 
-    def _require_same_run(self, *, resuming: bool) -> None:
-        if not (self.folder / MANIFEST).exists():
-            if taken := [name for name in CONTENTS if (self.folder / name).exists()]:
-                raise FileExistsError(
-                    f"{self.folder} is no run, but holds {taken[0]}. Choose another folder."
-                )
-            return
-        manifest = json.loads((self.folder / MANIFEST).read_bytes())
-        old = {"format": manifest["format"], "detector": manifest["detector"], **manifest["settings"]}
-        new = {"format": self.format, "detector": self.spec.name, **self.settings}
-        changed = [key for key in new | old if old.get(key) != new.get(key)]
-        if changed and resuming:
-            changes = "; ".join(
-                f"{key} was {_brief(old.get(key))}, now {_brief(new.get(key))}" for key in changed[:3]
-            )
+    def _require_same_run(self, manifest: dict[str, Any]) -> None:
+        old, new = (
+            {key: each[key] for key in ("format", "detector")} | each["settings"]
+            for each in (manifest, self.about)
+        )
+        if changed := [key for key in new | old if old.get(key) != new.get(key)]:
+            changes = (f"{key} was {_brief(old.get(key))}, now {_brief(new.get(key))}" for key in changed[:3])
             raise ValueError(
-                f"{self.folder} was scored with other settings ({changes}). "
+                f"{self.folder} was scored with other settings ({'; '.join(changes)}). "
                 "Use the same ones to resume, or choose another folder."
             )
 
-    def _require_same_audio(self) -> None:
+    def _unchanged(self, fingerprint: list[int], **row: Any) -> Outcome:
         """The audio may have moved or grown. A renamed or replaced file would be counted twice or wrongly."""
-        for file, row in self.done.items():
-            if file not in self.files or _fingerprint(self.files[file]) != row["fingerprint"]:
-                raise ValueError(
-                    f"{self.folder} holds scores for {file}, which has changed or is not in {self.root}. "
-                    "Put it back to resume, or choose another folder."
-                )
-
-    def begin(self) -> None:
-        self._write_manifest(complete=False)
-        for name in ("events", "embeddings"):
-            (self.folder / name / f"{self.next_part:06}.parquet").unlink(missing_ok=True)
-        for name in CONTENTS:
-            for partial in self.folder.glob(f"{name}/.*.partial.*"):  # left by a run that was killed
-                partial.unlink()
-
-    def add(self, outcome: RecordingOutcome) -> None:
-        if outcome.rows is None:
-            self.left_out.append(recording_row(outcome))
-            return
-        self.pending.append(outcome)
-        self.pending_numbers += sum(np.size(part) for part in outcome.rows)
-        # Saving less often as a run goes on bounds both the work that a kill wastes and the count of parts.
-        now = time.monotonic()
-        interval = min(300.0, max(1.0, (now - self.began) / 20))
-        if now - self.saved > interval or self.pending_numbers > MOST_PENDING_NUMBERS:
-            self.save()
-
-    def save(self) -> None:
-        outcomes, self.pending, self.pending_numbers = self.pending, [], 0
-        if not outcomes:
-            return
-        listed = []
-        for outcome in outcomes:
-            assert outcome.rows is not None
-            if len(outcome.rows.events):
-                table = self.folder / "raven" / f"{outcome.file}.selections.txt"
-                write_raven(outcome.rows.events, table, channel=self.channel or 1)
-            fingerprint = _fingerprint(self.files[outcome.file])
-            listed.append(
-                recording_row(outcome) | {"window": _longest(outcome.rows), "fingerprint": fingerprint}
+        if row["file"] not in self.job.files or _fingerprint(self.job.files[row["file"]]) != fingerprint:
+            raise ValueError(
+                f"{self.folder} holds scores for {row['file']}, which has changed or is not in "
+                f"{self.job.root}. Put it back to resume, or choose another folder."
             )
-        name = f"{self.next_part:06}.parquet"
-        self.next_part += 1
-        self._write_tables([events_table(outcomes)], f"events/{name}")
-        if self.spec.embeddings:
-            self._write_tables(embedding_tables(outcomes), f"embeddings/{name}")
-        scores = score_tables(outcomes, self.spec.species)
-        self._write_tables(scores, f"scores/{name}", {"recordings": json.dumps(listed)})
-        self.done |= {row["file"]: row for row in listed}
-        self.saved = time.monotonic()
+        return Outcome(**row)
 
-    def finish(self) -> None:
-        rows = sorted([*self.done.values(), *self.left_out], key=lambda row: row["file"])
-        self._write_tables([pa.Table.from_pylist(rows, RECORDINGS)], "recordings.parquet")
+    def fill(self, outcomes: Iterable[tuple[Outcome, list[Rows]]]) -> None:
+        self._write_manifest(complete=False)
+        # What a run that was killed has left.
+        for name, pattern in product(CONTENTS, (f"{self.next_part:06}.parquet", ".*.partial.*")):
+            for path in self.folder.glob(f"{name}/{pattern}"):
+                path.unlink()
+        pending, numbers = {}, 0
+        began = saved = time.monotonic()
+        try:
+            for outcome, rows in outcomes:
+                pending[outcome] = rows
+                numbers += sum(part.size for part in rows)
+                # Saving less often as a run goes on bounds both the work that a kill wastes and the parts.
+                now = time.monotonic()
+                if now - saved > min(300.0, max(1.0, (now - began) / 20)) or numbers > MOST_PENDING_NUMBERS:
+                    full, pending, numbers = pending, {}, 0
+                    self._save(full)
+                    saved = time.monotonic()
+        finally:
+            self._save(pending)
+        _require_scored(self.listed)
+        recordings = [outcome._asdict() for outcome in sorted(self.listed, key=lambda outcome: outcome.file)]
+        self._write_tables([pa.Table.from_pylist(recordings, RECORDINGS)], "recordings.parquet")
         self._write_manifest(complete=True)
 
+    def _save(self, outcomes: dict[Outcome, list[Rows]]) -> None:
+        spec, files = self.job.spec, self.job.files
+        if scored := {outcome: rows for outcome, rows in outcomes.items() if not outcome.error}:
+            events = {
+                one.file: np.concatenate([part.events for part in rows]) for one, rows in scored.items()
+            }
+            for file in (file for file in events if len(events[file])):
+                _write_raven(
+                    events[file], self.folder / f"raven/{file}.selections.txt", self.job.channel or 1
+                )
+            name = f"{self.next_part:06}.parquet"
+            self.next_part += 1
+            self._write_tables([_timed(list(events), list(events.values()), EVENT_COLUMNS)], f"events/{name}")
+            if spec.embeddings:
+                self._write_tables(_embedding_tables(scored), f"embeddings/{name}")
+            listed = [one._asdict() | {"fingerprint": _fingerprint(files[one.file])} for one in scored]
+            self._write_tables(_score_tables(scored, spec.species), f"scores/{name}", recordings=listed)
+        self.listed += outcomes
+
     def _write_manifest(self, *, complete: bool) -> None:
-        window = max((row["window"] for row in self.done.values()), default=self.spec.window)
-        manifest = {"format": self.format, "detector": self.spec.name, "settings": self.settings}
-        manifest |= {**self.spec.grid(window), "audio": str(self.root), "complete": complete}
+        spec = self.job.spec
+        grid = spec.grid(max((outcome.window for outcome in self.listed), default=spec.window))
+        manifest = self.about | {**grid, "audio": str(self.job.root), "complete": complete}
         write_durably(self.folder / MANIFEST, json.dumps(manifest, indent=2).encode())
 
-    def _write_tables(
-        self, tables: Iterable[pa.Table], name: str, notes: dict[str, str] | None = None
-    ) -> None:
+    def _write_tables(self, tables: Iterable[pa.Table], name: str, **notes: object) -> None:
         (self.folder / name).parent.mkdir(exist_ok=True)
         first = next(rest := iter(tables))
-        with (
-            replacing(self.folder / name) as partial,
-            pq.ParquetWriter(partial, first.schema.with_metadata(notes or {})) as writer,
-        ):
+        schema = first.schema.with_metadata({key: json.dumps(note) for key, note in notes.items()})
+        with replacing(self.folder / name) as partial, pq.ParquetWriter(partial, schema) as writer:
             for table in chain([first], rest):
                 writer.write_table(table)
 
@@ -422,24 +353,15 @@ def _keys(file: Any, start: Any) -> pd.MultiIndex:
     return pd.MultiIndex.from_arrays(columns, names=["file", "start"])
 
 
-def _longest(rows: ScoredRows) -> float:
-    return round(float((rows.windows[:, 1] - rows.windows[:, 0]).max()), 8)
-
-
-def _brief(value: object) -> str:
-    return (
-        f"{len(value):,} names, from {value[0]!r}"
-        if isinstance(value, list) and len(value) > 5
-        else str(value)
-    )
+def _brief(value: object) -> object:
+    return f"{len(value):,} names, from {value[0]!r}" if isinstance(value, list) and len(value) > 5 else value
 
 
 def _listed_in(part: Path) -> list[dict[str, Any]]:
     try:
-        listed: list[dict[str, Any]] = json.loads(pq.read_metadata(part).metadata[b"recordings"])
+        return list(json.loads(pq.read_metadata(part).metadata[b"recordings"]))
     except (pa.ArrowInvalid, KeyError, TypeError):
         raise ValueError(f"{part} is damaged or not part of this run. Remove it and run again.") from None
-    return listed
 
 
 def _fingerprint(path: Path) -> list[int]:
@@ -450,73 +372,43 @@ def _fingerprint(path: Path) -> list[int]:
         return [size, zlib.crc32(file.read(FINGERPRINT_BYTES))]
 
 
-def score_tables(outcomes: Sequence[RecordingOutcome], species: tuple[str, ...]) -> Iterator[pa.Table]:
-    """A row for each kept score, some at a time."""
+def _score_tables(outcomes: dict[Outcome, list[Rows]], species: tuple[str, ...]) -> Iterator[pa.Table]:
     names = pa.array(species)
-    for files, rows in _in_groups(outcomes):
-        ends = np.cumsum(rows.listed)
-        for first in range(0, max(1, len(rows.scores)), ROWS_AT_ONCE):
-            span = slice(first, first + ROWS_AT_ONCE)
-            window = np.searchsorted(ends, first + np.arange(len(rows.scores[span])), side="right")
-            start, end, unix = rows.windows[window].T
-            place = {"file": files.take(window), "start": start, "end": end}
-            scores = {"species": names.take(rows.species[span]), "score": rows.scores[span]}
-            yield pa.table({**place, **scores, "time": _timestamps(unix)})
+    for windows, rows in _pieces(outcomes):
+        table = windows.take(np.arange(len(windows)).repeat(rows.listed))
+        yield table.add_column(3, "species", names.take(rows.species)).add_column(4, "score", [rows.scores])
 
 
-def embedding_tables(outcomes: Sequence[RecordingOutcome]) -> Iterator[pa.Table]:
-    """A row for each window, in tables so small that one window can be read back quickly."""
-    for files, rows in _in_groups(outcomes):
+def _embedding_tables(outcomes: dict[Outcome, list[Rows]]) -> Iterator[pa.Table]:
+    for windows, rows in _pieces(outcomes):
         vectors = pa.FixedSizeListArray.from_arrays(rows.embeddings.ravel(), rows.embeddings.shape[1])
-        start, end, _ = rows.windows.T
-        table = pa.table({"file": files, "start": start, "end": end, "embedding": vectors})
-        yield from (table.slice(at, EMBEDDINGS_AT_ONCE) for at in range(0, len(table), EMBEDDINGS_AT_ONCE))
+        yield windows.drop_columns("time").append_column("embedding", vectors)
 
 
-def _in_groups(outcomes: Sequence[RecordingOutcome]) -> Iterator[tuple[pa.Array, ScoredRows]]:
-    """The rows of a few recordings at a time, with each window's file."""
-    scored = [(outcome.file, outcome.rows) for outcome in outcomes if outcome.rows]
-    ends = np.cumsum([rows.scores.size + rows.embeddings.size for _, rows in scored]) // ROWS_AT_ONCE
-    for _, group in groupby(zip(ends, scored, strict=True), key=lambda pair: pair[0]):
-        parts = dict(part for _, part in group)
-        files, _ = _stack({file: rows.windows for file, rows in parts.items()})
-        yield files, join_rows(list(parts.values()))
+def _pieces(outcomes: dict[Outcome, list[Rows]]) -> Iterator[tuple[pa.Table, Rows]]:
+    """Windows and their rows, so few at a time that one window can be read back quickly."""
+    parts = [(outcome.file, part) for outcome, rows in outcomes.items() for part in rows]
+    pieces = np.cumsum([part.size for _, part in parts]) // NUMBERS_AT_ONCE
+    for _, piece in groupby(zip(pieces, parts, strict=True), key=lambda pair: pair[0]):
+        files, own = zip(*(part for _, part in piece), strict=True)
+        joined = Rows._make(map(np.concatenate, zip(*own, strict=True)))
+        yield _timed(files, [part.windows for part in own], ("start", "end")), joined
 
 
-def events_table(outcomes: Sequence[RecordingOutcome]) -> pa.Table:
-    files, rows = _stack({outcome.file: outcome.rows.events for outcome in outcomes if outcome.rows})
-    columns = dict(zip(EVENT_COLUMNS, rows.T, strict=False))
-    return pa.table({"file": files, **columns, "time": _timestamps(rows[:, -1])})
+def _timed(files: Sequence[str], parts: list[Floats], names: Sequence[str]) -> pa.Table:
+    """A table of each file's part, which has the named columns and then a Unix time."""
+    *columns, unix = np.concatenate(parts).T
+    file = pa.array(files).take(np.arange(len(files)).repeat([len(part) for part in parts]))
+    microseconds = np.nan_to_num(unix * 1e6).round().astype(np.int64)
+    times = pa.array(microseconds, pa.timestamp("us", tz="UTC"), mask=np.isnan(unix))
+    return pa.table([file, *columns, times], ["file", *names, "time"])
 
 
-def recording_row(outcome: RecordingOutcome) -> dict[str, Any]:
-    scored = outcome.rows.seconds if outcome.rows else 0.0
-    return {
-        "file": outcome.file,
-        "duration": outcome.duration,
-        "unscored": max(0.0, round(outcome.duration - scored, 3)),
-        "status": outcome.status,
-        "error": outcome.error,
-    }
-
-
-def write_raven(events: Floats, path: Path, *, channel: int) -> None:
+def _write_raven(events: Floats, path: Path, channel: int) -> None:
     """Write one recording's events. Raven plays a HARP file without its gaps, and so do these times."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", newline="") as file:
         writer = csv.writer(file, delimiter="\t")
-        writer.writerow(RAVEN_COLUMNS)
-        for number, (start, end, low, high, score, _) in enumerate(events.tolist(), start=1):
-            writer.writerow(
-                [number, "Spectrogram 1", channel, f"{start:.4f}", f"{end:.4f}", low, high, score]
-            )
-
-
-def _stack(by_file: dict[str, Floats]) -> tuple[pa.Array, Floats]:
-    owners = np.repeat(np.arange(len(by_file)), [len(rows) for rows in by_file.values()])
-    return pa.array(list(by_file)).take(owners), np.concatenate(list(by_file.values()))
-
-
-def _timestamps(unix: Floats) -> pa.Array:
-    microseconds = np.nan_to_num(unix * 1e6).round().astype(np.int64)
-    return pa.array(microseconds, pa.timestamp("us", tz="UTC"), mask=np.isnan(unix))
+        writer.writerow(["Selection", "View", "Channel", *RAVEN_COLUMNS])
+        for number, (start, end, *rest, _) in enumerate(events.tolist(), start=1):
+            writer.writerow([number, "Spectrogram 1", channel, f"{start:.4f}", f"{end:.4f}", *rest])

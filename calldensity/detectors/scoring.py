@@ -8,19 +8,27 @@ import os
 from collections.abc import Collection, Generator, Iterator
 from contextlib import closing
 from functools import partial
+from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from tqdm import tqdm
 
 from calldensity.advice import option
-from calldensity.arrays import Floats, Ints
+from calldensity.arrays import Array, Floats, Ints
 from calldensity.audio import Header, Record, Recording, find_audio, read_header
 from calldensity.audio.decode import Samples
+from calldensity.choices import check_whole
+from calldensity.detectors import plugins
 from calldensity.detectors.plugins import EVENT_COLUMNS, SEGMENT_S, Detector, Embedded, Scored, Spec
 from calldensity.workers import one_ahead, spread
+
+# Sixteen segments at 10 kHz, and three at 48 kHz.
+SAMPLES_A_TASK = 12_000_000
+# Resampling passes about this share of the frequencies below the Nyquist limit untouched.
+CLEAN_BANDWIDTH = 0.9
 
 
 class Segment(NamedTuple):
@@ -67,70 +75,60 @@ class Portion(NamedTuple):
 
     file: str
     path: Path
-    channel: int | None
-    segments: tuple[Segment, ...]
-    ends_file: bool
+    segments: list[Segment]
 
 
-class ScoredRows(NamedTuple):
-    """Results. Start and end are seconds into the file; time is Unix time, NaN where unknown."""
+class Rows(NamedTuple):
+    """A segment's results. Start and end are seconds into the file; time is Unix time, NaN where unknown."""
 
     windows: Floats  # start, end, time
     listed: Ints  # the number of each window's scores that are kept
-    species: NDArray[np.int32]  # of each of those
+    species: Array  # of each of those, by number
     scores: Floats
-    embeddings: Samples  # with no columns, unless they are kept
+    embeddings: Samples  # empty, unless they are kept
     events: Floats  # EVENT_COLUMNS, then time
-    seconds: float
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self)
 
 
-# A portion gives its rows, or the reason why its recording cannot be used.
-PortionResult: TypeAlias = ScoredRows | str
+class _UnusableError(Exception):
+    """A fault that costs only its recording."""
 
 
-def score_portion(detector: Detector, portion: Portion) -> PortionResult:
-    """Bad audio, or a score that is no number, is a result. A lost disk or a faulty detector is raised."""
+def score_portion(detector: Detector, channel: int | None, portion: Portion) -> list[Rows] | str:
+    """The rows, or why the recording cannot be used. A lost disk or a faulty detector is raised."""
+
+    def decoded() -> Generator[tuple[Header, Segment, Samples]]:
+        try:
+            with Recording(portion.path, channel=channel) as sound:
+                for one in portion.segments:
+                    yield sound.header, one, sound.read(one.stretch, one.first, one.last, detector.spec.rate)
+        except ValueError as error:
+            raise _UnusableError(error) from None
+
     try:
-        recording = Recording(portion.path, channel=portion.channel)
-    except ValueError as error:
+        # Such a detector runs in few processes, whose other cores or GPU would wait for the decoding.
+        with closing(one_ahead(decoded()) if hasattr(detector, "workers_for") else decoded()) as audio:
+            return [_score_segment(detector, portion.path, *part) for part in audio]
+    except _UnusableError as error:
         return str(error)
-    parts = []
-    audio = (recording.read(s.stretch, s.first, s.last, detector.spec.rate) for s in portion.segments)
-    # Such a detector runs in few processes, whose other cores or GPU would wait for the decoding.
-    if hasattr(detector, "workers_for"):
-        audio = one_ahead(audio)
-    with recording, closing(audio):
-        for segment in portion.segments:
-            try:
-                samples = next(audio)
-            except ValueError as error:
-                return str(error)
-            if isinstance(rows := _score_segment(detector, recording, segment, samples), str):
-                return rows
-            parts.append(rows)
-    return join_rows(parts)
-
-
-def join_rows(parts: list[ScoredRows]) -> ScoredRows:
-    if len(parts) == 1:
-        return parts[0]
-    *arrays, seconds = zip(*parts, strict=True)
-    return ScoredRows._make([*map(np.concatenate, arrays), sum(seconds)])
 
 
 def _score_segment(
-    detector: Detector, recording: Recording, segment: Segment, samples: Samples
-) -> PortionResult:
+    detector: Detector, path: Path, header: Header, segment: Segment, samples: Samples
+) -> Rows:
     spec, offset = detector.spec, segment.stretch.offset
     windows = segment.windows(spec)
-    where = f"{recording.path} at {offset + segment.starts[0] / spec.rate:g} s"
+    where = f"{path} at {offset + segment.starts[0] / spec.rate:g} s"
     try:
         answer = detector.score(samples, windows - segment.first)
     except Exception as error:
         error.add_note(f"The detector {spec.name} failed on {where}.")
         raise
     events = answer.events if isinstance(answer, Scored) else np.empty(0)
-    embeddings = answer.embeddings if isinstance(answer, Embedded) else np.empty((len(windows), 0))
+    embeddings = np.asarray(answer.embeddings if isinstance(answer, Embedded) else [], np.float32)
     scores = np.asarray(answer.scores if isinstance(answer, Scored | Embedded) else answer, dtype=float)
     shape = (len(windows), len(spec.species))
     if scores.shape != shape and not (shape[1] == 1 and scores.shape == shape[:1]):
@@ -139,149 +137,144 @@ def _score_segment(
             f"and {shape[1]} species. It needs a row a window and a column a species."
         )
     if not (np.isfinite(scores).all() and np.isfinite(embeddings).all()):
-        return f"The detector {spec.name} gave a NaN or infinite score for {where}."
+        raise _UnusableError(f"The detector {spec.name} gave a NaN or infinite score for {where}.")
     if spec.embeddings and not (embeddings.size and embeddings.shape[:-1] == shape[:1]):
         raise ValueError(f"The detector {spec.name} needs to give each window one row of embeddings.")
-    scores = scores.reshape(shape)
-    kept = scores >= (-np.inf if spec.cutoff is None else spec.cutoff)
+
+    def timed(spans: Floats) -> Floats:
+        times = map(header.time_at, spans[:, 0].tolist())
+        return np.column_stack([spans, [time.timestamp() if time else np.nan for time in times]])
 
     owned = np.array([segment.starts[0], segment.owns_until]) / spec.rate
     events = np.array(events, dtype=float).reshape(-1, len(EVENT_COLUMNS))
     events[:, :2] = (offset + np.clip(events[:, :2] + segment.first / spec.rate, *owned)).round(9)
-    events = events[events[:, 1] > events[:, 0]]
-    bounds = (offset + windows / spec.rate).round(9)
-    return ScoredRows(
-        np.column_stack([bounds, _unix_times(recording, bounds[:, 0])]),
+    kept = scores.reshape(shape) >= (-np.inf if spec.cutoff is None else spec.cutoff)
+    return Rows(
+        timed((offset + windows / spec.rate).round(9)),
         kept.sum(axis=1),
         kept.nonzero()[1].astype(np.int32),
-        scores[kept],
-        np.asarray(embeddings, np.float32),
-        np.column_stack([events, _unix_times(recording, events[:, 0])]),
-        float(owned[1] - owned[0]),
+        scores.reshape(shape)[kept],
+        embeddings,
+        timed(events[events[:, 1] > events[:, 0]]),
     )
 
 
-def _unix_times(recording: Recording, offsets: Floats) -> Floats:
-    times = map(recording.header.time_at, offsets.tolist())
-    return np.array([time.timestamp() if time else np.nan for time in times])
+class Outcome(NamedTuple):
+    """What became of a recording. Only a scored one has a duration, because only it is effort.
 
-
-# Sixteen segments at 10 kHz, and three at 48 kHz.
-SAMPLES_A_TASK = 12_000_000
-# Resampling passes about this share of the frequencies below the Nyquist limit untouched.
-CLEAN_BANDWIDTH = 0.9
-
-
-class RecordingOutcome(NamedTuple):
-    """What became of a recording. Only a scored one has a duration, because only it is effort."""
+    `unscored` is its seconds that no window covers, and `window` those of its longest one.
+    """
 
     file: str
     status: Literal["scored", "failed", "too short"]
     error: str | None = None
     duration: float = 0.0
-    rows: ScoredRows | None = None
-
-
-def locate(audio: str | os.PathLike[str]) -> tuple[Path, dict[str, Path]]:
-    """The audio folder, and its recordings by their path within it."""
-    source = Path(audio).expanduser().absolute()
-    paths = find_audio(source)
-    if not paths:
-        raise ValueError(f"There are no WAV, FLAC, OGG or MP3 files in {source}.")
-    root = source if source.is_dir() else source.parent
-    return root, {path.relative_to(root).as_posix(): path for path in paths}
+    unscored: float = 0.0
+    window: float = 0.0
 
 
 class Job:
-    """Reads every header first, so that settings that do not suit the audio fail before any work."""
+    """A detector, the `files` under a `root` by their path within it, and where the work is to be done."""
 
     def __init__(
-        self, detector: Detector, files: dict[str, Path], *, channel: int | None, progress: bool
+        self,
+        detector: Detector | str,
+        audio: str | os.PathLike[str],
+        channel: int | None,
+        workers: int | None,
+        scheduler: str | None,
+        progress: bool,
     ) -> None:
-        self.detector, self.files, self.channel, self.progress = detector, files, channel, progress
-        self.durations: dict[str, float] = {}
-        self.left_out: list[RecordingOutcome] = []
-        self.segments = 0
-        spec = detector.spec
-        self.a_task = min(16, max(1, SAMPLES_A_TASK // spec.samples(max(SEGMENT_S, spec.window))))
-        rates, channels = {}, {}
-        for file, path in tqdm(files.items(), "Checking", unit=" files", delay=1, disable=not progress):
+        if workers is not None and scheduler is not None:
+            raise ValueError("Give workers or a scheduler, not both: a cluster has its own workers.")
+        check_whole(workers=workers)
+        self.detector = plugins.get(detector) if isinstance(detector, str) else plugins.checked(detector)
+        self.workers, self.scheduler, self.progress = workers, scheduler, progress
+        self.spec = self.detector.spec
+        self.channel = self.spec.channel if channel is None else channel
+        source = Path(audio).expanduser().absolute()
+        self.root = source if source.is_dir() else source.parent
+        self.files = {path.relative_to(self.root).as_posix(): path for path in find_audio(source)}
+        if not self.files:
+            raise ValueError(f"There are no WAV, FLAC, OGG or MP3 files in {source}.")
+
+    def start(self, done: Collection[str] = ()) -> Generator[tuple[Outcome, list[Rows]]]:
+        """Each other recording's results. Settings that do not suit the audio fail here, before any work."""
+        spec, plans, segments, rates, lacking = self.spec, list[Outcome](), 0, {}, {}
+        files = {file: path for file, path in self.files.items() if file not in done}
+        for file, path in tqdm(files.items(), "Checking", unit=" files", delay=1, disable=not self.progress):
             try:
                 header = read_header(path)
             except (ValueError, OSError) as error:
-                self.left_out.append(RecordingOutcome(_printable(file), "failed", _printable(str(error))))
+                plans.append(Outcome(_printable(file), "failed", _printable(str(error))))
                 continue
-            rates[file], channels[file] = header.rate, header.channels
             if spec.cutoff is not None and len(header.stretches) > 1:
                 raise ValueError(
                     f"{file} has gaps between its records, so all its windows must be listed. Name the "
                     "species to keep, and give no cutoff."
                 )
-            if count := sum(1 for _ in plan_segments(header, spec)):
-                self.durations[file] = header.duration
-                self.segments += count
-            else:
-                self.left_out.append(RecordingOutcome(file, "too short", _too_short(path, header, spec)))
+            if self.channel not in (None, *range(1, header.channels + 1)):
+                lacking[file] = header.channels
+            rates[file], planned = header.rate, list(plan_segments(header, spec))
+            plans.append(_expected(file, path, header, planned, spec))
+            segments += len(planned)
         _require_band(spec, rates)
-        if lacking := [
-            file for file, count in channels.items() if channel not in (None, *range(1, count + 1))
-        ]:
+        if short := list(lacking):
             raise ValueError(
-                f"There is no channel {channel} in {_some(lacking, channels)}, which has "
-                f"{channels[lacking[0]]}. Channels count from 1."
+                f"There is no channel {self.channel} in {_some(short, rates)}, which has "
+                f"{lacking[short[0]]}. Channels count from 1."
             )
+        return self._outcomes(plans, segments)
 
-    def outcomes(self, *, workers: int | None, scheduler: str | None) -> Generator[RecordingOutcome]:
-        """Yield each recording once all of it is scored. A fault anywhere in it leaves all of it out."""
-        yield from self.left_out
-        if not self.segments:
+    def _outcomes(self, plans: list[Outcome], segments: int) -> Generator[tuple[Outcome, list[Rows]]]:
+        """A fault anywhere in a recording leaves all of it out."""
+        yield from ((plan, []) for plan in plans if plan.error)
+        if not segments:
             return
-        score = partial(score_portion, self.detector)
+        usable = {plan.file: plan for plan in plans if not plan.error}
+        a_task = min(16, max(1, SAMPLES_A_TASK // self.spec.samples(max(SEGMENT_S, self.spec.window))))
+        score = partial(score_portion, self.detector, self.channel)
         answers = spread(
-            ((score, portions) for portions in self._tasks()),
-            math.ceil(self.segments / self.a_task),
-            workers=workers,
-            cluster=scheduler,
+            ((score, portions) for portions in self._tasks(usable, a_task)),
+            math.ceil(segments / a_task),
+            workers=self.workers,
+            cluster=self.scheduler,
             most_workers=getattr(self.detector, "workers_for", None),
             owner=lambda portion: portion.file,
         )
-        bar = tqdm(desc="Scoring", total=self.segments, unit=" segments", disable=not self.progress)
-        parts: list[ScoredRows] = []
-        errors: list[str] = []
-        with bar, closing(answers):
-            for portion, result in answers:
-                bar.update(len(portion.segments))
-                if result is None:
-                    errors.append(f"Every worker that scored {portion.path} died.")
-                elif isinstance(result, str):
-                    errors.append(result)
-                else:
-                    parts.append(result)
-                if portion.ends_file:
-                    if errors:
-                        yield RecordingOutcome(portion.file, "failed", errors[0])
+        with (
+            tqdm(desc="Scoring", total=segments, unit=" segments", disable=not self.progress) as bar,
+            closing(answers),
+        ):
+            for file, own in groupby(answers, lambda answer: answer[0].file):
+                rows, error = [], None
+                for portion, result in own:
+                    bar.update(len(portion.segments))
+                    if isinstance(result, list):
+                        rows += result
                     else:
-                        yield RecordingOutcome(
-                            portion.file, "scored", None, self.durations[portion.file], join_rows(parts)
-                        )
-                    parts, errors = [], []
+                        error = error or result or f"Every worker that scored {portion.path} died."
+                yield (Outcome(file, "failed", error), []) if error else (usable[file], rows)
 
-    def _tasks(self) -> Iterator[list[Portion]]:
+    def _tasks(self, files: Collection[str], size: int) -> Iterator[list[Portion]]:
         """Equal amounts of work: long recordings are split, and short ones share a task."""
-        task: list[Portion] = []
-        room = self.a_task
-        for file in self.durations:
-            # An archive's headers would not all fit in memory, so each is read again in its turn.
-            segments = tuple(plan_segments(read_header(self.files[file]), self.detector.spec))
-            while segments:
-                taken, segments = segments[:room], segments[room:]
-                task.append(Portion(file, self.files[file], self.channel, taken, ends_file=not segments))
-                room -= len(taken)
-                if not room:
-                    yield task
-                    task, room = [], self.a_task
-        if task:
-            yield task
+        # An archive's headers would not all fit in memory, so each is read again in its turn.
+        segments = ((f, one) for f in files for one in plan_segments(read_header(self.files[f]), self.spec))
+        while task := list(islice(segments, size)):
+            yield [
+                Portion(f, self.files[f], [one for _, one in own]) for f, own in groupby(task, itemgetter(0))
+            ]
+
+
+def _expected(file: str, path: Path, header: Header, segments: list[Segment], spec: Spec) -> Outcome:
+    if not segments:
+        longest, least = max(stretch.duration for stretch in header.stretches), spec.shortest or spec.window
+        return Outcome(
+            file, "too short", f"{path} has {longest:g} s of unbroken audio; {spec.name} needs {least:g} s."
+        )
+    unscored = header.duration - sum(one.owns_until - one.starts[0] for one in segments) / spec.rate
+    window = min(spec.samples(spec.window), max(one.last - one.starts[0] for one in segments)) / spec.rate
+    return Outcome(file, "scored", None, header.duration, max(0.0, round(unscored, 3)), round(window, 8))
 
 
 def _require_band(spec: Spec, rates: dict[str, int]) -> None:
@@ -307,10 +300,3 @@ def _printable(text: str) -> str:
 
 def _some(files: list[str], among: Collection[str]) -> str:
     return files[0] if len(among) == 1 else f"{len(files):,} of {len(among):,} recordings, such as {files[0]}"
-
-
-def _too_short(path: Path, header: Header, spec: Spec) -> str:
-    longest = max(stretch.duration for stretch in header.stretches)
-    return (
-        f"{path} has {longest:g} s of unbroken audio; {spec.name} needs {spec.shortest or spec.window:g} s."
-    )

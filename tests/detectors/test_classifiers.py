@@ -139,8 +139,7 @@ def test_species_are_chosen_by_any_of_their_names(weights, logits, tmp_path, mon
 
 
 def test_embeddings_are_read_back_by_window(weights, logits, tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "ROWS_AT_ONCE", 50)
-    monkeypatch.setattr(runner, "EMBEDDINGS_AT_ONCE", 7)
+    monkeypatch.setattr(runner, "NUMBERS_AT_ONCE", 50)
     detector = model(weights, embeddings=True, species="Dog")
     detect(detector, tmp_path / "audio/a.wav", tmp_path / "out")
     detect(detector, tmp_path / "audio", tmp_path / "out")

@@ -81,12 +81,19 @@ def test_a_recording_that_always_kills_its_worker_is_left_out_alone(archive):
     assert len(frame) == 10
 
 
+def test_workers_that_die_on_everything_stop_the_run(archive, monkeypatch):
+    monkeypatch.setattr(workers, "MOST_CRASHES_IN_A_ROW", 2)
+    monkeypatch.setattr(workers, "ATTEMPTS_ALONE", 1)
+    with pytest.raises(ChildProcessError, match="every task"):
+        run(from_function(lambda _: os._exit(1), rate=100, window=75), archive([75] * 6), workers=2)
+
+
 def test_a_long_job_spreads_over_the_cores_by_default(archive, monkeypatch):
     audio, process = archive([900] * 8), from_function(lambda _: os.getpid(), rate=100, window=75)
     monkeypatch.setattr(workers, "WORTH_A_POOL_S", np.inf)
     assert set(run(process, audio)["score"]) == {os.getpid()}
     monkeypatch.setattr(workers, "WORTH_A_POOL_S", 0)
-    monkeypatch.setattr(workers, "_cores", lambda: 2)
+    monkeypatch.setattr("loky.cpu_count", lambda: 2)
     assert os.getpid() not in set(run(process, audio)["score"][16:])
 
 

@@ -70,10 +70,10 @@ def test_a_run_that_stops_between_two_writes_resumes_exactly(archive, tmp_path, 
     audio, out = archive([150] * 3), tmp_path / "out"
     write = runner.Store._write_tables
 
-    def disk_fills(self, table, name, *notes):
-        if name.startswith(failing) and self.done:
+    def disk_fills(self, table, name, **notes):
+        if name.startswith(failing) and self.listed:
             raise OSError("No space left")
-        write(self, table, name, *notes)
+        write(self, table, name, **notes)
 
     with monkeypatch.context() as patch:
         patch.setattr(runner, "MOST_PENDING_NUMBERS", 0)
