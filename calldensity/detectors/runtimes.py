@@ -4,8 +4,8 @@ The runner gives each core a process, which is faster than sharing one window am
 """
 
 import math
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,13 +38,16 @@ class Port(NamedTuple):
 
 
 class Runtime:
-    """A model with one input. `outputs` may include an inner layer that is worth reading."""
+    """A model, which must have one input. `outputs` may include an inner layer that is worth reading."""
 
-    input: Port
+    path: Path
+    inputs: list[Port]
     outputs: list[Port]
+    single_precision: bool
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    @property
+    def input(self) -> Port:
+        return self.inputs[0]
 
     def shape_for(self, size: int) -> list[int]:
         """The input's shape for one window of so many samples."""
@@ -69,7 +72,8 @@ class Runtime:
 
     def __call__(self, values: Samples) -> list[Samples]:
         """The wanted outputs, each as one row."""
-        first, *rest = (np.ravel(output) for output in self._run(values.reshape(self.shape)))
+        with _blaming(self.path):
+            first, *rest = map(np.ravel, self._run(values.reshape(self.shape)))
         return [first[self.columns], *rest]
 
     def gives_probabilities(self, size: int, port: Port) -> bool:
@@ -82,19 +86,17 @@ class Runtime:
     def _run(self, values: Samples) -> list[Samples]:
         raise NotImplementedError
 
-    def _only_input(self, inputs: list[Port], single_precision: bool) -> Port:
-        if len(inputs) != 1 or not single_precision:
-            raise ValueError(
-                f"{self.path} is a model of another shape: its inputs are {[port[:2] for port in inputs]}, "
-                "and it needs to have one, of 32-bit floats."
-            )
-        return inputs[0]
-
 
 def open_model(path: Path) -> Runtime:
-    if path.name == SAVED_MODEL:
-        return _SavedModel(path)
-    return _Onnx(path) if path.suffix.lower() == ".onnx" else _LiteRT(path)
+    kind = _SavedModel if path.name == SAVED_MODEL else _Onnx if path.suffix.lower() == ".onnx" else _LiteRT
+    with _blaming(path):
+        runtime = kind(path)
+    if len(runtime.inputs) != 1 or not runtime.single_precision:
+        raise ValueError(
+            f"{path} is a model of another shape: its inputs are {[port[:2] for port in runtime.inputs]}, "
+            "and it needs to have one, of 32-bit floats."
+        )
+    return runtime
 
 
 def _imported(module: str, title: str, extra: str = "birdnet") -> Any:
@@ -107,52 +109,46 @@ def _imported(module: str, title: str, extra: str = "birdnet") -> Any:
         ) from None
 
 
-def _damaged(path: Path, error: Exception) -> ValueError:
-    return ValueError(f"{path} is damaged, or is no model that can run here ({str(error).strip()}).")
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ImportError, MemoryError, PermissionError):
+        raise
+    except Exception as error:  # the runtimes' errors share no narrower base
+        reason = str(error).strip()
+        raise ValueError(f"{path} is damaged, or is no model that can run here ({reason}).") from error
 
 
 class _Onnx(Runtime):
     def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        onnxruntime = _imported("onnxruntime", "ONNX Runtime")
+        self.path, onnxruntime = path, _imported("onnxruntime", "ONNX Runtime")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
-        try:
-            self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        except Exception as error:  # its errors share no narrower base
-            raise _damaged(path, error) from error
-        inputs, self.outputs = (
+        self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        self.inputs, self.outputs = (
             [Port(p.name, tuple(n if isinstance(n, int) else None for n in p.shape), p.name) for p in ports]
             for ports in (self._session.get_inputs(), self._session.get_outputs())
         )
-        self.input = self._only_input(
-            inputs, all(p.type == "tensor(float)" for p in self._session.get_inputs())
-        )
+        self.single_precision = all(port.type == "tensor(float)" for port in self._session.get_inputs())
 
     def _run(self, values: Samples) -> list[Samples]:
-        try:
-            return list(self._session.run([port.key for port in self.wanted], {self.input.key: values}))
-        except Exception as error:
-            raise _damaged(self.path, error) from error
+        return list(self._session.run([port.key for port in self.wanted], {self.input.key: values}))
 
 
 class _SavedModel(Runtime):
     def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        tf = _imported("tensorflow", "TensorFlow", "cnn")
+        self.path, tf = path, _imported("tensorflow", "TensorFlow", "cnn")
         with suppress(RuntimeError):  # it is running already
             tf.config.threading.set_intra_op_parallelism_threads(1)
-        try:
-            self._model = tf.saved_model.load(str(path.parent))
-            self._function = self._model.signatures["serving_default"]
-        except Exception as error:  # its errors share no narrower base
-            raise _damaged(path, error) from error
+        self._model = tf.saved_model.load(str(path.parent))
+        self._function = self._model.signatures["serving_default"]
         taken = self._function.structured_input_signature[1]
-        inputs, self.outputs = (
+        self.inputs, self.outputs = (
             [Port(name, tuple(port.shape), name) for name, port in ports.items()]
             for ports in (taken, self._function.structured_outputs)
         )
-        self.input = self._only_input(inputs, all(port.dtype == tf.float32 for port in taken.values()))
+        self.single_precision = all(port.dtype == tf.float32 for port in taken.values())
 
     def _run(self, values: Samples) -> list[Samples]:
         answer = self._function(**{self.input.key: values})
@@ -162,18 +158,15 @@ class _SavedModel(Runtime):
 class _LiteRT(Runtime):
     """Edits the graph in memory: to reach inner layers, and to speed up BirdNET."""
 
+    _spectrogram: "_MelPictures | None" = None
+
     def __init__(self, path: Path) -> None:
-        super().__init__(path)
         self._litert = _imported("ai_edge_litert.interpreter", "LiteRT")
         self._schema = _imported("ai_edge_litert.schema_py_generated", "LiteRT")
-        self._spectrogram: _MelPictures | None = None
-        try:
-            # By content, because LiteRT cannot open every path on Windows. This also verifies the file.
-            self._content = path.read_bytes()
-            self._litert.Interpreter(model_content=self._content)
-            self._model = self._schema.ModelT.InitFromPackedBuf(self._content, 0)
-        except (ValueError, RuntimeError) as error:
-            raise _damaged(path, error) from error
+        # By content, because LiteRT cannot open every path on Windows. This also verifies the file.
+        self.path, content = path, path.read_bytes()
+        self._litert.Interpreter(model_content=content)
+        self._model = self._schema.ModelT.InitFromPackedBuf(content, 0)
         self._graph = graph = self._model.subgraphs[0]
         signed = {o.tensorIndex: o.name for s in (self._model.signatureDefs or [])[:1] for o in s.outputs}
         self.outputs = [self._port(index, signed.get(index)) for index in graph.outputs]
@@ -183,23 +176,21 @@ class _LiteRT(Runtime):
             if b"GLOBAL_AVG_POOL" in (graph.tensors[op.outputs[0]].name or b"")
         ]
         self.outputs += [self._port(at, b"embeddings") for at in pooled[-1:] if at not in graph.outputs]
-        floats = all(graph.tensors[at].type == self._schema.TensorType.FLOAT32 for at in graph.inputs)
-        self.input = self._only_input([self._port(index) for index in graph.inputs], floats)
+        self.inputs, floats = list(map(self._port, graph.inputs)), self._schema.TensorType.FLOAT32
+        self.single_precision = all(graph.tensors[at].type == floats for at in graph.inputs)
 
     def prepare(self, size: int, wanted: Sequence[Port], columns: Sequence[int] | None = None) -> None:
         super().prepare(size, wanted, columns)
         self._graph.outputs, self._model.signatureDefs = [port.key for port in wanted], None
-        self._start(self.input.key, self.shape)
-        if size == BIRDNET_SAMPLES:
-            self._move_spectrogram_out()
-        del self._model, self._graph, self._content
+        with _blaming(self.path):
+            self._start(self.input.key, self.shape)
+            if size == BIRDNET_SAMPLES:
+                self._move_spectrogram_out()
+        del self._model, self._graph
 
     def _run(self, values: Samples) -> list[Samples]:
         self._interpreter.set_tensor(self._entry, self._spectrogram(values) if self._spectrogram else values)
-        try:
-            self._interpreter.invoke()
-        except RuntimeError as error:
-            raise _damaged(self.path, error) from error
+        self._interpreter.invoke()
         return [self._interpreter.get_tensor(port.key) for port in self.wanted]
 
     def _start(self, entry: int, shape: list[int]) -> None:
@@ -210,11 +201,8 @@ class _LiteRT(Runtime):
         stored = sum(len(buffer.data) for buffer in self._model.buffers if buffer.data is not None)
         builder = flatbuffers.Builder(stored + 2**20)
         builder.Finish(self._model.Pack(builder), b"TFL3")
-        try:
-            self._interpreter = self._litert.Interpreter(model_content=bytes(builder.Output()), num_threads=1)
-            self._interpreter.allocate_tensors()
-        except (ValueError, RuntimeError) as error:
-            raise _damaged(self.path, error) from error
+        self._interpreter = self._litert.Interpreter(model_content=bytes(builder.Output()), num_threads=1)
+        self._interpreter.allocate_tensors()
 
     def _move_spectrogram_out(self) -> None:
         """Half of BirdNET's time goes to its spectrograms, which SciPy makes several times faster.
@@ -237,12 +225,10 @@ class _LiteRT(Runtime):
         expected = np.concatenate(self._run(probe), axis=None)
         self._graph.operators = ops[ops.index(joins[0]) + 1 :]
         self._spectrogram = _MelPictures(tapers, banks, exponents)
-        try:
+        with suppress(ValueError, RuntimeError):
             self._start(joins[0].outputs[0], list(_MelPictures.SHAPE))
             if np.allclose(np.concatenate(self._run(probe), axis=None), expected, rtol=0, atol=SAME_LOGIT):
                 return
-        except ValueError:
-            pass
         self._graph.operators, self._spectrogram = ops, None
         self._start(self.input.key, self.shape)
 
