@@ -74,13 +74,13 @@ def test_a_segment_pools_the_papers_nineteen_contexts(release, clock):
 def test_the_release_gets_a_few_contexts_at_a_time_however_long_the_window(release, clock, monkeypatch):
     found = get("humpback", weights=release, window=600)
     network, sizes = found._network, []
-    score = network._score
+    score = network._entry
 
     def counting(waveform, **rest):
         sizes.append(waveform.size)
         return score(waveform=waveform, **rest)
 
-    monkeypatch.setattr(network, "_score", counting)
+    monkeypatch.setattr(network, "_entry", counting)
     run(found, clock)
     assert sum(sizes) == 156 * 39_124
     assert max(sizes) <= 20 * 39_124

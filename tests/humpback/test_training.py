@@ -2,6 +2,7 @@ import hashlib
 import io
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -29,15 +30,15 @@ def test_the_model_finds_calls_in_a_deployment_that_it_never_heard(sea, model):
 
 def test_a_killed_training_ends_with_the_same_weights(sea, keras, tmp_path, monkeypatch):
     whole = sea.train(tmp_path / "whole", sea.calls[::-1], epochs=2, noise=1e-3)
-    step, taken = training.Fitting._step, []
+    step, taken = training._step, []
 
-    def dying(self, *arguments):
-        taken.append(self.state["step"])
+    def dying(model, *arguments):
+        taken.append(int(model.optimizer.iterations))
         if len(taken) == 20:
             raise KeyboardInterrupt
-        step(self, *arguments)
+        return step(model, *arguments)
 
-    monkeypatch.setattr(training.Fitting, "_step", dying)
+    monkeypatch.setattr(training, "_step", dying)
     monkeypatch.setattr(training, "CHECKPOINT_EVERY_S", 0)
     with pytest.raises(KeyboardInterrupt):
         sea.train(tmp_path / "killed", epochs=2, noise=1e-3)
@@ -97,8 +98,11 @@ def test_loading_runs_no_code_and_never_leaves_a_weight_untrained(sea, model, tm
     folder = shutil.copytree(model.folder, tmp_path / "model")
     manifest, arrays = json.loads((folder / "model.json").read_text()), dict(np.load(folder / "weights.npz"))
 
-    def replace(arrays):
+    def replace(arrays, others=None):
         np.savez(buffer := io.BytesIO(), **arrays)
+        with zipfile.ZipFile(buffer, "a") as archive:
+            for name, content in (others or {}).items():
+                archive.writestr(name, content)
         (folder / "weights.npz").write_bytes(buffer.getvalue())
         with pytest.raises(ValueError, match="damaged or replaced"):
             get("humpback", weights=folder)
@@ -109,6 +113,10 @@ def test_loading_runs_no_code_and_never_leaves_a_weight_untrained(sea, model, tm
     with pytest.raises(ValueError, match="plain arrays"):
         run(replace(arrays | {"stem.kernel": np.array([Touch(tmp_path / "ran")])}), sea.audio)
     assert not (tmp_path / "ran").exists()
+    # As 0.1.0 saved it under NumPy 2.1, whose savez took that option for an array.
+    with io.BytesIO() as flag:
+        np.save(flag, False)
+        assert len(run(replace(arrays, {"allow_pickle.npy": flag.getvalue()}), sea.audio))
     del arrays["logit.kernel"]
     with pytest.raises(ValueError, match="do not fit"):
         run(replace(arrays), sea.audio)

@@ -13,7 +13,7 @@ import calldensity as cd
 from calldensity.audio import write_xwav
 from calldensity.detectors import FrontEnd
 from calldensity.detectors.humpback.labels import KnownSpans, deployments_of, gather, hold_out
-from calldensity.detectors.humpback.training import Judged
+from calldensity.detectors.humpback.training import windows_to_judge
 from calldensity.detectors.humpback.windows import SHIFTS, Pipeline, lay_windows, shuffle_buffer
 
 FRONT_END = FrontEnd(mels=16)
@@ -27,7 +27,7 @@ def lay(audio, *sources, **options):
 
 def judged(audio, *sources, **options):
     labels = gather(sources, audio=audio, **options)
-    return Judged.of(labels.spans, deployments_of(labels), FRONT_END).windows.table
+    return windows_to_judge(labels.spans, deployments_of(labels), FRONT_END).table
 
 
 def review(answers, *, window=3.0, top=0):

@@ -13,19 +13,7 @@ from calldensity.arrays import Floats, Ints
 from calldensity.audio.decode import Samples
 from calldensity.choices import Pooling, check_choice
 from calldensity.detectors.humpback.architecture import FRAMES, RATE, FrontEnd
-from calldensity.detectors.humpback.models import (
-    CHECKPOINT,
-    GRAPH,
-    HOW_TO_GET,
-    MANIFEST,
-    TIMING,
-    Released,
-    Saved,
-    Trained,
-    download,
-    has_gpu,
-    released_digest,
-)
+from calldensity.detectors.humpback.models import Released, Saved, find_model, has_gpu
 from calldensity.detectors.plugins import SEGMENT_S, Spec
 
 BATCH = 20
@@ -68,14 +56,8 @@ class Humpback:
         check_choice("pooling", pooling, get_args(Pooling))
         self.pooling = pooling
         self.folder = None if weights is None else Path(weights).expanduser().absolute()
-        folder = _locate(self.folder)
-        if (folder / GRAPH).is_file():
-            self.front_end, self.digest, name = TIMING, released_digest(folder), "humpback"
-            model: dict[str, object] = {"model": "released", "pcen": "each context"}
-        else:
-            saved = Saved.read(folder)
-            self.front_end, self.digest, name = saved.front_end, saved.digest, saved.species
-            model = {"model": "trained", "front_end": repr(saved.front_end)}
+        model = find_model(self.folder)
+        self.front_end = model.front_end
         step, context = FRAMES * self.front_end.hop / RATE, self.front_end.context / RATE
         if window < step:
             raise ValueError(
@@ -87,21 +69,20 @@ class Humpback:
             rate=RATE,
             window=max(window, context),
             hop=window if hop is None else hop,
-            species=(species or name,),
+            species=(species or model.species,),
             band=self.front_end.band if band is None else (float(band[0]), float(band[1])),
             shortest=context,
-            settings={**model, "weights": self.digest, "pooling": pooling},
+            settings={**model.settings, "weights": model.digest, "pooling": pooling},
         )
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_network"}
 
     @cached_property
-    def _network(self) -> Released | Trained:
-        is_released = ((folder := _locate(self.folder)) / GRAPH).is_file()
-        if self.digest != (released_digest(folder) if is_released else Saved.read(folder).digest):
-            raise ValueError(f"The weights in {folder} have changed since this detector was made.")
-        return Released(folder) if is_released else Trained(folder)
+    def _network(self) -> Released | Saved:
+        if (model := find_model(self.folder)).digest != self.spec.settings["weights"]:
+            raise ValueError(f"The weights in {model.folder} have changed since this detector was made.")
+        return model
 
     def workers_for(self, seconds: float) -> int | None:
         """The most processes worth starting for a job that would take this one so long."""
@@ -115,7 +96,7 @@ class Humpback:
         starts, which = np.unique(np.concatenate(contexts), return_inverse=True)
         if len(starts) == 1:  # oneDNN takes fifty times longer over a batch of one than of two
             starts = starts.repeat(2)
-        scores = self._network(samples, np.array_split(starts, math.ceil(len(starts) / BATCH)))[which]
+        scores = self._network.score(samples, np.array_split(starts, math.ceil(len(starts) / BATCH)))[which]
         parts = np.split(scores, np.cumsum([len(part) for part in contexts])[:-1])
         return np.array([part.mean() if self.pooling == "mean" else part.max() for part in parts])
 
@@ -131,14 +112,3 @@ def context_starts(first: int, last: int, front_end: FrontEnd) -> Ints:
         raise ValueError(f"A window needs {front_end.context:,} samples, and this one has {last - first:,}.")
     starts = np.arange(first, final + 1, FRAMES * front_end.hop)
     return np.append(starts, final) if final - starts[-1] > MOST_UNSCORED * (last - first) else starts
-
-
-def _locate(weights: Path | None) -> Path:
-    if weights is None:
-        return download()
-    if not any((weights / name).is_file() for name in (GRAPH, MANIFEST, CHECKPOINT)):
-        raise FileNotFoundError(
-            f"There is no model at {weights}: weights must be a folder that holds {GRAPH} or "
-            f"{MANIFEST}. {HOW_TO_GET}"
-        )
-    return weights

@@ -123,7 +123,6 @@ class KnownSpans:
 
 def gather(
     sources: Sequence[LabelSource],
-    *,
     audio: str | PathLike[str] | None = None,
     species: str | None = None,
     labels: Names = None,

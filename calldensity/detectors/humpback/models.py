@@ -5,14 +5,15 @@ import io
 import json
 import shutil
 import zipfile
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from functools import cached_property, partial
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import expit
 
 from calldensity.arrays import Floats, Ints
@@ -37,6 +38,10 @@ class Saved:
     network: Network
     digest: str
     training: dict[str, Any]
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return {"model": "trained", "front_end": repr(self.front_end)}
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -65,15 +70,32 @@ class Saved:
         from calldensity.detectors.humpback.layers import build
 
         model = build(self.front_end, self.network, np.random.default_rng(0))
-        assign(named_weights(model), unpack(self._content(), self.folder / WEIGHTS), self.folder / WEIGHTS)
+        assign(named_weights(model), self._arrays(), self.folder / WEIGHTS)
         return model
 
     def compiled(self) -> Compiled:
         """The same function without TensorFlow, and faster on a CPU."""
         try:
-            return Compiled(unpack(self._content(), self.folder / WEIGHTS), self.front_end, self.network)
+            return Compiled(self._arrays(), self.front_end, self.network)
         except KeyError as error:
             raise _misfit(self.folder / WEIGHTS) from error
+
+    def score(self, samples: Samples, batches: list[Ints]) -> Floats:
+        """Applies PCEN to the whole segment, as in training, and then cuts the contexts."""
+        features, logits = self.front_end.features(samples), []
+        for starts in batches:
+            first = np.minimum(np.rint(starts / self.front_end.hop).astype(int), len(features) - FRAMES)
+            logits.append(np.ravel(self._predict(features[first[:, None] + np.arange(FRAMES)])))
+        # In single precision the surest scores would all tie at 1.
+        return np.asarray(expit(np.concatenate(logits, dtype=np.float64)))
+
+    @cached_property
+    def _predict(self) -> Any:
+        on_keras = has_gpu() or not (find_spec("onnx") and find_spec("onnxruntime"))
+        return self.model().predict_on_batch if on_keras else self.compiled()
+
+    def _arrays(self) -> dict[str, Any]:
+        return unpack(self._content(), self.folder / WEIGHTS)
 
     def _content(self) -> bytes:
         path = self.folder / WEIGHTS
@@ -83,21 +105,13 @@ class Saved:
         return content
 
 
-def save(
-    folder: Path, model: Any, species: str, front_end: FrontEnd, network: Network, training: dict[str, Any]
-) -> None:
+def save(folder: Path, model: Any, training: dict[str, Any]) -> None:
     """The manifest comes last, so a folder that has one holds a finished model."""
     content = pack(named_weights(model))
     write_durably(folder / WEIGHTS, content)
-    manifest = {
-        "format": FORMAT,
-        "calldensity": version("calldensity"),
-        "species": species,
-        "front_end": asdict(front_end),
-        "network": asdict(network),
-        "sha256": hashlib.sha256(content).hexdigest(),
-        "training": training,
-    }
+    manifest = {"format": FORMAT, "calldensity": version("calldensity")}
+    manifest |= {name: training["recipe"][name] for name in ("species", "front_end", "network")}
+    manifest |= {"sha256": hashlib.sha256(content).hexdigest(), "training": training}
     write_durably(folder / MANIFEST, json.dumps(manifest, indent=1, allow_nan=False).encode())
     (folder / CHECKPOINT).unlink(missing_ok=True)
 
@@ -107,15 +121,16 @@ def named_weights(model: Any) -> dict[str, Any]:
 
 
 def pack(variables: dict[str, Any]) -> bytes:
-    buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **{name: np.asarray(value) for name, value in variables.items()})
+    arrays: dict[str, Any] = {name: np.asarray(value) for name, value in variables.items()}
+    np.savez(buffer := io.BytesIO(), **arrays)
     return buffer.getvalue()
 
 
-def unpack(content: bytes, source: Path, names: Sequence[str] | None = None) -> dict[str, Any]:
+def unpack(content: bytes, source: Path) -> dict[str, Any]:
     try:
         with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
-            return {name: arrays[name] for name in names or arrays.files}
+            # Under NumPy 2.0 and 2.1, version 0.1.0 stored that option as if it were an array.
+            return {name: arrays[name] for name in arrays.files if name != "allow_pickle"}
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise ValueError(f"{source} is damaged, or holds something other than plain arrays.") from error
 
@@ -142,32 +157,12 @@ def has_gpu() -> bool:
     return bool(tensorflow().config.list_physical_devices("GPU"))
 
 
-class Trained:
-    """Applies PCEN to the whole segment, as in training, and then cuts the contexts."""
-
-    def __init__(self, folder: Path) -> None:
-        saved = Saved.read(folder)
-        self._front_end = saved.front_end
-        on_keras = has_gpu() or not (find_spec("onnx") and find_spec("onnxruntime"))
-        self._predict = saved.model().predict_on_batch if on_keras else saved.compiled()
-
-    def __call__(self, samples: Samples, batches: list[Ints]) -> Floats:
-        features, logits = self._front_end.features(samples), []
-        for starts in batches:
-            first = np.minimum(np.rint(starts / self._front_end.hop).astype(int), len(features) - FRAMES)
-            logits.append(np.ravel(self._predict(features[first[:, None] + np.arange(FRAMES)])))
-        # In single precision the surest scores would all tie at 1.
-        return np.asarray(expit(np.concatenate(logits, dtype=np.float64)))
-
-
 HANDLE = "google/humpback-whale/tensorFlow2/humpback-whale/1"
 GRAPH = "saved_model.pb"
 HOW_TO_GET = (
     "Download and unpack the TensorFlow 2 model at https://www.kaggle.com/models/google/humpback-whale, and "
     "give its folder as the weights. Or make your own with `calldensity train`."
 )
-# It has 64 mel channels and its own PCEN, but the timing and band of the paper's front end.
-TIMING = FrontEnd()
 
 
 def download() -> Path:
@@ -186,44 +181,55 @@ def download() -> Path:
         ) from error
 
 
-def released_digest(folder: Path) -> str:
-    total = hashlib.sha256()
-    for path in [folder / GRAPH, *sorted(folder.glob("variables/variables.*"))]:
-        with path.open("rb") as file:
-            total.update(hashlib.file_digest(file, "sha256").digest())
-    return total.hexdigest()
-
-
 class Released:
-    """Scores through the model's `score` entry, which applies PCEN to each context on its own."""
+    """Google's model. Its `score` entry applies PCEN to each context on its own."""
+
+    # It has 64 mel channels and its own PCEN, but the timing and band of the paper's front end.
+    front_end, species = FrontEnd(), "humpback"
 
     def __init__(self, folder: Path) -> None:
+        total = hashlib.sha256()
+        for path in [folder / GRAPH, *sorted(folder.glob("variables/variables.*"))]:
+            with path.open("rb") as file:
+                total.update(hashlib.file_digest(file, "sha256").digest())
+        self.folder, self.digest = folder, total.hexdigest()
+        self.settings = {"model": "released", "pcen": "each context"}
+
+    @cached_property
+    def _entry(self) -> Any:
         from calldensity.detectors.humpback.layers import tensorflow
 
-        tf = self._tf = tensorflow()
+        tf = tensorflow()
         try:
-            self._model = tf.saved_model.load(str(folder))
-            facts = self._model.signatures["metadata"]()
-            self._score = self._model.signatures["score"]
-            found = int(facts["input_sample_rate"]), int(facts["context_width_samples"])
+            self._model = tf.saved_model.load(str(self.folder))
+            facts, score = self._model.signatures["metadata"](), self._model.signatures["score"]
+            rate, context = int(facts["input_sample_rate"]), int(facts["context_width_samples"])
             classes = len(facts["class_names"].numpy())
         except (OSError, KeyError, ValueError, RuntimeError, tf.errors.OpError) as error:
             raise ValueError(
-                f"{folder} is damaged, or is not Google's humpback_whale model ({type(error).__name__}: "
+                f"{self.folder} is damaged, or is not Google's humpback_whale model ({type(error).__name__}: "
                 f"{error}). {HOW_TO_GET}"
             ) from error
-        if (*found, classes) != (RATE, TIMING.context, 1):
+        if (rate, context, classes) != (RATE, self.front_end.context, 1):
             raise ValueError(
-                f"{folder} is another model: it scores {classes} classes in {found[1]:,} samples at "
-                f"{found[0]:,} Hz. {HOW_TO_GET}"
+                f"{self.folder} is another model: it scores {classes} classes in {context:,} samples at "
+                f"{rate:,} Hz. {HOW_TO_GET}"
             )
+        return partial(score, context_step_samples=tf.constant(context, "int64"))
 
-    def __call__(self, samples: Samples, batches: list[Ints]) -> Floats:
+    def score(self, samples: Samples, batches: list[Ints]) -> Floats:
         # The model would round a hop down to a multiple of 300 samples, so it gets contexts ready cut.
-        step = self._tf.constant(TIMING.context, "int64")
-        scores: list[Any] = []
-        for starts in batches:
-            contexts = np.stack([samples[start : start + TIMING.context] for start in starts])
-            answer = self._score(waveform=contexts[:, :, None], context_step_samples=step)
-            scores.append(answer["scores"].numpy()[:, 0, 0])
+        contexts = sliding_window_view(samples, self.front_end.context)
+        scores = [self._entry(waveform=contexts[at, :, None])["scores"].numpy()[:, 0, 0] for at in batches]
         return np.concatenate(scores, dtype=np.float64)
+
+
+def find_model(weights: Path | None) -> Saved | Released:
+    """A folder's model, or by default Google's. Its network is loaded when it first scores."""
+    folder = weights or download()
+    if not any((folder / name).is_file() for name in (GRAPH, MANIFEST, CHECKPOINT)):
+        raise FileNotFoundError(
+            f"There is no model at {folder}: weights must be a folder that holds {GRAPH} or "
+            f"{MANIFEST}. {HOW_TO_GET}"
+        )
+    return Released(folder) if (folder / GRAPH).is_file() else Saved.read(folder)

@@ -4,14 +4,13 @@ import hashlib
 import json
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from itertools import islice
 from os import PathLike
 from pathlib import Path
 from textwrap import shorten
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -21,25 +20,11 @@ from tqdm import tqdm
 from calldensity.advice import option, quoted
 from calldensity.arrays import Floats, Ints, Seed
 from calldensity.choices import check_choice, check_whole, check_within
+from calldensity.detectors.humpback import labels as labelling
+from calldensity.detectors.humpback import models
 from calldensity.detectors.humpback.architecture import PRESETS, FrontEnd, Network
-from calldensity.detectors.humpback.labels import (
-    LabelSource,
-    TableSource,
-    deployments_of,
-    fingerprint,
-    gather,
-    hold_out,
-)
-from calldensity.detectors.humpback.models import (
-    CHECKPOINT,
-    MANIFEST,
-    Saved,
-    assign,
-    named_weights,
-    pack,
-    save,
-    unpack,
-)
+from calldensity.detectors.humpback.labels import LabelSource, TableSource
+from calldensity.detectors.humpback.models import CHECKPOINT, MANIFEST, Saved
 from calldensity.detectors.humpback.windows import ON_THE_GRID, Pipeline, Windows, batched, lay_windows
 from calldensity.estimates.display import Printed, Printout, figure, plural
 from calldensity.files import locked, write_durably
@@ -192,41 +177,45 @@ def train(
     Training
         How the training went. The model is in `out`.
     """
+    check_whole(1, 10_000, epochs=epochs)
+    check_whole(2, 4096, batch=batch)
+    check_within(0, 1, ends=False, learning_rate=learning_rate)
+    check_within(0, 1, noise=noise)
     folder = Path(out).expanduser()
     parent = None if start_from is None else Saved.read(Path(start_from).expanduser())
     front_end, network = _design(front_end, network, parent)
     listed = sources if isinstance(sources, Sequence) and not isinstance(sources, str) else [sources]
-    known = gather(
-        listed,
-        audio=audio,
-        species=species,
-        labels=labels,
-        negatives=negatives,
-        audited=audited,
-        columns=columns,
-    )
-    deployment = deployments_of(known, deployments)
+    known = labelling.gather(listed, audio, species, labels, negatives, audited, columns)
+    deployment = labelling.deployments_of(known, deployments)
     windows = lay_windows(known.spans, deployment, front_end)
     _require_both(windows.table, "The labels give")
-    channel = _channel(channel, windows, parent)
-    if learning_rate is None:
-        learning_rate = FINE_TUNING_RATE if parent else LEARNING_RATE
-    judged = Judged.of(known.spans, deployment, front_end)
+    if channel is None and windows.multichannel:
+        before = parent and f" The starting model learnt from channel {parent.training['recipe']['channel']}."
+        raise ValueError(
+            f"{windows.multichannel} has several channels. Say which one all the labels are about, with "
+            f"{option('channel')}.{before or ''}"
+        )
+    channel = 1 if channel is None else int(channel)
+    judged = windows_to_judge(known.spans, deployment, front_end)
     # A deployment's name can change from one training to the next, so its recordings are remembered too.
-    marks = {path: fingerprint(path) for path in deployment}
+    marks = {path: labelling.fingerprint(path) for path in deployment}
     learnt = set(parent.training["learnt"] if parent else ())
     seen = {name for path, name in deployment.items() if {name, marks[path]} & learnt}
 
     with locked(folder):
         earlier = _earlier_recipe(folder)
         seed = earlier["seed"] if earlier and rng is None else int(np.random.default_rng(rng).integers(2**31))
-        schedule, generator = Regimen(epochs, batch, learning_rate, noise, seed), np.random.default_rng(seed)
-        held = hold_out(windows.table, judged.windows.table, validation, seen, generator)
+        generator = np.random.default_rng(seed)
+        held = labelling.hold_out(windows.table, judged.table, validation, seen, generator)
         taught = windows.where(~windows.table["deployment"].isin(held))
-        judged = judged.where(judged.windows.table["deployment"].isin(held))
+        judged = judged.where(judged.table["deployment"].isin(held))
         _require_both(taught.table, "Outside the validation deployments there are")
         recipe = {
-            **asdict(schedule),
+            "epochs": int(epochs),  # JSON takes no NumPy number
+            "batch": int(batch),
+            "learning_rate": float(learning_rate or (FINE_TUNING_RATE if parent else LEARNING_RATE)),
+            "noise": float(noise),
+            "seed": seed,
             "species": known.species,
             "front_end": asdict(front_end),
             "network": asdict(network),
@@ -235,40 +224,29 @@ def train(
             "labels": _digest(windows, marks),
             "validation": held,
         }
-        _require_same(folder, earlier, json.loads(json.dumps(recipe)))
+        recipe = json.loads(json.dumps(recipe))
+        if earlier and (changed := [name for name in recipe if recipe[name] != earlier.get(name)]):
+            raise ValueError(
+                f"{folder} holds a training that differs in its {', '.join(changed)}. Choose a new folder. "
+                f"To build on a finished model, give it as {option('start_from')}."
+            )
         if not (folder / MANIFEST).exists():
             from calldensity.detectors.humpback.layers import build
 
             model = parent.model() if parent else build(front_end, network, generator)
-            fitting = Fitting(model, Pipeline(taught, front_end, channel), schedule, folder, recipe)
-            measure = partial(judged.measure, model, Pipeline(judged.windows, front_end, channel), batch)
-            title = f"Training (held out: {shorten(', '.join(held), 40) or 'nothing'})"
+            pipelines = (Pipeline(part, front_end, channel) for part in (taught, judged))
             learnt |= {
                 mark for path, name in deployment.items() if name not in held for mark in (name, marks[path])
             }
             record = {
                 "recipe": recipe,
-                "history": fitting.run(measure, title if progress else None),
-                "deployments": tally(windows.table, known.spans, judged.windows.table, held),
+                "history": _fit(model, recipe, folder / CHECKPOINT, progress, *pipelines),
+                "deployments": tally(windows.table, known.spans, judged.table, held),
                 "left_out": dict(windows.left_out),
                 "learnt": sorted(learnt),
             }
-            save(folder, model, known.species, front_end, network, record)
+            models.save(folder, model, record)
     return Training(Saved.read(folder))
-
-
-def _channel(channel: int | None, windows: Windows, parent: Saved | None) -> int:
-    if channel is None and windows.multichannel:
-        earlier = (
-            f" The starting model learnt from channel {parent.training['recipe']['channel']}."
-            if parent
-            else ""
-        )
-        raise ValueError(
-            f"{windows.multichannel} has several channels. Say which one all the labels are about, with "
-            f"{option('channel')}.{earlier}"
-        )
-    return 1 if channel is None else int(channel)
 
 
 def _design(
@@ -297,23 +275,14 @@ def _require_both(table: pd.DataFrame, subject: str) -> None:
         )
 
 
-def _earlier_recipe(folder: Path) -> dict[str, Any] | None:
-    recipe: dict[str, Any] | None = None
+def _earlier_recipe(folder: Path) -> Any:
     if (folder / MANIFEST).exists():
-        recipe = Saved.read(folder).training["recipe"]
-    elif (folder / CHECKPOINT).exists():
-        recipe = read_state(folder)["recipe"]
-    elif any(not path.name.startswith(".") for path in folder.iterdir()):
+        return Saved.read(folder).training["recipe"]
+    if (folder / CHECKPOINT).exists():
+        return _read_checkpoint(folder / CHECKPOINT)[0]["recipe"]
+    if any(not path.name.startswith(".") for path in folder.iterdir()):
         raise FileExistsError(f"{folder} holds other files. Choose a new folder for the model.")
-    return recipe
-
-
-def _require_same(folder: Path, earlier: dict[str, Any] | None, recipe: dict[str, Any]) -> None:
-    if earlier and (changed := [name for name in recipe if recipe[name] != earlier.get(name)]):
-        raise ValueError(
-            f"{folder} holds a training that differs in its {', '.join(changed)}. Choose a new folder. To "
-            f"build on a finished model, give it as {option('start_from')}."
-        )
+    return None
 
 
 def _digest(windows: Windows, marks: dict[str, str]) -> str:
@@ -329,32 +298,10 @@ WARM_UP = 0.05
 WEIGHT_DECAY = 0.05
 
 
-@dataclass(frozen=True)
-class Regimen:
-    epochs: int
-    batch: int
-    learning_rate: float
-    noise: float
-    seed: int
-
-    def __post_init__(self) -> None:
-        check_whole(1, 10_000, epochs=self.epochs)
-        check_whole(2, 4096, batch=self.batch)
-        check_within(0, 1, ends=False, learning_rate=self.learning_rate)
-        check_within(0, 1, noise=self.noise)
-        for name, plain in (("epochs", int), ("batch", int), ("learning_rate", float), ("noise", float)):
-            object.__setattr__(self, name, plain(getattr(self, name)))  # JSON takes no NumPy number
-
-    def rate_at(self, done: float) -> float:
-        """A short warm-up, then a cosine down to zero. `done` is the share of all steps."""
-        return self.learning_rate * min(1.0, done / WARM_UP) * (1 + math.cos(math.pi * done)) / 2
-
-
-def read_state(folder: Path) -> dict[str, Any]:
-    """The `recipe`, `step`, `loss` and `history` of a checkpoint."""
-    path = folder / CHECKPOINT
-    state: dict[str, Any] = json.loads(str(unpack(path.read_bytes(), path, ["state"])["state"]))
-    return state
+def _read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Its `recipe`, `step`, `loss` and `history`; and its variables."""
+    arrays = models.unpack(path.read_bytes(), path)
+    return json.loads(str(arrays.pop("state"))), arrays
 
 
 def balance(calls: Any) -> tuple[Ints, Floats]:
@@ -372,116 +319,105 @@ def balance(calls: Any) -> tuple[Ints, Floats]:
     return repeats, repeats.sum() / (2 * same * repeats)
 
 
-class Fitting:
-    def __init__(self, model: Any, pipeline: Pipeline, schedule: Regimen, folder: Path, recipe: Any) -> None:
-        from calldensity.detectors.humpback.layers import keras
+def _fit(
+    model: Any, recipe: dict[str, Any], checkpoint: Path, progress: bool, taught: Pipeline, judged: Pipeline
+) -> list[dict[str, Any]]:
+    """Train from the checkpoint, if there is one, to the end. Returns a row for each epoch."""
+    from calldensity.detectors.humpback.layers import keras
 
-        self.model, self.pipeline, self.schedule, self.folder = model, pipeline, schedule, folder
-        self.calls = pipeline.windows.table["call"].to_numpy()
-        optimizer = keras.optimizers.AdamW(schedule.learning_rate, weight_decay=WEIGHT_DECAY)
-        optimizer.exclude_from_weight_decay([w for w in model.trainable_weights if w.name != "kernel"])
-        optimizer.build(model.trainable_weights)
-        model.compile(optimizer, keras.losses.BinaryCrossentropy(from_logits=True))
-        self.variables = named_weights(model) | {f"adam.{n}": v for n, v in enumerate(optimizer.variables)}
-        self.state: dict[str, Any] = {"recipe": recipe, "step": 0, "loss": 0.0, "history": []}
-        if (path := folder / CHECKPOINT).exists():
-            arrays = unpack(path.read_bytes(), path)
-            self.state = json.loads(str(arrays.pop("state")))
-            assign(self.variables, arrays, path)
+    optimizer = keras.optimizers.AdamW(recipe["learning_rate"], weight_decay=WEIGHT_DECAY)
+    optimizer.exclude_from_weight_decay([w for w in model.trainable_weights if w.name != "kernel"])
+    optimizer.build(model.trainable_weights)
+    model.compile(optimizer, keras.losses.BinaryCrossentropy(from_logits=True))
+    variables = models.named_weights(model) | {f"adam.{n}": v for n, v in enumerate(optimizer.variables)}
+    state: dict[str, Any] = {"recipe": recipe, "step": 0, "loss": 0.0, "history": []}
+    if checkpoint.exists():
+        state, arrays = _read_checkpoint(checkpoint)
+        models.assign(variables, arrays, checkpoint)
 
-    def run(self, measure: Callable[[], dict[str, Any]], title: str | None) -> list[dict[str, Any]]:
-        """Train to the end, and return a row for each epoch. A progress bar is shown if it has a title."""
-        schedule, state = self.schedule, self.state
-        repeats, weights = balance(self.calls)
-        shown = np.repeat(np.arange(len(repeats)), repeats)
-        # A last, smaller batch would upset the batch norms.
-        size = min(schedule.batch, len(shown))
-        steps = len(shown) // size
-        total, saved_at = steps * schedule.epochs, time.monotonic()
-        with tqdm(desc=title, total=total, initial=state["step"], unit=" steps", disable=not title) as bar:
-            for epoch in range(len(state["history"]), schedule.epochs):
-                rng = np.random.default_rng([schedule.seed, epoch])
-                batches = batched(self.pipeline.shuffled(shown, schedule.noise, rng), size)
-                for rows, features in islice(batches, state["step"] - epoch * steps, steps):
-                    self._step(
-                        rows, features, weights[rows].astype(np.float32), (state["step"] + 0.5) / total
-                    )
-                    bar.update()
-                    if time.monotonic() - saved_at > CHECKPOINT_EVERY_S:
-                        saved_at = self._checkpoint()
-                row = {"epoch": epoch + 1, "loss": state["loss"] / steps, **measure()}
-                state.update(loss=0.0, history=[*state["history"], row])
-                saved_at = self._checkpoint()
-                bar.set_postfix({name: value for name, value in row.items() if value is not None})
-        return list(state["history"])
-
-    def _step(self, rows: Ints, features: Any, weights: Any, done: float) -> None:
-        self.model.optimizer.learning_rate = self.schedule.rate_at(done)
-        self.model.reset_metrics()
-        loss = float(self.model.train_on_batch(features, self.calls[rows, None].astype(np.float32), weights))
-        if not math.isfinite(loss):
-            raise ValueError(
-                "The training diverged. Start again in a new folder, with a lower learning_rate."
-            )
-        self.state["step"] += 1
-        self.state["loss"] += loss
-
-    def _checkpoint(self) -> float:
-        write_durably(self.folder / CHECKPOINT, pack({**self.variables, "state": json.dumps(self.state)}))
+    def save() -> float:
+        write_durably(checkpoint, models.pack({**variables, "state": json.dumps(state)}))
         return time.monotonic()
+
+    calls = taught.windows.table["call"].to_numpy()
+    repeats, weights = balance(calls)
+    shown = np.repeat(np.arange(len(repeats)), repeats)
+    # A last, smaller batch would upset the batch norms.
+    size = min(recipe["batch"], len(shown))
+    steps = len(shown) // size
+    total, saved_at = steps * recipe["epochs"], time.monotonic()
+    title = f"Training (held out: {shorten(', '.join(recipe['validation']), 40) or 'nothing'})"
+    with tqdm(desc=title, total=total, initial=state["step"], unit=" steps", disable=not progress) as bar:
+        for epoch in range(len(state["history"]), recipe["epochs"]):
+            rng = np.random.default_rng([recipe["seed"], epoch])
+            batches = batched(taught.shuffled(shown, recipe["noise"], rng), size)
+            for rows, features in islice(batches, state["step"] - epoch * steps, steps):
+                optimizer.learning_rate = _rate(recipe["learning_rate"], (state["step"] + 0.5) / total)
+                state["loss"] += _step(model, features, calls[rows], weights[rows])
+                state["step"] += 1
+                bar.update()
+                if time.monotonic() - saved_at > CHECKPOINT_EVERY_S:
+                    saved_at = save()
+            row = {
+                "epoch": epoch + 1,
+                "loss": state["loss"] / steps,
+                **_measure(model, judged, recipe["batch"]),
+            }
+            state.update(loss=0.0, history=[*state["history"], row])
+            saved_at = save()
+            bar.set_postfix({name: value for name, value in row.items() if value is not None})
+    return list(state["history"])
+
+
+def _rate(peak: float, done: float) -> float:
+    """A short warm-up, then a cosine down to zero. `done` is the share of all steps."""
+    return peak * min(1.0, done / WARM_UP) * (1 + math.cos(math.pi * done)) / 2
+
+
+def _step(model: Any, features: Any, calls: Any, weights: Floats) -> float:
+    model.reset_metrics()
+    loss = model.train_on_batch(features, calls[:, None].astype(np.float32), weights.astype(np.float32))
+    if not math.isfinite(loss):
+        raise ValueError("The training diverged. Start again in a new folder, with a lower learning_rate.")
+    return float(loss)
 
 
 AUDIT, SAMPLE, ANNOTATIONS = "audited audio", "random clips", "annotations"
 
 
-@dataclass(frozen=True, eq=False)
-class Judged:
+def windows_to_judge(spans: pd.DataFrame, deployments: dict[str, str], front_end: FrontEnd) -> Windows:
     """Windows to measure on. The table also has the `basis`, and the `unit` and `weight` of each label.
 
     A deployment has one basis: its audited audio, else its random clips, else its annotations. Two would
     count the same audio twice, or set calls from everywhere against non-calls from a part.
     """
+    deployment, random = spans["path"].map(deployments), spans["weight"] > 0
+    has_audit, has_sample = (
+        rows.groupby(deployment).transform("any") for rows in (spans["kind"] == "audited", random)
+    )
+    spans = spans.assign(basis=np.select([has_audit, has_sample], [AUDIT, SAMPLE], ANNOTATIONS))
+    spans = spans[np.where(spans["basis"] == SAMPLE, random, spans["weight"].isna())].reset_index(drop=True)
+    windows = lay_windows(spans, deployments, front_end)
+    span = windows.table["span"].to_numpy()
+    basis = np.where(span == ON_THE_GRID, AUDIT, spans["basis"].to_numpy()[span])
+    table = windows.table.assign(
+        basis=basis,
+        unit=np.where(basis == SAMPLE, span, len(spans) + np.arange(len(span))),
+        weight=np.where(basis == SAMPLE, spans["weight"].to_numpy()[span], 1.0),
+    )
+    return replace(windows, table=table).where((span == ON_THE_GRID) | (basis != AUDIT))
 
-    windows: Windows
 
-    @classmethod
-    def of(cls, spans: pd.DataFrame, deployments: dict[str, str], front_end: FrontEnd) -> Self:
-        deployment, random = spans["path"].map(deployments), spans["weight"] > 0
-        has_audit, has_sample = (
-            rows.groupby(deployment).transform("any") for rows in (spans["kind"] == "audited", random)
-        )
-        spans = spans.assign(basis=np.select([has_audit, has_sample], [AUDIT, SAMPLE], ANNOTATIONS))
-        spans = spans[np.where(spans["basis"] == SAMPLE, random, spans["weight"].isna())].reset_index(
-            drop=True
-        )
-        windows = lay_windows(spans, deployments, front_end)
-        span = windows.table["span"].to_numpy()
-        basis = np.where(span == ON_THE_GRID, AUDIT, spans["basis"].to_numpy()[span])
-        table = windows.table.assign(
-            basis=basis,
-            unit=np.where(basis == SAMPLE, span, len(spans) + np.arange(len(span))),
-            weight=np.where(basis == SAMPLE, spans["weight"].to_numpy()[span], 1.0),
-        )
-        return cls(replace(windows, table=table)).where((span == ON_THE_GRID) | (basis != AUDIT))
-
-    def where(self, rows: Any) -> Self:
-        return type(self)(self.windows.where(rows))
-
-    def measure(self, model: Any, pipeline: Pipeline, batch: int) -> dict[str, float | None]:
-        """A long clip scores the mean of its contexts, as it would from the detector."""
-        table = self.windows.table
-        if table["call"].nunique() < 2:
-            return {"average_precision": None, "roc_auc": None}
-        scores = np.empty(len(table))
-        for rows, features in batched(pipeline.in_order(), batch):
-            scores[rows] = expit(model.predict_on_batch(features)[:, 0].astype(np.float64))
-        units = table.assign(score=scores).groupby("unit")[["score", "call", "weight"]].mean()
-        ranking = Ranking.of(
-            units["score"].to_numpy(), units["call"].to_numpy(bool), units["weight"].to_numpy()
-        )
-        # Among annotations that someone chose to make, the share of calls means nothing, nor does precision.
-        chosen = (table["basis"] == ANNOTATIONS).any()
-        return {
-            "average_precision": None if chosen else ranking.average_precision,
-            "roc_auc": ranking.roc_auc,
-        }
+def _measure(model: Any, judged: Pipeline, batch: int) -> dict[str, float | None]:
+    """A long clip scores the mean of its contexts, as it would from the detector."""
+    table = judged.windows.table
+    if table["call"].nunique() < 2:
+        return {"average_precision": None, "roc_auc": None}
+    scores = np.empty(len(table))
+    for rows, features in batched(judged.in_order(), batch):
+        scores[rows] = expit(model.predict_on_batch(features)[:, 0].astype(np.float64))
+    units = table.assign(score=scores).groupby("unit")[["score", "call", "weight"]].mean()
+    ranking = Ranking.of(units["score"].to_numpy(), units["call"].to_numpy(bool), units["weight"].to_numpy())
+    # Among annotations that someone chose to make, the share of calls means nothing, nor does precision.
+    chosen = (table["basis"] == ANNOTATIONS).any()
+    return {"average_precision": None if chosen else ranking.average_precision, "roc_auc": ranking.roc_auc}
