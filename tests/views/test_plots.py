@@ -79,7 +79,7 @@ def test_any_number_of_long_names_can_be_read(sites):
     for kind in ("posterior", "shift"):
         readable(fit.plot(kind, ax=Figure()))
     ax = readable(fit.plot(ax=Figure()))
-    shown = dict(ax.lines[0].get_xydata()[:, ::-1]) | dict(ax.lines[1].get_xydata()[:, ::-1])
+    shown = {y: x for line in ax.lines for x, y in line.get_xydata()}
     assert len(shown) == sites
     for y, label in zip(ax.get_yticks(), ax.get_yticklabels(), strict=True):
         [row] = [row for row in range(sites) if f"{row:03}" in label.get_text()]
@@ -162,6 +162,19 @@ def test_evaluated_groups_are_named_and_one_without_calls_is_not_passed_off_as_a
     assert len(axes) == panels
     assert sum("no calls" in word or "199 groups with calls" in word for word in words) == 1
     assert sum("Hakalau" in word for word in words) == (sites if sites < 200 else 0)
+
+
+def test_a_legend_of_middling_names_stays_on_the_page():
+    sites = np.repeat([f"Brown Creeper, site {number}" for number in range(4)], 2)
+    table = pd.DataFrame({"score": [2, 1] * 4, "label": ["yes", "no"] * 4, "site": sites})
+    readable(cd.evaluate(table, by="site").plot(ax=Figure()))
+
+
+def test_unlisted_windows_do_not_crowd_out_the_listed_ones(spring_fit):
+    shares, _ = readable(spring_fit.plot("shift", species="Varied Thrush", ax=Figure()))
+    listed = 1 - spring_fit.shift().query("species == 'Varied Thrush'")["bin_0"]
+    assert 0.7 < listed.max() / np.ptp(shares.get_xlim()) < 1
+    readable(spring_fit.plot(ax=Figure()))
 
 
 def test_the_budget(review):

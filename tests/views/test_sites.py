@@ -59,8 +59,8 @@ def test_79_sites_are_all_named_and_the_colour_bar_can_be_read(make_spring):
     boxes = [label.get_window_extent() for label in ax.get_yticklabels()]
     assert len(boxes) == 79
     assert all(box.count_overlaps(boxes) == 1 for box in boxes)
-    bar = ax.images[0].colorbar
-    assert sum(bar.vmin <= tick <= bar.vmax for tick in bar.get_ticks()) >= 3
+    bar = ax.figure.axes[-1]
+    assert sum(bar.get_ylim()[0] <= tick <= bar.get_ylim()[1] for tick in bar.get_yticks()) >= 3
 
 
 def test_the_wide_table_in_python_and_the_shell(fit, tmp_path):

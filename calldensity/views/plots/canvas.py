@@ -1,26 +1,24 @@
-"""What every plot shares: panels, colours, names, and a row for each group."""
+"""What every plot shares: panels with their legend, colours, names, and a row for each group."""
 
 import math
+import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, Self, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps, ticker
-from matplotlib.artist import Artist
+from matplotlib import ticker
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import ListedColormap, LogNorm
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from calldensity.advice import option
-from calldensity.arrays import Bools, Floats
-from calldensity.estimates.display import figure
+from calldensity.arrays import Bools
+from calldensity.estimates.display import percent
 from calldensity.estimates.result import Estimate
 
 # Where to draw: the axes, one for each panel; an empty figure to fill; or None for a new figure.
@@ -28,15 +26,10 @@ Target: TypeAlias = Axes | Sequence[Axes] | NDArray[np.object_] | Figure | None
 Drawn: TypeAlias = Axes | NDArray[np.object_]
 
 # Okabe and Ito's colours. No plot relies on them: line style, marker or hatching always differs too.
-BLUE, ORANGE, GREEN, PALE, GREY = "#0072b2", "#d55e00", "#009e73", "#b9d9ec", "#6b6b6b"
-COLOURS = (BLUE, ORANGE, GREEN, "#cc79a7", "black", "#e69f00")
-MARKERS = "os^Dvx"
-LINES = ("-", "--", "-.", ":")
-# Even the palest must stand out from the white of a species that was not heard.
-SHADES = ListedColormap(colormaps["Blues"](np.linspace(0.3, 1, 64)))
-
+BLUE, ORANGE, PALE, GREY = "#0072b2", "#d55e00", "#b9d9ec", "#6b6b6b"
 WIDTH = 7.0  # inches: the text width of a page
 MAX_PANELS = 24
+NUMBERS = ["estimate", "conf_low", "conf_high"]
 
 
 class Panels(np.ndarray[Any, np.dtype[np.object_]]):
@@ -47,74 +40,184 @@ class Panels(np.ndarray[Any, np.dtype[np.object_]]):
         return self.item(0).figure
 
 
-def panels(
-    target: Target,
-    count: int,
-    height: float,
-    *,
-    columns: int | None = None,
-    sharey: bool = False,
-    width: float = WIDTH,
-) -> list[Axes]:
-    """Axes for some panels, each row of them `height` inches tall."""
-    if count > MAX_PANELS:
-        raise ValueError(
-            f"This plot would have {count} panels, and the most is {MAX_PANELS}. "
-            f"Choose some with {option('species')}, or estimate by fewer groups."
-        )
-    if target is None:
-        import matplotlib.pyplot as plt
+class Plot:
+    """A panel for each title, each row of them `height` inches tall. `ax` is the first.
 
-        target = plt.figure()
-    if isinstance(target, Figure):
-        columns = columns or (1 if count <= 3 else 2 if count <= 8 else 3)
-        rows = math.ceil(count / columns)
-        target.set_size_inches(width, 0.7 + rows * height)
-        target.set_layout_engine("constrained")
-        axes = [target.add_subplot(rows, columns, 1)]
-        shared = axes[0] if sharey else None
-        axes += [target.add_subplot(rows, columns, k, sharey=shared) for k in range(2, count + 1)]
-    else:
-        axes = [target] if isinstance(target, Axes) else list(np.ravel(np.array(target, dtype=object)))
-        if len(axes) != count:
-            raise ValueError(f"This plot has {count} panels, so ax= needs {count} axes; got {len(axes)}.")
-    for ax in axes:
-        ax.spines[["top", "right"]].set_visible(False)
-        ax.set_axisbelow(True)
-        ax.tick_params(labelsize=9 if count <= 3 else 7.5)
-    return axes
-
-
-def finish(axes: Sequence[Axes], target: Target, xlabel: str, ylabel: str = "") -> Drawn:
-    """Name the axes, once for a whole figure of panels. Returns the axes, or an array of several."""
-    if len(axes) > 1 and _is_ours(target):
-        axes[0].figure.supxlabel(xlabel, fontsize=10)
-        axes[0].figure.supylabel(ylabel, fontsize=10)
-    else:
-        for ax in axes:
-            ax.set(xlabel=xlabel, ylabel=ylabel)
-    return axes[0] if len(axes) == 1 else np.array(axes, dtype=object).view(Panels)
-
-
-def legend(axes: Sequence[Axes], target: Target, entries: dict[str, Any]) -> None:
-    """Above a figure of ours, where it hides nothing; inside the first panel of someone else's.
-
-    Each entry is an artist, or a tuple of them drawn over each other.
+    The marks that are given a label make the legend, and those that share one are drawn over each other
+    there. `key` takes entries that no mark stands for. The axis named in `zero` starts at zero.
     """
-    handles, labels = list(entries.values()), list(entries)
-    if _is_ours(target):
-        across = 4 if sum(map(len, labels)) < 85 else 2
-        axes[0].figure.legend(
-            handles, labels, loc="outside upper center", ncols=across, frameon=False, fontsize=9
-        )
-    else:
-        axes[0].legend(handles, labels, fontsize=8)
+
+    def __init__(
+        self,
+        target: Target,
+        titles: Sequence[str],
+        xlabel: str = "",
+        ylabel: str = "",
+        *,
+        zero: Literal["x", "y"] | None = None,
+        height: float | None = None,
+        width: float = WIDTH,
+        columns: int | None = None,
+        sharey: bool = False,
+    ) -> None:
+        if (count := len(titles)) > MAX_PANELS:
+            raise ValueError(
+                f"This plot would have {count} panels, and the most is {MAX_PANELS}. "
+                f"Choose some with {option('species')}, or estimate by fewer groups."
+            )
+        self.xlabel, self.ylabel, self._zero, self.key = xlabel, ylabel, zero, dict[str, Any]()
+        self.columns = columns = columns or (1 if count <= 3 else 2 if count <= 8 else 3)
+        self.most_ticks = 2 + 6 // columns
+        if target is None:
+            import matplotlib.pyplot as plt
+
+            target = plt.figure()
+        self._ours = isinstance(target, Figure)
+        if isinstance(target, Figure):
+            rows = math.ceil(count / columns)
+            height = height or (3.2 if count == 1 else 2.1 if count <= 8 else 1.75)
+            target.set(size_inches=(width, 0.7 + rows * height), layout_engine="constrained")
+            first = target.add_subplot(rows, columns, 1)
+            shared = first if sharey else None
+            target = [
+                first,
+                *(target.add_subplot(rows, columns, k + 1, sharey=shared) for k in range(1, count)),
+            ]
+        self.axes: list[Axes] = list(np.ravel(np.array(target, dtype=object)))
+        if len(self.axes) != count:
+            raise ValueError(
+                f"This plot has {count} panels, so ax= needs {count} axes; got {len(self.axes)}."
+            )
+        self.ax = self.axes[0]
+        for ax, title in zip(self.axes, fitted(titles, self._title_width(), wrap=True), strict=True):
+            ax.spines[["top", "right"]].set_visible(False)
+            ax.set_axisbelow(True)
+            ax.tick_params(labelsize=9 if columns == 1 else 7.5)
+            if title:
+                ax.set_title(title, loc="left", fontsize=11 - columns)
+
+    def _title_width(self) -> int:
+        return min(70, 84 // self.columns)
+
+    def finish(self) -> Drawn:
+        """A figure of ours has one legend above it, where it hides nothing, and names its axes once."""
+        marks: dict[str, dict[type, Any]] = defaultdict(dict)
+        for ax in self.axes:
+            for mark, label in zip(*ax.get_legend_handles_labels(), strict=True):
+                if label not in self.key:
+                    marks[label].setdefault(type(mark), mark)
+            if self._zero:
+                ax.set(**{f"{self._zero}lim": (0, None)})
+        entries: dict[str, Any] = {label: tuple(kinds.values()) for label, kinds in marks.items()} | self.key
+        figure, several, labels = self.ax.figure, len(self.axes) > 1, list(entries)
+        if entries and self._ours:
+            style = {"ncols": _legend_columns(labels), "frameon": False, "fontsize": 9}
+            figure.legend(entries.values(), labels, loc="outside upper center", **style)
+        elif entries:
+            self.ax.legend(entries.values(), labels, fontsize=8)
+        if several and self._ours:
+            figure.supxlabel(self.xlabel, fontsize=10)
+            figure.supylabel(self.ylabel, fontsize=10)
+        else:
+            for ax in self.axes:
+                ax.set(xlabel=self.xlabel or ax.get_xlabel(), ylabel=self.ylabel)
+        return np.array(self.axes, dtype=object).view(Panels) if several else self.ax
 
 
-def title_panels(axes: Sequence[Axes], titles: Sequence[str], *, width: int = 70, **style: Any) -> None:
-    longest = width if len(axes) <= 3 else 40 if len(axes) <= 8 else 28
-    for ax, title in zip(axes, fitted(titles, longest, wrap=True), strict=True):
-        ax.set_title(title, loc="left", fontsize=10 if len(axes) <= 3 else 8, **style)
+def _legend_columns(labels: list[str]) -> int:
+    """As many as fit a page, which is 100 letters wide. Each column's mark takes the room of nine."""
+    lengths = [max(map(len, label.split("\n"))) for label in labels]
+    widths = {n: sum(9 + max(part) for part in np.array_split(lengths, n)) for n in range(1, len(labels) + 1)}
+    return max((n for n in widths if widths[n] <= 100), default=1)
+
+
+_MOST_NAMED = 85
+MOST_ROOMY = 25
+NAME_WIDTH = 36
+# A ratio is drawn as far as this, or its inverse. An arrow shows that it goes on.
+_WIDEST_RATIO = 1000.0
+
+
+class Rows(Plot):
+    """A row for each name, at its place `y` from the top. Of too many, ranked, every `step`-th is named."""
+
+    def __init__(
+        self,
+        target: Target,
+        names: Sequence[str],
+        rank_by: ArrayLike,
+        xlabel: str = "",
+        titles: Sequence[str] = ("",),
+        **layout: Any,
+    ) -> None:
+        count = len(names)
+        self.step, roomy = math.ceil(count / _MOST_NAMED), count <= MOST_ROOMY
+        order = np.arange(count) if self.step == 1 else np.argsort(-np.asarray(rank_by), kind="stable")
+        self.y, self.size = np.argsort(order), 6 if roomy else 4 if self.step == 1 else 2.5
+        self.named = self.y % self.step == 0
+        note = f"{count:,} in rank order, one in {self.step} named" * (self.step > 1)
+        layout.setdefault("height", 0.95 + 0.3 * any(titles) + min(count * 0.34, 8.4))
+        super().__init__(target, titles, xlabel, note, **layout)
+        shown = np.array(fitted(names, NAME_WIDTH, wrap=roomy))[self.named]
+        for ax in self.axes:
+            ax.set_yticks(self.y[self.named], shown, fontsize=9 if roomy else 6.5)
+            ax.set_ylim(count - 1 + 0.7 * self.step, -0.7 * self.step)
+            ax.grid(axis="x", color="0.9")
+
+    def _title_width(self) -> int:
+        return 45 // self.columns
+
+    def intervals(
+        self, ax: Axes, table: pd.DataFrame, label: str, shown: Bools | slice = slice(None)
+    ) -> None:
+        """Draw each row's interval, and the estimates of those that are `shown`."""
+        point, low, high = table[NUMBERS].to_numpy().T
+        faint = np.where(self.named, BLUE, "#8fbcd9").tolist()
+        ax.hlines(self.y, low, high, colors=faint, linewidth=0.3 * self.size, label=label)
+        self.points(ax, point, shown, "o", label=label)
+        self.remark(ax, np.isnan(point), "no estimate")
+
+    def ratios(self, ax: Axes, table: pd.DataFrame, label: str) -> None:
+        point, lows, highs = numbers = table[NUMBERS].to_numpy().T
+        finite = numbers[np.isfinite(numbers) & (numbers > 0)]
+        low = max(finite.min(initial=1) / 1.6, 1 / _WIDEST_RATIO)
+        high = min(finite.max(initial=1) * 1.6, _WIDEST_RATIO)
+        ax.set(xscale="log", xlim=(low, high))
+        log_ticks(ax.xaxis, high / low)
+        # An estimate off the scale has no place to stand: the arrow says where it lies.
+        self.intervals(ax, table[NUMBERS].clip(low, high), label, ~((point < low) | (point > high)))
+        self.points(ax, np.full(len(point), low), lows < low, "<")
+        self.points(ax, np.full(len(point), high), highs > high, ">")
+        ax.axvline(1, color="black", linewidth=0.8)
+
+    def points(self, ax: Axes, x: ArrayLike, which: Bools | slice, marker: str, **style: Any) -> None:
+        # Points drawn over the axis line must not count as margins.
+        style = {"color": BLUE, "ms": self.size, "zorder": 3, "clip_on": False, "in_layout": False} | style
+        ax.plot(np.asarray(x)[which], self.y[which], marker, **style)
+
+    def remark(self, ax: Axes, which: Bools, text: str) -> None:
+        for y in self.y[which & self.named]:
+            words = ax.text(0.03, y, text, transform=ax.get_yaxis_transform(), va="center", color=GREY)
+            words.set(size=7, bbox={"color": "white", "pad": 1})
+
+
+def log_ticks(axis: Axis, span: float) -> None:
+    """Plain numbers on a logarithmic axis, whose top is `span` times its bottom."""
+    steps = ticker.LogLocator(subs=[1] if span > 2000 else [1, 3] if span > 300 else [1, 2, 5], numticks=99)
+    axis.set(major_locator=steps if span > 4 else ticker.MaxNLocator(6), minor_locator=ticker.NullLocator())
+    axis.set_major_formatter(lambda x, _: np.format_float_positional(x, 6, fractional=False, trim="-"))
+
+
+def facets(table: pd.DataFrame, by: Sequence[str]) -> tuple[list[str], list[pd.DataFrame]]:
+    """The names and the rows of each species and group."""
+    keys = apart(table, by)
+    parts = [part for _, part in table.groupby(keys, observed=True)]
+    return [names_of(part.head(1), keys)[0] for part in parts], parts
+
+
+def apart(table: pd.DataFrame, by: Sequence[str]) -> list[str]:
+    """The columns that tell a table's series apart. A lone species is named only where nothing else is."""
+    return ["species"] * ("species" in table and (table["species"].nunique() > 1 or not by)) + [*by]
 
 
 def names_of(table: pd.DataFrame, columns: Iterable[str]) -> list[str]:
@@ -124,16 +227,11 @@ def names_of(table: pd.DataFrame, columns: Iterable[str]) -> list[str]:
         column = table[name]
         text = [f"{value:g}" for value in column] if column.dtype.kind == "f" else column.astype(str).tolist()
         parts.append([f"{name} {value}" for value in text] if column.dtype.kind in "iufb" else text)
-    return [", ".join(row) for row in zip(*parts, strict=True)]
+    return [", ".join(row) for row in zip(*parts, strict=True)] or ["All recordings"] * len(table)
 
 
-def fitted(names: Sequence[str], width: int, *, wrap: bool) -> list[str]:
-    """Names ready to draw, on one line or, with `wrap`, two."""
-    return [literal(name) for name in shortened(names, width, wrap=wrap)]
-
-
-def shortened(names: Sequence[str], width: int, *, wrap: bool = False) -> list[str]:
-    """Names cut in the middle. Any that this would make alike lose the words that they share instead."""
+def fitted(names: Sequence[str], width: int, *, wrap: bool = False) -> list[str]:
+    """Names cut in the middle, to one line or two. Any that become alike lose their shared words instead."""
     alike = defaultdict(list)
     for name in dict.fromkeys(names):
         alike[_cut(" ".join(name.split()), width, wrap)].append(name)
@@ -141,7 +239,8 @@ def shortened(names: Sequence[str], width: int, *, wrap: bool = False) -> list[s
     for cut, group in alike.items():
         choices = [cut], [_cut(name, width, wrap) for name in _differences(group)], _differences(group), group
         short |= dict(zip(group, next(c for c in choices if len(set(c)) == len(group)), strict=True))
-    return [short[name] for name in names]
+    # Matplotlib would read what lies between two dollar signs as a formula.
+    return [re.sub(r"\\?\$", r"\\$", short[name]) for name in names]
 
 
 def _differences(names: list[str]) -> list[str]:
@@ -163,124 +262,10 @@ def _cut(name: str, width: int, wrap: bool) -> str:
     return f"{first}\n{rest if len(rest) <= width else '…' + rest[1 - width :]}"
 
 
+def with_interval(what: str, level: float) -> str:
+    return f"{what} and {percent(level)} interval"
+
+
 def density_label(estimate: Estimate) -> str:
     window = np.nan if estimate.review is None else estimate.review.window
     return f"Call density (share of {'' if np.isnan(window) else f'{window:g} s '}windows)"
-
-
-def density_norm(density: Floats) -> LogNorm:
-    low, high = np.quantile(density[density > 0], [0, 1]) if (density > 0).any() else (0.001, 0.1)
-    return LogNorm(low / 1.5, min(1, max(high, 10 * low)))
-
-
-def density_bar(shown: ScalarMappable, axes: Sequence[Axes], estimate: Estimate, shrink: float) -> None:
-    low, high = shown.get_clim()
-    ticks = ticker.LogLocator(subs=[1, 2, 5] if high / low < 300 else [1, 3], numticks=99)
-    bar = axes[0].figure.colorbar(shown, ax=axes, shrink=shrink, ticks=ticks, pad=0.02)
-    bar.set_label(density_label(estimate).replace(" (", "\n("), fontsize=9)
-    bar.ax.yaxis.set(major_formatter=lambda value, _: figure(value), minor_locator=ticker.NullLocator())
-    bar.ax.tick_params(labelsize=8)
-
-
-def literal(text: str) -> str:
-    """Matplotlib would read what lies between two dollar signs as a formula."""
-    return text.replace("$", r"\$")
-
-
-def _is_ours(target: Target) -> bool:
-    return target is None or isinstance(target, Figure)
-
-
-_MOST_NAMED = 85
-MOST_ROOMY = 25
-NAME_WIDTH = 36
-
-
-@dataclass(frozen=True, eq=False)
-class GroupRows:
-    """Each row's name and its place `y`, counted from the top. Every `step`-th place shows its name."""
-
-    names: Sequence[str]
-    y: Floats
-    step: int
-
-    @classmethod
-    def of(cls, names: Sequence[str], rank_by: Floats) -> Self:
-        step = math.ceil(len(names) / _MOST_NAMED)
-        order = np.arange(len(names)) if step == 1 else np.argsort(-rank_by, kind="stable")
-        return cls(names, np.argsort(order).astype(np.float64), step)
-
-    @property
-    def height(self) -> float:
-        """In inches."""
-        return 0.95 + min(len(self.names) * 0.34, 8.4)
-
-    @property
-    def named(self) -> Bools:
-        return np.asarray(self.y % self.step == 0)
-
-    @property
-    def note(self) -> str:
-        return "" if self.step == 1 else f"{len(self.names):,} in rank order, one in {self.step} named"
-
-    def label(self, ax: Axes, title: str = "") -> None:
-        if title:
-            title_panels([ax], [title], width=45)
-        roomy, shown = len(self.names) <= MOST_ROOMY, np.flatnonzero(self.named)
-        names = fitted(self.names, NAME_WIDTH, wrap=roomy)
-        ax.set_yticks(self.y[shown], [names[row] for row in shown], fontsize=9 if roomy else 6.5)
-        ax.set_ylim(len(self.names) - 1 + 0.7 * self.step, -0.7 * self.step)
-        ax.grid(axis="x", color="0.9")
-
-    def intervals(
-        self, ax: Axes, numbers: Floats, hollow: Bools | None = None
-    ) -> tuple[Artist, Artist, Artist]:
-        """Draw rows of estimates, low ends and high ends. Returns a line and both kinds of point."""
-        point, low, high = numbers
-        hollow = np.zeros(len(point), bool) if hollow is None else hollow
-        size, width = (6, 1.8) if len(point) <= MOST_ROOMY else (4, 1.2) if self.step == 1 else (2.5, 0.8)
-        faint = np.where(self.named, BLUE, "#8fbcd9").tolist()
-        ax.hlines(self.y, low, high, colors=faint, linewidth=width)
-        filled, empty = (
-            ax.plot(point[which], self.y[which], "o", color=BLUE, mfc=face, ms=size, clip_on=False, zorder=3)[
-                0
-            ]
-            for which, face in ((~hollow, BLUE), (hollow, "white"))
-        )
-        # Points drawn over the axis line must not count as margins.
-        filled.set_in_layout(False)
-        empty.set_in_layout(False)
-        self.remark(ax, np.isnan(point), "no estimate")
-        return ax.plot([], [], color=BLUE, linewidth=width)[0], filled, empty
-
-    def remark(self, ax: Axes, which: Bools, text: str) -> None:
-        for y in self.y[which & self.named]:
-            ax.text(0.01, y, text, transform=ax.get_yaxis_transform(), va="center", color=GREY, fontsize=7)
-
-
-# A ratio is drawn as far as this, or its inverse. An arrow shows that it goes on.
-_WIDEST_RATIO = 1000.0
-
-
-def _ratio_axis(ax: Axes, low: float, high: float) -> None:
-    ax.set(xscale="log", xlim=(low, high))
-    steps = [1.0] if high / low > 300 else [1.0, 2.0, 5.0] if high / low > 4 else None
-    ax.xaxis.set_major_locator(ticker.LogLocator(subs=steps) if steps else ticker.MaxNLocator(6))
-    ax.xaxis.set(major_formatter=ticker.FormatStrFormatter("%g"), minor_locator=ticker.NullLocator())
-
-
-def draw_ratios(ax: Axes, rows: GroupRows, numbers: Floats) -> tuple[Artist, Artist]:
-    finite = numbers[np.isfinite(numbers) & (numbers > 0)]
-    low = max(finite.min(initial=1) / 1.6, 1 / _WIDEST_RATIO)
-    high = min(finite.max(initial=1) * 1.6, _WIDEST_RATIO)
-    _ratio_axis(ax, low, high)
-    beyond = (numbers[0] < low) | (numbers[0] > high)
-    line, point, hollow = rows.intervals(ax, numbers.clip(low, high), beyond)
-    # An estimate off the scale has no place to stand: the arrow says where it lies.
-    hollow.remove()
-    for cut, end, arrow in ((numbers[1] < low, low, "<"), (numbers[2] > high, high, ">")):
-        size = 6 if rows.step == 1 else 2.5
-        ax.plot(
-            np.full(cut.sum(), end), rows.y[cut], arrow, color=BLUE, ms=size, clip_on=False, in_layout=False
-        )
-    return line, point

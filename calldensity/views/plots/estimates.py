@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import colormaps, ticker
 from matplotlib.axes import Axes
-from matplotlib.patches import Patch
+from matplotlib.lines import Line2D
 from scipy import ndimage
 
 from calldensity.advice import option
@@ -19,46 +19,23 @@ from calldensity.estimates.display import chance, percent
 from calldensity.estimates.result import Estimate, Kind
 from calldensity.review.options import Names, choose_species
 from calldensity.scores.groups import is_period
-from calldensity.views.plots.canvas import (
-    BLUE,
-    GREY,
-    MAX_PANELS,
-    MOST_ROOMY,
-    NAME_WIDTH,
-    ORANGE,
-    PALE,
-    Drawn,
-    GroupRows,
-    Target,
-    density_label,
-    draw_ratios,
-    finish,
-    legend,
-    names_of,
-    panels,
-    shortened,
-    title_panels,
-)
-from calldensity.views.plots.seasons import PERIODS, Timeline, draw_timeline, finish_timeline, plot_hours
+from calldensity.views.plots import canvas
+from calldensity.views.plots.canvas import BLUE, GREY, ORANGE, PALE, Drawn, Plot, Rows, Target, names_of
+from calldensity.views.plots.seasons import PERIODS, Timeline, plot_hours
 from calldensity.views.plots.sites import plot_map, plot_presence
+
+_STEPS = 120
+_LEAST_ABSENCE_SHOWN = 0.05
 
 
 def plot_richness(richness: Richness, target: Target) -> Drawn:
     table, estimate = richness.tidy(), richness.estimate
-    rows = GroupRows.of(names_of(table, richness.by) or ["All recordings"], table["estimate"].to_numpy())
-    [ax] = panels(target, 1, rows.height)
-    rows.label(ax)
-    heard = ax.barh(rows.y, table["heard"], 0.7, color="0.85")
-    line, point, _ = rows.intervals(ax, table[["estimate", "conf_low", "conf_high"]].to_numpy().T)
-    ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
-    ax.set_xlim(left=0)
-    entries = {"Heard": heard[0], f"Heard or not, with its {percent(estimate.level)} interval": (line, point)}
-    legend([ax], target, entries)
-    return finish([ax], target, f"Species, of the {len(estimate.fits):,} reviewed", rows.note)
-
-
-_STEPS = 120
-_LEAST_ABSENCE_SHOWN = 0.05
+    along = f"Species, of the {len(estimate.fits):,} reviewed"
+    plot = Rows(target, names_of(table, richness.by), table["estimate"], along, zero="x")
+    plot.ax.barh(plot.y, table["heard"], 0.7, color="0.85", label="Heard")
+    plot.intervals(plot.ax, table, f"Heard or not, with its {percent(estimate.level)} interval")
+    plot.ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    return plot.finish()
 
 
 def densities(estimate: Estimate, species: Sequence[str], level: float | None = None) -> pd.DataFrame:
@@ -69,52 +46,41 @@ def densities(estimate: Estimate, species: Sequence[str], level: float | None = 
     return table[table["species"].isin(species)].reset_index(drop=True)
 
 
-def plot_intervals(estimate: Estimate, species: Sequence[str], target: Target) -> Drawn:
-    table, rows, ax = _density_rows(estimate, species, target)
-    silent = (table["_heard"] == 0).to_numpy()
-    line, filled, hollow = rows.intervals(
-        ax, table[["estimate", "conf_low", "conf_high"]].to_numpy().T, silent
-    )
-    ax.set_xlim(left=0)
-    entries = {f"Estimate and {percent(estimate.level)} interval": (line, filled)}
-    legend([ax], target, {**entries, **({"No call heard": hollow} if silent.any() else {})})
-    return finish([ax], target, density_label(estimate), rows.note)
+def _density_rows(estimate: Estimate, table: pd.DataFrame, target: Target, **layout: Any) -> Rows:
+    keys = canvas.apart(table, estimate.by)
+    title, along = "" if "species" in keys else table["species"][0], canvas.density_label(estimate)
+    return Rows(target, names_of(table, keys), table["estimate"], along, [title], zero="x", **layout)
 
 
-def plot_posterior(estimate: Estimate, species: Sequence[str], target: Target) -> Drawn:
-    table, rows, ax = _density_rows(estimate, species, target, least_height=2.4)
+def plot_intervals(estimate: Estimate, species: Sequence[str], target: Target) -> Plot:
+    table = densities(estimate, species)
+    plot, heard = _density_rows(estimate, table, target), (table["_heard"] > 0).to_numpy()
+    plot.intervals(plot.ax, table, canvas.with_interval("Estimate", estimate.level), heard)
+    if not heard.all():
+        plot.points(plot.ax, table["estimate"], ~heard, "o", mfc="white", label="No call heard")
+    return plot
+
+
+def plot_posterior(estimate: Estimate, species: Sequence[str], target: Target) -> Plot:
+    table = densities(estimate, species)
+    plot = _density_rows(estimate, table, target, **({"height": 2.4} if len(table) < 5 else {}))
+    ax, plot.ylabel = plot.ax, plot.ylabel.replace("named", "shown")
     draws = np.concatenate([estimate.fits[name].draws.T for name in species])
-    point, low, high = table[["estimate", "conf_low", "conf_high"]].to_numpy().T
-    for row in np.flatnonzero(np.isfinite(point) & rows.named):
-        base, tall = rows.y[row] + 0.35 * rows.step, 0.85 * rows.step
+    point, low, high = table[canvas.NUMBERS].to_numpy().T
+    label = f"Posterior, with its {percent(estimate.level)} interval"
+    for row in np.flatnonzero(np.isfinite(point) & plot.named):
+        base, tall = plot.y[row] + 0.35 * plot.step, 0.85 * plot.step
         x, height = _outline(draws[row])
-        ax.fill_between(x, base, base - tall * height, facecolor="white", edgecolor=BLUE, linewidth=0.8)
         inside = (x >= low[row]) & (x <= high[row])
-        ax.fill_between(x, base, base - tall * height, inside.tolist(), facecolor=PALE, edgecolor="none")
-        ax.plot(x, base - tall * height, color=BLUE, linewidth=0.8)
+        ax.fill_between(x, base, base - tall * height, inside.tolist(), color=PALE, linewidth=0, label=label)
+        ax.fill_between(x, base, base - tall * height, facecolor="none", edgecolor=BLUE, linewidth=0.8)
         ax.vlines(point[row], base, base - tall, color="black", linewidth=1.2)
         if (absent := (draws[row] == 0).mean()) >= _LEAST_ABSENCE_SHOWN:
             place, text = ax.get_yaxis_transform(), f"P(absent) {chance(min(absent, 0.999))}"
-            ax.text(1, rows.y[row], text, transform=place, ha="right", va="center", fontsize=7)
-    rows.remark(ax, np.isnan(point), "no estimate")
-    ax.set_xlim(left=0)
-    band = ax.fill_between([], [], facecolor=PALE, edgecolor=BLUE)
-    mark = ax.plot([], [], "|", color="black", markersize=10)[0]
-    legend([ax], target, {f"Posterior, with its {percent(estimate.level)} interval": band, "Estimate": mark})
-    return finish([ax], target, density_label(estimate), rows.note.replace("named", "shown"))
-
-
-def _density_rows(
-    estimate: Estimate, species: Sequence[str], target: Target, least_height: float = 0.0
-) -> tuple[pd.DataFrame, GroupRows, Axes]:
-    table = densities(estimate, species)
-    one_species = len(species) == 1 and bool(estimate.by)
-    rows = GroupRows.of(
-        names_of(table, ["species"] * (not one_species) + [*estimate.by]), table["estimate"].to_numpy()
-    )
-    [ax] = panels(target, 1, max(rows.height, least_height))
-    rows.label(ax, species[0] if one_species else "")
-    return table, rows, ax
+            ax.text(1, plot.y[row], text, transform=place, ha="right", va="center", fontsize=7)
+    plot.remark(ax, np.isnan(point), "no estimate")
+    plot.key["Estimate"] = Line2D([], [], linestyle="", marker="|", color="black", markersize=10)
+    return plot
 
 
 def _outline(draws: Floats) -> tuple[Floats, Floats]:
@@ -135,19 +101,15 @@ def periods_of(estimate: Estimate) -> list[str]:
     return [period for period in PERIODS if period in estimate.by and is_period(blocks, period)]
 
 
-def plot_periods(estimate: Estimate, species: Sequence[str], target: Target) -> Drawn:
+def plot_periods(estimate: Estimate, species: Sequence[str], target: Target) -> Plot:
     if not (periods := periods_of(estimate)):
         raise ValueError("A plot through time needs an estimate by a period, such as hour, night or week.")
-    by_hour = periods[:2] in (["hour", "date"], ["hour", "night"], ["hour", "week"])
-    places = estimate.keys.drop(columns=periods[:2]).drop_duplicates() if estimate.by[2:] else [0]
-    by_hour &= len(species) * len(places) <= MAX_PANELS
-    others = [name for name in estimate.by if name not in periods[: 1 + by_hour]]
-    series = ["species"] * (len(species) > 1 or not others) + others
-    timeline = Timeline.of(densities(estimate, species), periods[by_hour], series)
-    if by_hour:
-        return plot_hours(estimate, timeline, target)
-    axes, entries = draw_timeline(timeline, estimate.level, density_label(estimate), target)
-    return finish_timeline(timeline, axes, entries, density_label(estimate), target)
+    table, others = densities(estimate, species), [name for name in estimate.by if name != periods[0]]
+    if periods[:2] in (["hour", "date"], ["hour", "night"], ["hour", "week"]):
+        days = Timeline(table, periods[1], [name for name in others if name != periods[1]])
+        if len(days.names) <= canvas.MAX_PANELS:
+            return plot_hours(estimate, days, target)
+    return Timeline(table, periods[0], others).plot(estimate.level, canvas.density_label(estimate), target)
 
 
 # Where each answer's ticks stand, outside the range of a probability.
@@ -155,151 +117,124 @@ _RUGS = {"yes": 1.09, "no": -0.09, "unsure": -0.2}
 _MOST_TICKS = 40
 
 
-def plot_calibration(estimate: Estimate, species: Sequence[str], target: Target) -> Drawn:
-    axes, tables = _score_panels(estimate, species, target)
-    rugs = {
-        label: y for label, y in _RUGS.items() if label != "unsure" or any(t[label].any() for t in tables)
-    }
-    for ax, bins in zip(axes, tables, strict=True):
-        left = _lefts(bins)
-        band = ax.bar(
-            left, bins["conf_high"] - bins["conf_low"], 1, bins["conf_low"], align="edge", color=PALE
-        )
+def plot_calibration(estimate: Estimate, species: Sequence[str], target: Target) -> Plot:
+    plot, tables = _score_panels(estimate, species, target, "Share of windows with a call")
+    rugs = {word: y for word, y in _RUGS.items() if word != "unsure" or any(t[word].any() for t in tables)}
+    for ax, bins in zip(plot.axes, tables, strict=True):
+        left, low, sure = bins["_left"], bins["conf_low"], bins["yes"] + bins["no"]
+        band = ax.bar(left, bins["conf_high"] - low, 1, low, align="edge", color=PALE)
         rate = ax.hlines(bins["rate"], left, left + 1, color=BLUE, linewidth=2)
-        sure = (bins["yes"] + bins["no"]).to_numpy()
-        share, area = bins["yes"] / np.where(sure > 0, sure, np.nan), (60 if len(axes) <= 3 else 18) * sure
-        dots = ax.scatter(left + 0.5, share, area / max(sure.max(), 1), "none", edgecolors="black", zorder=3)
-        for label, y in rugs.items():
-            counts = bins[label].clip(upper=_MOST_TICKS)
+        plot.key[canvas.with_interval("Fit", estimate.level)] = band[0], rate
+        # The many clips of the unlisted windows would shrink every other circle to a dot.
+        area = 60 / plot.columns**1.5 * (sure / max(1, sure[bins["bin"] > 0].max())).clip(upper=1)
+        ax.scatter(left + 0.5, bins["yes"] / sure, area, "none", ec="k", zorder=3, label="Share answered yes")
+        for word, y in rugs.items():
+            counts = bins[word].clip(upper=_MOST_TICKS)
             x = np.concatenate([at + (np.arange(n) + 0.5) / n for at, n in zip(left, counts, strict=True)])
             ax.vlines(x, y - 0.03, y + 0.03, color=GREY, linewidth=0.5)
         ax.set_yticks([0, 0.5, 1, *rugs.values()], ["0", "0.5", "1", *rugs])
         ax.set_ylim(min(rugs.values()) - 0.06, 1.15)
-    entries = {
-        f"Fitted, with {percent(estimate.level)} interval": (band[0], rate),
-        "Share answered yes": dots,
-    }
-    legend(axes, target, entries)
-    return finish(axes, target, _along(estimate), "Share of windows with a call")
+    return plot
 
 
-def plot_distributions(estimate: Estimate, species: Sequence[str], target: Target) -> Drawn:
-    axes, tables = _score_panels(estimate, species, target)
-    for ax, bins in zip(axes, tables, strict=True):
-        left = _lefts(bins)
-        hatched: dict[str, Any] = {"color": "none", "edgecolor": ORANGE, "hatch": "////", "linewidth": 0.6}
+def plot_distributions(estimate: Estimate, species: Sequence[str], target: Target) -> Plot:
+    plot, tables = _score_panels(estimate, species, target, "Share that falls in each bin")
+    for ax, bins in zip(plot.axes, tables, strict=True):
         # With no call heard, the scores of calls would be the prior's guess.
-        shown = bins["p_bin_given_call"] if bins["yes"].any() else np.zeros(len(bins))
-        calls = ax.bar(left, shown, 1, align="edge", color=PALE, edgecolor=BLUE, linewidth=0.6)
-        others = ax.bar(left, bins["p_bin_given_no_call"], 1, align="edge", **hatched)
+        calls = bins["p_bin_given_call"] if bins["yes"].any() else 0
+        middle, others = bins["_left"] + 0.5, bins["p_bin_given_no_call"]
+        ax.bar(middle, calls, 1, color=PALE, edgecolor=BLUE, linewidth=0.6, label="Windows with a call")
+        ax.bar(middle, others, 1, fill=False, ec=ORANGE, hatch="////", linewidth=0.6, label="Windows without")
         if not bins["yes"].any():
             ax.text(0.98, 0.95, "no call heard", transform=ax.transAxes, ha="right", va="top", fontsize=8)
-    legend(axes, target, {"Windows with a call": calls[0], "Windows without": others[0]})
-    return finish(axes, target, _along(estimate), "Share that falls in each bin")
+    return plot
 
 
 def score_ticks(ax: Axes, places: Floats, scores: Floats, most: int) -> None:
     """Name some of the bins' edges, with as many digits as keep them apart."""
-    chosen = np.unique(np.linspace(0, len(places) - 1, min(most, len(places))).round().astype(np.int64))
+    edges = np.flatnonzero(np.isfinite(scores))
+    chosen = edges[:: len(edges) // (most + 1) + 1]
     spellings = ([f"{score:.{digits}g}" for score in scores[chosen]] for digits in range(2, 18))
     names = next(names for names in spellings if len(set(names)) == len(names))
     ax.set_xticks(places[chosen], [name.replace("-", "\N{MINUS SIGN}") for name in names])
 
 
 def _score_panels(
-    estimate: Estimate, species: Sequence[str], target: Target
-) -> tuple[list[Axes], list[pd.DataFrame]]:
-    bins = estimate.bins()
-    bins, groups = bins[bins["species"].isin(species)], list(bins.columns[1 : list(bins).index("bin")])
-    keys = ["species"] * (len(species) > 1 or not groups) + groups
-    tables = [table for _, table in bins.groupby(keys, observed=True)]
-    axes = panels(target, len(tables), 3.2 if len(tables) == 1 else 2.1)
-    if estimate.review is not None:
-        title_panels(axes, [names_of(table.head(1), keys)[0] for table in tables])
-    for ax, table in zip(axes, tables, strict=True):
-        left, edge = _lefts(table), np.isfinite(table["score_low"].to_numpy())
-        if estimate.review is None:
-            ax.set_xticks(left + 0.5, table["bin"].astype(str))
+    estimate: Estimate, species: Sequence[str], target: Target, ylabel: str
+) -> tuple[Plot, list[pd.DataFrame]]:
+    """Bins stand side by side at one width from their `_left`, and the unlisted windows a little apart."""
+    bins, scored = estimate.bins(), estimate.review is not None
+    groups = list(bins.columns[1 : list(bins).index("bin")])
+    titles, tables = canvas.facets(bins[bins["species"].isin(species)], groups)
+    tables = [table.assign(_left=np.arange(len(table)) - 0.5 * (table["bin"] == 0)) for table in tables]
+    along = "Score (each bin is drawn at the same width)" if scored else "Score bin"
+    plot = Plot(target, [title * scored for title in titles], along, ylabel)
+    for ax, table in zip(plot.axes, tables, strict=True):
+        left = table["_left"].to_numpy()
+        if scored:
+            score_ticks(ax, left, table["score_low"].to_numpy(), plot.most_ticks)
         else:
-            score_ticks(ax, left[edge], table["score_low"].to_numpy()[edge], 8 if len(axes) <= 3 else 4)
+            ax.set_xticks(left + 0.5, table["bin"].astype(str))
         if table["bin"].iloc[0] == 0:
-            ax.axvline(left[0] + 1.25, color=GREY, linewidth=0.6, linestyle=":")
-            upright: dict[str, Any] = {"rotation": 90, "ha": "center", "va": "center", "size": 7}
-            text = ax.text(left[0] + 0.5, 0.5, "unlisted", transform=ax.get_xaxis_transform(), **upright)
-            text.set_bbox({"color": "white", "pad": 1})
+            ax.axvline(0.75, color=GREY, linewidth=0.6, linestyle=":")
+            text = ax.text(0, 0.5, "unlisted", transform=ax.get_xaxis_transform(), ha="center", va="center")
+            text.set(rotation=90, size=7, bbox={"color": "white", "pad": 1})
         ax.set_xlim(left[0] - 0.2, left[-1] + 1.2)
-    return axes, tables
+    return plot, tables
 
 
-def _lefts(bins: pd.DataFrame) -> Floats:
-    """Bins stand side by side at one width, and the unlisted windows a little apart."""
-    return np.asarray(np.arange(len(bins)) - 0.5 * (bins["bin"].to_numpy() == 0))
-
-
-def _along(estimate: Estimate) -> str:
-    return "Score bin" if estimate.review is None else "Score (each bin is drawn at the same width)"
-
-
-def plot_shift(estimate: Estimate, species: Sequence[str], target: Target) -> Drawn:
+def plot_shift(estimate: Estimate, species: Sequence[str], target: Target) -> Plot:
     table = estimate.shift()
     table = table[table["species"].isin(species)]
-    names = names_of(table, ["species"] * (len(species) > 1) + [*estimate.by])
-    rows = GroupRows.of(names, table["unexplained"].to_numpy())
-    axes = shares, distances = panels(target, 2, rows.height + 0.4, columns=2, sharey=True)
-    rows.label(shares)
-    bins = sorted((name for name in table.columns[len(estimate.by) + 1 :] if name[:4] == "bin_"), key=_number)
-    widths = table[bins].fillna(0).to_numpy()
-    shades = colormaps["Blues"](np.linspace(0.12, 1, len(bins)))
-    left, half = np.cumsum(widths, axis=1) - widths, 0.4 if rows.step == 1 else 0.5
-    order = np.argsort(rows.y)
+    names = names_of(table, canvas.apart(table, estimate.by))
+    plot = Rows(target, names, table["unexplained"], titles=["", ""], columns=2, sharey=True)
+    shares, distances = plot.axes
+    bins = table.iloc[:, len(estimate.by) + 1 :].filter(regex=r"^bin_\d+$")
+    bins = bins.rename(columns=lambda name: int(name[4:])).sort_index(axis="columns")
+    widths = bins.fillna(0).to_numpy()[np.argsort(plot.y)].repeat(3, axis=0)
     # One outline a bin, which steps from row to row, is far lighter than a rectangle for each.
-    y = (rows.y[order, None] + [-half, half, np.nan]).ravel()
-    for bin, shade in enumerate(shades):
-        ends = left[order, bin].repeat(3), (left + widths)[order, bin].repeat(3)
-        shares.fill_betweenx(y, *ends, color=shade, linewidth=0)
-    shares.set(xlim=(0, 1), xlabel="Share of windows in\nthe study's score bins", ylabel=rows.note)
+    y = np.add.outer(range(len(table)), np.array([-1, 1, np.nan]) * (0.4 if plot.step == 1 else 0.5)).ravel()
+    labels = {0: "Unlisted" if 0 in bins else "Lowest scores", bins.shape[1] - 1: "Highest scores"}
+    for at, shade in enumerate(colormaps["Blues"](np.linspace(0.12, 1, bins.shape[1]))):
+        left = widths[:, :at].sum(axis=1)
+        shares.fill_betweenx(y, left, left + widths[:, at], color=shade, linewidth=0, label=labels.get(at))
+    # Under a cut-off nearly all windows are unlisted, and the rest would be a sliver.
+    listed = widths[:, 1:].sum(axis=1).max() if 0 in bins else 1
+    shares.locator_params(axis="x", nbins=4)
+    shares.set(
+        xlim=(max(0, 1 - 1.25 * (listed or 1)), 1), xlabel="Share of windows in\nthe study's score bins"
+    )
 
-    size = 6 if rows.step == 1 else 2.5
-    [total] = distances.plot(table["divergence"], rows.y, "o", color="black", mfc="none", ms=size, mew=0.7)
-    [rest] = distances.plot(table["unexplained"], rows.y, "x", color=ORANGE, ms=size)
-    distances.set_xlabel("Divergence from\nthe study (nats)")
+    every, widest = slice(None), np.nanmax(table["divergence"].to_numpy(), initial=0.05)
+    plot.points(distances, table["divergence"], every, "o", color="k", mfc="none", mew=0.7, label="In all")
+    plot.points(distances, table["unexplained"], every, "x", color=ORANGE, label="Not explained by calling")
+    distances.set(xlim=(-0.05 * widest, 1.08 * widest), xlabel="Divergence from\nthe study (nats)")
     distances.tick_params(left=False, labelleft=False)
     distances.locator_params(axis="x", nbins=4)
-    distances.axvline(0, color="0.6", linewidth=0.8)
-    distances.set_xlim(np.array([-0.05, 1.08]) * np.nanmax(table["divergence"].to_numpy(), initial=0.05))
-    distances.spines["left"].set_visible(False)
-    distances.grid(axis="x", color="0.9")
-    lowest = "Unlisted" if _number(bins[0]) == 0 else "Lowest scores"
-    entries = {lowest: Patch(color=shades[0]), "Highest scores": Patch(color=shades[-1])}
-    legend(axes, target, {**entries, "In all": total, "Not explained by calling": rest})
-    return np.array(axes, dtype=object)
-
-
-def _number(column: str) -> int:
-    return int(column.removeprefix("bin_"))
+    distances.spines["left"].set(position="zero", color="0.6")
+    return plot
 
 
 _COUNTS = (0, 1, 3, *(10**power for power in range(1, 10)))
 
 
-def plot_fit(estimate: Estimate, species: Sequence[str], target: Target) -> Drawn:
+def plot_fit(estimate: Estimate, species: Sequence[str], target: Target) -> Plot:
     table = estimate.fit_check()
     checks = table[table["species"].isin(species)].groupby("check")
-    axes, entries = panels(target, len(checks), 3.2, columns=len(checks)), dict[str, Any]()
-    for ax, (check, rows) in zip(axes, checks, strict=True):
-        bars = ax.vlines(rows["expected"], rows["low"], rows["high"], color=PALE, linewidth=2.5)
-        entries[f"The model's {percent(estimate.level)} range"] = bars
-        for name, inside, style in (("Inside", True, ".k"), ("Outside", False, "xC3")):
-            seen = rows[rows["inside"] == inside]
-            entries[name] = ax.plot(seen["expected"], seen["observed"], style, ms=4)[0]
+    titles = [""] * len(checks)
+    plot = Plot(target, titles, "Expected by the model", "Observed", height=3.2, columns=len(titles))
+    for ax, (check, rows) in zip(plot.axes, checks, strict=True):
+        label = f"The model's {percent(estimate.level)} range"
+        ax.vlines(rows["expected"], rows["low"], rows["high"], color=PALE, linewidth=2.5, label=label)
+        for name, style, own in ("Inside", ".k", rows["inside"]), ("Outside", "xC3", ~rows["inside"]):
+            ax.plot(rows["expected"][own], rows["observed"][own], style, ms=4, label=name)
         ends = -0.3, 1.5 * rows[["high", "observed"]].to_numpy().max() + 1
         ax.set(xscale="symlog", yscale="symlog", xlim=ends, ylim=ends)
         for axis in (ax.xaxis, ax.yaxis):
             axis.set(major_formatter="{x:,.0f}", ticks=[n for n in _COUNTS if n < ends[1]])
         what = "Recordings or windows by score" if check == "scores" else "Yeses among the random clips"
         ax.set_title(f"{what}\n{rows['inside'].sum():,} of {len(rows):,} inside", loc="left", fontsize=9)
-    legend(axes, target, entries)
-    return finish(axes, target, "Expected by the model", "Observed")
+    return plot
 
 
 _PLOTS = {
@@ -329,10 +264,10 @@ def plot_estimate(
     kind = kind or ("presence" if order else default_kind(estimate, len(chosen)))
     check_choice("kind", kind, get_args(Kind))
     if kind == "presence":
-        return plot_presence(estimate, chosen, target, order)
+        return plot_presence(estimate, chosen, target, order).finish()
     if order:
         raise ValueError(f"{option('order')} is for the heat map of species, {option(kind='presence')}.")
-    return _PLOTS[kind](estimate, chosen, target)
+    return _PLOTS[kind](estimate, chosen, target).finish()
 
 
 def plot_comparison(comparison: Comparison, term: str, species: Names, target: Target) -> Drawn:
@@ -340,24 +275,21 @@ def plot_comparison(comparison: Comparison, term: str, species: Names, target: T
     estimate, column = comparison.estimate, comparison.column
     chosen, table = choose_species(list(estimate.fits), species), comparison.tidy()
     table = table[(table["term"] == term) & table["species"].isin(chosen)]
-    within = ["species"] * (len(chosen) > 1) + [name for name in estimate.by if name != column]
-    names = names_of(table, [*within, column])
+    names = names_of(table, canvas.apart(table, [*(name for name in estimate.by if name != column), column]))
     references = names_of(table[["reference"]].set_axis([column], axis="columns"), [column])
+    title = f"Compared with {references[0]}"
     if len(set(references)) > 1:
-        sign = "\N{MINUS SIGN}" if term == "difference" else "/"
+        title, sign = "", "\N{MINUS SIGN}" if term == "difference" else "/"
         # Each side is cut by itself, so that the sign between them is never lost.
-        room = NAME_WIDTH - 3 if len(names) <= MOST_ROOMY else (NAME_WIDTH - 3) // 2
-        sides = shortened([*names, *references], room)
+        room = (canvas.NAME_WIDTH - 3) // (1 if len(names) <= canvas.MOST_ROOMY else 2)
+        sides = canvas.fitted([*names, *references], room)
         names = [f"{name} {sign} {other}" for name, other in zip(sides, sides[len(names) :], strict=False)]
-    numbers = table[["estimate", "conf_low", "conf_high"]].to_numpy().T
-    rows = GroupRows.of(names, numbers[0])
-    [ax] = panels(target, 1, rows.height)
-    rows.label(ax, f"Compared with {references[0]}" if len(set(references)) == 1 else "")
-    if term == "ratio":
-        line, point = draw_ratios(ax, rows, numbers)
-    else:
-        line, point, _ = rows.intervals(ax, numbers)
-    ax.axvline(float(term == "ratio"), color="black", linewidth=0.8)
-    legend([ax], target, {f"Estimate and {percent(estimate.level)} interval": (line, point)})
     along = f"{'Difference in' if term == 'difference' else 'Ratio of'} {comparison.quantity}"
-    return finish([ax], target, along, rows.note)
+    plot = Rows(target, names, table["estimate"], along, [title])
+    label = canvas.with_interval("Estimate", estimate.level)
+    if term == "ratio":
+        plot.ratios(plot.ax, table, label)
+    else:
+        plot.intervals(plot.ax, table, label)
+        plot.ax.axvline(0, color="black", linewidth=0.8)
+    return plot.finish()

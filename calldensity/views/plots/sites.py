@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import ticker
+from matplotlib import colormaps, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
@@ -17,23 +19,11 @@ from calldensity.estimates.presence import LIKELY, SETTLED, probability_of
 from calldensity.estimates.result import Estimate
 from calldensity.review.evidence import member_of
 from calldensity.views.places import placed
-from calldensity.views.plots.canvas import (
-    GREY,
-    ORANGE,
-    SHADES,
-    WIDTH,
-    Drawn,
-    Target,
-    density_bar,
-    density_norm,
-    finish,
-    fitted,
-    legend,
-    names_of,
-    panels,
-    title_panels,
-)
+from calldensity.views.plots import canvas
+from calldensity.views.plots.canvas import GREY, ORANGE, Plot, Target, fitted, names_of
 
+# Even the palest must stand out from the white of a species that was not heard.
+_SHADES = ListedColormap(colormaps["Blues"](np.linspace(0.3, 1, 64)))
 _HEARD, _UNLIKELY = "Heard", f"Unlikely (P \N{LESS-THAN OR EQUAL TO} {SETTLED:g})"
 _MARKS: dict[str, dict[str, Any]] = {
     f"Not heard, likely (P > {LIKELY:g})": {"marker": "o", "color": ORANGE},
@@ -60,7 +50,7 @@ def findings(estimate: Estimate, species: Sequence[str], order: str | None = Non
         keys, groups["group"] = finer.keys, estimate.review.groups(estimate.by).codes[member_of(finer)]
         if keys[order].nunique() <= _MOST_BANDS and len(keys.columns) > 1:
             groups["band"], keys = names_of(keys, [order]), keys.drop(columns=order)
-    groups["name"] = names_of(keys, keys.columns) or ["All recordings"]
+    groups["name"] = names_of(keys, keys.columns)
 
     probability = np.array([probability_of(estimate, name)[groups["group"]] for name in species])
     rank = np.argsort(-np.nansum(probability, axis=1), kind="stable")
@@ -75,17 +65,30 @@ def findings(estimate: Estimate, species: Sequence[str], order: str | None = Non
     )
 
 
-def _draw_marks(ax: Axes, x: Floats, y: Floats, finding: Any, size: float) -> dict[str, Any]:
-    """Mark what was not heard. Returns the legend."""
-    entries: dict[str, Any] = {}
+def _draw_marks(plot: Plot, ax: Axes, x: Floats, y: Floats, finding: Any, size: float) -> None:
+    """Mark what was not heard. The legend's marks keep a size that can be read."""
     for name, style in _MARKS.items():
         if (which := np.asarray(finding == name)).any():
             ax.plot(x[which], y[which], ls="", ms=size, mew=min(1.4, size / 5), label=name, **style)
-            entries[name] = Line2D([], [], ls="", ms=7, **style)
-    return entries
+            plot.key[name] = Line2D([], [], ls="", ms=7, **style)
 
 
-def plot_presence(estimate: Estimate, species: Sequence[str], target: Target, order: str | None) -> Drawn:
+def _density_scale(
+    plot: Plot, estimate: Estimate, density: "pd.Series[float]", shrink: float
+) -> dict[str, Any]:
+    """Draw the colour bar, and return the colouring that it stands for."""
+    low, high = (density.min(), density.max()) if density.notna().any() else (0.001, 0.1)
+    low, high = low / 1.5, min(1, max(high, 10 * low))
+    colouring: dict[str, Any] = {"norm": LogNorm(low, high), "cmap": _SHADES}
+    bar = plot.ax.figure.colorbar(ScalarMappable(**colouring), ax=plot.axes, shrink=shrink, pad=0.02)
+    bar.set_label(canvas.density_label(estimate).replace(" (", "\n("), fontsize=9)
+    bar.ax.tick_params(labelsize=8)
+    canvas.log_ticks(bar.ax.yaxis, high / low)
+    plot.key[_HEARD] = Patch(color=_SHADES(0.5))
+    return colouring
+
+
+def plot_presence(estimate: Estimate, species: Sequence[str], target: Target, order: str | None) -> Plot:
     table, count = findings(estimate, species, order), len(estimate.keys)
     groups = table.head(count)
     # Many sites run down the page, where there is room to name them all.
@@ -94,25 +97,23 @@ def plot_presence(estimate: Estimate, species: Sequence[str], target: Target, or
     y, x = place[::-1] if turned else place
     rows, columns = y.max() + 1, x.max() + 1
     height = max(1.2, min(rows * 0.35, max(6.0, _CELL * min(rows, _MOST_NAMED))))
-    width = max(WIDTH, _CELL * min(columns, _MOST_NAMED) + 2.7)
-    [ax] = panels(target, 1, height + 1.2, width=width)
+    width = max(canvas.WIDTH, _CELL * min(columns, _MOST_NAMED) + 2.7)
+    plot = Plot(target, [""], height=height + 1.2, width=width)
+    ax = plot.ax
     ax.spines[:].set(visible=True, color="0.7")
 
     density = np.empty((rows, columns))
     density[y, x] = table["density"]
-    image = ax.imshow(density, SHADES, density_norm(density), aspect="auto", interpolation="none")
-    density_bar(image, [ax], estimate, min(1, 3.5 / height))
+    colouring = _density_scale(plot, estimate, table["density"], min(1, 3.5 / height))
+    ax.imshow(density, aspect="auto", interpolation="none", **colouring)
     if max(rows, columns) <= _MOST_NAMED:
         ax.hlines(np.arange(rows - 1) + 0.5, -0.5, columns - 0.5, color="0.88", linewidth=0.5)
         ax.vlines(np.arange(columns - 1) + 0.5, -0.5, rows - 0.5, color="0.88", linewidth=0.5)
     size = min(0.68 * 72 * min((width - 2.7) / columns, height / rows), 10)
-    entries = {_HEARD: Patch(color=SHADES(0.5))} | _draw_marks(ax, x, y, table["finding"], size)
-    legend([ax], target, entries | {_UNLIKELY: Patch(facecolor="white", edgecolor="0.7")})
+    _draw_marks(plot, ax, x, y, table["finding"], size)
+    plot.key[_UNLIKELY] = Patch(facecolor="white", edgecolor="0.7")
 
-    names = [
-        fitted(groups["name"].tolist(), 28, wrap=False),
-        fitted(table["species"][::count].tolist(), 28, wrap=False),
-    ]
+    names = [fitted(own.tolist(), 28) for own in (groups["name"], table["species"][::count])]
     across, down = names[::-1] if turned else names
     if columns * max(map(len, across)) > 50:
         ax.tick_params(axis="x", labelrotation=90)
@@ -121,7 +122,8 @@ def plot_presence(estimate: Estimate, species: Sequence[str], target: Target, or
     if height > 10 and (turned or (groups["band"] == "").all()):
         ax.tick_params(labeltop=True)
     ax.set(xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5))
-    return finish([ax], target, _name(ax.xaxis, across), _name(ax.yaxis, down))
+    plot.xlabel, plot.ylabel = _name(ax.xaxis, across), _name(ax.yaxis, down)
+    return plot
 
 
 def _name(axis: Axis, names: Sequence[str]) -> str:
@@ -139,13 +141,12 @@ def _draw_bands(ax: Axes, bands: list[str], turned: bool, width: float) -> None:
         (ax.axhline if turned else ax.axvline)(edge, color="black", linewidth=1)
     side = ax.secondary_yaxis("right") if turned else ax.secondary_xaxis("top")
     side.set_ticks((edges[:-1] + edges[1:]) / 2, fitted(names, 12, wrap=True))
-    crowded = not turned and np.diff(edges).min() / len(bands) * 13 * (width - 2.7) < min(
-        12, max(map(len, names))
-    )
+    letters = np.diff(edges).min() / len(bands) * 13 * (width - 2.7)  # that fit over the narrowest band
+    crowded = not turned and letters < min(12, max(map(len, names)))
     side.tick_params(length=0, labelsize=8, labelrotation=90 * crowded)
 
 
-def plot_map(estimate: Estimate, species: Sequence[str], target: Target) -> Drawn:
+def plot_map(estimate: Estimate, species: Sequence[str], target: Target) -> Plot:
     """A map for each species or, for many, one of the number that were heard."""
     assert estimate.review is not None
     table, count = findings(estimate, species), len(estimate.keys)
@@ -155,39 +156,35 @@ def plot_map(estimate: Estimate, species: Sequence[str], target: Target) -> Draw
     y, x = sites.to_numpy().T
     x = x % 360 if np.ptp(x) > 180 else x  # across the date line
     apart = len(species) <= _MOST_MAPS
-    maps = len(species) if apart else 1
-    columns = min(maps, 2 if maps <= 4 else 3)
-    axes = panels(target, maps, 5.0 / columns + 0.3, columns=columns)
+    titles = table["species"][::count].tolist() if apart else [""]
+    columns = min(len(titles), 2 if len(titles) <= 4 else 3)
+    plot = Plot(target, titles, "Longitude", "Latitude", height=5.0 / columns + 0.3, columns=columns)
     size = float(np.clip(70 / math.sqrt(count * columns), 4, 11))
     dots: dict[str, Any] = {"s": size**2, "edgecolors": "black", "linewidths": 0.5, "zorder": 3}
     if apart:
-        title_panels(axes, table["species"][::count].tolist(), width=70 // columns)
-        entries = {_HEARD: Line2D([], [], ls="", marker="s", ms=7, mfc=SHADES(0.5), mec="black", mew=0.5)}
-        norm = density_norm(table["density"].to_numpy())
-        for ax, (_, own) in zip(axes, table.groupby("species", sort=False), strict=True):
-            shown = ax.scatter(x, y, c=own["density"], marker="s", cmap=SHADES, norm=norm, **dots)
-            entries |= _draw_marks(ax, x, y, own["finding"], 0.8 * size)
+        colouring = _density_scale(plot, estimate, table["density"], 0.6)
+        for ax, (_, own) in zip(plot.axes, table.groupby("species", sort=False), strict=True):
+            ax.scatter(x, y, c=own["density"], marker="s", **colouring, **dots)
+            _draw_marks(plot, ax, x, y, own["finding"], 0.8 * size)
             unlikely = (own["finding"] == _UNLIKELY).to_numpy()
-            [entries[_UNLIKELY]] = ax.plot(x[unlikely], y[unlikely], "+", color=GREY, ms=0.7 * size, mew=0.7)
-        density_bar(shown, axes, estimate, 0.6)
-        legend(axes, target, entries)
+            ax.plot(x[unlikely], y[unlikely], "+", color=GREY, ms=0.7 * size, mew=0.7, label=_UNLIKELY)
     else:
         heard = table["density"].notna().to_numpy().reshape(-1, count).sum(axis=0)
-        shown = axes[0].scatter(x, y, c=heard, cmap=SHADES, **dots)
+        shown = plot.ax.scatter(x, y, c=heard, cmap=_SHADES, **dots)
         label, whole = f"Species heard, of {len(species)}", ticker.MaxNLocator(integer=True)
-        axes[0].figure.colorbar(shown, ax=axes, shrink=0.6, label=label, ticks=whole)
-    names = fitted(table["name"][:count].tolist(), 20, wrap=False)
-    for ax in axes:
+        plot.ax.figure.colorbar(shown, ax=plot.ax, shrink=0.6, label=label, ticks=whole)
+    names = fitted(table["name"][:count].tolist(), 20)
+    for ax in plot.axes:
         _draw_ground(ax, x, y)
         for name, *at in zip(names, x, y, strict=True) if count * columns <= _MOST_NAMED_ON_A_MAP else ():
             ax.annotate(name, tuple(at), (0, 0.7 * size), textcoords="offset points", ha="center", size=7)
-    return finish(axes, target, "Longitude", "Latitude")
+    return plot
 
 
 def _draw_ground(ax: Axes, x: Floats, y: Floats) -> None:
     """A square in which a kilometre east is as long as one north, with a scale bar."""
     squeeze = max(math.cos(math.radians(y.mean())), 0.05)
-    half = 0.6 * max(np.ptp(y), np.ptp(x) * squeeze, 0.002)
+    half = 0.7 * max(np.ptp(y), np.ptp(x) * squeeze, 0.002)
     east, north = (x.min() + x.max()) / 2, (y.min() + y.max()) / 2
     ax.set(xlim=(east - half / squeeze, east + half / squeeze), ylim=(north - half, north + half))
     ax.set_aspect(1 / squeeze)
