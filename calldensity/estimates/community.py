@@ -14,6 +14,7 @@ from calldensity.choices import check_level
 from calldensity.estimates.display import Printed, Printout, by_words, percent
 from calldensity.estimates.fits import add_up, keyed
 from calldensity.estimates.presence import LIKELY, SETTLED, probability_of
+from calldensity.review.evidence import member_of
 from calldensity.review.options import Names, as_names
 from calldensity.scores.groups import PERIODS
 from calldensity.stats.completed import pooled
@@ -27,49 +28,15 @@ if TYPE_CHECKING:
 class Richness(Printed):
     """How many of the review's species call in each group's recordings.
 
-    `counts` is (draws, the estimate's groups). They are averaged within the groups of `by`.
+    `draws` is (draws, groups of `by`): the mean over those of the estimate's groups that lie in each.
     """
 
     estimate: "Estimate"
-    counts: Ints
     by: tuple[str, ...]
-
-    @property
-    def keys(self) -> pd.DataFrame:
-        return (
-            self.estimate.keys[list(self.by)]
-            .iloc[np.unique(self._part_of, return_index=True)[1]]
-            .reset_index(drop=True)
-        )
-
-    @property
-    def draws(self) -> Floats:
-        """(draws, groups)."""
-        return self._mean(self.counts)
-
-    @property
-    def replicates(self) -> Ints:
-        """(groups,): how many of the estimate's groups, such as sites, are averaged in each."""
-        return add_up(self._windows.clip(max=1), self._part_of).astype(np.int64)
-
-    def sampling_variance(self) -> Floats:
-        """(draws, groups): that of each mean, had its sites been a sample of sites like them."""
-        return (self._mean(self.counts**2) - self.draws**2) / np.where(
-            self.replicates > 1, self.replicates - 1, np.nan
-        )
-
-    @property
-    def _windows(self) -> Ints:
-        return np.asarray(next(iter(self.estimate.tallies.values())).windows)
-
-    @property
-    def _part_of(self) -> Ints:
-        keys = self.estimate.keys.assign(_all=0)
-        parts = keys.groupby([*self.by, "_all"], sort=False, dropna=False, observed=True)
-        return np.asarray(parts.ngroup(), np.int64)
-
-    def _mean(self, values: Ints) -> Floats:
-        return add_up(values, self._part_of) / np.where(self.replicates > 0, self.replicates, np.nan)
+    keys: pd.DataFrame
+    draws: Floats
+    _heard: Floats | Ints
+    _windows: Ints
 
     def tidy(self, level: float | None = None) -> pd.DataFrame:
         """One row a group.
@@ -87,10 +54,7 @@ class Richness(Printed):
         estimate, draws = self.estimate, self.draws
         level = estimate.level if level is None else level
         check_level(level)
-        mean, heard = (
-            draws.mean(axis=0),
-            np.sum([tally.heard > 0 for tally in estimate.tallies.values()], axis=0),
-        )
+        mean = draws.mean(axis=0)
         low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0, method="inverted_cdf")
         columns = {
             "term": "richness",
@@ -100,8 +64,8 @@ class Richness(Printed):
             "conf_low": np.minimum(low, mean),
             "conf_high": np.maximum(high, mean),
             "conf_level": level,
-            "heard": heard if self.by == estimate.by else self._mean(heard),
-            "windows": add_up(self._windows, self._part_of).astype(np.int64),
+            "heard": self._heard,
+            "windows": self._windows,
         }
         return keyed("", self.keys, columns).drop(columns="species")
 
@@ -119,17 +83,11 @@ class Richness(Printed):
             A row for each group and species, with `heard` and `probability`.
         """
         estimate = self.estimate
-        table = estimate.per_group(
-            lambda name: {
-                "heard": estimate.tallies[name].heard,
-                "probability": probability_of(estimate, name),
-            }
-        )
+        table = estimate.per_group(lambda name: _findings(estimate, name))
         table = table[(table["heard"] > 0) | (table["probability"] > least)]
-        table = table.sort_values(
-            [*estimate.by, "probability"], ascending=[*[True] * len(estimate.by), False], kind="stable"
-        )
-        return table[[*estimate.by, "species", "heard", "probability"]].reset_index(drop=True)
+        table = table.sort_values("probability", ascending=False, kind="stable")
+        table = table.sort_values(list(estimate.by), kind="stable", ignore_index=True)
+        return table[[*estimate.by, "species", "heard", "probability"]]
 
     def plot(self, *, ax: "Target" = None) -> "Drawn":
         """Draw each group's richness, and what was heard.
@@ -149,23 +107,14 @@ class Richness(Printed):
         return plot_richness(self, ax)
 
     def printout(self) -> Printout:
-        tidy, estimate = self.tidy(), self.estimate
-        tidy = tidy[tidy["windows"] > 0]
-        table = (
-            tidy[[*self.by, "heard"]]
-            .round({"heard": 1})
-            .assign(richness=tidy["estimate"].map("{:.1f}".format))
-        )
-        averaged, ends = (
-            [name for name in estimate.by if name not in self.by],
-            (tidy["conf_low"], tidy["conf_high"]),
-        )
-        ends, show = (
-            (ends, "{:.1f} to {:.1f}")
-            if averaged
-            else ((np.floor(ends[0]), np.ceil(ends[1])), "{:.0f} to {:.0f}")
-        )
-        table[f"{percent(estimate.level)} interval"] = list(map(show.format, *ends))
+        tidy, estimate = self.tidy().query("windows > 0"), self.estimate
+        averaged = [name for name in estimate.by if name not in self.by]
+        table = tidy[[*self.by, "heard"]].round({"heard": 1})
+        table["richness"] = tidy["estimate"].map("{:.1f}".format)
+        table[f"{percent(estimate.level)} interval"] = [
+            f"{low:.1f} to {high:.1f}" if averaged else f"{np.floor(low):.0f} to {np.ceil(high):.0f}"
+            for low, high in tidy[["conf_low", "conf_high"]].to_numpy()
+        ]
         table["windows"] = [f"{windows:,}" for windows in tidy["windows"]]
         notes = [
             f"Richness counts those of the {len(estimate.fits)} reviewed species that call in the "
@@ -197,11 +146,16 @@ def richness(estimate: "Estimate", by: Names = None) -> Richness:
             f"This estimate is not by {' or '.join(missing)}, and so flattens such differences. First "
             f"{call('estimate', 'review', by=[*missing, *estimate.by])}."
         )
-    counts = np.zeros(next(iter(estimate.fits.values())).draws.shape, np.int64)
-    for species, fit in estimate.fits.items():
-        estimate.calibration(species, "Richness")
-        counts += fit.draws > 0
-    return Richness(estimate, counts, by)
+    review, tallies = estimate.review, estimate.tallies.values()
+    assert review is not None
+    groups, windows = review.groups(by), next(iter(tallies)).windows
+    part_of = groups.codes[member_of(review.groups(estimate.by))]
+    recorded = add_up(windows.clip(max=1), part_of)
+    recorded[recorded == 0] = np.nan
+    draws = add_up(np.sum([fit.draws > 0 for fit in estimate.fits.values()], axis=0), part_of) / recorded
+    heard = np.sum([tally.heard > 0 for tally in tallies], axis=0)
+    heard = heard if by == estimate.by else add_up(heard, part_of) / recorded
+    return Richness(estimate, by, groups.keys, draws, heard, add_up(windows, part_of).astype(np.int64))
 
 
 def detection_history(estimate: "Estimate") -> pd.DataFrame:
@@ -229,19 +183,18 @@ def detection_history(estimate: "Estimate") -> pd.DataFrame:
             f"A detection history needs an estimate by a place and a period ({', '.join(PERIODS)} or a "
             f"column of your own), as in {option(by=['site', 'week'])}; this one is by {list(estimate.by)}."
         )
+    return estimate.per_group(lambda name: _findings(estimate, name))
 
-    def columns(species: str) -> dict[str, Any]:
-        tally, probability = estimate.tallies[species], probability_of(estimate, species)
-        detected = np.where(np.isnan(probability), np.nan, probability > LIKELY)
-        counts = {"windows": tally.windows, "clips": tally.reviewed + tally.picked, "heard": tally.heard}
-        return {**counts, "probability": probability, "detected": detected}
 
-    return estimate.per_group(columns)
+def _findings(estimate: "Estimate", species: str) -> dict[str, Any]:
+    tally, probability = estimate.tallies[species], probability_of(estimate, species)
+    detected = np.where(np.isnan(probability), np.nan, probability > LIKELY)
+    counts = {"windows": tally.windows, "clips": tally.reviewed + tally.picked, "heard": tally.heard}
+    return {**counts, "probability": probability, "detected": detected}
 
 
 def completed_table(estimate: "Estimate", m: int) -> pd.DataFrame:
-    for species in estimate.fits:
-        estimate.calibration(species, "Completing the data")
+    _check(estimate, "completed")
     if estimate.question.average_over:
         raise ValueError(f"An average has no counts. Move {option('average_over')} into {option('by')}.")
     draws = len(next(iter(estimate.fits.values())).draws)
@@ -294,22 +247,17 @@ def pool_fits(
         raise ValueError(f"Some fits give no figure for {', '.join(map(str, failed))}. Try a simpler model.")
     estimates, std_errors, df = (own.to_numpy(np.float64) for own in values)
     fit = pooled(estimates, std_errors**2, df.min(axis=0))
-    ends = (
-        fit.interval(level) if errors else np.quantile(estimates, [(1 - level) / 2, (1 + level) / 2], axis=0)
-    )
+    tails = [(1 - level) / 2, (1 + level) / 2]
+    low, high = fit.interval(level) if errors else np.quantile(estimates, tails, axis=0)
     score = np.abs(fit.estimate) / fit.std_error.clip(min=1e-300)
-    columns = {
-        "estimate": fit.estimate,
-        "std_error": fit.std_error,
-        "conf_low": ends[0],
-        "conf_high": ends[1],
-    }
     p_value = 2 * special.stdtr(fit.df, -score) if errors else np.nan
-    return pd.DataFrame(
-        {"term": terms, **columns, "conf_level": level, "p_value": p_value, "removable": fit.removable}
+    table = pd.DataFrame({"term": terms, "estimate": fit.estimate, "std_error": fit.std_error})
+    return table.assign(
+        conf_low=low, conf_high=high, conf_level=level, p_value=p_value, removable=fit.removable
     )
 
 
-def _check(estimate: object, verb: str) -> None:
+def _check(estimate: "Estimate", verb: str) -> None:
     if not hasattr(estimate, "tallies"):
         raise TypeError(f"{verb} takes an Estimate, not a {type(estimate).__name__}: call estimate first.")
+    estimate.calibration(next(iter(estimate.fits)), verb.capitalize())

@@ -15,15 +15,14 @@ from calldensity.estimates.community import Richness
 from calldensity.estimates.display import Printed, Printout, chance, figure, percent, some_of, spans
 from calldensity.estimates.fits import Fit
 from calldensity.estimates.result import Estimate
-from calldensity.review.evidence import member_of
 from calldensity.review.options import Names
-from calldensity.stats.completed import pooled
 from calldensity.stats.intervals import equal_tailed, ratio_quantiles
 
 if TYPE_CHECKING:
     from calldensity.views.plots.canvas import Drawn, Target
 
 MAX_PAIRS = 25_000
+_DENSITY, _RICHNESS = "call density", "species richness"
 # Effort is unlike if over this share of it would have to move to other hours, or all of it by so many days.
 _OTHER_HOURS, _OTHER_DAYS = 0.2, 7
 
@@ -33,7 +32,7 @@ class Comparison(Printed):
     """Pairs of an estimate's groups, which differ in `column` alone.
 
     Separate estimates, the `parts`, are stacked into one whose last `by` column tells them apart.
-    `unlike` then says of each pair how its recordings differ, if they do. Where `richness` is compared, it
+    `unlike` then says of each pair how its recordings differ, if they do. Where richness is compared, it
     stands in the estimate as its one species.
     """
 
@@ -44,18 +43,13 @@ class Comparison(Printed):
     parts: Mapping[str, Estimate] = field(default_factory=dict)
     unlike: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()
-    richness: tuple[Richness, ...] = ()
-
-    @property
-    def quantity(self) -> str:
-        return "species richness" if self.richness else "call density"
+    quantity: str = _DENSITY
 
     def tidy(self, level: float | None = None) -> pd.DataFrame:
         """A `difference` row (group - reference) and a `ratio` row (group / reference) for each pair.
 
-        `p_greater` is the probability that the group's density is the higher. A ratio is infinite where the
-        reference may hold no calls. For separate estimates, `unlike` names any difference in the hours or
-        dates recorded, which may be all that the pair shows.
+        Where one side may hold no calls, a ratio reaches 0 or infinity, and the interval's other end holds
+        also if the species is there.
 
         Parameters
         ----------
@@ -65,9 +59,8 @@ class Comparison(Printed):
         Returns
         -------
         DataFrame
-            Listening could remove all of an interval, which is of these recordings. A difference in the mean
-            richness of several sites also has `general_low` and `general_high`, for sites like them, and the
-            share of that interval which is `removable`.
+            `p_greater` is the probability that the group's density is the higher. For separate estimates,
+            `unlike` names any difference in the hours or dates recorded, which may be all that a pair shows.
         """
         estimate = self.estimate
         level = estimate.level if level is None else level
@@ -77,43 +70,29 @@ class Comparison(Printed):
         parts, unlike = [], {"unlike": list(self.unlike)} if self.parts else {}
         for species, fit in estimate.fits.items():
             top, bottom = fit.draws[:, self.group], fit.draws[:, self.reference]
-            gap = top - bottom
+            present, gap = _if_present(fit, level), top - bottom
+            sides = (top, bottom), (top, present[:, self.reference]), (present[:, self.group], bottom)
             middle = np.median(gap, axis=0)
-            terms = {"difference": (middle, *equal_tailed(gap, middle, level))}
-            terms["ratio"] = ratio_quantiles(top, bottom, level)
+            gaps = [(middle, *equal_tailed(own - other, middle, level)) for own, other in sides]
+            ratios = [ratio_quantiles(own, other, level) for own, other in sides]
             recorded = 0 * (middle + fit.density[self.group] + fit.density[self.reference])
             rows = [
                 pairs.assign(
                     term=term,
                     method=estimate.question.method,
-                    estimate=point + recorded,
+                    estimate=usual[0] + recorded,
                     std_error=gap.std(axis=0) + recorded if term == "difference" else np.nan,
-                    conf_low=low + recorded,
-                    conf_high=high + recorded,
+                    conf_low=lowest[1] + recorded,
+                    conf_high=highest[2] + recorded,
                     conf_level=level,
                     p_greater=(gap > 0).mean(axis=0) + recorded,
                     **unlike,
                 )
-                for term, (point, low, high) in terms.items()
+                for term, (usual, lowest, highest) in (("difference", gaps), ("ratio", ratios))
             ]
-            rows[0] = rows[0].assign(**self._in_general(gap, level))
             parts.append(pd.concat(rows).sort_index(kind="stable"))
             parts[-1].insert(0, "species", species)
         return pd.concat(parts, ignore_index=True)
-
-    def _in_general(self, gap: Floats, level: float) -> dict[str, Floats]:
-        """Welch's interval, pooled over the draws. It needs each site to lie in one group alone."""
-        if len(self.richness) != 1 or (sites := (richness := self.richness[0]).replicates).max() < 2:
-            return {}
-        if "site" not in (keys := richness.estimate.keys) or keys["site"].duplicated().any():
-            return {}
-        own, other = (richness.sampling_variance()[:, side] for side in (self.group, self.reference))
-        shares = np.array([own.mean(axis=0), other.mean(axis=0)]) + 1e-12
-        df = shares.sum(axis=0) ** 2 / (
-            shares**2 / (sites[[self.group, self.reference]] - 1).clip(min=1)
-        ).sum(axis=0)
-        low, high = (fit := pooled(gap, own + other, df)).interval(level)
-        return {"general_low": low, "general_high": high, "removable": fit.removable}
 
     def classifiers(self) -> pd.DataFrame:
         """For estimates of the same audio under different scores: which classifier ranks the calls better.
@@ -125,7 +104,7 @@ class Comparison(Printed):
             less the `reference_value`, and `p_greater` the chance that it is positive. Estimates that share
             answers err alike, so the interval is on the wide side.
         """
-        if not self._same_audio():
+        if not _same_audio(self.parts):
             raise ValueError(
                 "Classifiers are compared on the same recordings and windows: estimate from "
                 f"{call('adopt_labels', 'new_scores', 'review')}, then compare that estimate with the old "
@@ -144,16 +123,6 @@ class Comparison(Printed):
         table = pd.DataFrame(rows, columns=[*columns, "conf_low", "conf_high", "p_greater"])
         table.insert(len(table.columns) - 1, "conf_level", level)
         return table
-
-    def _same_audio(self) -> bool:
-        reviews = [part.review for part in self.parts.values() if part.review is not None]
-        if not reviews or len(reviews) < len(self.parts):
-            return False
-        files = [
-            {PureWindowsPath(file).stem for file in review.blocks["file"].unique()} for review in reviews
-        ]
-        windows = [next(iter(review.censuses.values())).windows.sum() * review.step for review in reviews]
-        return all(own == files[0] for own in files) and not np.ptp(windows) > 0.05 * np.max(windows)
 
     def plot(
         self,
@@ -181,21 +150,17 @@ class Comparison(Printed):
         return plot_comparison(self, term, species, ax)
 
     def printout(self) -> Printout:
-        if (
-            not self.richness
-            and self._shares_answers()
-            and all(part.question.modelled for part in self.parts.values())
-        ):
-            return self._classifier_printout()
-        tidy, estimate = self.tidy(), self.estimate
-        gaps, ratios = (tidy[tidy["term"] == term] for term in ("difference", "ratio"))
+        estimate, interval = self.estimate, f"{percent(self.estimate.level)} interval"
+        modelled = all(part.question.modelled for part in self.parts.values())
+        if self.quantity == _DENSITY and modelled and _share_answers(self.parts):
+            return self._classifier_printout(interval)
+        gaps, ratios = (rows for _, rows in self.tidy().groupby("term"))
         table = gaps[["species"] * (len(estimate.fits) > 1) + [*estimate.by, "reference"]].copy()
-        for name, rows in (("difference", gaps), ("ratio", ratios)):
-            table[name] = list(map(figure, rows["estimate"]))
-            table[f"its {percent(estimate.level)} interval" + " " * (name == "ratio")] = spans(
-                rows["conf_low"], rows["conf_high"]
-            )
-        table["P(greater)"] = [chance(min(p, 0.999)) for p in gaps["p_greater"]]
+        table["difference"] = gaps["estimate"].map(figure)
+        table[f"its {interval}"] = spans(gaps["conf_low"], gaps["conf_high"])
+        table["ratio"] = [figure(ratio) if 0 < ratio < np.inf else "" for ratio in ratios["estimate"]]
+        table[f"its {interval} "] = list(map(_ratio_span, ratios["conf_low"], ratios["conf_high"]))
+        table["P(greater)"] = gaps["p_greater"].clip(upper=0.999).map(chance)
         if any(self.unlike):
             table["not comparable in"] = gaps["unlike"]
         notes = [
@@ -203,18 +168,14 @@ class Comparison(Printed):
             "Each interval is for one pair, and compares these recordings only. More listening could "
             "remove all of its width.",
         ]
-        if "removable" in gaps:
-            table["at sites like these"] = spans(gaps["general_low"], gaps["general_high"])
-            table["removable"] = gaps["removable"].map("{:.0%}".format).replace("nan%", "NA")
-            notes.append(
-                "'At sites like these' is the difference's interval with sites as replicates. Listening "
-                "could remove only the 'removable' share of that width: the rest takes more sites."
-            )
-        elif self._spans_sites() and not self.richness:
+        if ratios["estimate"].isin([0, np.inf]).any():
+            notes.append("Where one side probably holds no call, only a bound on the ratio is known.")
+        review, by = estimate.review, estimate.by
+        if review and "site" in review.blocks and len(review.groups((*by, "site")).keys) > len(estimate.keys):
+            remedy = f"{call('calldensity.bayes.fit', 'review')}, with ~ {self.column} + (1 | site)"
             notes.append(
                 f"Some groups span several sites. To claim an effect of {self.column} in general, treat "
-                f"sites as replicates: {call('calldensity.bayes.fit', 'review')}, with the formula ~ "
-                f"{self.column} + (1 | site)."
+                f"sites as replicates: {remedy if self.quantity == _DENSITY else call('pool_fits')}."
             )
         if not estimate.question.modelled and estimate.question.method != "beta":
             notes.append(
@@ -222,42 +183,59 @@ class Comparison(Printed):
             )
         return Printout(f"{self.quantity.capitalize()} compared by {self.column}", table, notes)
 
-    def _shares_answers(self) -> bool:
-        """Recorders repeat their file names, so names alone do not make two surveys the same audio."""
-        if not self._same_audio():
-            return False
-        clips = [part.review.drawn for part in self.parts.values() if part.review is not None]
-        heard = [
-            {(PureWindowsPath(f).stem, s) for f, s in zip(own["file"], own["start"], strict=True)}
-            for own in clips
-        ]
-        return 2 * len(set.intersection(*heard)) > min(map(len, heard))
-
-    def _classifier_printout(self) -> Printout:
+    def _classifier_printout(self, interval: str) -> Printout:
         rows = self.classifiers()
-        table = rows[["species", self.column, "reference"]].copy()
-        for name, column in (
-            ("ROC-AUC", "value"),
-            ("reference's", "reference_value"),
-            ("gain", "estimate"),
-        ):
-            table[name] = rows[column].round(3).map(figure)
-        table[f"{percent(self.estimate.level)} interval"] = spans(
-            *(rows[c].round(3) for c in ("conf_low", "conf_high"))
-        )
-        table["P(better)"] = [chance(min(p, 0.999)) for p in rows["p_greater"]]
-        notes = [
+        table, shown = rows[["species", self.column, "reference"]].copy(), rows.round(3)
+        columns = ["value", "reference_value", "estimate"]
+        table[["ROC-AUC", "reference's", "gain"]] = shown[columns].map(figure)
+        table[interval] = spans(shown["conf_low"], shown["conf_high"])
+        table["P(better)"] = rows["p_greater"].clip(upper=0.999).map(chance)
+        note = (
             "These estimates are of the same audio, so their densities differ by error alone. The ROC-AUC "
             f"counts unlisted windows as tied, so a lower cut-off raises it. {call('classifiers')} gives "
             "this table."
-        ]
-        return Printout("Classifiers compared", table, notes)
+        )
+        return Printout("Classifiers compared", table, [note])
 
-    def _spans_sites(self) -> bool:
-        review = self.estimate.review
-        if review is None or "site" not in review.blocks or "site" in self.estimate.by:
-            return False
-        return len(member_of(review.groups((*self.estimate.by, "site")))) > len(self.estimate.keys)
+
+def _if_present(fit: Fit, level: float) -> Floats:
+    """The draws or, for a group whose interval starts at zero, those given that it has any call."""
+    if fit.if_present is None:
+        return fit.draws
+    ordered = np.sort(fit.if_present, axis=0)[::-1]
+    rank = np.random.default_rng(0).integers((ordered > 0).sum(axis=0).clip(min=1), size=fit.draws.shape)
+    doubted = (fit.draws == 0) & (fit.interval(level)[0] == 0)
+    return np.where(doubted, np.take_along_axis(ordered, rank, axis=0), fit.draws)
+
+
+def _ratio_span(low: float, high: float) -> str:
+    """
+    >>> _ratio_span(0.5, 2), _ratio_span(0, 0.04), _ratio_span(25, np.inf), _ratio_span(0, np.inf)
+    ('0.5 to 2', 'at most 0.04', 'at least 25', 'unknown')
+    """
+    if np.isnan(low) or (low == 0 and high == np.inf):
+        return "unknown"
+    if high == 0 or low == np.inf:  # as when every window of one side was heard
+        return "no call on one side"
+    if low == 0 or high == np.inf:
+        return f"at least {figure(low)}" if low else f"at most {figure(high)}"
+    return f"{figure(low)} to {figure(high)}"
+
+
+def _same_audio(parts: Mapping[str, Estimate]) -> bool:
+    reviews = [part.review for part in parts.values() if part.review is not None]
+    if not reviews or len(reviews) < len(parts):
+        return False
+    files = {frozenset(PureWindowsPath(f).stem for f in review.blocks["file"].unique()) for review in reviews}
+    seconds = [next(iter(review.censuses.values())).windows.sum() * review.step for review in reviews]
+    return len(files) == 1 and not np.ptp(seconds) > 0.05 * np.max(seconds)
+
+
+def _share_answers(parts: Mapping[str, Estimate]) -> bool:
+    """Recorders repeat their file names, so names alone do not make two surveys the same audio."""
+    clips = (part.review.drawn[["file", "start"]].to_numpy() for part in parts.values() if part.review)
+    heard = [{(PureWindowsPath(file).stem, start) for file, start in own} for own in clips]
+    return _same_audio(parts) and 2 * len(set.intersection(*heard)) > min(map(len, heard))
 
 
 def _auc_draws(estimate: Estimate, species: str, stream: int) -> Floats:
@@ -292,17 +270,14 @@ def compare(
         The difference and the ratio of each pair, with intervals.
     """
     if isinstance(estimate, Richness):
-        return replace(compare(_as_estimate(estimate), column, reference=reference), richness=(estimate,))
+        return replace(compare(_as_estimate(estimate), column, reference=reference), quantity=_RICHNESS)
     if isinstance(estimate, Mapping):
-        counted = tuple(part for part in estimate.values() if isinstance(part, Richness))
-        if counted and (
-            len(counted) < len(estimate) or len({frozenset(r.estimate.fits) for r in counted}) > 1
-        ):
+        lists = {frozenset(r.estimate.fits) if isinstance(r, Richness) else None for r in estimate.values()}
+        if len(lists) > 1:
             raise ValueError("Richness can be compared only with the richness of the same list of species.")
-        parts = {
-            str(n): _as_estimate(own) if isinstance(own, Richness) else own for n, own in estimate.items()
-        }
-        return replace(_compare_separate(parts, column, reference), richness=counted)
+        parts = {str(n): _as_estimate(r) if isinstance(r, Richness) else r for n, r in estimate.items()}
+        comparison = _compare_separate(parts, column, reference)
+        return replace(comparison, quantity=_RICHNESS) if any(lists) else comparison
     if not isinstance(estimate, Estimate) or not estimate.by:
         raise ValueError(
             f"compare takes an estimate of groups, as with {option(by='site')}, or several by name."
@@ -313,12 +288,9 @@ def compare(
     assert column is not None
     if clash := {"reference", "p_greater"} & set(estimate.by):
         raise ValueError(f"{clash.pop()!r} is a column of a comparison too. Rename the covariate.")
-    others = [name for name in estimate.by if name != column]
     keys = estimate.keys
-    within = (
-        keys.groupby(others, dropna=False).ngroup().to_numpy() if others else np.zeros(len(keys), np.int64)
-    )
-    rows = pd.DataFrame({"within": within, "row": np.arange(len(keys))})
+    within = keys.assign(**{column: 0}).groupby(list(keys), dropna=False, observed=True).ngroup()
+    rows = pd.DataFrame({"within": within.to_numpy(), "row": np.arange(len(keys))})
     if reference is None:
         sizes = np.bincount(within)
         if (count := int(sizes @ (sizes - 1)) // 2) > MAX_PAIRS:
@@ -340,7 +312,7 @@ def compare(
 def _as_estimate(richness: Richness) -> Estimate:
     estimate, draws = richness.estimate, richness.draws
     fit = replace(
-        next(iter(estimate.fits.values())), density=draws.mean(axis=0), draws=draws, calibration=None
+        next(iter(estimate.fits.values())), density=draws.mean(axis=0), draws=draws, if_present=None
     )
     question = replace(estimate.question, by=richness.by)
     return replace(estimate, question=question, keys=richness.keys, fits={"all": fit}, tallies={})
@@ -421,9 +393,13 @@ def _check_alike(parts: Mapping[str, Estimate]) -> None:
 def _side_by_side(fits: list[Fit]) -> Fit:
     # Two fits with one seed draw alike, which would pass for a shared error and narrow their difference.
     count = min(len(fit.draws) for fit in fits)
-    draws = [np.random.default_rng(k).permutation(fit.draws)[:count] for k, fit in enumerate(fits)]
+    rows = [np.random.default_rng(k).permutation(len(fit.draws))[:count] for k, fit in enumerate(fits)]
+    draws = np.hstack([fit.draws[own] for fit, own in zip(fits, rows, strict=True)])
+    present = [
+        (f.draws if f.if_present is None else f.if_present)[own] for f, own in zip(fits, rows, strict=True)
+    ]
     density = np.concatenate([fit.density for fit in fits])
-    return replace(fits[0], density=density, draws=np.hstack(draws), calibration=None, if_present=None)
+    return replace(fits[0], density=density, draws=draws, if_present=np.hstack(present, dtype=np.float32))
 
 
 def _sites(estimate: Estimate) -> frozenset[str]:

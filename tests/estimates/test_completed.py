@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -39,8 +41,7 @@ def test_richness_is_averaged_over_each_habitats_sites_and_compared(fit):
     comparison = cd.compare(richness)
     gap = comparison.tidy().iloc[0]
     assert gap["estimate"] == pytest.approx(means["wood"] - means["bog"], abs=0.13)
-    assert gap["general_low"] < gap["conf_low"] < gap["conf_high"] < gap["general_high"]
-    assert 0 < gap["removable"] < 1
+    assert "treat sites as replicates: pool_fits" in " ".join(repr(comparison).split())
     assert "species richness" in comparison.plot(ax=Figure()).get_xlabel()
     assert len(richness.plot(ax=Figure()).patches) == 2
     assert cd.compare({"then": richness, "now": richness}).tidy()["estimate"].tolist() == [0, 1, 0, 1]
@@ -56,12 +57,40 @@ def test_with_every_window_heard_richness_is_compared_as_welch_would(make_spring
         HABITATS[:8]
     )
     fit = cd.estimate(review, by=["habitat", "site"], draws=50, rng=0)
-    gap = cd.compare(cd.richness(fit, by="habitat")).tidy().iloc[0]
+
+    def habitats(data):
+        species = data.assign(found=data["calls"] > 0).groupby(["habitat", "site"])["found"].sum()
+        test = stats.ttest_ind(species["wood"], species["bog"], equal_var=False)
+        gap = species["wood"].mean() - species["bog"].mean()
+        error = (species["wood"].sem() ** 2 + species["bog"].sem() ** 2) ** 0.5
+        return {"term": ["wood"], "estimate": gap, "std_error": error, "df": test.df}
+
+    gap = cd.pool_fits(fit.completed(5), habitats).iloc[0]
+    assert gap["estimate"] == pytest.approx(cd.compare(cd.richness(fit, by="habitat")).tidy()["estimate"][0])
     counts = (spring.density("site").reshape(3, 8) > 0).sum(axis=0)
     welch = stats.ttest_ind(counts[1::2], counts[::2], equal_var=False).confidence_interval(0.9)
     # Barnard and Rubin's degrees of freedom are a little fewer than a complete data set's.
-    assert gap["general_high"] - gap["general_low"] == pytest.approx(1.07 * np.ptp(welch), rel=0.07)
+    assert gap["conf_high"] - gap["conf_low"] == pytest.approx(1.07 * np.ptp(welch), rel=0.07)
     assert gap["removable"] == pytest.approx(0)
+
+
+def test_a_ratio_with_an_unheard_side_is_a_bound_that_holds_if_the_species_is_there(make_study):
+    fit = cd.estimate(make_study(densities=(0.2, 0.0), gap=4).review(600), by="site", draws=1000, rng=0)
+    heard, silent = fit.tidy().itertuples()
+    assert (fit.draws["density"][0, 1] == 0).mean() > 0.95
+    under, over = (cd.compare(fit, reference=other.site) for other in (heard, silent))
+    gap, ratio = under.tidy().itertuples()
+    assert ratio.conf_low == 0
+    assert 0.5 < ratio.conf_high / (silent.conf_high / heard.estimate) < 4
+    assert over.tidy().loc[1, ["conf_low", "conf_high"]].tolist() == pytest.approx(
+        [1 / ratio.conf_high, np.inf]
+    )
+    assert gap.conf_high > -heard.conf_low - 1e-9
+    assert "at most" in repr(under)
+    assert "at least" in repr(over)
+    twice = cd.compare({"then": fit, "now": fit})
+    assert twice.tidy().iloc[-1][["conf_low", "conf_high"]].tolist() == [0, np.inf]
+    assert not re.search(r" 0 to 0 |inf", repr(twice))
 
 
 def test_a_detection_history_keeps_the_calls_that_nobody_heard(spring, review):
@@ -93,4 +122,4 @@ def test_the_commands_give_completed_data_and_compare_richness(fit, tmp_path):
     run = CliRunner().invoke(main, ["estimate", path, "--table", "completed", "--out", "-"])
     assert run.stdout.split() == fit.completed().to_csv(index=False).split()
     run = CliRunner().invoke(main, ["compare", path, "--between", "habitat", "--table", "richness"])
-    assert "at sites like these" in run.stdout, run.output
+    assert "Species richness compared by habitat" in run.stdout, run.output
