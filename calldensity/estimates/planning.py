@@ -1,7 +1,7 @@
 """How much listening a question needs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -9,8 +9,8 @@ import pandas as pd
 from scipy import special
 
 from calldensity.advice import call, option
-from calldensity.arrays import Ints, Seed
-from calldensity.choices import check_level
+from calldensity.arrays import Floats, Ints, Seed
+from calldensity.choices import check_level, check_whole
 from calldensity.estimates.display import Printed, Printout, figure, percent, plural
 from calldensity.estimates.power import PowerPlan, from_figures, from_pilot, plan_power
 from calldensity.estimates.presence import SETTLED
@@ -25,7 +25,10 @@ from calldensity.review.options import Names, as_names, scores_of, species_in, s
 from calldensity.review.review import Review
 from calldensity.scores import Scores
 from calldensity.stats.allocation import first_round
-from calldensity.stats.planning import Rehearsal, Standing, simulated_width, smallest_heard
+from calldensity.stats.counting import adder
+from calldensity.stats.design import DRAWS
+from calldensity.stats.model.predicting import Posterior
+from calldensity.stats.planning import Pretence, Rehearsal, simulated_width, smallest_heard
 from calldensity.workers import progress_bar
 
 if TYPE_CHECKING:
@@ -34,12 +37,14 @@ if TYPE_CHECKING:
 TERMS = {"confirmed": "pairs confirmed", "unsettled": "pairs unsettled", "relative_width": "relative width"}
 _BUDGETS, _DENSITIES = (50, 100, 200, 400, 800), (0.001, 0.01, 0.1)
 _TYPICAL_GROUPS = 15
-_AUC, _POWER, _VARIATION, _TRIALS, _SURVEYS = 0.9, 0.8, 0.3, 20, 5
+_AUC, _POWER, _VARIATION = 0.9, 0.8, 0.3
+_TRIALS, _SURVEYS, _STUDIES = 20, 5, 30
 _SHARE = 1e-9, 1 - 1e-9
 _RANGES = {"density": _SHARE, "power": _SHARE, "auc": (0.5, _SHARE[1]), "occupancy": (0.001, 1)}
 _RANGES |= {"variation": (0, 3), "windows": (1, 1e6)}
 Numbers: TypeAlias = float | Sequence[float] | None
 _MOST_ROUNDS = 50
+_STANDING_DRAWS = 600  # fewer cannot tell a probability of 0.03 from one of 0.07
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -263,7 +268,7 @@ def plan(
     power
         How often a call must be heard for a density to count as told from zero: 0.8 unless told.
     trials
-        Simulated reviews for each row: 5 with `budget`, and otherwise 20, or fewer with many groups.
+        Simulated reviews for each row: 5 with `budget`, 30 for power, and otherwise 20 or fewer.
     rng
         A seed, to make the result repeatable.
 
@@ -278,8 +283,7 @@ def plan(
     numbers |= {"budget": budget, "rounds": rounds, "variation": variation, "windows": windows}
     given = {name: _numbers(name, value) for name, value in numbers.items()}
     check_level(level)
-    if trials is not None and trials < 2:
-        raise ValueError(f"trials must be at least 2; got {trials!r}.")
+    check_whole(2, trials=trials)
 
     def uses(kind: str, *used: str) -> None:
         if unused := [
@@ -302,12 +306,12 @@ def plan(
         uses("of power", *needed, "clips", "variation", "windows", *["auc"] * (scores is None))
         yearly = _VARIATION if variation is None else variation
         if scores is not None:
-            found = from_pilot(scores, species, windows, yearly)
+            found = from_pilot(scores, species, windows, yearly, generator)
         elif len(given["density"]) == 1 and occupancy:
             found = from_figures(given["density"][0], occupancy, auc, windows, yearly)
         else:
             raise ValueError(f"Power takes one {option('density')} at a time.")
-        return plan_power(*found, given, level, trials or _TRIALS, generator)
+        return plan_power(*found, given, level, trials or _STUDIES, generator)
     if budget is not None:
         uses("on one budget", "budget", "rounds", "by")
         return _plan_survey(scores, budget, rounds, species, by, level, trials or _SURVEYS, generator)
@@ -385,26 +389,47 @@ def _plan_survey(
 ) -> SurveyPlan:
     check_budget(budget, 1, "budget")
     rounds = min(budget, 1 if isinstance(source, Review) else 4) if rounds is None else rounds
-    if rounds not in range(1, min(budget, _MOST_ROUNDS) + 1):
-        raise ValueError(
-            f"rounds must be a whole number from 1 to {min(budget, _MOST_ROUNDS)}; got {rounds!r}."
-        )
+    check_whole(1, min(budget, _MOST_ROUNDS), rounds=rounds)
     if isinstance(source, Review):
         review, names = source, species_in(source, species)
         by = review.by if by is None else as_names(by)
     else:
         names, by = species_to_draw(source, as_names(species) or "all"), as_names(by)
         review = undrawn(source, names)
-    if review.surroundings is None:
-        review = review.surrounded(scores_of(review))
+    review = review if review.surroundings else review.surrounded(scores_of(review))
+    assert review.surroundings is not None
     samples = list(answered_community(review).values()) if review.labels else None
     model, groups = Modelled.of(review, by, context=True, samples=samples), review.groups(by)
-    waiting = {review.species.index(name): waiting_clips(review, name) for name in names}
-    setting = model.part_of(groups), model.priors, level, SETTLED, rng, model.each
-    rehearsal = Rehearsal(model.survey, model.counted, waiting, *setting)
-    budgets = np.diff(np.linspace(0, budget, rounds + 1).round().astype(np.int64)).tolist()
+    wanted, answered = [review.species.index(name) for name in names], len(review.labels)
+    strength, aim = review.surroundings.strength(), model.part_of(groups)
+    rehearsal = Rehearsal(model.survey, strength, model.groups.codes, aim, rng, model.each)
+    spent, waiting = np.linspace(0, budget, rounds + 1).round().astype(np.int64), len(review.drawn) - answered
     with progress_bar("Simulating", trials * rounds) as bar:
-        rows = [(spent, *standing) for spent, standing in rehearsal.standings(trials, budgets, bar.update)]
-    table = pd.DataFrame(rows, columns=["answers", *Standing._fields])
-    pairs, answered = len(names) * len(groups.keys), len(review.labels)
-    return SurveyPlan(by, level, pairs, answered, len(review.drawn) - answered, table)
+        now = model.fit(DRAWS, rng)
+        rows = [(0, *_standing(now, rehearsal, wanted, level))]
+        for _ in range(trials):
+            worlds = [Pretence.drawn(now, number, own, rng) for number, own in enumerate(model.counted)]
+            for number, name in zip(wanted, names, strict=True):
+                worlds[number] = worlds[number].hearing(*waiting_clips(review, name), spent[:0], rng)
+            fits = rehearsal.rounds(worlds, wanted, np.diff(spent).tolist(), None if waiting else now)
+            for answers, fit in zip(spent[1:], fits, strict=True):
+                rows.append((answers, *_standing(fit, rehearsal, wanted, level)))
+                bar.update()
+    table = pd.DataFrame(rows, columns=["answers", "confirmed", "unsettled", "width", "relative_width"])
+    return SurveyPlan(by, level, len(names) * len(groups.keys), answered, waiting, table)
+
+
+def _standing(fit: Posterior, rehearsal: Rehearsal, wanted: list[int], level: float) -> tuple[Any, ...]:
+    """The terms of `SurveyPlan.tidy`."""
+    fit, by_group = replace(fit, asked=_STANDING_DRAWS), adder(rehearsal.aim, rehearsal.aim.max() + 1)
+
+    def figures(number: int) -> Floats:
+        species, calls = fit.survey.species[number], by_group @ fit.calls(number).totals.T
+        ends = np.quantile(calls, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=1)
+        counts = (by_group @ own for own in (species.yeses, species.windows.sum(axis=1)))
+        return np.array([*counts, (calls > 0).mean(axis=1), *ends])
+
+    heard, windows, probability, low, middle, high = np.hstack([*rehearsal.each(figures, wanted)])
+    yes, middle = heard > 0, middle.clip(min=1)
+    widths = [np.median((high - low)[yes] / of[yes]) if yes.any() else np.nan for of in (windows, middle)]
+    return yes.sum(), (~yes & (probability > SETTLED)).sum(), *widths

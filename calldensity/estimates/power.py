@@ -13,9 +13,11 @@ from calldensity.advice import option
 from calldensity.estimates.display import Printed, Printout, chance, percent, some_of
 from calldensity.estimates.fits import add_up
 from calldensity.estimates.result import Estimate
+from calldensity.review.answering import answered_community
 from calldensity.review.evidence import member_of
+from calldensity.review.modelling import Modelled
 from calldensity.review.options import Names, choose_species
-from calldensity.stats.completed import Population, daily_variation, trend_power
+from calldensity.stats.completed import Pilot, Population, daily_variation, trend_power
 from calldensity.workers import progress_bar
 
 if TYPE_CHECKING:
@@ -26,6 +28,7 @@ _LIMITS = {"sites": (2, 2000), "days": (1, 366), "years": (2, 50), "clips": (1, 
 _MOST_SITE_YEARS = 1_000_000  # in all trials together, where a small study counts as 200
 # Without a pilot: an hour of 3 s windows a day, and how calling varies between days and between sites.
 _WINDOWS, _DAILY, _AMONG_SITES, _CLIPS = 1200, 1.0, 1.0, 200
+_AT_RANDOM = "The clips are drawn at random. Where calls come in bouts, rounds on one budget do better."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,14 +86,11 @@ class PowerPlan(Printed):
             "over all the years. Where the last column is much higher, listen more; where it is low too, "
             "add sites or years."
         )
-        cautious = (
-            "This is for clips drawn at random. Rounds on one budget can come much nearer the last column."
-        )
-        return Printout("Power to detect a change", table, [note, cautious, *self.notes])
+        return Printout("Power to detect a change", table, [note, *self.notes])
 
 
 def from_pilot(
-    pilot: Estimate, species: Names, windows: float | None, yearly: float
+    pilot: Estimate, species: Names, windows: float | None, yearly: float, rng: np.random.Generator
 ) -> tuple[dict[str, tuple[Population, int]], list[str]]:
     """Each species' population and its answers in the pilot, with notes on what was taken from it."""
     names, review = choose_species(list(pilot.fits), species), pilot.review
@@ -112,6 +112,12 @@ def from_pilot(
     if np.bincount(site_of_day).max() < 2:
         raise ValueError("Power needs to know how calling varies: from a pilot with two days at a site.")
     windows = windows or float(recorded[recorded > 0].mean())
+    if surroundings := review.surroundings if pilot.question.method == "community" else None:
+        samples = list(answered_community(review).values())
+        model = Modelled.of(review, pilot.by, context=True, priors=pilot.question.priors, samples=samples)
+        fit, strength = model.fit(1, rng), surroundings.strength()
+        blocks = np.flatnonzero(review.censuses[names[0]].windows)
+        pools = [own.to_numpy() for _, own in pd.Series(blocks).groupby(site[groups.codes[blocks]])]
     for name, own in calibrations.items():
         census, tally = review.censuses[name], pilot.tallies[name]
         size, calls = (add_up(part.T, site).T for part in (own.windows, own.windows * own.probability))
@@ -119,12 +125,19 @@ def from_pilot(
         daily = daily_variation(counts, (calls / size.clip(min=1))[site_of_day], site_of_day)
         drawn = add_up(np.array([own.group_cell_calls(g).sum(axis=1) for g in range(len(site))]).T, site)
         densities = (drawn / size.sum(axis=1).clip(min=1))[:, size.any(axis=1)].ravel()
-        scores = np.array([size - calls, calls]).sum(axis=1).clip(min=1e-9)
-        population = Population(densities, windows, daily, yearly, scores / scores.sum(axis=1, keepdims=True))
-        found[name] = population, int((tally.reviewed + tally.picked).sum())
+        shares, number = (
+            np.array([size - calls, calls]).sum(axis=1).clip(min=1e-9),
+            review.species.index(name),
+        )
+        scores = shares / shares.sum(axis=1, keepdims=True)
+        if surroundings:
+            scores = Pilot(fit, number, model.counted[number], strength, pools)
+        clips = int((tally.reviewed + tally.picked).sum())
+        found[name] = Population(densities, windows, daily, yearly, scores), clips
     notes = [
         f"Sites, scores and the variation between days are as in the pilot. A day has {windows:,.0f} windows"
-        + ("." if dated else ": the pilot has no dates, so each of its recordings counts as one.")
+        + ("." if dated else ": the pilot has no dates, so each of its recordings counts as one."),
+        "The clips are spent on one budget, in two rounds." if surroundings else _AT_RANDOM,
     ]
     if unheard := [name for name in names if name not in found]:
         notes.append(f"Left out, as never heard in the pilot: {some_of(unheard)}.")
@@ -147,7 +160,7 @@ def from_figures(
         f"species, a ROC-AUC of {auc:g}, and {population.windows:,.0f} windows a day. A pilot would replace "
         "all of these."
     )
-    return {"assumed": (population, _CLIPS)}, [note]
+    return {"assumed": (population, _CLIPS)}, [note, _AT_RANDOM]
 
 
 def plan_power(

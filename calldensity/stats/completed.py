@@ -1,15 +1,18 @@
 """What completed data show: fits pooled by Rubin's rules, and the power of a study to find a trend."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from calldensity.arrays import Floats, Ints
+from calldensity.stats.model.predicting import Posterior
 from calldensity.stats.model.survey import Factor, Survey
-from calldensity.stats.planning import reviewed_calls
+from calldensity.stats.model.terms import Counted
+from calldensity.stats.planning import Pretence, Rehearsal, reviewed_calls
 
-_COMPLETED = 30  # data sets for each simulated review
+_MOST_BLOCKS, _FEWEST_BLOCKS = 50_000, 20  # that a simulated review holds in all, and of a site in a year
 _FULLY_HEARD = 2000  # simulated studies in which nothing is left to estimate
 
 
@@ -40,6 +43,16 @@ def pooled(estimates: Floats, variances: Floats, df: Floats | float = np.inf) ->
     return Pooled(estimates.mean(axis=0), np.sqrt(within + between), df, 1 - np.sqrt(1 - share))
 
 
+class Pilot(NamedTuple):
+    """One species of a fit with context, the `strength` of each score level, and each site's blocks."""
+
+    fit: Posterior
+    number: int
+    counted: Counted
+    strength: Floats
+    sites: Sequence[Ints]
+
+
 class Population(NamedTuple):
     """One species at sites like those of a study.
 
@@ -52,22 +65,43 @@ class Population(NamedTuple):
     yearly
         The standard deviation of the logarithm of its calling between years, apart from the trend.
     scores
-        (2, cells): how other windows and calls are shared among the score cells.
+        Recordings to copy or, without context, how (other windows and calls, cells) share the score cells.
     """
 
     densities: Floats
     windows: float
     daily: float
     yearly: float
-    scores: Floats
+    scores: Pilot | Floats
 
-    def calls(self, sites: int, days: int, years: int, change: Floats, rng: np.random.Generator) -> Ints:
-        """(studies, sites, years), with one `change` for each study."""
+    def factors(self, sites: int, days: int, years: int, change: Floats, rng: np.random.Generator) -> Floats:
+        """(studies, sites, years): what multiplies a site's usual calling, with a `change` for each study."""
         shape, trend = (len(change), sites, years), (1 + change[:, None, None]) ** np.linspace(0, 1, years)
-        rate = rng.choice(self.densities, (*shape[:2], 1)) * trend
-        rate *= rng.lognormal(-(self.yearly**2) / 2, self.yearly, shape)
-        rate *= rng.gamma(steadiness := days / max(self.daily, 1e-6), 1 / steadiness, shape)
+        by_year = rng.lognormal(-(self.yearly**2) / 2, self.yearly, shape)
+        return trend * by_year * rng.gamma(steadiness := days / max(self.daily, 1e-6), 1 / steadiness, shape)
+
+    def calls(self, factors: Floats, days: int, rng: np.random.Generator) -> Ints:
+        rate = rng.choice(self.densities, (*factors.shape[:-1], 1)) * factors
         return np.asarray(rng.binomial(round(days * self.windows), rate.clip(max=1)))
+
+    def reviewed(self, factors: Floats, days: int, clips: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
+        """One study's true calls in each site and year, and draws of them after hearing so many clips."""
+        groups, pilot, windows = np.arange(factors.size), self.scores, round(days * self.windows)
+        site, year = np.divmod(groups, factors.shape[1])
+        study = Survey([], site, [Factor("year", year, True)])
+        if not isinstance(pilot, Pilot):
+            calls = self.calls(factors, days, rng).ravel()
+            yes = rng.multinomial(calls, pilot[1])
+            cells = yes + rng.multinomial(windows - calls, pilot[0])
+            return calls, reviewed_calls(study, cells, yes / cells.clip(min=1), groups, clips, rng)
+        # A site sounds alike from year to year, so each copies the recordings of one in the pilot.
+        pools = [pilot.sites[number] for number in rng.integers(len(pilot.sites), size=len(factors))]
+        blocks = round(windows / pilot.counted.windows[np.concatenate(pilot.sites)].mean())
+        size = int(np.clip(blocks, 1, max(_MOST_BLOCKS // len(groups), _FEWEST_BLOCKS)))
+        world = Pretence.drawn(*pilot[:3], rng, anew=True).resampled(pools, factors, size, rng)
+        rehearsal = Rehearsal(study, pilot.strength, groups.repeat(size), groups, rng)
+        *_, fit = rehearsal.rounds([world], [0], [clips // 2, clips - clips // 2])
+        return world.by_block.reshape(-1, size).sum(axis=1), fit.calls(0).totals
 
 
 def daily_variation(counts: Floats, chance: Floats, site: Ints) -> float:
@@ -116,26 +150,19 @@ def trend_power(
     `study` is its sites, days, years and clips a year. Studies that are heard in full cost little, so many
     are run. A few `trials` with the real model then show how much of their evidence the listening keeps.
     """
-    (sites, days, years, clips), changes = study, np.asarray(changes)
-    site, year = np.divmod(np.arange(sites * years), years)
-    survey, (others, of_calls) = Survey([], site, [Factor("year", year, True)]), population.scores
-    rows = []
-    for calls in population.calls(sites, days, years, np.resize(changes, trials), rng):
-        yes = rng.multinomial(calls.ravel(), of_calls)
-        windows = yes + rng.multinomial(round(days * population.windows) - calls.ravel(), others)
-        drawn = reviewed_calls(
-            survey, windows, yes / windows.clip(min=1), site * years + year, clips * years, _COMPLETED, rng
-        )
-        fit, (slope, variance, df) = pooled(*trend_fit(drawn.reshape(-1, sites, years))), trend_fit(calls)
+    (sites, days, years, clips), rows = study, []
+    for factors in population.factors(sites, days, years, np.resize(changes, trials), rng):
+        calls, drawn = population.reviewed(factors, days, clips * years, rng)
+        fit = pooled(*trend_fit(drawn.reshape(-1, sites, years)))
+        slope, variance, df = trend_fit(calls.reshape(sites, years))
         rows.append((_score(slope, variance**0.5, df), _score(*fit[:3]), fit.removable))
     full, heard, removable = np.array(rows).T
     kept = full @ heard / max(full @ full, 1e-12)
     spread, bar = (heard - kept * full) @ (heard - kept * full) / (trials - 1), special.ndtri((1 + level) / 2)
     found = []
     for change in changes:
-        slope, variance, df = trend_fit(
-            population.calls(sites, days, years, np.full(_FULLY_HEARD, change), rng)
-        )
+        factors = population.factors(sites, days, years, np.full(_FULLY_HEARD, change), rng)
+        slope, variance, df = trend_fit(population.calls(factors, days, rng))
         score = _score(slope, variance**0.5, df) * np.sign(change)
         power = special.ndtr((kept * score - bar) / max(spread**0.5, 1e-9)).mean()
         found.append((float(power), float((score > bar).mean()), float(removable.mean())))

@@ -137,9 +137,8 @@ def test_the_variation_between_days_is_found_through_a_poor_classifier(daily):
         np.arange(100).repeat(30),
         np.array([[0.97, 0.03], [0.6, 0.4]]),
     )
-    calls = (
-        Population(np.array([0.03]), 1000, daily, 0, scores).calls(len(site), 1, 1, np.zeros(1), rng).ravel()
-    )
+    population = Population(np.array([0.03]), 1000, daily, 0, scores)
+    calls = population.calls(population.factors(len(site), 1, 1, np.zeros(1), rng), 1, rng).ravel()
     counts = rng.multinomial(calls, scores[1]) + rng.multinomial(1000 - calls, scores[0])
     chance = 0.03 * scores[1] / ([0.97, 0.03] @ scores)
     assert daily_variation(counts, chance, site) == pytest.approx(daily, rel=0.2, abs=0.02)
