@@ -1,6 +1,6 @@
 """Average precision, ROC-AUC and precision-recall curves, straight from labelled windows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -130,18 +130,11 @@ class Evaluation(Printed):
         return Printout("Scores against labels", table, notes)
 
     def _table(self, columns: Callable[[Ranking, pd.DataFrame], dict[str, Any]]) -> pd.DataFrame:
-        parts = []
-        for key, rows in self._groups():
+        parts, keys = [], list(self.keys)
+        for values, rows in self.labelled.groupby(keys, observed=True) if keys else [((), self.labelled)]:
             ranking = Ranking.of(*(rows[name].to_numpy() for name in ("score", "call", "weight")))
-            parts.append(pd.DataFrame(key | columns(ranking, rows)))
+            parts.append(pd.DataFrame(dict(zip(keys, values, strict=True)) | columns(ranking, rows)))
         return pd.concat(parts, ignore_index=True)
-
-    def _groups(self) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
-        if not self.keys:
-            yield {}, self.labelled
-            return
-        for values, rows in self.labelled.groupby(list(self.keys), observed=True):
-            yield dict(zip(self.keys, values, strict=True)), rows
 
 
 def evaluate(labelled: Review | pd.DataFrame | str | PathLike[str], *, by: Names = None) -> Evaluation:

@@ -22,7 +22,7 @@ from calldensity.review.review import Review
 from calldensity.scores import Groups, Scores, group_blocks
 from calldensity.stats.bins import cell_of
 from calldensity.stats.intervals import equal_tailed
-from calldensity.stats.season import crossings, quiet_month
+from calldensity.stats.season import quiet_month
 
 if TYPE_CHECKING:
     from calldensity.views.plots.canvas import Drawn, Target
@@ -211,8 +211,8 @@ def season_row(
     weeks: pd.DatetimeIndex, draws: Floats, days: pd.DatetimeIndex, crossing: float, level: float
 ) -> dict[str, Any]:
     """A series has a row a draw, or one row and no interval. `days` are those that were recorded."""
-    season, recorded = crossings(draws, crossing), ~np.isnan(draws[0])
-    found, peak = season.found, np.median(season.peak)
+    reached, recorded, peaks = draws >= crossing, ~np.isnan(draws[0]), np.nanmax(draws, axis=1)
+    found, peak = reached.any(axis=1), np.median(peaks)
     row: dict[str, Any] = {
         "peak": peak,
         "weeks_recorded": recorded.sum(),
@@ -220,32 +220,34 @@ def season_row(
         "end_cut": False,
     }
     if len(draws) > 1:
-        low, high = equal_tailed(season.peak, np.array(peak), level)
+        low, high = equal_tailed(peaks, np.array(peak), level)
         row |= {"peak_low": float(low), "peak_high": float(high), "p_season": found.mean()}
     # The highest of many uncertain weeks can reach the crossing by chance, even at an empty site.
     # So the dates are those of the weekly estimates: a typical draw's start runs early, and its end late.
-    estimated = crossings(np.median(draws, axis=0, keepdims=True), crossing)
-    if found.mean() < level or not estimated.found[0]:
+    estimated = np.flatnonzero(np.median(draws, axis=0) >= crossing)
+    if found.mean() < level or not len(estimated):
         return row
 
-    first, last = int(estimated.first[0]), int(estimated.last[0])
+    first, last = estimated[0], estimated[-1]
+    # An end is cut if the week beyond it was not recorded, so that the season may have gone on unheard.
+    start_cut, end_cut = (~np.pad(recorded, 1)[[first, last + 2]]).tolist()
     ends = weeks + pd.Timedelta(days=6)
     # No season is dated to a day before the recorder was out, or after it came in.
-    earliest = days[days >= weeks[first]][0] if estimated.start_cut[0] else weeks[first]
-    latest = days[days <= ends[last]][-1] if estimated.end_cut[0] else ends[last]
+    earliest = days[days >= weeks[first]][0] if start_cut else weeks[first]
+    latest = days[days <= ends[last]][-1] if end_cut else ends[last]
     row |= {
         "start": earliest,
         "end": latest,
         "length_days": (latest - earliest).days + 1,
-        "peak_week": weeks[int(np.bincount(season.peak_week[found]).argmax())],
-        "start_cut": bool(estimated.start_cut[0]),
-        "end_cut": bool(estimated.end_cut[0]),
+        "peak_week": weeks[int(np.bincount(np.nanargmax(draws[found], axis=1)).argmax())],
+        "start_cut": start_cut,
+        "end_cut": end_cut,
         "weeks_missing": (~recorded[first : last + 1]).sum(),
     }
     if len(draws) > 1:
-        lengths = 7 * (season.last - season.first + 1)
+        firsts, lasts = reached[found].argmax(axis=1), len(weeks) - 1 - reached[found, ::-1].argmax(axis=1)
+        ordered = np.sort([firsts, lasts, 7 * (lasts - firsts + 1)], axis=1)
         for side, share in (("low", (1 - level) / 2), ("high", (1 + level) / 2)):
-            ordered = np.sort([season.first[found], season.last[found], lengths[found]], axis=1)
             bounds = ordered[:, round(share * (found.sum() - 1))]
             outer = np.minimum if side == "low" else np.maximum
             start, end, length = outer(bounds, [first, last, row["length_days"]])
@@ -253,7 +255,7 @@ def season_row(
             row[f"start_{side}"] = max(weeks[start] + pd.Timedelta(days=to_start), min(days[0], earliest))
             row[f"end_{side}"] = min(ends[end] + pd.Timedelta(days=to_end), max(days[-1], latest))
             row[f"length_days_{side}"] = max(length + longer, 1)
-        if row["start_cut"] or row["end_cut"]:
+        if start_cut or end_cut:
             row["length_days_high"] = np.inf
     return row
 
@@ -417,15 +419,8 @@ def _check(
         raise ValueError(f"crossing is a share, such as 0.01 for 1%; got {crossing!r}.")
     if year_starts is not None and year_starts not in range(1, 13):
         raise ValueError(f"year_starts is a month from 1 to 12; got {year_starts!r}.")
-    if clash := set(by) & {
-        "species",
-        "date",
-        "month",
-        "year",
-        *WEEKLY_COLUMNS,
-        *SEASON_COLUMNS,
-        *DATE_COLUMNS,
-    }:
+    taken = {"species", "date", "month", "year", *WEEKLY_COLUMNS, *SEASON_COLUMNS, *DATE_COLUMNS}
+    if clash := set(by) & taken:
         raise ValueError(f"Cannot use by={clash.pop()!r}: the result is already by species, week and season.")
 
 
