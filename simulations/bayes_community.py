@@ -38,10 +38,17 @@ def holds(table, truth):
     return (table["conf_low"] - 1e-9 <= truth) & (truth <= table["conf_high"] + 1e-9)
 
 
-def site_coverage(fit, survey):
+def at_sites(fit, survey):
+    """The coverage where a species is present, and what `predict` gives for the busiest tenth of those."""
     truth = survey.calls.groupby(survey.windows["site"]).mean().unstack()
-    table = fit.densities("site").astype({"site": str}).set_index(["species", "site"]).reindex(truth.index)
-    return holds(table, truth)[truth > 0].mean()
+    truth = truth[truth > 0]
+    table, predicted = (
+        own.astype({"site": str}).set_index(["species", "site"]).reindex(truth.index)
+        for own in (fit.densities("site"), fit.predict(fit.groups, unnamed="average"))
+    )
+    busiest = table["estimate"] >= table["estimate"].quantile(0.9)
+    ratio = (predicted["estimate"] / truth)[busiest].median()
+    return {"site_coverage": holds(table, truth).mean(), "busiest_predicted_over_true": ratio}
 
 
 def community(name, seed):
@@ -68,8 +75,7 @@ def effects(seeds):
             "presence_coverage": holds(presence, WORLDS[name].presence),
             "presence_bias": presence["estimate"] - WORLDS[name].presence,
             "converged": fit.converged,
-            "site_coverage": site_coverage(fit, survey),
-        }
+        } | at_sites(fit, survey)
 
 
 def real(seeds):
@@ -81,7 +87,7 @@ def real(seeds):
         row = {"world": "Occitanie", "cpu_s": time.process_time() - start, "converged": fit.converged}
         with tempfile.TemporaryDirectory() as folder:
             fit.save(path := Path(folder) / "fit.nc")
-            yield row | {"saved_mb": path.stat().st_size / 1e6, "site_coverage": site_coverage(fit, survey)}
+            yield row | {"saved_mb": path.stat().st_size / 1e6} | at_sites(fit, survey)
 
 
 if __name__ == "__main__":

@@ -162,6 +162,7 @@ def summary(fits):
                     part["truth"].between(part[f"{fit}_low"], part[f"{fit}_high"]).mean()
                 )
                 row[f"{prefix}bias"] = (part[fit] - part["truth"]).mean()
+                row[f"{prefix}rmse"] = np.sqrt(((part[fit] - part["truth"]) ** 2).mean())
             row["bias_error"] = (part["bayes"] - part["truth"]).sem()
             widths = [(part[f"{fit}_high"] - part[f"{fit}_low"]).mean() for fit in ("bayes", "labels")]
             row["width_ratio"] = widths[0] / widths[1]

@@ -1,10 +1,8 @@
 """From a review and a formula to a Regression."""
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
@@ -15,10 +13,10 @@ import xarray as xr
 from calldensity.advice import call, option
 from calldensity.arrays import Seed
 from calldensity.bayes import wording
-from calldensity.bayes.formula import Formula, check_columns, with_day_of_year
-from calldensity.bayes.model import Model
+from calldensity.bayes.formula import Formula, with_columns
+from calldensity.bayes.model import Calling, Model
 from calldensity.bayes.per_bin import per_bin
-from calldensity.bayes.record import COMMUNITY, About, Datasets, FitRecord, flat
+from calldensity.bayes.record import COMMUNITY, Datasets, FitRecord, flat
 from calldensity.bayes.reporting import Report
 from calldensity.bayes.result import Regression
 from calldensity.bayes.sampling import (
@@ -27,18 +25,17 @@ from calldensity.bayes.sampling import (
     ConvergenceWarning,
     Diagnostics,
     Sampling,
-    arviz,
     convergence,
+    pymc,
     runs,
 )
 from calldensity.choices import check_choice, check_level
+from calldensity.estimates.fits import Tally
 from calldensity.estimates.models import checked, usual_draws
 from calldensity.review.answering import answered_community, answered_part
-from calldensity.review.evidence import Evidence
 from calldensity.review.options import Names, as_names, species_in
 from calldensity.review.review import Review
 from calldensity.stats.checks import MOST_R_HAT
-from calldensity.stats.model.density import Constants
 from calldensity.stats.model.priors import Priors
 from calldensity.stats.model.sampling import Approximation
 from calldensity.workers import progress_bar
@@ -115,32 +112,27 @@ def fit(
     check_level(level)
     if not isinstance(sampling, Sampling):
         raise TypeError(f"sampling takes a bayes.Sampling; got {sampling!r}.")
-    parsed, review, samples, priors = _prepare(review, formula, species, priors)
-    name, generator = samples[0].species if len(samples) == 1 else COMMUNITY, np.random.default_rng(rng)
-    text = " ".join([wording.describe_review(samples, method), *(review.origin.notes or ())])
-    notes = wording.review_cautions(samples, method)
-    about = About(name, parsed.text, method, level, float(review.window), text, notes)
+    generator = np.random.default_rng(rng)
     if method == "regression":
-        model = _model(parsed, review, samples, priors, absence)
-        return _checked(Regression(_solve(model, about, sampling, int(generator.integers(2**63)))))
-    if len(samples) > 1:
+        model = regression_model(review, formula, species, absence, priors)
+        return _checked(_solve(model, level, sampling, int(generator.integers(2**63))))
+    name, *others = _species(review, species, priors)
+    if others:
         raise ValueError(f"{option(method='beta')} fits one species. Name one with {option('species')}.")
-    if parsed.columns:
+    if Formula.parse(formula).columns:
         raise ValueError(
             f"{option(method='beta')} is the study-level model, '~ 1'. Leave it out for {formula!r}."
         )
-    about = replace(about, model=f"{text} {wording.describe_per_bin(priors.bin_rate)}")
-    shape = sampling.chains, sampling.draws or 1000
-    return _checked(
-        Regression(per_bin(answered_part(review, name), priors.bin_rate, about, shape, generator))
-    )
+    prior = (priors or Priors()).bin_rate
+    return _checked(per_bin(answered_part(review, name), prior, level, sampling, generator))
 
 
-def _solve(model: Model, given: About, settings: Sampling, seed: int) -> FitRecord:
+def _solve(model: Model, level: float, settings: Sampling, seed: int) -> FitRecord:
     modelled, rng, pairs = model.modelled, np.random.default_rng(seed), model.modelled.survey.pairs
+    review, formula = model.samples[0].review, model.grouping.formula
     settings = replace(settings, draws=settings.draws or max(usual_draws(pairs), _FEWEST_DRAWS) // 4)
     shape = settings.chains, settings.draws or 0
-    if (numbers := shape[0] * shape[1] * (pairs + len(model.samples[0].review.drawn))) > _MOST_NUMBERS:
+    if (numbers := shape[0] * shape[1] * (pairs + len(review.drawn))) > _MOST_NUMBERS:
         raise ValueError(
             f"{shape[0]} chains of {shape[1]:,} draws are {numbers:,} numbers, and the limit is "
             f"{_MOST_NUMBERS:,}. Take fewer draws, fewer species or coarser groups."
@@ -152,17 +144,15 @@ def _solve(model: Model, given: About, settings: Sampling, seed: int) -> FitReco
             bar.update()
 
         states = modelled.fit(1, rng, tick, design=model.design).states
-        constants = _middle(states)
         for attempt in range(1 + _RETRIES * (settings.retry and not settings.nuts)):
             states = [_further(pair[1], model, rng) for pair in states] if attempt else states
-            report = Report(model, model.calling(states[len(states) // 2][1], rng))
+            report = Report(model, model.calling(states, rng))
             if settings.nuts:
-                datasets, diagnostics = _by_nuts(report, constants, settings, rng)
+                datasets, diagnostics = _by_nuts(report, settings, rng)
                 break
             half = -(-shape[0] * shape[1] // (2 * STRATA)) * STRATA
             order = np.append(rng.permutation(half), half + rng.permutation(half))[: shape[0] * shape[1]]
-            drawn = runs(states, len(order), rng, modelled.each, tick)
-            datasets = report.datasets(drawn, shape, order, rng)
+            datasets = report.datasets(runs(states, len(order), rng, modelled.each, tick), shape, order, rng)
             r_hat = _convergence(datasets["posterior"], INDEPENDENT)[0]
             diagnostics = Diagnostics(r_hat, len(order), 0, *shape, attempt > 0, sampler=INDEPENDENT)
             if r_hat <= MOST_R_HAT + 10 / len(order):
@@ -172,27 +162,20 @@ def _solve(model: Model, given: About, settings: Sampling, seed: int) -> FitReco
         {"species": sample.species, **asdict(checked((calls[:, at] * report.windows[at]).round(), sample))}
         for at, sample in enumerate(model.samples)
     ]
+    tallies = {own.species: Tally.of(own, modelled.groups, review.default_method) for own in model.samples}
+    described = wording.describe_regression(model, settings.nuts)
+    about = wording.about(review, tallies, formula.text, "regression", level, described)
     actions = [f"{row['species']}: {row['action']}" for row in checks if not row["agrees"]]
-    about = replace(
-        given,
-        model=f"{given.model} {wording.describe_regression(model, settings.nuts)}",
-        notes=[*actions, *given.notes, *wording.design_cautions(model)],
-        first_year=model.grouping.formula.first_year,
-        checks=checks,
-    )
+    notes = [*actions, *about.notes, *wording.design_cautions(model)]
+    about = replace(about, notes=notes, first_year=formula.first_year, checks=checks)
 
-    def refit() -> dict[str, FitRecord]:
-        rivals = modelled.priors.rivals().items()
-        return {name: _solve(model.with_priors(priors), given, settings, seed) for name, priors in rivals}
+    def refit(priors: Priors) -> FitRecord:
+        return _solve(Model.of(model.samples, formula, priors, model.absence), level, settings, seed)
 
-    datasets |= report.prior(constants, rng) | report.data()
-    return FitRecord(
-        about, diagnostics, datasets, model.grouping.keys, partial(_in_pymc, report, constants), refit
-    )
-
-
-def _middle(states: Sequence[tuple[Approximation, Approximation]]) -> Constants:
-    return states[len(states) // 2][1].constants
+    rivals = {name: partial(refit, priors) for name, priors in modelled.priors.rivals().items()}
+    datasets |= report.prior(rng) | report.data(tallies)
+    make_model = partial(_in_pymc, model, report.calling)
+    return FitRecord(about, diagnostics, datasets, model.grouping.keys, make_model, rivals)
 
 
 def _further(
@@ -213,30 +196,24 @@ def _convergence(posterior: xr.Dataset, sampler: str) -> tuple[float, float]:
     return float(r_hat.max()), float(ess.min())
 
 
-def _by_nuts(
-    report: Report, constants: Constants, settings: Sampling, rng: np.random.Generator
-) -> tuple[Datasets, Diagnostics]:
-    built = _in_pymc(report, constants)
+def _by_nuts(report: Report, settings: Sampling, rng: np.random.Generator) -> tuple[Datasets, Diagnostics]:
+    built = _in_pymc(report.model, report.calling)
     from calldensity.bayes.pymc_models import runs_of, sampled
 
     trace = sampled(built, settings, rng)
     statistics = xr.Dataset({n: trace.sample_stats[n] for n in ("diverging", "energy", "lp", "n_steps")})
     shape = statistics.sizes["chain"], statistics.sizes["draw"]
-    drawn = runs_of(trace, report.model, constants, rng)
+    drawn = runs_of(trace, report.model, report.calling.constants, rng)
     datasets = report.datasets(drawn, shape, np.arange(shape[0] * shape[1]), rng)
     figures = *_convergence(datasets["posterior"], _NUTS), int(statistics["diverging"].sum())
     return datasets | {"sample_stats": statistics}, Diagnostics(*figures, *shape, sampler=_NUTS)
 
 
-def _in_pymc(report: Report, constants: Constants, extra: "Extra | None" = None) -> Any:
-    if not find_spec("pymc"):
-        raise ImportError(
-            'This needs PyMC. Run: pip install "calldensity[bayes]". Intel Macs have none from pip.'
-        )
-    arviz()  # which PyMC would import, with a warning
+def _in_pymc(model: Model, calling: Calling, extra: "Extra | None" = None) -> Any:
+    pymc()
     from calldensity.bayes.pymc_models import build_model
 
-    return build_model(report.model, report.calling, constants, extra)
+    return build_model(model, calling, extra)
 
 
 def pymc_model(
@@ -265,14 +242,8 @@ def pymc_model(
     pymc.Model
         Not yet sampled. Its `coefficient` is that of `fit`, and `value` has every part in every group.
     """
-    model = regression_model(review, formula, species=species, absence=absence, priors=priors)
-    rng = np.random.default_rng(0)
-    states = model.modelled.fit(1, rng, design=model.design).states
-    return _in_pymc(Report(model, model.calling(states[len(states) // 2][1], rng)), _middle(states), extra)
-
-
-def regression_model(review: Review, formula: str, species: Names = None, **options: Any) -> Model:
-    return _model(*_prepare(review, formula, species, options.get("priors")), options.get("absence"))
+    model, rng = regression_model(review, formula, species, absence, priors), np.random.default_rng(0)
+    return _in_pymc(model, model.calling(model.modelled.fit(1, rng, design=model.design).states, rng), extra)
 
 
 def load(path: str | PathLike[str]) -> Regression:
@@ -288,25 +259,23 @@ def load(path: str | PathLike[str]) -> Regression:
     Regression
         As it was saved.
     """
-    return _checked(Regression(FitRecord.load(Path(path))))
+    return _checked(FitRecord.load(Path(path)))
 
 
-def _checked(result: Regression) -> Regression:
-    if not result.converged:
-        warnings.warn(result.diagnostics.verdict(), ConvergenceWarning, stacklevel=3)
-    return result
+def _checked(record: FitRecord) -> Regression:
+    if record.diagnostics.faults:
+        warnings.warn(record.diagnostics.verdict(), ConvergenceWarning, stacklevel=3)
+    return Regression(record)
 
 
-def _prepare(
-    review: Review, formula: str, species: Names, priors: Priors | None
-) -> tuple[Formula, Review, list[Evidence], Priors]:
+def _species(review: Review, species: Names, priors: Priors | None) -> list[str]:
     if not isinstance(review, Review):
         raise TypeError(
             f"A regression takes a Review, not a {type(review).__name__}: see draw and load_review."
         )
     if not isinstance(priors, Priors | None):
         raise TypeError(f"priors takes a Priors; got {priors!r}.")
-    parsed, names = Formula.parse(formula), species_in(review, species)
+    names = species_in(review, species)
     if len(names) > 1 and not as_names(species):
         raise ValueError(
             f"Fit all species together with {option(species='all')}, or name one with {option('species')}: "
@@ -316,28 +285,30 @@ def _prepare(
         raise ValueError(
             f"{COMMUNITY!r} names the rows of all species together. Leave that species out, or fit it alone."
         )
-    review = with_day_of_year(review, parsed)
-    every = answered_community(review) if review.on_budget else {n: answered_part(review, n) for n in names}
-    return parsed, review, [every[name] for name in names], priors or Priors()
+    return names
 
 
-def _model(
-    formula: Formula, review: Review, samples: Sequence[Evidence], priors: Priors, absence: bool | None
+def regression_model(
+    review: Review,
+    formula: str,
+    species: Names = None,
+    absence: bool | None = None,
+    priors: Priors | None = None,
 ) -> Model:
     if not isinstance(absence, bool | None):
         raise TypeError(f"absence is True, False or None; got {absence!r}.")
-    check_columns(review, formula)
-    several = len(samples) > 1
-    model = Model.of(
-        review, samples, formula, priors, several or review.on_budget if absence is None else absence
-    )
+    names, parsed = _species(review, species, priors), Formula.parse(formula)
+    review = with_columns(review, parsed)
+    every = answered_community(review) if review.on_budget else {n: answered_part(review, n) for n in names}
+    samples, by_default = [every[name] for name in names], len(names) > 1 or review.on_budget
+    model = Model.of(samples, parsed, priors or Priors(), by_default if absence is None else absence)
     if absence and not model.absence:
         raise ValueError(
             f"{option(absence=True)} needs several sites in a `site` column. See {call('with_covariates')}."
         )
     for label in ("yes", "no"):
         if not any(label in sample.label[sample.informative] for sample in samples):
-            whose = "these species" if several else repr(samples[0].species)
+            whose = "these species" if model.several else repr(names[0])
             raise ValueError(
                 f"No drawn clip of {whose} was answered {label}, so nothing ties scores to calls. Answer "
                 f"more clips, with {call('draw_more', 'review')}, or report the bounds that estimate gives."

@@ -324,16 +324,6 @@ def _in_order(term: RandomTerm, other: RandomTerm) -> tuple[str, ...]:
     return tuple(term.levels[at] for at in term.level[np.unique(other.level, return_index=True)[1]])
 
 
-def with_day_of_year(review: Review, formula: Formula) -> Review:
-    """A season needs a number for its spline, and `date` is none."""
-    if "day_of_year" not in formula.columns or "day_of_year" in review.blocks:
-        return review
-    blocks = review.blocks.assign(
-        day_of_year=column_of(review.blocks, "date").dt.day_of_year.astype(np.int64)
-    )
-    return replace(review, blocks=blocks, _groups={})
-
-
 def level_names(table: pd.DataFrame) -> list[str]:
     """Each row's values, joined as a nested term's columns are."""
     return [":".join(row) for row in table.astype(str).to_numpy().tolist()]
@@ -354,7 +344,12 @@ def _is_new(term: RandomTerm, terms: list[RandomTerm]) -> bool:
     )
 
 
-def check_columns(review: Review, formula: Formula) -> None:
+def with_columns(review: Review, formula: Formula) -> Review:
+    """The review, once it is known to have the formula's columns."""
+    if "day_of_year" in formula.columns and "day_of_year" not in review.blocks:
+        # A season needs a number for its spline, and `date` is none.
+        days = column_of(review.blocks, "date").dt.day_of_year.astype(np.int64)
+        review = replace(review, blocks=review.blocks.assign(day_of_year=days), _groups={})
     for name in formula.columns:
         try:
             column_of(review.blocks, name)
@@ -374,3 +369,4 @@ def check_columns(review: Review, formula: Formula) -> None:
             f"Each distinct value makes groups of its own ({sizes}). Round a continuous covariate, "
             "or use a longer period, such as week for date."
         )
+    return review

@@ -8,21 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from calldensity.arrays import Floats
+from calldensity.arrays import Bools, Floats
 from calldensity.bayes.formula import INTERCEPT, Formula, Grouping, level_names
 from calldensity.review.evidence import Evidence
 from calldensity.review.modelling import Modelled
-from calldensity.review.review import Review
 from calldensity.stats.model import terms
-from calldensity.stats.model.density import (
-    ACTIVITY,
-    NODE_SHARES,
-    PRESENCE,
-    SCARCITY,
-    Constants,
-    Density,
-    depth,
-)
+from calldensity.stats.model.density import NODE_SHARES, PRESENCE, Constants, Density
 from calldensity.stats.model.effects import Column, Design
 from calldensity.stats.model.predicting import window_chances
 from calldensity.stats.model.priors import Priors
@@ -34,27 +25,18 @@ _OF_SCORES = (
     *("calling", "detected"),
 )
 _OF_RANDOM_TERMS = ("presence", "activity", "loudness", "noise")
-_EVERYWHERE = 15.0  # the log-odds of presence, where absence is ruled out
+_SURE = 15.0  # the log-odds that hold a part at one of its ends
 _MOST_NUMBERS = 100_000_000
 _SCORE_DOUBT = 1.0  # most terms leave the scores alone, and a few move them far
 _POINTS, _NUDGE = 64, 0.05
 
 
 class Calling(NamedTuple):
-    """Logit(density where present) = `constant` + `slope` . parts: (species,) and (species, parts).
-
-    Scarcity is far from linear, so it has no slope, and the constant holds its mean, which is `scarcity`.
-    """
+    """Logit(density where present) = `constant` + `slope` . parts: (species,) and (species, parts)."""
 
     constant: Floats
     slope: Floats
-    scarcity: Floats
-    depth: Floats  # (species, groups)
-
-    def of_scarcity(self, number: int, values: Any, exp: Any = np.exp) -> Any:
-        """What it adds beyond that, from one species' (groups, parts, ...) values."""
-        scarcity = (exp(values[:, SCARCITY]).T * self.depth[number]).T
-        return self.slope[number, ACTIVITY] * (self.scarcity[number] - scarcity)
+    constants: Constants  # of the density, with the middle reading of doubtful answers
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +49,8 @@ class Model:
     absence: bool
 
     @classmethod
-    def of(
-        cls, review: Review, samples: Sequence[Evidence], formula: Formula, priors: Priors, absence: bool
-    ) -> "Model":
+    def of(cls, samples: Sequence[Evidence], formula: Formula, priors: Priors, absence: bool) -> "Model":
+        review = samples[0].review
         context = review.default_method == "community"
         modelled = Modelled.of(review, formula.columns, context=context, priors=priors, samples=samples)
         grouping = Grouping.of(modelled.groups.keys, formula)
@@ -79,9 +60,9 @@ class Model:
         model._check_size()
         return model
 
-    def with_priors(self, priors: Priors) -> "Model":
-        review, formula = self.samples[0].review, self.grouping.formula
-        return self.of(review, self.samples, formula, priors, self.absence)
+    def taught(self, sample: Evidence) -> Bools:
+        """Which clips the fit learns from, if they have been heard."""
+        return sample.ignorable if self.modelled.counted else sample.informative
 
     @property
     def several(self) -> bool:
@@ -98,11 +79,14 @@ class Model:
         usual, table = self.modelled.survey.design(priors), self.modelled.survey.table(priors)
         columns, spreads, doubted = [], dict(usual.spreads), list(usual.doubts)
         fixed_sites = "site" in grouping.formula.covariates and not grouping.saturated
+        # A formula's random terms are normal. The heavy tail of rare visitors would pass for their effects.
+        held = {"scarcity": -_SURE} | ({} if self.absence else {"presence": _SURE})
         for column in usual.columns:
-            if column.part == "presence" and not self.absence:
-                columns += [column._replace(mean=_EVERYWHERE)] * (column.name == INTERCEPT)
+            if column.part in held:
+                columns += [column._replace(mean=held[column.part])] * (column.name == INTERCEPT)
             elif not (fixed_sites and column.name == "site"):
                 columns.append(column)
+        spreads = {name: spread for name, spread in spreads.items() if name.partition(": ")[2] not in held}
         if fixed_sites:
             spreads = {n: s for n, s in spreads.items() if n == "place: presence" or "place: " not in n}
         if priors.spread:
@@ -185,11 +169,14 @@ class Model:
         standard = np.vstack([self.picker(f"effect of {term}", weights) for term in matrix.terms])
         return matrix.standardiser() @ standard + matrix.constant[:, None] * self.picker(INTERCEPT, weights)
 
-    def calling(self, state: Approximation, rng: np.random.Generator) -> Calling:
+    def calling(
+        self, states: Sequence[tuple[Approximation, Approximation]], rng: np.random.Generator
+    ) -> Calling:
         """Several parts make the density, so its logit is taken as linear in them.
 
         The slope is the mean over the groups that have the species, at draws of their values.
         """
+        _, state = states[len(states) // 2]
         survey, eye, lines = self.modelled.survey, np.eye(len(self.parts)), []
         none = terms.Answers(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((0, 1)), np.zeros(0))
         if survey.has_context and (surroundings := self.samples[0].review.surroundings):
@@ -206,17 +193,14 @@ class Model:
             root = np.linalg.cholesky(covariance[group] + 1e-9 * eye)
             noise = (root @ rng.standard_normal((len(group), len(eye), 1)))[..., 0]
             points = np.vstack([mean[group] + noise, mean[group] - noise])
-            depths = np.concatenate([depth(piece) for piece in species.pieces])
-            scarcity = np.exp(points[:, SCARCITY]) * np.tile(depths[group], 2)
-            # The pooled piece holds all the audio, and is to have the scarcity of single groups.
-            points[:, SCARCITY] = np.log(scarcity / depth(whole.pieces[0]))
             nudged = (points + _NUDGE * np.vstack([0 * eye[0], eye])[:, None]).reshape(-1, len(eye))
             at, *above = (
                 _log_odds(whole.pieces[0], nudged, state.constants).reshape(-1, len(points)).mean(axis=1)
             )
-            slope = (np.array(above) - at) / _NUDGE * (1 - eye[SCARCITY])
-            lines.append((at - slope @ points.mean(axis=0), slope, scarcity.mean(), depths))
-        return Calling(*map(np.array, zip(*lines, strict=True)))
+            slope = (np.array(above) - at) / _NUDGE
+            lines.append((at - slope @ points.mean(axis=0), slope))
+        constant, slopes = map(np.array, zip(*lines, strict=True))
+        return Calling(constant, slopes, state.constants)
 
     @property
     def presence(self) -> Floats:

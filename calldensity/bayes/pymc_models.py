@@ -1,4 +1,4 @@
-"""The same models in PyMC. The regression's likelihood is the default model's own code, as one operation."""
+"""The same model in PyMC. Its likelihood is the default model's own code, as one operation."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -52,7 +52,7 @@ class Likelihood(Op):  # type: ignore[misc]
     L_op = pullback  # its name under PyMC 5
 
 
-def build_model(model: Model, calling: Calling, constants: Constants, extra: Extra | None = None) -> Any:
+def build_model(model: Model, calling: Calling, extra: Extra | None = None) -> Any:
     """Every effect is a standard normal, named "<tier>_raw", times its spread."""
     design, survey = model.design, model.modelled.survey
     doubted, (species, groups) = list(design.doubts), (len(survey.species), len(survey.site))
@@ -84,13 +84,12 @@ def build_model(model: Model, calling: Calling, constants: Constants, extra: Ext
                 raise ValueError(f"The model has no part {part!r}. Choose from: {', '.join(model.parts)}.")
             values = values[..., model.parts.index(part)].inc(added)
         values = pm.Deterministic("value", values, dims=("species", "group", "part"))
-        pm.Potential("likelihood", Likelihood(survey, constants)(values)[0].sum())
+        pm.Potential("likelihood", Likelihood(survey, calling.constants)(values)[0].sum())
 
-        matrix, (constant, slope, *_) = model.grouping.matrix, calling
+        matrix, (constant, slope, _) = model.grouping.matrix, calling
         coefficient = (np.array([model.in_units(weights) for weights in slope]) * own[:, None]).sum(axis=2)
         if model.grouping.saturated:
-            scarcity = pt.stack([calling.of_scarcity(at, values[at], pt.exp) for at in range(species)])
-            coefficient = ((values * slope[:, None]).sum(axis=2) + scarcity) @ np.linalg.inv(matrix.matrix).T
+            coefficient = (values * slope[:, None]).sum(axis=2) @ np.linalg.inv(matrix.matrix).T
         reported = {"coefficient": coefficient + constant[:, None] * matrix.constant}
         if model.absence:
             reported["presence_coefficient"] = own @ model.in_units(model.presence).T
@@ -137,11 +136,3 @@ def runs_of(trace: Any, model: Model, constants: Constants, rng: np.random.Gener
         return Lot(dict(zip(model.design.doubts, own.get("scale", ()), strict=True)), own["shared"], species)
 
     return [run(slice(at, at + _DRAWS_AT_ONCE)) for at in range(0, drawn["shared"].shape[1], _DRAWS_AT_ONCE)]
-
-
-def per_bin_model(windows: Floats, yes: Floats, no: Floats, prior: float) -> Any:
-    with pm.Model(coords={"bin": range(len(windows))}) as built:
-        rate = pm.Beta("rate", prior, prior, dims="bin")
-        pm.Deterministic("study_density", (rate * windows / windows.sum()).sum())
-        pm.Potential("answers", yes * pt.log(rate) + no * pt.log1p(-rate))
-    return built

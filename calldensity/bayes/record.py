@@ -19,6 +19,7 @@ from calldensity.files import replacing
 Datasets: TypeAlias = dict[str, xr.Dataset]
 COMMUNITY = "community"
 DRAW = ("chain", "draw")
+SIZES = ("windows", "reviewed", "unsure")  # of each group, in `constant_data`
 _FORMAT = 3  # the earlier ones lack some arrays and fields, and are read the same way
 _ATTRIBUTE = "calldensity"
 _PACKED = {"zlib": True, "complevel": 4}
@@ -44,14 +45,14 @@ class About:
 
 @dataclass(frozen=True, eq=False)
 class FitRecord:
-    """`datasets` are ArviZ's groups. A saved fit has no review to `make_model` or `refit` from."""
+    """`datasets` are ArviZ's groups. A saved fit has no review to `make_model` or fit `rivals` from."""
 
     about: About
     diagnostics: Diagnostics
     datasets: Datasets
     groups: pd.DataFrame
     make_model: Callable[[], Any] | None = None
-    refit: Callable[[], Mapping[str, "FitRecord"]] | None = None
+    rivals: Mapping[str, Callable[[], "FitRecord"]] = field(default_factory=dict)
 
     @property
     def formula(self) -> Formula:

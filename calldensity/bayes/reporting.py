@@ -10,8 +10,9 @@ import xarray as xr
 
 from calldensity.arrays import Array, Floats, Ints, Singles
 from calldensity.bayes.model import Calling, Model
-from calldensity.bayes.record import DRAW, Datasets, answer_likelihood, group_columns, labelled
+from calldensity.bayes.record import DRAW, SIZES, Datasets, answer_likelihood, group_columns, labelled
 from calldensity.bayes.sampling import Lot, Own
+from calldensity.estimates.fits import Tally
 from calldensity.stats.counting import adder
 from calldensity.stats.model.density import NODE_SHARES, PRESENCE, Constants, Density, expit
 from calldensity.stats.model.effects import Design
@@ -59,13 +60,13 @@ class Report:
     def clips(self) -> list[Clips]:
         modelled, clips = self.model.modelled, []
         for sample, species in zip(self.model.samples, modelled.survey.species, strict=True):
-            used = np.isin(sample.label, ["yes", "no"])
+            used = np.isin(sample.label, ["yes", "no"]) & self.model.taught(sample)
             if modelled.counted:
                 assert sample.kind is not None
-                used, unit, kind = used & sample.ignorable, species.unit[sample.block], sample.kind
+                unit, kind = species.unit[sample.block], sample.kind
             else:
-                used, kind = used & sample.informative, sample.census.bin_of_cell(sample.census.curve_edges)
-                unit = kind = np.searchsorted(np.flatnonzero(species.windows.sum(axis=0)), kind[sample.cell])
+                level = sample.census.bin_of_cell(sample.census.curve_edges)[sample.cell]
+                unit = kind = np.searchsorted(np.flatnonzero(species.windows.sum(axis=0)), level)
             names = sample.review.drawn["clip"].to_numpy(str)[sample.review.rows_of(sample.species)]
             columns = names, sample.label == "yes", modelled.groups.codes[sample.block], unit, kind
             order = np.flatnonzero(used)[np.argsort(columns[2][used], kind="stable")]
@@ -105,27 +106,19 @@ class Report:
             drawn["richness_spread"] = spreads.get("site: presence", np.zeros(draws))
         return drawn
 
-    @cached_property
-    def _maps(self) -> list[tuple[Floats, Floats]]:
-        return [
-            (self.model.in_units(j), self.model.in_units(self.model.presence)) for j in self.calling.slope
-        ]
-
     def _species(
         self, number: int, rng: np.random.Generator, run: Lot, spreads: Mapping[str, Floats], replicates: int
     ) -> dict[str, Array]:
-        model, own, (constant, slope, *_) = self.model, run.species(number), (a[number] for a in self.calling)
+        model, own = self.model, run.species(number)
+        constant, slope = self.calling.constant[number], self.calling.slope[number]
         grouping, site = model.grouping, model.modelled.survey.site
         values, calls, present, chance, counts = self._groups(number, own, rng, replicates)
         density = calls / np.where(self.windows[number] > 0, self.windows[number], np.nan)[:, None]
         drawn = {"density": density * present, "chance": chance, "counts": counts}
-        of_calling, of_presence = (matrix @ own.coefficients for matrix in self._maps[number])
+        of_calling, of_presence = (model.in_units(by) @ own.coefficients for by in (slope, model.presence))
         drawn["coefficient"] = of_calling + constant * grouping.matrix.constant[:, None]
-        scarcity = self.calling.of_scarcity(number, values)
         if grouping.saturated:  # nothing tells a group's own effect from the formula's
-            drawn["coefficient"] = np.linalg.solve(
-                grouping.matrix.matrix, slope @ values + constant + scarcity
-            )
+            drawn["coefficient"] = np.linalg.solve(grouping.matrix.matrix, slope @ values + constant)
         if model.absence:
             drawn["presence_coefficient"], drawn["density_if_present"] = of_presence, density
             drawn["present"] = adder(site, site.max() + 1) @ (calls * present) > 0
@@ -139,7 +132,7 @@ class Report:
         for term in grouping.terms:
             effect = model.picker(term.column, slope) @ own.coefficients
             if term.tier == "group":
-                effect = effect + (slope @ rest + scarcity)[np.argsort(term.level)]
+                effect = effect + (slope @ rest)[np.argsort(term.level)]
             elif term.tier == "place" and own.places is not None:
                 effect = effect + slope @ own.places
             tiers = {term.column, f"{term.column} by species", term.tier}
@@ -148,8 +141,6 @@ class Report:
             ]
             effects.append(effect * term.unit)
             sizes.append(np.sqrt(weights**2 @ variance) * term.unit)
-            if term.tier == "group":  # these hold a heavy tail, so their own size says more than its prior's
-                sizes[-1][0] = np.sqrt((effect**2).mean(axis=0))
         return drawn | ({"random_effect": np.vstack(effects), "spread": np.array(sizes)} if effects else {})
 
     def _groups(self, number: int, own: Own, rng: np.random.Generator, replicates: int) -> list[Array]:
@@ -200,28 +191,21 @@ class Report:
         answer = (rng.random(chance.shape) < chance).astype(np.int8)
         return self.labelled({"answer": answer, "counts": counts.astype(np.int32)}, (1, chance.shape[1]))
 
-    def prior(self, constants: Constants, rng: np.random.Generator) -> Datasets:
-        drawn = self.of(_prior_run(self.model, constants, rng), rng, _PREDICTIVE_DRAWS)
+    def prior(self, rng: np.random.Generator) -> Datasets:
+        drawn = self.of(_prior_run(self.model, self.calling.constants, rng), rng, _PREDICTIVE_DRAWS)
         predictive = self._predictive(drawn.pop("chance"), drawn.pop("counts"), rng)
         kept = {name: values for name, values in drawn.items() if name.endswith(("coefficient", "spread"))}
         return {"prior": self.labelled(kept, (1, _PREDICTIVE_DRAWS)), "prior_predictive": predictive}
 
-    def data(self) -> Datasets:
-        modelled, groups = self.model.modelled, self.windows.shape[1]
+    def data(self, tallies: Mapping[str, Tally]) -> Datasets:
+        modelled = self.model.modelled
         counts = [np.vstack([piece.counts for piece in own.pieces]) for own in modelled.survey.species]
         counts = [np.pad(own, [(0, 0), (0, self._classes - own.shape[1])]) for own in counts]
         yes = np.concatenate([clips.yes for clips in self.clips]).astype(np.int8)
-        heard = [(modelled.groups.codes[sample.block], sample.label) for sample in self.model.samples]
-        sizes = {
-            "windows": self.windows,
-            "reviewed": np.array(
-                [np.bincount(group[label != ""], minlength=groups) for group, label in heard]
-            ),
-            "unsure": np.array(
-                [np.bincount(group[label == "unsure"], minlength=groups) for group, label in heard]
-            ),
+        constant: dict[str, Any] = {
+            name: (("species", "group"), np.array([getattr(tally, name) for tally in tallies.values()]))
+            for name in SIZES
         }
-        constant: dict[str, Any] = {name: (("species", "group"), values) for name, values in sizes.items()}
         constant["clip_group"] = ("clip",), np.concatenate([clips.group for clips in self.clips])
         return {
             "observed_data": self.labelled({"answer": yes, "counts": np.array(counts, np.int32)}),

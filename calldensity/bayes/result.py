@@ -16,7 +16,7 @@ from calldensity.arrays import Floats, Ints, Seed
 from calldensity.bayes.formula import INTERCEPT, DesignMatrix
 from calldensity.bayes.judging import from_all_labels, joint_test, removable
 from calldensity.bayes.predicting import Unnamed, predicted_draws, yearly
-from calldensity.bayes.record import COMMUNITY, FitRecord, flat
+from calldensity.bayes.record import COMMUNITY, SIZES, FitRecord, flat
 from calldensity.bayes.sampling import Diagnostics, convergence
 from calldensity.choices import check_choice, check_level
 from calldensity.estimates.display import Printed, Printout, figure, percent, spans
@@ -444,15 +444,15 @@ class Regression(Printed):
 
     @cached_property
     def _rivals(self) -> dict[str, "Regression"]:
-        if self.record.refit is None:
+        if not self.record.rivals:
             raise ValueError(f"This needs the review: fit it again, without {option(method='beta')}.")
-        return {name: Regression(record) for name, record in self.record.refit().items()}
+        return {name: Regression(refit()) for name, refit in self.record.rivals.items()}
 
     @cached_property
     def _parts(self) -> dict[str, tuple[Any, dict[str, Ints]]]:
         """The posterior of each species and of the community, and its windows and clips in each group."""
         constant, parts = self.record.datasets["constant_data"], {}
-        sizes = {name: np.atleast_2d(constant[name]) for name in ("windows", "reviewed", "unsure")}
+        sizes = {name: np.atleast_2d(constant[name]) for name in SIZES}
         whole = {name: own.sum(axis=0) for name, own in sizes.items()} | {
             "windows": sizes["windows"].max(axis=0)
         }

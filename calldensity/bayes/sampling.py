@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +14,13 @@ from scipy import special
 
 from calldensity.advice import option
 from calldensity.arrays import Floats, Mapper, Singles
+from calldensity.choices import check_whole, check_within
 from calldensity.stats import checks
 from calldensity.stats.model.effects import Joint
 from calldensity.stats.model.predicting import Batch, Posterior
 from calldensity.stats.model.sampling import Approximation
 from calldensity.stats.model.terms import Piece, mean_ranks
 
-_LIMITS = {"draws": (20, 100_000), "tune": (20, 100_000), "chains": (1, 64), "cores": (1, 1024)}
 STRATA = 8
 INDEPENDENT = "independent"
 LEAST_ESS = 400
@@ -55,15 +56,10 @@ class Sampling:
     progress: bool = False
 
     def __post_init__(self) -> None:
-        for name, (least, most) in _LIMITS.items():
-            if (value := getattr(self, name)) is None and name in ("draws", "cores"):
-                continue
-            if not isinstance(value, int | np.integer) or not least <= value <= most:
-                raise ValueError(f"{name} must be a whole number from {least} to {most:,}; got {value!r}.")
-        if not 0 < self.target_accept < 1:
-            raise ValueError(
-                f"target_accept must lie between 0 and 1, such as 0.95; got {self.target_accept!r}."
-            )
+        check_whole(20, 100_000, draws=self.draws, tune=self.tune)
+        check_whole(1, 64, chains=self.chains)
+        check_whole(1, 1024, cores=self.cores)
+        check_within(0, 1, ends=False, target_accept=self.target_accept)
 
 
 class Own(NamedTuple):
@@ -202,3 +198,12 @@ def arviz() -> Any:
         # ArviZ 0.23 announces its next version on import. This package works with both.
         warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
         return import_module("arviz")
+
+
+def pymc() -> Any:
+    if not find_spec("pymc"):
+        raise ImportError(
+            'This needs PyMC. Run: pip install "calldensity[bayes]". Intel Macs have none from pip.'
+        )
+    arviz()  # which PyMC would import, with a warning
+    return import_module("pymc")

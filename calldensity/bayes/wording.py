@@ -1,37 +1,37 @@
 """What a regression says of itself: its methods, and its cautions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from importlib.metadata import version
 
 import numpy as np
 
-from calldensity.arrays import Array
 from calldensity.bayes.model import Model
+from calldensity.bayes.record import COMMUNITY, About
 from calldensity.estimates.display import plural, some_of
-from calldensity.review.evidence import Evidence
+from calldensity.estimates.fits import Tally
+from calldensity.estimates.wording import review_sentences, waiting_caution
+from calldensity.review.review import Review
 
 _FEW_CALLS, _FEW_LEVELS, _FEW_SPECIES = 10, 5, 5
 
 
-def _taught(sample: Evidence, method: str) -> Array:
-    """Which clips the fit learns from, if they have been heard."""
-    if method == "beta":
-        return sample.random
-    return sample.ignorable if sample.review.default_method == "community" else sample.informative
-
-
-def describe_review(samples: Sequence[Evidence], method: str) -> str:
-    review, several = samples[0].review, len(samples) > 1
-    length = f"{review.window:g} s " if np.isfinite(review.window) else ""
-    labels = np.concatenate([sample.label[_taught(sample, method)] for sample in samples])
-    yes, no, unsure = ((labels == label).sum() for label in ("yes", "no", "unsure"))
-    random = sum(int((sample.label[sample.random] != "").sum()) for sample in samples)
-    picked = f" and {more:,} chosen by their scores" if (more := yes + no + unsure - random) > 0 else ""
-    return (
-        f"Call density is the share of analysed {length}windows that hold some part of a call. "
-        f"Of {samples[0].census.windows.sum():,} windows{f' for each of {len(samples)} species' * several}, "
-        f"{random:,} drawn at random{picked} were heard: {yes:,} yes, {no:,} no and {unsure:,} unsure."
-    )
+def about(
+    review: Review, tallies: Mapping[str, Tally], formula: str, method: str, level: float, described: str
+) -> About:
+    """With the cautions that the answers call for, whatever was fitted to them."""
+    notes, heard = waiting_caution(tallies), {name: int(tally.heard.sum()) for name, tally in tallies.items()}
+    if (yes := sum(heard.values())) < _FEW_CALLS:
+        notes.append(
+            f"The fit rests on {plural(yes, 'clip')} answered yes, and so mostly on its priors. Draw more."
+        )
+    elif silent := [name for name, count in heard.items() if not count]:
+        names = some_of(silent)
+        notes.append(f"No clip was answered yes for {names}. Their effects are borrowed from the community.")
+    if 1 < len(tallies) < _FEW_SPECIES:
+        notes.append(f"With {len(tallies)} species, how much they differ comes mostly from its prior.")
+    text = " ".join([*review_sentences(review, tallies, method == "regression"), described])
+    name = COMMUNITY if len(tallies) > 1 else next(iter(tallies))
+    return About(name, formula, method, level, float(review.window), text, notes)
 
 
 def describe_regression(model: Model, nuts: bool) -> str:
@@ -66,47 +66,17 @@ def describe_regression(model: Model, nuts: bool) -> str:
     sentences.append(
         f"The {'other ' * bool(grouping.formula.covariates)}priors were {priors.source}.{spread}"
     )
-    doubts = {
-        "the unsure answers": any((sample.label == "unsure").any() for sample in model.samples),
-        "the listeners' measured error rates": any(sample.rates is not None for sample in model.samples),
-    }
-    if doubted := " and ".join(name for name, present in doubts.items() if present):
-        how = "had a middle reading" if nuts else "were read in several ways, and the draws pooled"
-        sentences.append(f"{doubted.capitalize()} {how}.")
-    return " ".join(sentences + ["The posterior was found by expectation propagation."] * (not nuts))
-
-
-def describe_per_bin(prior: float) -> str:
-    return (
-        f"Each score bin's call rate had a Beta({prior:g}, {prior:g}) prior, as in Navine et al. (2024), and "
-        f"unsure clips were left out (calldensity {version('calldensity')})."
-    )
-
-
-def review_cautions(samples: Sequence[Evidence], method: str) -> list[str]:
-    notes = []
-    if waiting := sum(int((sample.label == "").sum()) for sample in samples):
-        notes.append(f"{plural(waiting, 'clip')} not yet heard: left out, not counted as no.")
-    if unused := sum(int((sample.label[~_taught(sample, method)] != "").sum()) for sample in samples):
-        origin = "not drawn at random" if method == "beta" else "from elsewhere"
-        notes.append(f"{plural(unused, 'clip')} {origin}: no sample, so no part of the coefficients.")
-    heard = {
-        sample.species: int((sample.label[_taught(sample, method)] == "yes").sum()) for sample in samples
-    }
-    if (yes := sum(heard.values())) < _FEW_CALLS:
-        notes.append(
-            f"The fit rests on {plural(yes, 'clip')} answered yes, and so mostly on its priors. Draw more."
-        )
-    elif silent := [name for name, count in heard.items() if not count]:
-        names = some_of(silent)
-        notes.append(f"No clip was answered yes for {names}. Their effects are borrowed from the community.")
-    if 1 < len(samples) < _FEW_SPECIES:
-        notes.append(f"With {len(samples)} species, how much they differ comes mostly from its prior.")
-    return notes
+    if not nuts:
+        sentences.append("The posterior was found by expectation propagation.")
+    elif any((sample.label == "unsure").any() or sample.rates is not None for sample in model.samples):
+        sentences.append("Answers in doubt had their middle reading.")
+    return " ".join(sentences)
 
 
 def design_cautions(model: Model) -> list[str]:
     notes, grouping, uneven = [], model.grouping, model.modelled.uneven
+    if unused := sum(int(((sample.label != "") & ~model.taught(sample)).sum()) for sample in model.samples):
+        notes.append(f"{plural(unused, 'clip')} from elsewhere: no sample, so no part of the coefficients.")
     if grouping.added:
         added = " + ".join(f"(1 | {name})" for name in grouping.added)
         notes.append(

@@ -9,13 +9,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from calldensity.advice import call, option
-from calldensity.arrays import Bools, Floats, Ints, Seed
+from calldensity.arrays import Floats, Seed
 from calldensity.choices import Method, check_choice, check_level, check_whole
 from calldensity.estimates.fits import Bins, Fit, Request, Tally
 from calldensity.estimates.fitting import fitted
 from calldensity.estimates.paper import draws_for, fit_bins
 from calldensity.estimates.result import TIDY_COLUMNS, Estimate
-from calldensity.review.evidence import Evidence
 from calldensity.review.labels import Label
 from calldensity.review.options import Names, as_names, species_in
 from calldensity.review.review import Review
@@ -119,27 +118,13 @@ def estimate(
     check_whole(1, question.most_draws(review), draws=draws)
     seed = _seed(rng)
     fits, samples, refit = fitted(review, question, species_in(review, species), seed)
-    tallies = {name: _tally(samples[name], question) for name in fits}
+    tallies = {name: Tally.of(samples[name], review.groups(question.by), method) for name in fits}
     return Estimate(question, level, keys, fits, tallies, review, refit, seed)
 
 
 def _seed(rng: Seed) -> int:
     """A number that repeats the estimate, small enough to be typed into R."""
     return int(rng if isinstance(rng, int | np.integer) else np.random.default_rng(rng).integers(2**31))
-
-
-def _tally(sample: Evidence, question: Request) -> Tally:
-    groups = sample.review.groups(question.by)
-    inside = sample.random | (sample.borrowed if question.modelled else sample.carried > 0)
-    inside = sample.ignorable if question.method == "community" else inside
-
-    def count(which: Bools) -> Ints:
-        return np.bincount(groups.codes[sample.block[which]], minlength=len(groups.keys))
-
-    yes, no, unsure = (count(inside & (sample.label == label)) for label in ("yes", "no", "unsure"))
-    picked = count(~inside & (sample.label == "yes")), count(~inside & (sample.label != ""))
-    windows = np.bincount(groups.codes, sample.census.windows, len(groups.keys)).astype(np.int64)
-    return Tally(windows, yes, no, unsure, *picked, int((sample.label == "").sum()))
 
 
 _SPECIES = "target"

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from calldensity.arrays import Floats, Ints, Singles
+from calldensity.arrays import Bools, Floats, Ints, Singles
 from calldensity.choices import Method, check_within
+from calldensity.review.evidence import Evidence
 from calldensity.review.review import Review
 from calldensity.scores import Groups
 from calldensity.stats.checks import Checks
@@ -175,6 +176,19 @@ class Tally:
     picked_yes: Ints
     picked: Ints
     waiting: int = 0
+
+    @classmethod
+    def of(cls, sample: Evidence, groups: Groups, method: str) -> "Tally":
+        inside = sample.random | (sample.borrowed if method == "curve" else sample.carried > 0)
+        inside = sample.ignorable if method == "community" else inside
+
+        def count(which: Bools) -> Ints:
+            return np.bincount(groups.codes[sample.block[which]], minlength=len(groups.keys))
+
+        yes, no, unsure = (count(inside & (sample.label == label)) for label in ("yes", "no", "unsure"))
+        picked = count(~inside & (sample.label == "yes")), count(~inside & (sample.label != ""))
+        windows = np.bincount(groups.codes, sample.census.windows, len(groups.keys)).astype(np.int64)
+        return cls(windows, yes, no, unsure, *picked, int((sample.label == "").sum()))
 
     @property
     def reviewed(self) -> Ints:

@@ -7,8 +7,9 @@ import pandas as pd
 
 from calldensity.advice import call
 from calldensity.estimates.display import figure, plural
-from calldensity.review.evidence import LEAST_SHARED, Hearing, hearing_of
+from calldensity.review.evidence import LEAST_SHARED, hearing_of
 from calldensity.review.labels import agreement
+from calldensity.review.review import Review
 
 if TYPE_CHECKING:
     from calldensity.estimates.result import Estimate
@@ -17,19 +18,14 @@ if TYPE_CHECKING:
 _TYPICAL_MISS, _SOME_FALSE_YES = (0.08, 0.25), 0.01
 
 
-def corrected_by(estimate: "Estimate") -> Hearing | None:
-    """The listeners' errors, if the estimate allows for them."""
-    return hearing_of(estimate.review) if estimate.review and estimate.question.modelled else None
-
-
-def listeners_table(estimate: "Estimate") -> pd.DataFrame:
-    hearing = estimate.review and hearing_of(estimate.review)
+def listeners_table(review: Review | None, level: float) -> pd.DataFrame:
+    hearing = review and hearing_of(review)
     if not hearing:
         raise ValueError(
             f"Error rates need {LEAST_SHARED} clips that two listeners answered yes or no. "
             f"See {call('sheet', second=...)}."
         )
-    errors, tail, rows = hearing.errors, (1 - estimate.level) / 2, []
+    errors, tail, rows = hearing.errors, (1 - level) / 2, []
     for number in np.unique(errors.listener):
         own = errors.listener == number
         row = {"listener": hearing.names[number], "answers": errors.answers[own].sum()}
@@ -38,22 +34,21 @@ def listeners_table(estimate: "Estimate") -> pd.DataFrame:
             ends = np.quantile(draws, [0.5, tail, 1 - tail])
             row |= dict(zip((name, f"{name}_low", f"{name}_high"), ends, strict=True))
         rows.append(row)
-    return pd.DataFrame(rows).assign(conf_level=estimate.level)
+    return pd.DataFrame(rows).assign(conf_level=level)
 
 
-def listeners_sentences(estimate: "Estimate") -> list[str]:
-    """For the methods paragraph, which names nobody."""
-    review = estimate.review
-    own = set(review.drawn["clip"][review.drawn["species"].isin(estimate.fits)]) if review else set()
+def listeners_sentences(review: Review | None, species: list[str], modelled: bool) -> list[str]:
+    """For the methods paragraph, which names nobody. Only the model allows for their errors."""
+    own = set(review.drawn["clip"][review.drawn["species"].isin(species)]) if review else set()
     shared, agreed = agreement(a for a in (review.answers if review else ()) if a.clip in own)
     text = f"Listeners agreed on {agreed} of {plural(shared, 'clip')} heard by more than one"
-    if not corrected_by(estimate):
+    if not (modelled and review and hearing_of(review)):
         majority = [f"{text}; a clip counted as most of them said, and a tie as unsure."] * bool(shared)
         return [
             *majority,
             "Yes and no were taken as right, so the densities are those that the listeners hear.",
         ]
-    table = listeners_table(estimate)
+    table = listeners_table(review, 0.9)
     miss, false_yes = (
         " to ".join(dict.fromkeys(f"{100 * rate:.2g}%" for rate in table[name].agg(["min", "max"])))
         for name in ("miss", "false_yes")
@@ -68,7 +63,8 @@ def listeners_sentences(estimate: "Estimate") -> list[str]:
 
 def listeners_caution(estimate: "Estimate") -> list[str]:
     """How far uncorrected densities would move at typical error rates."""
-    if corrected_by(estimate) or not any(tally.heard.any() for tally in estimate.tallies.values()):
+    corrected = estimate.question.modelled and estimate.review and hearing_of(estimate.review)
+    if corrected or not any(tally.heard.any() for tally in estimate.tallies.values()):
         return []
     densities = np.concatenate([fit.density for fit in estimate.fits.values()])
     (few, many), false_yes = _TYPICAL_MISS, _SOME_FALSE_YES

@@ -247,7 +247,7 @@ class Estimate(Printed):
         DataFrame
             `answers` counts their yeses and noes, and `shared` those on a clip that another answered too.
         """
-        return listeners_table(self)
+        return listeners_table(self.review, self.level)
 
     def checks(self) -> pd.DataFrame:
         """The default model's checks on itself, a row for each species.

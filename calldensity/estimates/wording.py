@@ -1,5 +1,6 @@
 """What an estimate says of itself: its printout and its methods paragraph."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,7 +18,7 @@ from calldensity.estimates.display import (
     plural,
     spans,
 )
-from calldensity.estimates.fits import HELPED
+from calldensity.estimates.fits import HELPED, Tally
 from calldensity.estimates.listeners import listeners_caution, listeners_sentences
 from calldensity.estimates.presence import SETTLED, probability_of
 from calldensity.review.review import Review
@@ -128,26 +129,35 @@ def _is_slow(estimate: "Estimate") -> bool:
     return is_survey(estimate) or estimate.question.method == "community"
 
 
-def methods_paragraph(estimate: "Estimate") -> str:
-    question, review = estimate.question, estimate.review
+def review_sentences(review: Review | None, tallies: Mapping[str, Tally], modelled: bool) -> list[str]:
+    """How every methods paragraph begins: what was searched, drawn and answered."""
     yes, no, unsure, picked, picked_yes = (
-        int(sum(getattr(tally, name).sum() for tally in estimate.tallies.values()))
+        int(sum(getattr(tally, name).sum() for tally in tallies.values()))
         for name in ("yes", "no", "unsure", "picked", "picked_yes")
     )
     length = f"{review.window:g} s " if review is not None and np.isfinite(review.window) else ""
     sentences = [f"Call density is the share of analysed {length}windows that hold some part of a call."]
     if review is not None:
-        sentences += [_searched(review, list(estimate.fits)), *(review.origin.notes or ())]
-        sentences.append(_drawing(review, list(estimate.fits)))
+        sentences += [_searched(review, list(tallies)), *(review.origin.notes or ())]
+        sentences.append(_drawing(review, list(tallies)))
         sentences += [round.note for round in review.rounds if round.note]
-    curve = question.modelled
-    fate = "" if not unsure else ", which could be either" if curve else ", which were left out"
+    fate = "" if not unsure else ", which could be either" if modelled else ", which were left out"
     sentences.append(f"The answers were {yes:,} yes, {no:,} no and {unsure:,} unsure{fate}.")
     if picked:
         sentences.append(
             f"Of {plural(picked, 'further clip')} not drawn at random, {picked_yes:,} held a call."
         )
-    sentences += listeners_sentences(estimate)
+    return sentences + listeners_sentences(review, list(tallies), modelled)
+
+
+def waiting_caution(tallies: Mapping[str, Tally]) -> list[str]:
+    waiting = sum(tally.waiting for tally in tallies.values())
+    return [f"{plural(waiting, 'clip')} not yet heard: left out, not counted as no."] * bool(waiting)
+
+
+def methods_paragraph(estimate: "Estimate") -> str:
+    question, review, curve = estimate.question, estimate.review, estimate.question.modelled
+    sentences = review_sentences(review, estimate.tallies, curve)
     draws = len(next(iter(estimate.fits.values())).draws)
     point = "posterior medians" if curve else "computed from the bins' posterior means"
     model = _METHODS[question.method].format(prior=question.prior)
@@ -164,13 +174,9 @@ def methods_paragraph(estimate: "Estimate") -> str:
             f"answers said. The draws were independent, by expectation propagation, with an R-hat of at most "
             f"{r_hat:.3f}."
         )
-    if question.modelled:
-        if (
-            question.method == "community"
-            and review
-            and review.surroundings
-            and review.surroundings.lessons is not None
-        ):
+    if curve:
+        surroundings = review.surroundings if review and question.method == "community" else None
+        if surroundings and surroundings.lessons is not None:
             sentences.append("The model also used each window's rank by further features.")
         sentences += [note for note in next(iter(estimate.fits.values())).notes if note.startswith(HELPED)]
         sentences.append(
@@ -290,7 +296,7 @@ def cautions(estimate: "Estimate") -> list[str]:
             )
         for note in (note for note in own if not note.startswith(HELPED)):
             concerns.setdefault(note, []).append(species)
-    notes = [
+    notes = waiting_caution(estimate.tallies) + [
         f"{', '.join(names)}: {note}" if len(names) < len(estimate.fits) else note
         for note, names in concerns.items()
     ]
@@ -300,8 +306,6 @@ def cautions(estimate: "Estimate") -> list[str]:
     if _is_slow(estimate) and any(tally.unsure.any() for tally in estimate.tallies.values()):
         notes.append(f"{call('unsure_range')} gives the densities if every unsure clip were no, or yes.")
     notes += _seed_caution(estimate)
-    if waiting := sum(tally.waiting for tally in estimate.tallies.values()):
-        notes.insert(0, f"{plural(waiting, 'clip')} not yet heard: left out, not counted as no.")
     if not question.modelled and question.method != "beta" and (question.by or question.average_over):
         notes.append(
             "These intervals carry the review's uncertainty only. They are blind to shifts between groups "

@@ -102,7 +102,7 @@ def test_picked_clips_teach_without_passing_for_typical_ones(world, answered, ro
     few = answered(world, 40)
     picked = Listener().answer(world, cd.draw_top(few, 20, by="site", rng=1))
     fit = rough(picked, "~ 1 + (1 | site)")
-    assert f"40 drawn at random and {len(picked.drawn) - 40} chosen by their scores" in fit.methods()
+    assert f"then {len(picked.drawn) - 40} clips picked as the top scores" in fit.methods()
     assert fit.idata.observed_data["answer"].mean() > 0.8
     assert holds(fit.densities([], level=0.98).iloc[0], world.density)
 
@@ -116,7 +116,7 @@ def test_listeners_measured_errors_are_allowed_for(rough):
     assert row(rough(alone), "density")["conf_high"] < 0.17
     fit = rough(both)
     assert holds(row(fit, "density", level=0.98), 0.2)
-    assert "measured error rates" in fit.methods()
+    assert "weighed by its listener's rates" in fit.methods()
 
 
 def test_random_slopes_are_found_and_predict_their_own_sites(answered, rough):
