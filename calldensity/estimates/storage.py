@@ -51,14 +51,16 @@ _GROUPS_AT_ONCE = 64
 _KIND_BITS = 16
 
 
-def write_estimate(estimate: "Estimate", path: Path) -> None:
+def write_estimate(estimate: "Estimate", path: Path, *, whole: bool = True) -> None:
+    """Unless `whole`, it lacks the review, and what takes further fits: `if_unsure`, `group_cell_calls`."""
     check_destination(path)
     with (
         replacing(path) as partial_path,
         zipfile.ZipFile(partial_path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as file,
     ):
         writer, question, review = _Writer(file), estimate.question, estimate.review
-        moved = estimate.unsure_range()[["if_no", "if_yes"]].to_numpy().reshape(len(estimate.fits), -1, 2)
+        ends = estimate.unsure_range()[["if_no", "if_yes"]].to_numpy() if whole else np.empty((0, 2))
+        moved = np.split(ends, len(estimate.fits))
         contents = {
             "format": FORMAT,
             "calldensity": estimate.version,
@@ -76,13 +78,13 @@ def write_estimate(estimate: "Estimate", path: Path) -> None:
                     "unsure_range": writer.array(ends),
                     "calibration": fit.calibration
                     and review
-                    and writer.calibration(fit.calibration, review, name),
+                    and writer.calibration(fit.calibration, review, name, whole),
                 }
                 for (name, fit), ends in zip(estimate.fits.items(), moved, strict=True)
             },
         }
         file.writestr(_CONTENTS, json.dumps(contents, indent=1, allow_nan=False))
-        if review is not None:
+        if review is not None and whole:
             _write_review(review, file, path)
 
 
@@ -114,9 +116,9 @@ class _Writer:
     def fields(self, record: object, names: Sequence[str]) -> dict[str, str]:
         return {name: self.array(value) for name in names if (value := getattr(record, name)) is not None}
 
-    def calibration(self, calibration: Calibration, review: Review, species: str) -> dict[str, Any]:
+    def calibration(self, calibration: Calibration, review: Review, name: str, whole: bool) -> dict[str, Any]:
         groups, parts = calibration.groups, []
-        for first in range(0, len(groups.keys), _GROUPS_AT_ONCE):
+        for first in range(0, len(groups.keys) if whole else 0, _GROUPS_AT_ONCE):
             span = range(first, min(first + _GROUPS_AT_ONCE, len(groups.keys)))
             calls = np.array([calibration.group_cell_calls(group).T for group in span])
             parts.append(self.array(calls.astype(np.min_scalar_type(calls.max()))))
@@ -129,7 +131,7 @@ class _Writer:
             "group_cell_calls": parts,
         }
         if calibration.by_kind is not None:
-            keys = _kinds(review, species)
+            keys = _kinds(review, name)
             stored["by_kind"] = self.array(calibration.by_kind(*np.divmod(keys, 2**_KIND_BITS)))
         return stored
 
@@ -166,8 +168,8 @@ def _write_review(review: Review, file: zipfile.ZipFile, path: Path) -> None:
             file.write(part, f"review/{part.name}")
 
 
-def read_estimate(path: Path) -> dict[str, Any]:
-    """The fields of a stored estimate."""
+def read_estimate(path: Path, review: Review | None = None) -> dict[str, Any]:
+    """The fields of a stored estimate. One that was not written whole needs its `review`."""
     if path.is_dir():
         raise ValueError(f"{path} is a folder, not a saved estimate. A review opens with load_review.")
     try:
@@ -181,7 +183,7 @@ def read_estimate(path: Path) -> dict[str, Any]:
             )
         if (broken := file.testzip()) is not None:
             raise zipfile.BadZipFile(broken)
-        return _assemble(_Reader(file), contents, path)
+        return _assemble(_Reader(file), contents, review or _read_review(file, path))
     except (zipfile.BadZipFile, zlib.error, json.JSONDecodeError, EOFError, KeyError, TypeError) as error:
         raise ValueError(
             f"{path} is not a saved estimate, or is damaged. Copy it again, or estimate from the review."
@@ -223,8 +225,8 @@ class _Reader:
         )
 
 
-def _assemble(reader: _Reader, contents: Mapping[str, Any], path: Path) -> dict[str, Any]:
-    review, fits, tallies, moved = _read_review(reader.file, path), {}, {}, {}
+def _assemble(reader: _Reader, contents: Mapping[str, Any], review: Review | None) -> dict[str, Any]:
+    fits, tallies, moved = {}, {}, {}
     for name, stored in contents["species"].items():
         kept = stored["calibration"]
         fits[name] = Fit(
