@@ -27,7 +27,8 @@ _OF_SCORES = (
 _OF_RANDOM_TERMS = ("presence", "activity", "loudness", "noise")
 _SURE = 15.0  # the log-odds that hold a part at one of its ends
 _MOST_NUMBERS = 100_000_000
-_SCORE_DOUBT = 1.0  # most terms leave the scores alone, and a few move them far
+# Most terms move the scores by a small share of the spread among species, and a few move them far.
+_SCORE_SHARE, _SCORE_DOUBT = 0.3, 1.0
 _POINTS, _NUDGE = 64, 0.05
 
 
@@ -110,7 +111,7 @@ class Model:
                 elif part == "presence":
                     add(name, part, 0, value, 0, priors.presence_effect, priors.species_spread, settled=True)
                 else:
-                    usual_width = table[part].species * priors.factor * priors.score_effect / 2
+                    usual_width = table[part].species * _SCORE_SHARE * priors.score_effect
                     add(name, part, 0, value, 0, usual_width, usual_width)
                     wide.append(f"{name}: {part}")
         for random in grouping.terms:

@@ -491,7 +491,7 @@ class Regression(Printed):
         middle = np.median(draws, axis=0)
         low, high = equal_tailed(draws, middle, level)
         if if_present is not None:
-            high = np.where(low == 0, np.fmax(high, most_if_any(if_present, level)), high)
+            high = np.where(low == 0, np.fmax(high, most_if_any(if_present, (1 + level) / 2)), high)
         values = [species, terms, f"bayes_{about.method}", middle, draws.std(axis=0), low, high]
         values += [level, sizes["windows"], about.window, sizes["reviewed"], sizes["unsure"]]
         columns = dict(zip(TIDY_COLUMNS, values, strict=True)) | {"converged": self.converged}
