@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 import calldensity as cd
-from calldensity.cli.keywords import keyword, like
+from calldensity.cli.keywords import keyword, like, taken
 from calldensity.cli.options import (
     EXISTING,
     NEW_FILE,
@@ -53,6 +53,8 @@ def open_review(folder: Path, options: dict[str, Any]) -> cd.Review:
 
 def fitted(path: Path, **fitting: Any) -> cd.Estimate:
     """A saved estimate, or one made from a review's folder."""
+    from calldensity.cli.keeping import estimate_once
+
     if path.is_file():
         if fitting:
             raise ValueError(
@@ -62,7 +64,7 @@ def fitted(path: Path, **fitting: Any) -> cd.Estimate:
         return cd.load_estimate(path)
     if "priors" in fitting:
         fitting["priors"] = cd.Priors().change(**json.loads(fitting["priors"].read_text("utf-8")))
-    return cd.estimate(open_review(path, fitting), **fitting)
+    return estimate_once(open_review(path, fitting), path, **fitting)
 
 
 # The method of an Estimate that gives each table.
@@ -124,12 +126,13 @@ def report(folder: Path, out: Path, overall: bool, **fitting: Any) -> None:
     from calldensity.views.report import check_report_path
 
     check_report_path(out)
-    own = {"site", "audio", "sensitivity", "coordinates", *["species"] * folder.is_file()}
-    options, of_map = {name: fitting.pop(name) for name in own & set(fitting)}, out.name.endswith("json")
-    if overall and ("by" in fitting or folder.is_file()):
+    saved, of_map = read_saved(folder) if folder.is_dir() else None, out.name.endswith("json")
+    options = taken(fitting, "site", "audio", "sensitivity", "coordinates")
+    if not saved or (saved.on_budget and "method" not in fitting):  # then one fit is of all species
+        options |= taken(fitting, "species")
+    if overall and ("by" in fitting or not saved):
         raise ValueError("Give --overall or --by, not both. A saved estimate keeps its own groups.")
-    if folder.is_dir() and not (overall or {"by", "average_over"} & set(fitting)):
-        saved = read_saved(folder)
+    if saved and not (overall or {"by", "average_over"} & set(fitting)):
         fitting["by"] = ("site",) if ("site" in options or of_map) and "site" in saved.blocks else saved.by
     click.echo(f"Wrote {cd.report(fitted(folder, **fitting), out, **options)}")
     click.echo(f"\nNext: open it in a {'GIS' if of_map else 'browser'}.", err=True)
@@ -215,7 +218,7 @@ def fit(folder: Path, table: str, methods: bool, save: Path | None, out: Path | 
 
     if save is not None:
         check_destination(save)  # before the sampling, which a mistyped name would waste
-    sampling = {name: options.pop(name) for name in ("draws", "nuts", "target_accept") if name in options}
+    sampling = taken(options, "draws", "nuts", "target_accept")
     options["sampling"] = bayes.Sampling(**sampling, progress=sys.stderr.isatty())
     with warnings.catch_warnings(action="ignore", category=bayes.ConvergenceWarning):
         result = bayes.fit(open_review(folder, options), **options)
@@ -240,7 +243,7 @@ def thresholds(folder: Path, out: Path | None, **fitting: Any) -> None:
 
     --out writes precision and recall at every threshold.
     """
-    options = {"precision": fitting.pop("precision")} if "precision" in fitting else {}
+    options = taken(fitting, "precision")
     result = cd.thresholds(fitted(folder, **fitting), **options)
     emit(result, result.tidy(), out)
     tell_next("probabilities", folder, *given(*fitting), "--out", "windows.parquet")

@@ -53,6 +53,11 @@ def _pass_on(context: click.Context, parameter: click.Parameter, value: object) 
 keyword = partial(click.option, expose_value=False, callback=_pass_on)
 
 
+def taken(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Take those of these keywords that were given out of a command's options."""
+    return {name: options.pop(name) for name in names if name in options}
+
+
 def like(function: str, keywords: str, *, prefix: str = "", **settings: Any) -> Decorator:
     """An option for each of these keywords of a public function or dataclass, such as "bayes.fit".
 
@@ -93,7 +98,7 @@ def _kind(annotation: str) -> dict[str, Any]:
 
 def _for_the_shell(text: str) -> str:
     """With flags for the commonest keywords, and without the later clauses that speak Python."""
-    text = re.sub(r"``(.*?)``", r"\1", " ".join(text.split()))
+    text = re.sub(r"``(.*?)``", r"\1", " ".join(text.split())).replace("`draw_more`", "`more`")
     text = re.sub(r"`(n|by|budget|timezone|clips)`", lambda keyword: _flags(keyword[1])[-1], text)
     first, *later = re.split(r"(?<=[.;]) ", text)
     return re.sub(r";( [A-Z]|$)", r".\1", " ".join([first, *(one for one in later if "`" not in one)]))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ import click
 
 import calldensity as cd
 from calldensity import choices
-from calldensity.cli.keywords import Command, keyword, like
+from calldensity.cli.keywords import Command, keyword, like, taken
 from calldensity.cli.options import EXISTING, Verb, emit, given, out_option, tell_next, tell_notes
 from calldensity.cli.survey import read_source, reading_options, score_options, typed_source
 
@@ -72,11 +72,6 @@ def plan(source: str | None, width: float | None, out: Path | None, **options: A
         tell_next("draw", *typed_source(), *given("species", "by"), *first, "--out", "review")
 
 
-def _taken(options: dict[str, Any], kind: type) -> dict[str, Any]:
-    """Take the fields of a dataclass out of a command's options."""
-    return {field.name: options.pop(field.name) for field in fields(kind) if field.name in options}
-
-
 def runs_trials(make_worlds: Callable[..., Sequence[World]]) -> Command:
     """Turn a function from its own options and `rng` to worlds into a command that simulates them."""
     settings = functools.partial(like, "simulations.Settings")
@@ -101,10 +96,10 @@ def runs_trials(make_worlds: Callable[..., Sequence[World]]) -> Command:
 
         chosen = {
             name: list(value) if isinstance(value, tuple) and name not in ("by", "draw_by") else value
-            for name, value in _taken(options, Settings).items()
+            for name, value in taken(options, *Settings.__annotations__).items()
         }
-        settings = grid(**chosen, listener=Listener(**_taken(options, Listener)))
-        running = {name: options.pop(name) for name in ("trials", "workers", "client") if name in options}
+        settings = grid(**chosen, listener=Listener(**taken(options, *Listener.__annotations__)))
+        running = taken(options, "trials", "workers", "client")
         cut, keep = options.pop("cut", None), options.pop("keep", None)
         rng = np.random.default_rng(options.pop("rng", None))
         worlds = make_worlds(rng=rng, **options)
@@ -166,7 +161,7 @@ def study(density: Sequence[float], **options: Any) -> list[World]:
     from calldensity.simulations import Classifier, study
 
     varying: dict[str, Any] = {"background_sd": 0.3, "loudness_sd": 0.4}
-    options["classifier"] = Classifier(**varying | _taken(options, Classifier))
+    options["classifier"] = Classifier(**varying | taken(options, *Classifier.__annotations__))
     return [study(density=share, name=f"density {share:g}", **options) for share in dict.fromkeys(density)]
 
 

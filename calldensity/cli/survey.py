@@ -16,7 +16,7 @@ import click
 import calldensity as cd
 from calldensity import choices
 from calldensity.advice import Question, QuestionsError, option
-from calldensity.cli.keywords import Command, keyword, like
+from calldensity.cli.keywords import Command, keyword, like, taken
 from calldensity.cli.options import given, named_values, tell_notes, together
 
 _PREFIX = "scores_"  # keeps them apart from a command's own options
@@ -204,7 +204,7 @@ def _read(
 ) -> cd.Scores:
     if "place" in options and "places" in options:
         raise click.UsageError("Give --place or --places, not both.")
-    wanted = {name: options.pop(name) for name in _FILTERS if name in options}
+    wanted = taken(options, *_FILTERS)
     wanted |= named_values(options.pop("only", ()), "--only") | ({"hours": _hours(hours)} if hours else {})
     columns, pooling = named_values(options.pop("column", ()), "--column"), options.pop("pooling", "mean")
     keywords = {"places": "place", "declare": "species", "covariate": "covariates"}

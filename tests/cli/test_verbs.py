@@ -303,3 +303,27 @@ def test_checklists_are_explained_and_a_long_table_goes_to_its_file():
         in run("estimate spring --by site --by file --table history --out history.csv").output
     )
     assert len(pd.read_csv("history.csv")) == 48
+
+
+def test_commands_share_one_fit_until_answers_or_options_change(answered, monkeypatch):
+    seeds, estimate = [], cd.estimate
+    monkeypatch.setattr(cd, "estimate", lambda *a, **k: seeds.append((fit := estimate(*a, **k)).seed) or fit)
+    first = table("estimate owl --by site")
+    pd.testing.assert_frame_equal(table("estimate owl --by site"), first)
+    run("compare owl --by site")
+    assert len(seeds) == 1
+    # What was not kept comes from the same draws.
+    expected = cd.thresholds(estimate(cd.load_review("owl"), by="site", rng=seeds[0])).tidy()
+    assert table("thresholds owl --by site")["recall"].tolist() == pytest.approx(expected["recall"].tolist())
+
+    pd.read_excel("answers.xlsx")[:1].assign(label="unsure").to_csv("correction.csv", index=False)
+    run("label owl correction.csv --replace")
+    assert table("estimate owl --by site --table checks").notna().any(axis=None)
+    [kept] = Path("owl").glob(".estimate*")
+    kept.write_bytes(kept.read_bytes()[:1000])
+    assert table("estimate owl --by site --table presence")["unsure"].sum() == 1
+    assert len(set(seeds)) == 3
+    for plots in ("aab", "abb"):
+        pd.DataFrame({"site": ["s0", "s1", "s2"], "plot": list(plots)}).to_csv("plots.csv", index=False)
+        run("estimate owl --by plot --covariates plots.csv --table checks")
+    assert len(set(seeds)) == 5
