@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -56,7 +57,17 @@ class Verb(click.Command):
         for title, options in sections.items():
             if rows := [row for option in options if (row := option.get_help_record(ctx))]:
                 with formatter.section(title):
-                    formatter.write_dl([(flag, _brief(text) if brief else text) for flag, text in rows])
+                    formatter.write_dl(
+                        [(flag, _brief(text) if brief else text) for flag, text in _once(rows)]
+                    )
+
+
+def _once(rows: Sequence[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    """Neighbours that share their help are listed together, above it."""
+    for (flag, text), (_, following) in pairwise([*rows, ("", "")]):
+        words = text.partition("  [")[0]
+        shared = words and words == following.partition("  [")[0]
+        yield (f"{flag},", text.removeprefix(words).strip()) if shared else (flag, text)
 
 
 def _brief(text: str) -> str:
@@ -100,7 +111,8 @@ scores_option = click.option("--scores", type=EXISTING, help="Where the review's
 
 
 def table_options(*tables: str) -> Decorator:
-    chosen = click.option("--table", type=click.Choice(tables), default=tables[0], help="The table to give.")
+    text = f"The table to give: {', '.join(tables)}."
+    chosen = click.option("--table", type=click.Choice(tables), default=tables[0], metavar="NAME", help=text)
     return together(chosen, out_option)
 
 

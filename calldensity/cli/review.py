@@ -34,19 +34,10 @@ adopting_options = like("adopt_labels", "chosen by species column")
 def save_and_tell(review: cd.Review, folder: Path) -> None:
     from calldensity.review.folder import listed_clips
     from calldensity.review.sheets import YES_MEANS
-    from calldensity.stats.design import CHECKLIST
 
     review.save(folder)
     saved = cd.load_review(folder)
-    click.echo(saved.summary().to_string(index=False))
-    if saved.on_budget and len(saved.species) > CHECKLIST:
-        windows = len(saved.drawn.drop_duplicates(["file", "start"]))
-        click.echo(
-            f"\nThat is {windows:,} windows to hear. Some are checklists, which have a row for every "
-            f"species and cost {CHECKLIST} answers."
-        )
-    if note := saved.rounds[-1].note:
-        click.echo(f"\n{note}")
+    click.echo("\n\n".join([saved.summary().to_string(index=False), *saved.remarks()]))
     estimating = command_line("estimate", folder, *by_words(saved.by))
     if sheets := [path for path, clips in listed_clips(folder).items() if set(clips) - saved.labels.keys()]:
         click.echo(f"\n{YES_MEANS}\nNext: {command_line('listen', folder)}")

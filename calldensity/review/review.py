@@ -12,7 +12,7 @@ import pandas as pd
 from calldensity.advice import option
 from calldensity.review.folder import locked, open_folder, read_folder, save_review, write_folder
 from calldensity.review.journal import Journal
-from calldensity.review.labels import History, agreement, one_line
+from calldensity.review.labels import History, one_line
 from calldensity.review.options import scores_of
 from calldensity.review.rehearing import Rehearing
 from calldensity.review.sheets import YES_MEANS, add_sheet, open_sheet, parse_sheet
@@ -20,7 +20,6 @@ from calldensity.review.state import ReviewState
 from calldensity.review.storage import FORMAT
 from calldensity.review.unread import search_sheet
 from calldensity.scores import Scores, join_covariates
-from calldensity.stats.design import CHECKLIST
 
 
 class Review(ReviewState):
@@ -152,12 +151,7 @@ class Review(ReviewState):
     def _lines(self) -> tuple[str, list[str]]:
         rounds = "; ".join(map(str, self.rounds))
         title = f"Review of {len(self.drawn):,} clips, {len(self.labels):,} answered ({rounds})"
-        notes = [round.note for round in self.rounds if round.note]
-        if self.on_budget and len(self.species) > CHECKLIST:
-            notes.append(f"A checklist has a row for every species, but costs only {CHECKLIST} answers.")
-        shared, agreed = agreement(self.answers)
-        if shared:
-            notes.append(f"Listeners agree on {agreed} of the {shared} clips that more than one has heard.")
+        notes = self.remarks()
         if len(self.labels) < len(self.drawn):
             notes += ["Next: fill in the sheet's labels with yes, no or unsure.", YES_MEANS]
         return title, notes

@@ -14,12 +14,13 @@ from calldensity.choices import DesignName
 from calldensity.review.census import Census
 from calldensity.review.clips import listening_order, stack_clips
 from calldensity.review.identity import FeatureSums
-from calldensity.review.labels import ADOPTED, Answer, Label, verdicts
+from calldensity.review.labels import ADOPTED, Answer, Label, agreement, verdicts
 from calldensity.review.origin import Origin
 from calldensity.review.sheets import COLUMNS
 from calldensity.review.surroundings import Detections, Surroundings
 from calldensity.scores import Groups, Scores, group_blocks
 from calldensity.stats.bins import cell_of
+from calldensity.stats.design import CHECKLIST
 
 # Starts the name of a column that tells recordings which a round could reach from those added later.
 INSTALMENT = "instalment"
@@ -237,6 +238,20 @@ class ReviewState:
     def rounds_of(self, species: str) -> list[Round]:
         """The rounds that drew this species at random."""
         return [round for round in self.rounds if species in round.chance]
+
+    def remarks(self) -> list[str]:
+        """What is said under a summary."""
+        notes = list(dict.fromkeys(round.note for round in self.rounds if round.note))
+        waiting = self.drawn[~self.drawn["clip"].isin(self.labels)].drop_duplicates(["file", "start"])
+        if self.on_budget and len(self.species) > CHECKLIST and len(waiting):
+            notes.append(
+                f"That is {len(waiting):,} windows to hear. Some are checklists, which have a row for every "
+                f"species and cost {CHECKLIST} answers."
+            )
+        shared, agreed = agreement(self.answers)
+        if shared:
+            notes.append(f"Listeners agree on {agreed} of the {shared} clips that more than one has heard.")
+        return notes
 
     def why_few_random(self) -> str:
         """For whatever takes only the random clips: why they may be few, and the way to more. Or ""."""
