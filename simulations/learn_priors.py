@@ -31,7 +31,7 @@ BLOCKS = {
     "activity": (0, 1.5, 1.2, 0.3, 0.6),
     "missed": (-1, 1, 1, 0, 0.5),
     "loudness": (1, 1, 1, 0, 0.6),
-    "loudness_spread": (-0.2, 0.4, 0.3, 0, 0),
+    "loudness_spread": (-1, 0.5, 0.5, 0, 0),
     "loudness_bend": SHAPE,
     "loudness_twist": SHAPE,
     "noise": (-1.5, 1, 1.2, 0.3, 0.6),
@@ -56,10 +56,11 @@ WINDOWS = {
     "length": (-1, 0.4, 0, 0, 0),
     "hint": (0.5, 1, 0.4, 0, 0),
 }
+# Any classifier may come, from a useless one to a perfect one, and here no context tells which it is.
 SINGLE_WINDOWS = {
     "activity": (-1, 2, 1.5, 0.3, 0.8),
-    "missed": (-2, 1.3, 1, 0, 0.4),
-    "loudness": (0, 2, 1.5, 0, 0.4),
+    "missed": (0, 4, 1, 0, 0.4),
+    "loudness": (-0.5, 3, 1.5, 0, 0.4),
     "noise": (-0.5, 1, 0.7, 0.1, 0.4),
     "noise_spread": (-0.2, 0.3, 0.2, 0, 0.1),
     "loudness_spread": (-0.2, 0.5, 0.4, 0, 0),

@@ -111,7 +111,8 @@ class Calibration:
 class Fit:
     """`density` is (groups,) and `draws` (draws, groups). The ROC-AUC is the whole study's.
 
-    The draws over zero in `if_present` are each group's density given that it has any call.
+    The draws over zero in `if_present` are each group's density given that it has any call. Estimates that
+    version 0.1 saved end an interval from zero at the `one_sided` bound of that, and keep their figures.
     """
 
     density: Floats
@@ -122,13 +123,15 @@ class Fit:
     calibration: Calibration | None = None
     notes: tuple[str, ...] = ()
     if_present: Singles | None = None
+    one_sided: bool = False
 
     def interval(self, level: float) -> tuple[Floats, Floats]:
         """Equal-tailed. With `if_present`, one that starts at zero holds also if the species is there."""
         low, high = equal_tailed(self.draws, np.where(np.isnan(self.density), 0, self.density), level)
         if self.if_present is None:
             return low, high
-        return low, np.where(low == 0, np.fmax(high, self.most_if_present(level)), high)
+        most = self.most_if_present(level if self.one_sided else (1 + level) / 2)
+        return low, np.where(low == 0, np.fmax(high, most), high)
 
     def most_if_present(self, level: float) -> Floats:
         """(groups,): the density that is not exceeded with this probability, given any call; else NaN."""

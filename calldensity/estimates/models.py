@@ -92,6 +92,7 @@ def _calibration(
     species, chance, surroundings = model.survey.species[number], calls.chance, sample.review.surroundings
     edges = surroundings.edges if surroundings and model.counted else sample.census.curve_edges
     thresholds = np.maximum(np.append(-np.inf, edges), np.nextafter(sample.census.lowest, -np.inf))
+    counts = sum(piece.counts.sum(axis=0) for piece in species.pieces)
     return Calibration(
         model.groups,
         part_of,
@@ -102,9 +103,7 @@ def _calibration(
         by_cell,
         checked(add_up(calls.totals, part_of), sample),
         partial(_by_kind, species, chance) if model.counted else None,
-        np.vstack([sum(piece.counts.sum(axis=0) for piece in species.pieces), calls.classes]).astype(
-            np.int64
-        ),
+        np.vstack([counts, calls.classes]).astype(np.int64) if model.survey.counts_tell else None,
     )
 
 

@@ -233,6 +233,7 @@ def _assemble(reader: _Reader, contents: Mapping[str, Any], review: Review | Non
             bins=Bins(**reader.fields(stored["bins"])),
             calibration=reader.calibration(kept, review, name) if kept and review else None,
             notes=tuple(stored["notes"]),
+            one_sided=contents["calldensity"].startswith("0.1."),
             **reader.fields(stored["fit"]),
         )
         tallies[name], moved[name] = (

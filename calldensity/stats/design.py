@@ -16,11 +16,12 @@ CHECKLIST = 3  # the most that one window costs, however many species it is aske
 DRAWS = 160  # of the posterior that guides a round
 _CHECKLIST_ROWS = 40_000  # in one round; each checklist has a row for every species
 _RANDOM_SHARE = 0.1
-_CONFIRMING_SHARE = {"both": 0.7, "presence": 1.0, "density": 0.0, "effects": 0.7}
+_CONFIRMING_SHARE = {"density": 0.0, "effects": 0.7}  # at most
 _WORTHWHILE = 0.002  # the least chance of a first yes for which a clip is picked
+_MEASURING = 0.006  # an answer that only measures is worth about this chance of a first yes
 _TRIES = 12  # the most clips that a round picks for a first yes from one species in one group
 _SAME_BLOCK = 0.4  # what is left of a block's promise after a no in it
-_LATER_TRY = 0.85
+_LATER_TRY, _LATER_CHECKLIST = 0.85, 0.92  # the same for a group's promise
 _SECOND_CHECKLIST = 0.6
 _FUTILE = 0.02  # a chance of a call well under this is too small for a few answers to measure
 
@@ -99,8 +100,8 @@ def spend(
     order = np.argsort(-value * rng.uniform(0.95, 1.05, len(value)))
     listed = owner[order] == len(wanted)
     order = order[~listed | (listed.cumsum() <= most_lists - random)]
-    allowed = min(_CONFIRMING_SHARE[aim.goal] * budget, budget - random * cost)
-    order = order[(price[order].cumsum() <= allowed) & (value[order] >= _WORTHWHILE * (aim.goal == "both"))]
+    allowed = min(_CONFIRMING_SHARE.get(aim.goal, 1) * budget, budget - random * cost)
+    order = order[(price[order].cumsum() <= allowed) & (value[order] >= _MEASURING * (aim.goal == "both"))]
     taken = [what[order[owner[order] == place]] for place in range(len(wanted) + 1)]
 
     rows = _measuring(prospects, taken[:-1], budget - random * cost - int(price[order].sum()), rng)
@@ -152,7 +153,7 @@ def _checklists(by_block: Floats, group: Ints) -> tuple[Ints, Floats]:
     blocks = np.tile(np.flatnonzero(by_block), 2)
     value = by_block[blocks] * np.repeat([1, _SECOND_CHECKLIST], len(blocks) // 2)
     order = np.lexsort((-value, group[blocks]))
-    return blocks[order], value[order] * _LATER_TRY ** _turns(group[blocks[order]])
+    return blocks[order], value[order] * _LATER_CHECKLIST ** _turns(group[blocks[order]])
 
 
 def _tries(species: Species, gain: Floats, room: Ints, group: Ints) -> tuple[Ints, Floats]:

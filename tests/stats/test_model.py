@@ -4,6 +4,7 @@ import itertools
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special
 
@@ -103,6 +104,37 @@ def test_a_site_with_many_days_comes_to_rest(make_spring):
     assert fit.checks()["r_hat"].item() < 1.05
     assert probability[calling].mean() > 0.85
     assert probability[~calling].mean() < 0.12
+
+
+def test_bouts_of_detections_are_not_taken_for_noise_while_lone_faint_ones_pass_for_calls():
+    """Nothing is heard yet. Most recordings with a detection have just one, by chance."""
+    rng = np.random.default_rng(0)
+    shape = 6000, 100
+    bout = (rng.random((6000, 1)) < 0.001) & (rng.random(shape) < 0.2)
+    score = special.expit(np.where(bout, rng.normal(-0.5, 1, shape), rng.standard_t(6, shape) * 0.9 - 7))
+    file, window = np.nonzero(score > 0.1)
+    names = np.array([f"s{number % 12}/{number}.wav" for number in range(6000)])
+    scores = cd.read_scores(
+        pd.DataFrame({"file": names[file], "start": 3.0 * window, "score": score[file, window]}),
+        recordings=pd.DataFrame({"file": names, "duration": 300, "site": [n.split("/")[0] for n in names]}),
+        window=3,
+        hop=3,
+        without_results="silent",
+    )
+    clips = cd.draw(scores, budget=30, by="site", rng=0).clips()
+    heard = {name.split("/")[0] for name in set(clips["file"]) & set(names[bout.any(axis=1)])}
+    assert heard == {name.split("/")[0] for name in names[bout.any(axis=1)]}
+
+
+def test_a_lone_group_s_own_ranks_do_not_move_its_estimate():
+    scores = cd.read_scores(pd.DataFrame({"score": np.random.default_rng(0).normal(size=20_000)}))
+    review = cd.draw(scores, 100, rng=0)
+    review = review.with_labels(review.sheet().assign(label=["yes"] * 3 + ["no"] * 97))
+    trusting, doubting = (
+        cd.estimate(review, priors=cd.Priors(dispersion=dispersion), rng=0) for dispersion in (1000, 1)
+    )
+    assert trusting.tidy().equals(doubting.tidy())
+    assert set(trusting.fit_check()["check"]) == {"random clips"}
 
 
 def test_priors_are_changed_by_name_and_refuse_nonsense():

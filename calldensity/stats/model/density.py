@@ -5,7 +5,7 @@ For one species in one group, with the equations of docs/equations.md:
     present     ~ Bernoulli(expit(presence))
     active[b]   ~ Bernoulli(present * expit(activity - depth * exp(scarcity) - reference))
     found[b]    ~ Bernoulli(active[b] * (1 - expit(missed)))
-    class[b]    ~ loudness's distribution if found, and otherwise noise's
+    class[b]    ~ loudness's distribution if found, and otherwise noise's, which is narrower
     call[b, w]  ~ Bernoulli(active[b] * expit(window[b, w] + exp(bouts) * busy[b]))
     window[b, w] = 1 + exp(sharpness) * (terms[b, w] . parts - 1)
 
@@ -112,7 +112,11 @@ class Density:
         self.scarcity = odds(values[:, SCARCITY]) * depth(piece)[:, None]
         self.shape = np.float32(constants.dispersion / piece.counts.shape[1])
         bent = _waves(len(piece.cuts) + 1) @ self.values[:, RANKS] if piece.terms is None else 0.0
-        self.calls = Classes(values[:, LOUDNESS], piece.cuts, 0, bent)
+        loudness = values[:, LOUDNESS].copy()
+        if piece.terms is not None:
+            # Calls spread wider than noise. Otherwise the counts could take the strongest blocks for noise.
+            loudness[:, 1] = values[:, NOISE][:, 1] + odds(loudness[:, 1])
+        self.calls = Classes(loudness, piece.cuts, 0, bent)
         self.noise = Classes(values[:, NOISE], piece.cuts, piece.reference, bent)
         self.activity = expit(values[:, ACTIVITY] - self.scarcity - np.float32(piece.reference))[:, None]
         self.missed = expit(values[:, None, MISSED])
@@ -225,6 +229,9 @@ class Density:
         gradient[:, SCARCITY] = -gradient[:, ACTIVITY] * self.scarcity
         if piece.terms is None:
             gradient[:, RANKS] = _waves(len(piece.cuts) + 1).T @ (of_calls + of_noise)
+        else:
+            gradient[:, NOISE][:, 1] += gradient[:, LOUDNESS][:, 1]
+            gradient[:, LOUDNESS][:, 1] *= odds(self.values[:, LOUDNESS][:, 1])
         return gradient
 
     def _pull(self, chance: Singles) -> Singles:

@@ -231,7 +231,10 @@ class Posterior:
         calls, present, weight, mean, square = map(np.hstack, zip(*parts, strict=True))
         heard = np.bincount(known, piece.calls.windows, size).astype(np.int64)[:, None]
         by_level: tuple[Array, ...] = mean, square, in_level.sum(axis=1)[:, None], heard
-        return calls * present, _resampled(calls, weight), chance, np.asarray(classes), *by_level
+        if_present = _resampled(calls, weight)
+        # Where a call is so unlikely that no draw has one, any that there is would be alone.
+        if_present[~if_present.any(axis=1) & (piece.bounds[1] > 0)] = 1
+        return calls * present, if_present, chance, np.asarray(classes), *by_level
 
 
 def _resampled(calls: Ints, weight: Singles) -> Ints:

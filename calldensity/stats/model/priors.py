@@ -77,7 +77,7 @@ class Priors:
     without_context: Mapping[str, Prior] = _table(learned.WITHOUT_CONTEXT)
     source: str = learned.SOURCE
     doubt: float = 0.5
-    factor: float = 0.6
+    factor: float = 1.0
     dispersion: float = 80.0
     unsure: tuple[float, float] = (1.7, 2.3)
     effect: float = 2.5

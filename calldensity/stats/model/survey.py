@@ -47,6 +47,11 @@ class Survey:
     def pairs(self) -> int:
         return len(self.species) * len(self.site)
 
+    @property
+    def counts_tell(self) -> bool:
+        """With context off, a lone group's counts are its own ranks, which say nothing of its calls."""
+        return self.has_context or len(self.site) > 1
+
     def table(self, priors: Priors) -> Mapping[str, Prior]:
         return priors.with_context if self.has_context else priors.without_context
 
