@@ -58,7 +58,7 @@ WINDOWS = {
 }
 # Any classifier may come, from a useless one to a perfect one, and here no context tells which it is.
 SINGLE_WINDOWS = {
-    "activity": (-1, 2, 1.5, 0.3, 0.8),
+    "activity": (-1, 2, 1.5, 0.3, 1.2),
     "missed": (0, 4, 1, 0, 0.4),
     "loudness": (-0.5, 3, 1.5, 0, 0.4),
     "noise": (-0.5, 1, 0.7, 0.1, 0.4),

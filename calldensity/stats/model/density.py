@@ -35,7 +35,7 @@ _TINY = np.float32(1e-12)
 
 
 class Constants(NamedTuple):
-    """The `dispersion` of `Priors`, the version of the answers' odds, and what multiplies `presence`."""
+    """The counts' `dispersion`, the version of the answers' odds, and what multiplies `presence`."""
 
     dispersion: float
     version: int = 0

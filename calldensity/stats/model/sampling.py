@@ -35,7 +35,6 @@ _FEWEST_TURNS, _AT_REST = 5, 0.3  # in posterior standard deviations a turn
 _EVEN_ENOUGH = 0.4  # weights are flattened until they are worth this share of the particles
 _DEEPEST_HOLLOW, _LONGEST_MOVE = -0.3, 3.0  # in a group's posterior standard deviations
 _HOLD, _ASTRAY = 0.5, 30.0
-_NO_TRUST = 1e-6  # a dispersion under which any counts are as likely as any others
 _AT_ONCE = 8000  # groups times draws: more would spill from the processor's cache
 
 
@@ -260,9 +259,8 @@ def approximate(
     versions = survey.species[0].pieces[0].heard.odds.shape[1]
     particles = int(np.clip(effort.particles // survey.pairs, _FEWEST_PARTICLES, _MOST_PARTICLES)) // 2 * 2
     steepness = 1.0 if design.place is None else STEEPNESS
-    dispersion = priors.dispersion if survey.counts_tell else _NO_TRUST
     first = 0 if effort == THOROUGH else versions // 2
-    start = Approximation.begun(survey, design, Constants(dispersion, first, steepness), each)
+    start = Approximation.begun(survey, design, Constants(survey.dispersion(priors), first, steepness), each)
 
     def turn(step: float) -> Approximation:
         tick()

@@ -14,6 +14,8 @@ from calldensity.stats.model.terms import Species
 # The parts that a column such as habitat or week can move.
 _BY_FACTOR = ("presence", "activity", "missed", "noise")
 _MOST_KNOTS, _MOST_LEVELS = 26, 60
+_LEVELS_TRUST = 0.5
+_NO_TRUST = 1e-6  # a dispersion under which any counts are as likely as any others
 # Where a site has several groups, most of the logistic noise of presence is the site's, and each group has
 # the third that is left. The two add up to about one logistic, so `presence` keeps its scale.
 PLACE_PRESENCE, STEEPNESS = 1.6, 3.0
@@ -51,6 +53,12 @@ class Survey:
     def counts_tell(self) -> bool:
         """With context off, a lone group's counts are its own ranks, which say nothing of its calls."""
         return self.has_context or len(self.site) > 1
+
+    def dispersion(self, priors: Priors) -> float:
+        """Smooth shapes fit some 30 levels of single windows worse than a few classes of blocks."""
+        return (
+            priors.dispersion * (1 if self.has_context else _LEVELS_TRUST) if self.counts_tell else _NO_TRUST
+        )
 
     def table(self, priors: Priors) -> Mapping[str, Prior]:
         return priors.with_context if self.has_context else priors.without_context
