@@ -78,6 +78,7 @@ class Study:
         )
 
 
+PILOTS = 3
 POWER = {
     "common and clear": Study(sites=15, years=2, density=0.05, loudness=-0.5, change=-0.35, clips=100),
     "patchy and faint": Study(sites=24, years=2, days=8, occupancy=0.6, loudness=-2.5, change=-0.6),
@@ -121,9 +122,9 @@ def trend(one):
 
 
 def power(study, trials, rng):
-    """The mean of two pilots' plans, beside the share of whole studies that find the fall."""
+    """The mean of some pilots' plans, beside the share of whole studies that find the fall."""
     pilot, plans = replace(study, years=1), []
-    for _ in range(2):
+    for _ in range(PILOTS):
         review = pilot.estimate(pilot.survey(rng), "site", rng).review
         times = [time.process_time()]
         fit = cd.estimate(review, by="site", rng=rng)

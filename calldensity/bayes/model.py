@@ -20,10 +20,8 @@ from calldensity.stats.model.priors import Priors
 from calldensity.stats.model.sampling import Approximation
 
 # A term may move these too, so that wind or distance is not read as calling.
-_OF_SCORES = (
-    *("missed", "loudness", "loudness_spread", "noise", "noise_spread", "noise_bend"),
-    *("calling", "detected"),
-)
+_OF_SHAPE = ("noise_spread", "noise_bend", "noise_twist")
+_OF_SCORES = ("missed", "loudness", "loudness_spread", "noise", *_OF_SHAPE, "calling", "detected")
 _OF_RANDOM_TERMS = ("presence", "activity", "loudness", "noise")
 _SURE = 15.0  # the log-odds that hold a part at one of its ends
 _MOST_NUMBERS = 100_000_000
@@ -111,7 +109,9 @@ class Model:
                 elif part == "presence":
                     add(name, part, 0, value, 0, priors.presence_effect, priors.species_spread, settled=True)
                 else:
-                    usual_width = table[part].species * _SCORE_SHARE * priors.score_effect
+                    # Gusts fill some blocks and spare others. No shift of the classes can show that.
+                    share = 1 if part in _OF_SHAPE and self.modelled.counted else _SCORE_SHARE
+                    usual_width = table[part].species * share * priors.score_effect
                     add(name, part, 0, value, 0, usual_width, usual_width)
                     wide.append(f"{name}: {part}")
         for random in grouping.terms:
