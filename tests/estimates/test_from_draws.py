@@ -41,7 +41,7 @@ def test_a_ratio_to_an_empty_site_is_infinite(census):
     small, fit = census
     tidy = cd.compare(fit, reference="s2").tidy()
     assert tidy["estimate"].tolist() == [small.by_site[0], np.inf, small.by_site[1], np.inf]
-    assert "inf" in repr(cd.compare(fit, reference="s2"))
+    assert "no call on one side" in repr(cd.compare(fit, reference="s2"))
 
 
 def test_groups_of_several_sites_point_to_the_regression(study):
