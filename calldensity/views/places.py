@@ -92,6 +92,16 @@ def without_degrees(text: str) -> str:
     return re.sub(r"(?<![\d.])\d{1,3}\.\d{3,}+(?! s$)", "…", text)
 
 
+def names_without_degrees(prose: str) -> str:
+    """A paragraph may name a recording. Its own figures, which stand as words, are kept.
+
+    >>> names_without_degrees("R-hat was 1.011 (0.0125 to 0.101). [54.654, -124.432].wav was left out.")
+    'R-hat was 1.011 (0.0125 to 0.101). […, -…].wav was left out.'
+    """
+    words = prose.split(" ")
+    return " ".join(w if re.fullmatch(r"\(?-?[\d.]+%?[).,;]*", w) else without_degrees(w) for w in words)
+
+
 def write_geojson(table: pd.DataFrame, path: Path) -> None:
     """A point for each row of a table with `disclosed` coordinates, and its other columns as properties."""
     if "decimalLatitude" not in table:

@@ -26,8 +26,10 @@ from calldensity.estimates.thresholds import thresholds
 from calldensity.estimates.wording import cautions, density_table, is_survey, species_table
 from calldensity.files import write_durably
 from calldensity.review.options import Names, choose_species
+from calldensity.stats.model.priors import Priors
+from calldensity.views import places
 from calldensity.views.pages import check_path, render
-from calldensity.views.places import Coordinates, disclosed, placed, without_degrees, write_geojson
+from calldensity.views.places import Coordinates
 from calldensity.views.plots.canvas import MAX_PANELS
 from calldensity.views.plots.estimates import default_kind
 from calldensity.views.records import with_details
@@ -83,7 +85,7 @@ def report(
     if path.suffix.lower() == ".geojson":
         if site is not None:
             raise ValueError("A statement is a web page: end its name in .html.")
-        write_geojson(_layer(estimate, coordinates), path)
+        places.write_geojson(_layer(estimate, coordinates), path)
     elif site is None:
         write_durably(path, _page(estimate, sensitivity))
     else:
@@ -98,10 +100,10 @@ def check_report_path(out: str | PathLike[str]) -> Path:
 def _layer(estimate: Estimate, coordinates: Coordinates) -> pd.DataFrame:
     presence = estimate.presence().drop(columns="voucher")
     assert estimate.review is not None
-    places = disclosed(placed(with_details(estimate.review), estimate.by), coordinates)
+    points = places.disclosed(places.placed(with_details(estimate.review), estimate.by), coordinates)
     table = estimate.tidy().query("term == 'density'").reset_index(drop=True)
     table = table.join(presence.drop(columns=table.columns, errors="ignore"))
-    return table.join(places.iloc[table.index % len(places)].reset_index(drop=True))
+    return table.join(points.iloc[table.index % len(points)].reset_index(drop=True))
 
 
 def _page(estimate: Estimate, sensitivity: bool) -> bytes:
@@ -130,6 +132,7 @@ def _page(estimate: Estimate, sensitivity: bool) -> bytes:
         priors=_sensitivity(estimate) if sensitivity else None,
         effort=_effort_table(estimate),
         compared=estimate.checks().dropna(subset="weighted_mean") if estimate.question.modelled else (),
+        methods=places.names_without_degrees(estimate.methods()),
         call=_call(estimate),
         versions={"Python": platform.python_version()}
         | {name: version(name) for name in _PACKAGES}
@@ -144,7 +147,7 @@ def _presence(estimate: Estimate, vast: bool) -> dict[str, Any]:
     """The printed table under a heading for each group, and every column of it as a file."""
     printed, by = estimate.presence(printed=True), list(estimate.by)
     shown, whole = (
-        table.assign(voucher=table["voucher"].map(without_degrees))
+        table.assign(voucher=table["voucher"].map(places.without_degrees))
         for table in (printed.table, estimate.presence())
     )
     shown = shown[~shown["finding"].str.endswith("unlikely")] if vast else shown
@@ -239,6 +242,7 @@ def _call(estimate: Estimate) -> str:
     if estimate.review is not None:
         options["species"] = list(estimate.fits) if len(estimate.fits) < len(estimate.review.species) else []
         options["method"] = question.method
+    options["priors"] = None if question.priors in (None, Priors()) else ...
     options |= {"prior": None if question.modelled else question.prior, "level": estimate.level}
     start = ("estimate", "review") if estimate.review else ("estimate_from_counts", "yes", "no", "weights")
     given = {name: value for name, value in (options | {"draws": question.draws}).items() if value}

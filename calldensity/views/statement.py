@@ -1,7 +1,6 @@
 """The statement: one species at one site, with its vouchers, on a page to print and sign."""
 
 import warnings
-from base64 import b64encode
 from collections import Counter
 from dataclasses import replace
 from datetime import date
@@ -20,9 +19,9 @@ from calldensity.estimates.wording import cautions
 from calldensity.review.labels import ADOPTED
 from calldensity.review.origin import locate_recordings
 from calldensity.review.review import Review
-from calldensity.views.listening.rendering import Tuning, as_png, as_wav, spectrogram
+from calldensity.views.listening.rendering import Tuning, rendered
 from calldensity.views.pages import render, runs
-from calldensity.views.places import Coordinates, disclosed, placed, voucher
+from calldensity.views.places import Coordinates, disclosed, names_without_degrees, placed, voucher
 from calldensity.views.records import hearings, hours_known, with_details
 
 _MOST_VOUCHERS, _MOST_DOUBTED, _CONTEXT_S = 4, 2, 1.0
@@ -103,7 +102,7 @@ def statement(
         else None,
         inside=estimate.fit_check()["inside"],
         cautions=cautions(estimate),
-        methods=estimate.methods(),
+        methods=estimate.methods() if coordinates == "exact" else names_without_degrees(estimate.methods()),
     )
 
 
@@ -131,9 +130,7 @@ def _vouchers(
             continue
         # A bat's call lies above the usual band, and is slowed until it can be heard.
         tuning = Tuning(high=excerpt.rate / 2, speed=0.1) if excerpt.rate > 96_000 else Tuning()
-        files = {"png": as_png(spectrogram(excerpt, tuning)), "wav": as_wav(excerpt, tuning)}
-        clip |= {kind: b64encode(content).decode() for kind, content in files.items()}
-        clip |= {"excerpt": excerpt, "top": tuning.band(excerpt.rate)[1] / 1000, "speed": tuning.speed}
+        clip |= rendered(excerpt, tuning) | {"speed": tuning.speed}
     if problems:
         warnings.warn(
             f"The sound is missing from {plural(len(problems), 'voucher')}. {problems[0]}", stacklevel=4

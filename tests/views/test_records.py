@@ -230,6 +230,15 @@ def test_a_statement_of_silence_gives_the_bounds(fit, spring_fit, tmp_path):
         cd.report(spring_fit, tmp_path / "a.html", species=heard["species"], site=heard["site"])
 
 
+def test_a_recording_that_was_left_out_does_not_give_its_place_away(field, tmp_path):
+    (field.audio / "north/REC [54.65432-124.43219].wav").write_bytes(b"no audio")
+    review = cd.draw(cd.read_scores(field.table, recordings=field.audio), 12, by="site", rng=0)
+    sheet = review.sheet().merge(field.truth)
+    fit = cd.estimate(review.with_labels(sheet.assign(label=sheet["call"])), by="site", draws=300, rng=0)
+    for site in (None, "north"):
+        assert "REC […-…].wav" in text_of(cd.report(fit, tmp_path / "a.html", site=site))
+
+
 def test_the_commands(folder, fit, tmp_path):
     def run(*words):
         return CliRunner().invoke(main, list(map(str, words))).output

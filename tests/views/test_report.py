@@ -1,6 +1,7 @@
 import base64
 import io
 import re
+from dataclasses import replace
 from html import unescape
 
 import numpy as np
@@ -71,6 +72,12 @@ def test_a_published_table_and_a_silent_study_have_reports_too(make_study, tmp_p
     html = cd.report(silent, tmp_path / "b.html").read_text("utf-8")
     assert "No call was heard" in html
     assert "Precision and recall" not in html
+    assert "No random clip was answered yes" in methods_of(html)
+
+
+def test_the_call_tells_of_other_priors(study, tmp_path):
+    fit = cd.estimate(study.review(30), priors=replace(cd.Priors(), doubt=0.2), draws=300, rng=0)
+    assert "priors=..., level" in cd.report(fit, tmp_path / "a.html").read_text("utf-8")
 
 
 def test_the_command_reports_by_the_drawn_groups_and_never_replaces_answers(study, tmp_path):

@@ -19,7 +19,7 @@ import soundfile
 
 import calldensity as cd
 from calldensity.views.listening.rounds import Rounds
-from calldensity.views.listening.server import Sitting, make_app
+from calldensity.views.listening.server import make_app
 from calldensity.views.listening.session import Session, Visitor
 
 
@@ -30,7 +30,7 @@ def session_of(field):
 @pytest.fixture
 def client(field):
     session = session_of(field)
-    return make_app(Sitting(session, Rounds(session)), "key").test_client()
+    return make_app(Rounds(session), "key").test_client()
 
 
 def answer(client, clip, label="yes", listener="First", **options):

@@ -43,7 +43,7 @@ class Rounds:
         aim: str | None = None,
         scores: str | PathLike[str] | None = None,
     ) -> None:
-        self._session, self._budget, self._aim = session, budget or 0, aim
+        self.session, self._budget, self._aim = session, budget or 0, aim
         moved = None if scores is None else Path(scores).expanduser().absolute()
         self._worker = pickle.dumps(_Worker(session.folder, moved))
         self._asked = {
@@ -70,12 +70,12 @@ class Rounds:
 
     def budget(self, cost: int) -> int:
         """In answers: the one given, or else what was drawn on one. A review without one has 0."""
-        return max(self._budget, cost) if self._budget or self._session.review.on_budget else 0
+        return max(self._budget, cost) if self._budget or self.session.review.on_budget else 0
 
     def keep_ahead(self, progress: dict[str, Any]) -> dict[str, Any]:
         """Begin the next round if few clips are waiting. Returns what is still to come."""
         with self._lock:
-            session = self._session
+            session = self.session
             # If a round has only just been saved, the progress was counted without it.
             idle = self._drawing is None
             if self._drawing is not None and self._drawing.done():
@@ -99,7 +99,7 @@ class Rounds:
     def so_far(self) -> dict[str, Any]:
         """What the answers settle. It is worked out again only once there are more."""
         with self._lock:
-            now = self._session.progress()
+            now = self.session.progress()
             if self._summing is None or (self._summing[0] != now["on_file"] and self._summing[1].done()):
                 job = self._submit(_sum_up, *self._asked.values(), now["spent"], self.budget(now["cost"]))
                 self._summing = now["on_file"], job

@@ -4,7 +4,7 @@ import secrets
 import socket
 import threading
 import webbrowser
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from html import escape
 from os import PathLike
 from pathlib import Path, PurePosixPath
@@ -38,21 +38,11 @@ _HEADERS = {
 }
 
 
-@dataclass(frozen=True)
-class Sitting:
-    """What one start of the page works with. `listener` and `tuning` are what it was started with."""
-
-    session: Session
-    rounds: Rounds
-    listener: str = ""
-    tuning: Tuning | None = None
-
-
-def make_app(sitting: Sitting, token: str) -> Flask:
+def make_app(rounds: Rounds, token: str, **started_with: Any) -> Flask:
     """Everything is served under /token/, which keeps out other users of this computer too."""
     app = Flask(__name__, static_url_path=f"/{token}")
     app.config.update(TRUSTED_HOSTS=["127.0.0.1", "localhost"], MAX_CONTENT_LENGTH=2**18)
-    app.register_blueprint(_routes(sitting), url_prefix=f"/{token}")
+    app.register_blueprint(_routes(rounds, started_with), url_prefix=f"/{token}")
 
     @app.get(f"/{token}/")
     def page() -> Response:
@@ -97,32 +87,31 @@ def make_app(sitting: Sitting, token: str) -> Flask:
     return app
 
 
-def _routes(sitting: Sitting) -> Blueprint:
-    routes, session, sounds = Blueprint("session", __name__), sitting.session, sitting.session.sounds
+def _routes(rounds: Rounds, started_with: dict[str, Any]) -> Blueprint:
+    routes, session, sounds = Blueprint("session", __name__), rounds.session, rounds.session.sounds
 
     def known(clip: str) -> str:
         return clip if clip in session.rows else abort(404, "This review has no such clip.")
 
     def state_of(listener: Visitor) -> dict[str, Any]:
         state = session.state(listener)
-        return state | sitting.rounds.keep_ahead(state)
+        return state | rounds.keep_ahead(state)
 
     @routes.get("/so-far")
     def so_far() -> dict[str, Any]:
-        return sitting.rounds.so_far()
+        return rounds.so_far()
 
     @routes.get("/review")
     def review() -> dict[str, Any]:
         progress = session.progress()
         return progress | {
-            "budget": sitting.rounds.budget(progress["cost"]),
+            "budget": rounds.budget(progress["cost"]),
             "name": session.folder.name,
             "key": session.key,
             "species": session.review.species,
             "yes_means": YES_MEANS,
-            "listener": sitting.listener,
             "last_listener": session.last_listener(),
-            "tuning": sitting.tuning and asdict(sitting.tuning),
+            **started_with,
         }
 
     @routes.get("/clips/<clip>")
@@ -220,9 +209,9 @@ _USUAL_PORT = 8642
 class ListeningPage:
     """A running listening page at `url`. A notebook shows it in place; `stop()` ends it."""
 
-    def __init__(self, sitting: Sitting, port: int | None) -> None:
-        self._sitting, token = sitting, secrets.token_hex(12)
-        app = make_app(sitting, token)
+    def __init__(self, rounds: Rounds, port: int | None, **started_with: Any) -> None:
+        self._rounds, token = rounds, secrets.token_hex(12)
+        app = make_app(rounds, token, **started_with)
         with _open_port(port) as opened:
             port = opened.getsockname()[1]
             self._server = make_server(
@@ -242,7 +231,7 @@ class ListeningPage:
         """Stop serving. Every answer is already on disk."""
         self._server.shutdown()
         self._thread.join()
-        self._sitting.rounds.stop()
+        self._rounds.stop()
 
     def progress(self) -> str:
         """The clips answered, the recordings missing, and how well listeners agree.
@@ -252,10 +241,10 @@ class ListeningPage:
         str
             Plain text.
         """
-        session = self._sitting.session
+        session = self._rounds.session
         counts = session.progress()
         text = f"{counts['answered']:,} of {plural(counts['total'], 'clip')} answered."
-        if budget := self._sitting.rounds.budget(counts["cost"]):
+        if budget := self._rounds.budget(counts["cost"]):
             text = f"{counts['spent']:,} of the budget's {plural(budget, 'answer')} given."
         if counts["shared"]:
             text += (
@@ -353,11 +342,11 @@ def listen(
     tuning = None if band is None and speed is None else Tuning(low, high, 1.0 if speed is None else speed)
     folder = Path(folder).expanduser().resolve()
     session = Session(folder, audio=audio, species=species, channel=channel, references=references)
-    sitting = Sitting(session, Rounds(session, budget, by, aim, scores), listener, tuning)
+    rounds = Rounds(session, budget, by, aim, scores)
     try:
-        page = ListeningPage(sitting, port)
+        page = ListeningPage(rounds, port, listener=listener, tuning=tuning and asdict(tuning))
     except OSError:
-        sitting.rounds.stop()
+        rounds.stop()
         raise
     if browser:
         webbrowser.open(page.url)
