@@ -177,6 +177,18 @@ def test_unlisted_windows_do_not_crowd_out_the_listed_ones(spring_fit):
     readable(spring_fit.plot(ax=Figure()))
 
 
+def test_a_common_species_leaves_room_for_the_scarce_ones():
+    calls = {"finch": 300, "owl": 3, "wren": 6}
+    windows = pd.DataFrame({"file": "a.wav", "start": range(0, 1200, 3), "end": range(3, 1203, 3)})
+    table = pd.concat(windows.assign(species=name, label=windows.index < n) for name, n in calls.items())
+    table["score"] = np.random.default_rng(0).normal(size=len(table))
+    review = cd.draw(cd.read_scores(table.drop(columns="label")), 400, species="all", rng=0)
+    review = review.with_labels(review.sheet().drop(columns="label").merge(table))
+    ax = readable(cd.estimate(review, draws=300, rng=0).plot(ax=Figure()))
+    assert "square-root" in ax.get_xlabel()
+    assert (ax.transData - ax.transAxes).transform([3 / 400, 0])[0] > 0.08
+
+
 def test_the_budget(review):
     plan = cd.plan(review.scores, [20, 80], density=0.1, trials=2, rng=0)
     [line] = readable(plan.plot(ax=Figure())).lines

@@ -15,7 +15,7 @@ from calldensity.arrays import Floats
 from calldensity.choices import check_choice
 from calldensity.estimates.community import Richness
 from calldensity.estimates.comparing import Comparison
-from calldensity.estimates.display import chance, percent
+from calldensity.estimates.display import chance, figure, percent
 from calldensity.estimates.result import Estimate, Kind
 from calldensity.review.options import Names, choose_species
 from calldensity.scores.groups import is_period
@@ -26,6 +26,7 @@ from calldensity.views.plots.sites import plot_map, plot_presence
 
 _STEPS = 120
 _LEAST_ABSENCE_SHOWN = 0.05
+_ROOT_TICKS = [first * 10.0**power for power in range(-9, 1) for first in (1, 3)]
 
 
 def plot_richness(richness: Richness, target: Target) -> Drawn:
@@ -58,6 +59,13 @@ def plot_intervals(estimate: Estimate, species: Sequence[str], target: Target) -
     plot.intervals(plot.ax, table, canvas.with_interval("Estimate", estimate.level), heard)
     if not heard.all():
         plot.points(plot.ax, table["estimate"], ~heard, "o", mfc="white", label="No call heard")
+    # One common species would otherwise press all the rest against the axis.
+    if len(species) > 1 and (top := table["conf_high"].max()) > 10 * table["conf_high"].median() > 0:
+        root = (lambda x: np.sign(x) * np.sqrt(np.abs(x)), lambda x: x * np.abs(x))
+        plot.ax.set_xscale("function", functions=root)
+        ticks = [0, *(tick for tick in _ROOT_TICKS if top / 40 <= tick <= top)]
+        plot.ax.set_xticks(ticks, map(figure, ticks))
+        plot.xlabel += ", on a square-root scale"
     return plot
 
 
