@@ -66,7 +66,8 @@ def open_folder(folder: Path, kind: type[State], scores: Scores | None = None) -
     """The review with its sheets' answers too. Any other answer in the folder is named."""
     review, journal, manifests = read_folder(folder, kind, scores)
     review = with_sheets(review, folder)
-    search_folder(folder, (JOURNAL, TABLES), set(review.drawn["clip"].tolist()), History(review.answers))
+    read = (JOURNAL, TABLES, LABELS) if journal.labels_as_written() else (JOURNAL, TABLES)
+    search_folder(folder, read, set(review.drawn["clip"].tolist()), History(review.answers))
     return review, journal, manifests
 
 

@@ -88,11 +88,16 @@ class Journal:
         """Add answers. They are on the disk when this returns."""
         self._write(answers)
         self.history.merge(answers)
-        # Excel may hold this file or have saved it, or a row may be cut short. The next save mends that.
-        with suppress(OSError), (self.folder / LABELS).open("r+b") as stream:
-            header, _ = stream.readline(), stream.seek(-1, os.SEEK_END)
-            if header == _LABELS_HEADER and stream.read() == b"\n":
+        if self.labels_as_written():  # or else the next save brings it up to date, as when Excel holds it
+            with suppress(OSError), (self.folder / LABELS).open("ab") as stream:
                 stream.write(self._rows(answers))
+
+    def labels_as_written(self) -> bool:
+        """Whether `labels.csv` has our columns and no other, and no row that is cut short."""
+        with suppress(OSError), (self.folder / LABELS).open("rb") as stream:
+            header, _ = stream.readline(), stream.seek(-1, os.SEEK_END)
+            return header == _LABELS_HEADER and stream.read() == b"\n"
+        return False
 
     def lacks_answers(self) -> bool:
         return any(answer not in self._journalled for answer in self.history)

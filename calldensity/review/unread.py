@@ -45,7 +45,7 @@ def search_sheet(sheet: pd.DataFrame | str | os.PathLike[str], clips: pd.DataFra
 
 
 def search_folder(folder: Path, ours: Container[str], clips: Container[str], history: History) -> None:
-    """The same for every file in a review's folder, at any depth, but those in the subfolders `ours`."""
+    """The same for every file in a review's folder, at any depth, but for the names `ours` at its top."""
     sorted_away = Counter[Path]()
     for path in _files(folder, ours):
         if label := FOLDERS.get(path.parent.name.lower()):
@@ -71,9 +71,10 @@ def search_folder(folder: Path, ours: Container[str], clips: Container[str], his
 
 def _files(folder: Path, ours: Container[str]) -> Iterator[Path]:
     for root, folders, names in os.walk(folder):
-        inside = Path(root) != folder
-        folders[:] = sorted(name for name in folders if name[0] != "." and (inside or name not in ours))
-        yield from (Path(root, name) for name in sorted(names) if not name.startswith((".", "~$")))
+        skipped = ours if Path(root) == folder else ()
+        for own in (folders, names):
+            own[:] = sorted(name for name in own if not name.startswith((".", "~$")) and name not in skipped)
+        yield from (Path(root, name) for name in names)
 
 
 def _is_exported(path: Path) -> bool:
