@@ -103,7 +103,7 @@ def _parameters() -> dict[str, click.Parameter]:
 
 
 def _is_path(name: str, value: Any) -> bool:
-    from calldensity.scores.formats.sources import TABLES
+    from calldensity.scores.options import TABLES
 
     return name in ("source", "recordings", "places", "features") or (
         name == "site" and str(value).lower().endswith(TABLES)

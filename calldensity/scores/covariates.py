@@ -24,7 +24,7 @@ from calldensity.tables import (
     read_table,
 )
 from calldensity.tables.cells import THOUSANDS, tidy
-from calldensity.tables.read import in_code_page
+from calldensity.tables.text import in_code_page
 
 _SPACES = " '\u2019\xa0\u202f"
 _MARKED = rf"[+-]?[1-9]\d{{0,2}}((,\d{{3}})+(\.\d+)?|(\.\d{{3}})+(,\d+)?|([{_SPACES}]\d{{3}})+([.,]\d+)?)"
@@ -103,25 +103,24 @@ def twin_spellings(column: "pd.Series[Any]") -> dict[str, str]:
 
 
 def load_table(
-    table: pd.DataFrame | str | PathLike[str], expect: Headings, encoding: str | None = None
+    table: pd.DataFrame | str | PathLike[str],
+    expect: Headings,
+    encoding: str | None = None,
+    title: str = "The table",
 ) -> Chunk:
-    """A user's table, under its own headings."""
+    """A user's table, under its own headings. One in memory goes by the `title`."""
     if isinstance(table, pd.DataFrame):
         keyed = [name for name in table.index.names if name and name not in table and expect.count([name])]
         frame = (table.reset_index(keyed) if keyed else table).reset_index(drop=True).rename(columns=str)
-        return Chunk(frame.dropna(how="all"), Origins(["The table"], [Path()]), False)
+        return Chunk(frame.dropna(how="all"), Origins([title], [Path()]), False)
     frame = read_table(Path(table).expanduser(), expect=expect, errors=in_code_page(encoding), respell=False)
     return Chunk(frame, Origins([str(table)], [Path(table)]), True)
 
 
 def with_types(chunk: Chunk, text: Collection[str], sites: Collection[str] = ("site",)) -> pd.DataFrame:
     """A table whose columns from a file are typed, except those in `text`."""
-    columns = (
-        {name: one if name in text else typed(one, name in sites) for name, one in chunk.table.items()}
-        if chunk.text
-        else chunk.table
-    )
-    return pd.DataFrame(columns)
+    own = [name for name in chunk.table.columns if chunk.text and name not in text]
+    return chunk.table.assign(**{name: typed(chunk.table[name], name in sites) for name in own})
 
 
 def join_covariates(
@@ -159,13 +158,10 @@ def join_covariates(
     keys = [on] if isinstance(on, str) else list(on or ())
     textual = [name for name in blocks if name != "time" and not pd.api.types.is_numeric_dtype(blocks[name])]
     headings = Headings(["site", *map(str, blocks)])
-    chunk = load_table(table, headings, encoding)
+    chunk = load_table(table, headings, encoding, "the table")
     # A table with no other key has its sites under whatever name.
     headings = headings if headings.count(chunk.table) else Headings(headings.wanted, needed=["site"])
-    frame, title = (
-        with_types(chunk.under(headings), list(map(str, textual))),
-        chunk.title if chunk.text else "the table",
-    )
+    frame, title = with_types(chunk.under(headings), list(map(str, textual))), chunk.title
     frame = frame.drop(columns=["time", "duration"], errors="ignore")
     keys = keys or (["file"] if "file" in frame else [name for name in frame.columns if name in blocks])
     if not keys or any(key not in frame or key not in blocks for key in keys):
@@ -221,13 +217,11 @@ def _rows(blocks: pd.DataFrame, frame: pd.DataFrame, keys: list[str]) -> Ints:
     ours, theirs = (
         pd.MultiIndex.from_arrays([spelled(side[key]) for key in keys]) for side in (blocks, frame)
     )
-    rows = np.asarray(theirs.get_indexer(ours), np.int64)
+    codes, distinct = pd.factorize(ours)
+    rows = theirs.get_indexer(distinct)
     if (rows < 0).any() and (alike := theirs.map(lambda key: tuple(map(site_key, key)))).is_unique:
-        distinct = ours.unique()
-        rows = alike.get_indexer(distinct.map(lambda key: tuple(map(site_key, key))))[
-            distinct.get_indexer(ours)
-        ]
-    return rows
+        rows = alike.get_indexer(distinct.map(lambda key: tuple(map(site_key, key))))
+    return np.asarray(rows[codes], np.int64)
 
 
 def with_site(

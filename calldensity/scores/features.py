@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,14 +10,12 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from calldensity.arrays import Singles
-from calldensity.tables import Chunk, Headings, as_text, find_header, open_bytes, read_table, to_numbers
-from calldensity.tables.read import SEARCHED_ROWS
+from calldensity.tables import Chunk, Headings, as_text, read_table, text, to_numbers
 
 MAX_FEATURES = 4096
 _KEYS = ("file", "start", "end")
 _HEADINGS = Headings(_KEYS)
 _VALUES_AT_ONCE = 2**23
-_HEAD_BYTES = 2**20
 
 
 class FeatureRows(NamedTuple):
@@ -84,10 +81,8 @@ def _is_words(column: "pd.Series[Any]") -> bool:
 
 def _heading(path: Path) -> tuple[str, ...]:
     """The first lines alone, since another classifier's results can be of any size and are streamed."""
-    with open_bytes(path) as stream:
-        lines = (line.decode("utf-8-sig", "replace") for line in stream.read(_HEAD_BYTES).splitlines())
-    headings = (find_header([line], _KEYS) for line in islice(lines, SEARCHED_ROWS))
-    return next((one.names for one in headings if one and _HEADINGS.count(one.names) > 1), ())
+    lines = text.headers(text.first_lines(path, "replace"), _HEADINGS)
+    return next((one.names for one in lines if one.known > 1), ())
 
 
 def _tables(parts: list[Path], rows: int) -> Iterator[pd.DataFrame]:

@@ -22,9 +22,6 @@ class Note:
     about: "pd.Series[Any]"
 
 
-Notes = list[str | Note]
-
-
 def worded(notes: Sequence[str | Note], analysed: "pd.Index[str]", left_out: pd.DataFrame) -> Iterator[str]:
     for status, files in left_out.groupby("status")["file"] if len(left_out) else ():
         several = len(files) > 1

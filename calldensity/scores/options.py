@@ -1,11 +1,13 @@
 """What a user can say about a source of scores, checked once."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -17,6 +19,7 @@ EFFORT_COLUMNS = {"recording": "file", "recording time": "time", "recording site
     for name in ("duration", "first day", "last day", "schedule", "recorder", "latitude", "longitude")
 }
 """What `columns` calls those of a recordings table or deployment sheet."""
+TABLES = (".csv", ".tsv", ".txt", ".tab", ".gz", ".parquet", ".xlsx")
 MAX_SECONDS = 400 * 86400
 MIN_SECONDS = 0.01
 MAX_BLOCKS = 5_000_000
@@ -57,6 +60,25 @@ class Options:
     day_first: bool | None = None
     encoding: str | None = None
 
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "Options":
+        """From the looser forms that users may give."""
+        given = dict(given)
+        for name, value in given.items():
+            if isinstance(value, pd.DataFrame):
+                continue
+            if name == "place":
+                given[name] = as_path(value) if isinstance(value, str | os.PathLike) else _coordinates(value)
+            elif name == "recordings" or (
+                name == "site" and (isinstance(value, os.PathLike) or str(value).lower().endswith(TABLES))
+            ):
+                given[name] = as_path(value)
+            elif name in ("species", "covariates"):
+                given[name] = [value] if isinstance(value, str) else list(value)
+            elif name in ("timezone", "clock"):
+                given[name] = str(value)
+        return cls(**given)
+
     def __post_init__(self) -> None:
         for name, value in (("window", self.window), ("hop", self.hop)):
             if value is not None:
@@ -86,6 +108,36 @@ class Options:
     def site_column(self) -> str:
         """The name of the column of sites, if a table has one."""
         return self.site if isinstance(self.site, str) else "site"
+
+    @property
+    def told(self) -> dict[str, str]:
+        """The user's heading for some of the scores' columns."""
+        return {
+            ours: one for ours, one in self.columns.items() if ours in PLAIN_COLUMNS and isinstance(one, str)
+        }
+
+    @property
+    def species_columns(self) -> list[str]:
+        return [] if isinstance(names := self.columns.get("score", ""), str) else list(names)
+
+
+def as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or not str(path):
+        raise ValueError(f"{path!r} is neither a path nor a DataFrame.")
+    return Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100 (resolve would follow links)
+
+
+def _coordinates(place: Any) -> tuple[float, float]:
+    with suppress(TypeError, ValueError):
+        if isinstance(place, Mapping):  # R's c(lat = , lon = )
+            place = [place[name] for axis in ("la", "lo") for name in place if name.lower().startswith(axis)]
+        latitude, longitude = map(float, place)
+        if abs(latitude) <= 90 and abs(longitude) <= 180:
+            return latitude, longitude
+    raise ValueError(
+        f"{option(place=place)}: give the latitude and then the longitude in degrees, as in "
+        f"{option(place=(54.65, -124.4))}, or a table of them by site."
+    )
 
 
 def check_seconds(name: str, value: object) -> None:

@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -68,7 +68,7 @@ def site_key(name: str) -> str:
     return re.sub(r"^0+(?=\d+$)", "", tidy(name).casefold())
 
 
-def folders_of(files: list[str]) -> "pd.Series[str]":
+def folders_of(files: Any) -> "pd.Series[str]":
     return pd.Series(files, dtype=str).str.replace("\\", "/").str.replace(r"/?[^/]*$", "", regex=True)
 
 

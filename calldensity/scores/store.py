@@ -357,6 +357,11 @@ class Table:
             [np.empty(0), *self.map(lambda batch: reduce.reduceat(batch.read(name), batch.heads))]
         )
 
+    def by_block(self, name: str, reduce: np.ufunc, blocks: int) -> Floats:
+        """A column reduced over each block, with NaN for one that has no row."""
+        reduce.at(values := np.full(blocks, np.nan), self.block, self.each(name, reduce))
+        return values
+
     def numbers(self) -> Ints:
         """Each row's window number, where there is no grid."""
         numbers: Ints = self.spread(self.first - self.heads)

@@ -4,7 +4,7 @@ import datetime
 import re
 import time
 import zoneinfo
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,13 +12,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calldensity.advice import Remedy, ask, option
-from calldensity.arrays import Floats, Ints
+from calldensity.arrays import Array, Floats, Ints, run_heads
 from calldensity.scores.options import Options
 from calldensity.tables import Chunk, as_text
 from calldensity.tables.headings import key
 
 HOUR = 3600
 DAY = 24 * HOUR
+MILLISECOND_BITS = 36
+# A HARP's clock jumps a little from record to record even when it runs on.
+SHORTEST_GAP_S = 0.5
 
 _NAME = r"[^/\\]*$"
 _HARP = r"(?i)\.x(?:\.wav|\.flac)?$"
@@ -45,6 +48,49 @@ _TIME_OF_DAY = r"(?i)\d\d?:\d\d(:[\d.]+)?( ?[AP]M)?"
 _WORDED = r"(?i)(\d{4}-.*[AP]M|(\d\d?[ -][a-z]{3,9}\.?|[a-z]{3,9}\.? \d\d?),?[ -]\d{4}[\d :,.]*([AP]M)?)$"
 _SPREADSHEET = r"^(\d\d?)([./-])(\d\d?)[./-](\d{4}|\d\d)\b,?(.*)"
 _HEXADECIMAL = r"(?i)^(?P<seconds>[56][0-9A-F]{7})(?:\.wav)?$"  # early AudioMoth: Unix time, 2012 to 2029
+
+
+def window_keys(owner: Array, seconds: Floats) -> Ints:
+    """One integer for a file or part and a time in it, which sorts by the first and then the second."""
+    keys: Ints = owner.astype(np.int64) << MILLISECOND_BITS | np.rint(seconds * 1000).astype(np.int64)
+    return keys
+
+
+class Spans(NamedTuple):
+    """Unbroken stretches of time, sorted by their owner (a recording or a block) and their offset in it."""
+
+    owner: Ints
+    offset: Floats
+    time: Floats
+    """Unix time at the offset, or NaN."""
+
+    @classmethod
+    def whole(cls, began: Floats) -> "Spans":
+        """One for each owner whose time is known."""
+        owner = np.flatnonzero(~np.isnan(began))
+        return cls(owner, np.zeros(len(owner)), began[owner])
+
+    def take(self, which: Array) -> "Spans":
+        return Spans(self.owner[which], self.offset[which], self.time[which])
+
+    def joined(self, *others: "Spans") -> "Spans":
+        both = Spans(*map(np.concatenate, zip(self, *others, strict=True)))
+        return both.take(np.lexsort((both.offset, both.owner)))
+
+    def moved(self, owner: Array) -> "Spans":
+        """With each owner sent to another, or dropped by -1."""
+        return self._replace(owner=owner[self.owner].astype(np.int64)).take(owner[self.owner] >= 0).joined()
+
+    def after_gaps(self, least: float) -> "Spans":
+        jumps = np.abs(np.diff(self.time - self.offset, prepend=0)) >= least
+        jumps[run_heads(self.owner)] = False
+        return self.take(jumps)
+
+    def holding(self, owner: Array, seconds: Floats) -> tuple[Floats, Floats]:
+        """The offset and time at which the stretch of each of these moments began; NaN if it is in none."""
+        row = np.searchsorted(window_keys(self.owner, self.offset), window_keys(owner, seconds), "right") - 1
+        row = np.where(np.append(self.owner, -1)[row] == owner, row, -1)
+        return np.append(self.offset, np.nan)[row], np.append(self.time, np.nan)[row]
 
 
 def zone(name: str) -> datetime.tzinfo:

@@ -10,7 +10,7 @@ from calldensity.tables.cells import (
     to_numbers,
 )
 from calldensity.tables.headings import Headings
-from calldensity.tables.read import find_header, open_bytes, read_table
+from calldensity.tables.read import read_table
 from calldensity.tables.write import guard_cell, unguard, write_table
 
 __all__ = [
@@ -18,10 +18,8 @@ __all__ = [
     "Headings",
     "Origins",
     "as_text",
-    "find_header",
     "guard_cell",
     "name_rows",
-    "open_bytes",
     "parse_numbers",
     "read_table",
     "refuse_repeats",

@@ -3,13 +3,14 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.tables.headings import Headings
@@ -27,13 +28,10 @@ def name_rows(index: Iterable[Any]) -> str:
     >>> name_rows([3]), name_rows([3, 7]), name_rows(range(1, 9))
     ('row 3', 'rows 3 and 7', 'rows 1, 2, 3, 4, 5 and 3 more')
     """
-    rows = list(index)
-    if len(rows) == 1:
-        return f"row {rows[0]}"
-    named = [str(row) for row in rows[:_NAMED_ROWS]]
-    if len(rows) > _NAMED_ROWS:
-        named.append(f"{len(rows) - _NAMED_ROWS:,} more")
-    return f"rows {', '.join(named[:-1])} and {named[-1]}" if named else "no rows"
+    *rows, last = list(index) or ["none"]
+    if len(rows) >= _NAMED_ROWS:
+        rows, last = rows[:_NAMED_ROWS], f"{len(rows) + 1 - _NAMED_ROWS:,} more"
+    return f"rows {', '.join(map(str, rows))} and {last}" if rows else f"row {last}"
 
 
 def tidy(text: str) -> str:
@@ -45,6 +43,12 @@ def refuse_repeats(names: Sequence[str], source: object) -> None:
     repeated = [name for name, count in Counter(names).items() if name and count > 1]
     if repeated:
         raise ValueError(f"{source} has more than one column named {repeated[0]!r}. Rename or remove one.")
+
+
+def named(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """With these names for its columns, and without those that get none."""
+    table = table.set_axis(list(names), axis="columns")
+    return table if all(names) else table.loc[:, [bool(name) for name in names]]
 
 
 def as_text(column: "pd.Series[Any]") -> "pd.Series[str]":
@@ -100,29 +104,22 @@ def to_numbers(column: "pd.Series[Any]", *, source: str) -> Floats:
     return np.array(numbers)
 
 
-@dataclass
-class Origins:
-    """The tables of one source. A *line* is one integer that holds a table's number and a row's."""
+class Origins(NamedTuple):
+    """The tables of one source, by their names in messages and their paths below it.
 
-    titles: list[str] = field(default_factory=list)
-    paths: list[Path] = field(default_factory=list)
+    A *line* is one integer that holds a table's number and a row's.
+    """
 
-    def add(self, title: str, path: Path) -> int:
-        """Register a table, by its name in messages and its path below the source; its line 0."""
-        self.titles.append(title)
-        self.paths.append(path)
-        return (len(self.titles) - 1) << ROW_BITS
+    titles: list[str]
+    paths: list[Path]
 
-    def name(self, lines: Ints) -> str:
-        lines = np.unique(lines)
-        tables = lines >> ROW_BITS
-        first, *others = np.unique(tables)[:2]
-        named = [
-            f"{self.titles[table]}, {name_rows(lines[tables == table] - (table << ROW_BITS))}"
-            for table in (first, *others)
+    def name(self, lines: ArrayLike) -> str:
+        tables, rows = np.divmod(np.unique(lines), 1 << ROW_BITS)
+        some = [
+            f"{self.titles[table]}, {name_rows(rows[tables == table])}" for table in np.unique(tables)[:2]
         ]
-        more = len(np.unique(tables)) - len(named)
-        return "; ".join(named) + (f" (and {more:,} more files)" if more else "")
+        more = len(np.unique(tables)) - len(some)
+        return "; ".join(some) + (f" (and {more:,} more files)" if more else "")
 
 
 @dataclass(frozen=True)
@@ -159,12 +156,13 @@ class Chunk:
     def under(self, headings: Headings) -> "Chunk":
         """With our names for the columns that have one."""
         refuse_repeats(names := headings.respell(self.table.columns), self.title)
-        return self.holding(
-            self.table.set_axis(list(names), axis="columns").loc[:, [bool(one) for one in names]]
-        )
+        return self.holding(named(self.table, names))
 
     def holding(self, table: pd.DataFrame) -> "Chunk":
-        return replace(self, table=table)
+        return Chunk(table, self.origins, self.text)
+
+    def where(self, kept: Bools) -> "Chunk":
+        return self if kept.all() else self.holding(self.table[kept])
 
     def refuse(self, bad: Bools, problem: str, column: str | None = None) -> None:
         """Raise for the rows marked `bad`, if any. `{}` in the problem stands for the column's value."""
@@ -172,7 +170,7 @@ class Chunk:
             if column is not None:
                 value = self.table[column].iloc[[int(bad.argmax())]].tolist()[0]
                 problem = problem.replace("{}", repr(value))
-            raise ValueError(f"{self.origins.name(self.table.index[bad].to_numpy())}: {problem}")
+            raise ValueError(f"{self.origins.name(self.table.index[bad])}: {problem}")
 
     def files(self) -> "pd.Series[str]":
         """The column of recordings, in which no cell may be blank or a spreadsheet's total."""

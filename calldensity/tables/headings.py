@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from calldensity.advice import Question, QuestionsError, option
 
@@ -71,6 +71,7 @@ _UNITS = {
 _ASIDES = re.compile(r"\b(and|of|the|local|[ymdh]{2,4}( (mm|dd|yy|yyyy|hh|ss))+)\b")
 
 
+@lru_cache(2**14, typed=True)
 def key(heading: object) -> str:
     """What is left of a heading when spreadsheets, R and people have had their way with it.
 
@@ -80,6 +81,7 @@ def key(heading: object) -> str:
     return re.sub(r"[\W_]", "", str(heading).casefold())
 
 
+@lru_cache(2**14)
 def words_and_unit(heading: str) -> tuple[str, float | None]:
     """A heading's words, and the seconds in the unit that it ends with.
 
@@ -112,10 +114,6 @@ class Headings:
     told: Mapping[str, str] = field(default_factory=dict)
     needed: Collection[str] = ()
 
-    @classmethod
-    def of(cls, expect: "Headings | Collection[str]") -> "Headings":
-        return expect if isinstance(expect, Headings) else cls(expect)
-
     @cached_property
     def _spellings(self) -> dict[str, str]:
         exact = {name.casefold(): name for name in self.wanted}
@@ -134,7 +132,8 @@ class Headings:
             if one not in self.wanted and (ours := self._spellings.get(key(one))) and ours not in names:
                 names[at] = one if ours in self.told else ours
         for ours in (name for name in self.wanted if name in _NAMES and name not in (*names, *self.told)):
-            ranks = _ranks(ours, [name for name in names if name not in self.wanted], ours in self.needed)
+            others = (name for name in names if name not in self.wanted)
+            ranks = {one: rank for one in others if (rank := _rank(ours, one, ours in self.needed))}
             best = [name for name, rank in ranks.items() if rank == min(ranks.values())]
             # As location, beside location_id. Any of a recorder's names will do.
             if best and (ours == "recorder" or all(name.startswith(min(best, key=len)) for name in best)):
@@ -152,24 +151,19 @@ class Headings:
             raise QuestionsError([which_column(ours, others, title, told) for ours, told in missing])
 
 
-def _ranks(ours: str, headings: Iterable[str], doubtful: bool) -> dict[str, int]:
-    """The headings that are names of a column of ours, with the place of their pattern."""
-    patterns, ranks = _NAMES.get(ours, ()), {}
+@lru_cache(2**14)
+def _rank(ours: str, heading: str, doubtful: bool = True) -> int:
+    """The place, from 1, of the pattern that makes a heading the name of a column of ours; or 0."""
+    patterns, (words, unit) = _NAMES.get(ours, ()), words_and_unit(heading)
     patterns = patterns if doubtful or "~" not in patterns else patterns[: patterns.index("~")]
-    forms = [re.compile(pattern.replace(" ", " ?")) for pattern in patterns]
-    for heading in headings if forms else ():
-        words, unit = words_and_unit(heading)
-        timed = ours in _IN_ANY_UNIT or (ours in ("start", "end") and (unit == 1 or doubtful))
-        fits = (at for at, form in enumerate(forms) if form.fullmatch(words))
-        if (unit is None or timed) and (rank := next(fits, None)) is not None:
-            ranks[heading] = rank
-    return ranks
+    if unit and not (ours in _IN_ANY_UNIT or (ours in ("start", "end") and (unit == 1 or doubtful))):
+        return 0
+    return next((at for at, one in enumerate(patterns, 1) if re.fullmatch(one.replace(" ", " ?"), words)), 0)
 
 
 def candidates(ours: str, headings: Iterable[str]) -> list[str]:
     """The headings that could be a column of ours, the likeliest first."""
-    ranks = _ranks(ours, headings, True)
-    return sorted(ranks, key=ranks.__getitem__)
+    return sorted((one for one in headings if _rank(ours, one)), key=lambda one: _rank(ours, one))
 
 
 def which_column(ours: str, headings: Sequence[str], title: str, told: str = "") -> Question:

@@ -69,6 +69,6 @@ def on_disk(monkeypatch):
     def shrink():
         monkeypatch.setattr("calldensity.scores.store.BATCH_ROWS", 170)
         monkeypatch.setattr("calldensity.scores.store.MEMORY_ROWS", 0)
-        monkeypatch.setattr("calldensity.scores.formats.layouts.BATCH_BYTES", 5000)
+        monkeypatch.setattr("calldensity.tables.text.PIECE_BYTES", 5000)
 
     return shrink

@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 from calldensity.scores import Format, read_scores, register_format
-from calldensity.scores.formats import known
+from calldensity.scores.formats.shapes import registry
 
 RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)\t"
 RAVEN_ROW = "{n}\tSpectrogram 1\t1\t{a}\t{b}\t0\t15000\t"
@@ -198,7 +198,7 @@ def test_a_folder_of_two_formats_asks_which(write):
 
 
 def test_a_plug_in_takes_the_same_route(write, request):
-    request.addfinalizer(known.registry.cache_clear)
+    request.addfinalizer(registry.cache_clear)
 
     def convert(chunk):
         return chunk.table[["file"]].assign(start=chunk.numbers("ms") / 1000, score=chunk.table["snr"])

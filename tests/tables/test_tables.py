@@ -57,7 +57,7 @@ def test_gzip_parquet_and_the_second_worksheet(tmp_path):
     [
         ("t.csv", b"", "no header"),
         ("t.csv", b"file,FILE\na,b\n", "more than one column named 'file'"),
-        ("t.csv", b"file,duration\na,1\nb,2,3\n", "row 3: more cells"),
+        ("t.csv", b"file,duration\na,1\nb,2,3\n", "row 3: 3 cells under a header of 2"),
         ("t.csv", b'file,duration\na,1\n"b,2\nc,3\n', "row 3.*quotation"),
         ("t.csv", "file\né\n".encode("cp1252"), "not UTF-8"),
         ("t.csv", "file\na\n".encode("utf-16"), "not UTF-8"),

@@ -15,11 +15,13 @@ from calldensity.advice import Question, QuestionsError, ask, option
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.scores.effort.recordings import Recordings, from_table, open_recordings
 from calldensity.scores.formats import known
-from calldensity.scores.formats.layouts import Recogniser, chosen
-from calldensity.scores.formats.sources import Source, open_frame
+from calldensity.scores.formats.plain import LONG
+from calldensity.scores.formats.shapes import Recogniser
+from calldensity.scores.formats.sources import Source, open_memory
 from calldensity.scores.options import Options
 from calldensity.scores.times import clocks, name_times, name_walls, parse_times, to_seconds, zone
 from calldensity.tables import Chunk, Headings, Origins
+from calldensity.tables.cells import named
 from calldensity.tables.headings import key
 
 DATABASES = (".sqlite3", ".sqlite")
@@ -30,7 +32,7 @@ _NO_AUDIO = Question(
     "PAMGuard's tables name no recording, and do not show the effort. A deployment sheet cannot either.",
     {"give the audio folder, or a table of file and duration": option("recordings")},
 )
-_BINNED = replace(known.LONG, name="pamguard", listing="cut")
+_BINNED = replace(LONG, name="pamguard", listing="cut", maker="PAMGuard")
 
 
 def wildtrax_recordings(source: Source, report: Chunk) -> Chunk | None:
@@ -47,11 +49,11 @@ def wildtrax_recordings(source: Source, report: Chunk) -> Chunk | None:
         return pd.Series(seconds, known.wildtrax_files(chunk).to_numpy(), float).groupby(level=0).max()
 
     site = chunk.words("location").groupby(known.wildtrax_files(chunk).to_numpy()).first()
-    own = source.tables() if source.format.name.startswith("wildtrax") else ()
+    own = source.tables() if source.format.maker == "WildTrax" else ()
     stated = pd.concat([lengths(chunk), *map(lengths, own)]).groupby(level=0).max()
     duration, task = stated.reindex(site.index), lengths(chunk, "task_duration")
     if (unknown := duration.isna()).any():
-        alike = duration.max() - duration.min() < 3
+        alike = duration.max() - duration.min() < 3 and not (task[unknown] > duration.max() + 3).any()
         if not alike and (unknown.mean() > _MOST_UNKNOWN_LENGTHS or task[unknown].isna().any()):
             raise ValueError(
                 f"{unknown.sum():,} recordings in {chunk.title}, such as {unknown.idxmax()}, have no "
@@ -71,7 +73,7 @@ def open_database(path: Path, options: Options) -> tuple[Source, Recordings]:
     """Every detection table of a PAMGuard database, each as a species."""
     if not path.is_file():
         raise FileNotFoundError(f"There is no file at {path}.")
-    recogniser, origins, runs = Recogniser(options), Origins(), list[pd.DataFrame]()
+    recogniser, runs = Recogniser(options), list[pd.DataFrame]()
 
     def chunks(database: sqlite3.Connection) -> Iterator[Chunk]:
         for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
@@ -83,9 +85,9 @@ def open_database(path: Path, options: Options) -> tuple[Source, Recordings]:
                     pd.read_sql(f"{query} WHERE trim(Status) != 'NextFile'", database).rename(columns=key)
                 )
             elif shape.format is known.PAMGUARD:
-                line = origins.add(f"{path}, table {name}", Path(f"{name}.table")) + 1
+                origins, line = Origins([f"{path}, table {name}"], [Path(f"{name}.table")]), 1
                 for table in pd.read_sql(query, database, chunksize=_ROWS_AT_ONCE):
-                    yield Chunk(shape.named(table).set_axis(table.index + line), origins, False)
+                    yield Chunk(named(table, shape.names).set_axis(table.index + line), origins, False)
                     line += len(table)
 
     try:
@@ -132,11 +134,16 @@ def _detections(chunks: Iterator[Chunk], options: Options, title: str) -> pd.Dat
     parts = []
     for chunk in (chunk for chunk in chunks if len(chunk.table)):
         names = [path.name.removesuffix(".gz").rpartition(".")[0] or "target" for path in chunk.origins.paths]
-        told = chosen(chunk.table.columns, options)
+        told = {
+            ours: name
+            for ours, one in options.told.items()
+            for name in chunk.table.columns
+            if key(name) == key(one)
+        }
         found = pd.DataFrame({"time": _utc(chunk), "species": np.array(names)[chunk.tables], "score": np.nan})
         if "species" in told:
             found["species"] = found["species"].where(
-                (named := chunk.words(told["species"]).to_numpy()) == "", named
+                (own := chunk.words(told["species"]).to_numpy()) == "", own
             )
         if "score" in told:
             found["score"] = chunk.numbers(told["score"])
@@ -175,7 +182,8 @@ def _in_windows(
     detections: pd.DataFrame, options: Options, runs: pd.DataFrame | None = None
 ) -> tuple[Source, Recordings]:
     """A window's score is the highest of the detections that start in it, or else their number."""
-    window, recordings = float(options.window or 0), open_recordings(options)
+    assert options.recordings is not None
+    window, recordings = float(options.window or 0), open_recordings(options.recordings, options)
     recordings = from_table(recordings, options) if isinstance(recordings, Chunk) else recordings
     if not isinstance(recordings, Recordings) or recordings.duration is None:
         raise QuestionsError([_NO_AUDIO])
@@ -205,7 +213,7 @@ def _in_windows(
         ["species", "file", "start", "end"]
     )
     scores = windows["score"].max().fillna(windows.size()).reset_index()
-    source = open_frame(scores, replace(options, columns={}, format=None, hop=window))
+    source = open_memory(scores, replace(options, columns={}, format=None, hop=window))
     source.format = _BINNED
     counted = detections["score"].isna().groupby(detections["species"]).all()
     for what, names in (("number", counted.index[counted]), ("highest score", counted.index[~counted])):
@@ -222,11 +230,11 @@ def _beginnings(recordings: Recordings, options: Options) -> Iterator[Floats]:
     """PAMGuard takes the time in a file's name for UTC, unless it is told the zone."""
     files, spans = pd.Series(recordings.files, dtype=str), recordings.spans
     fraction = files.str.extract(r"\d{8}_\d{6}_(\d{3})\.\w+$")[0].astype(float).fillna(0).to_numpy() / 1e3
-    named = name_times(files, options.timezone or "UTC", options.clock, []) + fraction
-    yield named if options.clock else to_seconds(name_walls(files).dt.tz_localize("UTC")) + fraction
+    by_name = name_times(files, options.timezone or "UTC", options.clock, []) + fraction
+    yield by_name if options.clock else to_seconds(name_walls(files).dt.tz_localize("UTC")) + fraction
     whole = np.bincount(spans.owner, minlength=len(files))[spans.owner] == 1
-    if not options.clock or np.isnan(named).any():
-        true = named.copy()
+    if not options.clock or np.isnan(by_name).any():
+        true = by_name.copy()
         true[spans.owner[whole]] = spans.time[whole]
         yield true
 

@@ -14,39 +14,34 @@ from calldensity.choices import UNREAD_AUDIO
 from calldensity.scores.covariates import load_table, spelled, with_types
 from calldensity.scores.effort.deployments import DAYS, FIELDS, as_sheet
 from calldensity.scores.formats.ingest import Ingest
-from calldensity.scores.formats.sources import TABLES, progress
+from calldensity.scores.formats.sources import progress
 from calldensity.scores.options import (
     EFFORT_COLUMNS,
     MAX_BLOCKS,
     MAX_SECONDS,
+    TABLES,
+    GivenTable,
     Options,
     SharedNameError,
     UnknownFileError,
 )
 from calldensity.scores.paths import folders_of, match_files
-from calldensity.scores.times import ZONED, name_walls, one_offset, parse_times, to_seconds, with_date, zone
+from calldensity.scores.times import (
+    ZONED,
+    Spans,
+    name_walls,
+    one_offset,
+    parse_times,
+    to_seconds,
+    with_date,
+    zone,
+)
 from calldensity.tables import Chunk, Headings, Origins, to_numbers
 from calldensity.tables.cells import THOUSANDS
 from calldensity.tables.headings import key, words_and_unit
 from calldensity.workers import side_by_side
 
 _COLUMNS = ("file", "duration", "site", "time")
-
-
-@dataclass(frozen=True)
-class Spans:
-    """Unbroken stretches of time, sorted by their owner (a recording or a part) and their offset in it."""
-
-    owner: Ints
-    offset: Floats
-    time: Floats
-    """Unix time at the offset, or NaN."""
-
-    @classmethod
-    def whole(cls, began: Floats) -> "Spans":
-        """One for each owner whose time is known."""
-        owner = np.flatnonzero(~np.isnan(began))
-        return cls(owner, np.zeros(len(owner)), began[owner])
 
 
 @dataclass
@@ -67,6 +62,8 @@ class Recordings:
 
     def of(self, files: list[str], detours: frozenset[str] = frozenset()) -> Ints:
         """The recording of each name. `detours` are folders that hold results but no audio."""
+        if not files:
+            return np.empty(0, np.int64)
         found = match_files(files, self.files, root=str(self.root or ""))
         if (found < 0).any() and detours:
             lost = np.flatnonzero(found < 0)
@@ -81,22 +78,16 @@ class Recordings:
         return found
 
 
-def open_recordings(options: Options) -> Recordings | Chunk | None:
+def open_recordings(source: GivenTable, options: Options) -> Recordings | Chunk:
     """The audio's recordings; or else the table that was given, which may be of several kinds."""
-    source = options.recordings
     if isinstance(source, Path) and (source.is_dir() or source.suffix.lower() not in (*TABLES, ".xls")):
         return _from_audio(source, options)
-    if source is None:
-        return None
     if isinstance(source, pd.DataFrame) and len(source) > MAX_BLOCKS:
         raise ValueError(
             f"The recordings table lists {len(source):,} recordings; the limit is {MAX_BLOCKS:,}."
         )
-    chunk = load_table(
-        source, Headings((*_COLUMNS, *DAYS[:2], "schedule"), _told(options), ["site"]), options.encoding
-    )
-    title = chunk.title if chunk.text else "The recordings table"
-    return replace(chunk, origins=Origins([title], chunk.origins.paths))
+    headings = Headings((*_COLUMNS, *DAYS[:2], "schedule"), _told(options), ["site"])
+    return load_table(source, headings, options.encoding, "The recordings table")
 
 
 def _told(options: Options) -> dict[str, str]:
@@ -222,11 +213,10 @@ def _from_audio(folder: Path, options: Options) -> Recordings:
     text = named.where(said["comment"].notna())
     if options.timezone:
         text = said["guano"].combine_first(said["log"]).combine_first(text).combine_first(said["comment"])
-    began = Spans.whole(to_seconds(parse_times(text, datetime.UTC)))
-    harp = np.array([(at, *record) for at, own in enumerate(records) for record in own]).reshape(-1, 3)
-    owner, offset, time = np.hstack([[began.owner, began.offset, began.time], harp.T])
-    order = np.argsort(owner, kind="stable")
-    spans = Spans(owner[order].astype(np.int64), offset[order], time[order])
+    owner, offset, time = np.reshape([(at, *one) for at, own in enumerate(records) for one in own], (-1, 3)).T
+    spans = Spans.whole(to_seconds(parse_times(text, datetime.UTC))).joined(
+        Spans(owner.astype(np.int64), offset, time)
+    )
     why = {at: faults[path] for at, path in enumerate(paths) if path in faults}
     return Recordings(
         files.tolist(), np.array(durations), pd.DataFrame(index=files.index), spans, root, faults=why
@@ -260,7 +250,7 @@ class Matching:
     def _find_detours(self) -> frozenset[str]:
         """Folders of results that hold no audio: one that all have, or one that their rows' paths lack."""
         ingest, paths = self._ingest, self._ingest.source.origins.paths
-        folders = [set(folder.parts) for folder in {path.parent for path in paths}]
+        folders = [set(folder.parts) for folder in ingest.source.folders]
         if len(folders) < 2:
             return frozenset()
         tables, first = np.unique(ingest.table_of_file, return_index=True)
@@ -303,8 +293,13 @@ class Matching:
                     rules[at] = "skipped"
             for at in set(ingest.silent.values()):
                 rules[at] = "skipped"
-            rule[without] = _nearest_rule(
-                folders_of(files), heard, np.array(rules, object)[table[heard]], without, set(rules)
+            alike = set(rules)
+            rule[without] = (
+                rules[0]
+                if len(alike) == 1
+                else _nearest_rule(
+                    folders_of(files), heard, np.array(rules, object)[table[heard]], without, alike
+                )
             )
         rule[dropped] = "silent"
         if (doubtful := without & pd.isna(rule)).any():

@@ -11,9 +11,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from calldensity.advice import Question, option
 from calldensity.arrays import Array, Bools, Floats, Ints, places, run_heads, run_lengths
 from calldensity.scores.covariates import spelled
-from calldensity.scores.paths import recorders_of, short_name
+from calldensity.scores.notes import Note
+from calldensity.scores.paths import folders_of, recorders_of, short_name
 from calldensity.scores.times import DAY, HOUR, name_walls, to_seconds
 
 # The chance of a needless question in a whole survey, for a stretch at the end and for one elsewhere.
@@ -37,7 +39,46 @@ class _Tally(NamedTuple):
     effort: Array
 
 
-def unexplained(recordings: pd.DataFrame, species: int, *, sheet: bool) -> list[Silence]:
+def settle(
+    recordings: pd.DataFrame, species: int, choice: str | None, *, sheet: bool
+) -> tuple[Bools, list[Note], Question | None]:
+    """Which recordings to leave out, what to note, and what to ask if the user has made no `choice`.
+
+    They are as for `_unexplained`, and marked if they are only `assumed` to be silent.
+    """
+    files, assumed = pd.Index(recordings["file"]), recordings["assumed"].to_numpy()
+    silences = _unexplained(recordings[recordings["listed"] | assumed], species, sheet=sheet)
+    stopped, notes, question = np.zeros(len(files), bool), [], None
+    if silences and choice is None:
+        each = "; ".join(f"{one.words} ({len(one.recordings):,} recordings)" for one in silences[:8])
+        cause = "A dead battery, a full card or a wrong sheet" if sheet else "A run that missed them"
+        question = Question(
+            f"There is no result {each}{'; and more' * (len(silences) > 8)}, which the other recordings make "
+            f"unlikely. {cause} would do that, and would make every density too low.",
+            {
+                "leave these stretches out": option(without_results="stopped"),
+                "they were recorded and analysed, and are silent": option(without_results="silent"),
+            },
+        )
+    elif silences:
+        about = pd.concat([pd.Series(one.words, files[one.recordings]) for one in silences])
+        notes.append(Note(f"There was no result {{some}}. These were taken for {choice}.", about))
+        stopped[np.concatenate([one.recordings for one in silences])] = choice == "stopped"
+    silent = assumed & ~stopped
+    known = "came from a deployment sheet, are known only from it" if sheet else "had no result"
+    words = f"{{count}} of {{all}} recordings {known}, and were taken to be analysed and silent."
+    sited = "site" in recordings and not recordings["site"].hasnans
+    codes, names = pd.factorize(recordings["site"] if sited else folders_of(files))
+    blank = ((np.bincount(codes, ~silent) == 0) & (names != ""))[codes]
+    about = pd.Series(np.array([short_name(str(name)) for name in names])[codes[blank]], files[blank])
+    notes += [
+        Note(words, pd.Series(1, files[silent])),
+        Note("They include every recording of {some}.", about),
+    ]
+    return stopped, notes, question
+
+
+def _unexplained(recordings: pd.DataFrame, species: int, *, sheet: bool) -> list[Silence]:
     """The stretches to ask about.
 
     `recordings` has each one's `file`, its `effort`, whether it is `listed`, and perhaps `site` and `time`.

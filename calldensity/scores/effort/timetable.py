@@ -14,7 +14,7 @@ from calldensity.advice import Question, QuestionsError, option
 from calldensity.arrays import Bools, Floats, Ints, places
 from calldensity.scores.covariates import site_pattern, spelled, typed
 from calldensity.scores.effort.deployments import FIELDS, Moment, Period, read_deployments
-from calldensity.scores.effort.recordings import Recordings, Spans
+from calldensity.scores.effort.recordings import Recordings
 from calldensity.scores.effort.sun import Almanac, check_longitude, coordinates_of
 from calldensity.scores.effort.windows import RowCensus
 from calldensity.scores.groups import KNOWN_FROM
@@ -23,6 +23,7 @@ from calldensity.scores.paths import folders_of, short_name, site_key
 from calldensity.scores.times import (
     DAY,
     HOUR,
+    Spans,
     either_clock,
     from_seconds,
     name_at,

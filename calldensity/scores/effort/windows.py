@@ -14,11 +14,11 @@ from calldensity.arrays import Array, Bools, Floats, Ints, run_heads, run_length
 from calldensity.scores.formats.ingest import Ingest
 from calldensity.scores.options import MIN_SECONDS, SharedNameError
 from calldensity.scores.store import MEMORY_ROWS, Pile, RowArrays, Table
+from calldensity.scores.times import window_keys
 
 START_SLACK = 0.06
 EPSILON = 1e-6
 MILLISECOND = 1e-3
-MILLISECOND_BITS = 36
 _SAME_START = 5e-4
 _MOST_VALUES = 10_000
 _MOST_OVERLAP = 60
@@ -38,12 +38,6 @@ _WHOLE = {"every analysed window has a row": option(complete=True)}
 def slack(seconds: float) -> float:
     """How far a time that a tool has rounded may lie from the true one."""
     return min(START_SLACK, seconds / 4)
-
-
-def window_keys(owner: Array, seconds: Floats) -> Ints:
-    """One integer for a file or part and a time in it, which sorts by the first and then the second."""
-    keys: Ints = owner.astype(np.int64) << MILLISECOND_BITS | np.rint(seconds * 1000).astype(np.int64)
-    return keys
 
 
 @dataclass(frozen=True)
@@ -148,7 +142,13 @@ class RowCensus:
 
     def window(self) -> float:
         """The one length of the windows. Only those that reach the end of a recording may be shorter."""
-        lengths, given, settings = self._inner + self._last, self.options.window, self.ingest.settings
+        if (run := self.ingest.source.run) and run.window:
+            if abs(run.window - (told := self.options.window or run.window)) > 1e-3:
+                raise ValueError(
+                    f"{option(window=told)}, but the detector scored windows of {run.window:g} s."
+                )
+            return float(run.window)
+        lengths, given, settings = self._inner + self._last, self.options.window, self.ingest.source.settings
         usual = self.format.window and round(
             (settings.number("length") or self.format.window) * self.speed, 4
         )
@@ -180,10 +180,10 @@ class RowCensus:
 
     @property
     def speed(self) -> float:
-        return self.ingest.settings.number("audio_speed") or 1
+        return self.ingest.source.settings.number("audio_speed") or 1
 
     def told_hop(self, window: float) -> float | None:
-        overlap = self.ingest.settings.number("overlap") if self.format.name.startswith("birdnet") else None
+        overlap = self.ingest.source.settings.number("overlap") if self.format.maker == "BirdNET" else None
         recorded = 0 if overlap is None else round(window - overlap * self.speed, 6)
         # A tool that lists every window shows its hop, however long.
         even = (
@@ -192,7 +192,8 @@ class RowCensus:
             and max(self.steps) - min(self.steps) < 0.021
         )
         shown = _most_common(self.steps) if even and min(self.steps) > window + 0.011 else None
-        return self.options.hop or self.ingest.source.hop or (recorded if recorded >= MIN_SECONDS else shown)
+        run = self.ingest.source.run
+        return self.options.hop or (run and run.hop) or (recorded if recorded >= MIN_SECONDS else shown)
 
     def usual_hop(self, window: float) -> float:
         """The hop of a table without gaps. One longer than the window cannot be told from gaps."""
@@ -296,17 +297,17 @@ class RowCensus:
         if not told and hop != window:
             notes.append(f"The starts suggested a window every {hop:g} s, which was assumed throughout.")
 
-        def left(batch: Table) -> Floats:
-            """Seconds of audio from each row's start; infinite in a recording that is left out."""
-            seconds = batch.spread(duration[batch.recording])
-            return np.where(seconds > 0, seconds - np.rint(batch.read("start") / hop) * hop, np.inf)
+        # Seconds of audio from each part's last start; infinite in a recording that is left out.
+        duration_of = np.where(duration > 0, duration, np.inf)
+        left = duration_of[self.ingest.part_file] - np.rint(self.last_start / hop) * hop
 
         def off_grid(batch: Table) -> Bools:
             start = batch.read("start")
             return np.abs(start - np.rint(start / hop) * hop) > slack(hop)
 
         def misfit(batch: Table) -> Bools:
-            seconds, length = left(batch), batch.read("length")
+            length = batch.read("length")
+            seconds = batch.spread(duration_of[batch.recording]) - np.rint(batch.read("start") / hop) * hop
             clipped_early = (length < window - slack(window)) & (seconds > length + max(1.0, slack(window)))
             wrong: Bools = (seconds <= EPSILON) | (clipped_early & np.isfinite(seconds))
             return wrong
@@ -332,9 +333,8 @@ class RowCensus:
             self._refuse_coarser(hop, window)
         newer = all(result.newer for result in self.ingest.source.results)
         last = self.format.shortest_last and (0.0 if newer else self.format.shortest_last * self.speed)
-        later = self.table.map(lambda batch: left(batch)[batch.read("start") > 0].min(initial=np.inf))
-        shortest = _shortest(float(min(later, default=np.inf)), window, hop, last)
-        if last and self.format.name.startswith("birdnet") and not self.options.hop:
+        shortest = _shortest(float(left[self.last_start > 0].min(initial=np.inf)), window, hop, last)
+        if last and self.format.maker == "BirdNET" and not self.options.hop:
             self._check_lag(Grid(window, hop, _shortest(np.inf, window, hop, last)), duration, notes, doubts)
         too_short = bool(((duration > 0) & (duration < shortest)).any())
         return Grid(window, hop, shortest, last is not None or too_short)

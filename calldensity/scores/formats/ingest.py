@@ -3,8 +3,7 @@
 import datetime
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from itertools import chain
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,14 +11,30 @@ import pandas as pd
 from tqdm import tqdm
 
 from calldensity.advice import QuestionsError, ask, option
-from calldensity.arrays import Array, Bools, Floats, Ints, places, run_heads, run_lengths
+from calldensity.arrays import Array, Floats, Ints, places, run_heads, run_lengths
 from calldensity.scores.covariates import compact, typed
-from calldensity.scores.formats.known import CODE, DROPPED, PROJECTS, SCIENTIFIC, SETTINGS, SILENT, UNREADABLE
-from calldensity.scores.formats.sources import UNNAMED, Source
-from calldensity.scores.options import MAX_BLOCKS, MAX_RECORDING_ROWS, MAX_SECONDS, PLAIN_COLUMNS, Options
+from calldensity.scores.formats.format import (
+    CODE,
+    DROPPED,
+    PROJECTS,
+    SCIENTIFIC,
+    SETTINGS,
+    SILENT,
+    UNREADABLE,
+)
+from calldensity.scores.formats.sources import Source
+from calldensity.scores.options import MAX_BLOCKS, MAX_RECORDING_ROWS, MAX_SECONDS, PLAIN_COLUMNS
 from calldensity.scores.species import SpeciesNames, Spelling, identify
 from calldensity.scores.store import Pile, RowArrays
-from calldensity.scores.times import name_walls, parse_times, past_the_hour, to_seconds, zone
+from calldensity.scores.times import (
+    SHORTEST_GAP_S,
+    Spans,
+    name_walls,
+    parse_times,
+    past_the_hour,
+    to_seconds,
+    zone,
+)
 from calldensity.tables import Chunk, as_text, parse_numbers
 from calldensity.tables.cells import tidy
 from calldensity.tables.headings import candidates, which_column
@@ -32,8 +47,6 @@ _CLASSIFIER = re.compile(r"(?i)(birdnet|hawkears|perch|opensoundscape)(-analyzer
 _VERDICT = re.compile(
     r"(?i)|-?[012](\.0)?|y(es)?|no?|t(rue)?|f(alse)?|u(nsure|ncertain)?|na|\?|(posi|nega)tive"
 )
-# A HARP's clock jumps a little from record to record even when it runs on.
-_SHORTEST_GAP_S = 0.5
 
 
 def _codes(column: "pd.Series[Any]") -> Array:
@@ -75,93 +88,15 @@ def _kinds_of_runs(first: Array, *others: Array) -> tuple[Array, Ints, Ints | No
     return kind, row, None
 
 
-class _Codebook:
-    """Codes from 0 for 64-bit keys, as they stream past."""
-
-    def __init__(self) -> None:
-        self._keys, self._codes = np.empty(0, np.int64), np.empty(0, np.int32)
-
-    def __len__(self) -> int:
-        return len(self._keys)
-
-    def keys(self) -> Ints:
-        return self._keys[np.argsort(self._codes)]
-
-    def encode(self, keys: Ints) -> tuple[Array, Ints]:
-        """The code of each key, and where each new code first occurs."""
-        distinct, row, local = np.unique(keys, return_index=True, return_inverse=True)
-        at = np.searchsorted(self._keys, distinct)
-        known = at < len(self._keys)
-        known[known] = self._keys[at[known]] == distinct[known]
-        codes, new = np.empty(len(distinct), np.int32), np.flatnonzero(~known)
-        codes[known] = self._codes[at[known]]
-        arriving = new[np.argsort(row[new])]
-        codes[arriving] = np.arange(len(self), len(self) + len(new))
-        self._keys = np.insert(self._keys, at[new], distinct[new])
-        self._codes = np.insert(self._codes, at[new], codes[new])
-        return codes[local], row[arriving]
+def _numbered(known: dict[Any, int], keys: Iterable[Hashable]) -> Array:
+    """Codes from 0, in the order in which the keys stream past."""
+    return np.array([known.setdefault(key, len(known)) for key in keys], np.int32)
 
 
-_STATED = {
-    "model": "model",
-    "model_name": "model",
-    "model_version": "version",
-    "version": "version",
-    "classifier": "custom classifier",
-    "sensitivity": "sensitivity",
-    "overlap": "overlap",
-    "min_conf": "minimum confidence",
-}
-
-
-class RunSettings:
-    """The one value of each setting of a classifier, from columns and from the files beside its results."""
-
-    def __init__(self, runs: dict[str, dict[str, str]], cutoff: float | None) -> None:
-        self._values, self._cutoff = dict[str, tuple[str | float, str]](), cutoff
-        for place, settings in runs.items():
-            for name, value in settings.items():
-                self._add(name, value, place)
-
-    def number(self, name: str) -> float | None:
-        value = self._values.get(name, [None])[0]
-        return value if isinstance(value, float) else None
-
-    def described(self) -> list[str]:
-        """Those that a methods section states, such as "sensitivity 1"."""
-        values = {name.removesuffix(" column"): value for name, (value, _) in self._values.items()}
-        words = {name: f"{v:g}" if isinstance(v, float) else v for name, v in values.items() if v != ""}
-        return [f"{title} {words[name]}" for name, title in _STATED.items() if name in words]
-
-    def take(self, chunk: Chunk, name: str) -> None:
-        few = chunk.holding(chunk.table[[name]].iloc[_kinds(_codes(chunk.table[name]))[1][:100]])
-        # A file of settings and a column spell the model differently.
-        key = f"{name} column" if name in ("model", "version", "classifier") else name
-        for line, value in few.words(name).items():
-            self._add(key, value, chunk.origins.name(np.array([line])))
-
-    def _add(self, name: str, text: str, place: str) -> None:
-        value: str | float = text.strip().replace("\\", "/").rpartition("/")[2]
-        if value in ("None", "NA"):
-            value = ""
-        elif re.fullmatch(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?", str(value)):
-            value = round(float(str(value).replace(",", ".")), 6)
-        cut = name in ("min_conf", "min_confidence")
-        if cut and isinstance(value, float):
-            value = max(value, float(self._cutoff or 0))
-        first, where = self._values.setdefault(name, (value, place))
-        if value == first:
-            return
-        problem = (
-            f"These scores come from runs with different settings: {name.split()[0]} is {first!r} in "
-            f"{where}, but {value!r} in {place}. Their scores cannot be compared."
-        )
-        if cut and isinstance(value, float) and isinstance(first, float):
-            raise ask(problem, {"use the higher cut-off throughout": option(cutoff=max(first, value))})
-        raise ValueError(
-            f"{problem} Run the classifier again with one set of settings, or read each run on its own. If "
-            f"this is a column of yours and no setting, name it in {option('covariates')}."
-        )
+def _tidied(column: "pd.Series[Any]") -> list[Any]:
+    """With None for blanks."""
+    values = zip(column.tolist(), column.isna().tolist(), strict=True)
+    return [None if blank else tidy(one) if isinstance(one, str) else one for one, blank in values]
 
 
 class Ingest:
@@ -172,10 +107,9 @@ class Ingest:
     `prefix` is a column to put in front of the file's name, where names repeat.
     """
 
-    def __init__(self, source: Source, options: Options, prefix: str | None) -> None:
-        self.source, self.options, self.prefix = source, options, prefix
-        self.settings = RunSettings(source.settings, options.cutoff)
-        self.zone: datetime.tzinfo | None = zone(options.timezone) if options.timezone else None
+    def __init__(self, source: Source, prefix: str | None) -> None:
+        self.source, self.options, self.prefix = source, source.options, prefix
+        self.zone: datetime.tzinfo | None = zone(self.options.timezone) if self.options.timezone else None
         self.columns: list[str] = []
         """The covariates, and then time if the rows have it."""
         self.varying: set[str] = set()
@@ -186,18 +120,15 @@ class Ingest:
         """The recordings with rows of another classifier, or under the user's cut-off."""
         self.listing_tables: set[int] = set()
         self.positional = self.dates_only = False
-        self.unreadable_rows = self.remainders = 0
-        self._files, self._names, self._tables = _Codebook(), list["pd.Series[str]"](), list[Array]()
+        self.unusable = 0
+        self._files, self._tables, self._file_rows = dict[str, int](), list[Array](), np.zeros(0)
         self._backslashed: dict[int, str] = {}
-        self._file_rows = np.zeros(0, np.int32)
         self._spellings: dict[Spelling, int] = {}
         self._class_names: dict[str, set[str]] = defaultdict(set)
-        self._values: dict[str, dict[Any, int]] = defaultdict(dict)
+        # A part is a file and a label, which is a set of values of the `columns`.
+        self._labels, self._parts = dict[tuple[Any, ...], int](), dict[int, int]()
         self._types: dict[str, Any] = {}
-        # Each book pairs the code so far with one more column's, so that the last one numbers the parts.
-        self._pairs: list[_Codebook] | None = None
-        self._began = np.empty(0)
-        self._leads: list[pd.DataFrame] = []
+        self._began, self._leads = np.empty(0), list[pd.DataFrame]()
         self._rows_so_far: dict[int, int] = defaultdict(int)
 
     def pile_up(self) -> Pile:
@@ -212,11 +143,16 @@ class Ingest:
                         "all are of one species": option(columns={"species": ""}),
                     },
                 )
-        self.files: list[str] = [name for names in self._names for name in names.tolist()]
-        for code, name in self._backslashed.items():
-            self.files[code] = name
+        self.files = [self._backslashed.get(code, name) for code, name in enumerate(self._files)]
         self.table_of_file = np.concatenate([np.empty(0, np.int64), *self._tables])
-        self.part_file, self.covariates, self.began = self._parts()
+        parts = np.fromiter(self._parts, np.int64) if self.columns else np.arange(len(self.files)) << 32
+        self.part_file, self.covariates = (parts >> 32).astype(np.int32), self._covariates(parts & 0xFFFFFFFF)
+        self.began = self._began if len(self._began) else np.full(len(parts), np.nan)
+        self.clock = Spans.whole(np.empty(0))
+        """Of each file, wherever its rows' times run on anew."""
+        if self._leads:
+            file, lead, start = pd.concat(self._leads).sort_values(["file", "start"]).to_numpy(float).T
+            self.clock = Spans(file.astype(np.int64), start, start + lead)
 
         def files_of(spellings: list[int]) -> Iterator[Ints]:
             for bucket in pile.buckets:
@@ -226,11 +162,10 @@ class Ingest:
 
         self.species_of, listed, aliases, scientific, self.notes = identify(list(self._spellings), files_of)
         nameless = not listed and self.source.format.name == "long" and "species" not in self.source.columns
+        own = self.source.run.scientific if self.source.run else {}
+        aliases |= {name: {other} for name, other in own.items()}
         self.names = SpeciesNames(
-            listed,
-            {**aliases, **self.source.scientific},
-            self.options.species or [TARGET] * nameless,
-            scientific | {name: min(own) for name, own in self.source.scientific.items()},
+            listed, aliases, self.options.species or [TARGET] * nameless, scientific | own
         )
         return pile
 
@@ -240,202 +175,163 @@ class Ingest:
         """Name some rows by their species, file and start, for which the source is read again."""
         wanted = pd.MultiIndex.from_arrays([bad["species"], bad["file"], bad["start"]])
         found = []
-        for chunk, rows in Ingest(self.source, self.options, self.prefix)._stream():
+        for chunk, rows in Ingest(self.source, self.prefix)._stream():
             table = pd.DataFrame(rows, chunk.table.index)[np.isin(rows["file"], bad["file"])]
             keys = table[["species", "file", "start"]].assign(species=self.species_of[table["species"]])
             found.append(table[pd.MultiIndex.from_frame(keys).isin(wanted)])
         table = pd.concat(found).sort_index()
         first = {str(name): column.iloc[0] for name, column in table.items()}
-        raise error(f"{self.source.origins.name(table.index.to_numpy())}: {problem(first)}")
-
-    def gaps(self) -> tuple[Ints, Floats]:
-        """The file and second at which recording resumes after each gap that the rows' times show, sorted."""
-        if not (self._leads and (self.source.run or self.positional)):
-            return np.empty(0, np.int64), np.empty(0)
-        # The clock runs ahead of the file by a constant, until the next gap.
-        rows = pd.concat(self._leads).sort_values(["file", "start"])
-        file = rows["file"].to_numpy(np.int64)
-        resumes = rows["lead"].diff().abs().to_numpy() >= _SHORTEST_GAP_S + self.positional
-        resumes[run_heads(file)] = False
-        return file[resumes], rows["start"].to_numpy()[resumes]
-
-    def clock_settings(self) -> tuple[Ints, Floats, Floats]:
-        """The file, second and Unix time of each row from which the rows' times run on anew."""
-        rows = pd.concat(
-            self._leads or [pd.DataFrame(columns=["file", "lead", "start"], dtype=float)]
-        ).dropna()
-        return (
-            rows["file"].to_numpy(np.int64),
-            rows["start"].to_numpy(),
-            (rows["start"] + rows["lead"]).to_numpy(),
-        )
+        raise error(f"{self.source.origins.name(table.index)}: {problem(first)}")
 
     def _stream(self) -> Iterator[tuple[Chunk, RowArrays]]:
-        with tqdm(
-            desc="Reading scores", unit=" rows", unit_scale=True, delay=2, leave=False, disable=None
-        ) as bar:
-            for chunk in self.source.chunks():
-                if SILENT in chunk.table and (silent := chunk.table[SILENT].to_numpy(bool)).any():
-                    marks = chunk.holding(chunk.table[silent])
-                    self.silent |= zip(self._file_names(marks), marks.tables.tolist(), strict=True)
-                    chunk = chunk.holding(chunk.table[~silent])
-                dropped = np.zeros(len(chunk.table), bool) | np.asarray(chunk.table.get(DROPPED, False))
-                if self.options.cutoff is not None:
-                    dropped |= chunk.numbers("score") < self.options.cutoff
-                if dropped.any():
-                    if "start" not in chunk.table:
-                        raise ValueError(
-                            f"{option('cutoff')} needs a start column, to place the rows that stay."
-                        )
-                    marks = chunk.holding(chunk.table[dropped])
-                    self.dropped.update(self._file_names(marks).unique())
-                    self.listing_tables.update(np.unique(marks.tables).tolist())
-                    chunk = chunk.holding(chunk.table[~dropped])
+        bar = tqdm(desc="Reading scores", unit=" rows", unit_scale=True, delay=2, leave=False, disable=None)
+        with bar:
+            for chunk in map(self._scored, self.source.chunks()):
                 if len(chunk.table):
                     yield chunk, self._rows(chunk)
                     bar.update(len(chunk.table))
 
+    def _scored(self, chunk: Chunk) -> Chunk:
+        """Without the rows that only show that their recording was analysed."""
+        if SILENT in chunk.table and (silent := chunk.table[SILENT].to_numpy(bool)).any():
+            marks, chunk = chunk.where(silent), chunk.where(~silent)
+            self.silent |= zip(self._file_names(marks), marks.tables.tolist(), strict=True)
+        dropped = np.asarray(chunk.table.get(DROPPED, False), bool)
+        if self.options.cutoff is not None:
+            dropped = dropped | (chunk.numbers("score") < self.options.cutoff)
+        if dropped.any():
+            if "start" not in chunk.table:
+                raise ValueError(f"{option('cutoff')} needs a start column, to place the rows that stay.")
+            marks, chunk = chunk.where(dropped), chunk.where(~dropped)
+            self.dropped.update(self._file_names(marks).unique())
+            self.listing_tables.update(np.unique(marks.tables).tolist())
+        return chunk
+
     def _rows(self, chunk: Chunk) -> RowArrays:
-        for name, column in chunk.table.items():
-            is_setting = name in SETTINGS or (name not in PLAIN_COLUMNS and _names_classifiers(column))
-            if is_setting and name not in (self.options.covariates or ()):
-                self.settings.take(chunk, str(name))
+        ours = (*PLAIN_COLUMNS, *_HIDDEN, *(self.options.covariates or ()))
+        for name in (name for name in chunk.table.columns.tolist() if name not in ours):
+            if name in SETTINGS or _names_classifiers(chunk.table[name]):
+                few = chunk.holding(chunk.table[[name]].iloc[_kinds(_codes(chunk.table[name]))[1][:100]])
+                # A file of settings and a column spell the model differently.
+                key = f"{name} column" if name in ("model", "version", "classifier") else name
+                for line, value in few.words(name).items():
+                    self.source.settings.add(key, value, chunk.origins.name(np.array(line)))
         species, (file, part, times) = self._encode_species(chunk), self._encode_parts(chunk)
         start, length = self._windows(chunk, file, species)
         if times is not None:
+            # The clock runs ahead of the file by a constant, until the next gap.
             leads = pd.DataFrame({"file": file, "lead": (times - start).round(3), "start": start})
             if not (self.source.run or self.positional or self.options.place is not None):
-                leads = leads[leads["lead"].diff() > _SHORTEST_GAP_S]  # enough to time the clips
+                leads = leads[leads["lead"].diff() > SHORTEST_GAP_S]  # enough to time the clips
             self._leads.append(leads.groupby(["file", "lead"], as_index=False).min())
-        codes = {"species": species, "file": file, "part": part}
-        return codes | {
-            "start": start,
-            "length": length.astype(np.float32),
-            "score": self._scores(chunk, length),
-        }
+        values = {"start": start, "length": length.astype(np.float32), "score": self._scores(chunk, length)}
+        return {"species": species, "file": file, "part": part, **values}
 
     def _encode_species(self, chunk: Chunk) -> Array:
-        table = chunk.table
+        table, names = chunk.table, ("species", SCIENTIFIC, CODE)
         if "species" not in table:
             told = self.options.covariates is not None or "species" in self.options.columns
             for name in () if told else candidates("species", table.columns):
                 self._class_names[name].update(as_text(table[name].drop_duplicates()[:100]).str.strip())
-            return np.full(
-                len(table), self._spellings.setdefault((TARGET, "", ""), len(self._spellings)), np.int32
-            )
-        names = ("species", SCIENTIFIC, CODE)
+            return _numbered(self._spellings, [(TARGET, "", "")]).repeat(len(table))
         kind, row = _kinds(*(_codes(table[name]) for name in names if name in table))
-        columns = (as_text(table[name].iloc[row]) if name in table else [""] * len(row) for name in names)
+        columns = (
+            as_text(table[name].iloc[row]).tolist() if name in table else [""] * len(row) for name in names
+        )
         found = [(tidy(name), tidy(latin), tidy(code)) for name, latin, code in zip(*columns, strict=True)]
-        if not all(name for name, _, _ in found):
-            blank = np.array([not name for name, _, _ in found])[kind]
-            chunk.refuse(blank, "the species is blank. Name it, or remove the row.")
-        return np.array([self._spellings.setdefault(one, len(self._spellings)) for one in found], np.int32)[
-            kind
-        ]
+        if (blank := np.array([not name for name, _, _ in found])).any():
+            chunk.refuse(blank[kind], "the species is blank. Name it, or remove the row.")
+        return _numbered(self._spellings, found).take(kind)
 
-    def _covariates(self, chunk: Chunk) -> list[str]:
-        wanted = self.options.covariates
-        reserved = {*PLAIN_COLUMNS, *SETTINGS, *_HIDDEN} - {"site"}
-        reserved -= {*SETTINGS, "label"} & {*(wanted or ())}
-        names = sorted(str(name) for name in chunk.table if name not in reserved)
-        if wanted is None:
-            return names
-        if unknown := [name for name in wanted if name not in names]:
+    def _settle_columns(self, chunk: Chunk) -> None:
+        table, wanted = chunk.table, self.options.covariates
+        reserved = (
+            {*PLAIN_COLUMNS, *SETTINGS, *_HIDDEN} - {"site"} - ({*SETTINGS, "label"} & {*(wanted or ())})
+        )
+        names = sorted({*table.columns.tolist()} - reserved)
+        if unknown := [name for name in wanted or () if name not in names]:
             raise ValueError(f"{option('covariates')} names {unknown[0]!r}, which is not among {names}.")
-        return [
-            name for name in names if name in wanted or name in ("site", self.options.site_column, *PROJECTS)
-        ]
+        names = [name for name in names if wanted is None or name in (*wanted, *self._places)]
+        columns = names + ["time"] * ("time" in table)
+        if not self._files:
+            self.columns = columns
+            self._types = {name: None if chunk.text else table[name].dtype for name in table if name in names}
+        if columns != self.columns:
+            raise ValueError(
+                f"{chunk.origins.name(table.index[:1])}: the covariates here are {columns}, but "
+                f"{self.columns} before. Give every file the same, or choose with {option('covariates')}."
+            )
+
+    @property
+    def _places(self) -> set[str]:
+        return {"site", self.options.site_column, *PROJECTS}
 
     def _encode_parts(self, chunk: Chunk) -> tuple[Array, Array, Floats | None]:
         """The file, part and Unix time of each row. The work on names is done on one row of each kind."""
-        table, covariates = chunk.table, self._covariates(chunk)
-        columns = [*covariates, *["time"] * ("time" in table)]
-        if self._pairs is None:
-            self.columns, self._pairs = columns, [_Codebook() for _ in columns]
-            self._types = {
-                name: None if chunk.text else table[name].dtype for name in table if name in covariates
-            }
-        if columns != self.columns:
-            raise ValueError(
-                f"{chunk.origins.name(table.index[:1].to_numpy())}: the covariates here are {columns}, but "
-                f"{self.columns} before. Give every file the same, or choose with {option('covariates')}."
-            )
-        file = _codes(table["file"]) if "file" in table else np.zeros(len(table), np.int8)
-        codes = {name: _codes(table[name]) for name in covariates if name not in self.varying}
-        for name in self.source.added & set(codes) - {"site", self.options.site_column, *PROJECTS}:
-            if len(_kinds(file, codes[name])[1]) > len(_kinds(file)[1]):
+        self._settle_columns(chunk)
+        table, times = chunk.table, None
+        files = [_codes(table["file"]) if "file" in table else np.zeros(len(table), np.int8)]
+        files += [chunk.tables - chunk.tables.min()] if len(chunk.origins.titles) > 1 else []
+        if "time" in table:
+            times, hours = self._times(chunk)
+            table = table.assign(time=hours)
+        codes = {name: _codes(table[name]) for name in self.columns if name not in self.varying}
+        for name in self.source.added & set(codes) - self._places:
+            if len(_kinds(*files, codes[name])[1]) > len(_kinds(*files)[1]):
                 self.varying.add(name)
                 del codes[name]
-        times, hours = self._times(chunk) if "time" in table else (None, None)
-        further = [] if hours is None else [pd.factorize(hours)[0]]
-        if len(chunk.origins.titles) > 1:
-            further.append(chunk.tables - chunk.tables.min())
-        kind, row, repeats = _kinds_of_runs(file, *codes.values(), *further)
+        kind, row, repeats = _kinds_of_runs(*files, *codes.values())
 
         def of_rows(values: Array) -> Array:
             return values.take(kind) if repeats is None else values.take(kind).repeat(repeats)
 
-        few = chunk.holding(table.filter(["file", *covariates]).iloc[row])
-        names = self._file_names(few)
-        if (blank := (names == "").to_numpy(bool)).any():
-            chunk.refuse(of_rows(blank), "the file is blank. Is the table cut off?")
-        part = file = self._encode_files(names, few.tables, np.bincount(kind, repeats))
-        self.listing_tables.update(np.unique(few.tables).tolist())
-        for name, book in zip(columns, self._pairs, strict=True):
-            if name == "time" and hours is not None:
-                code = self._encode_values(name, pd.Series(hours[row]))
-            else:
-                code = self._encode_values(name, few.table[name]) if name in codes else np.zeros_like(part)
-            part = book.encode(part.astype(np.int64) << 32 | code)[0]
-            if len(book) > MAX_BLOCKS:
-                raise ValueError(
-                    f"The columns {columns} split the windows into more than {MAX_BLOCKS:,} blocks, which is "
-                    f"the limit. Keep only those to group by, with {option('covariates')}."
-                )
+        few = chunk.holding(table.iloc[row])
+        names = self._file_names(few).tolist()
+        if "" in names:
+            chunk.refuse(of_rows(np.array(names) == ""), "the file is blank. Is the table cut off?")
+        file = self._encode_files(names, few.tables, np.bincount(kind, repeats))
+        if not self.columns:
+            return (file := of_rows(file)), file, None
+        label, first = _kinds(np.zeros(len(row), np.int8), *(own[row] for own in codes.values()))
+        values = (
+            _tidied(few.table[name].iloc[first]) if name in codes else [None] * len(first)
+            for name in self.columns
+        )
+        label = _numbered(self._labels, zip(*values, strict=True))[label]
+        part = of_rows(_numbered(self._parts, (file.astype(np.int64) << 32 | label).tolist()))
+        if len(self._parts) > MAX_BLOCKS:
+            raise ValueError(
+                f"The columns {self.columns} split the windows into more than {MAX_BLOCKS:,} blocks, "
+                f"which is the limit. Keep only those to group by, with {option('covariates')}."
+            )
         if times is not None:
-            self._began = np.append(self._began, np.full(len(self._pairs[-1]) - len(self._began), np.nan))
-            np.fmin.at(self._began, of_rows(part), times)
-        file = of_rows(file)
-        return file, of_rows(part) if columns else file, times
+            self._began = np.append(self._began, np.full(len(self._parts) - len(self._began), np.nan))
+            np.fmin.at(self._began, part, times)
+        return of_rows(file), part, times
 
     def _file_names(self, chunk: Chunk) -> "pd.Series[str]":
-        if "file" not in chunk.table:
-            return pd.Series(UNNAMED, chunk.table.index, str)
-        names = chunk.words("file")
+        names = self.source.files(chunk)
         return names.mask(names != "", chunk.words(self.prefix) + "/" + names) if self.prefix else names
 
-    def _encode_files(self, names: "pd.Series[str]", tables: Ints, rows: Array) -> Array:
+    def _encode_files(self, names: list[str], tables: Ints, rows: Array) -> Array:
         """Slashes do not make another file. Of several spellings, the first in sorted order is shown."""
-        slashed = names.str.contains("\\", regex=False).to_numpy(bool)
-        keys = names.str.replace("\\", "/", regex=False) if slashed.any() else names
-        # By their hashes, since millions of names take too much memory as keys of a dictionary.
-        few = (keys.iloc[first : first + 2**14].to_numpy(object) for first in range(0, len(keys), 2**14))
-        file, new = self._files.encode(np.fromiter(map(hash, chain.from_iterable(few)), np.int64, len(keys)))
+        known, slashed = len(self._files), bool(self._backslashed) or "\\" in "".join(names)
+        file = _numbered(self._files, [name.replace("\\", "/") for name in names] if slashed else names)
+        for code, name in zip(file.tolist(), names, strict=True) if slashed else ():
+            if code >= known or code in self._backslashed:
+                self._backslashed[code] = min(name, self._backslashed.get(code, name))
         if len(self._files) > MAX_BLOCKS:
             raise ValueError(f"The scores name more than {MAX_BLOCKS:,} recordings, which is the limit.")
-        self._names.append(keys.iloc[new].reset_index(drop=True))
-        self._tables.append(tables[new].astype(np.int32))
-        if self._backslashed or slashed.any():
-            first = len(self._file_rows)
-            for code, name in zip(file.tolist(), names.tolist(), strict=True):
-                if code >= first or code in self._backslashed:
-                    self._backslashed[code] = min(name, self._backslashed.get(code, name))
-        self._file_rows = np.append(self._file_rows, np.zeros(len(new), np.int32))
-        np.add.at(self._file_rows, file, rows.astype(np.int32))
+        self._tables.append(tables[file >= known][np.unique(file[file >= known], return_index=True)[1]])
+        self.listing_tables.update(np.unique(tables).tolist())
+        self._file_rows = np.append(self._file_rows, np.zeros(len(self._files) - known))
+        np.add.at(self._file_rows, file, rows.astype(float))
         if self._file_rows[file].max() > MAX_RECORDING_ROWS:
             raise ValueError(
                 f"One recording has more than {MAX_RECORDING_ROWS:,} scores, which is the limit. "
                 "Add a file column that splits it, by day for instance."
             )
         return file
-
-    def _encode_values(self, name: str, column: "pd.Series[Any]") -> Ints:
-        kind, row = _kinds(_codes(column))
-        known, found = self._values[name], column.iloc[row]
-        values = found.astype(object).where(found.notna(), None).tolist()
-        keys = (tidy(value) if isinstance(value, str) else value for value in values)
-        return np.array([known.setdefault(key, len(known)) for key in keys])[kind]
 
     def _times(self, chunk: Chunk) -> tuple[Floats, Floats]:
         """Each row's Unix time, and that of the start of its local hour."""
@@ -446,7 +342,7 @@ class Ingest:
             if (bad := (times.isna() & ~words.isin(["", "NA"])).to_numpy(bool)).any():
                 answers = {"it holds seconds into the recording": option(columns={"start": "time"})}
                 raise ask(
-                    f"{chunk.origins.name(words.index[bad].to_numpy())}: time is "
+                    f"{chunk.origins.name(words.index[bad])}: time is "
                     f"{words[bad].iloc[0]!r}, and not a time such as 2023-05-18 06:30:00.",
                     ({} if "start" in chunk.table else answers)
                     | {"leave it out": option(columns={"time": ""})},
@@ -459,22 +355,20 @@ class Ingest:
         seconds = to_seconds(times)
         return seconds, np.rint(seconds - past_the_hour(seconds, local))
 
-    def _parts(self) -> tuple[Array, pd.DataFrame, Floats]:
-        """For each part: its file, its covariates, and the Unix time of its first window or NaN."""
-        part, codes = np.arange(len(self._pairs[-1] if self._pairs else self._files)), {}
-        for name, book in zip(reversed(self.columns), reversed(self._pairs or []), strict=True):
-            pair = book.keys()[part]
-            part, codes[name] = pair >> 32, pair & 0xFFFFFFFF
+    def _covariates(self, label: Ints) -> pd.DataFrame:
         columns = {}
         for name, dtype in self._types.items():
             if name not in self.varying:
-                values = pd.Series(list(self._values[name]), dtype=object, name=name)
+                at = self.columns.index(name)
+                codes, distinct = pd.factorize(
+                    np.array([one[at] for one in self._labels], object), use_na_sentinel=False
+                )
+                values = pd.Series(distinct, dtype=object, name=name)
                 if dtype is None:
                     values = typed(values, name in ("site", self.options.site_column))
                 ordered = getattr(dtype, "ordered", False)
-                columns[name] = compact(values.astype(dtype) if ordered else values).array.take(codes[name])
-        began = self._began if len(self._began) else np.full(len(part), np.nan)
-        return part.astype(np.int32), pd.DataFrame(columns, index=range(len(part))), began
+                columns[name] = compact(values.astype(dtype) if ordered else values).array.take(codes[label])
+        return pd.DataFrame(columns, index=range(len(label)))
 
     def _windows(self, chunk: Chunk, file: Array, species: Array) -> tuple[Floats, Floats]:
         options = self.options
@@ -533,11 +427,8 @@ class Ingest:
         return positions
 
     def _scores(self, chunk: Chunk, length: Floats) -> Floats:
-        score = chunk.numbers("score")
-        unusable: Bools = np.zeros(len(score), bool)
-        if UNREADABLE in chunk.table:
-            unusable = chunk.table[UNREADABLE].to_numpy(bool)
-            self.unreadable_rows += int(unusable.sum())
+        score, run = chunk.numbers("score"), self.source.run
+        unusable = np.asarray(chunk.table.get(UNREADABLE, False), bool)
         if not np.isfinite(score).all():
             chunk.refuse(np.isinf(score), "the score is {}. Scores must be finite: clip them first.", "score")
             chunk.refuse(
@@ -545,9 +436,8 @@ class Ingest:
                 "the score is missing. If the file is cut off, copy it again. If the score was merely low, "
                 f"remove the row and pass {option('recordings')}.",
             )
-        if self.source.run and self.source.window:
-            unusable = length < self.source.window / 2
-            self.remainders += int(unusable.sum())
+        unusable = length < run.window / 2 if run and run.window else unusable
+        self.unusable += int(unusable.sum())
         return np.where(unusable, np.nan, score) if unusable.any() else score
 
 

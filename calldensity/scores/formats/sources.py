@@ -1,10 +1,9 @@
 """A source of scores: which files hold them, what they show of their runs, and their rows as plain chunks."""
 
-import csv
 import glob
 import json
-import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,43 +11,30 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
 from calldensity.advice import ask, option
-from calldensity.arrays import Floats
-from calldensity.scores.formats import known
-from calldensity.scores.formats.known import CODE, PLAIN, SCIENTIFIC, WIDE, Format
-from calldensity.scores.formats.layouts import Recogniser, Shape, chosen, read_files
+from calldensity.scores.formats.format import CODE, SCIENTIFIC, Format
+from calldensity.scores.formats.known import is_combined
+from calldensity.scores.formats.plain import LONG, PLAIN, ROW_NUMBERS, WIDE, melt
+from calldensity.scores.formats.rows import from_array, read_files
+from calldensity.scores.formats.settings import NEW_PARAMETERS, OLD_PARAMETERS, Settings
+from calldensity.scores.formats.shapes import Recogniser, Shape
 from calldensity.scores.groups import CLOCK_PERIODS
-from calldensity.scores.options import PLAIN_COLUMNS, Options
+from calldensity.scores.options import PLAIN_COLUMNS, TABLES, Options
 from calldensity.scores.times import with_date
 from calldensity.tables import Chunk, Headings, Origins, raven
-from calldensity.tables.headings import words_and_unit
+from calldensity.tables.cells import named
+from calldensity.tables.headings import key, words_and_unit
+from calldensity.workers import one_ahead
 
 Item = TypeVar("Item")
-TABLES = (".csv", ".tsv", ".txt", ".tab", ".gz", ".parquet", ".xlsx")
-SUFFIXES = (*TABLES, ".npy")
-RUN_FILE = "calldensity-run.json"
-UNNAMED = "scores"
-_OLD_PARAMETERS = "birdnet_analysis_params.csv"  # from 2.0.0 to 2.4.0
-_NEW_PARAMETERS = "birdnet.analyze-params.csv"
+_SUFFIXES = (*TABLES, ".npy")
+_RUN_FILE = "calldensity-run.json"
 _ANALYSED = ".list.txt"
-_PARAMETERS = {
-    "model": "model",
-    "birdnet version": "version",
-    "segment length": "length",
-    "segment overlap": "overlap",
-    "minimum confidence": "min_conf",
-    "sensitivity": "sensitivity",
-    "top n": "top_n",
-    "merge consecutive detections": "merge_consecutive",
-    "audio speed": "audio_speed",
-    "bandpass filter minimum": "fmin",
-    "bandpass filter maximum": "fmax",
-    "custom classifier path": "classifier",
-    "species list file": "species_list",
-}
+_FILE_COLUMNS = {"file", "filepath", "in file", "input"}
 
 
 @dataclass
@@ -74,6 +60,22 @@ class Result:
     newer: bool = False
 
 
+class Run:
+    """The record of one of our detectors, which lists every window, short remainders too.
+
+    If it had a cut-off, it left windows unlisted, and `scored` has each recording's file and duration.
+    """
+
+    def __init__(self, record: Mapping[Any, Any], recordings: pd.DataFrame, failed: Sequence[str]) -> None:
+        settings = record.get("settings", {})
+        names = zip(settings.get("species", ()), settings.get("scientific") or (), strict=False)
+        self.scientific: dict[str, str] = {name: other for name, other in names if other}
+        self.detector, self.failed = str(record.get("detector", "")), list(failed)
+        self.window, self.hop = record.get("window"), record.get("hop")
+        self.audio = Path(record["audio"]) if record.get("audio") else None
+        self.scored = None if settings.get("cutoff") is None else recordings[recordings["status"] == "scored"]
+
+
 @dataclass
 class Source:
     """Plain chunks on demand, and what is known of them beforehand."""
@@ -83,340 +85,261 @@ class Source:
     results: list[Result]
     tables: Callable[[], Iterator[Chunk]]
     options: Options
-    species_columns: list[str]
-    settings: dict[str, dict[str, str]] = field(default_factory=dict)
-    """Each run's, by the file that holds them."""
+    settings: Settings
+    run: Run | None = None
     notes: list[str] = field(default_factory=list)
-    detector: str = ""
-    run: bool = False
-    """Whether one of our detectors wrote it: every window is listed, short remainders too."""
-    window: float | None = None
-    hop: float | None = None
-    audio_root: Path | None = None
-    unreadable: list[str] = field(default_factory=list)
-    scored: pd.DataFrame | None = None
-    """Each recording's file and duration, if that detector had a cut-off and so left windows unlisted."""
-    scientific: dict[str, set[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        options, tool = self.options, self.format.columns
         headers = [set(names) - {""} for names in {result.shape.names for result in self.results}]
         self.columns: set[str] = set().union(*headers)
-        self.added: set[str] = set()
-        """The user's own columns in a tool's tables."""
-        self._chosen: dict[str, str] = {}
-        if self.format in PLAIN or self.species_columns:
+        self.folders = {path.parent for path in self.origins.paths}
+        self.chosen, self.added = dict[str, str](), set[str]()
+        """In a tool's tables: the columns that the user put in place of the tool's, and the user's others."""
+        if self.format in PLAIN:
             return
+        others, spelled = sorted(self.columns - tool), {key(name): name for name in self.columns}
+        told = {ours: spelled.get(key(one), ours) for ours, one in options.told.items() if one}
+        if not {*_FILE_COLUMNS, *raven.COLUMNS["file"]} & self.columns and "file" in (
+            names := Headings(["file"]).respell(others)
+        ):
+            told.setdefault("file", others[names.index("file")])
         # What the user chose comes before what the tool wrote, but for the times that only it can place.
-        told = chosen(self.columns, self.options)
-        if not {"file", "filepath", "in file", "input", *raven.COLUMNS["file"]} & self.columns:
-            others = sorted(self.columns - self.format.columns)
-            told = {
-                ours: one
-                for one, ours in zip(others, Headings(["file"]).respell(others), strict=True)
-                if ours == "file"
-            } | told
-        self._chosen = {
-            ours: one
-            for ours, one in told.items()
-            if ours not in ("start", "end") or one not in self.format.columns
+        self.chosen = {
+            ours: one for ours, one in told.items() if ours not in ("start", "end") or one not in tool
         }
-        own = self.columns - self.format.columns - {one for ours, one in told.items() if ours != "site"}
-        own -= {*self.options.columns} - {"site"}
-        own = {name for name in own if not name.startswith(known.ROW_NUMBERS)}
+        own = (
+            {*others}
+            - {one for ours, one in told.items() if ours != "site"}
+            - ({*options.columns} - {"site"})
+        )
+        own = {name for name in own if not name.startswith(ROW_NUMBERS)}
         # A column named like a period would stand in the way of the recordings' own times.
-        taken = {*PLAIN_COLUMNS, "label", *(CLOCK_PERIODS if self.options.timezone else ())} - {"site"}
-        self.added = (own - taken | {*(self.options.covariates or ())}).intersection(*headers)
+        taken = {*PLAIN_COLUMNS, "label", *(CLOCK_PERIODS if options.timezone else ())} - {"site"}
+        self.added = (own - taken | {*(options.covariates or ())}).intersection(*headers)
         if unused := sorted(own - self.added):
             self.notes.append(f"These columns of the results were not used: {', '.join(unused)}.")
 
     def chunks(self) -> Iterator[Chunk]:
-        spread = len({path.parent for path in self.origins.paths}) > 1
         for chunk in self.tables():
-            if self.scored is not None and self.window:
-                chunk = chunk.holding(
-                    chunk.table[chunk.numbers("end") - chunk.numbers("start") >= self.window / 2]
-                )
+            if self.run and self.run.scored is not None and self.run.window:
+                chunk = chunk.where(chunk.numbers("end") - chunk.numbers("start") >= self.run.window / 2)
             if len(chunk.table):
                 chunk = with_date(chunk.holding(self._plain(chunk)))
-                yield self._with_files(chunk.holding(chunk.table.assign(**self._in_seconds(chunk))), spread)
-
-    def _in_seconds(self, chunk: Chunk) -> dict[str, Floats]:
-        """The times whose headings state another unit."""
-        units = {
-            name: words_and_unit(str(self.options.columns.get(name, "")))[1] for name in ("start", "end")
-        }
-        return {name: chunk.numbers(name) * unit for name, unit in units.items() if unit and unit != 1}
+                for name in ("start", "end"):
+                    if (unit := words_and_unit(self.options.told.get(name, ""))[1] or 1) != 1:
+                        chunk = chunk.holding(chunk.table.assign(**{name: chunk.numbers(name) * unit}))
+                yield chunk
 
     def _plain(self, chunk: Chunk) -> pd.DataFrame:
-        if self.species_columns:
-            chunk = chunk.holding(known.standardise(chunk.table))
-            return known.melt(chunk, self.species_columns, blank_is_unreadable=self.format.listing == "all")
+        if species := self.options.species_columns:
+            return melt(chunk, species, whole=self.format.listing == "all")
         table = self.format.convert(chunk)
-        if self.format in PLAIN:
-            return table
-        told = {ours: ours for ours in self.options.columns if ours in chunk.table} | self._chosen
-        told = {
-            ours: one
-            for ours, one in told.items()
-            if one in chunk.table and (ours in self._chosen or ours not in table)
-        }
-        if "species" in told:
-            table = table.drop(columns=[SCIENTIFIC, CODE], errors="ignore")
-        if "start" in told and "end" not in told:
-            table = table.drop(columns="end", errors="ignore")
-        names = {name: name for name in self.added.difference(table.columns)} | told
-        return table.assign(**{ours: chunk.table[name] for ours, name in names.items()}) if names else table
+        names = {name: name for name in self.added if name not in table}
+        names |= {ours: one for ours, one in self.chosen.items() if one in chunk.table}
+        stale = [SCIENTIFIC, CODE] * ("species" in names) + ["end"] * ("start" in names)
+        own = {ours: chunk.table[name] for ours, name in names.items()}
+        return table.drop(columns=stale, errors="ignore").assign(**own) if own else table
 
-    def _with_files(self, chunk: Chunk, spread: bool) -> Chunk:
-        """Name recordings after their result file, and tell bare names apart by the result's folder."""
-        table = chunk.table
-        if "file" in table and not spread:
-            return chunk
-        if "file" in table:
-            coded = table["file"].astype("category")
-            if coded.cat.categories.astype(str).str.contains(r"[/\\]").all():
-                return chunk.holding(table.assign(file=coded))
+    def files(self, chunk: Chunk) -> "pd.Series[str]":
+        """Each row's recording. One that it does not name is that of its result file."""
+        if "file" not in chunk.table:
+            codes, numbers = pd.factorize(chunk.tables)
+            names = [self.results[at].recording or self._stem(self.origins.paths[at]) for at in numbers]
+            return pd.Series(names, dtype=str).take(codes).set_axis(chunk.table.index)
+        file = chunk.words("file")
+        if len(self.folders) < 2 or not (bare := file.str.fullmatch(r"[^/\\]+").to_numpy(bool)).any():
+            return file
+        # Bare names are told apart by their results' folder, unless that is a partition such as species=owl.
         codes, numbers = pd.factorize(chunk.tables)
-        if "file" in table:
-            names = [self.origins.paths[at].parent.as_posix() + "/" for at in numbers]
-            folders, file = pd.Series(names, dtype=str).take(codes).set_axis(table.index), chunk.words("file")
-            # A folder such as species=owl is a partition of one table, not a place.
-            bare = (file != "") & ~file.str.contains(r"[/\\]") & ~folders.str.contains(r"^\./$|=")
-            return chunk.holding(table.assign(file=file.mask(bare, folders + file))) if bare.any() else chunk
-        own = [self.results[at].recording for at in numbers]
-        if (
-            None in own
-            and self.format.endings
-            and known.is_combined(path := self.origins.paths[numbers[own.index(None)]])
-        ):
+        folders = pd.Series([f"{self.origins.paths[at].parent.as_posix()}/" for at in numbers], dtype=str)
+        folders = folders.mask(folders.str.contains(r"^\./$|="), "").take(codes).set_axis(file.index)
+        return file.mask(bare, folders + file)
+
+    def _stem(self, result: Path) -> str:
+        if self.format.endings and is_combined(result):
             raise ValueError(
-                f"{path} combines several recordings without naming them. "
+                f"{result} combines several recordings without naming them. "
                 "Read the result files of the single recordings, or write CSV output."
             )
-        names = [
-            name or _without_suffix(self.origins.paths[at]) for name, at in zip(own, numbers, strict=True)
-        ]
-        return chunk.holding(table.assign(file=pd.Categorical(names).take(codes)))
-
-    def mark_run(self, run: Mapping[Any, Any], recordings: pd.DataFrame) -> None:
-        settings = run.get("settings", {})
-        names = zip(settings.get("species", ()), settings.get("scientific") or (), strict=False)
-        self.scientific = {name: {other} for name, other in names if other}
-        if settings.get("cutoff") is not None:
-            self.scored = recordings.loc[recordings["status"] == "scored", ["file", "duration"]]
-        self.run, self.window, self.hop = True, run.get("window"), run.get("hop")
-        self.audio_root = Path(run["audio"]) if run.get("audio") else None
-        if self.window and self.options.window and abs(self.window - self.options.window) > 1e-3:
-            raise ValueError(
-                f"{option(window=self.options.window)}, but the detector scored windows of {self.window:g} s."
-            )
+        return Path(result.as_posix().removesuffix(".gz")).with_suffix("").as_posix()
 
 
-def open_frame(frame: pd.DataFrame, options: Options) -> Source:
-    recogniser = Recogniser(options)
-    named = [name for name in frame.index.names if name and recogniser.expected.count([name])]
-    table = frame.reset_index([name for name in named if name not in frame.columns]) if named else frame
-    shape = recogniser.of_names(table.columns)
-    format, table = recogniser.check(shape, "The table"), shape.named(table).reset_index(drop=True)
-    origins = Origins(["The table (rows count from 0)"], [Path(UNNAMED)])
-
-    def tables() -> Iterator[Chunk]:
-        for first in range(0, len(table), shape.rows_at_once):
-            yield Chunk(table.iloc[first : first + shape.rows_at_once], origins, False)
-
-    result = Result(shape, newer=format.writes_silent(shape.names) is False)
-    source = Source(format, origins, [result], tables, options, recogniser.species_columns)
+def open_memory(scores: object, options: Options) -> Source:
+    frame, recogniser, run = _as_frame(scores, options), Recogniser(options), None
     # Attributes outlive a filter on rows, so the claim holds only while every row is there.
     if frame.attrs.get("complete") is True and frame.attrs.get("rows") == len(frame):
-        run = {**frame.attrs, **json.loads(frame.attrs.get("run", "{}"))}
-        source.mark_run(run, pd.DataFrame(run.get("recordings")))
-        source.unreadable = list(frame.attrs.get("left_out", ()))
-    return source
+        record = {**frame.attrs, **json.loads(frame.attrs.get("run", "{}"))}
+        run = Run(record, pd.DataFrame(record.get("recordings")), record.get("left_out", ()))
+    keys = [
+        name for name in frame.index.names if name and name not in frame and recogniser.expected.count([name])
+    ]
+    table = pd.DataFrame(frame.reset_index(keys) if keys else frame)
+    shape = recogniser.of_names(table.columns)
+    format, table = recogniser.check(shape, "The table"), named(table, shape.names).reset_index(drop=True)
+    origins, size = Origins(["The table (rows count from 0)"], [Path("scores")]), shape.rows_at_once
+
+    def tables() -> Iterator[Chunk]:
+        return (Chunk(table.iloc[at : at + size], origins, False) for at in range(0, len(table), size))
+
+    result = Result(shape, newer=format.writes_silent(shape.names) is False)
+    return Source(format, origins, [result], tables, options, Settings(options.cutoff), run)
+
+
+def _as_frame(source: object, options: Options) -> pd.DataFrame:
+    if isinstance(source, pd.DataFrame):
+        return source
+    if isinstance(source, pd.Series):
+        return source.to_frame("score")
+    if isinstance(source, np.ndarray):
+        return from_array(source, "The scores")
+    if "xarray" in sys.modules and isinstance(source, sys.modules["xarray"].DataArray):
+        # Coordinates become columns. A dimension with no coordinate only orders the windows.
+        bare = [dim for dim in source.dims if dim not in source.coords and dim not in ("file", "species")]
+        table: pd.DataFrame = source.to_dataframe(str(options.columns.get("score", "score")))
+        return table.reset_index().drop(columns=bare)
+    raise ValueError(
+        f"Cannot read scores from a {type(source).__name__}. Pass a file, folder, glob, DataFrame or array."
+    )
 
 
 def open_path(path: Path, options: Options) -> Source:
-    if (path / RUN_FILE).is_file():
+    if (path / _RUN_FILE).is_file():
         return _open_run(path, options)
-    recogniser = Recogniser(options)
-    root, paths = _list_files(path)
-    if (
-        len(
-            runs := {
-                root / one.parent
-                for one in paths
-                if one.name == "recordings.parquet" and (root / one.parent / RUN_FILE).is_file()
-            }
-        )
-        == 1
-        and path.is_dir()
-    ):
-        return _open_run(runs.pop(), options)
+    (root, places), recogniser, settings = _list_files(path), Recogniser(options), Settings(options.cutoff)
+    ours = (root / one.parent for one, place in places.items() if place.endswith("recordings.parquet"))
+    runs = [folder for folder in ours if (folder / _RUN_FILE).is_file()]
     if len(runs) > 1:
         raise ValueError(
             f"{root} holds {len(runs)} detector runs, each with its own audio and settings. Read each run on "
             "its own, or put the audio folders (or links to them) in one, and run the detector on that."
         )
-    own = [table for table in (options.recordings, options.site, options.place) if isinstance(table, Path)]
-    places = {path: root / path for path in paths}
+    if runs and path.is_dir():
+        return _open_run(runs[0], options)
+    own = [str(one) for one in (options.recordings, options.site, options.place) if isinstance(one, Path)]
     places = {path: place for path, place in places.items() if place not in own} or places
     found = {path: recogniser.of_file(places[path], path) for path in progress(list(places), "Opening")}
-    format, kept = _choose_files(root, found, options, recogniser)
-    settings: dict[str, dict[str, str]] = {}
+    format, kept = _choose_files(root, found, recogniser)
+    passed = sorted(found.keys() - kept)
+    # Results in another format may be those of the recordings that seem to have none.
+    twins = {format.recording_of(path.as_posix()) for path in kept} - {None} if passed else set()
+    rivals = ((path, one) for path in passed if (one := found[path].format) and one is not format)
+    doubt = any(
+        one.recording_of(path.as_posix()) not in twins
+        for path, one in rivals
+        if one not in PLAIN or (one is LONG and format.endings)
+    )
 
     @cache
-    def parameters(folder: Path) -> str | None:
-        """The name of the nearest file of BirdNET's settings, from this folder up to the source."""
-        beside = [
-            one
-            for one in (root / folder).glob("[Bb]ird*")
-            if one.name.lower() in (_OLD_PARAMETERS, _NEW_PARAMETERS)
-        ]
-        settings.update({str(one): _read_parameters(one) for one in beside})
-        above = parameters(folder.parent) if folder.parts else None
-        return beside[0].name.lower() if beside else above
+    def writes_silent(folder: Path) -> bool | None:
+        """By the nearest file of BirdNET's settings, from this folder up to the source."""
+        above = writes_silent(folder.parent) if folder.parts else None
+        for one in (root / folder).glob("[Bb]ird*[Pp]arams.[Cc][Ss][Vv]"):
+            if one.name.lower() in (OLD_PARAMETERS, NEW_PARAMETERS):
+                settings.read(one)
+                above = one.name.lower() == OLD_PARAMETERS
+        return above
 
     def result(path: Path) -> Result:
-        shape, name = found[path], parameters(path.parent) if format.name.startswith("birdnet") else None
-        writes_silent = {_OLD_PARAMETERS: True, _NEW_PARAMETERS: False}.get(
-            name or "", format.writes_silent(shape.names)
+        shape, writes = found[path], writes_silent(path.parent) if format.maker == "BirdNET" else None
+        writes = format.writes_silent(shape.names) if writes is None else writes
+        one = Result(
+            shape, format.recording_of(path.as_posix()), None if doubt else "silent", newer=writes is False
         )
-        one = Result(shape, format.recording_of(path.as_posix()), newer=writes_silent is False)
-        if one.recording:
-            one.without = None if writes_silent is None else "skipped" if writes_silent else "silent"
-        elif known.is_combined(path) and (listed := places[path].with_suffix(_ANALYSED)).is_file():
+        if one.recording and writes is not False:
+            one.without = "skipped" if writes else None
+        elif (
+            not one.recording
+            and is_combined(path)
+            and (listed := (root / path).with_suffix(_ANALYSED)).is_file()
+        ):
             lines = listed.read_text("utf-8-sig", "replace").splitlines()
             one.without, one.analysed = "skipped", [line.strip() for line in lines if line.strip()]
         return one
 
     # Single recordings' files come first, since they say most about their recordings.
     order = {shape: at for at, shape in enumerate(dict.fromkeys(found.values()))}
-    results = sorted(
+    pairs = sorted(
         ((path, result(path)) for path in kept), key=lambda one: (not one[1].recording, order[one[1].shape])
     )
-    kept, shapes = [path for path, _ in results], [one.shape for _, one in results]
-    origins = Origins([str(places[path]) for path in kept], kept)
-    source = Source(
-        format,
-        origins,
-        [one for _, one in results],
-        lambda: read_files([places[path] for path in kept], shapes, origins, recogniser.errors),
-        options,
-        recogniser.species_columns,
-        settings,
+    origins, results = (
+        Origins([places[path] for path, _ in pairs], [path for path, _ in pairs]),
+        [one for _, one in pairs],
     )
-    if passed := sorted(set(found) - set(kept)):
-        source.notes.append(f"{len(passed):,} other files were passed over, such as {passed[0].name}.")
-        twins = {(path.parent, format.recording_of(path.name)) for path in kept}
-        others = ((path, other) for path in passed if (other := found[path].format) and other not in PLAIN)
-        # Results in another format may be those of the recordings that seem to have none.
-        if any(
-            (path.parent, other.recording_of(path.name)) not in twins
-            for path, other in others
-            if other is not format
-        ):
-            for one in source.results:
-                one.without = None if one.without == "silent" else one.without
-    return source
+
+    def tables() -> Iterator[Chunk]:
+        return one_ahead(read_files(origins, [one.shape for one in results], recogniser.errors))
+
+    notes = [f"{len(passed):,} other files were passed over, such as {passed[0].name}."] if passed else []
+    return Source(format, origins, results, tables, options, settings, notes=notes)
 
 
 def progress(items: list[Item], verb: str) -> Iterator[Item]:
     yield from tqdm(items, desc=verb, unit=" files", delay=2, leave=False, disable=None)
 
 
-def _list_files(source: Path) -> tuple[Path, list[Path]]:
-    """The folder that a source's files share, and their paths below it."""
+def _list_files(source: Path) -> tuple[Path, dict[Path, str]]:
+    """The folder that a source's files share, and each file's path below it and in full."""
     if source.is_file():
-        return source.parent, [Path(source.name)]
-    if source.is_dir():
-        root, names = source, glob.glob("**", root_dir=source, recursive=True)  # noqa: PTH207
-    else:
-        parts = source.parts
-        fixed = next((at for at, part in enumerate(parts) if glob.has_magic(part)), None)
-        if fixed is None:
+        return source.parent, {Path(source.name): str(source)}
+    root, pattern = source, "**"
+    if not source.is_dir():
+        if not glob.has_magic(str(source)):
             raise FileNotFoundError(f"There is no file or folder at {source}.")
-        root = Path(*parts[:fixed])
-        names = glob.glob(os.sep.join(parts[fixed:]), root_dir=root, recursive=True)  # noqa: PTH118, PTH207
-    beside = (_OLD_PARAMETERS, _NEW_PARAMETERS, _ANALYSED)
-    paths = [
-        Path(name)
-        for name in sorted(names)
-        if name.lower().endswith(SUFFIXES) and not name.lower().endswith(beside)
-    ]
-    paths = [path for path in paths if not path.name.startswith("~$")]
-    if not paths:
-        raise FileNotFoundError(f"{source} holds no score files ({', '.join(SUFFIXES)}).")
-    return root, paths
+        root = next(folder for folder in source.parents if not glob.has_magic(str(folder)))
+        pattern = str(source.relative_to(root))
+    names = sorted(glob.glob(pattern, root_dir=root, recursive=True))  # noqa: PTH207 (it follows links)
+    beside, top = (OLD_PARAMETERS, NEW_PARAMETERS, _ANALYSED), str(root / "_")[:-1]
+    names = [name for name in names if name.lower().endswith(_SUFFIXES) and not name.lower().endswith(beside)]
+    if not (places := {path: top + name for name in names if not (path := Path(name)).name.startswith("~$")}):
+        raise FileNotFoundError(f"{source} holds no score files ({', '.join(_SUFFIXES)}).")
+    return root, places
 
 
-def _choose_files(
-    root: Path, found: dict[Path, Shape], options: Options, recogniser: Recogniser
-) -> tuple[Format, list[Path]]:
+def _choose_files(root: Path, found: dict[Path, Shape], recogniser: Recogniser) -> tuple[Format, list[Path]]:
     """The source's one format, and its files."""
-    present = {shape.format.name: shape.format for shape in found.values() if shape.format}
-    tools = {name: format for name, format in present.items() if format.endings} or present
-    if options.format is None and len(tools) > 1:
-        counts = Counter(
-            shape.format.name for shape in found.values() if shape.format and shape.format.name in tools
-        )
-        answers = {
-            f"read the {count:,} in {name}": option(format=name) for name, count in counts.most_common()
-        }
-        raise ask(f"{root} holds score files in more than one format: {', '.join(sorted(tools))}.", answers)
-    format = known.named(options.format) if options.format else next(iter(tools.values()), None)
-    if format is None or format.name not in present:
-        first = next(iter(found))
-        format = recogniser.check(found[first], str(root / first))
+    present = Counter(shape.format for shape in found.values() if shape.format)
+    tools = [format for format, _ in present.most_common() if format.endings] or list(present)
+    if not recogniser.forced and len(tools) > 1:
+        answers = {f"read the {present[one]:,} in {one.name}": option(format=one.name) for one in tools}
+        names = ", ".join(sorted(one.name for one in tools))
+        raise ask(f"{root} holds score files in more than one format: {names}.", answers)
+    format = recogniser.forced or next(iter(tools), None)
+    if format is None or format not in present:
+        format = recogniser.check(found[first := next(iter(found))], str(root / first))
     # Where names do not tell, a file of the same type as the score files is meant to be one.
     suffix = next((path.suffix for path, shape in found.items() if shape.format is format), None)
-    kept, checked = [], set()
+    kept = {}
     for path, shape in found.items():
         if (shape.format or WIDE) is format and shape.names:
-            if shape not in checked:
-                recogniser.check(shape, str(root / path))
-                checked.add(shape)
-            kept.append(path)
-        elif format.name.startswith("wildtrax") and re.search(r"_report\.|abstract|definitions", path.name):
+            kept[path] = shape
+        elif format.maker == "WildTrax" and re.search(r"_report\.|abstract|definitions", path.name):
             continue  # the rest of a download
-        elif shape.format is None and (
+        elif not shape.format and (
             format.recording_of(path.name) if format.endings else suffix in (None, path.suffix)
         ):
             raise ValueError(
                 f"{root / path} is empty, cut off, or lacks the header of a score file. "
                 "Write it again, or move it out of the folder."
             )
-    if any(format.recording_of(path.name) for path in kept):
-        # A combined table that does not say where its rows are from only repeats the single files.
-        placed = {"file", "filepath", "in file", "file offset (s)", "file offset"}
-        kept = [
-            path
-            for path in kept
-            if format.recording_of(path.name)
-            or not known.is_combined(path)
-            or placed & set(found[path].names)
-        ]
-    return format, kept
-
-
-def _without_suffix(path: Path) -> str:
-    return Path(path.as_posix().removesuffix(".gz")).with_suffix("").as_posix()
-
-
-def _read_parameters(path: Path) -> dict[str, str]:
-    """The older file is in the system's code page, which only the name of a custom classifier shows."""
-    lines = [line for line in path.read_text("utf-8-sig", "replace").splitlines() if line.strip(",; \t")]
-    rows = list(csv.reader(lines, delimiter=max(",;\t", key="".join(lines[:1]).count)))
-    pairs = rows if all(len(row) == 2 for row in rows) else zip(*rows[:2], strict=False)
-    found = {_PARAMETERS[pair[0].lower()]: pair[-1] for pair in pairs if pair[0].lower() in _PARAMETERS}
-    return {"version": "2.4"} | found if path.name.lower() == _OLD_PARAMETERS else found
+    for shape, path in {shape: path for path, shape in reversed(kept.items())}.items():
+        recogniser.check(shape, str(root / path))
+    # A combined table that does not say where its rows are from only repeats the single files.
+    placed, singles = (
+        {*_FILE_COLUMNS, *raven.COLUMNS["file offset"]},
+        any(format.recording_of(path.name) for path in kept),
+    )
+    copies = [path for path in kept if singles and is_combined(path) and not format.recording_of(path.name)]
+    return format, [path for path in kept if path not in copies or placed & {*kept[path].names}]
 
 
 def _open_run(folder: Path, options: Options) -> Source:
     """A folder written by a detector run, which records all that it analysed."""
     try:
-        run = json.loads((folder / RUN_FILE).read_text("utf-8"))
+        run = json.loads((folder / _RUN_FILE).read_text("utf-8"))
         version, finished = run["format"], run["complete"]
     except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{folder / RUN_FILE} is damaged ({error}). Run the detector again.") from None
+        raise ValueError(f"{folder / _RUN_FILE} is damaged ({error}). Run the detector again.") from None
     if version not in (1, 2):
         raise ValueError(f"{folder} was written by a newer calldensity (format {version}). Upgrade it.")
     if not finished:
@@ -425,7 +348,5 @@ def _open_run(folder: Path, options: Options) -> Source:
         )
     source = open_path(folder / "scores", options)
     recordings = pd.read_parquet(folder / "recordings.parquet")
-    source.mark_run(run, recordings)
-    source.detector = str(run.get("detector", ""))
-    source.unreadable = recordings["file"][recordings["status"] == "failed"].tolist()
+    source.run = Run(run, recordings, recordings["file"][recordings["status"] == "failed"].tolist())
     return source

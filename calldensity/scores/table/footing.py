@@ -17,7 +17,7 @@ _MOST_VALUES = 50
 
 
 def unlike_footing(layout: Layout, run: Ints, *, cut: bool) -> Question | None:
-    """Compare the sites, folders, years and so on. `run` is the table that each block's rows are from."""
+    """Compare the sites, folders, years and so on. `run` is the table that each recording's rows are from."""
     table, stride = layout.table, len(layout.table) // _SAMPLE + 1
     if len(table) < 20:
         return None
@@ -30,7 +30,7 @@ def unlike_footing(layout: Layout, run: Ints, *, cut: bool) -> Question | None:
     scaled = (scores >= 0) & (scores <= 1)
     recording, ordered = layout.recording[block], np.sort(scores)
     same = {"they are from one run, with one cut-off": option(cutoff=math.floor(low * 100 + 1e-9) / 100)}
-    for kind, codes, names in _parts(layout, run):
+    for kind, codes, names in _parts(layout, run[layout.recording]):
         group, count = codes[block], len(names)
         sizes = np.bincount(group, minlength=count)
 
@@ -64,12 +64,12 @@ def unlike_footing(layout: Layout, run: Ints, *, cut: bool) -> Question | None:
 
 def _parts(layout: Layout, run: Ints) -> Iterator[tuple[str, Array, "pd.Index[str]"]]:
     """Each way to split the blocks that a run might follow: its name, their codes, and the parts' names."""
-    blocks, files = layout.blocks, layout.blocks["file"].cat.categories
+    blocks, files = layout.blocks, layout.files
     parts = {name: blocks[name] for name in blocks.columns.drop(["file", "time"], errors="ignore")}
     parts = {name: one for name, one in parts.items() if name == "site" or one.nunique() <= _MOST_VALUES}
     for kind, column in parts.items():
         yield kind, *pd.factorize(column, use_na_sentinel=False)
-    folder, folders = pd.factorize(folders_of(files.tolist()))
+    folder, folders = pd.factorize(folders_of(files))
     yield "folder", folder[layout.recording], folders
     _, first, codes = np.unique(run, return_index=True, return_inverse=True)
     yield "results that begin with", codes, files[layout.recording[first]]

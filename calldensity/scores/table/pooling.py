@@ -4,34 +4,25 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import pandas as pd
 
-from calldensity.arrays import Array, Floats, Ints, run_heads, run_lengths
+from calldensity.arrays import Floats, Ints, run_heads, run_lengths
 from calldensity.choices import Pooling
-from calldensity.scores.effort.windows import EPSILON, Grid, window_keys
+from calldensity.scores.effort.windows import EPSILON, Grid
 from calldensity.scores.store import Pile, RowArrays, Table
 from calldensity.scores.table import queries
 from calldensity.scores.table.blocks import Layout, Slots, numbered
+from calldensity.scores.times import Spans
 
 
 def pool(
-    layout: Layout,
-    gaps: pd.DataFrame,
-    window: float,
-    hop: float,
-    seconds: float,
-    pooling: Pooling,
-    *,
-    whole: bool,
+    layout: Layout, gaps: Spans, window: float, hop: float, seconds: float, pooling: Pooling, *, whole: bool
 ) -> Layout:
     """A window goes to the segment that holds its centre, and a segment to its first window's block.
 
-    `gaps` has the `file` and `second` at which audio goes on after a gap. `whole` is whether every window is
-    listed, so that their number shows how full a segment is.
+    Segments start afresh where audio goes on after the `gaps`. `whole` is whether every window is listed, so
+    that their number shows how full a segment is.
     """
     slots, effort = layout.slots, queries.effort(layout, layout.table)
-    resumed = gaps.assign(file=layout.blocks["file"].cat.categories.get_indexer(pd.Index(gaps["file"])))
-    resumed = resumed[resumed["file"] >= 0].sort_values(["file", "second"])
 
     def segments(batch: Table) -> RowArrays:
         rows = queries.rows_of(batch)
@@ -41,7 +32,7 @@ def pool(
             origin, centre = np.zeros(len(start)), start + window / 2
         else:
             start = rows["start"]
-            origin, centre = _resumed(resumed, file, start), start + rows["length"] / 2
+            origin, centre = np.nan_to_num(gaps.holding(file, start)[0]), start + rows["length"] / 2
         segment = _segment(centre - origin, seconds)
         heads = run_heads(species, file, origin, segment)
         count = run_lengths(heads, len(segment))
@@ -98,10 +89,3 @@ def _regrid(slots: Slots, seconds: float) -> Slots:
     first = after(slots.first)
     grid = Grid(seconds, seconds, seconds / 2)
     return Slots(grid, first, after(slots.first + slots.size) - first, slots.duration)
-
-
-def _resumed(gaps: pd.DataFrame, file: Array, start: Floats) -> Floats:
-    """Where each window's unbroken stretch of audio begins."""
-    own, second = gaps["file"].to_numpy(np.int64), gaps["second"].to_numpy()
-    last = np.searchsorted(window_keys(own, second), window_keys(file, start), side="right") - 1
-    return np.where(np.append(own, -1)[last] == file, np.append(second, 0)[last], 0)

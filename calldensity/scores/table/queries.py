@@ -9,10 +9,10 @@ import pandas as pd
 from scipy import sparse
 
 from calldensity.arrays import Array, Floats, Ints, count_keys, places, run_heads, run_lengths
-from calldensity.scores.effort.windows import MILLISECOND_BITS, START_SLACK, window_keys
+from calldensity.scores.effort.windows import START_SLACK
 from calldensity.scores.store import RowArrays, Table
 from calldensity.scores.table.blocks import Layout
-from calldensity.scores.times import from_seconds, to_seconds
+from calldensity.scores.times import MILLISECOND_BITS, window_keys
 from calldensity.stats.bins import cell_of, edge_counter
 from calldensity.workers import side_by_side
 
@@ -167,7 +167,7 @@ def fingerprint(layout: Layout, table: Table, windows: Ints, window: float) -> s
         return int(_mix(bits).sum())
 
     digest = hashlib.sha256(f"{window:.4f} {sum(table.as_stored().map(row_sum)) % 2**64}".encode())
-    files = layout.blocks["file"].cat.categories.tolist()
+    files = layout.files.tolist()
     digest.update(unicodedata.normalize("NFC", "\n".join(files).replace("\\", "/")).encode())
     digest.update(np.bincount(layout.recording, windows).astype("<i8").tobytes())
     return digest.hexdigest()
@@ -182,29 +182,9 @@ def rows_of(table: Table) -> RowArrays:
 
 def frame(layout: Layout, rows: RowArrays) -> pd.DataFrame:
     block, start = rows["block"].astype(np.int64), rows["start"]
-    file = layout.blocks["file"].cat.categories.array.take(layout.recording[block])
+    file = layout.files.array.take(layout.recording[block])
     end = (start + rows["length"].round(4)).round(6)
     return pd.DataFrame({"block": block, "file": file, "start": start, "end": end, "score": rows["score"]})
-
-
-def time_of(layout: Layout, clock: pd.DataFrame, block: Ints, start: Floats) -> "pd.Series[pd.Timestamp]":
-    if "time" not in layout.blocks:
-        return pd.Series(pd.NaT, range(len(block)), "datetime64[us, UTC]")
-    if slots := layout.slots:
-        first = slots.grid.start(slots.first)
-    else:
-        table = layout.table.take(np.isin(layout.table.block, block))
-        np.fmin.at(first := np.full(len(layout.blocks), np.nan), table.block, table.each("start", np.fmin))
-    seconds = to_seconds(layout.blocks["time"])[block] + np.nan_to_num(start - first[block])
-    # Within its hour, a block may run over the gaps of a duty cycle.
-    recording = layout.blocks["file"].cat.categories.get_indexer(pd.Index(clock["file"]))
-    clock = clock.assign(file=recording)[recording >= 0].sort_values(["file", "second"])
-    file, second, time = (np.append(clock[name], -1) for name in ("file", "second", "time"))
-    keys = window_keys(file[:-1], second[:-1])
-    row = np.searchsorted(keys, window_keys(layout.recording[block], np.nan_to_num(start)), side="right") - 1
-    resumed = (file[row] == layout.recording[block]) & (second[row] > first[block])
-    later = np.fmax(seconds, time[row] + start - second[row])
-    return from_seconds(np.where(resumed, later, seconds), layout.blocks["time"].dt.tz)
 
 
 def _pick(rows: RowArrays, row: Ints) -> RowArrays:

@@ -4,7 +4,7 @@ import html
 import math
 import textwrap
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -38,29 +38,7 @@ _KEPT_RESULTS = 8
 _MANY_ROWS = 2**23  # of one species, whose tally is small beside the pass that it takes
 
 
-@dataclass(frozen=True)
-class Contents:
-    """All that a `Scores` is made of."""
-
-    layout: Layout
-    gaps: pd.DataFrame
-    """The `file` and `second` at which a duty-cycled recorder went on."""
-    names: SpeciesNames
-    format: str
-    window: float
-    hop: float
-    no_effort: str | None
-    """Why the number of windows is unknown, if it is."""
-    left_out: pd.DataFrame
-    audio_root: Path | None
-    top_k: int | None
-    notes: tuple[str | Note, ...]
-    classifier: str
-    clock: pd.DataFrame
-    """The `file`, `second` and Unix `time` wherever a recording's clock is known anew."""
-    features: "Features | Scores | None" = None
-
-
+@dataclass(eq=False, repr=False)
 class Scores:
     """A classifier's scores, with the recording effort behind them. Made by `read_scores`.
 
@@ -94,27 +72,34 @@ class Scores:
         A recipe from which `reopen` reads the same scores, or None if they came from memory.
     """
 
-    def __init__(self, contents: Contents, source: dict[str, Any] | None) -> None:
-        self._contents, self.source = contents, source
-        self._layout, self._kept = contents.layout, dict[Hashable, Any]()
+    _layout: Layout
+    _names: SpeciesNames
+    _format: str
+    _no_effort: str | None  # why the number of windows is unknown, if it is
+    _notes: tuple[str | Note, ...]
+    _least_gap: float  # the jump of a recording's clock that starts its segments afresh
+    window: float
+    hop: float
+    left_out: pd.DataFrame
+    classifier: str
+    audio_root: Path | None
+    top_k: int | None
+    features: "Features | Scores | None" = None
+    source: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        self.species: tuple[str, ...] = self._names.all
+        self.scientific: dict[str, str] = self._names.scientific
+        self.blocks: pd.DataFrame = self._layout.blocks.copy()
         self.derived: dict[str, Any] = {}  # what reviews have worked out of these scores
-        self.species: tuple[str, ...] = contents.names.all
-        self.scientific: dict[str, str] = contents.names.scientific
-        self.window: float = contents.window
-        self.hop: float = contents.hop
-        self.blocks: pd.DataFrame = contents.layout.blocks.copy()
-        self.left_out: pd.DataFrame = contents.left_out
-        self.classifier: str = contents.classifier
-        self.audio_root: Path | None = contents.audio_root
-        self.top_k: int | None = contents.top_k
-        self.features: Features | Scores | None = contents.features
+        self._kept: dict[Hashable, Any] = {}
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
-        return tuple(worded(self._contents.notes, self._layout.blocks["file"].cat.categories, self.left_out))
+        return tuple(worded(self._notes, self._layout.files, self.left_out))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Scores, (self._contents, self.source)
+        return Scores, tuple(getattr(self, field.name) for field in fields(self))
 
     def __repr__(self) -> str:
         facts, table, more = self._printout()
@@ -148,11 +133,11 @@ class Scores:
         lowest, highest = np.full((2, size), np.nan)
         np.fmin.at(lowest, table.species, table.each("score", np.minimum))
         np.fmax.at(highest, table.species, table.each("score", np.maximum))
-        codes = [self._contents.names.codes[name] for name in self.species]  # -1 for one with no row
+        codes = list(map(self._code, self.species))
         listed = np.bincount(table.species, table.size, size).astype(np.int64)[codes]
         windows = pd.Series(slots.size.sum() if slots else listed, range(len(codes)))
-        if not slots and (self._contents.no_effort or not windows.all()):
-            windows = windows.astype("Int64").mask((windows == 0) | bool(self._contents.no_effort))
+        if not slots and (self._no_effort or not windows.all()):
+            windows = windows.astype("Int64").mask((windows == 0) | bool(self._no_effort))
         columns = {"windows": windows, "listed": listed, "lowest": lowest[codes], "highest": highest[codes]}
         return pd.DataFrame({"species": self.species, **columns})
 
@@ -194,7 +179,7 @@ class Scores:
         recipe = groups.as_recipe(hours, ranges, matched, covariates)
         kept = self._layout.take(np.flatnonzero(groups.choose(self._layout.blocks, recipe)))
         note = f"The windows were filtered by {groups.describe_filter(recipe)}."
-        return self._then({"filter": recipe}, note, layout=kept)
+        return self._then({"filter": recipe}, note, _layout=kept)
 
     def pool(self, seconds: float, pooling: Pooling = "mean") -> "Scores":
         """Pool windows into segments of so many seconds, by the mean or maximum of their scores.
@@ -222,31 +207,29 @@ class Scores:
                 f"Cannot pool windows of {self.window:g} s into segments of {seconds:g} s. The window must "
                 f"be known ({option('window')}), and a segment at least as long as the window and the hop."
             )
-        whole = not (self._layout.slots or self._contents.no_effort)
+        whole = not (self._layout.slots or self._no_effort)
         if pooling == "mean" and not whole:
             raise ValueError(
                 f"A mean needs every window's score, and some have none. Use {option(pooling='max')}."
             )
-        layout = pool(self._layout, self._contents.gaps, self.window, self.hop, seconds, pooling, whole=whole)
+        gaps = self._layout.resumed.after_gaps(self._least_gap)
+        layout = pool(self._layout, gaps, self.window, self.hop, seconds, pooling, whole=whole)
         note = (
             f"Windows of {self.window:g} s were pooled by their {pooling}, and segments under half full were "
             "left out."
         )
         step = {"pool": {"seconds": float(seconds), "pooling": pooling}}
-        return self._then(step, note, layout=layout, window=float(seconds), hop=float(seconds))
+        return self._then(step, note, _layout=layout, window=float(seconds), hop=float(seconds))
 
     def resolve_species(self, name: str) -> str:
         """The species meant by a common name, scientific name or code, in any letter case."""
-        return self._contents.names.resolve(name)
+        return self._names.resolve(name)
 
     def require_effort(self, species: str) -> None:
         """Raise ValueError, with the remedy, unless the number of analysed windows is known."""
-        contents = self._contents
-        reason = contents.no_effort
-        if contents.names.codes[self.resolve_species(species)] < 0 and not contents.layout.slots:
-            reason = reason or f"{species} has no row"
-        if reason:
-            raise ValueError(_no_effort(reason))
+        rowless = self._code(species) < 0 and not self._layout.slots
+        if self._no_effort or rowless:
+            raise ValueError(_no_effort(self._no_effort or f"{species} has no row"))
 
     def tally(self, species: str, blocks: Bools | None = None) -> tuple[Floats, Ints]:
         """The distinct listed scores, ascending, and their counts, in all blocks or the marked ones.
@@ -306,10 +289,7 @@ class Scores:
         A batch has a million rows or so, and is read when called. A window of `effort` that has no row for a
         species is unlisted.
         """
-        codes = [
-            self._contents.names.codes[self.resolve_species(name)]
-            for name in (self.species if species is None else species)
-        ]
+        codes = list(map(self._code, self.species if species is None else species))
         place = np.full(len(self.species) + 1, -1)
         place[codes] = np.arange(len(codes))
         table = self._layout.table.take(place[self._layout.table.species] >= 0)
@@ -338,7 +318,7 @@ class Scores:
 
     def time_of(self, block: Ints, start: Floats) -> "pd.Series[pd.Timestamp]":
         """The local time of the windows that start so many seconds into these blocks' recordings."""
-        return queries.time_of(self._layout, self._contents.clock, block, start)
+        return self._layout.time_of(block, start)
 
     def fingerprint(self, species: str) -> str:
         """A digest of the windows, scores and effort, which covariates and row order do not change."""
@@ -350,14 +330,18 @@ class Scores:
 
     @cached_property
     def _listed_species(self) -> str:
-        return max(self.species, key=self._contents.names.codes.__getitem__)
+        return max(self.species, key=self._code)
 
     def _then(self, step: dict[str, Any], note: str, **changes: Any) -> "Scores":
-        contents = replace(self._contents, notes=(*self._contents.notes, note), **changes)
-        return Scores(contents, self.source and {**self.source, "steps": [*self.source["steps"], step]})
+        source = self.source and {**self.source, "steps": [*self.source["steps"], step]}
+        return replace(self, _notes=(*self._notes, note), source=source, **changes)
+
+    def _code(self, species: str) -> int:
+        """-1 for one with no row."""
+        return self._names.codes[self.resolve_species(species)]
 
     def _table(self, species: str) -> Table:
-        table, code = self._layout.table, self._contents.names.codes[self.resolve_species(species)]
+        table, code = self._layout.table, self._code(species)
         return table.take(
             slice(*np.searchsorted(table.species, np.array([code, code + 1], table.species.dtype)))
         )
@@ -378,7 +362,7 @@ class Scores:
 
     def _nearest(self, species: str, file: list[str], start: Floats) -> RowArrays:
         codes, names = pd.factorize(pd.Series(file, dtype=object))
-        recording = match_files(list(names), self._layout.blocks["file"].cat.categories.tolist())[codes]
+        recording = match_files(list(names), self._layout.files.tolist())[codes]
         return queries.nearest(self._layout, self._table(species), recording, start)
 
     def _remember(self, species: str, what: Hashable, work: Callable[[Table], Kept]) -> Kept:
@@ -399,22 +383,22 @@ class Scores:
 
     def _printout(self) -> tuple[list[tuple[str, str]], pd.DataFrame, str]:
         """What was understood, the species with the most rows, and a line on the others."""
-        contents, layout, blocks, summary = self._contents, self._layout, self._layout.blocks, self.summary()
-        facts = [("Format", contents.format)]
+        layout, blocks, summary = self._layout, self._layout.blocks, self.summary()
+        facts = [("Format", self._format)]
         for name, seconds in (("Window", self.window), ("Hop", self.hop)):
             facts.append((name, "unknown" if math.isnan(seconds) else f"{seconds:g} s"))
-        if not layout.slots and not contents.no_effort:
+        if not layout.slots and not self._no_effort:
             facts.append(("Cut-off", "none: every window is listed"))
         elif summary["listed"].any():
             facts.append(("Cut-off", f"apparently {summary['lowest'].min():.3g} (the lowest listed score)"))
-        total = len(blocks["file"].cat.categories)
+        total = len(layout.files)
         rowless = total - len(np.unique(layout.table.recording))
         silent = f", of which {rowless:,} silent (no row)" * bool(layout.slots and rowless)
         facts.append(
-            ("Recordings", f"{total:,} with a row" if contents.no_effort else f"{total:,} analysed{silent}")
+            ("Recordings", f"{total:,} with a row" if self._no_effort else f"{total:,} analysed{silent}")
         )
-        if contents.no_effort:
-            facts.append(("Effort", _no_effort(contents.no_effort)))
+        if self._no_effort:
+            facts.append(("Effort", _no_effort(self._no_effort)))
         else:
             windows = int(summary["windows"].max()) if summary["windows"].notna().any() else 0
             hours = windows * np.fmin(self.hop, self.window) / 3600
