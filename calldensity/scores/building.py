@@ -184,7 +184,7 @@ class _Builder:
 
     def _recordings_of(self, layout: Layout) -> Ints:
         """The place of each of the layout's files among the recordings."""
-        order, every = np.argsort(self.files.codes), self.files.categories
+        order, every = self.arranger.by_name, self.files.categories
         return order if len(layout.files) == len(every) else order[every.get_indexer(layout.files)]
 
     def _unusable(self) -> Ints:
@@ -255,7 +255,10 @@ class _Builder:
         lost = np.delete(np.arange(len(self.files)), self._recordings_of(layout)).tolist()
         status = {self.recordings.files[at]: self.status[at] for at in lost}
         status |= dict.fromkeys(self.source.run.failed if self.source.run else (), "unreadable")
-        return pd.DataFrame(sorted(status.items()), columns=["file", "status"], dtype=str)
+        files = sorted(status)
+        return pd.DataFrame(
+            {"file": pd.array(files, str), "status": pd.array([status[one] for one in files], str)}
+        )
 
     def _notes(self, top_k: int) -> Iterator[str | Note]:
         files = self.recordings.files

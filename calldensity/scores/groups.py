@@ -59,7 +59,7 @@ def group_blocks(blocks: pd.DataFrame, by: str | Sequence[str] | None) -> Groups
     levels = {}
     for name in names:
         level, levels[name] = _levels(column_of(blocks, name))
-        codes, pairs = _compress(codes * len(levels[name]) + level)
+        codes, pairs = pd.factorize(codes * len(levels[name]) + level, sort=True)
         factors = np.column_stack([factors[pairs // len(levels[name])], pairs % len(levels[name])])
     keys = {name: levels[name].take(factors[:, at]) for at, name in enumerate(names)}
     return Groups(pd.DataFrame(keys, index=pd.RangeIndex(len(factors))), codes, factors)
@@ -160,22 +160,13 @@ def _period(wall: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
 
 
 def _levels(column: "pd.Series[Any]") -> tuple[Ints, "pd.Index[Any]"]:
+    """The codes of its values, which are sorted unless the user has ordered them."""
     if not isinstance(column.dtype, pd.CategoricalDtype):
-        codes, values = pd.factorize(column, sort=True)
-        return codes.astype(np.int64), values
+        return pd.factorize(column, sort=True)
     if not (column.cat.ordered or column.cat.categories.is_monotonic_increasing):
         column = column.cat.reorder_categories(column.cat.categories.sort_values())
-    codes, used = _compress(np.asarray(column.cat.codes, np.int64))
+    codes, used = pd.factorize(column.cat.codes, sort=True)
     return codes, column.cat.categories.take(used)
-
-
-def _compress(numbers: Ints) -> tuple[Ints, Ints]:
-    """Each number's place among the distinct numbers, and those."""
-    if numbers.max(initial=0) > 4 * len(numbers):
-        used, codes = np.unique(numbers, return_inverse=True)
-        return codes, used
-    present = np.bincount(numbers) > 0
-    return (np.cumsum(present) - 1)[numbers], np.flatnonzero(present)
 
 
 def as_recipe(

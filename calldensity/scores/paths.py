@@ -13,7 +13,7 @@ import pandas as pd
 from calldensity.arrays import Ints
 from calldensity.choices import AUDIO_TYPES
 from calldensity.scores.options import SharedNameError
-from calldensity.scores.times import name_walls
+from calldensity.scores.times import name_walls, path_part
 from calldensity.tables.cells import tidy
 
 _EXTENSION = re.compile(rf"(\.x|(\.x)?({'|'.join(map(re.escape, AUDIO_TYPES))}))$")
@@ -69,7 +69,8 @@ def site_key(name: str) -> str:
 
 
 def folders_of(files: Any) -> "pd.Series[str]":
-    return pd.Series(files, dtype=str).str.replace("\\", "/").str.replace(r"/?[^/]*$", "", regex=True)
+    codes, folders = path_part(files, "folder")
+    return folders.take(codes).reset_index(drop=True)
 
 
 def recorders_of(files: "pd.Series[str]") -> "pd.Series[str]":
@@ -78,9 +79,11 @@ def recorders_of(files: "pd.Series[str]") -> "pd.Series[str]":
     >>> recorders_of(pd.Series(["a/2023-05-18/S4_20230518_040000.wav", "b/7.wav"])).tolist()
     ['a/S4', 'b']
     """
-    paths = files.str.replace("\\", "/").str.replace(r"(^|/)\d{4}[-_]?\d\d[-_]?\d\d/", r"\1", regex=True)
-    stamped = paths.str.replace(rf"{_STAMP}[^/]*$", "", regex=True)
-    return stamped.where(stamped != paths, paths.str.replace(r"[^/]*$", "", regex=True)).str.rstrip("/_.- ")
+    (folder, folders), (name, names) = path_part(files, "folder"), path_part(files, "name")
+    above = (folders + "/").str.replace(r"(^|/)\d{4}[-_]?\d\d[-_]?\d\d/", r"\1", regex=True)
+    before = names.str.replace(rf"{_STAMP}.*", "", regex=True)
+    paths = above.array.take(folder) + before.where(before != names, "").array.take(name)
+    return pd.Series(paths, files.index).str.strip("/_.- ")
 
 
 def match_files(
@@ -105,7 +108,7 @@ def match_files(
     >>> match_files([r"E:\\audio\\a\\x.WAV", r"E:\\audio/b\\x.WAV"], ["/data/b/x.wav", "/data/a/x.wav"])
     array([1, 0])
     """
-    exact = np.array(pd.Index(known).get_indexer(pd.Index(names)), np.int64)
+    exact = np.array(pd.Index(known, object).get_indexer(pd.Index(names, object)), np.int64)
     if (exact >= 0).all():
         return exact
     above = _path(f"{root}/name").parts[:-1]
@@ -161,11 +164,11 @@ def match_near(names: Sequence[str], known: Sequence[str], found: Ints, root: st
         theirs["series"].factorize(),
     )
     ours["series"] = match_files(list(my_series), list(their_series), root=root, skip_shared=True)[mine]
-    step = ours["time"].groupby(mine).diff().groupby(mine).transform("median").dt.total_seconds()
+    step = ours["time"].groupby(mine).diff().groupby(mine).transform("median")
     ours = ours.assign(most=(step.fillna(60) / 2).clip(upper=900))[found[ours["at"]] < 0]
     free = theirs[~theirs["at"].isin(found)].rename(columns={"at": "file"})
     pairs = pd.merge_asof(ours, free.assign(true=free["time"]), on="time", by="series", direction="nearest")
-    pairs = pairs[(pairs["true"] - pairs["time"]).dt.total_seconds().abs() < pairs["most"]]
+    pairs = pairs[(pairs["true"] - pairs["time"]).abs() < pairs["most"]]
     pairs, found = pairs.drop_duplicates("file", keep=False), found.copy()
     found[pairs["at"]] = pairs["file"]
     return found

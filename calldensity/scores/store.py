@@ -141,7 +141,9 @@ class Pile:
             if (size := size + len(rows["file"])) > MEMORY_ROWS:
                 break
         self._spool = _Spool() if size > MEMORY_ROWS else None
-        self._pieces = list(side_by_side(self._deal, itertools.chain(held, coming) if self._spool else held))
+        self._pieces = list(
+            side_by_side(self._deal, itertools.chain(held, coming)) if self._spool else map(self._deal, held)
+        )
         self._bounds = np.atleast_1d(np.sum([bounds for _, bounds in self._pieces], axis=0, dtype=np.int64))
         self.buckets: list[int] = np.flatnonzero(np.diff(self._bounds)).tolist()
         self._constant, self._kinds = dict[str, Array](), dict[str, np.dtype[Any]]()

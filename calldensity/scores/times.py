@@ -4,7 +4,7 @@ import datetime
 import re
 import time
 import zoneinfo
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from calldensity.advice import Remedy, ask, option
 from calldensity.arrays import Array, Floats, Ints, run_heads
 from calldensity.scores.options import Options
-from calldensity.tables import Chunk, as_text
+from calldensity.tables import Chunk, as_text, parse_numbers
 from calldensity.tables.headings import key
 
 HOUR = 3600
@@ -43,7 +43,7 @@ _STAMP_FORMATS = (
     *("%y%m%d%H%M%S", "%Y-%m-%d_T%H-%M-%S", "%Y-%m-%dT%H-%M-%S"),
 )
 _OFFSET = r"\d{6}(?:\.\d+)?(?P<offset>_?\(?[+-](?:0\d|1[0-4]):?(?:00|30|45)|_?\(?Z)(?:[^A-Za-z0-9]|$)"
-ZONED = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d?(?::?\d\d)?)$"
+ZONED = r":\d\d(?:\.\d+)? ?(?:Z|UTC|[+-]\d\d?(?::?\d\d)?)$"
 _TIME_OF_DAY = r"(?i)\d\d?:\d\d(:[\d.]+)?( ?[AP]M)?"
 _WORDED = r"(?i)(\d{4}-.*[AP]M|(\d\d?[ -][a-z]{3,9}\.?|[a-z]{3,9}\.? \d\d?),?[ -]\d{4}[\d :,.]*([AP]M)?)$"
 _SPREADSHEET = r"^(\d\d?)([./-])(\d\d?)[./-](\d{4}|\d\d)\b,?(.*)"
@@ -111,8 +111,8 @@ def zone(name: str) -> datetime.tzinfo:
 
 
 def to_seconds(times: "pd.Series[Any]") -> Floats:
-    """Zoned times as Unix seconds, with NaN for a missing one."""
-    utc = times.dt.tz_convert("UTC").dt.tz_localize(None).dt.as_unit("us").to_numpy()
+    """Times as Unix seconds, with NaN for a missing one. Those without a zone are taken as they stand."""
+    utc = times.to_numpy("datetime64[us]")
     return np.where(np.isnat(utc), np.nan, utc.astype(np.int64) / 1e6)
 
 
@@ -123,7 +123,7 @@ def from_seconds(seconds: Floats, local: datetime.tzinfo) -> "pd.Series[Any]":
 
 
 def _wall(seconds: Floats, local: datetime.tzinfo) -> Floats:
-    return to_seconds(from_seconds(seconds, local).dt.tz_localize(None).dt.tz_localize("UTC"))
+    return to_seconds(from_seconds(seconds, local).dt.tz_localize(None))
 
 
 def past_the_hour(seconds: Floats, local: datetime.tzinfo) -> Floats:
@@ -212,23 +212,36 @@ def _extract(names: "pd.Series[str]", pattern: str) -> pd.DataFrame:
     return groups.set_axis(names.index)
 
 
-def name_walls(files: "pd.Series[str]") -> "pd.Series[Any]":
-    """The clock time in each file's name, or NaT."""
-    names, wall = _last_parts(files), np.full(len(files), np.datetime64("NaT", "us"))
+def path_part(files: Any, part: Literal["folder", "name"]) -> tuple[Ints, "pd.Series[str]"]:
+    """Each file's code, and the distinct values: recorders share folders and names, and patterns are slow."""
+    paths = pc.replace_substring(pa.table({"path": pd.array(files, str)})["path"].combine_chunks(), "\\", "/")
+    halves = pc.split_pattern(paths, "/", max_splits=1, reverse=True)
+    ends = halves.offsets.to_numpy()
+    own = halves.flatten().take(ends[1:] - 1 if part == "name" else ends[:-1])
+    coded = (own if part == "name" else pc.if_else(np.diff(ends) > 1, own, "")).dictionary_encode()
+    return coded.indices.to_numpy().astype(np.int64), pd.Series(coded.dictionary.to_pandas(), dtype=str)
+
+
+def name_walls(files: "pd.Series[str]") -> Floats:
+    """The clock time in each file's name, as seconds from 1970, or NaN."""
+    codes, names = path_part(files, "name")
+    wall = np.full(len(names), np.nan)
     for pattern in _STAMPS:
-        if (lost := np.flatnonzero(np.isnat(wall))).size and (found := _extract(names.iloc[lost], pattern))[
-            "day"
-        ].count():
-            codes, distinct = (found["day"] + found["clock"]).factorize(use_na_sentinel=False)
-            distinct = pd.Index(distinct).str.replace("-", "").str.replace(r"^(\d{12})$", r"20\1", regex=True)
-            wall[lost] = pd.to_datetime(distinct, format="%Y%m%d%H%M%S", errors="coerce").to_numpy()[codes]
+        if len(lost := np.flatnonzero(np.isnan(wall))):
+            found = _extract(names.take(lost), pattern)
+            day, clock = (found[part].str.replace("-", "") for part in ("day", "clock"))
+            day, days = day.factorize(use_na_sentinel=False)
+            days = pd.to_datetime(
+                pd.Series(days).str.replace(r"^(\d{6})$", r"20\1", regex=True),
+                format="%Y%m%d",
+                errors="coerce",
+            )
+            hms = parse_numbers(clock)[0][:, None] // [10_000, 100, 1] % 100
+            wall[lost] = to_seconds(days)[day] + np.where(
+                (hms < [24, 60, 60]).all(axis=1), hms @ [HOUR, 60, 1], np.nan
+            )
     # A HARP file packs records with gaps between them, so its name says nothing of a window's time.
-    wall[names.str.contains(_HARP).to_numpy(bool)] = np.datetime64("NaT", "us")
-    return pd.Series(wall, files.index)
-
-
-def _last_parts(files: "pd.Series[str]") -> "pd.Series[str]":
-    return files.str.replace(r"^.*[/\\]", "", regex=True)
+    return np.where(names.str.contains(_HARP), np.nan, wall)[codes]
 
 
 def name_at(names: "pd.Series[str]", times: Floats, like: Ints, wanted: Floats) -> list[str]:
@@ -237,12 +250,12 @@ def name_at(names: "pd.Series[str]", times: Floats, like: Ints, wanted: Floats) 
     >>> name_at(pd.Series(["a/S4_20230518_235500.wav"]), np.array([0]), np.array([0]), np.array([600]))
     ['a/S4_20230519_000500.wav']
     """
-    if _extract(_last_parts(names), _HEXADECIMAL)["seconds"].notna().all():
+    if path_part(names, "name")[1].str.match(_HEXADECIMAL).all():
         parts = names.str.extract(r"^(.*)\w{8}(\.\w+|)$").to_numpy()[like]
         return [
             f"{folder}{round(at):08X}{end}" for (folder, end), at in zip(parts, wanted.tolist(), strict=True)
         ]
-    walls, patterns = to_seconds(name_walls(names).dt.tz_localize("UTC")), []
+    walls, patterns = name_walls(names), []
     clocks = [time.gmtime(wall) for wall in np.nan_to_num(walls).tolist()]
     escaped = names.str.replace("%", "%%")
     folders, lasts = (escaped.str.replace(part, "", regex=True).tolist() for part in (_NAME, r"^.*[/\\]"))
@@ -293,7 +306,7 @@ def either_clock(files: "pd.Series[str]", options: Options) -> bool:
         or zone(options.timezone).utcoffset(None) == datetime.timedelta()
     ):
         return False
-    return bool(_last_parts(files).drop_duplicates().str.contains(_EITHER).any())
+    return bool(path_part(files, "name")[1].str.contains(_EITHER).any())
 
 
 def name_times(files: "pd.Series[str]", timezone: str, clock: str | None, notes: list[str]) -> Floats:
@@ -301,22 +314,27 @@ def name_times(files: "pd.Series[str]", timezone: str, clock: str | None, notes:
 
     A name's own offset comes first, then `clock`, then UTC for an AudioMoth and `timezone` for the rest.
     """
-    # Recorders on one schedule write the same names.
-    codes, distinct = _last_parts(files).factorize()
-    wall = name_walls(names := pd.Series(distinct, dtype=str))
-    offset = _extract(names, _OFFSET)["offset"].str.strip("_(").replace("Z", "+0000")
-    east = offset.map({text: zone(text).utcoffset(None) for text in offset.dropna().unique()})
-    audiomoth = names.str.contains(_AUDIOMOTH) & east.isna() & wall.notna() & (clock is None)
-    fixed = audiomoth | east.notna()
-    seconds = to_seconds(localise(wall.mask(fixed), zone(clock or timezone)))
+    codes, names = path_part(files, "name")
+    wall, offset = name_walls(names), _extract(names, _OFFSET)["offset"].str.strip("_(").replace("Z", "+0000")
+    east = offset.map(
+        {
+            one: pd.Timedelta(zone(one).utcoffset(None) or 0).total_seconds()
+            for one in offset.dropna().unique()
+        }
+    ).to_numpy(float)
+    audiomoth = (
+        names.str.contains(_AUDIOMOTH).to_numpy(bool) & np.isnan(east) & ~np.isnan(wall) & (clock is None)
+    )
+    fixed = np.where(audiomoth, wall, wall - east)
+    free = from_seconds(np.where(np.isnan(fixed), wall, np.nan), datetime.UTC).dt.tz_localize(None)
+    seconds = to_seconds(localise(free, zone(clock or timezone)))
     if clock is None and (shift := one_offset(seconds, timezone)):
         notes.append(f"Times in file names were taken for local time ({shift}).")
     if audiomoth.any():
         notes.append("Times in AudioMoth file names were taken for UTC.")
-    utc = wall - pd.to_timedelta(east).fillna(pd.Timedelta(0))
-    seconds = np.where(fixed, to_seconds(utc.dt.tz_localize("UTC")), seconds)
+    seconds = np.fmin(seconds, fixed)
     unix = _extract(names, _HEXADECIMAL)["seconds"].dropna()
-    seconds[names.index.get_indexer(unix.index)] = [int(text, 16) for text in unix]
+    seconds[unix.index] = [int(text, 16) for text in unix]
     if (unknown := np.isnan(seconds)).any():
         notes.append(f"No time was found for {unknown[codes].sum():,} files, such as {names[unknown].min()}.")
     return np.asarray(seconds[codes])

@@ -65,7 +65,7 @@ def parse_numbers(column: "pd.Series[Any]") -> tuple[Floats, Bools]:
     """
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(np.float64, na_value=np.nan), np.zeros(len(column), bool)
-    text = column.astype("string[pyarrow]")
+    text = column if isinstance(column.dtype, pd.StringDtype) else column.astype("string[pyarrow]")
     try:
         return pa.array(text).cast(pa.float64()).to_numpy(zero_copy_only=False), np.zeros(len(text), bool)
     except pa.ArrowInvalid:

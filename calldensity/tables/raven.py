@@ -23,7 +23,7 @@ def selections(chunk: Chunk) -> Chunk:
     The chunk's columns are named as the keys of `COLUMNS`. Any others are passed on.
     """
     table = chunk.table
-    if "selection" in table and "view" in table and not (table["view"] == table["view"].iloc[:1].max()).all():
+    if "selection" in table and "view" in table and len(table["view"].unique()) > 1:
         # Raven saves a selection once for each open view, and leaves some measurements off the waveform's.
         keys = table.filter(["file", "selection", "start", "view"]).assign(table=chunk.tables)
         keys["nth"] = keys.groupby(list(keys.columns), dropna=False, observed=True).cumcount()

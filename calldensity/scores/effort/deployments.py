@@ -271,8 +271,8 @@ def _ends(chunk: Chunk, options: Options) -> tuple[Floats, Bools]:
     )
     text = text.str.replace(r"[ T]00:00(:00)?$", "", regex=True)
     times = parse_times(text, datetime.UTC, options)
-    local = times.dt.tz_convert(zone(options.timezone or "UTC")).dt.tz_localize(None).dt.tz_localize("UTC")
-    wall = to_seconds(times.mask(text.str.contains(ZONED + "|UTC$"), local)).reshape(2, -1)
+    local = times.dt.tz_convert(zone(options.timezone or "UTC")).dt.tz_localize(None)
+    wall = np.where(text.str.contains(ZONED), to_seconds(local), to_seconds(times)).reshape(2, -1)
     timed = text.str.contains(r"(?i):|[ap]m$").to_numpy(bool).reshape(2, -1).copy()
     for end, name in enumerate(("first", "last")):
         chunk.refuse(

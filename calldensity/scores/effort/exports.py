@@ -231,7 +231,7 @@ def _beginnings(recordings: Recordings, options: Options) -> Iterator[Floats]:
     files, spans = pd.Series(recordings.files, dtype=str), recordings.spans
     fraction = files.str.extract(r"\d{8}_\d{6}_(\d{3})\.\w+$")[0].astype(float).fillna(0).to_numpy() / 1e3
     by_name = name_times(files, options.timezone or "UTC", options.clock, []) + fraction
-    yield by_name if options.clock else to_seconds(name_walls(files).dt.tz_localize("UTC")) + fraction
+    yield by_name if options.clock else name_walls(files) + fraction
     whole = np.bincount(spans.owner, minlength=len(files))[spans.owner] == 1
     if not options.clock or np.isnan(by_name).any():
         true = by_name.copy()

@@ -29,6 +29,7 @@ from calldensity.scores.paths import folders_of, match_files
 from calldensity.scores.times import (
     ZONED,
     Spans,
+    from_seconds,
     name_walls,
     one_offset,
     parse_times,
@@ -171,7 +172,7 @@ def _beginnings(chunk: Chunk, files: "pd.Series[str]", duration: Floats | None, 
     )
     if not words.str.contains(r":|T\d").any():
         # Dates alone would put every recording at midnight.
-        times = times.mask(name_walls(files).notna() & bool(options.timezone))
+        times = times.mask(~np.isnan(name_walls(files)) & bool(options.timezone))
         if not pd.api.types.is_datetime64_any_dtype(column):
             chunk.refuse(
                 times.notna().to_numpy() & (True if duration is None else duration < 23 * 3600),
@@ -180,7 +181,7 @@ def _beginnings(chunk: Chunk, files: "pd.Series[str]", duration: Floats | None, 
                 "time",
             )
     elif options.timezone and not options.clock:
-        one_offset(to_seconds(times[~words.str.contains(ZONED + "|UTC$")]), options.timezone)
+        one_offset(to_seconds(times[~words.str.contains(ZONED)]), options.timezone)
     return to_seconds(times)
 
 
@@ -208,7 +209,8 @@ def _from_audio(folder: Path, options: Options) -> Recordings:
     said = pd.DataFrame(stated, columns=["guano", "log", "comment"], dtype=object)
     # A program that splits a file copies its comment to each piece, so the name's time is used with its zone.
     named = (
-        name_walls(files).dt.strftime("%Y-%m-%d %H:%M:%S") + said["comment"].fillna("").astype(str).str[19:]
+        from_seconds(name_walls(files), datetime.UTC).dt.strftime("%Y-%m-%d %H:%M:%S")
+        + said["comment"].fillna("").astype(str).str[19:]
     )
     text = named.where(said["comment"].notna())
     if options.timezone:
@@ -230,8 +232,8 @@ class Matching:
         self._ingest, self._recordings = ingest, recordings
         self._detours = self._find_detours()
         self.recording = found = recordings.of(ingest.files, self._detours)
-        if len(np.unique(found)) < len(found):
-            shared = int(np.flatnonzero(np.bincount(found) > 1)[0])
+        if (claims := np.bincount(found, minlength=1)).max() > 1:
+            shared = int(claims.argmax())
             first, second = (ingest.files[at] for at in np.flatnonzero(found == shared)[:2])
             raise SharedNameError(
                 f"{first!r} and {second!r} in the scores both match the recording "

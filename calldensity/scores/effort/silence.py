@@ -15,8 +15,8 @@ from calldensity.advice import Question, option
 from calldensity.arrays import Array, Bools, Floats, Ints, places, run_heads, run_lengths
 from calldensity.scores.covariates import spelled
 from calldensity.scores.notes import Note
-from calldensity.scores.paths import folders_of, recorders_of, short_name
-from calldensity.scores.times import DAY, HOUR, name_walls, to_seconds
+from calldensity.scores.paths import recorders_of, short_name
+from calldensity.scores.times import DAY, HOUR, name_walls, path_part, to_seconds
 
 # The chance of a needless question in a whole survey, for a stretch at the end and for one elsewhere.
 # Batteries and runs stop far more often than they start late.
@@ -68,8 +68,8 @@ def settle(
     known = "came from a deployment sheet, are known only from it" if sheet else "had no result"
     words = f"{{count}} of {{all}} recordings {known}, and were taken to be analysed and silent."
     sited = "site" in recordings and not recordings["site"].hasnans
-    codes, names = pd.factorize(recordings["site"] if sited else folders_of(files))
-    blank = ((np.bincount(codes, ~silent) == 0) & (names != ""))[codes]
+    codes, names = pd.factorize(recordings["site"]) if sited else path_part(files, "folder")
+    blank = ((np.bincount(codes, ~silent) == 0) & np.asarray(names != ""))[codes]
     about = pd.Series(np.array([short_name(str(name)) for name in names])[codes[blank]], files[blank])
     notes += [
         Note(words, pd.Series(1, files[silent])),
@@ -144,20 +144,20 @@ def _unexplained(recordings: pd.DataFrame, species: int, *, sheet: bool) -> list
 
 def _in_series(recordings: pd.DataFrame) -> pd.DataFrame:
     """Sorted by `recorder`, and by wall `time` in seconds or else by name."""
-    files = recordings["file"].astype(str)
     # A site or time that only the rows give is blank just where there is no result, and so misleads.
-    known = recordings.dropna(axis="columns")
-    wall = known["time"].dt.tz_localize(None) if "time" in known else name_walls(files)
-    recorder = recorders_of(files)
+    files, known = recordings["file"], [name for name in recordings if not recordings[name].hasnans]
+    time = to_seconds(recordings["time"].dt.tz_localize(None)) if "time" in known else name_walls(files)
+    codes, names = pd.factorize(recorders_of(files))
     if "site" in known:
-        site = spelled(known["site"])
-        recorder = site.where(recorder.groupby(site).transform("nunique") == 1, site + " " + recorder)
-    time, kinds, effort = (
-        to_seconds(wall.dt.tz_localize("UTC")),
-        pd.Categorical(recorder),
-        recordings["effort"].to_numpy(),
+        site, sites = pd.factorize(recordings["site"])
+        codes, pairs = pd.factorize(site * len(names) + codes)
+        site, own = np.divmod(pairs, len(names))
+        shared = np.bincount(site)[site] > 1
+        names = pd.Index(spelled(pd.Series(sites[site])) + np.where(shared, " " + names[own], ""))
+    kinds = pd.Categorical(names).take(codes)
+    table = recordings.assign(
+        recorder=kinds, time=time, effort=recordings["effort"] / np.median(recordings["effort"])
     )
-    table = recordings.assign(recorder=kinds, time=time, effort=effort / np.median(effort))
     # They come sorted by name, in which 10 goes before 9.
     return table.iloc[np.lexsort((files.str.len().to_numpy(), time, kinds.codes))]
 

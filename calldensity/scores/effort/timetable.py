@@ -29,7 +29,6 @@ from calldensity.scores.times import (
     name_at,
     name_times,
     name_walls,
-    to_seconds,
     zone,
 )
 from calldensity.tables import Chunk
@@ -102,7 +101,7 @@ class Timetable:
                 files[unknown], options.timezone, options.clock, self._notes
             )
         else:
-            named.loc[unknown, "time"] = to_seconds(name_walls(files[unknown]).dt.tz_localize("UTC"))
+            named.loc[unknown, "time"] = name_walls(files[unknown])
         if (unknown := named["time"].isna()).any():
             raise ValueError(
                 f"A deployment sheet is checked by the recordings' times, and {files[unknown].iloc[0]!r} has "

@@ -143,7 +143,9 @@ class Ingest:
                         "all are of one species": option(columns={"species": ""}),
                     },
                 )
-        self.files = [self._backslashed.get(code, name) for code, name in enumerate(self._files)]
+        self.files = list(self._files)
+        for code, name in self._backslashed.items():
+            self.files[code] = name
         self.table_of_file = np.concatenate([np.empty(0, np.int64), *self._tables])
         parts = np.fromiter(self._parts, np.int64) if self.columns else np.arange(len(self.files)) << 32
         self.part_file, self.covariates = (parts >> 32).astype(np.int32), self._covariates(parts & 0xFFFFFFFF)
@@ -211,10 +213,15 @@ class Ingest:
         ours = (*PLAIN_COLUMNS, *_HIDDEN, *(self.options.covariates or ()))
         for name in (name for name in chunk.table.columns.tolist() if name not in ours):
             if name in SETTINGS or _names_classifiers(chunk.table[name]):
-                few = chunk.holding(chunk.table[[name]].iloc[_kinds(_codes(chunk.table[name]))[1][:100]])
+                column = chunk.table[name]
+                few = (
+                    column.head(1)
+                    if chunk.text and (column == column.iloc[0]).all()
+                    else column.drop_duplicates().head(100)
+                )
                 # A file of settings and a column spell the model differently.
                 key = f"{name} column" if name in ("model", "version", "classifier") else name
-                for line, value in few.words(name).items():
+                for line, value in as_text(few).items():
                     self.source.settings.add(key, value, chunk.origins.name(np.array(line)))
         species, (file, part, times) = self._encode_species(chunk), self._encode_parts(chunk)
         start, length = self._windows(chunk, file, species)
@@ -285,7 +292,7 @@ class Ingest:
         def of_rows(values: Array) -> Array:
             return values.take(kind) if repeats is None else values.take(kind).repeat(repeats)
 
-        few = chunk.holding(table.iloc[row])
+        few = chunk.holding(table[[name for name in ("file", *self.columns) if name in table]].take(row))
         names = self._file_names(few).tolist()
         if "" in names:
             chunk.refuse(of_rows(np.array(names) == ""), "the file is blank. Is the table cut off?")
@@ -323,7 +330,7 @@ class Ingest:
         if len(self._files) > MAX_BLOCKS:
             raise ValueError(f"The scores name more than {MAX_BLOCKS:,} recordings, which is the limit.")
         self._tables.append(tables[file >= known][np.unique(file[file >= known], return_index=True)[1]])
-        self.listing_tables.update(np.unique(tables).tolist())
+        self.listing_tables.update(pd.unique(tables).tolist())
         self._file_rows = np.append(self._file_rows, np.zeros(len(self._files) - known))
         np.add.at(self._file_rows, file, rows.astype(float))
         if self._file_rows[file].max() > MAX_RECORDING_ROWS:
@@ -349,7 +356,9 @@ class Ingest:
                 )
             if not words.str.contains(r":|T\d").any():
                 # Dates alone would put every window at midnight.
-                times = times.mask(name_walls(self._file_names(chunk)).notna() & bool(self.options.timezone))
+                times = times.mask(
+                    ~np.isnan(name_walls(self._file_names(chunk))) & bool(self.options.timezone)
+                )
                 self.dates_only |= bool(times.notna().any())
         local = self.zone = self.zone or times.dt.tz or clock
         seconds = to_seconds(times)

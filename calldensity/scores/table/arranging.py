@@ -29,7 +29,9 @@ class Arranger:
     def __init__(self, survey: RowCensus, recordings: Recordings, recording: Ints, notes: list[str]) -> None:
         self.survey, self.ingest, self.recordings, self.notes = survey, survey.ingest, recordings, notes
         self.of_file, self.of_part = recording, recording[survey.ingest.part_file]
-        self.files = pd.Categorical(pd.array(recordings.files, str))
+        names = pd.Index(recordings.files, str)
+        self.by_name = names.argsort()
+        self.files = pd.Categorical.from_codes(np.argsort(self.by_name), names.take(self.by_name))
         self.either_clock = False
 
     def from_rows(self, hop: float, kept: Bools) -> Layout:
@@ -45,7 +47,7 @@ class Arranger:
 
             table = table.split(usable, partial(numbered, hop))
             begin = table.by_block("start", np.fmin, len(begin)) if ingest.unusable else begin
-        clock = self._clock(np.unique(recording[~own]), np.full(len(kept), np.nan))
+        clock = self._clock(np.bincount(recording, ~own, len(kept)) > 0, np.full(len(kept), np.nan))
         offset, time = clock.holding(recording, np.nan_to_num(begin))
         time = np.where(own, ingest.began - survey.first_start, time - offset) + begin
         resumed = ingest.clock.moved(self.of_file).joined(clock.take(clock.offset > 0))
@@ -60,7 +62,7 @@ class Arranger:
         earliest, latest, time = np.full((3, len(kept)), np.nan)
         for bound, reduce in ((earliest, np.fmin), (latest, np.fmax)):
             reduce.at(bound, self.of_part, self.ingest.began - self.survey.first_start)
-        clock = self._clock(np.flatnonzero(kept), np.where(latest - earliest < 1, earliest, np.nan))
+        clock = self._clock(kept, np.where(latest - earliest < 1, earliest, np.nan))
         time[clock.owner[clock.offset == 0]] = clock.time[clock.offset == 0]
         size, table = grid.count(duration), self.survey.table
         table = replace(table, block=self.of_part.astype(np.int32)[table.block])
@@ -77,17 +79,17 @@ class Arranger:
         steady = covariates.drop(columns=list(self.ingest.varying), errors="ignore")
         return steady.take(first).set_axis(heard).reindex(range(len(self.files)))
 
-    def _clock(self, owners: Ints, anchors: Floats) -> Spans:
+    def _clock(self, wanted: Bools, anchors: Floats) -> Spans:
         """Times from headers or the recordings table, else from the rows, else from names."""
         known, options = self.recordings.spans, self.ingest.options
-        others = np.setdiff1d(owners, known.owner, assume_unique=True)
+        others = np.flatnonzero(wanted & (np.bincount(known.owner, minlength=len(wanted)) == 0))
         time = anchors[others]
         if options.timezone and (unknown := np.isnan(time)).any():
             names = pd.Series(self.files.categories.take(self.files.codes[others[unknown]]))
             time[unknown] = name_times(names, options.timezone, options.clock, self.notes)
             self.either_clock = either_clock(names, options)
         found = Spans(others, np.zeros(len(others)), time).take(~np.isnan(time))
-        return known.take(np.isin(known.owner, owners)).joined(found)
+        return known.take(wanted[known.owner]).joined(found)
 
     def _finish(self, layout: Layout, recording: Ints, time: Floats, last: Floats, occupied: Bools) -> Layout:
         """Give each block its file, time and site. Keep the occupied, and cut them by the hour."""

@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from calldensity.advice import Question, option
 from calldensity.arrays import Array, Floats, Ints, places, run_heads, run_lengths
-from calldensity.scores.paths import folders_of, short_name
+from calldensity.scores.paths import short_name
 from calldensity.scores.table.blocks import Layout
+from calldensity.scores.times import path_part
 
 _SAMPLE = 100_000
 _EVIDENCE = -np.log(1e-5)
 _MOST_VALUES = 50
+_BY_CHANCE = 0.6  # the least chance that is granted to another scale's score lying between 0 and 1
 
 
 def unlike_footing(layout: Layout, run: Ints, *, cut: bool) -> Question | None:
@@ -28,13 +31,17 @@ def unlike_footing(layout: Layout, run: Ints, *, cut: bool) -> Question | None:
     if not (low := scores.min()) < scores.max():
         return None
     scaled = (scores >= 0) & (scores <= 1)
+    # Each split is of whole blocks, so probabilities would fill some of those.
+    wholly = (np.bincount(block, ~scaled) == 0)[block].sum()
+    if not cut and (scaled.all() or wholly * -np.log(_BY_CHANCE) <= _EVIDENCE):
+        return None
     recording, ordered = layout.recording[block], np.sort(scores)
     same = {"they are from one run, with one cut-off": option(cutoff=math.floor(low * 100 + 1e-9) / 100)}
     for kind, codes, names in _parts(layout, run[layout.recording]):
         group, count = codes[block], len(names)
         sizes = np.bincount(group, minlength=count)
 
-        def some(odd: Array, kind: str = kind, names: "pd.Index[str]" = names) -> str:
+        def some(odd: Array, kind: str = kind, names: Any = names) -> str:
             others = f" and {odd.sum() - 1:,} more" * int(odd.sum() > 1)
             return f"the {kind} {short_name(str(names[int(odd.argmax())]))}{others}"
 
@@ -62,32 +69,34 @@ def unlike_footing(layout: Layout, run: Ints, *, cut: bool) -> Question | None:
     return None
 
 
-def _parts(layout: Layout, run: Ints) -> Iterator[tuple[str, Array, "pd.Index[str]"]]:
+def _parts(layout: Layout, run: Ints) -> Iterator[tuple[str, Array, Any]]:
     """Each way to split the blocks that a run might follow: its name, their codes, and the parts' names."""
-    blocks, files = layout.blocks, layout.files
-    parts = {name: blocks[name] for name in blocks.columns.drop(["file", "time"], errors="ignore")}
-    parts = {name: one for name, one in parts.items() if name == "site" or one.nunique() <= _MOST_VALUES}
-    for kind, column in parts.items():
-        yield kind, *pd.factorize(column, use_na_sentinel=False)
-    folder, folders = pd.factorize(folders_of(files))
-    yield "folder", folder[layout.recording], folders
-    _, first, codes = np.unique(run, return_index=True, return_inverse=True)
-    yield "results that begin with", codes, files[layout.recording[first]]
+    blocks, files, recording = layout.blocks, layout.files, layout.recording
+    for name in blocks.columns.drop(["file", "time"], errors="ignore"):
+        codes, values = pd.factorize(blocks[name], use_na_sentinel=False)
+        if name == "site" or len(values) <= _MOST_VALUES:
+            yield name, codes, values
+    if len(files) == 1 and "time" not in blocks:
+        return
+    folder, folders = path_part(files, "folder")
+    yield "folder", folder[recording], folders
     # A second run may take over at any recording, by name or by time.
-    heads = run_heads(folder)
-    sizes = run_lengths(heads, len(folder))
-    since = (places(sizes) * 8 // sizes.repeat(sizes))[layout.recording]
+    sizes = run_lengths(run_heads(folder), len(files))
+    since = (places(sizes) * 8 // sizes.repeat(sizes))[recording]
     since = pd.factorize(blocks["time"], sort=True, use_na_sentinel=False)[0] if "time" in blocks else since
-    order = {"recordings from": layout.recording, "recordings as late as": since}
-    for kind, rank in order.items():
-        _, first, codes = np.unique(rank * 8 // (rank.max() + 1), return_index=True, return_inverse=True)
-        yield kind, codes, files[layout.recording[first]]
-    yield "recording", layout.recording, files
+    eighths = {"recordings from": recording, "recordings as late as": since}
+    parts = {"results that begin with": run} | {
+        kind: one * 8 // (one.max() + 1) for kind, one in eighths.items()
+    }
+    for kind, part in parts.items():
+        _, first, codes = np.unique(part, return_index=True, return_inverse=True)
+        yield kind, codes, files[recording[first]]
+    yield "recording", recording, files
 
 
 def _other_scale(scores: Floats, scaled: Array, group: Array, sizes: Ints) -> Array:
     """The groups of probabilities, if no other group comes near to being one."""
-    if np.abs(scores).max() <= 1:  # as cosines are, which can all be positive at one site
+    if scores.min() >= -1 and scores.max() <= 1:  # as cosines are, which can all be positive at one site
         return np.zeros(len(sizes), bool)
     inside = np.bincount(group, scaled, len(sizes))
     whole = (inside == sizes) & (sizes > 0)
@@ -96,7 +105,9 @@ def _other_scale(scores: Floats, scaled: Array, group: Array, sizes: Ints) -> Ar
     # A quiet site's scores can all lie under 1 where none is negative, unless they are percentages.
     if share > (0.5 if scores.min() < 0 else 0.9 if 50 < scores.max() <= 100 else 0.1):
         return np.zeros(len(sizes), bool)
-    evidence = np.where(whole, -sizes * np.log(max(share, 0.6)) - np.log(2 * len(sizes)), 0).clip(min=0)
+    evidence = np.where(whole, -sizes * np.log(max(share, _BY_CHANCE)) - np.log(2 * len(sizes)), 0).clip(
+        min=0
+    )
     return np.asarray((evidence > 0) & (evidence.sum() > _EVIDENCE))
 
 
@@ -108,15 +119,17 @@ def _other_cut_off(
     np.minimum.at(least := np.full(count, ordered[-1]), group, scores)
     span = ordered[len(ordered) * 99 // 100] - ordered[0]
     band = np.clip(least - ordered[0], 1e-9, max(span / 4, 1e-9))
-    if not (candidate := (band > span / 30) & (sizes > 3)).any():
+    # A score adds at most log(3) to the evidence below, so a small group can have none.
+    if not (candidate := (band > span / 30) & (sizes > max(3, 1 + math.log(2 * count, 3)))).any():
         return None
-    height = (scores - least[group]) // band[group]
+    height = np.floor((scores - least[group]) / band[group])
     first, second = (np.bincount(group, height == at, count) for at in (0, 1))
     below, middle, above = np.searchsorted(ordered, [least - band - 1e-9, least - 1e-9, least + band])
     # The band under a group's lowest would fill as it does elsewhere, unless its scores thin out there.
     elsewhere = (middle - below) / (above - middle - first).clip(min=1)
     expected = np.minimum(elsewhere, ((first + 1) / (second + 1)) ** 2).clip(max=2)
-    np.maximum.at(owner := np.zeros(recording.max() + 1, np.int64), recording, group)
+    owner = np.zeros(recording.max() + 1, np.int64)
+    owner[recording] = group
     # The scores of one recording are alike, and count for less.
     trials = np.bincount(owner, np.bincount(recording, height == 0) ** 0.6, count)
     evidence = (trials - 1) * np.log1p(expected) - np.log(2 * count)
