@@ -1,5 +1,6 @@
 """Turn cells into numbers and words, and name the file and row of those that are neither."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,6 +20,7 @@ _NUMBER = r"(?i)[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)"
 _MISSING = ["", "na", "nan", "n/a", "#n/a", "null", "none"]
 THOUSANDS = r"[+-]?[1-9]\d{0,2}[,.]\d{3}"
 _NAMED_ROWS = 5
+_GLANCE = 100  # rows that show how a table writes its numbers
 ROW_BITS = 40
 
 
@@ -36,7 +38,7 @@ def name_rows(index: Iterable[Any]) -> str:
 
 def tidy(text: str) -> str:
     """Spaces and accents are typed in several ways, which must not split a name in two."""
-    return unicodedata.normalize("NFC", " ".join(text.split()))
+    return unicodedata.normalize("NFC", " ".join(text.replace("\0", " ").split()))
 
 
 def refuse_repeats(names: Sequence[str], source: object) -> None:
@@ -184,7 +186,19 @@ class Chunk:
         """A column as numbers, with NaN for blanks."""
         numbers, bad = parse_numbers(self.table[name])
         self.refuse(bad, f"{name} is {{}}, which is not a plain number. Is it the right column?", name)
+        if self.text and len(rows := np.flatnonzero((np.floor(numbers) < numbers) & (np.abs(numbers) > 1))):
+            self._refuse_thousands(name, rows[:_GLANCE])
         return numbers
+
+    def _refuse_thousands(self, name: str, rows: Ints) -> None:
+        """Where other columns have decimal commas, the point of 1.200 is none."""
+        if all(re.fullmatch(r"[+-]?\d+\.\d{3}", str(cell).strip()) for cell in self.table[name].array[rows]):
+            cells = map(str, self.table.head(_GLANCE).to_numpy().ravel())
+            if any(
+                re.fullmatch(r"[+-]?\d+,\d+", cell) and not re.fullmatch(THOUSANDS, cell) for cell in cells
+            ):
+                problem = f"{name} is {{}}, beside decimal commas. Write it without a thousands mark."
+                self.refuse(np.isin(np.arange(len(self.table)), rows), problem, name)
 
     def words(self, name: str) -> "pd.Series[Any]":
         """A column as stripped text, with "" for blanks."""

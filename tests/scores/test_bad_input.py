@@ -206,3 +206,20 @@ def test_one_species_in_two_spellings(write):
 def test_a_column_of_embeddings_is_no_covariate(whole_table):
     with pytest.raises(ValueError, match="'embedding' holds lists"):
         read_scores(whole_table().assign(embedding=[[0.1, 0.2]] * 60))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("file;start;end;score\na;3;6;0,5\na;1.203;1.206;0,25\n", "row 3: start is '1.203', beside decimal"),
+        ("file,start_time,end_time,owl,wren\na,0,3,0.5,(1.5)\na,3,6,0.5,0.25-\n", r"wren is '\(1.5\)'"),
+    ],
+)
+def test_a_spreadsheet_s_number_formats_are_not_misread(write, text, message):
+    with pytest.raises(ValueError, match=message):
+        read_scores(write("t.csv", text))
+
+
+def test_three_decimals_and_a_padded_name_are_what_they_seem(write):
+    scores = read_scores(write("t.csv", "file;start;end;species;score\na;1.203;4.203;owl\0;0.5\n"))
+    assert next(scores.rows("owl"))["start"].tolist() == [1.203]

@@ -80,6 +80,9 @@ def test_wildtrax_recordings_with_no_row(write):
     assert set(cd.read_scores(alike, recordings=report, format="wildtrax-hawkears").summary()["windows"]) == {
         600
     }
+    report.loc[3, "task_duration"] = 900
+    with pytest.raises(ValueError, match="have no recording_length"):
+        cd.read_scores(alike, recordings=report, format="wildtrax-hawkears")
 
 
 def test_a_plain_table_keeps_its_own_spelling_of_their_columns(write):

@@ -87,6 +87,12 @@ class TestEffort:
         with pytest.raises(ValueError, match=r"old/x\.wav"):
             read_scores(out, recordings=lasting(60, ["old/x.wav", "new/y.wav"]), format="birdnet-csv")
 
+    def test_nor_are_those_of_a_plain_table_among_a_tool_s(self, save, whole_table):
+        save("out/old.csv", whole_table(["x.wav"]))
+        out = save("out/all.csv", detections(["y.wav"])).parent
+        with pytest.raises(ValueError, match=r"x\.wav"):
+            read_scores(out, recordings=lasting(60, ["x.wav", "y.wav"]))
+
     def test_whole_recordings_beside_missing_ones_are_asked_about(self, whole_table):
         with pytest.raises(ValueError, match="without_results"):
             read_scores(whole_table(["a", "b"]), recordings=lasting(60, ["a", "b", "c"]))

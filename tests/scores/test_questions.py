@@ -67,6 +67,13 @@ def test_a_quiet_recorder_that_ran_longest_is_not_asked_about():
     read(found(untimed, np.where(audio["plot"] > 0, 0.2, 0.0008)), untimed)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_few_results_cannot_show_that_the_nights_stop_dead(seed):
+    audio = made(2, 20, range(24))
+    rows = found(audio, np.where(audio.eval("at < 6 or at > 20"), 0.0008, 0), 5, seed)
+    assert read(rows, audio).blocks["file"].nunique() == len(audio)
+
+
 def test_a_run_that_stopped_among_recordings_without_times():
     audio = made(1, 60, [4], "%j.wav")
     assert "from p0/162.wav to p0/181.wav" in str(questions(found(audio[:40], 0.3), audio))

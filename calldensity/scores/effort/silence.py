@@ -25,6 +25,7 @@ _FEWEST_DAYS = 4
 _QUARTER = HOUR // 4
 _CHORUS_HOURS = 4
 _MOSTLY = 0.6
+_FADING = 0.05  # the Poisson chance of so many results beside a silence, above which it may be a fade
 
 
 class Silence(NamedTuple):
@@ -104,9 +105,13 @@ def _unexplained(recordings: pd.DataFrame, species: int, *, sheet: bool) -> list
     # A quiet recorder's silence says less than a busy one's.
     recorder = table["recorder"].array.codes
     rate = ((np.bincount(recorder, listed) + 0.5) / (np.bincount(recorder, effort) + 1))[recorder]
-    weight = effort * rate
+    quarter = np.nan_to_num(time % DAY // _QUARTER).astype(np.int64)
+    # So does that of a quiet time of day, which the whole survey shows.
+    rhythm = (np.bincount(quarter, listed) + 1) / (np.bincount(quarter, effort * rate) + 1)
     for hourly in (False, True)[: 1 + timed]:
-        unit = (time % DAY // _QUARTER if hourly else step).astype(np.int64)
+        unit, weight = (
+            (quarter, effort * rate) if hourly else (step.astype(np.int64), effort * rate * rhythm[quarter])
+        )
         survey = np.bincount(unit, listed), np.bincount(unit, weight)
         for rows, tests in [*whole, *((rows, len(heard)) for rows in heard)]:
             units, own = np.unique(unit[rows], return_inverse=True)
@@ -220,11 +225,7 @@ def _odd_runs(
             yield run
             continue
         # A day's song fades out, where a schedule stops dead.
-        if (
-            hours is not None
-            and tally.results[near[:2]].sum() / tally.effort[near[:2]].sum()
-            < tally.results.sum() / tally.effort[active].sum() / 2
-        ):
+        if hours is not None and _fades(tally, near):
             continue
         for width in part + 2 ** np.arange(1, int(np.log2(len(near) / 1.7)) + 1):
             if (fall := _fall(tally, near[part:width], near[width : 3 * width])) < 1:
@@ -234,6 +235,14 @@ def _odd_runs(
         silence *= _fall(others, run, near) if others else 1
         if _chance(tally, near, silence, _bouts(active[order[rest]])) < limit:
             yield run
+
+
+def _fades(tally: _Tally, near: Ints) -> bool:
+    """Whether the rate `near` a silence may well be under a third of the usual."""
+    edge, active = near[:2], tally.results > 0
+    usual = tally.results.sum() / tally.effort[active].sum() * tally.effort[edge].sum()
+    # Each edge is where it is because it has a result, so that one shows nothing.
+    return bool(special.gammainc((tally.results[edge] - 1).clip(min=0).sum(), usual / 3) > _FADING)
 
 
 def _fall(tally: _Tally, one: Ints, other: Ints) -> float:

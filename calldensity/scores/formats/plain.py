@@ -40,7 +40,9 @@ def _holds_scores(column: "pd.Series[Any]", text: bool) -> bool:
     if not text:
         return pd.api.types.is_float_dtype(column)
     numbers, bad = parse_numbers(column)
-    mostly_numbers = bad.sum() <= np.isfinite(numbers).sum()
+    # A spreadsheet's (1.5) or 1.5- is a number, and is then refused as badly written.
+    words = bad & ~column.str.fullmatch(r"\(\d+[.,]\d+\)|\d+[.,]\d+-").to_numpy(bool) if bad.any() else bad
+    mostly_numbers = words.sum() <= np.isfinite(numbers).sum()
     return bool(mostly_numbers and (np.isnan(numbers).all() or column.str.contains("[.,eE]").any()))
 
 
