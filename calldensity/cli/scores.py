@@ -10,7 +10,8 @@ import click
 
 import calldensity as cd
 from calldensity import choices
-from calldensity.cli.options import Verb, named_values, protect_answers, seed_option, tell_next
+from calldensity.cli.keywords import like
+from calldensity.cli.options import Verb, named_values, protect_answers, tell_next
 from calldensity.cli.survey import score_options, typed_source
 
 
@@ -161,23 +162,25 @@ def scores(scores: cd.Scores, out: Path | None, survey: Path | None) -> None:
         tell_next("draw", *source, *by, "--budget", 200, "--out", "review")
 
 
-_table = click.Path(exists=True, dir_okay=False)
-_folder = click.Path(exists=True, file_okay=False)
-
-
 @click.command(cls=Verb, everyday="out audio species label audited")
 @click.argument("sources", nargs=-1, required=True, type=click.Path(exists=True))
 @click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="Model folder.")
-@click.option("--audio", type=_folder, help="The recordings. A review usually knows its own.")
-@click.option("--species", help="The name for the scores, and the species to take from the SOURCES.")
-@click.option("--label", "labels", multiple=True, help="A label that is the call, or 'all'. May be repeated.")
-@click.option("--negative", "negatives", multiple=True, help="A label that is not the call, or 'rest'.")
+@like("detectors.train", "audio deployments start_from noise:added-noise channel rng")
+@like("detectors.train", "species", help="The name for the scores, and the species to take from the SOURCES.")
+@like("detectors.train", "labels:label", help="A label that is the call, or 'all'.")
+@like("detectors.train", "negatives:negative", help="A label that is not the call, or 'rest'.")
+@like("detectors.train", "epochs", help="Passes over the labelled audio.")
+@like("detectors.train", "batch", help="Windows in a step.")
+@like("detectors.train", "learning_rate", help="At its peak.  [default: 0.003, or 0.001 to fine-tune]")
 @click.option("--audited", is_flag=True, help="Every call in the annotated recordings is marked.")
-@click.option("--audited-in", type=_table, help="Or only in this table's file (and start and end).")
+@click.option(
+    "--audited-in",
+    type=click.Path(exists=True, dir_okay=False),
+    help="Or only in this table's file (and start and end).",
+)
 @click.option(
     "--column", multiple=True, metavar="OURS=YOURS", help="Your name for file, start, end or species."
 )
-@click.option("--deployments", type=_table, help="A table of file and deployment.")
 @click.option("--validation", multiple=True, help="A deployment to hold out.  [default: about a fifth]")
 @click.option("--no-validation", is_flag=True, help="Train on every deployment.")
 @click.option(
@@ -188,15 +191,6 @@ _folder = click.Path(exists=True, file_okay=False)
 @click.option("--compression", type=click.Choice(get_args(choices.Compression)), help="[default: pcen]")
 @click.option("--stride", type=float, help="Seconds between frames.  [default: 0.03]")
 @click.option("--band", nargs=2, type=float, metavar="LOW HIGH", help="In Hz.  [default: 0 5000]")
-@click.option("--start-from", type=_folder, help="A model to fine-tune.")
-@click.option("--epochs", default=20, help="Passes over the labelled audio.")
-@click.option("--batch", default=32, help="Windows in a step.")
-@click.option("--learning-rate", type=float, help="At its peak.  [default: 0.003, or 0.001 to fine-tune]")
-@click.option(
-    "--added-noise", "noise", default=0.0, help="The standard deviation of added noise; full scale is 1."
-)
-@click.option("--channel", type=click.IntRange(1), help="Counted from 1. Needed for audio with several.")
-@seed_option
 @click.option("--quiet", is_flag=True, help="Show no progress bar.")
 def train(
     sources: tuple[str, ...],
@@ -206,7 +200,6 @@ def train(
     validation: tuple[str, ...],
     no_validation: bool,
     network: str | None,
-    seed: int | None,
     quiet: bool,
     **options: Any,
 ) -> None:
@@ -238,10 +231,9 @@ def train(
         network=cd.detectors.Network(**choices.NETWORKS[network or "small"] | size)
         if network or size
         else None,
-        rng=seed,
         progress=not quiet,
         **options,
     )
     click.echo(result)
-    audio = options["audio"] or "AUDIO_FOLDER"
+    audio = options.get("audio", "AUDIO_FOLDER")
     tell_next("detect", audio, "--detector", "humpback", "--weights", out, "--out", "scores")

@@ -4,6 +4,7 @@ import datetime
 import re
 import time
 import zoneinfo
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -23,7 +24,6 @@ MILLISECOND_BITS = 36
 # A HARP's clock jumps a little from record to record even when it runs on.
 SHORTEST_GAP_S = 0.5
 
-_NAME = r"[^/\\]*$"
 _HARP = r"(?i)\.x(?:\.wav|\.flac)?$"
 _DAY, _CLOCK = r"(?P<day>(?:19|20)\d{6})", r"(?P<clock>\d{6})"
 _END = r"(?:\.[A-Za-z0-9]+)?$"
@@ -255,28 +255,32 @@ def name_at(names: "pd.Series[str]", times: Floats, like: Ints, wanted: Floats) 
         return [
             f"{folder}{round(at):08X}{end}" for (folder, end), at in zip(parts, wanted.tolist(), strict=True)
         ]
-    walls, patterns = name_walls(names), []
-    clocks = [time.gmtime(wall) for wall in np.nan_to_num(walls).tolist()]
-    escaped = names.str.replace("%", "%%")
-    folders, lasts = (escaped.str.replace(part, "", regex=True).tolist() for part in (_NAME, r"^.*[/\\]"))
+    walls = name_walls(names)
+    seconds = np.rint(np.nan_to_num(walls - times)[like] + wanted).astype(np.int64).tolist()
+    files, began = names.tolist(), np.nan_to_num(walls).astype(np.int64).tolist()
+    folders = [file[: max(file.rfind("/"), file.rfind("\\")) + 1] for file in files]
     # Some recorders make a folder for each day.
     daily = [
         day
         for day in _DAY_FORMATS * (len(np.unique(walls // DAY)) > 1)
-        if all(time.strftime(day, clock) in folder for clock, folder in zip(clocks, folders, strict=True))
+        if all(_spelled(day, wall) in folder for wall, folder in zip(began, folders, strict=True))
     ]
-    stamp = _STAMP_FORMATS[0]
-    for folder, name, clock, unstamped in zip(folders, lasts, clocks, np.isnan(walls), strict=True):
-        if not unstamped and time.strftime(stamp, clock) not in name:
-            stamp = next(one for one in _STAMP_FORMATS if time.strftime(one, clock) in name)
+
+    def renamed(at: int, second: int) -> str:
+        folder, name = folders[at], files[at][len(folders[at]) :]
         for day in daily:
-            folder = folder.replace(time.strftime(day, clock), day)
-        patterns.append(folder + (stamp if unstamped else name.replace(time.strftime(stamp, clock), stamp)))
-    seconds = np.where(np.isnan(walls), 0, walls - times)[like] + wanted
-    return [
-        time.strftime(patterns[at], time.gmtime(round(second)))
-        for at, second in zip(like.tolist(), seconds.tolist(), strict=True)
-    ]
+            folder = folder.replace(_spelled(day, began[at]), _spelled(day, second))
+        for stamp in _STAMP_FORMATS:
+            if (old := _spelled(stamp, began[at])) in name:
+                return folder + name.replace(old, _spelled(stamp, second))
+        return folder + _spelled(_STAMP_FORMATS[0], second)
+
+    return list(map(renamed, like.tolist(), seconds))
+
+
+@lru_cache(2**16)  # since sites share a schedule
+def _spelled(pattern: str, second: int) -> str:
+    return time.strftime(pattern, time.gmtime(second))
 
 
 def clocks(seconds: Floats, local: datetime.tzinfo) -> dict[str, Remedy]:

@@ -33,7 +33,8 @@ def unlike_footing(layout: Layout, run: Ints, *, cut: bool) -> Question | None:
     scaled = (scores >= 0) & (scores <= 1)
     # Each split is of whole blocks, so probabilities would fill some of those.
     wholly = (np.bincount(block, ~scaled) == 0)[block].sum()
-    if not cut and (scaled.all() or wholly * -np.log(_BY_CHANCE) <= _EVIDENCE):
+    two_scales = not scaled.all() and wholly * -np.log(_BY_CHANCE) > _EVIDENCE
+    if not (cut or two_scales):
         return None
     recording, ordered = layout.recording[block], np.sort(scores)
     same = {"they are from one run, with one cut-off": option(cutoff=math.floor(low * 100 + 1e-9) / 100)}
@@ -48,7 +49,7 @@ def unlike_footing(layout: Layout, run: Ints, *, cut: bool) -> Question | None:
         if np.count_nonzero(sizes) < 2:
             continue
         found = _other_cut_off(scores, ordered, group, sizes, recording) if cut else None
-        odd = _other_scale(scores, scaled, group, sizes)
+        odd = _other_scale(scores, scaled, group, sizes) if two_scales else np.zeros(count, bool)
         # Logits from 0 and probabilities from 0.5 look like two cut-offs, but for their tops.
         if found and scaled[found[1][group]].all() and scaled[~found[1][group]].mean() < 0.9:
             odd = found[1]
@@ -122,8 +123,11 @@ def _other_cut_off(
     # A score adds at most log(3) to the evidence below, so a small group can have none.
     if not (candidate := (band > span / 30) & (sizes > max(3, 1 + math.log(2 * count, 3)))).any():
         return None
-    height = np.floor((scores - least[group]) / band[group])
-    first, second = (np.bincount(group, height == at, count) for at in (0, 1))
+    # Only the lowest two bands of the candidates matter.
+    low = np.flatnonzero(scores < np.where(candidate, least + 2 * band, -np.inf)[group])
+    lowest = low[scores[low] < (least + band)[group[low]]]
+    first = np.bincount(group[lowest], minlength=count)
+    second = np.bincount(group[low], minlength=count) - first
     below, middle, above = np.searchsorted(ordered, [least - band - 1e-9, least - 1e-9, least + band])
     # The band under a group's lowest would fill as it does elsewhere, unless its scores thin out there.
     elsewhere = (middle - below) / (above - middle - first).clip(min=1)
@@ -131,7 +135,7 @@ def _other_cut_off(
     owner = np.zeros(recording.max() + 1, np.int64)
     owner[recording] = group
     # The scores of one recording are alike, and count for less.
-    trials = np.bincount(owner, np.bincount(recording, height == 0) ** 0.6, count)
+    trials = np.bincount(owner, np.bincount(recording[lowest], minlength=len(owner)) ** 0.6, count)
     evidence = (trials - 1) * np.log1p(expected) - np.log(2 * count)
     # A higher cut-off leaves a recording fewer rows, and a loud singer more.
     heard = np.bincount(owner[np.bincount(recording) > 0], minlength=count)
@@ -141,7 +145,6 @@ def _other_cut_off(
     floor = np.floor(least / unit + 1e-6) * unit
     for level in np.unique(floor[odd])[::-1]:
         if evidence[own := odd & (floor == level)].sum() > _EVIDENCE:
-            lowest = least[own].min()
-            near = lowest - level < 5 * band[own].mean() / first[own].sum()
-            return float(f"{level if near else lowest:.4g}"), own
+            near = least[own].min() - level < 5 * band[own].mean() / first[own].sum()
+            return float(f"{level if near else least[own].min():.4g}"), own
     return None
