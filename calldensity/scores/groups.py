@@ -165,7 +165,7 @@ def _levels(column: "pd.Series[Any]") -> tuple[Ints, "pd.Index[Any]"]:
         return pd.factorize(column, sort=True)
     if not (column.cat.ordered or column.cat.categories.is_monotonic_increasing):
         column = column.cat.reorder_categories(column.cat.categories.sort_values())
-    codes, used = pd.factorize(column.cat.codes, sort=True)
+    codes, used = pd.factorize(column.cat.codes.to_numpy(), sort=True)
     return codes, column.cat.categories.take(used)
 
 

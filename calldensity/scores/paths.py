@@ -82,8 +82,8 @@ def recorders_of(files: "pd.Series[str]") -> "pd.Series[str]":
     (folder, folders), (name, names) = path_part(files, "folder"), path_part(files, "name")
     above = (folders + "/").str.replace(r"(^|/)\d{4}[-_]?\d\d[-_]?\d\d/", r"\1", regex=True)
     before = names.str.replace(rf"{_STAMP}.*", "", regex=True)
-    paths = above.array.take(folder) + before.where(before != names, "").array.take(name)
-    return pd.Series(paths, files.index).str.strip("/_.- ")
+    prefix = before.where(before != names, "").take(name).set_axis(files.index)
+    return (above.take(folder).set_axis(files.index) + prefix).str.strip("/_.- ")
 
 
 def match_files(
@@ -108,7 +108,8 @@ def match_files(
     >>> match_files([r"E:\\audio\\a\\x.WAV", r"E:\\audio/b\\x.WAV"], ["/data/b/x.wav", "/data/a/x.wav"])
     array([1, 0])
     """
-    exact = np.array(pd.Index(known, object).get_indexer(pd.Index(names, object)), np.int64)
+    place = dict(zip(known, range(len(known)), strict=True))
+    exact = np.array([place.get(name, -1) for name in names], np.int64)
     if (exact >= 0).all():
         return exact
     above = _path(f"{root}/name").parts[:-1]

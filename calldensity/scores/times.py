@@ -230,16 +230,11 @@ def name_walls(files: "pd.Series[str]") -> Floats:
         if len(lost := np.flatnonzero(np.isnan(wall))):
             found = _extract(names.take(lost), pattern)
             day, clock = (found[part].str.replace("-", "") for part in ("day", "clock"))
-            day, days = day.factorize(use_na_sentinel=False)
-            days = pd.to_datetime(
-                pd.Series(days).str.replace(r"^(\d{6})$", r"20\1", regex=True),
-                format="%Y%m%d",
-                errors="coerce",
-            )
+            which, days = day.factorize(use_na_sentinel=False)
+            dates = pd.Series(days, dtype=str).str.replace(r"^(\d{6})$", r"20\1", regex=True)
+            midnight = to_seconds(pd.to_datetime(dates, format="%Y%m%d", errors="coerce"))[which]
             hms = parse_numbers(clock)[0][:, None] // [10_000, 100, 1] % 100
-            wall[lost] = to_seconds(days)[day] + np.where(
-                (hms < [24, 60, 60]).all(axis=1), hms @ [HOUR, 60, 1], np.nan
-            )
+            wall[lost] = np.where((hms < [24, 60, 60]).all(axis=1), midnight + hms @ [HOUR, 60, 1], np.nan)
     # A HARP file packs records with gaps between them, so its name says nothing of a window's time.
     return np.where(names.str.contains(_HARP), np.nan, wall)[codes]
 

@@ -67,11 +67,12 @@ def test_a_quiet_recorder_that_ran_longest_is_not_asked_about():
     read(found(untimed, np.where(audio["plot"] > 0, 0.2, 0.0008)), untimed)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_a_few_results_cannot_show_that_the_nights_stop_dead(seed):
-    audio = made(2, 20, range(24))
-    rows = found(audio, np.where(audio.eval("at < 6 or at > 20"), 0.0008, 0), 5, seed)
-    assert read(rows, audio).blocks["file"].nunique() == len(audio)
+def test_a_few_results_at_dusk_and_dawn_cannot_show_that_the_nights_stop_dead():
+    audio = made(1, 20, range(24))
+    nights = audio.query("at < 6 or at > 20")
+    sparse = nights.query("(day + at) % 10 == 0 or (at not in (5, 21) and day == (at + 5) % 20)")
+    assert read(found(sparse, 0.2, 5), audio).blocks["file"].nunique() == len(audio)
+    assert "from 06:00 to 20:00" in str(questions(found(nights, 0.2, 5), audio))
 
 
 def test_a_run_that_stopped_among_recordings_without_times():

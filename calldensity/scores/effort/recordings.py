@@ -295,7 +295,7 @@ class Matching:
                     rules[at] = "skipped"
             for at in set(ingest.silent.values()):
                 rules[at] = "skipped"
-            alike = set(rules)
+            alike: set[str | None] = set(rules)
             rule[without] = (
                 rules[0]
                 if len(alike) == 1

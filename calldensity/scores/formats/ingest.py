@@ -231,8 +231,8 @@ class Ingest:
             if not (self.source.run or self.positional or self.options.place is not None):
                 leads = leads[leads["lead"].diff() > SHORTEST_GAP_S]  # enough to time the clips
             self._leads.append(leads.groupby(["file", "lead"], as_index=False).min())
-        values = {"start": start, "length": length.astype(np.float32), "score": self._scores(chunk, length)}
-        return {"species": species, "file": file, "part": part, **values}
+        score, codes = self._scores(chunk, length), {"species": species, "file": file, "part": part}
+        return codes | {"start": start, "length": length.astype(np.float32), "score": score}
 
     def _encode_species(self, chunk: Chunk) -> Array:
         table, names = chunk.table, ("species", SCIENTIFIC, CODE)

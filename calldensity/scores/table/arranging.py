@@ -29,7 +29,7 @@ class Arranger:
     def __init__(self, survey: RowCensus, recordings: Recordings, recording: Ints, notes: list[str]) -> None:
         self.survey, self.ingest, self.recordings, self.notes = survey, survey.ingest, recordings, notes
         self.of_file, self.of_part = recording, recording[survey.ingest.part_file]
-        names = pd.Index(recordings.files, str)
+        names = pd.Index(recordings.files, dtype=str)
         self.by_name = names.argsort()
         self.files = pd.Categorical.from_codes(np.argsort(self.by_name), names.take(self.by_name))
         self.either_clock = False
@@ -97,7 +97,13 @@ class Arranger:
             raise ValueError("No analysed window is left: the recordings are unreadable or shorter than one.")
         options, local = self.ingest.options, self.ingest.zone or datetime.UTC
         times = {} if np.isnan(time).all() else {"time": from_seconds(time, local)}
-        blocks = pd.DataFrame({"file": self.files.take(recording), **times, **dict(layout.blocks.items())})
+        blocks = pd.DataFrame(
+            {
+                "file": self.files.take(recording),
+                **times,
+                **{name: layout.blocks[name] for name in layout.blocks.columns},
+            }
+        )
         blocks = add_columns(blocks, self.recordings.covariates, recording, "the recordings")
         layout = replace(layout, blocks=blocks, resumed=layout.resumed.moved(self.files.codes))
         layout = layout.take(rows := layout.in_order(occupied))
