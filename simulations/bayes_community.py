@@ -51,6 +51,13 @@ def at_sites(fit, survey):
     return {"site_coverage": holds(table, truth).mean(), "busiest_predicted_over_true": ratio}
 
 
+def from_labels(survey):
+    """The mean effect that every label shows where the species are. It holds the luck of the sites."""
+    density = survey.calls.groupby([survey.windows["treatment"], survey.windows["site"]]).mean()
+    usual = np.log(density[density > 0]).groupby("treatment").mean()
+    return (usual.loc["treated"] - usual.loc["control"]).mean()
+
+
 def community(name, seed):
     seed += 1000 * list(WORLDS).index(name) + 20_000
     survey, truth = WORLDS[name].survey(seed)
@@ -69,6 +76,7 @@ def effects(seeds):
             "world": name,
             "community_coverage": held["community"],
             "community_bias": error["community"],
+            "labels_bias": from_labels(survey) - truth["community"],
             "counts_bias": np.log(listed.loc["treated"] / listed.loc["control"]).mean() - truth["community"],
             "species_coverage": held[1:].mean(),
             "species_rmse": np.sqrt((error[1:] ** 2).mean()),

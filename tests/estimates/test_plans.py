@@ -9,6 +9,9 @@ from matplotlib.figure import Figure
 import calldensity as cd
 from calldensity.cli.main import main
 from calldensity.stats.completed import Population, daily_variation, trend_fit
+from calldensity.stats.context import KINDS
+from calldensity.stats.model.terms import Counted
+from calldensity.stats.planning import Pretence
 
 STUDY = {"sites": 12, "days": 5, "years": 2, "change": -0.5}
 
@@ -142,6 +145,18 @@ def test_the_variation_between_days_is_found_through_a_poor_classifier(daily):
     counts = rng.multinomial(calls, scores[1]) + rng.multinomial(1000 - calls, scores[0])
     chance = 0.03 * scores[1] / ([0.97, 0.03] @ scores)
     assert daily_variation(counts, chance, site) == pytest.approx(daily, rel=0.2, abs=0.02)
+
+
+def test_a_simulated_change_keeps_each_sites_own_recordings_and_their_bouts():
+    calls, none = np.array([0, 0, 2, 10, 0, 0, 0, 5, 3, 3]), np.empty(0, np.int64)
+    windows = np.full(len(calls), 20)
+    pilot = Pretence(Counted(windows, none, none, none, None), np.arange(10) * KINDS, windows, calls)
+    sites, factors = np.split(np.arange(10), [4, 8]), np.array([[1, 0.5], [1, 2], [1, 2]])
+    copies = pilot.resampled(sites, factors, 2000, np.random.default_rng(0)).by_block.reshape(3, 2, -1)
+    # The last site calls in every recording, so only its ratio can be kept.
+    assert copies.mean(axis=2).ravel() == pytest.approx([3, 1.5, 1.25, 2.5, 1.5, 3], rel=0.07)
+    assert [set(site.ravel()) for site in copies] == [{0, 2, 10}, {0, 5}, {0, 3}]
+    assert (copies[0, 1] == 10).sum() / (copies[0, 1] == 2).sum() == pytest.approx(1, abs=0.2)
 
 
 def test_the_trend_is_that_of_least_squares():
