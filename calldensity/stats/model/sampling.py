@@ -35,6 +35,7 @@ _FEWEST_TURNS, _AT_REST = 5, 0.3  # in posterior standard deviations a turn
 _EVEN_ENOUGH = 0.4  # weights are flattened until they are worth this share of the particles
 _DEEPEST_HOLLOW, _LONGEST_MOVE = -0.3, 3.0  # in a group's posterior standard deviations
 _HOLD, _ASTRAY = 0.5, 30.0
+_KEPT_BYTES = 32_000_000
 _AT_ONCE = 8000  # groups times draws: more would spill from the processor's cache
 
 
@@ -255,6 +256,8 @@ def approximate(
 
     Nothing in the data tells which version is right, so each is fitted apart, starting from its neighbour.
     """
+    # Once it has freed a block this large, glibc keeps freed memory, which saves a quarter of a fit's time.
+    np.empty(_KEPT_BYTES, np.uint8)
     design = design or survey.design(priors)
     versions = survey.species[0].pieces[0].heard.odds.shape[1]
     particles = int(np.clip(effort.particles // survey.pairs, _FEWEST_PARTICLES, _MOST_PARTICLES)) // 2 * 2
