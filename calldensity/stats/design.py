@@ -6,10 +6,12 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from calldensity.arrays import Floats, Ints, Mapper
+from calldensity.stats.allocation import fill
 from calldensity.stats.context import HINTED
 from calldensity.stats.counting import adder
 from calldensity.stats.model.predicting import Posterior
 from calldensity.stats.model.terms import Counted, Species
+from calldensity.stats.strata import spread_evenly
 
 Goal: TypeAlias = Literal["both", "presence", "density", "effects"]
 CHECKLIST = 3  # the most that one window costs, however many species it is asked about
@@ -139,11 +141,8 @@ def _prospects(posterior: Posterior, number: int, waiting: tuple[Ints, Ints], ai
         rows.unit, room, blocks
     ).clip(min=1)
     # Neyman's allocation for the root of each density, so that scarce species count too.
-    doubt = (
-        np.sqrt(chance * (1 - chance) * (weight / (total.mean(axis=1) + 5))[group])
-        * chance
-        / (chance + _FUTILE)
-    )
+    scale = weight / (total.mean(axis=1) + 5) / (in_group @ species.windows.sum(axis=1)).clip(min=1)
+    doubt = np.sqrt(chance * (1 - chance) * scale[group]) * chance / (chance + _FUTILE)
     tries, value = _tries(species, gain, room, group)
     return _Prospects(tries, value * news[group[tries]], by_unit[species.unit], room, doubt + 1e-15)
 
@@ -178,7 +177,7 @@ def _turns(keys: Ints) -> Ints:
 def _measuring(
     prospects: Sequence[_Prospects], taken: Sequence[Ints], clips: int, rng: np.random.Generator
 ) -> list[Ints]:
-    """Each species' rows, with more drawn in proportion to their doubt until the clips are spent."""
+    """Each species' rows, with so many more clips spread over them in proportion to their doubt."""
     starts = np.cumsum([0, *(len(own.room) for own in prospects)])
     room, doubt = (
         np.concatenate([own.room for own in prospects]),
@@ -186,10 +185,7 @@ def _measuring(
     )
     rows = np.concatenate([rows + start for rows, start in zip(taken, starts, strict=False)])
     count = np.bincount(rows, minlength=len(room))
-    while clips and (weight := doubt * (room - count)).any():
-        more = np.bincount(rng.choice(len(room), clips, p=weight / weight.sum()), minlength=len(room))
-        more = np.minimum(more, room - count)
-        count, clips = count + more, clips - int(more.sum())
+    count += np.minimum(spread_evenly(fill(doubt * (room - count), room - count, clips), rng), room - count)
     return [np.repeat(np.arange(len(own)), own) for own in np.split(count, starts[1:-1])]
 
 
