@@ -16,6 +16,7 @@ import calldensity as cd
 from calldensity.simulations.learning import labelled
 from calldensity.stats.model import learned
 from calldensity.stats.model.learning import pooled, taught
+from calldensity.stats.model.terms import OF_RANKS, OF_SURPRISE
 from calldensity.workers import local_processes
 
 HELD_OUT = Path(__file__).parent / "results" / "held_out_priors.json"
@@ -66,7 +67,9 @@ SINGLE_WINDOWS = {
     "loudness_spread": (-0.2, 0.5, 0.4, 0, 0),
     "surprise": (0, 0.1, 0.1, 0, 0.4),
     "sharpness": (0, 0.4, 0.4, 0, 0.1),
-} | {f"ranks_{wave}": (0, 0.7, 0.7, 0, 0) for wave in range(1, 7)}
+    **dict.fromkeys(OF_RANKS, (0, 0.7, 0.7, 0, 0)),
+    **dict.fromkeys(OF_SURPRISE, (0, 0.3, 0.4, 0, 0)),
+}
 START = cd.Priors(
     with_context=BLOCKS | WINDOWS, without_context=BLOCKS | SINGLE_WINDOWS, source="set by hand"
 )

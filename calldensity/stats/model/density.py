@@ -22,10 +22,11 @@ import numpy as np
 
 from calldensity.arrays import Singles
 from calldensity.stats.counting import adder
-from calldensity.stats.model.terms import CERTAIN, OF_BLOCKS, OF_RANKS, Piece
+from calldensity.stats.model.terms import CERTAIN, OF_BLOCKS, OF_RANKS, OF_SURPRISE, Piece
 
 PRESENCE, ACTIVITY, MISSED, LOUDNESS, NOISE, BOUTS = 0, 1, 2, slice(3, 7), slice(7, 11), len(OF_BLOCKS)
-SURPRISE, SHARPNESS, RANKS = len(OF_BLOCKS), len(OF_BLOCKS) + 1, slice(len(OF_BLOCKS) + 2, None)
+SURPRISE, SHARPNESS = len(OF_BLOCKS), len(OF_BLOCKS) + 1
+RANKS, DEPARTURES = slice(SHARPNESS + 1, -len(OF_SURPRISE)), slice(-len(OF_SURPRISE), None)
 # How busy an active block is: the three-point quadrature of a normal effect.
 NODE_STEP, NODE_SHARES = np.float32(3**0.5), np.array([1 / 6, 2 / 3, 1 / 6], np.float32)[:, None, None]
 SCARCITY, MIMIC = 11, 12
@@ -140,10 +141,12 @@ class Density:
         self.log = _log_sum(self.presence + if_present, if_absent) - _log_sum(self.presence, 0)
 
     def _recalibrate(self) -> None:
-        """With no windows under the blocks, only two parts let the answers differ from the mixture."""
+        """With no windows under the blocks, only these parts let the answers differ from the mixture."""
         active = self.found + self.masked + _TINY**2
         self.sharpened = self.sharpness * np.log(active / (self.silent + _TINY**2))
-        chance = odds(self.sharpened + self.values[:, None, SURPRISE])
+        self.waves = _waves(len(self.piece.cuts) + 1)[:, : len(OF_SURPRISE)]
+        surprise = self.values[:, None, SURPRISE] + self.waves @ self.values[:, DEPARTURES]
+        chance = odds(self.sharpened + surprise)
         self.silent = self.total / (1 + chance)
         self.found, self.masked = (state / active * chance * self.silent for state in self.by_scores)
 
@@ -213,6 +216,7 @@ class Density:
             ]
             if piece.terms is None:
                 gradient[:, SURPRISE] = (told[0] + told[1]).sum(axis=1)
+                gradient[:, DEPARTURES] = self.waves.T @ (told[0] + told[1])
                 gradient[:, SHARPNESS] = ((told[0] + told[1]) * self.sharpened).sum(axis=1)
                 told = [own * self.sharpness for own in told]
             else:

@@ -27,6 +27,8 @@ OF_BLOCKS = (
 # A species' own ranks are evenly spread whatever its calls, so with context off these waves bend both kinds
 # of score alike, and leave only the differences between groups to the counts.
 OF_RANKS = tuple(f"ranks_{wave}" for wave in range(1, 7))
+# With context off, these waves let the answers at some levels depart from the mixture's smooth curve.
+OF_SURPRISE = tuple(f"surprise_{wave}" for wave in range(1, 5))
 OF_WINDOWS = (
     *("bouts", "sharpness", "calling", "rank", "own_rank", "detected", "strength"),
     *("near", "detected_near", "block_class", "beaten", "length", "hint"),
@@ -464,7 +466,7 @@ def _pieces(
     groups, classes, pieces = len(facts), len(cuts) + 1, []
     counts = np.bincount(units.group * classes + units.grade, units.blocks, groups * classes)
     parts = (
-        (*OF_BLOCKS, "surprise", "sharpness", *OF_RANKS)
+        (*OF_BLOCKS, "surprise", "sharpness", *OF_RANKS, *OF_SURPRISE)
         if terms is None
         else (*OF_BLOCKS, *OF_WINDOWS[:2], *terms.names)
     )
