@@ -309,7 +309,7 @@ def test_a_sample_with_no_yes_in_the_dark_leaves_room_for_calls_there():
 
 
 # docs/model.md names this limit.
-TOO_MANY_MISSES = pytest.mark.xfail(strict=False, reason="the priors expect a classifier to miss far more")
+TOO_MANY_MISSES = pytest.mark.xfail(strict=False, reason="the priors expect a far blunter classifier")
 
 
 @TOO_MANY_MISSES
