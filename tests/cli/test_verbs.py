@@ -319,11 +319,24 @@ def test_commands_share_one_fit_until_answers_or_options_change(answered, monkey
     pd.read_excel("answers.xlsx")[:1].assign(label="unsure").to_csv("correction.csv", index=False)
     run("label owl correction.csv --replace")
     assert table("estimate owl --by site --table checks").notna().any(axis=None)
-    [kept] = Path("owl").glob(".estimate*")
-    kept.write_bytes(kept.read_bytes()[:1000])
+    for kept in Path("owl").glob(".estimate*"):
+        kept.write_bytes(kept.read_bytes()[:20])
     assert table("estimate owl --by site --table presence")["unsure"].sum() == 1
     assert len(set(seeds)) == 3
     for plots in ("aab", "abb"):
         pd.DataFrame({"site": ["s0", "s1", "s2"], "plot": list(plots)}).to_csv("plots.csv", index=False)
         run("estimate owl --by plot --covariates plots.csv --table checks")
     assert len(set(seeds)) == 5
+
+
+@pytest.mark.usefixtures("four_species")
+def test_the_kept_fit_says_what_would_settle_a_species_that_was_not_heard(monkeypatch):
+    run("draw scores.csv --site folder --by site --budget 30 --seed 1 --out spring")
+    sheet = pd.read_csv("spring/sheet.csv")
+    sheet.assign(label=sheet.index % 2).to_csv("spring/sheet.csv", index=False)
+    first = table("estimate spring --by site --table presence --draws 100 --seed 1")
+    assert (first["clips_to_settle"] > 0).any()
+    monkeypatch.setattr(cd, "estimate", lambda *_, **__: pytest.fail("fitted again"))
+    pd.testing.assert_frame_equal(
+        table("estimate spring --by site --table presence --draws 100 --seed 1"), first
+    )
