@@ -18,8 +18,9 @@ VERSIONS = 20
 BANDS = 0.5, 1.3, 2.0, 2.7, 3.4  # on the rank scale, between the populations
 _LOGITS = np.arange(-10, -0.2, 0.15)
 _RATES = special.expit(_LOGITS)
-# Beta priors: of the usual miss rate, the usual false-yes rate, and a population's share of calls.
-_USUAL, _SHARE = ((0.7, 2.0), (0.05, 15.0)), (0.4, 0.6)
+# Beta priors: of the usual miss rate, the usual false-yes rate, and a population's share of calls. High
+# scores are often all calls, and a prior that doubts it takes a listener's misses there for true noes.
+_USUAL, _SHARE = ((0.7, 2.0), (0.05, 15.0)), (0.4, 0.2)
 # In log-odds: how listeners differ from the usual, and one listener's species from each other.
 _LISTENER_SPREAD, _SPECIES_SPREAD = 0.7, 0.5
 _CHAINS, _WARM_UP, _KEPT, _THINNING = 25, 50, 16, 4
