@@ -188,7 +188,10 @@ def compare(folder: Path, others: tuple[Path, ...], table: str, out: Path | None
     named = {path.stem: fit for path, fit in fits.items()}
     named = named if len(named) == len(fits) else {str(path): fit for path, fit in fits.items()}
     comparison = cd.compare(named if others else fits[folder], column, reference=reference)
-    emit(comparison, comparison.classifiers() if table == "classifiers" else comparison.tidy(), out)
+    if out is None and table != "classifiers":
+        click.echo(comparison)  # every pair of many sites takes seconds, so no table is made unasked
+    else:
+        emit(comparison, comparison.classifiers() if table == "classifiers" else comparison.tidy(), out)
     tell_next("report", folder, *given(*fitting))
 
 
