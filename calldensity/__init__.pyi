@@ -1,5 +1,4 @@
 from . import bayes, detectors, simulations
-from .estimates.borderline import draw_borderline
 from .estimates.community import Richness, detection_history, pool_fits, richness
 from .estimates.comparing import Comparison, compare
 from .estimates.estimating import estimate, estimate_from_counts
@@ -9,7 +8,7 @@ from .estimates.planning import Plan, SurveyPlan, plan
 from .estimates.power import PowerPlan
 from .estimates.result import Estimate, load_estimate
 from .estimates.thresholds import Thresholds, probabilities, probability_chunks, thresholds
-from .review import Review, adopt_labels, draw, draw_more, draw_top, load_review
+from .review import Review, adopt_labels, draw, draw_borderline, draw_more, draw_top, load_review
 from .scores import Scores, read_scores
 from .simulations.learning import learn_priors
 from .stats.model.priors import Priors

@@ -122,8 +122,7 @@ class Carrier:
         then = sparse.csr_array((np.ones(len(recording)), (recording, np.arange(len(recording)))))
         for before, name in self.names.items():
             census = old.censuses[before]
-            counts = sparse.hstack([sparse.csc_array(census.unlisted[:, None]), census.listed[:, 1:]])
-            gain = now @ self.scores.count(name, census.edges) - then @ counts
+            gain = now @ self.scores.count(name, census.edges) - then @ census.counts
             # Whether a recording's last, short window counts depends on how its length was found.
             if (gain.maximum(0).sum(axis=1) > gain.sum(axis=1).clip(0, 1)).any():
                 return False

@@ -10,7 +10,7 @@ from calldensity.arrays import Floats, Ints
 from calldensity.scores import Groups, Scores
 from calldensity.stats.bins import cells_under, edges_at
 from calldensity.stats.cells import cell_edges
-from calldensity.stats.strata import unrank
+from calldensity.stats.counting import adder
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,47 +78,29 @@ class Census:
     def unlisted(self) -> Ints:
         return np.asarray(self.windows - self.listed.sum(axis=1))
 
+    @property
+    def counts(self) -> "sparse.coo_array[np.int64]":
+        """(blocks, cells): all the windows, cell by cell."""
+        return sparse.hstack([sparse.csc_array(self.unlisted[:, None]), self.listed[:, 1:]]).tocoo()
+
     def by_group(self, groups: Groups) -> Ints:
         """Windows in each group and cell."""
-        columns = (self._column(cell) for cell in range(self.cells))
-        totals = [np.bincount(groups.codes[blocks], sizes, len(groups.keys)) for blocks, sizes in columns]
-        return np.stack(totals, axis=1).astype(np.int64)
+        totals = (adder(groups.codes, len(groups.keys)) @ self.listed).toarray()
+        totals[:, 0] = np.bincount(groups.codes, self.unlisted, len(groups.keys))
+        return totals.astype(np.int64)
 
     def bin_of_cell(self, edges: Floats) -> Ints:
         """The bin that each cell lies in, for coarser edges."""
         return cells_under(self.edges, edges)
 
+    def on_curve(self, by_cell: Ints) -> Ints:
+        """Counts by cell, in the cells of the default model."""
+        return self.merge(by_cell, self.curve_edges).astype(np.int64)
+
     def merge(self, by_cell: Floats | Ints, edges: Floats) -> Floats:
         """Add up the last axis, from cells to the bins of coarser edges."""
         merged: Floats = by_cell @ np.eye(len(edges) + 2)[self.bin_of_cell(edges)]
         return merged
-
-    def entries(self, group: Ints) -> tuple[Ints, Ints, Ints]:
-        """The block, cell and windows of each count, in the order of the groups and their blocks."""
-        order = np.argsort(group, kind="stable")
-        table = sparse.hstack([sparse.csc_array(self.unlisted[:, None]), self.listed[:, 1:]], format="csr")
-        counts = sparse.coo_array(table[order])
-        return order[counts.row], counts.col.astype(np.int64), counts.data
-
-    def find_blocks(self, groups: Groups, group: Ints, cell: Ints, rank: Ints) -> tuple[Ints, Ints]:
-        """Turn ranks within a group and cell into blocks, and ranks within a block and cell."""
-        block, block_rank = np.empty_like(rank), np.empty_like(rank)
-        for wanted in np.unique(cell):
-            here = cell == wanted
-            blocks, sizes = self._column(wanted)
-            codes = groups.codes[blocks]
-            order = np.argsort(codes, kind="stable")
-            totals = np.bincount(codes, sizes, len(groups.keys)).astype(np.int64)
-            starts = np.cumsum(totals) - totals
-            part, block_rank[here] = unrank(sizes[order], starts[group[here]] + rank[here])
-            block[here] = blocks[order[part]]
-        return block, block_rank
-
-    def _column(self, cell: int) -> tuple[Ints, Ints]:
-        if cell == 0:
-            return np.arange(len(self.windows)), self.unlisted
-        span = slice(self.listed.indptr[cell], self.listed.indptr[cell + 1])
-        return self.listed.indices[span].astype(np.int64), self.listed.data[span]
 
 
 def split_counts(

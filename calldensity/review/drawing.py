@@ -1,7 +1,7 @@
-"""Drawing clips: the first round, further ones, and top scores."""
+"""Drawing clips: the first round, further ones, and top and borderline scores."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import get_args
 
 import numpy as np
@@ -11,9 +11,10 @@ from pandas.api.types import is_list_like
 from calldensity.advice import option
 from calldensity.arrays import Bools, Floats, Ints, Seed
 from calldensity.choices import DesignName, check_choice, check_whole
+from calldensity.review.answering import answered_community, answered_part
 from calldensity.review.budgeting import Guide, aimed_at, budget_round
 from calldensity.review.census import Census
-from calldensity.review.clips import check_budget, clip_table, no_clips, stack_clips
+from calldensity.review.clips import check_budget, clip_table, no_clips
 from calldensity.review.dating import dates_round
 from calldensity.review.evidence import Evidence, member_of
 from calldensity.review.options import Names, as_names, scores_of, species_in, species_to_draw
@@ -22,7 +23,7 @@ from calldensity.review.review import Review
 from calldensity.review.state import Round
 from calldensity.review.surroundings import shows_context
 from calldensity.scores import Groups, Scores, group_blocks
-from calldensity.stats.allocation import first_round, next_round, round_randomly
+from calldensity.stats.allocation import borderline_range, first_round, next_round, round_randomly
 from calldensity.stats.bins import log_shares, uniform_shares
 from calldensity.stats.strata import equal_shares, sample_strata, spread_evenly
 from calldensity.workers import progress_bar
@@ -117,23 +118,9 @@ def draw(
     review = undrawn(scores, names, shares, None if design == "auto" else groups)
     if budget is not None:
         return budget_round(review, scores, budget, names, by, _wanted(groups, None), generator)
-    guide, everywhere = None, _wanted(groups, None)
     if design == "auto" and (scores.features is not None or shows_context(scores)):
-        guide = Guide(review.surrounded(scores), scores, by, generator)
-    chance, clips = {}, []
-    for name, census in review.censuses.items():
-        windows = census.by_group(groups)
-        picked = guide.to_pick(name, n, by, everywhere) if guide else 0
-        if design == "auto":
-            sizes = census.merge(windows, census.curve_edges).astype(np.int64)
-            allotment = curve_allotment(census, windows, first_round(sizes, n - picked), generator)
-        else:
-            allotment = paper_allotment(census, windows, n, first=True)
-        chance[name] = allotment.chance
-        random = _take(scores, name, census, groups, allotment, None, bool(guide), generator)
-        clips.append(guide.filled(random, name, n, by, everywhere) if guide and picked else random)
-    review = replace(review, rounds=(Round(design, by, chance),), drawn=stack_clips(clips))
-    return review.surrounded(scores) if guide else review
+        review = review.surrounded(scores)
+    return _random_round(review, scores, n, names, design, by, _wanted(groups, None), generator)
 
 
 def undrawn(
@@ -201,9 +188,7 @@ def draw_more(
     names, generator = species_in(review, species), np.random.default_rng(rng)
     n = _check_size(n, budget, len(names))
     scores, first = scores_of(review, scores), review.rounds[0]
-    design = (
-        first.design if by is None and groups is None and first.design in get_args(DesignName) else "auto"
-    )
+    design = first.design if first.design in ("log", "uniform") and by is None and groups is None else "auto"
     target = review.by if by is None else as_names(by)
     aimed = _wanted(review.groups(target), groups)
     if aim == "dates":
@@ -215,50 +200,63 @@ def draw_more(
         return budget_round(review, scores, budget, names, target, aimed, generator)
     if design == "auto" and scores.features is not None:
         review = review.surrounded(scores)
-    samples = [Evidence.of(review, name) for name in names]
-    spread = tuple(dict.fromkeys(c for sample in samples for c in sample.with_design(target)))
-    spread = spread if design == "auto" else first.by
-    guide = Guide(review, scores, spread, generator)
-    sited = design == "auto" and review.surroundings and "site" in guide.model.groups.keys
-    spread = tuple(dict.fromkeys([*spread, "site"])) if sited else spread
-    strata = review.groups(spread)
-    wanted = aimed[review.groups(target).codes[member_of(strata)]]
-
-    chance, clips, evenly = {}, [], design == "auto" and review.surroundings is not None
-    for sample in samples:
-        census = sample.census
-        room = census.by_group(strata) - sample.count(strata, sample.random)
-        if not (room if design != "auto" else room[wanted]).any():
-            continue
-        picked = guide.to_pick(sample.species, n, target, aimed) if design == "auto" else 0
-        if design == "auto":
-            answered, chosen = (
-                sample.informative & (sample.label != ""),
-                sample.picked_by_score | sample.borrowed,
-            )
-            counts = (
-                census.by_group(strata),
-                *(sample.count(strata, answered & own) for own in (sample.random | chosen, chosen)),
-            )
-            windows, heard, by_score = (
-                census.merge(own, census.curve_edges).astype(np.int64) for own in counts
-            )
-            known = guide.chance_by_cell(sample.species, strata)
-            expected = next_round(windows, heard, by_score, known, n - picked, wanted if target else None)
-            allotment = curve_allotment(census, room, expected, generator)
-        else:
-            allotment = paper_allotment(census, room, n, first=False)
-        chance[sample.species] = allotment.chance
-        random = _take(scores, sample.species, census, strata, allotment, sample, evenly, generator)
-        clips.append(guide.filled(random, sample.species, n, target, aimed) if picked else random)
-    if not chance:
-        where = "" if groups is None else " in these groups"
-        raise ValueError(f"Every window of {', '.join(map(repr, names))}{where} has been drawn already.")
-    review = review.with_round(Round(design, spread, chance), clips, scores)
+    review = _random_round(review, scores, n, names, design, target, aimed, generator)
     if review.surroundings is None and first.design in ("by_score", "adopted") and shows_context(scores):
         # Only now does it have a sample that can bound what the classifier misses.
         return review.surrounded(scores)
     return review
+
+
+def _random_round(
+    review: Review,
+    scores: Scores,
+    n: int,
+    species: Sequence[str],
+    design: DesignName,
+    by: tuple[str, ...],
+    wanted: Bools,
+    rng: np.random.Generator,
+) -> Review:
+    """The review with n more clips for each species, in the `wanted` groups of `by`."""
+    samples = [Evidence.of(review, name) for name in species]
+    spread = tuple(dict.fromkeys(c for sample in samples for c in sample.with_design(by)))
+    spread = review.rounds[0].by if review.rounds and design != "auto" else spread
+    guide = Guide(review, scores, spread, rng)
+    evenly = design == "auto" and review.surroundings is not None
+    if evenly and review.rounds and "site" in guide.model.groups.keys:
+        spread = tuple(dict.fromkeys([*spread, "site"]))
+    strata = review.groups(spread)
+    aimed = wanted[review.groups(by).codes[member_of(strata)]]
+
+    chance, clips = {}, []
+    for sample in samples:
+        name, census = sample.species, sample.census
+        windows = census.by_group(strata)
+        room = windows - sample.count(strata, sample.random)
+        if not room[aimed].any():
+            continue
+        picked = guide.to_pick(name, n, by, wanted) if design == "auto" else 0
+        if design != "auto":
+            allotment = paper_allotment(census, room, n, first=not review.rounds)
+        elif not review.rounds:
+            allotment = curve_allotment(census, room, first_round(census.on_curve(windows), n - picked), rng)
+        else:
+            answered = sample.informative & (sample.label != "")
+            chosen = answered & (sample.picked_by_score | sample.borrowed)
+            heard, by_score = (
+                census.on_curve(sample.count(strata, own))
+                for own in (answered & sample.random | chosen, chosen)
+            )
+            sizes, known = census.on_curve(windows), guide.chance_by_cell(name, strata)
+            expected = next_round(sizes, heard, by_score, known, n - picked, aimed if by else None)
+            allotment = curve_allotment(census, room, expected, rng)
+        chance[name] = allotment.chance
+        random = _take(scores, sample, strata, allotment, rng, evenly=evenly)
+        clips.append(guide.filled(random, name, n, by, wanted) if picked else random)
+    if not chance:
+        where = "" if wanted.all() else " in these groups"
+        raise ValueError(f"Every window of {', '.join(map(repr, species))}{where} has been drawn already.")
+    return review.with_round(Round(design, spread, chance), clips, scores)
 
 
 def draw_top(
@@ -315,6 +313,59 @@ def draw_top(
     return review.with_round(Round("top", by, {}), clips, scores)
 
 
+def draw_borderline(
+    review: Review,
+    n: int = 100,
+    *,
+    species: Names = None,
+    by: Names = None,
+    scores: Scores | None = None,
+    rng: Seed = None,
+) -> Review:
+    """The review with n clips to train on, from each group's score range where about half are calls.
+
+    This is a round of Allen et al.'s active learning. The ranges come from the review's answered random
+    clips. Once the new clips are answered, `detectors.train` takes the yeses as calls and the noes as hard
+    negatives. The default methods learn from them, but they never count as a random sample.
+
+    Parameters
+    ----------
+    review
+        From `draw` or `load_review`.
+    n
+        Clips for each species, shared equally among the groups. A group whose scores never reach an even
+        chance gives those that come closest, usually its highest.
+    species
+        Only some of the review's species.
+    by
+        The groups, such as "site"; `[]` for the whole study. By default, as first drawn.
+    scores
+        The scores, if they cannot be found again where the review last saw them.
+    rng
+        A seed, to make the result repeatable.
+
+    Returns
+    -------
+    Review
+        A new one, with the old clips and answers too.
+    """
+    names, generator = species_in(review, species), np.random.default_rng(rng)
+    by = review.by if by is None else as_names(by)
+    check_budget(n, len(names))
+    scores, groups, clips = scores_of(review, scores), review.groups(by), []
+    samples = answered_community(review) if review.on_budget else {s: answered_part(review, s) for s in names}
+    guide = Guide(review, scores, by, generator)
+    for name in names:
+        sample, census = samples[name], review.censuses[name]
+        room = census.on_curve(census.by_group(groups) - sample.count(groups, np.ones_like(sample.random)))
+        room[:, 0] = 0  # an unlisted window is no candidate
+        if not room.any():
+            raise ValueError(f"Every listed window of {name!r} has been drawn already.")
+        allotment = borderline_allotment(census, room, guide.chance_by_cell(name, groups), n, generator)
+        clips.append(_take(scores, sample, groups, allotment, generator, random=False))
+    return review.with_round(Round("borderline", by, {}), clips, scores)
+
+
 def _check_size(n: int | None, budget: int | None, species: int) -> int:
     if budget is not None and n is None:
         check_budget(budget, 1, "budget")
@@ -348,60 +399,44 @@ def _wanted(groups: Groups, chosen: Sequence[object] | None) -> Bools:
 
 def _take(
     scores: Scores,
-    species: str,
-    census: Census,
+    sample: Evidence,
     groups: Groups,
     allotment: Allotment,
-    earlier: Evidence | None,
-    evenly: bool,
     rng: np.random.Generator,
+    *,
+    random: bool = True,
+    evenly: bool = False,
 ) -> pd.DataFrame:
-    """New clips, shuffled: uniform within each stratum, among the windows not yet in the sample.
+    """New clips, shuffled: uniform within each stratum. `random` ones may land on clips that were picked.
 
     `evenly` spreads them over the recordings with the same chances. Calls come in bouts, so two clips of one
     recording say less than two of different ones.
     """
-    taken = (
-        np.empty((2, 0), np.int64)
-        if earlier is None
-        else np.array([earlier.block, earlier.cell])[:, earlier.random]
-    )
+    review, census, taken = sample.review, sample.census, sample.random | (not random)
+    counts = census.counts
+    order = np.lexsort((counts.row, groups.codes[counts.row])) if evenly else slice(None)
+    block, cell, sizes = counts.row[order].astype(np.int64), counts.col[order], counts.data[order]
+    keys = np.sort(sample.block[taken] * census.cells + sample.cell[taken])
+    used = np.diff(np.searchsorted(keys, block * census.cells + cell + np.array([[0], [1]])), axis=0)[0]
+    stratum, take = allotment.stratum[groups.codes[block], cell], allotment.take
     if evenly:
-        block, cell, sizes = census.entries(groups.codes)
         stratum = np.arange(len(sizes))
-        keys = np.sort(taken[0] * census.cells + taken[1])
-        used = np.diff(np.searchsorted(keys, block * census.cells + cell + np.array([[0], [1]])), axis=0)[0]
         take = spread_evenly(allotment.chance[groups.codes[block], cell] * (sizes - used), rng)
-    else:
-        sizes, stratum, take = census.by_group(groups).ravel(), allotment.stratum.ravel(), allotment.take
-        used = np.bincount(allotment.stratum[groups.codes[taken[0]], taken[1]], minlength=len(take))
     # Drawing extra, one for each earlier clip, leaves enough once repeats are thrown out.
-    part, rank = sample_strata(sizes, stratum, take + used * (take > 0), rng)
-    if evenly:
-        block, cell = block[part], cell[part]
-    else:
-        group, cell = np.divmod(part, census.cells)
-        block, rank = census.find_blocks(groups, group, cell, rank)
-    windows = scores.locate(species, census.edges, block, cell, rank)
-    round = 1 if earlier is None else len(earlier.review.rounds) + 1
-    clips = clip_table(species, block, windows, round=round, random=True)
-    keep = np.arange(len(clips))
-    if earlier is not None:
-        drawn = earlier.review.drawn
-        keep = keep[~clips["clip"].isin(drawn.loc[drawn["random"], "clip"]).to_numpy()]
-        of = stratum[part[keep]]
-        keep = keep[np.arange(len(keep)) - np.searchsorted(of, of) < take[of]]
-    return clips.take(rng.permutation(keep))
-
-
-def own_bins(census: Census) -> Ints:
-    """(groups, cells): the bin of each cell among its group's own bins."""
-    return np.array([census.bin_of_cell(edges) for edges in census.own_edges])
+    spare = np.bincount(stratum, used, len(take)).astype(np.int64) * (take > 0)
+    part, rank = sample_strata(sizes, stratum, take + spare, rng)
+    windows = scores.locate(sample.species, census.edges, block[part], cell[part].astype(np.int64), rank)
+    clips = clip_table(sample.species, block[part], windows, round=len(review.rounds) + 1, random=random)
+    new = np.flatnonzero(
+        ~clips["clip"].isin(review.drawn["clip"].take(review.rows_of(sample.species)[taken]))
+    )
+    of = stratum[part[new]]
+    return clips.take(rng.permutation(new[np.arange(len(new)) - np.searchsorted(of, of) < take[of]]))
 
 
 def paper_allotment(census: Census, room: Ints, n: int, *, first: bool) -> Allotment:
     """Equal shares for the groups, then equal shares for each group's bins and its unlisted windows."""
-    bins = own_bins(census)
+    bins = np.array([census.bin_of_cell(edges) for edges in census.own_edges])
     width = int(bins.max()) + 1
     stratum = np.arange(len(bins))[:, None] * width + bins
     sizes = np.bincount(stratum.ravel(), room.ravel(), len(bins) * width).astype(np.int64)
@@ -430,6 +465,17 @@ def curve_allotment(census: Census, room: Ints, expected: Floats, rng: np.random
     )
     chance = np.where(sizes > 0, expected / sizes.clip(min=1), usual * aimed)
     return Allotment(stratum, round_randomly(expected, rng).ravel(), chance.ravel()[stratum])
+
+
+def borderline_allotment(
+    census: Census, room: Ints, chance: Floats, n: int, rng: np.random.Generator
+) -> Allotment:
+    """Equal shares for the groups' borderline ranges. All other windows are a last stratum, with no clip."""
+    order, take = rng.permutation(len(room)), np.zeros(len(room) + 1, np.int64)
+    take[order] = equal_shares(room.sum(axis=1)[order], n)  # so that the odd clips go to any group
+    ranges = np.array([borderline_range(*group) for group in zip(chance, room, take.tolist(), strict=False)])
+    inside = ranges[:, census.bin_of_cell(census.curve_edges)]
+    return Allotment(np.where(inside, np.arange(len(room))[:, None], len(room)), take, np.zeros(inside.shape))
 
 
 def _within(expected: Floats, room: Floats) -> Floats:

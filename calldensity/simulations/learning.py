@@ -87,7 +87,7 @@ def labelled(scores: Scores, annotations: Annotations, rng: np.random.Generator)
         answers = terms.Answers(groups.codes[block], level, said[:, None], np.ones(len(said)))
         order = rng.permutation(len(level))
         turn = pd.Series(order).groupby([answers.block[order], level[order]]).cumcount().to_numpy()
-        sizes = census.merge(census.by_group(groups), census.curve_edges).astype(np.int64)
+        sizes = census.on_curve(census.by_group(groups))
         some = order[turn < max(_MOST_OF_A_LEVEL // len(sizes), 5)]
         plain.append(terms.without_context(sizes, terms.Answers._make(column[some] for column in answers)))
         read = (rng.random(len(census.windows)) * len(census.windows) * len(names) < _MOST_BLOCKS)[block]

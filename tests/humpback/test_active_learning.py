@@ -29,8 +29,8 @@ def test_about_half_of_each_sites_clips_are_calls(sites):
 
 
 def test_they_are_new_clips_and_no_sample(sites, tmp_path):
-    before = sites.review(100, by="site")
-    after = cd.draw_borderline(cd.draw_borderline(before, 60, rng=0), 60, rng=0)
+    before = sites.review(100, 1, by="site")
+    after = cd.draw_borderline(cd.draw_borderline(before, 60, rng=1), 60, rng=1)
     assert len(after.sheet()) == after.clips()["clip"].nunique() - 100 == 120
     assert list(after.sheet().columns) == list(before.sheet().columns)
     sites.answer(after).save(tmp_path / "review")

@@ -151,11 +151,12 @@ def test_another_review_of_the_same_scores_brings_its_picks_at_their_full_worth(
 
 @pytest.mark.parametrize("seeds", [(1, 2), (1, 1)])
 def test_the_chances_of_rounds_drawn_in_two_copies_add_up_to_their_clips(truth, seeds, tmp_path):
-    first = cd.draw(scores := read(truth), 40, design="log", rng=0)
+    first = cd.draw(read(truth), 40, design="log", rng=0)
     for clips, seed in zip((400, 480), seeds, strict=True):
         cd.draw_more(first, clips, rng=seed).save(tmp_path / "owl")
     joined = cd.load_review(tmp_path / "owl")
-    block, cell, windows = joined.censuses["target"].entries(np.zeros(len(scores.blocks), int))
+    counts = joined.censuses["target"].counts
+    block, cell, windows = counts.row, counts.col, counts.data
     assert len(joined.rounds) == 3
     assert windows @ joined.inclusion("target", block, cell) == pytest.approx(len(joined.clips()), rel=0.03)
 
