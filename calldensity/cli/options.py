@@ -83,9 +83,10 @@ def _show_all(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
         ctx.exit()
 
 
-def _check_out(_: click.Context, __: click.Parameter, out: Path | None) -> Path | None:
+def check_out(_: click.Context, __: click.Parameter, out: Path | None) -> Path | None:
     """Found out now, and not after an hour of work."""
     from calldensity.files import require_folder
+    from calldensity.review.folder import protect_answers
 
     if out is not None:
         protect_answers(out)
@@ -105,7 +106,7 @@ help_all_option = click.option(
 folder_argument = click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 seed_option = click.option("--seed", type=click.IntRange(min=0), help="Makes the result repeatable.")
 out_option = click.option(
-    "--out", type=NEW_FILE, callback=_check_out, help="A .csv, .xlsx or .parquet file; - prints CSV."
+    "--out", type=NEW_FILE, callback=check_out, help="A .csv, .xlsx or .parquet file; - prints CSV."
 )
 scores_option = click.option("--scores", type=EXISTING, help="Where the review's scores are, if they moved.")
 
@@ -174,14 +175,6 @@ def emit(result: object, table: pd.DataFrame, out: Path | None) -> None:
     else:
         click.echo(table.head(_SHOWN_ROWS).to_string(index=False))
         click.echo(f"... and {len(table) - _SHOWN_ROWS:,} more rows in {out}")
-
-
-def protect_answers(out: Path) -> None:
-    """A slip of the hand must not put a table of results where answers are, or are looked for."""
-    from calldensity.review.folder import holds_answers
-
-    if holds_answers(out):
-        raise ValueError(f"{out} is a place for answers, and must not be overwritten. Choose another name.")
 
 
 def named_values(given: tuple[str, ...], flag: str) -> dict[str, list[str]]:

@@ -11,7 +11,7 @@ import click
 import calldensity as cd
 from calldensity import choices
 from calldensity.cli.keywords import like
-from calldensity.cli.options import Verb, named_values, protect_answers, tell_next
+from calldensity.cli.options import NEW_FILE, Verb, check_out, emit, named_values, tell_next
 from calldensity.cli.survey import score_options, typed_source
 
 
@@ -119,11 +119,7 @@ def detect(
 
 @click.command(cls=Verb, everyday="recordings site timezone save")
 @score_options
-@click.option(
-    "--out",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Also write the table of all species to this CSV or xlsx file.",
-)
+@click.option("--out", type=NEW_FILE, callback=check_out, help="Also write the table of all species here.")
 @click.option(
     "--save",
     "survey",
@@ -144,12 +140,8 @@ def scores(scores: cd.Scores, out: Path | None, survey: Path | None) -> None:
       calldensity draw survey.toml --by site --budget 200 --out spring
     """
     from calldensity.scores.paths import folders_of
-    from calldensity.tables import write_table
 
-    click.echo(scores)
-    if out:
-        protect_answers(out)
-        write_table(scores.summary(), out)
+    emit(scores, scores.summary(), out)
     source = [survey] if survey else typed_source()
     if scores.summary()["windows"].isna().all():
         tell_next("scores", *source, "--recordings", "AUDIO_FOLDER")

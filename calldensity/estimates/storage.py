@@ -1,17 +1,18 @@
 """The stored form of an estimate: a zip file of `estimate.json`, NumPy arrays, and the review.
 
 Arrays are named after their content, so those that species share are stored once. Nothing is pickled.
+What a file lacks comes from its review, fitted again with the same seed.
 """
 
 import hashlib
 import io
 import json
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,18 +22,13 @@ from numpy.typing import NDArray
 
 from calldensity.arrays import Floats, Ints
 from calldensity.estimates.fits import Bins, Calibration, Fit, Request, Tally
+from calldensity.estimates.fitting import fitted
+from calldensity.estimates.presence import SETTLED, probability_of
+from calldensity.estimates.wording import is_slow
 from calldensity.files import replacing
-from calldensity.review.journal import as_table, from_table
+from calldensity.review.labels import Label
 from calldensity.review.review import Review
-from calldensity.review.storage import (
-    MANIFEST,
-    TABLE_NAME,
-    TABLES,
-    read_draw,
-    read_manifests,
-    read_stored_table,
-    write_draw,
-)
+from calldensity.review.storage import MANIFEST, as_files, read_answers, read_draw
 from calldensity.scores import Groups
 from calldensity.stats.checks import Checks
 from calldensity.stats.model.priors import Priors
@@ -42,29 +38,30 @@ if TYPE_CHECKING:
 
 FORMAT = 2  # 1 had no priors, classes or R-hat
 _CONTENTS = "estimate.json"
+_QUESTION = ("method", "by", "average_over", "prior", "draws")
 _FIT = ("density", "draws", "auc", "auc_draws", "if_present")
 _BINS = ("low", "high", "weight", "windows", "yes", "no", "unsure", "rate", "rate_draws")
 _CALIBRATION = ("part_of", "thresholds", "windows", "probability", "cell_calls", "classes")
 _CHECKS = ("r_hat", "ess", "weighted_mean", "weighted_mean_error", "agrees")
 _TALLY = ("windows", "yes", "no", "unsure", "picked_yes", "picked", "waiting")
 _GROUPS_AT_ONCE = 64
+_MOST_GROUPS = 200  # with more, presence takes long and is seldom wanted
 _KIND_BITS = 16
 
 
 def write_estimate(estimate: "Estimate", path: Path, *, whole: bool = True) -> None:
-    """Unless `whole`, it lacks the review, and what takes further fits: `if_unsure`, `group_cell_calls`."""
-    check_destination(path)
+    """Unless `whole`, it lacks the review, and has the calls by score of unsettled groups alone."""
+    if path.exists() and not _is_estimate(path):
+        raise FileExistsError(f"{path} already exists and is not a saved estimate. Choose another name.")
     with (
         replacing(path) as partial_path,
         zipfile.ZipFile(partial_path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as file,
     ):
-        writer, question, review = _Writer(file), estimate.question, estimate.review
-        ends = estimate.unsure_range()[["if_no", "if_yes"]].to_numpy() if whole else np.empty((0, 2))
-        moved = np.split(ends, len(estimate.fits))
+        writer, question, moved = _Writer(file), estimate.question, _known_range(estimate)
         contents = {
             "format": FORMAT,
             "calldensity": estimate.version,
-            "question": {name: getattr(question, name) for name in ("method", "by", "average_over", "prior")},
+            "question": {name: getattr(question, name) for name in _QUESTION},
             "priors": question.priors and question.priors.as_dict(),
             "level": estimate.level,
             "seed": estimate.seed,
@@ -75,22 +72,25 @@ def write_estimate(estimate: "Estimate", path: Path, *, whole: bool = True) -> N
                     "notes": fit.notes,
                     "bins": writer.fields(fit.bins, _BINS),
                     "tally": writer.fields(estimate.tallies[name], _TALLY),
-                    "unsure_range": writer.array(ends),
-                    "calibration": fit.calibration
-                    and review
-                    and writer.calibration(fit.calibration, review, name, whole),
+                    "unsure_range": writer.array(moved[name]) if moved else None,
+                    "calibration": fit.calibration and writer.calibration(estimate, name, whole),
                 }
-                for (name, fit), ends in zip(estimate.fits.items(), moved, strict=True)
+                for name, fit in estimate.fits.items()
             },
         }
         file.writestr(_CONTENTS, json.dumps(contents, indent=1, allow_nan=False))
-        if review is not None and whole:
-            _write_review(review, file, path)
+        if estimate.review is not None and whole:
+            review = replace(estimate.review, origin=estimate.review.origin.seen_from(path))
+            for name, content in as_files(review, path).items():
+                file.writestr(f"review/{name}", content)
 
 
-def check_destination(path: Path) -> None:
-    if path.exists() and not _is_estimate(path):
-        raise FileExistsError(f"{path} already exists and is not a saved estimate. Choose another name.")
+def _known_range(estimate: "Estimate") -> Mapping[str, Floats]:
+    """Each species' (groups, 2) densities if unsure clips were no or yes, unless that takes long fits."""
+    if is_slow(estimate) and "_unsure_range" not in vars(estimate):
+        return estimate.if_unsure.moved if isinstance(estimate.if_unsure, _Reader) else {}
+    ends = estimate.unsure_range()[["if_no", "if_yes"]].to_numpy()
+    return dict(zip(estimate.fits, np.split(ends, len(estimate.fits)), strict=True))
 
 
 def _is_estimate(path: Path) -> bool:
@@ -116,10 +116,13 @@ class _Writer:
     def fields(self, record: object, names: Sequence[str]) -> dict[str, str]:
         return {name: self.array(value) for name in names if (value := getattr(record, name)) is not None}
 
-    def calibration(self, calibration: Calibration, review: Review, name: str, whole: bool) -> dict[str, Any]:
+    def calibration(self, estimate: "Estimate", name: str, whole: bool) -> dict[str, Any]:
+        calibration = estimate.calibration(name, "Saving")
         groups, parts = calibration.groups, []
-        for first in range(0, len(groups.keys) if whole else 0, _GROUPS_AT_ONCE):
-            span = range(first, min(first + _GROUPS_AT_ONCE, len(groups.keys)))
+        unsettled = (estimate.tallies[name].heard == 0) & (probability_of(estimate, name) > SETTLED)
+        kept = np.flatnonzero(whole | unsettled[calibration.part_of] & (1 < len(unsettled) <= _MOST_GROUPS))
+        for first in range(0, len(kept), _GROUPS_AT_ONCE):
+            span = kept[first : first + _GROUPS_AT_ONCE].tolist()
             calls = np.array([calibration.group_cell_calls(group).T for group in span])
             parts.append(self.array(calls.astype(np.min_scalar_type(calls.max()))))
         stored: dict[str, Any] = {
@@ -129,9 +132,10 @@ class _Writer:
             "checks": self.fields(calibration.checks, _CHECKS),
             "action": calibration.checks.action,
             "group_cell_calls": parts,
+            "kept_groups": None if whole else kept.tolist(),
         }
         if calibration.by_kind is not None:
-            keys = _kinds(review, name)
+            keys = _kinds(estimate.review, name)
             stored["by_kind"] = self.array(calibration.by_kind(*np.divmod(keys, 2**_KIND_BITS)))
         return stored
 
@@ -143,29 +147,13 @@ class _Writer:
         return name
 
 
-def _kinds(review: Review, species: str) -> Ints:
+def _kinds(review: Review | None, species: str) -> Ints:
     """Every block and kind that has a window, as one ascending number."""
+    assert review is not None
     assert review.surroundings is not None
     (block, kind, count), windows = review.surroundings.kinds[species], review.censuses[species].windows
     plain = np.flatnonzero(windows > np.bincount(block, count, len(windows)))
     return np.unique(np.append(plain << _KIND_BITS, block.astype(np.int64) << _KIND_BITS | kind))
-
-
-def _write_review(review: Review, file: zipfile.ZipFile, path: Path) -> None:
-    # The scores and the audio are now looked for from the estimate's file, not the review's folder.
-    origin, recipe = review.origin, review.origin.recipe
-    origin = replace(
-        origin,
-        recipe=recipe
-        and recipe | {"paths": {name: str(origin.now(p)) for name, p in recipe["paths"].items()}},
-        audio=origin.audio and str(origin.now(origin.audio)),
-        first_folder=str(path.resolve()),
-        folder=path.resolve(),
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        write_draw(replace(review, origin=origin), Path(folder), as_table(review.answers), None)
-        for part in (Path(folder, MANIFEST), *sorted(Path(folder, TABLES).glob("*.parquet"))):
-            file.write(part, f"review/{part.name}")
 
 
 def read_estimate(path: Path, review: Review | None = None) -> dict[str, Any]:
@@ -183,7 +171,7 @@ def read_estimate(path: Path, review: Review | None = None) -> dict[str, Any]:
             )
         if (broken := file.testzip()) is not None:
             raise zipfile.BadZipFile(broken)
-        return _assemble(_Reader(file), contents, review or _read_review(file, path))
+        return _Reader(file, contents, review or _read_review(file, path)).estimate()
     except (zipfile.BadZipFile, zlib.error, json.JSONDecodeError, EOFError, KeyError, TypeError) as error:
         raise ValueError(
             f"{path} is not a saved estimate, or is damaged. Copy it again, or estimate from the review."
@@ -191,9 +179,29 @@ def read_estimate(path: Path, review: Review | None = None) -> dict[str, Any]:
 
 
 class _Reader:
-    def __init__(self, file: zipfile.ZipFile) -> None:
-        self.file = file
+    """Gives an estimate's fields, and is itself the estimate's `if_unsure`."""
+
+    def __init__(self, file: zipfile.ZipFile, contents: Mapping[str, Any], review: Review | None) -> None:
+        self.file, self.contents, self.review = file, contents, review
         self.shared = lru_cache(maxsize=8)(self.array)
+        asked = {name: tuple(v) if isinstance(v, list) else v for name, v in contents["question"].items()}
+        self.question = Request(**asked, priors=contents.get("priors") and Priors(**contents["priors"]))
+        ranges = {name: stored["unsure_range"] for name, stored in contents["species"].items()}
+        self.moved = {name: self.array(ends) for name, ends in ranges.items() if ends}
+
+    def __call__(self, species: Sequence[str], unsure: Label) -> Mapping[str, Floats]:
+        if not self.moved:
+            return self.again[2](species, unsure)
+        return {name: self.moved[name][:, int(unsure == "yes")] for name in species}
+
+    @cached_property
+    def again(self) -> tuple[Any, ...]:
+        if self.review is None or self.contents["calldensity"] != version("calldensity"):
+            raise ValueError(
+                f"This estimate was saved without that table by calldensity {self.contents['calldensity']}, "
+                "whose figures this version cannot repeat. Estimate again from its review."
+            )
+        return fitted(self.review, self.question, list(self.contents["species"]), self.contents["seed"])
 
     def array(self, name: str) -> NDArray[Any]:
         return np.asarray(np.load(io.BytesIO(self.file.read(name)), allow_pickle=False))
@@ -205,13 +213,15 @@ class _Reader:
         arrays = {field: self.shared(name) for field, name in names.items()}
         return {field: array if array.ndim else array.item() for field, array in arrays.items()}
 
-    def calibration(self, stored: Mapping[str, Any], review: Review, species: str) -> Calibration:
+    def calibration(self, stored: Mapping[str, Any], species: str) -> Calibration:
         def group_cell_calls(group: int) -> Ints:
-            part, place = divmod(group, _GROUPS_AT_ONCE)
+            if (kept := stored.get("kept_groups")) is not None and group not in kept:
+                return np.asarray(self.again[0][species].calibration.group_cell_calls(group))
+            part, place = divmod(group if kept is None else kept.index(group), _GROUPS_AT_ONCE)
             return np.asarray(self.shared(stored["group_cell_calls"][part])[place].T, np.int64)
 
         def by_kind(block: Ints, kind: Ints) -> Floats:
-            place = np.searchsorted(_kinds(review, species), block.astype(np.int64) << _KIND_BITS | kind)
+            place = np.searchsorted(_kinds(self.review, species), block.astype(np.int64) << _KIND_BITS | kind)
             return np.asarray(self.shared(stored["by_kind"])[place])
 
         checks: dict[str, Any] = {"r_hat": np.nan} | self.fields(stored["checks"])
@@ -224,57 +234,32 @@ class _Reader:
             **self.fields(stored["arrays"]),
         )
 
-
-def _assemble(reader: _Reader, contents: Mapping[str, Any], review: Review | None) -> dict[str, Any]:
-    fits, tallies, moved = {}, {}, {}
-    for name, stored in contents["species"].items():
-        kept = stored["calibration"]
-        fits[name] = Fit(
-            bins=Bins(**reader.fields(stored["bins"])),
-            calibration=reader.calibration(kept, review, name) if kept and review else None,
-            notes=tuple(stored["notes"]),
-            one_sided=contents["calldensity"].startswith("0.1."),
-            **reader.fields(stored["fit"]),
-        )
-        tallies[name], moved[name] = (
-            Tally(**reader.fields(stored["tally"])),
-            reader.array(stored["unsure_range"]),
-        )
-    question, priors = contents["question"], contents.get("priors")
-    return {
-        "question": Request(
-            question["method"],
-            tuple(question["by"]),
-            tuple(question["average_over"]),
-            question["prior"],
-            priors=Priors(**priors) if priors else None,
-        ),
-        "level": contents["level"],
-        "keys": reader.table(contents["keys"]),
-        "fits": fits,
-        "tallies": tallies,
-        "review": review,
-        "if_unsure": partial(_stored_range, moved),
-        "seed": contents["seed"],
-        "version": contents["calldensity"],
-    }
-
-
-def _stored_range(moved: Mapping[str, Floats], species: Sequence[str], unsure: str) -> dict[str, Floats]:
-    return {name: moved[name][:, int(unsure == "yes")] for name in species}
+    def estimate(self) -> dict[str, Any]:
+        contents, fits, tallies = self.contents, {}, {}
+        for name, stored in contents["species"].items():
+            fits[name] = Fit(
+                bins=Bins(**self.fields(stored["bins"])),
+                calibration=stored["calibration"] and self.calibration(stored["calibration"], name),
+                notes=tuple(stored["notes"]),
+                one_sided=contents["calldensity"].startswith("0.1."),
+                **self.fields(stored["fit"]),
+            )
+            tallies[name] = Tally(**self.fields(stored["tally"]))
+        return {
+            "question": self.question,
+            "level": contents["level"],
+            "keys": self.table(contents["keys"]),
+            "fits": fits,
+            "tallies": tallies,
+            "review": self.review,
+            "if_unsure": self,
+            "seed": contents["seed"],
+            "version": contents["calldensity"],
+        }
 
 
 def _read_review(file: zipfile.ZipFile, path: Path) -> Review | None:
-    if f"review/{MANIFEST}" not in file.namelist():
+    if not (tables := zipfile.Path(file, "review/")).exists():
         return None
-    with tempfile.TemporaryDirectory() as place:
-        folder = Path(place)
-        (folder / TABLES).mkdir()
-        (folder / MANIFEST).write_bytes(file.read(f"review/{MANIFEST}"))
-        for member in file.namelist():
-            if TABLE_NAME.fullmatch(name := member.removeprefix("review/")):
-                (folder / TABLES / name).write_bytes(file.read(member))
-        (manifest,) = read_manifests(folder).values()
-        answers = from_table(read_stored_table(folder, manifest["answers"]["table"]))
-        review = read_draw(folder, manifest, Review)
-    return replace(review, answers=tuple(answers), origin=replace(review.origin, folder=path.resolve()))
+    manifest = json.loads((tables / MANIFEST).read_bytes())
+    return replace(read_draw(path, tables, manifest, Review), answers=read_answers(tables, manifest))

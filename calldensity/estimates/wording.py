@@ -117,15 +117,15 @@ def density_table(estimate: "Estimate") -> pd.DataFrame:
         present = np.concatenate([probability_of(estimate, name) for name in estimate.fits])
         if (present != 1).any():
             add("P(present)", list(map(chance, present)))
-    # The range takes two more fits, which for a whole survey are long.
-    if tidy["unsure"].any() and not _is_slow(estimate):
+    if tidy["unsure"].any() and not is_slow(estimate):
         moved = estimate.unsure_range()
         add("unsure all no", list(map(figure, moved["if_no"])))
         add("all yes", list(map(figure, moved["if_yes"])))
     return table
 
 
-def _is_slow(estimate: "Estimate") -> bool:
+def is_slow(estimate: "Estimate") -> bool:
+    """Whether the two more fits of `unsure_range` are too long to be made unasked."""
     return is_survey(estimate) or estimate.question.method == "community"
 
 
@@ -303,7 +303,7 @@ def cautions(estimate: "Estimate") -> list[str]:
     notes += listeners_caution(estimate)
     if question.method != "community" and estimate.review and estimate.review.on_budget:
         notes.append(estimate.review.why_few_random().strip())
-    if _is_slow(estimate) and any(tally.unsure.any() for tally in estimate.tallies.values()):
+    if is_slow(estimate) and any(tally.unsure.any() for tally in estimate.tallies.values()):
         notes.append(f"{call('unsure_range')} gives the densities if every unsure clip were no, or yes.")
     notes += _seed_caution(estimate)
     if not question.modelled and question.method != "beta" and (question.by or question.average_over):

@@ -13,7 +13,7 @@ from calldensity import files
 from calldensity.advice import call
 from calldensity.review import storage
 from calldensity.review.joining import join_copies
-from calldensity.review.journal import JOURNAL, LABELS, Journal, as_table, from_table
+from calldensity.review.journal import JOURNAL, LABELS, Journal
 from calldensity.review.labels import ADOPTED, Answer, History
 from calldensity.review.origin import AUDIO_NOTE, veiled
 from calldensity.review.sheets import (
@@ -100,10 +100,9 @@ def read_folder(folder: Path, kind: type[State], scores: Scores | None = None) -
 
 
 def _committed(folder: Path, manifest: Manifest, kind: type[State]) -> State:
-    review = storage.read_draw(folder, manifest, kind)
+    review = storage.read_draw(folder, folder / TABLES, manifest, kind)
     with suppress(ValueError, KeyError):  # the journal has the answers too
-        answers = from_table(storage.read_stored_table(folder, manifest["answers"]["table"]))
-        return replace(review, answers=tuple(answers))
+        return replace(review, answers=storage.read_answers(folder / TABLES, manifest))
     return review
 
 
@@ -111,7 +110,7 @@ def write_folder(review: ReviewState, journal: Journal, earlier: dict[Path, Mani
     folder = journal.folder
     journal.expect(review.drawn)
     journal.history.merge(review.answers)
-    storage.write_draw(review, folder, as_table(list(journal.history)), earlier)
+    storage.write_draw(replace(review, answers=tuple(journal.history)), folder, earlier)
     # The save has happened. What follows only copies from it, and the next save would do it again.
     for step in (
         journal.complete,
@@ -125,17 +124,15 @@ def write_folder(review: ReviewState, journal: Journal, earlier: dict[Path, Mani
             tell(f"The review is saved in {folder}, but one of its files is not up to date: {error}")
 
 
-def holds_answers(path: Path) -> bool:
-    """Whether a file is a sheet, or has a name that a review's folder keeps for its own use."""
-    name = path.name.lower()
-    if (path.parent / MANIFEST).exists() and (name in (LABELS, MANIFEST) or SHEET_NAME.fullmatch(name)):
-        return True
-    if path.parent.name in (JOURNAL, TABLES) and (path.parent.parent / MANIFEST).exists() and path.exists():
-        return True
-    try:
-        return path.is_file() and {"clip", "label"} <= set(open_sheet(path))
-    except ValueError:
-        return False
+def protect_answers(path: Path) -> None:
+    """A slip of the hand must not put results on a sheet, or under a name that a review's folder keeps."""
+    name, folder = path.name.lower(), path.parent
+    kept = (folder / MANIFEST).exists() and bool(name in (LABELS, MANIFEST) or SHEET_NAME.fullmatch(name))
+    kept |= folder.name in (JOURNAL, TABLES) and (folder.parent / MANIFEST).exists() and path.exists()
+    with suppress(ValueError):
+        kept = kept or (path.is_file() and {"clip", "label"} <= set(open_sheet(path)))
+    if kept:
+        raise ValueError(f"{path} is a place for answers, and must not be overwritten. Choose another name.")
 
 
 def _is_vacant(folder: Path) -> bool:

@@ -183,15 +183,6 @@ class Journal:
         return text.getvalue().encode()
 
 
-def as_table(answers: Sequence[Answer]) -> pd.DataFrame:
-    table = pd.DataFrame(answers, columns=list(Answer._fields), dtype=object)
-    return table.astype({"revision": "int64"})
-
-
-def from_table(table: pd.DataFrame) -> list[Answer]:
-    return list(map(Answer, *(table[name].tolist() for name in Answer._fields)))
-
-
 def tell_torn(source: str, clips: Iterable[str]) -> None:
     tell(
         f"{source} has other answers by the same listener to {name_clips(clips)}. "

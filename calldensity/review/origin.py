@@ -9,9 +9,9 @@ import json
 import os
 import re
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from os import PathLike
 from pathlib import Path
@@ -69,11 +69,8 @@ class Origin:
 
     def stored(self, folder: Path) -> dict[str, Any]:
         """What a review that is saved in `folder` keeps."""
-        recipe = self.recipe
-        if recipe is not None:
-            recipe = recipe | {"paths": {name: veiled(path) for name, path in recipe["paths"].items()}}
         return {
-            "scores": recipe,
+            "scores": self._with_paths(veiled),
             "audio": self.audio and veiled(self.audio),
             "first_folder": veiled(self.first_folder or folder.resolve()),
             "channel": self.channel(),
@@ -81,6 +78,16 @@ class Origin:
             "classifier": self.classifier,
             "scientific": self.scientific,
         }
+
+    def seen_from(self, place: Path) -> Self:
+        """For a review that is put in another place, from which the scores and audio are then looked for."""
+        recipe = self._with_paths(lambda path: str(self.now(path)))
+        audio, place = self.audio and str(self.now(self.audio)), place.resolve()
+        return replace(self, recipe=recipe, audio=audio, first_folder=str(place), folder=place)
+
+    def _with_paths(self, change: Callable[[str], str]) -> dict[str, Any] | None:
+        paths = self.recipe and {name: change(path) for name, path in self.recipe["paths"].items()}
+        return self.recipe and self.recipe | {"paths": paths}
 
     def channel(self) -> int | None:
         """The channel that was scored, counted from 1. Only our own detectors score one and not the mix."""

@@ -13,6 +13,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from importlib.metadata import version
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from calldensity.arrays import Ints
 from calldensity.files import make_subfolder, write_durably
 from calldensity.review.census import Census, split_counts
 from calldensity.review.identity import FeatureSums
+from calldensity.review.labels import Answer
 from calldensity.review.origin import Origin
 from calldensity.review.state import ReviewState, Round, State
 from calldensity.review.surroundings import Kinds, Surroundings
@@ -38,12 +40,34 @@ TABLE_NAME = re.compile(r"[a-z_]+-[0-9a-f]{16}\.parquet")
 Manifest = dict[str, Any]
 
 
-def write_draw(
-    review: ReviewState, folder: Path, answers: pd.DataFrame, earlier: Mapping[Path, Manifest] | None
-) -> None:
+def write_draw(review: ReviewState, folder: Path, earlier: Mapping[Path, Manifest]) -> None:
     """Commit a review's draw, and a table of its answers, in one step. It takes the place of `earlier`."""
-    earlier = earlier or {}
+    files = as_files(review, folder, 1 + max((one.get("saves", 0) for one in earlier.values()), default=0))
+    manifest = files.pop(MANIFEST)
     make_subfolder(folder / TABLES)
+    for name, content in files.items():
+        if not (path := folder / TABLES / name).is_file() or path.read_bytes() != content:
+            write_durably(path, content)
+    write_durably(folder / MANIFEST, manifest)
+    with suppress(OSError):  # the save has happened, and the next one will tidy up
+        # Under a name of its own, it outlasts a sync program that keeps only one review.json.
+        write_durably(copy := folder / TABLES / f"review-{_digest(manifest)}.json", manifest)
+        for path, old in earlier.items():
+            if path.parent == copy.parent and path != copy:
+                path.unlink()
+            if (table := old.get("answers", {}).get("table")) and table not in files:
+                (folder / TABLES / Path(table).name).unlink(missing_ok=True)
+
+
+def as_files(review: ReviewState, place: Path, saves: int = 1) -> dict[str, bytes]:
+    """The manifest and the tables, by their file names, of a review that is to be kept in `place`."""
+    files = {}
+
+    def add(name: str, table: pd.DataFrame) -> str:
+        content = table.to_parquet(index=False, compression="zstd")
+        files[file := f"{name}-{_digest(content)}.parquet"] = content
+        return file
+
     efforts = {id(census.windows): census.windows for census in review.censuses.values()}
     tables = {
         "clips": review.drawn.assign(inclusion=review.clip_chances()),
@@ -63,20 +87,19 @@ def write_draw(
         tables["kinds"] = _by_species(review, (kept.kinds[name]._asdict() for name in review.species))
     if review.features:
         tables["windows"]["features"] = review.features.by_block
-    files = {name: _write(folder, name, table) for name, table in tables.items()}
-    answers_file = _write(folder, "answers", answers)
+    answers = pd.DataFrame(review.answers, columns=list(Answer._fields), dtype=object)
     binned = _members(review, review.rounds[0]).tolist()
     manifest = {
         "format": FORMAT,
         "calldensity": version("calldensity"),
-        "saves": 1 + max((one.get("saves", 0) for one in earlier.values()), default=0),
-        "answers": {"table": answers_file, "count": len(answers)},
+        "saves": saves,
+        "answers": {"table": add("answers", answers.astype({"revision": "int64"})), "count": len(answers)},
         "window": _finite(review.window),
         "hop": _finite(review.hop),
         "rounds": [{"design": r.design, "by": r.by, "note": r.note} for r in review.rounds],
         "surroundings": surroundings,
-        "tables": files,
-        **review.origin.stored(folder),
+        "tables": {name: add(name, table) for name, table in tables.items()},
+        **review.origin.stored(place),
         "species": {
             name: {
                 "fingerprint": census.fingerprint,
@@ -90,16 +113,7 @@ def write_draw(
             for name, census in review.censuses.items()
         },
     }
-    content = json.dumps(manifest, indent=1, allow_nan=False).encode()
-    write_durably(folder / MANIFEST, content)
-    with suppress(OSError):  # the save has happened, and the next one will tidy up
-        # Under a name of its own, it outlasts a sync program that keeps only one review.json.
-        write_durably(copy := folder / TABLES / f"review-{_digest(content)}.json", content)
-        for path, old in earlier.items():
-            if path.parent == copy.parent and path != copy:
-                path.unlink()
-            if (table := old.get("answers", {}).get("table", answers_file)) != answers_file:
-                (folder / TABLES / Path(table).name).unlink(missing_ok=True)
+    return files | {MANIFEST: json.dumps(manifest, indent=1, allow_nan=False).encode()}
 
 
 def read_manifests(folder: Path) -> dict[Path, Manifest]:
@@ -113,24 +127,29 @@ def read_manifests(folder: Path) -> dict[Path, Manifest]:
     if not found:
         raise _damaged(folder / MANIFEST)
     found.sort(key=lambda entry: entry[0], reverse=True)
-    if (format := found[0][2]["format"]) not in range(1, FORMAT + 1):
-        raise ValueError(
-            f"{folder} is a review in format {format}, and this version of calldensity "
-            f"reads formats up to {FORMAT}. Upgrade calldensity."
-        )
     return {path: manifest for _, path, manifest in found}
 
 
-def read_draw(folder: Path, manifest: Manifest, kind: type[State]) -> State:
-    """The stored review, without its answers."""
+def read_draw(place: Path, tables: Traversable, manifest: Manifest, kind: type[State]) -> State:
+    """The review that is kept in `place`, without its answers. `tables` is the folder of those."""
+    if manifest["format"] not in range(1, FORMAT + 1):
+        raise ValueError(
+            f"{place} is a review in format {manifest['format']}, and this version of calldensity "
+            f"reads formats up to {FORMAT}. Upgrade calldensity."
+        )
     try:
-        return _assemble(folder, manifest, kind)
+        named = {name: _read_table(tables, file) for name, file in manifest["tables"].items()}
+        return _assemble(place, manifest, named, kind)
     except (KeyError, TypeError) as error:
-        raise _damaged(folder / MANIFEST) from error
+        raise _damaged(place / MANIFEST) from error
 
 
-def _assemble(folder: Path, manifest: Manifest, kind: type[State]) -> State:
-    tables = {name: read_stored_table(folder, file) for name, file in manifest["tables"].items()}
+def read_answers(tables: Traversable, manifest: Manifest) -> tuple[Answer, ...]:
+    table = _read_table(tables, manifest["answers"]["table"])
+    return tuple(map(Answer, *(table[name].tolist() for name in Answer._fields)))
+
+
+def _assemble(folder: Path, manifest: Manifest, tables: dict[str, pd.DataFrame], kind: type[State]) -> State:
     blocks = tables["recordings"]
     designs = [(round["design"], tuple(round["by"])) for round in manifest["rounds"]]
     groups = {by: group_blocks(blocks, by) for _, by in designs}
@@ -238,23 +257,15 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _write(folder: Path, name: str, table: pd.DataFrame) -> str:
-    content = table.to_parquet(index=False, compression="zstd")
-    path = folder / TABLES / f"{name}-{_digest(content)}.parquet"
-    if not path.is_file() or path.read_bytes() != content:
-        write_durably(path, content)
-    return path.name
-
-
-def read_stored_table(folder: Path, file: str) -> pd.DataFrame:
-    path = folder / TABLES / Path(file).name
+def _read_table(tables: Traversable, file: str) -> pd.DataFrame:
+    path = tables / Path(file).name
     content = path.read_bytes() if path.is_file() else b""
-    if not path.stem.endswith(_digest(content)):
+    if not Path(file).stem.endswith(_digest(content)):
         raise _damaged(path)
     return pd.read_parquet(io.BytesIO(content))
 
 
-def _damaged(path: Path) -> ValueError:
+def _damaged(path: Traversable) -> ValueError:
     return ValueError(
         f"{path} is missing, damaged or edited. The answers are still in labels.csv. Copy the review's "
         "folder again, or draw it again with the same scores and seed and give that review the old "

@@ -21,7 +21,7 @@ from calldensity.advice import call, option
 from calldensity.arrays import Ints
 from calldensity.estimates.display import plural, some_of
 from calldensity.files import write_durably
-from calldensity.review.folder import holds_answers
+from calldensity.review.folder import protect_answers
 from calldensity.review.labels import ADOPTED, Answer, Label, latest
 from calldensity.review.options import Names, scores_of, species_in
 from calldensity.review.review import Review
@@ -78,8 +78,8 @@ def records(
     """
     chosen = species_in(review, species)
     path = None if out is None else check_path(out, ".zip", ".geojson", ".csv", ".tsv", ".xlsx", ".parquet")
-    if path is not None and holds_answers(path):
-        raise ValueError(f"{path} is a place for answers, and must not be overwritten. Choose another name.")
+    if path is not None:
+        protect_answers(path)
     review = with_details(review)
     coordinates = "exact" if coordinates is None and out is None else coordinates
     timed = hours_known(review) or (out is None and review.blocks.attrs[UNSURE_HOURS] == "clock")

@@ -3,6 +3,7 @@
 import json
 import shutil
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from matplotlib.figure import Figure
 
 import calldensity as cd
 from calldensity.cli.main import main
+from calldensity.estimates import fitting
 
 
 def assert_same(fit, opened, tables):
@@ -50,6 +52,21 @@ def test_every_kind_of_estimate_opens_the_same(spring, options, tmp_path):
     opened = reopened(fit, tmp_path)
     assert_same(fit, opened, [] if "method" in options else [cd.Estimate.presence])
     assert opened.plot(ax=Figure())
+
+
+def test_saving_a_survey_makes_no_further_fit_and_keeps_a_known_range(spring, tmp_path, monkeypatch):
+    review = cd.draw(spring.scores, budget=60, rng=0)
+    review = spring.answer(review.with_labels(review.sheet().head(9).assign(label="unsure")))
+    fit = cd.estimate(review, draws=200, rng=0)
+    with monkeypatch.context() as patch:
+        patch.setattr(fitting, "_fit", lambda *_: pytest.fail("fitted again"))
+        opened = reopened(fit, tmp_path)
+        assert str(opened) == str(fit)
+    assert_same(fit, opened, [])
+    with pytest.raises(ValueError, match="Estimate again"):
+        reopened(replace(fit, version="0.0.9"), tmp_path).unsure_range()
+    monkeypatch.setattr(fitting, "_fit", lambda *_: pytest.fail("fitted again"))
+    assert_same(fit, reopened(reopened(fit, tmp_path), tmp_path), [])
 
 
 def test_a_published_table_opens_the_same(tmp_path):
