@@ -16,7 +16,7 @@ from calldensity.scores.effort.windows import EPSILON, Grid, RowCensus
 from calldensity.scores.formats.format import PROJECTS
 from calldensity.scores.formats.ingest import Ingest
 from calldensity.scores.formats.sources import Source
-from calldensity.scores.groups import UNSURE_HOURS, unsure_hours
+from calldensity.scores.groups import ASSUMED_CLOCK, UNSURE_HOURS, unsure_hours
 from calldensity.scores.notes import Note
 from calldensity.scores.options import SharedNameError, UnknownFileError
 from calldensity.scores.table.arranging import Arranger, with_sun
@@ -72,7 +72,7 @@ class _Builder:
         self.window, self.notes, self.sheet = self.survey.window(), [*self.source.notes, *ingest.notes], None
         self.counts: list[Note] = []
         if isinstance(given, Chunk):
-            self.sheet = Timetable(given, self.survey, self.window, self.notes)
+            self.sheet = Timetable(given, self.survey, self.window, self.notes, self.doubts)
             given = self.sheet.recordings
         self.recordings = given or Recordings(ingest.files, None, pd.DataFrame(), Spans.whole(np.empty(0)))
         self.matching = given and Matching(ingest, given)
@@ -118,8 +118,10 @@ class _Builder:
             )
         if self.options.place is not None or (self.sheet and self.sheet.has_places):
             layout = with_sun(layout, self.options)
-        if self.asking and (ingest.dates_only or (self.sheet or self.arranger).either_clock):
-            layout.blocks.attrs[UNSURE_HOURS] = "dates" if ingest.dates_only else "clock"
+        assumed = (self.sheet or self.arranger).assumed_clock
+        if self.asking and (ingest.dates_only or assumed):
+            layout.blocks.attrs = {UNSURE_HOURS: "dates" if ingest.dates_only else "clock"}
+            layout.blocks.attrs[ASSUMED_CLOCK] = "" if ingest.dates_only else assumed
             self._doubt(self.options.place is not None and unsure_hours(layout.blocks))
         top_k = int(
             source.settings.number("top_n") or self.survey.top_k(hop if hop > 0 else self.window) or 0
@@ -251,7 +253,7 @@ class _Builder:
             self.status[self.recordings.duration == 0] = "unreadable"
         self.status[self.triggered] = "triggered"
         if self.sheet:
-            self.status[self.sheet.strays] = "off the schedule"
+            self.status = np.where(self.sheet.why_not == "", self.status, self.sheet.why_not)
         lost = np.delete(np.arange(len(self.files)), self._recordings_of(layout)).tolist()
         status = {self.recordings.files[at]: self.status[at] for at in lost}
         status |= dict.fromkeys(self.source.run.failed if self.source.run else (), "unreadable")

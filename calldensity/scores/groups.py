@@ -22,6 +22,9 @@ SUN_HOURS = (-6, 18)
 """A sunrise or sunset counts from so many hours before it until the next one does."""
 UNSURE_HOURS = "unsure_hours"
 """Among the blocks' `attrs`, why the time of day is not to be trusted: "clock" or "dates"."""
+ASSUMED_CLOCK = "assumed_clock"
+"""Beside "clock", what the names were taken to be in: "utc" or "local"."""
+_MOST_MOVED = 0.05  # of the blocks, into another date, week, month or year
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,7 @@ def unsure_hours(blocks: pd.DataFrame, otherwise: str = "") -> Question | None:
 
 def column_of(blocks: pd.DataFrame, name: str) -> "pd.Series[Any]":
     """A covariate or period of every block."""
-    if name in ("hour", "night", *SUN_COLUMNS) and is_period(blocks, name):
+    if is_period(blocks, name) and _clock_matters(blocks, name):
         again = f"Read the scores with that. {call('adopt_labels')} carries a review's answers over."
         if question := unsure_hours(blocks, again):
             raise QuestionsError([question])
@@ -138,6 +141,17 @@ def column_of(blocks: pd.DataFrame, name: str) -> "pd.Series[Any]":
     known = [*map(str, blocks), *((*CLOCK_PERIODS, "night") if "time" in blocks else ())]
     hint = f" Read the scores with {option(site='folder')}, a pattern or a table." * (name == "site")
     raise ValueError(f"There is no column {name!r}. Choose from: {', '.join(known)}.{hint}")
+
+
+def _clock_matters(blocks: pd.DataFrame, period: str) -> bool:
+    if period in ("hour", "night", *SUN_COLUMNS):
+        return True
+    if not (assumed := blocks.attrs.get(ASSUMED_CLOCK)):
+        return False
+    wall, utc = blocks["time"].dt.tz_localize(None).dropna(), blocks["time"].dt.tz_convert(None).dropna()
+    other = utc if assumed == "utc" else wall + (wall - utc)
+    moved = _period(wall, period).to_numpy() != _period(other, period).to_numpy()
+    return bool(moved.mean() > _MOST_MOVED)
 
 
 def _refuse_missing(blocks: pd.DataFrame, name: str) -> None:
@@ -249,7 +263,8 @@ def choose(blocks: pd.DataFrame, recipe: Mapping[str, Any]) -> Bools:
 def _shared_by_all(blocks: pd.DataFrame, by: str) -> Bools:
     """Blocks in the hours of the dates in which every group was recorded."""
     groups = group_blocks(blocks, by)
-    slot = pd.factorize(column_of(_clock(blocks), "date") + pd.to_timedelta(blocks["time"].dt.hour, "h"))[0]
+    column_of(_clock(blocks), "year")  # which needs every block's time
+    slot = pd.factorize(blocks["time"].dt.tz_localize(None).dt.floor("h"))[0]
     present = np.unique(slot * len(groups.keys) + groups.codes) // len(groups.keys)
     shared: Bools = (np.bincount(present) == len(groups.keys))[slot]
     return shared

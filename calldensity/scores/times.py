@@ -30,7 +30,7 @@ _END = r"(?:\.[A-Za-z0-9]+)?$"
 # Its utilities add a prefix, which hides the recorder unless the device's id, T or _SYNC gives it away.
 _PIECE = r"\d{8}_\d{6}(?:_\d{3})?"
 _AUDIOMOTH = rf"(?:^|(?:^|_)[0-9A-F]{{16}}_){_PIECE}{_END}|{_PIECE}(?:T|_SYNC){_END}"
-_EITHER = rf"{_AUDIOMOTH}|^\d+\.\d{{12}}(?:\D|$)"  # or a SoundTrap
+_SOUNDTRAP = r"^\d+\.\d{12}(?:\D|$)"
 TRIGGERED = rf"(?:\d{{8}}_\d{{6}}|\b[56][0-9A-F]{{7}})T(?:_SYNC)?{_END}"
 _STAMPS = (
     rf"(?:^|\D){_DAY}[_T$ -]?{_CLOCK}(?:\D|$)",  # AudioMoth, Song Meter, Swift, PAMGuard, Frontier Labs
@@ -297,15 +297,12 @@ def one_offset(seconds: Floats, timezone: str) -> str | None:
     return next((one.options["clock"] for one in answers.values()), None)
 
 
-def either_clock(files: "pd.Series[str]", options: Options) -> bool:
-    """Whether some of the names could be in UTC or in local time, and nobody has said which."""
-    if (
-        options.clock
-        or not options.timezone
-        or zone(options.timezone).utcoffset(None) == datetime.timedelta()
-    ):
-        return False
-    return bool(path_part(files, "name")[1].str.contains(_EITHER).any())
+def assumed_clock(files: "pd.Series[str]", options: Options) -> Literal["utc", "local", ""]:
+    """What the names are taken to be in, if some could be in either and nobody has said which."""
+    if options.clock or zone(options.timezone or "UTC").utcoffset(None) == datetime.timedelta():
+        return ""
+    holds = path_part(files, "name")[1].str.contains
+    return "utc" if holds(_AUDIOMOTH).any() else "local" if holds(_SOUNDTRAP).any() else ""
 
 
 def name_times(files: "pd.Series[str]", timezone: str, clock: str | None, notes: list[str]) -> Floats:

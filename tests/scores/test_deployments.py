@@ -150,7 +150,26 @@ def test_part_days_by_the_sheet_or_by_the_scores():
     assert len(files(read(results(times, share=0.03), timed))) == len(times)
     scores = read(results(times, share=0.5), sheet("1 in 15"))
     assert 0 <= len(times) - len(files(scores)) <= 6
-    assert "2 that the scores show to be part days" in " ".join(scores.notes)
+    assert f"but for {960 - len(files(scores))} recordings of part days" in " ".join(scores.notes)
+
+
+def test_part_days_that_only_all_sites_together_show_are_asked_about():
+    sites, whole = [f"p{at}" for at in range(30)], starts(days=4, hours=((0, 24),), every=900)
+    deployments = sheet("1 in 15", last="2023-05-04", site=sites)
+
+    def rows(times):
+        return pd.concat(
+            results(times, f"{site}/S4_%Y%m%d_%H%M%S.wav", 0.04, seed=at) for at, site in enumerate(sites)
+        )
+
+    assert len(files(read(rows(whole), deployments))) == pytest.approx(30 * 384, rel=0.01)
+    noon_to_noon = rows(whole[48:-48])
+    with pytest.raises(ValueError, match="If they were part days"):
+        read(noon_to_noon, deployments)
+    assert len(files(read(noon_to_noon, deployments, without_results="silent"))) > 30 * 350
+    stopped = read(noon_to_noon, deployments, without_results="stopped")
+    assert len(files(stopped)) == 30 * 192
+    assert set(stopped.left_out["status"]) == {"from a part day"}
 
 
 def test_a_trial_recording_is_left_out():

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 import calldensity as cd
 from calldensity.advice import QuestionsError
-from calldensity.scores import reopen
+from calldensity.scores import group_blocks, reopen
 
 
 def made(sites=4, days=20, hours=(4, 5, 6, 7), name="S4_%Y%m%d_%H%M%S.wav"):
@@ -173,6 +173,27 @@ def test_an_unstated_clock_is_asked_for_once_the_time_of_day_matters(tmp_path):
     assert len(stated.filter(hours=[4]).blocks) == 80
     answered = review.with_labels(review.sheet().assign(label="no"))
     assert cd.adopt_labels(stated, answered).groups(["hour"]).keys["hour"].tolist() == [4, 5, 6, 7]
+
+
+@pytest.mark.parametrize(
+    ("name", "hour", "asks"),
+    [
+        ("%Y%m%d_%H%M%S.WAV", 4, True),
+        ("%Y%m%d_%H%M%S.WAV", 12, False),
+        ("54.%y%m%d%H%M%S.wav", 4, True),
+        ("54.%y%m%d%H%M%S.wav", 20, False),
+    ],
+)
+def test_an_unstated_clock_is_asked_for_where_it_decides_the_date(name, hour, asks):
+    files = pd.date_range(f"2023-05-10 {hour}:00", periods=6).strftime(name)
+    rows = pd.DataFrame({"file": files, "start": 0.0, "end": 3.0, "score": np.linspace(-2, 2, 6)})
+    scores = cd.read_scores(rows, timezone="UTC-7")
+    assert len(group_blocks(scores.blocks, "month").keys) == 1
+    if asks:
+        with pytest.raises(QuestionsError, match="clock='UTC'"):
+            group_blocks(scores.blocks, "date")
+    else:
+        assert group_blocks(scores.blocks, "date").keys["date"].dt.day.tolist() == list(range(10, 16))
 
 
 def test_one_refusal_has_all_that_is_open_and_its_call_works():

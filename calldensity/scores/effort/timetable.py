@@ -9,9 +9,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from calldensity.advice import Question, QuestionsError, option
-from calldensity.arrays import Bools, Floats, Ints, places
+from calldensity.arrays import Array, Bools, Floats, Ints, places
 from calldensity.scores.covariates import site_pattern, spelled, typed
 from calldensity.scores.effort.deployments import FIELDS, Moment, Period, read_deployments
 from calldensity.scores.effort.recordings import Recordings
@@ -24,7 +25,7 @@ from calldensity.scores.times import (
     DAY,
     HOUR,
     Spans,
-    either_clock,
+    assumed_clock,
     from_seconds,
     name_at,
     name_times,
@@ -39,6 +40,7 @@ _LATE_S, _SUN_LATE_S = 30, 900
 _ODD_SHARE = 0.02  # of recordings that may be trials, or follow a restart
 _MOST_STRAYS = 12
 _PART_DAY_NAMED = 5
+_MOST_IN_DOUBT = 0.1  # of the effort
 _KEY_SPAN = 2.0**33  # more seconds than any Unix time
 
 
@@ -49,21 +51,23 @@ class Timetable:
     ----------
     recordings
         Those that the scores name, and then those that only the sheet implies.
-    strays
-        Marks the few named ones that were made off the schedule while a recorder was set up or fetched.
+    why_not
+        The reason, for the few named ones that are no effort; else "".
     """
 
-    def __init__(self, chunk: Chunk, survey: RowCensus, window: float, notes: list[str]) -> None:
+    def __init__(
+        self, chunk: Chunk, survey: RowCensus, window: float, notes: list[str], doubts: list[Question]
+    ) -> None:
         self._chunk, self._ingest, self._options, self._notes = chunk, survey.ingest, survey.options, notes
         self._rows, self._window = read_deployments(chunk, self._options), window
         named, keys = self._keyed(self._named(survey))
         self._periods = self._lay_out(keys, named)
         named = self._place(named)
-        self._slots = self._without_part_days(self._fill(named[named["period"] >= 0]))
-        self.recordings, self.strays = self._recordings(named[named["period"] < 0])
+        self._slots = self._without_part_days(self._fill(named[named["period"] >= 0]), doubts)
+        self.recordings, self.why_not = self._recordings(named[named["period"] < 0])
         # Names that keep to a sheet's daily hours are on its clock.
         all_day = not all(period.begin for row in self._rows for period in row.schedule.periods)
-        self.either_clock = all_day and either_clock(named["file"].astype(str), self._options)
+        self.assumed_clock = assumed_clock(named["file"].astype(str), self._options) if all_day else ""
 
     @property
     def has_places(self) -> bool:
@@ -410,15 +414,18 @@ class Timetable:
                     f"{short_name(files[own['last'].argmax()])} has a score at {last:g} s. Correct it.",
                 )
 
-    def _without_part_days(self, slots: pd.DataFrame) -> pd.DataFrame:
+    def _without_part_days(self, slots: pd.DataFrame, doubts: list[Question]) -> pd.DataFrame:
         """A first or last day counts in full, unless the other days show that its silent end is none."""
-        dropped, days = np.zeros(len(slots), bool), 0
+        dropped, outer, doubtful = np.zeros((3, len(slots)), bool)
+        slots["why_not"] = ""
         for at, own in slots.groupby("row"):
             named = own[own["file"].notna()]
             ends = (own["time"] < named["time"].min(), own["time"] > named["time"].max())
             between = own[own["day"].between(named["day"].min(), named["day"].max())]
             turn = own["plan"] * DAY + own["turn"]
             for timed, silent, inward in zip(self._rows[int(str(at))].timed, ends, (1, -1), strict=True):
+                day_in_doubt = (own["day"] == own["day"].agg("min" if inward > 0 else "max")) & (not timed)
+                outer[own.index[day_in_doubt]] = doubtful[own.index[day_in_doubt & silent]] = True
                 # A day that is silent throughout may be followed by a part day.
                 edge = np.unique(own["day"][silent])[::inward]
                 if timed or not len(edge) or (named["day"] - edge[0]).abs().min() > 1:
@@ -429,14 +436,31 @@ class Timetable:
                     counts = others.groupby("day")["file"].count()
                     if not (counts.mean() >= _PART_DAY_NAMED and (counts == 0).mean() <= 0.2):
                         break
-                    dropped[own.index[part]], days = True, days + 1
-        if not all(all(row.timed) for row in self._rows):
-            some = f", but for {days:,} that the scores show to be part days ({dropped.sum():,} recordings)"
-            self._notes.append(f"First and last days without a time counted in full{some * bool(days)}.")
+                    dropped[own.index[part]] = True
+        choice = self._options.without_results
+        if choice != "silent" and (problem := _too_quiet(slots[~dropped], outer[~dropped])):
+            answers = {
+                "leave those days out": option(without_results="stopped"),
+                "they were recorded in full": option(without_results="silent"),
+            }
+            doubts += [Question(problem, answers, "Or add the times to the sheet.")] * (choice is None)
+            if choice == "stopped":
+                # Whole days, since to drop only their silent ends would make the densities too high.
+                slots.loc[outer, "why_not"], slots.loc[outer, "duration"] = "from a part day", 0.0
+                dropped, outer = dropped | (outer & slots["file"].isna().to_numpy()), outer & False
+                self._notes.append("First and last days without a time were left out.")
+        if outer.any():
+            note = "First and last days without a time counted in full"
+            note += f", but for {dropped.sum():,} recordings of part days" * bool(dropped.any())
+            self._notes.append(
+                f"{note}. Their silent ends are {doubtful[~dropped].mean():.0%} of the recordings."
+            )
         return slots[~dropped].reset_index(drop=True)
 
-    def _recordings(self, strays: pd.DataFrame) -> tuple[Recordings, Bools]:
-        slots = pd.concat([self._slots, strays.assign(duration=0.0)], ignore_index=True)
+    def _recordings(self, strays: pd.DataFrame) -> tuple[Recordings, Array]:
+        slots = pd.concat(
+            [self._slots, strays.assign(duration=0.0, why_not="off the schedule")], ignore_index=True
+        )
         row, known = slots["row"].to_numpy(np.int64), slots["file"].notna().to_numpy()
         table = self._chunk.table.drop(columns=list(_OWN_COLUMNS), errors="ignore").reset_index(drop=True)
         for name in table.columns.difference(["latitude", "longitude"]) if self._chunk.text else ():
@@ -456,7 +480,7 @@ class Timetable:
         recordings = Recordings(
             files.tolist(), slots["duration"].to_numpy(np.float64), covariates, spans, sited=True
         )
-        return recordings, np.arange(len(slots)) >= len(self._slots)
+        return recordings, slots["why_not"].to_numpy(object)
 
     def _names(self, slots: pd.DataFrame) -> "pd.Series[str]":
         """A recording that only the sheet knows is named like the nearest of its deployment."""
@@ -477,6 +501,19 @@ class Timetable:
             nearest = np.searchsorted((times[1:] + times[:-1]) / 2, own["time"])
             files[own.index] = name_at(names, times, nearest, own["time"].to_numpy())
         return files.astype(str)
+
+
+def _too_quiet(slots: pd.DataFrame, outer: Bools) -> str:
+    """Words for it, if the `outer` days of all deployments together have too few results to be whole ones."""
+    named = slots["file"].notna()
+    usual = named.where(~outer).groupby(slots["row"]).transform("mean").astype(float)[outer].dropna()
+    seen, expected = int(named[usual.index].sum()), usual.sum()
+    if (expected - seen) * len(usual) <= _MOST_IN_DOUBT * expected * len(slots):
+        return ""
+    return (
+        f"The sheet's first and last days have no time, and {seen:,} recordings with a result where the "
+        f"other days suggest {expected:,.0f}. If they were part days, every density would be too low."
+    ) * bool(special.bdtr(seen, named.sum(), expected / (expected + named.sum() - seen)) < 1e-3)
 
 
 def _steps(gap: Floats, every: Floats | float) -> tuple[Floats, Bools]:

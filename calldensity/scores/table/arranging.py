@@ -17,7 +17,7 @@ from calldensity.scores.groups import SUN_COLUMNS
 from calldensity.scores.options import MAX_BLOCKS, Options
 from calldensity.scores.store import Table
 from calldensity.scores.table.blocks import Layout, Slots, numbered
-from calldensity.scores.times import DAY, HOUR, Spans, either_clock, from_seconds, name_times, past_the_hour
+from calldensity.scores.times import DAY, HOUR, Spans, assumed_clock, from_seconds, name_times, past_the_hour
 
 
 class Arranger:
@@ -32,7 +32,7 @@ class Arranger:
         names = pd.Index(recordings.files, dtype=str)
         self.by_name = names.argsort()
         self.files = pd.Categorical.from_codes(np.argsort(self.by_name), names.take(self.by_name))
-        self.either_clock = False
+        self.assumed_clock = ""
 
     def from_rows(self, hop: float, kept: Bools) -> Layout:
         survey, ingest, recording, hop = self.survey, self.ingest, self.of_part, hop if hop > 0 else 1
@@ -87,7 +87,7 @@ class Arranger:
         if options.timezone and (unknown := np.isnan(time)).any():
             names = pd.Series(self.files.categories.take(self.files.codes[others[unknown]]))
             time[unknown] = name_times(names, options.timezone, options.clock, self.notes)
-            self.either_clock = either_clock(names, options)
+            self.assumed_clock = assumed_clock(names, options)
         found = Spans(others, np.zeros(len(others)), time).take(~np.isnan(time))
         return known.take(wanted[known.owner]).joined(found)
 
