@@ -14,7 +14,7 @@ from calldensity.review.folder import locked, open_folder, read_folder, save_rev
 from calldensity.review.journal import Journal
 from calldensity.review.labels import History, one_line
 from calldensity.review.options import scores_of
-from calldensity.review.rehearing import Rehearing
+from calldensity.review.rehearing import Hearings
 from calldensity.review.sheets import YES_MEANS, add_sheet, open_sheet, parse_sheet
 from calldensity.review.state import ReviewState
 from calldensity.review.storage import FORMAT
@@ -57,13 +57,11 @@ class Review(ReviewState):
         """
         if second is None:
             return self.blank_sheet()
-        history, rehearing = History(self.answers), Rehearing(self.drawn, self.blocks, self.by)
+        history, hearings = History(self.answers), Hearings(self.drawn, self.blocks, self.by)
         if not (second := history.listeners.spell(one_line(second))):
             raise ValueError(f"Name the listener who gives the second hearing, as in {option(second='Ana')}.")
-        for clip in self.labels:
-            rehearing.take_in(clip, history.standing(clip))
-        sheet = self.blank_sheet([rehearing.asks(clip, second) for clip in self.drawn["clip"].tolist()])
-        return sheet.assign(listener=second, hearing="second")
+        hearings.take_in(history, self.labels)
+        return self.blank_sheet(hearings.asks(second)).assign(listener=second, hearing="second")
 
     def with_labels(
         self, sheet: pd.DataFrame | str | PathLike[str], *, listener: str = "", replace: bool = False

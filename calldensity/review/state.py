@@ -153,12 +153,12 @@ class ReviewState:
         known = np.array([round.design != "adopted" for round in self.rounds], dtype=np.bool_)
         return np.asarray(known[self.drawn["round"].to_numpy(np.int64) - 1])
 
-    def blank_sheet(self, asked: Sequence[bool] | None = None) -> pd.DataFrame:
+    def blank_sheet(self, asked: Bools | None = None) -> pd.DataFrame:
         """A sheet of these clips, or of those not yet answered."""
         if asked is None:
-            asked = [clip not in self.labels for clip in self.drawn["clip"].tolist()]
+            asked = np.array([clip not in self.labels for clip in self.drawn["clip"].tolist()])
         order = listening_order(self.drawn) if self.on_budget else np.arange(len(asked))
-        sheet = self.drawn.take(order[np.array(asked)[order]])[COLUMNS[:-1]].reset_index(drop=True)
+        sheet = self.drawn.take(order[asked[order]])[COLUMNS[:-1]].reset_index(drop=True)
         # Untyped, so that words, booleans and numbers can all be assigned to it.
         sheet["label"] = pd.Series("", index=sheet.index, dtype=object)
         return sheet
@@ -230,10 +230,7 @@ class ReviewState:
 
     @cached_property
     def _rows(self) -> dict[str, Ints]:
-        code, names = pd.factorize(self.drawn["species"])
-        return dict(
-            zip(names, np.split(np.argsort(code, kind="stable"), np.bincount(code).cumsum()), strict=False)
-        )
+        return {str(name): np.asarray(rows) for name, rows in self.drawn.groupby("species").indices.items()}
 
     def rounds_of(self, species: str) -> list[Round]:
         """The rounds that drew this species at random."""

@@ -692,8 +692,10 @@ def test_some_species_end_by_saying_that_others_wait_and_a_name_may_hold_a_joine
 
 def test_rounds_go_on_once_the_page_is_told_where_the_audio_went(field, tabs):
     folder, moved = survey(field, 9), field.root / "disk/audio"
-    (field.root / "part").mkdir()
-    shutil.copytree(field.audio / "north", field.root / "part/north")
+    one, *_ = files = cd.load_review(folder).drawn["file"].unique()
+    assert len(files) > 1
+    (field.root / "part" / one).parent.mkdir(parents=True)
+    shutil.copy(field.audio / one, field.root / "part" / one)
     moved.parent.mkdir()
     field.audio.rename(moved)
     with cd.listen(folder, listener="First", budget=15, port=0) as page:

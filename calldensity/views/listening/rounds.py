@@ -1,12 +1,12 @@
 """Further rounds, and what is settled so far. Both fit models, so they run in a process beside the page's."""
 
 import math
-import pickle
 import threading
 import zlib
+from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cache
 from itertools import accumulate
 from os import PathLike
 from pathlib import Path
@@ -23,7 +23,7 @@ from calldensity.review.options import Names, as_names, find_scores, scores_of
 from calldensity.scores import Scores
 from calldensity.stats.design import CHECKLIST
 from calldensity.views.listening.session import Session
-from calldensity.workers import call_kept, local_processes
+from calldensity.workers import local_processes
 
 _ROUNDS, _LEAST_ROUND = 8, 30
 # The next round is drawn while this much of one is still to be heard: some minutes' worth.
@@ -44,8 +44,7 @@ class Rounds:
         scores: str | PathLike[str] | None = None,
     ) -> None:
         self.session, self._budget, self._aim = session, budget or 0, aim
-        moved = None if scores is None else Path(scores).expanduser().absolute()
-        self._worker = pickle.dumps(_Worker(session.folder, moved))
+        self._moved = None if scores is None else Path(scores).expanduser().absolute()
         self._asked = {
             "species": list(session.species),
             "by": session.review.by if by is None else as_names(by),
@@ -54,7 +53,7 @@ class Rounds:
         self._lock = threading.Lock()
         self._pools: dict[bool, Any] = {}
         self._drawing: Future[None] | None = None
-        self._summing: tuple[int, Future[list[dict[str, Any]]]] | None = None
+        self._summing: tuple[int, Future[dict[str, Any]]] | None = None
         self._problem, self._found = "", session.sounds.found
         if budget is not None:
             check_budget(budget, 1, "budget")
@@ -66,7 +65,7 @@ class Rounds:
                 )
             if budget - session.progress()["cost"] >= CHECKLIST:
                 # Reading the scores now saves time later, and tells at once if they are gone.
-                self._drawing = self._submit(_read_scores)
+                self._drawing = self._submit(_draw, self._moved)
 
     def budget(self, cost: int) -> int:
         """In answers: the one given, or else what was drawn on one. A review without one has 0."""
@@ -92,7 +91,7 @@ class Rounds:
             if undrawn and idle and waiting <= min(size * _AHEAD_SHARE, _MOST_AHEAD):
                 size = undrawn if undrawn < 1.5 * size else size
                 options = {**self._asked, "budget": size, "aim": self._aim}
-                self._drawing = self._submit(_draw, len(session.review.rounds), options)
+                self._drawing = self._submit(_draw, self._moved, len(session.review.rounds), options)
             notices = [*progress["notices"], *filter(None, [self._problem])]
             return {"undrawn": undrawn, "notices": notices, "budget": self.budget(progress["cost"])}
 
@@ -107,7 +106,7 @@ class Rounds:
         if isinstance(error := summing.exception(), Exception):
             self._summing = None
             raise ValueError(str(error))
-        return summing.result()[0]
+        return summing.result()
 
     def stop(self) -> None:
         """A round that is being drawn is dropped whole."""
@@ -118,48 +117,32 @@ class Rounds:
         """A long fit must not hold up the next round, so summing up has a process of its own."""
         if (summing := job is _sum_up) not in self._pools:
             self._pools[summing] = local_processes(1)
-        return self._pools[summing].submit(call_kept, self._worker, [(spoken(), job, arguments)])
+        return self._pools[summing].submit(_work, spoken(), job, self.session.folder, *arguments)
 
 
-@dataclass
-class _Worker:
-    """It stays in its process from one job to the next, so the scores are read once."""
-
-    folder: Path
-    moved: Path | None
-
-    @cached_property
-    def scores(self) -> Scores:
-        review = load_review(self.folder)
-        return scores_of(review, find_scores(review, self.moved))
-
-    def __call__(self, task: tuple[Interface, Any, tuple[object, ...]]) -> Any:
-        interface, job, arguments = task
-        with speaking(interface):
-            return job(self, *arguments)
+def _work(interface: Interface, job: Callable[..., object], *arguments: object) -> object:
+    with speaking(interface):
+        return job(*arguments)
 
 
-def _read_scores(worker: _Worker) -> None:
-    _ = worker.scores
+@cache
+def _scores(folder: Path, moved: Path | None) -> Scores:
+    """They stay in the drawing process from one round to the next."""
+    review = load_review(folder)
+    return scores_of(review, find_scores(review, moved))
 
 
-def _draw(worker: _Worker, after: int, options: dict[str, Any]) -> None:
-    """Unless another page on the same folder draws this round first."""
-    review = replace(load_review(worker.folder), scores=worker.scores)
+def _draw(folder: Path, moved: Path | None, after: int | None = None, options: Any = None) -> None:
+    """Read the scores, and draw the round `after` so many, unless another page on the folder is first."""
+    review = replace(load_review(folder), scores=_scores(folder, moved))
     if len(review.rounds) == after:
         seed = zlib.crc32("".join(review.drawn["clip"]).encode())
-        try:
-            draw_more(review, **options, rng=seed).save(worker.folder)
-        except FileExistsError:
-            if len(load_review(worker.folder).rounds) == after:
-                raise
+        draw_more(review, **options, rng=seed).save(folder)
 
 
-def _sum_up(
-    worker: _Worker, species: list[str], by: tuple[str, ...], spent: int, budget: int
-) -> dict[str, Any]:
+def _sum_up(folder: Path, species: list[str], by: tuple[str, ...], spent: int, budget: int) -> dict[str, Any]:
     """Counts of groups, never their names: the listener is to stay blind to what is where."""
-    review = load_review(worker.folder)
+    review = load_review(folder)
     if not review.on_budget:  # each species then needs answers of its own
         heard = review.drawn["random"] & review.drawn["clip"].map(review.labels).isin(["yes", "no"])
         begun = set(review.drawn["species"][heard])

@@ -25,10 +25,6 @@ from calldensity.views.listening.rounds import Rounds
 from calldensity.views.listening.session import ChangedElsewhereError, Session, Visitor
 
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
-_PLAIN_PAGE = (
-    '<!doctype html><html lang="en"><meta name="viewport" content="width=device-width, initial-scale=1">'
-    "<title>Listen · calldensity</title><h1>This page cannot be shown</h1><p>{}</p></html>"
-)
 _LONGEST_REMARK, _WIDER = 2000, 8
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'",
@@ -74,7 +70,7 @@ def make_app(rounds: Rounds, token: str, **started_with: Any) -> Flask:
     @app.errorhandler(HTTPException)
     def refused(error: HTTPException) -> ResponseReturnValue:
         if "text/html" in request.headers.get("Accept", ""):
-            return _PLAIN_PAGE.format(escape(error.description or "")), error.code or 500
+            return error
         return {"problem": error.description}, error.code or 500
 
     @app.errorhandler(ValueError)

@@ -4,28 +4,30 @@ import hashlib
 import os
 import threading
 import unicodedata
-from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain, compress
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from calldensity.arrays import Bools
 from calldensity.estimates.display import plural
-from calldensity.review.clips import review_key
+from calldensity.review.clips import listening_order, review_key
 from calldensity.review.folder import locked
 from calldensity.review.journal import LABELS
-from calldensity.review.labels import ADOPTED, Answer, Label, agreement, verdicts
+from calldensity.review.labels import ADOPTED, Answer, Label, verdicts
 from calldensity.review.options import Names, species_in
 from calldensity.review.origin import AUDIO_NOTE, remember_audio
-from calldensity.review.rehearing import Rehearing
+from calldensity.review.rehearing import Hearings
 from calldensity.review.review import open_to_answer
 from calldensity.review.sheets import overhearing
 from calldensity.review.state import ELSEWHERE
 from calldensity.stats.design import CHECKLIST
-from calldensity.views.listening.sounds import Row, Sounds, Window, rows_in_order
+from calldensity.views.listening.sounds import Row, Sounds, Window, rows_of
 
 # The clip on the screen, and those that the page fetches ahead.
 _IN_HAND = 3
@@ -52,28 +54,10 @@ class Visitor:
 
 @dataclass
 class _Seat:
-    """The screens that a listener answered, in that order, and the windows that only others did.
-
-    `places` has the screen of each clip. `asked` are those of the others' windows that need a second hearing.
-    """
+    """The screens that a listener answered, in that order. `places` has the screen of each clip."""
 
     own: list[list[Row]] = field(default_factory=list)
     places: dict[str, int] = field(default_factory=dict)
-    by_others: OrderedDict[Window, None] = field(default_factory=OrderedDict)
-    asked: OrderedDict[Window, None] = field(default_factory=OrderedDict)
-
-
-@dataclass
-class _Account:
-    """The `cost` of clips in answers, as `draw` counts them. Those of the `free` rounds came answered."""
-
-    free: Collection[int]
-    cost: int = 0
-    rows: Counter[tuple[int, Window]] = field(default_factory=Counter)
-
-    def add(self, row: Row) -> None:
-        self.rows[row.round, row.window] += 1
-        self.cost += row.round not in self.free and self.rows[row.round, row.window] <= CHECKLIST
 
 
 class ChangedElsewhereError(ValueError):
@@ -98,11 +82,10 @@ class Session:
         channel: int | None = None,
         references: str | PathLike[str] | None = None,
     ) -> None:
-        self.folder, self._wanted = folder, species
+        self.folder, self._species = folder, species
         self._lock = threading.RLock()
         self._in_hand: dict[str, list[Window]] = {}
         self._skipped: dict[Window, None] = {}
-        self._done: set[str] = set()
         self._first_on_screen: set[tuple[str, str]] = set()
         self._stamp: dict[str, tuple[int, int]] = {}
         self.rows: dict[str, Row] = {}
@@ -157,19 +140,20 @@ class Session:
     def state(self, listener: Visitor) -> dict[str, Any]:
         """Progress and the next clips. Never a score, a place, a time or another's answer."""
         with self._up_to_date():
-            name = self._spell(listener)
-            seat = self._seat(name)
-            windows = seat.by_others if listener.second else self._waiting
-            # What the page has fetched ahead stays in front, though second hearings are asked for meanwhile.
-            held = [w for w in self._in_hand.get(name, ()) if w in seat.asked or w in windows]
-            turns = chain(
-                [w for w in held if w not in self._skipped], self._in_turn(name, seat.asked, windows)
-            )
-            hand = self._in_hand[name] = list(dict.fromkeys(islice(turns, 3 * _IN_HAND)))[:_IN_HAND]
-            queue = [self._task(self._open_rows(window, name, listener.second), name) for window in hand]
-            counts = {"own": len(seat.own), "by_others": len(seat.by_others), "asked": len(seat.asked)}
-            notices = self._notices + self.sounds.notices
-            return self._progress() | counts | {"queue": queue, "notices": notices}
+            name, hearings = self._spell(listener), self._hearings
+            unheard = ~hearings.heard_by[name]
+            # An unsigned answer may be this listener's own.
+            asked = hearings.asks(name) & ~hearings.heard_by[""]
+            offered = asked | unheard & (hearings.answered == listener.second)
+            hand = self._deal(name, self._with_any(offered), self._with_any(asked))
+            screens = (np.flatnonzero(offered & self._wanted & (self._window == at)) for at in hand)
+            return self._progress() | {
+                "own": len(self._seat(name).own),
+                "by_others": int(self._with_any(unheard & hearings.answered).sum()),
+                "asked": int(self._with_any(asked).sum()),
+                "queue": [self._task([self._in_order[row] for row in rows], name) for rows in screens],
+                "notices": self._notices + self.sounds.notices,
+            }
 
     def answered(self, listener: Visitor, place: int | str) -> dict[str, Any]:
         """A screen as the listener answered it, by its place among those or by one of its clips."""
@@ -248,73 +232,62 @@ class Session:
         before = self._folder_stamp()
         with overhearing() as notices:
             review, journal = open_to_answer(self.folder)
-        self.species = dict.fromkeys(species_in(review, self._wanted))
+        self.species = dict.fromkeys(species_in(review, self._species))
         self.review, self._journal, self._stamp, self._notices = review, journal, before, notices
+        clips = review.drawn.take(listening_order(review.drawn))
+        self._in_order, self._wanted = rows_of(clips), clips["species"].isin(self.species).to_numpy()
+        self._windows = list(dict.fromkeys(row.window for row in compress(self._in_order, self._wanted)))
+        self._numbers = {window: number for number, window in enumerate(self._windows)}
+        self._window = np.array([self._numbers.get(row.window, 0) for row in self._in_order])
         # A clip that a later draw lands on moves to that round, but was heard in its own.
-        heard = {clip: self.rows[clip] for clip in self._done}
-        self.rows = {
-            row.clip: row._replace(round=heard[row.clip].round) if row.clip in heard else row
-            for row in rows_in_order(review.drawn)
-        }
-        self._windows: dict[Window, list[Row]] = defaultdict(list)
-        for row in self.rows.values():
-            if row.species in self.species:
-                self._windows[row.window].append(row)
-        self._waiting = OrderedDict.fromkeys(self._windows)
-        free = {number for number, round in enumerate(review.rounds, 1) if round.design in ELSEWHERE}
-        self._asked, self._heard, self._screens = _Account(free), _Account(free), set[tuple[int, Window]]()
-        for row in self.rows.values():
-            self._asked.add(row)
-        self._done, self._elsewhere = set(), len(self.rows) - sum(map(len, self._windows.values()))
-        self._rehearing = Rehearing(review.drawn, review.blocks, review.by)
-        self._agreed: dict[str, bool] = {}
-        self._agreements = 0
-        self._seats: dict[str, _Seat] = {}
-        self._take_in(journal.history)
+        heard = self._round[self._hearings.answered] if self.rows else {}
+        self._round = clips["clip"].map(heard).fillna(clips["round"]).astype(np.int64).set_axis(clips["clip"])
+        self.rows = {row.clip: row for row in self._in_order}
+        # A window costs answers in each round that asks about it, unless that round came answered.
+        self._asking = clips.groupby([self._round.to_numpy(), "file", "start"]).ngroup().to_numpy()
+        self._charged = np.array([one.design not in ELSEWHERE for one in review.rounds])[self._round - 1]
+        self._hearings, self._seats = Hearings(clips, review.blocks, review.by), dict[str, _Seat]()
+        self._take_in(list(journal.history))
 
-    def _take_in(self, answers: Iterable[Answer]) -> None:
-        touched: dict[Window, None] = {}
-        for answer in answers:
-            if (row := self.rows.get(answer.clip)) is None:
-                continue
-            touched[row.window] = None
-            for clip in self._rehearing.take_in(row.clip, self._journal.history.standing(row.clip)):
-                touched[self.rows[clip].window] = None
-            # An adopted label never answers a clip of the random sample.
-            if row.clip not in self._done and not (row.random and answer.listener.startswith(ADOPTED)):
-                self._done.add(row.clip)
-                self._heard.add(row)
-                self._elsewhere -= row.species not in self.species
-                if row.species in self.species:
-                    self._screens.add((row.round, row.window))
-            if row.species not in self.species:
-                continue
-            if (name := self._journal.history.spelled(answer).listener) in self._seats:
-                self._retrace(row, name)
-            if len(said := self._journal.history.of(row.clip)) > 1 and (tally := agreement(said))[0]:
-                self._agreements += tally[1] - self._agreed.get(row.clip, False)
-                self._agreed[row.clip] = bool(tally[1])
-        for window in filter(self._windows.__contains__, touched):
-            if all(row.clip in self._done for row in self._windows[window]):
-                self._waiting.pop(window, None)
-            for name, seat in self._seats.items():
-                self._place(window, name, seat)
+    def _take_in(self, answers: list[Answer]) -> None:
+        history = self._journal.history
+        self._hearings.take_in(history, (answer.clip for answer in answers))
+        for answer in map(history.spelled, answers):
+            if answer.listener in self._seats:
+                self._retrace(answer)
+
+    def _with_any(self, rows: Bools) -> Bools:
+        """The windows that have any of these rows, among those of the species that are listened for."""
+        return np.bincount(self._window, rows & self._wanted, len(self._windows)) > 0
+
+    def _deal(self, name: str, offered: Bools, asked: Bools) -> list[int]:
+        """A listener's next windows: second hearings, then the rest, in the listening order.
+
+        What their page has fetched ahead stays in front. Another's hand comes late, and skipped ones last.
+        """
+        taken, held, skipped = (
+            [self._numbers[window] for window in windows if window in self._numbers]
+            for windows in (chain(*self._in_hand.values()), self._in_hand.get(name, ()), self._skipped)
+        )
+        turn, waiting = np.where(asked, 0, 1), np.flatnonzero(offered)
+        turn[taken] += 2
+        turn[held] = np.arange(-len(held), 0)
+        turn[skipped] = 4 + np.arange(len(skipped))
+        hand: list[int] = waiting[np.argsort(turn[waiting], kind="stable")[:_IN_HAND]].tolist()
+        self._in_hand[name] = [self._windows[number] for number in hand]
+        return hand
 
     def _seat(self, name: str) -> _Seat:
         if name not in self._seats:
-            seat = self._seats[name] = _Seat()
-            for answer in self._journal.history:
-                row = self.rows.get(answer.clip)
-                if answer.listener == name and row and row.species in self.species:
-                    self._retrace(row, name)
-            for window in self._windows:
-                self._place(window, name, seat)
+            self._seats[name] = _Seat()
+            for answer in (answer for answer in self._journal.history if answer.listener == name):
+                self._retrace(answer)
         return self._seats[name]
 
-    def _retrace(self, row: Row, name: str) -> None:
+    def _retrace(self, answer: Answer) -> None:
         """Answers in a row on one window were one screen, unless their remarks differ."""
-        seat = self._seats[name]
-        if row.clip in seat.places:
+        row, name, seat = self.rows.get(answer.clip), answer.listener, self._seats[answer.listener]
+        if row is None or row.species not in self.species or row.clip in seat.places:
             return
         last = seat.own[-1] if seat.own and (row.clip, name) not in self._first_on_screen else []
         if last and last[0].window == row.window and len(self._remarks([*last, row], name)) <= 1:
@@ -327,30 +300,12 @@ class Session:
         own = filter(None, (self._own(row, name) for row in rows))
         return {(answer.note, answer.other_species) for answer in own} - {("", "")}
 
-    def _place(self, window: Window, name: str, seat: _Seat) -> None:
-        if all(self._own(row, name) for row in self._windows[window] if row.clip in self._done):
-            seat.by_others.pop(window, None)
-        else:
-            seat.by_others[window] = None
-        if any(self._asks(row, name) for row in self._windows[window]):
-            seat.asked[window] = None
-        else:
-            seat.asked.pop(window, None)
-
     def _spell(self, listener: Visitor) -> str:
         return self._journal.history.listeners.spell(listener.name)
 
     def _own(self, row: Row, name: str) -> Answer | None:
         own = (answer for answer in self._journal.history.of(row.clip) if answer.listener == name)
         return max(own, key=lambda answer: answer.revision, default=None)
-
-    def _open_rows(self, window: Window, name: str, second: bool) -> list[Row]:
-        rows = [row for row in self._windows[window] if not self._own(row, name)]
-        return [r for r in rows if (r.clip in self._done) == second or self._asks(r, name)]
-
-    def _asks(self, row: Row, name: str) -> bool:
-        # An unsigned answer may be this listener's own.
-        return self._rehearing.asks(row.clip, name) and self._rehearing.asks(row.clip, "")
 
     def _task(self, rows: list[Row], name: str) -> dict[str, Any]:
         note, other_species = min(self._remarks(rows, name), default=("", ""))
@@ -359,26 +314,20 @@ class Session:
         return {"clip": rows[0].clip, "rows": asked, "was": was, "note": note, "other_species": other_species}
 
     def _progress(self) -> dict[str, Any]:
-        return {
-            "total": len(self._screens) + len(self._waiting),
-            "answered": len(self._screens),
-            "spent": self._heard.cost,
-            "cost": self._asked.cost,
+        done, wanted, tally = self._hearings.answered, self._wanted, self._hearings.tally
+        screens = np.count_nonzero(np.bincount(self._asking, done & wanted))
+        shared = wanted & (tally.sum(axis=0) > 1)
+        counts = {
+            "total": screens + self._with_any(~done).sum(),
+            "answered": screens,
+            "spent": np.bincount(self._asking, self._charged & done).clip(max=CHECKLIST).sum(),
+            "cost": np.bincount(self._asking, self._charged).clip(max=CHECKLIST).sum(),
             "on_file": len(self._journal.history),
-            "elsewhere": self._elsewhere,
-            "shared": len(self._agreed),
-            "agreed": self._agreements,
+            "elsewhere": (~done & ~wanted).sum(),
+            "shared": shared.sum(),
+            "agreed": (shared & (tally.max(axis=0) == tally.sum(axis=0))).sum(),
         }
-
-    def _in_turn(self, name: str, *queues: Mapping[Window, None]) -> Iterator[Window]:
-        """In the listening order, but those in another listener's hand come late and skipped ones last."""
-        taken = {window for other, hand in self._in_hand.items() if other != name for window in hand}
-        taken -= set(self._in_hand.get(name, ()))
-        return chain(
-            (window for window in chain(*queues) if window not in self._skipped and window not in taken),
-            (window for window in chain(*queues) if window not in self._skipped and window in taken),
-            (window for window in self._skipped if any(window in queue for queue in queues)),
-        )
+        return {name: int(count) for name, count in counts.items()}
 
     def _folder_stamp(self) -> dict[str, tuple[int, int]]:
         """Changes with a new draw or sheet. Answers from other pages come through the journal."""

@@ -15,7 +15,7 @@ from calldensity.audio import find_audio
 from calldensity.audio.decode import Excerpt, cut_excerpt
 from calldensity.estimates.display import some_of
 from calldensity.files import make_subfolder, write_durably
-from calldensity.review.clips import listening_order, require_times
+from calldensity.review.clips import require_times
 from calldensity.review.origin import locate_recordings
 from calldensity.review.review import Review
 from calldensity.scores import folded
@@ -43,14 +43,11 @@ class Row(NamedTuple):
     clip: str
     species: str
     window: Window
-    random: bool
-    round: int
 
 
-def rows_in_order(drawn: pd.DataFrame) -> list[Row]:
-    drawn = drawn.take(listening_order(drawn))
-    windows = list(map(Window, *(drawn[name].tolist() for name in Window._fields)))
-    return list(map(Row, *(windows if name == "window" else drawn[name].tolist() for name in Row._fields)))
+def rows_of(clips: pd.DataFrame) -> list[Row]:
+    windows = map(Window, *(clips[name].tolist() for name in Window._fields))
+    return list(map(Row, clips["clip"].tolist(), clips["species"].tolist(), windows))
 
 
 class Sounds:
