@@ -100,11 +100,11 @@ def together(*options: Decorator) -> Decorator:
 
 EXISTING = click.Path(exists=True, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
+NEW_FOLDER = click.Path(file_okay=False, path_type=Path)
 help_all_option = click.option(
     "--help-all", is_flag=True, is_eager=True, expose_value=False, callback=_show_all, help="Show the rest."
 )
 folder_argument = click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-seed_option = click.option("--seed", type=click.IntRange(min=0), help="Makes the result repeatable.")
 out_option = click.option(
     "--out", type=NEW_FILE, callback=check_out, help="A .csv, .xlsx or .parquet file; - prints CSV."
 )
@@ -149,7 +149,7 @@ def moved_scores(review: cd.Review, path: Path | None) -> cd.Scores | None:
     """The review's scores, read from a new place with the options that they were first read with."""
     from calldensity.review.options import find_scores
 
-    tell_notes(review.origin.notes or ())
+    tell_notes(review.origin.notes)
     return None if path is None else find_scores(review, path)
 
 

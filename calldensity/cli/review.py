@@ -14,6 +14,7 @@ import calldensity as cd
 from calldensity.cli.keywords import like
 from calldensity.cli.options import (
     EXISTING,
+    NEW_FOLDER,
     Verb,
     by_words,
     command_line,
@@ -25,9 +26,7 @@ from calldensity.cli.options import (
 from calldensity.cli.survey import score_options
 
 _MORE_CLIPS = 100
-new_folder_option = click.option(
-    "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="A new folder."
-)
+new_folder_option = click.option("--out", required=True, type=NEW_FOLDER, help="A new folder.")
 adopting_options = like("adopt_labels", "chosen by species column")
 
 

@@ -102,6 +102,12 @@ def spans(low: "pd.Series[float]", high: "pd.Series[float]") -> list[str]:
     return ["NA" if np.isnan(a) else f"{figure(a)} to {figure(b)}" for a, b in zip(low, high, strict=True)]
 
 
+def bracketed(table: pd.DataFrame, name: str, ends: str = "", *, missing: str = "NA") -> list[str]:
+    """A column's figures, each with its interval. That is in the columns `ends`_low and _high, or its own."""
+    both = zip(table[name], spans(table[f"{ends or name}_low"], table[f"{ends or name}_high"]), strict=True)
+    return [missing if np.isnan(point) else f"{figure(point)} ({span})" for point, span in both]
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

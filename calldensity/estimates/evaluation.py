@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from calldensity.choices import check_level
-from calldensity.estimates.display import Printed, Printout, figure, plural, spans
+from calldensity.estimates.display import Printed, Printout, bracketed, plural
 from calldensity.review.answering import answered_part
 from calldensity.review.labels import MEANINGS
 from calldensity.review.options import Names, as_names, species_in
@@ -114,19 +114,14 @@ class Evaluation(Printed):
         return plot_evaluation(self, ax)
 
     def printout(self) -> Printout:
-        table = self.tidy().drop(columns="conf_level")
+        tidy = self.tidy().round(dict.fromkeys(_FIGURES, 12))
+        table = tidy[[*self.keys, *_FIGURES, "yes", "no"]].assign(**{n: bracketed(tidy, n) for n in _FIGURES})
         notes = ["Brackets are 90% intervals, for all the windows that the labelled ones were drawn from."]
         if few := int((table["yes"] < _FEW_CALLS).sum()):
             notes.append(f"With under {_FEW_CALLS} calls the figures are unreliable ({plural(few, 'row')}).")
         if self.unsure:
             notes.append(f"Left out as unsure: {plural(self.unsure, 'window')}.")
         notes += [self.caution] * bool(self.caution)
-        for name in _FIGURES:
-            ends = spans(table.pop(f"{name}_low"), table.pop(f"{name}_high"))
-            values = zip(table[name].round(12), ends, strict=True)
-            table[name] = [
-                figure(value) + ("" if np.isnan(value) else f" ({span})") for value, span in values
-            ]
         return Printout("Scores against labels", table, notes)
 
     def _table(self, columns: Callable[[Ranking, pd.DataFrame], dict[str, Any]]) -> pd.DataFrame:
@@ -176,9 +171,7 @@ def evaluate(labelled: Review | pd.DataFrame | str | PathLike[str], *, by: Names
 def _from_review(review: Review, by: tuple[str, ...]) -> pd.DataFrame:
     groups, parts = review.groups(by), []
     for species in species_in(review, None):
-        if not any(
-            clip in review.labels for clip in review.drawn["clip"][review.drawn["species"] == species]
-        ):
+        if not any(clip in review.labels for clip in review.drawn["clip"].take(review.rows_of(species))):
             continue
         sample = answered_part(review, species)
         sample.check_reached("evaluate")

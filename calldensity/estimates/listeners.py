@@ -61,7 +61,7 @@ def listeners_sentences(review: Review | None, species: list[str], modelled: boo
     ]
 
 
-def listeners_caution(estimate: "Estimate") -> list[str]:
+def listeners_caution(estimate: "Estimate", advice: bool) -> list[str]:
     """How far uncorrected densities would move at typical error rates."""
     corrected = estimate.question.modelled and estimate.review and hearing_of(estimate.review)
     if corrected or not any(tally.heard.any() for tally in estimate.tallies.values()):
@@ -80,5 +80,7 @@ def listeners_caution(estimate: "Estimate") -> list[str]:
     method = "" if estimate.question.modelled else ", for the default method"
     return [
         f"Listeners in public data missed {few:.0%} to {many:.0%} of calls. At those rates the true "
-        f"{higher}; {lower}. A second listener measures both{method}: see {call('sheet', second=...)}."
+        f"{higher}; {lower}."
+        + f" A second listener measures both{method}: see {call('sheet', second=...)}."
+        * advice
     ]

@@ -9,14 +9,13 @@ import pandas as pd
 
 from calldensity.advice import call
 from calldensity.arrays import Floats
-from calldensity.estimates.display import Printed, Printout, figure, percent, spans
+from calldensity.estimates.display import Printed, Printout, bracketed, percent
 from calldensity.estimates.fits import Calibration, keyed
 from calldensity.estimates.result import Estimate
-from calldensity.review.census import Census
+from calldensity.review.census import windows_of
 from calldensity.review.options import Names, scores_of
 from calldensity.scores import Scores
 from calldensity.stats.bins import cell_of
-from calldensity.stats.strata import unrank
 
 if TYPE_CHECKING:
     from calldensity.views.plots.canvas import Drawn, Target
@@ -94,21 +93,20 @@ class Thresholds(Printed):
     def printout(self) -> Printout:
         chosen, estimate = self.choose(), self.estimate
         table = chosen[["species", *estimate.by]].copy()
-        table["score above"] = ["none" if np.isnan(t) else f"{t:.6g}" for t in chosen["threshold"]]
+        table["score above"] = _above(chosen)
         for name in ("precision", "recall"):
-            ends = spans(chosen[f"{name}_low"], chosen[f"{name}_high"])
-            table[name] = [
-                f"{figure(p)} ({e})" if p == p else "" for p, e in zip(chosen[name], ends, strict=True)
-            ]
-        table["assured above"] = [
-            "none" if np.isnan(t) else f"{t:.6g}" for t in self.choose(assured=True)["threshold"]
-        ]
+            table[name] = bracketed(chosen, name, missing="")
+        table["assured above"] = _above(self.choose(assured=True))
         notes = [
             f"Brackets are {percent(estimate.level)} intervals. At the assured threshold, the low end "
             f"reaches {self.precision:g} too. Recall counts the calls in unlisted windows as missed.",
             "A count of detections is not a call density: its errors differ between sites and seasons.",
         ]
         return Printout(f"Thresholds for a precision of {self.precision:g}", table, notes)
+
+
+def _above(chosen: pd.DataFrame) -> list[str]:
+    return ["none" if np.isnan(threshold) else f"{threshold:.6g}" for threshold in chosen["threshold"]]
 
 
 def thresholds(estimate: Estimate, *, precision: float = 0.9) -> Thresholds:
@@ -160,7 +158,6 @@ def _curve(calibration: Calibration, group: int, wanted: float, level: float) ->
 
 
 MAX_WINDOWS_IN_MEMORY = 20_000_000
-_CHUNK = 1_000_000
 
 
 def probabilities(estimate: Estimate, *, scores: Scores | None = None) -> pd.DataFrame:
@@ -220,7 +217,7 @@ def probability_chunks(estimate: Estimate, *, scores: Scores | None = None) -> I
         heard = clips[(clips["species"] == species) & clips["label"].isin(["yes", "no"])]
         known = pd.MultiIndex.from_frame(heard[["block", "start"]])
         is_yes = (heard["label"] == "yes").to_numpy()
-        for rows in _windows(scores, species, review.censuses[species]):
+        for rows in windows_of(scores, species):
             group, score = calibration.groups.codes[rows["block"].to_numpy()], rows["score"].to_numpy()
             chance = calibration.probability[group, cell_of(score, calibration.edges)]
             if detections is not None and calibration.by_kind is not None:
@@ -231,11 +228,3 @@ def probability_chunks(estimate: Estimate, *, scores: Scores | None = None) -> I
             table = rows[["file", "start", "end", "score"]].astype({"file": str}).assign(probability=chance)
             table.insert(0, "species", species)
             yield table
-
-
-def _windows(scores: Scores, species: str, census: Census) -> Iterator[pd.DataFrame]:
-    yield from scores.rows(species)
-    unlisted = census.unlisted
-    for first in range(0, total := int(unlisted.sum()), _CHUNK):
-        block, rank = unrank(unlisted, np.arange(first, min(first + _CHUNK, total)))
-        yield scores.locate(species, census.edges, block, np.zeros_like(block), rank).assign(block=block)

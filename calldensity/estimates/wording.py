@@ -42,6 +42,19 @@ _METHODS = {
     "assuming that calls and non-calls score alike in all groups",
     "ensemble": f"strategy 3 of {_PAPER}, the geometric mean of strategies 1 and 2, with {_BINS}",
 }
+# How each kind of round chose its clips, and the words that lead to the columns which it went by.
+_DESIGNS = {
+    "top": ("picked as the top scores", "of each"),
+    "borderline": ("picked among borderline scores to train a classifier", ""),
+    "adopted": ("labelled elsewhere, which were not taken for a random sample", ""),
+    "by_score": ("labelled elsewhere after being chosen by score", "and"),
+    "carried": (
+        "drawn at random for an earlier review, and weighted by the inverse of their chances there",
+        "",
+    ),
+    "checklists": ("drawn at random for an earlier review, whatever their scores", ""),
+    "auto": ("drawn at random, stratified by score", "and"),
+}
 _FEW_CLIPS = 5
 _STEADY_DRAWS = 4000
 
@@ -138,7 +151,7 @@ def review_sentences(review: Review | None, tallies: Mapping[str, Tally], modell
     length = f"{review.window:g} s " if review is not None and np.isfinite(review.window) else ""
     sentences = [f"Call density is the share of analysed {length}windows that hold some part of a call."]
     if review is not None:
-        sentences += [_searched(review, list(tallies)), *(review.origin.notes or ())]
+        sentences += [_searched(review, list(tallies)), *review.origin.notes]
         sentences.append(_drawing(review, list(tallies)))
         sentences += [round.note for round in review.rounds if round.note]
     fate = "" if not unsure else ", which could be either" if modelled else ", which were left out"
@@ -234,20 +247,9 @@ def _on_budget(review: Review, clips: pd.DataFrame, rounds: list[int]) -> str:
 
 def _design(review: Review, round: Round, species: str) -> str:
     by = " and ".join(round.by)
-    if round.design == "top":
-        return f"picked as the top scores{f' of each {by}' if by else ''}"
-    if round.design == "borderline":
-        return "picked among borderline scores to train a classifier"
-    if round.design == "adopted":
-        return "labelled elsewhere, which were not taken for a random sample"
-    if round.design == "by_score":
-        return f"labelled elsewhere after being chosen by score{f' and {by}' if by else ''}"
-    if round.design == "carried":
-        return "drawn at random for an earlier review, and weighted by the inverse of their chances there"
-    if round.design == "checklists":
-        return "drawn at random for an earlier review, whatever their scores"
-    if round.design == "auto":
-        return f"drawn at random, stratified by score{f' and {by}' if by else ''}"
+    if round.design in _DESIGNS:
+        text, before = _DESIGNS[round.design]
+        return text + f" {before} {by}" * bool(before and by)
     bins = max(len(edges) for edges in review.censuses[species].own_edges) + 1
     kind = "logarithmic" if round.design == "log" else "equal-sized"
     return f"drawn at random from {plural(bins, f'{kind} score bin')}{f' in each {by}' if by else ''}"
@@ -259,7 +261,7 @@ def _unlisted_unheard(review: Review, species: str) -> bool:
     return not heard and bool(review.censuses[species].unlisted.any())
 
 
-def _seed_caution(estimate: "Estimate") -> list[str]:
+def _seed_caution(estimate: "Estimate", advice: bool) -> list[str]:
     question, review = estimate.question, estimate.review
     if review is None or not question.modelled or len(estimate.fits) * len(estimate.keys) <= MOST_ROWS:
         return []
@@ -267,32 +269,35 @@ def _seed_caution(estimate: "Estimate") -> list[str]:
     if 2 * draws >= _STEADY_DRAWS:
         return []
     note = "Among so many groups, some bounds move by over a tenth with the seed."
-    if (advised := min(_STEADY_DRAWS, question.most_draws(review))) > draws:
+    if advice and (advised := min(_STEADY_DRAWS, question.most_draws(review))) > draws:
         note += (
             f" For figures to publish, estimate once more with more draws, such as {option(draws=advised)}."
         )
     return [note]
 
 
-def cautions(estimate: "Estimate") -> list[str]:
+def cautions(estimate: "Estimate", *, advice: bool = True) -> list[str]:
+    """Without `advice`, they are for a reader who has the figures and not the program."""
     question, several = estimate.question, len(estimate.fits) > 1
     concerns: dict[str, list[str]] = {}
     for species, fit in estimate.fits.items():
         heard, own = int(estimate.tallies[species].heard.sum()), list(fit.notes)
-        if not heard:
+        if not heard and not question.modelled:
             own.append(
-                f"No call was heard: report both bounds of {call('presence')}, the model's and that of the "
-                "random clips alone."
-                if question.modelled
-                else "No call was heard, so these figures are the prior's. This method can never reach zero."
+                "No call was heard, so these figures are the prior's. This method can never reach zero."
             )
+        elif not heard:
+            bounds = (
+                f": report both bounds of {call('presence')}, the model's and that of the random clips alone"
+            )
+            own.append(f"No call was heard{bounds * advice}.")
         elif heard <= _FEW_CLIPS:
             few = f"{_FEW_CLIPS} clips or fewer" if several else plural(heard, "clip")
-            own.append(f"Presence rests on {few} answered yes. Listen to them again.")
+            own.append(f"Presence rests on {few} answered yes." + " Listen to them again." * advice)
         if question.method == "curve" and estimate.review and _unlisted_unheard(estimate.review, species):
             own.append(
                 "Nobody has heard a window under the cut-off, so the calls there are a guess, and the "
-                f"interval is wide. Hear some, with {call('draw_more', 'review', n=100)}."
+                "interval is wide." + f" Hear some, with {call('draw_more', 'review', n=100)}." * advice
             )
         for note in (note for note in own if not note.startswith(HELPED)):
             concerns.setdefault(note, []).append(species)
@@ -300,12 +305,12 @@ def cautions(estimate: "Estimate") -> list[str]:
         f"{', '.join(names)}: {note}" if len(names) < len(estimate.fits) else note
         for note, names in concerns.items()
     ]
-    notes += listeners_caution(estimate)
+    notes += listeners_caution(estimate, advice)
     if question.method != "community" and estimate.review and estimate.review.on_budget:
-        notes.append(estimate.review.why_few_random().strip())
-    if is_slow(estimate) and any(tally.unsure.any() for tally in estimate.tallies.values()):
+        notes.append(estimate.review.why_few_random(advice).strip())
+    if advice and is_slow(estimate) and any(tally.unsure.any() for tally in estimate.tallies.values()):
         notes.append(f"{call('unsure_range')} gives the densities if every unsure clip were no, or yes.")
-    notes += _seed_caution(estimate)
+    notes += _seed_caution(estimate, advice)
     if not question.modelled and question.method != "beta" and (question.by or question.average_over):
         notes.append(
             "These intervals carry the review's uncertainty only. They are blind to shifts between groups "

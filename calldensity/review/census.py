@@ -1,9 +1,10 @@
 """What a review keeps of one species' scores: windows counted by block and score cell."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from calldensity.arrays import Floats, Ints
@@ -11,6 +12,9 @@ from calldensity.scores import Groups, Scores
 from calldensity.stats.bins import cells_under, edges_at
 from calldensity.stats.cells import cell_edges
 from calldensity.stats.counting import adder
+from calldensity.stats.strata import unrank
+
+_CHUNK = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,3 +115,12 @@ def split_counts(
     listed.data[: listed.indptr[1]] = 0
     listed.eliminate_zeros()
     return counts.sum(axis=1).astype(np.int64), listed.copy()
+
+
+def windows_of(scores: Scores, species: str) -> Iterator[pd.DataFrame]:
+    """Every analysed window in chunks, as in `Scores.rows`: the listed ones, and then the rest."""
+    yield from scores.rows(species)
+    unlisted = scores.count(species, [])[:, [0]].toarray()[:, 0].astype(np.int64)
+    for first in range(0, total := int(unlisted.sum()), _CHUNK):
+        block, rank = unrank(unlisted, np.arange(first, min(first + _CHUNK, total)))
+        yield scores.locate(species, [], block, np.zeros_like(block), rank).assign(block=block)

@@ -68,23 +68,16 @@ def scores_of(review: ReviewState, scores: Scores | None = None) -> Scores:
                 f"The scores of {species!r} have changed since this review was drawn: other windows, scores "
                 "or recordings. Its labels still give estimates for the scores as they were. To draw more, "
                 "restore those scores. To go on with the new ones and keep the answers, use "
-                f"{call('adopt_labels', 'new_scores', 'review')}." + _mended(review)
+                f"{call('adopt_labels', 'new_scores', 'review')}."
             )
         windows, listed = split_counts(scores.count(species, census.edges))
         if not np.array_equal(windows, census.windows) or (listed - census.listed).count_nonzero():
             raise ValueError(
                 "These scores have changed since this review was drawn: their times or covariates split "
-                "the recordings differently. Read them with the same options as before." + _mended(review)
+                "the recordings differently. Read them with the same options as before, or go on with these "
+                f"and keep the answers: {call('adopt_labels', 'new_scores', 'review')}."
             )
     return scores
-
-
-def _mended(review: ReviewState) -> str:
-    return (review.origin.notes is None) * (
-        " This review is from calldensity 0.1, which misread some files. If yours are unchanged, they are "
-        f"now read differently: CHANGELOG.md lists the cases, and {call('adopt_labels')} takes the answers "
-        "to a new review."
-    )
 
 
 def find_scores(review: ReviewState, path: Path | None = None) -> Scores:
@@ -106,8 +99,6 @@ def find_scores(review: ReviewState, path: Path | None = None) -> Scores:
 
     try:
         return reopen(recipe, moved, path=path)
-    except ValueError as error:
-        raise ValueError(f"{error}{_mended(review)}") from error
     except OSError as error:
         raise ValueError(
             f"This review's scores, or a table read with them, are no longer where they were ({error}). "

@@ -42,7 +42,7 @@ class Origin:
     """Paths as they were when the review was first saved, in `first_folder`; it is now in `folder`.
 
     `recipe` reads the scores again, and is None if they came from memory. `notes` say what was left out or
-    assumed in reading them, and are None in a review by version 0.1.
+    assumed in reading them.
     """
 
     recipe: dict[str, Any] | None
@@ -50,7 +50,7 @@ class Origin:
     first_folder: str | None = None
     folder: Path | None = None
     stored_channel: int | None = None
-    notes: Sequence[str] | None = None
+    notes: Sequence[str] = ()
     classifier: str = ""
     scientific: Mapping[str, str] | None = None  # None before format 3
 
@@ -62,7 +62,7 @@ class Origin:
             stored["first_folder"],
             folder.resolve(),
             stored.get("channel"),
-            stored.get("notes"),
+            stored.get("notes") or (),
             stored.get("classifier", ""),
             stored.get("scientific"),
         )

@@ -250,7 +250,7 @@ class ReviewState:
             notes.append(f"Listeners agree on {agreed} of the {shared} clips that more than one has heard.")
         return notes
 
-    def why_few_random(self) -> str:
+    def why_few_random(self, advice: bool = True) -> str:
         """For whatever takes only the random clips: why they may be few, and the way to more. Or ""."""
         if self.on_budget:
             cause = "On one budget, only the random checklists count here, and the picked clips do not."
@@ -259,4 +259,4 @@ class ReviewState:
         else:
             return ""
         more = call("draw_more", "review", n=200, species=...)
-        return f" {cause} For random clips across a species' scores, use {more}."
+        return f" {cause}" + f" For random clips across a species' scores, use {more}." * advice

@@ -16,8 +16,9 @@ from calldensity.annotations import (
     overlaps,
     read_annotations,
 )
-from calldensity.arrays import Floats, Seed
+from calldensity.arrays import Seed
 from calldensity.choices import STAND_IN_AUC, Unannotated, check_choice
+from calldensity.review.census import windows_of
 from calldensity.review.labels import MEANINGS
 from calldensity.review.options import Names, as_names
 from calldensity.scores import Scores, folded
@@ -131,14 +132,8 @@ def every_window(scores: Scores, species: str) -> pd.DataFrame:
     """Every analysed window with its covariates, the unlisted ones too."""
     if np.isnan(scores.window):
         raise ValueError("These scores have no start and end, so annotations cannot be matched to windows.")
-    counts = scores.count(species, [])
-    check_size(int(counts.sum()))
-    unlisted = counts[:, [0]].toarray()[:, 0].astype(np.int64)
-    parts = list(scores.rows(species))
-    if unlisted.any():
-        block, rank = unrank(unlisted, np.arange(unlisted.sum()))
-        parts.append(scores.locate(species, [], block, np.zeros_like(block), rank).assign(block=block))
-    rows = pd.concat(parts).sort_values(["block", "start"], ignore_index=True)
+    check_size(int(scores.count(species, []).sum()))
+    rows = pd.concat(windows_of(scores, species)).sort_values(["block", "start"], ignore_index=True)
     windows = (
         scores.blocks.take(rows["block"].to_numpy())
         .reset_index(drop=True)
@@ -236,9 +231,8 @@ def powdermill(folder: str | PathLike[str]) -> Dataset:
         Its `world` gives one species.
     """
     annotations = read_annotations(folder)
-    files = pd.Series(annotations.recordings)
-    site = _site(files, r"(Recording_\d+)_Segment", "Recording_1_Segment_01")
-    windows = _windows_of(files, site, np.full(len(files), _POWDERMILL_S))
+    seconds = pd.Series(_POWDERMILL_S, annotations.recordings)
+    windows = _laid_out(seconds, r"(Recording_\d+)_Segment", "Recording_1_Segment_01")
     return Dataset("Powdermill (Chronister et al. 2021)", annotations, windows)
 
 
@@ -258,23 +252,19 @@ def hawaii(source: str | PathLike[str]) -> Dataset:
         Its `world` gives one species.
     """
     annotations = read_annotations(next(Path(source).glob("annotations.csv*"), source))
-    ends = annotations.calls.groupby("file", as_index=False)["end"].max()
-    site = _site(ends["file"], r"_(S\d+)_", "UHH_001_S01_20161121_150000.flac")
-    windows = _windows_of(ends["file"], site, 60 * np.ceil(ends["end"].to_numpy() / 60))
+    seconds = -(-annotations.calls.groupby("file")["end"].max() // 60) * 60
+    windows = _laid_out(seconds, r"_(S\d+)_", "UHH_001_S01_20161121_150000.flac")
     return Dataset("Hawaii (Navine et al. 2022; durations assumed)", annotations, windows)
 
 
-def _site(files: "pd.Series[str]", pattern: str, example: str) -> "pd.Series[str]":
+def _laid_out(seconds: "pd.Series[float]", pattern: str, example: str) -> pd.DataFrame:
+    """From each file's length. The pattern finds the site in its name."""
+    files, sizes = pd.Series(seconds.index), (seconds // WINDOW).to_numpy(np.int64)
     site = files.str.extract(pattern, expand=False)
     if site.isna().any():
         raise ValueError(
             f"{files[site.isna()].iloc[0]!r} is not of this data set, whose names are like {example}."
         )
-    return site
-
-
-def _windows_of(files: "pd.Series[str]", site: "pd.Series[str]", durations: Floats) -> pd.DataFrame:
-    sizes = (durations // WINDOW).astype(np.int64)
     file, position = unrank(sizes, np.arange(sizes.sum()))
     table = pd.DataFrame({"file": files, "site": site}).take(file).reset_index(drop=True)
     return table.assign(start=position * WINDOW, end=(position + 1) * WINDOW)

@@ -1,7 +1,7 @@
 """How a simulated study is reviewed and analysed: its listener, its choices, and grids of them."""
 
 import itertools
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields
 from typing import Any, get_args
 
 import numpy as np
@@ -12,7 +12,6 @@ from calldensity.choices import DesignName, Method, check_choice, check_level, c
 from calldensity.review import Review
 from calldensity.review.drawing import MAX_BINS, PAPER_BINS
 from calldensity.review.options import Names, as_names
-from calldensity.review.surroundings import shows_context
 from calldensity.simulations.world import World
 from calldensity.stats.beta import PRIOR
 
@@ -186,14 +185,6 @@ class Settings:
     @property
     def groups(self) -> tuple[str, ...]:
         return as_names(self.by)
-
-    def for_world(self, world: World) -> "Settings":
-        """These settings, with the method that `estimate` would choose there unless one is named."""
-        if self.method is not None:
-            return self
-        return replace(
-            self, method="community" if self.design == "auto" and shows_context(world.scores) else "curve"
-        )
 
     def shown(self) -> dict[str, object]:
         """The choices as plain values for a table, leaving out those at their defaults."""

@@ -156,13 +156,13 @@ def simulate(
     shown = {name for s in tried for name in s.shown()} | {"level"}
     names = tuple(name for name in Settings.__dataclass_fields__ if name in shown)
     labels = pd.DataFrame(
-        {"world": world.name, "source": world.source}
-        | {name: plain(getattr(one.for_world(world), name)) for name in names}
+        {"world": world.name, "source": world.source} | {name: plain(getattr(one, name)) for name in names}
         for world in worlds
         for one, _ in batches
     )
     labels = labels.take(np.repeat(labels.index, list(map(len, tables)))).reset_index(drop=True)
-    return Simulation(labels.join(pd.concat(tables, ignore_index=True)), names)
+    table = pd.concat(tables, ignore_index=True)
+    return Simulation(labels.assign(method=table.pop("method")).join(table), names)
 
 
 def _check_run(worlds: Sequence[World], settings: int, trials: int) -> None:

@@ -1,15 +1,13 @@
 """Trials, by the calls that a user makes: draw, listen, estimate, perhaps draw more."""
 
 import hashlib
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
-from calldensity.arrays import Floats, Ints
+from calldensity.arrays import Ints
 from calldensity.estimates.comparing import compare
 from calldensity.estimates.estimating import QUICK, estimate
 from calldensity.estimates.result import Estimate
@@ -18,16 +16,9 @@ from calldensity.review import Review, draw, draw_more
 from calldensity.simulations.settings import Settings
 from calldensity.simulations.world import World
 
-
-class Intervals(NamedTuple):
-    """One term of one trial: a number, or one for each group, pair or threshold."""
-
-    term: str
-    group: ArrayLike
-    truth: ArrayLike
-    estimate: ArrayLike
-    conf_low: ArrayLike
-    conf_high: ArrayLike
+Interval = tuple[object, ...]  # its term, group and truth, and then its numbers
+_NUMBERS = ["estimate", "conf_low", "conf_high"]
+_COLUMNS = ["trial", "term", "group", "truth", *_NUMBERS, "reviewed", "method", "refusal"]
 
 
 def run_trials(world: World, seed: int, task: tuple[Settings, range]) -> pd.DataFrame:
@@ -36,15 +27,14 @@ def run_trials(world: World, seed: int, task: tuple[Settings, range]) -> pd.Data
     A trial's seed is made of the run's, the world's name and its number, so no split can change it.
     """
     name = int.from_bytes(hashlib.blake2b(world.name.encode(), digest_size=8).digest())
-    trials, parts = Trials(world, task[0]), list[tuple[Any, ...]]()
+    trials, rows = Trials(world, task[0]), []
     # Threads would add up a matrix product in another order.
     with threadpool_limits(1):
         for number in task[1]:
-            intervals, *about = trials.run(np.random.default_rng([seed, name, number]))
-            parts += [(number, *part, *about) for part in intervals]
-    columns = zip(*(np.broadcast_arrays(*map(np.atleast_1d, part)) for part in parts), strict=True)
-    names = ("trial", *Intervals._fields, "reviewed", "refusal")
-    return pd.DataFrame(dict(zip(names, map(np.concatenate, columns), strict=True)))
+            intervals, review, refusal = trials.run(np.random.default_rng([seed, name, number]))
+            about = len(review.labels), task[0].method or review.default_method, refusal
+            rows += [(number, *interval, *about) for interval in intervals]
+    return pd.DataFrame(rows, columns=_COLUMNS)
 
 
 def group_names(keys: pd.DataFrame) -> list[str]:
@@ -55,13 +45,13 @@ class Trials:
     """The trials of one world under one choice of settings."""
 
     def __init__(self, world: World, settings: Settings) -> None:
-        self.world, self.settings = world, settings.for_world(world)
+        self.world, self.settings = world, settings
         self.groups = world.groups(settings.groups)
         self.names = pd.Index(group_names(self.groups.keys))
         self.density = world.truth(settings.groups)["density"].to_numpy()
         self.order = None if settings.sort_by is None else world.groups(settings.sort_by).codes
 
-    def run(self, rng: np.random.Generator) -> tuple[list[Intervals], int, str]:
+    def run(self, rng: np.random.Generator) -> tuple[list[Interval], Review, str]:
         world, s = self.world, self.settings
         assert s.design is not None
         review = draw(world.scores, s.clips, by=s.draw_by, design=s.design, bins=s.bins, rng=rng)
@@ -74,13 +64,12 @@ class Trials:
                         review, by=s.by, method=s.method, level=s.level, prior=s.prior, draws=QUICK, rng=rng
                     )
                 except ValueError as error:
-                    nothing = Intervals("density", "", np.nan, np.nan, np.nan, np.nan)
-                    return [nothing], len(review.labels), str(error)
+                    return [("density", "", *[np.nan] * 4)], review, str(error)
                 tidy = fit.tidy()
                 if last or self._narrow_enough(tidy[tidy["term"] == "density"]):
                     break
             review = draw_more(review, s.more or s.clips, rng=rng)
-        return list(self._intervals(fit, tidy)), len(review.labels), ""
+        return list(self._intervals(fit, tidy)), review, ""
 
     def _listen(self, review: Review, rng: np.random.Generator) -> Review:
         sheet = review.sheet()
@@ -97,28 +86,28 @@ class Trials:
         """Match groups by name, so that the truth never depends on the order of an estimate's rows."""
         return np.array([self.names.get_loc(name) for name in group_names(keys)], dtype=np.int64)
 
-    def _intervals(self, fit: Estimate, tidy: pd.DataFrame) -> Iterator[Intervals]:
+    def _intervals(self, fit: Estimate, tidy: pd.DataFrame) -> Iterator[Interval]:
         rows = tidy[tidy["term"] == "density"]
         group = self._place(rows[list(fit.by)])
-        yield Intervals("density", self.names[group], self.density[group], *_numbers(rows))
+        yield from _each("density", self.names[group], self.density[group], rows[_NUMBERS])
         if not fit.by and np.isfinite(self.world.auc):
-            yield Intervals("roc_auc", "", self.world.auc, *_numbers(tidy[tidy["term"] == "roc_auc"]))
+            yield from _each("roc_auc", [""], [self.world.auc], tidy.loc[tidy["term"] == "roc_auc", _NUMBERS])
         if self.settings.compare:
             yield from self._comparisons(fit)
         if self.settings.precision is not None:
             yield from self._thresholds(fit, self.settings.precision)
 
-    def _comparisons(self, fit: Estimate) -> Iterator[Intervals]:
+    def _comparisons(self, fit: Estimate) -> Iterator[Interval]:
         for term, rows in compare(fit).tidy().groupby("term"):
             group, reference = self._place(rows[list(fit.by)]), self._place(rows[["reference"]])
             top, bottom = self.density[group], self.density[reference]
             with np.errstate(divide="ignore", invalid="ignore"):
                 truth = top - bottom if term == "difference" else top / bottom
-            yield Intervals(
-                str(term), self.names[group] + " against " + self.names[reference], truth, *_numbers(rows)
+            yield from _each(
+                term, self.names[group] + " against " + self.names[reference], truth, rows[_NUMBERS]
             )
 
-    def _thresholds(self, fit: Estimate, wanted: float) -> Iterator[Intervals]:
+    def _thresholds(self, fit: Estimate, wanted: float) -> Iterator[Interval]:
         """Every threshold's precision and recall, and the precision at the two that are recommended."""
         result = thresholds(fit, precision=wanted)
         tables = {
@@ -132,8 +121,9 @@ class Trials:
             rows, measure = table[table["threshold"].notna()], term.rpartition("_")[2]
             group = self._place(rows[list(fit.by)])
             truth = [self._rates(g, cut)[measure] for g, cut in zip(group, rows["threshold"], strict=True)]
-            numbers = rows[[measure, f"{measure}_low", f"{measure}_high"]].to_numpy(np.float64).T
-            yield Intervals(term, self.names[group].to_numpy(str), truth, *numbers)
+            yield from _each(
+                term, self.names[group], truth, rows[[measure, f"{measure}_low", f"{measure}_high"]]
+            )
 
     def _rates(self, group: int, threshold: float) -> dict[str, float]:
         own = self.groups.codes == group
@@ -141,5 +131,7 @@ class Trials:
         return {"precision": calls[said].mean(), "recall": said[calls].mean() if calls.any() else np.nan}
 
 
-def _numbers(rows: pd.DataFrame) -> Floats:
-    return np.array([rows[name].to_numpy(np.float64) for name in ("estimate", "conf_low", "conf_high")])
+def _each(
+    term: object, groups: Iterable[str], truth: Iterable[float], numbers: pd.DataFrame
+) -> list[Interval]:
+    return [(term, *row) for row in zip(groups, truth, *numbers.to_numpy(np.float64).T, strict=True)]

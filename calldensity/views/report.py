@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 
 from calldensity.advice import call
 from calldensity.estimates.community import richness
-from calldensity.estimates.display import amount, by_words, chance, figure, percent, spans
+from calldensity.estimates.display import amount, bracketed, by_words, chance, figure, percent
 from calldensity.estimates.result import Estimate, Kind
 from calldensity.estimates.thresholds import thresholds
 from calldensity.estimates.wording import cautions, density_table, is_survey, species_table
@@ -181,10 +181,9 @@ def _study_table(study: Estimate) -> pd.DataFrame:
     tidy, table = study.tidy(), pd.DataFrame({"species": list(study.fits)})
     for term, name in (("density", "density"), ("roc_auc", "classifier's ROC-AUC")):
         rows = tidy[tidy["term"] == term]
-        ends = zip(rows["estimate"], spans(rows["conf_low"], rows["conf_high"]), strict=True)
-        table[f"{name} ({percent(study.level)} interval)"] = [
-            "unknown" if np.isnan(point) else f"{figure(point)} ({span})" for point, span in ends
-        ]
+        table[f"{name} ({percent(study.level)} interval)"] = bracketed(
+            rows, "estimate", "conf", missing="unknown"
+        )
     return table
 
 

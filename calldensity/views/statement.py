@@ -101,7 +101,7 @@ def statement(
         if sensitivity
         else None,
         inside=estimate.fit_check()["inside"],
-        cautions=cautions(estimate),
+        cautions=cautions(estimate, advice=False),
         methods=estimate.methods() if coordinates == "exact" else names_without_degrees(estimate.methods()),
     )
 

@@ -263,3 +263,5 @@ def test_a_statement_needs_no_times_or_coordinates(field):
     text = text_of(cd.report(fit, field.root / "a.html", site=site))
     assert f"{field.species} was heard at {site}" in text
     assert "Dates not known" in text
+    assert "Listeners in public data missed" in text
+    assert not re.search(r"\w\(|\w=", text[text.index("Limits") :])  # no calls or options of the program
