@@ -30,7 +30,7 @@ SHAPE = (0, 0.3, 0.2, 0, 0)
 BLOCKS = {
     "presence": (0.5, 1.5, 1.2, 0.5, 0),
     "activity": (0, 1.5, 1.2, 0.3, 0.6),
-    "missed": (-1, 1, 1, 0, 0.5),
+    "missed": (-1, 1, 1, 0, 1),  # a far bird is missed in all of a site's recordings
     "loudness": (1, 1, 1, 0, 0.6),
     "loudness_spread": (-1, 0.5, 0.5, 0, 0),
     "loudness_bend": SHAPE,

@@ -228,7 +228,7 @@ def _log_odds(piece: terms.Piece, points: Floats, constants: Constants) -> Float
     """(points,): those of a call in any window, if the blocks of each class are like all of the piece's."""
     density, rows = Density(piece, points.T[None].astype(np.float32), constants), piece.open
     grade, blocks = piece.units.grade[rows.unit], piece.counts[0]
-    active = density.found[0, grade] + density.masked[0, grade] * ~piece.detected(rows)[:, None]
+    active = (density.active * density.total)[0, grade]
     share = rows.windows / rows.windows.sum() * blocks.sum() / blocks[grade]
     if piece.terms is not None:
         active *= (window_chances(density, piece.design(rows)) * NODE_SHARES).sum(axis=0)

@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, Op
@@ -15,11 +14,12 @@ from scipy import sparse
 
 from calldensity.arrays import Floats
 from calldensity.bayes.model import Calling, Model
-from calldensity.bayes.sampling import Lot, Own, Sampling
+from calldensity.bayes.sampling import Lot, Own, Sampling, pymc
 from calldensity.stats.model.density import Constants, Density
 from calldensity.stats.model.predicting import drawn_batch
 from calldensity.stats.model.survey import Survey
 
+pm = pymc()
 Extra: TypeAlias = Callable[[pd.DataFrame], Mapping[str, Any]]
 _DRAWS_AT_ONCE = 100
 

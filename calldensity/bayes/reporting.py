@@ -239,17 +239,11 @@ def _chances(piece: Piece, clips: Clips, unit: Ints, batch: Batch) -> Singles:
     """(clips, draws): that each holds a call, from its window and block alone."""
     density, group = batch.density, clips.group - piece.first
     grade = clips.unit if piece.terms is None else piece.units.grade[unit]
-    found, masked = ((state / density.total)[group, grade] for state in (density.found, density.masked))
+    active = density.active[group, grade] * batch.present[group]
     if piece.terms is None or not len(unit):
-        return np.asarray((found + masked) * batch.present[group])
-    rows = Rows(unit, clips.kind, unit, np.empty(0))
-    odds, detected = density.window_odds(piece.design(rows) @ density.flat, unit), piece.detected(rows)
-    chance = odds / (1 + odds)
-    chance[:, detected] /= density.any_before[
-        :, np.searchsorted(piece.taught[piece.anchored], unit[detected])
-    ]
-    active = found + masked * ~detected[:, None]
-    return np.asarray((chance.clip(max=1) * NODE_SHARES).sum(axis=0) * active * batch.present[group])
+        return np.asarray(active)
+    odds = density.window_odds(piece.design(Rows(unit, clips.kind, unit, np.empty(0))) @ density.flat, unit)
+    return np.asarray((odds / (1 + odds) * NODE_SHARES).sum(axis=0) * active)
 
 
 def _prior_run(model: Model, constants: Constants, rng: np.random.Generator) -> Lot:

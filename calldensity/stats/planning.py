@@ -100,12 +100,10 @@ class Pretence(NamedTuple):
         draw = Posterior([(reading, reading)], 1, int(rng.integers(2**63)))
         species, answers, by_unit, by_row = draw.survey.species[number], counted.answers, [], []
         for piece, (batch,) in draw.batches(number):
-            by_unit.append(
-                (states(batch.density) * batch.present[piece.units.group]).reshape(-1, len(piece.units.group))
-            )
+            by_unit.append((states(batch.density) * batch.present[piece.units.group])[..., 0])
             chance = window_chances(batch.density, piece.design(piece.open))[..., 0]
-            by_row.append(np.vstack([chance, chance * ~piece.detected(piece.open), 0 * chance[:1]]))
-        # A block is found or missed, each at a few rates of calling, or else silent.
+            by_row.append(np.vstack([chance, 0 * chance[:1]]))
+        # A block is active, at one of a few rates of calling, or else silent.
         limits = np.hstack(by_unit).cumsum(axis=0)[:, species.unit]
         state = (rng.random(len(counted.windows)) > limits).sum(axis=0)
         block, kind, count = counted.entries()

@@ -60,13 +60,12 @@ def worlds(spring, count, rng):
         spring.NAMES[0], position, windows["score"].where(windows["score"] >= 0.1).to_numpy()
     )
     rows = terms.Rows(species.unit[block], kind, None, None)
-    log_odds, detected = density.piece.design(rows) @ density.flat, density.piece.detected(rows)
+    log_odds = density.piece.design(rows) @ density.flat
     for world in range(count):
         present, call = rng.random(len(survey.site)) < density.present[:, world], np.zeros(len(block), bool)
         for number, unit in enumerate(species.unit):
             own, cell = block == number, (species.units.group[unit], species.units.grade[unit], world)
-            found, missed = np.cumsum([density.found[cell], density.masked[cell]]) / density.total[cell]
-            if present[cell[0]] and (luck := rng.random()) < missed:
+            if present[cell[0]] and rng.random() < density.active[cell]:
                 busy = (
                     (rng.choice(3, p=NODE_SHARES.ravel()) - 1)
                     * NODE_STEP
@@ -75,15 +74,7 @@ def worlds(spring, count, rng):
                 chance = special.expit(
                     1 + (log_odds[own, world] - 1) * density.sharpness[cell[0], 0, world] + busy
                 )
-                calls = rng.random(own.sum()) < chance * ~detected[own]
-                if luck < found and detected[own].any():
-                    # The first call among the detections, given that there is one, and then the others.
-                    among = chance * detected[own]
-                    first = among * np.append(1, np.cumprod(1 - among)[:-1])
-                    place = rng.choice(len(first), p=first / first.sum())
-                    calls |= (rng.random(len(first)) < among) & (np.arange(len(first)) > place)
-                    calls[place] = True
-                call[own] = calls
+                call[own] = rng.random(own.sum()) < chance
         yield call
 
 

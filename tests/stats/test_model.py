@@ -44,28 +44,25 @@ def test_the_gradient_is_that_of_the_density(review, context):
 def test_a_block_s_states_are_those_that_listing_every_call_gives(review):
     (piece,) = Modelled.of(review, [], context=True).survey.species[2].pieces
     density, checked = Density(piece, values_for(piece), CONSTANTS), 0
-    log_odds, detected = (piece.heard_design @ density.flat)[:, 0], piece.detected(piece.heard)
-    for unit in piece.taught[piece.anchored]:
+    log_odds = (piece.heard_design @ density.flat)[:, 0]
+    for unit in piece.taught:
         rows = np.flatnonzero(piece.heard.unit == unit)
         if len(rows := rows.repeat(piece.heard.windows[rows])) > 10:
             continue
         group, grade = piece.units.group[unit], piece.units.grade[unit]
         calls = np.array(list(itertools.product([0, 1], repeat=len(rows))))
-        said, found = np.exp(calls @ piece.heard.odds[rows, 0]), calls[:, detected[rows]].any(axis=1)
-        weights = np.zeros((2, 3))
+        said, weights = np.exp(calls @ piece.heard.odds[rows, 0]), np.zeros(3)
         for node, share in enumerate(NODE_SHARES.ravel()):
             chance = special.expit(
                 1
                 + (log_odds[rows] - 1) * density.sharpness[group, 0, 0]
                 + (node - 1) * NODE_STEP * np.exp(density.values[group, BOUTS, 0])
             )
-            prior = np.where(calls, chance, 1 - chance).prod(axis=1)
-            for state, kept in enumerate((found, ~found)):
-                weights[state, node] = share * prior[kept] @ said[kept] / prior[kept].sum()
-        weights *= [density.found[group, grade], density.masked[group, grade]]
+            weights[node] = share * np.where(calls, chance, 1 - chance).prod(axis=1) @ said
+        weights *= density.active[group, grade]
         expected = weights / (weights.sum() + density.silent[group, grade])
-        np.testing.assert_allclose(states(density)[:, :, unit, 0], expected, atol=2e-3)
-        checked += 1
+        np.testing.assert_allclose(states(density)[:, unit, 0], expected, atol=2e-3)
+        checked += len(rows) > 1
     assert checked >= 3
 
 

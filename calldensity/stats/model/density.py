@@ -4,13 +4,11 @@ For one species in one group, with the equations of docs/equations.md:
 
     present     ~ Bernoulli(expit(presence))
     active[b]   ~ Bernoulli(present * expit(activity - depth * exp(scarcity) - reference))
-    found[b]    ~ Bernoulli(active[b] * (1 - expit(missed)))
-    class[b]    ~ loudness's distribution if found, and otherwise noise's, which is narrower
+    class[b]    ~ noise's distribution or, if active and not expit(missed), loudness's, which is wider
     call[b, w]  ~ Bernoulli(active[b] * expit(window[b, w] + exp(bouts) * busy[b]))
     window[b, w] = 1 + exp(sharpness) * (terms[b, w] . parts - 1)
 
-A found block has a call among its detections, if it has any, and no other block has. An absent species'
-classes are drawn as if it were present, with the chance expit(mimic).
+An absent species' classes are drawn as if it were present, with the chance expit(mimic).
 
 Values are (groups, parts, draws), in single precision.
 """
@@ -58,11 +56,6 @@ def log1p(values: Singles) -> Singles:
     """NumPy's own is four times as slow in single precision, as are its `expm1` and SciPy's `expit`."""
     rounded = 1 + values
     return np.log(rounded) + (values - (rounded - 1)) / rounded
-
-
-def any_call(none: Singles) -> Singles:
-    """The chance of any call, from minus the log chance of none."""
-    return np.maximum(1 - odds(-none), (none + _TINY) / (1 + none))
 
 
 def depth(piece: Piece) -> Singles:
@@ -123,9 +116,10 @@ class Density:
         self.missed = expit(values[:, None, MISSED])
         self.masked = self.activity * self.missed * self.noise.chance
         self.found = self.activity * (1 - self.missed) * self.calls.chance
-        self.silent = (1 - self.activity + _TINY) * self.noise.chance
-        self.total = self.found + self.masked + self.silent
-        self.by_scores, self.sharpness = (self.found, self.masked), odds(self.values[:, None, SHARPNESS])
+        silent = (1 - self.activity + _TINY) * self.noise.chance
+        self.total, self.sharpness = self.found + self.masked + silent, odds(values[:, None, SHARPNESS])
+        # Whether a block of each class is active. Its opposite is kept too, as it can be near 0.
+        self.active, self.silent = (self.found + self.masked) / self.total, silent / self.total
         if piece.terms is None:
             self._recalibrate()
         if_present, if_noise = self._counts(self.total), self._counts(self.noise.chance)
@@ -142,13 +136,11 @@ class Density:
 
     def _recalibrate(self) -> None:
         """With no windows under the blocks, only these parts let the answers differ from the mixture."""
-        active = self.found + self.masked + _TINY**2
-        self.sharpened = self.sharpness * np.log(active / (self.silent + _TINY**2))
+        self.sharpened = self.sharpness * np.log((self.active + _TINY**2) / (self.silent + _TINY**2))
         self.waves = _waves(len(self.piece.cuts) + 1)[:, : len(OF_SURPRISE)]
         surprise = self.values[:, None, SURPRISE] + self.waves @ self.values[:, DEPARTURES]
         chance = odds(self.sharpened + surprise)
-        self.silent = self.total / (1 + chance)
-        self.found, self.masked = (state / active * chance * self.silent for state in self.by_scores)
+        self.active, self.silent = chance / (1 + chance), 1 / (1 + chance)
 
     def _counts(self, chance: Singles) -> Singles:
         """Negative binomial, less a constant. Written so that millions of blocks cost no precision."""
@@ -158,30 +150,22 @@ class Density:
 
     def _answers(self) -> Singles:
         """(taught units, draws): the log of how much likelier their answers are if the species is present."""
-        piece, (detections, others), cell = self.piece, self.piece.heard_sums, self.cells(self.piece.taught)
+        piece, cell = self.piece, self.cells(self.piece.taught)
         said = piece.heard.odds[:, self.constants.version, None].astype(np.float32)
         if piece.terms is None:
-            found = missed = (others @ said)[None]
+            if_active = (piece.heard_sum @ said)[None]
         else:
             self.odds = self.window_odds(piece.heard_design @ self.flat, piece.heard.unit)
-            self.told = self.odds * (np.exp(said) * (said > -CERTAIN))
-            # Minus the log chance that a window holds no call, before its answer and after.
-            before, doubt = log1p(self.odds), np.flatnonzero((said != 0) & (said > -CERTAIN))
-            after = before * (said == 0)
-            after[:, doubt] = log1p(self.told[:, doubt])
-            missed = np.stack([others @ row for row in after - before]) + np.log(NODE_SHARES)
-            before, after = (np.stack([detections @ row for row in rows]) for rows in (before, after))
-            self.any_before, self.any_after, found = any_call(before), any_call(after), missed.copy()
-            found[:, piece.anchored] += after - before + np.log(self.any_after / self.any_before)
-        highest = np.maximum(np.maximum(found, missed).max(axis=0), 0)
-        self.heard_found = odds(found - highest) * self.found[cell]
-        self.heard_missed = odds(missed - highest) * self.masked[cell]
-        total = (
-            (self.heard_found + self.heard_missed).sum(axis=0) + odds(-highest) * self.silent[cell] + 1e-35
-        )
-        self.heard_found /= total
-        self.heard_missed /= total
-        return np.asarray(highest + np.log(total / self.total[cell]))
+            self.open = np.flatnonzero(said > -CERTAIN)  # most answers are a plain no, which leaves no odds
+            self.told = self.odds[:, self.open] * np.exp(said[self.open])
+            change = -log1p(self.odds)
+            change[:, self.open] += log1p(self.told)
+            if_active = np.stack([piece.heard_sum @ row for row in change]) + np.log(NODE_SHARES)
+        highest = np.maximum(if_active.max(axis=0), 0)
+        self.heard_active = odds(if_active - highest) * self.active[cell]
+        total = self.heard_active.sum(axis=0) + odds(-highest) * self.silent[cell] + 1e-35
+        self.heard_active /= total
+        return np.asarray(highest + np.log(total))
 
     @cached_property
     def flat(self) -> Singles:
@@ -204,24 +188,19 @@ class Density:
         piece, present, gradient = self.piece, self.present[:, None], np.zeros_like(self.values)
         only_noise = (1 - present) * (1 - self.mimicked[:, None])
         by_all = self._pull(self.total) * (1 - only_noise)
-        by_found, by_masked = (by_all * state / self.total for state in self.by_scores)
+        by_found, by_masked = (by_all * state / self.total for state in (self.found, self.masked))
         if len(piece.taught):
-            cell, heard = self.cells(piece.taught), (self.heard_found, self.heard_missed)
-            told = [
-                (piece.taught_sums[0] @ (after.sum(axis=0) - before[cell] / self.total[cell])).reshape(
-                    by_all.shape
-                )
-                * present
-                for before, after in zip((self.found, self.masked), heard, strict=True)
-            ]
+            told = self.heard_active.sum(axis=0) - self.active[self.cells(piece.taught)]
+            told = (piece.taught_sums[0] @ told).reshape(by_all.shape) * present
             if piece.terms is None:
-                gradient[:, SURPRISE] = (told[0] + told[1]).sum(axis=1)
-                gradient[:, DEPARTURES] = self.waves.T @ (told[0] + told[1])
-                gradient[:, SHARPNESS] = ((told[0] + told[1]) * self.sharpened).sum(axis=1)
-                told = [own * self.sharpness for own in told]
+                gradient[:, SURPRISE] = told.sum(axis=1)
+                gradient[:, DEPARTURES] = self.waves.T @ told
+                gradient[:, SHARPNESS] = (told * self.sharpened).sum(axis=1)
+                told *= self.sharpness
             else:
                 gradient = self._window_gradient() * present
-            by_found, by_masked = by_found + told[0], by_masked + told[1]
+            told /= self.found + self.masked + _TINY**2
+            by_found, by_masked = by_found + told * self.found, by_masked + told * self.masked
         gradient[:, MIMIC] = (1 - self.present) * (self.mimicked - expit(self.values[:, MIMIC]))
         found, masked = by_found.sum(axis=1), by_masked.sum(axis=1)
         gradient[:, PRESENCE] = (self.present - expit(self.presence)) * self.constants.steepness
@@ -246,15 +225,10 @@ class Density:
 
     def _window_gradient(self) -> Singles:
         piece, heard = self.piece, self.piece.heard
-        # A detection's chance is that given a call among its block's; any other window's is its own.
-        active, found = self.heard_found + self.heard_missed, self.heard_found[:, piece.anchored]
-        after, before = (
-            odds / (1 + odds) * np.concatenate([active, found / some], axis=1)[:, piece.heard_state]
-            for odds, some in ((self.told, self.any_after), (self.odds, self.any_before))
-        )
-        surprise = (after - before) * (heard.windows * piece.units.worth[heard.unit])[:, None].astype(
-            np.float32
-        )
+        surprise = -self.odds / (1 + self.odds)
+        surprise[:, self.open] += self.told / (1 + self.told)
+        surprise *= self.heard_active[:, np.searchsorted(piece.taught, heard.unit)]
+        surprise *= (heard.windows * piece.units.worth[heard.unit])[:, None].astype(np.float32)
         by_row, by_group = surprise.sum(axis=0), adder(piece.units.group[heard.unit], len(self.values))
         gradient = (piece.heard_design.T @ by_row).reshape(self.values.shape) * self.sharpness
         gradient[:, SHARPNESS] = (gradient * self.values).sum(axis=1) - _PIVOT * self.sharpness[:, 0] * (

@@ -9,7 +9,7 @@ import numpy as np
 
 from calldensity.arrays import Array, Floats, Ints, Singles
 from calldensity.stats.counting import adder, binomial, matched_binomial
-from calldensity.stats.model.density import NODE_SHARES, Density, any_call, log1p
+from calldensity.stats.model.density import NODE_SHARES, Density
 from calldensity.stats.model.sampling import Approximation
 from calldensity.stats.model.survey import Survey
 from calldensity.stats.model.terms import Piece
@@ -18,17 +18,16 @@ _TRIES_IN_ALL = 400_000
 
 
 def states(density: Density) -> Singles:
-    """(2, nodes, units, draws): the chance that a block is found, or missed, if the species is present."""
-    piece, cell = density.piece, density.cells(slice(None))
-    chance = np.stack([(state / density.total)[cell] for state in (density.found, density.masked)])[:, None]
+    """(nodes, units, draws): the chance that a block is active, and so busy, if the species is present."""
+    piece, chance = density.piece, density.active[density.cells(slice(None))][None]
     chance = chance if piece.terms is None else chance * NODE_SHARES
     if len(piece.taught):
-        chance[0][:, piece.taught], chance[1][:, piece.taught] = density.heard_found, density.heard_missed
+        chance[:, piece.taught] = density.heard_active
     return chance
 
 
 def window_chances(density: Density, design: Any) -> Singles:
-    """(nodes, open rows, draws): the chance of a call if the block is active or, for a detection, found."""
+    """(nodes, open rows, draws): the chance of a call if the block is active."""
     piece, rows = density.piece, density.piece.open
     if piece.terms is None:
         return np.ones((1, len(rows.unit), 1), np.float32)
@@ -36,30 +35,23 @@ def window_chances(density: Density, design: Any) -> Singles:
     chance = density.window_odds(design @ density.flat, rows.unit)
     if len(doubted := np.flatnonzero(said)):
         chance[:, doubted] *= np.exp(said[doubted])
-    lone, detected, unheard, per_block = piece.open_detections
-    some = any_call(np.stack([per_block @ row for row in log1p(chance[:, unheard])]))
-    if len(piece.taught):
-        some[:, piece.taught[piece.anchored]] = density.any_after
     chance /= 1 + chance
-    chance[:, detected] = np.minimum(chance[:, detected] / some[:, rows.unit[detected]], 1)
-    chance[:, lone] = 1
     return chance
 
 
 def _drawn_blocks(chance: Singles, blocks: Ints, rng: np.random.Generator) -> Singles:
     """A multinomial draw of each unit's blocks in each of the `states`."""
-    flat, drawn = chance.reshape(-1, *chance.shape[2:]), np.zeros(chance.shape, np.float32)
-    total = flat.sum(axis=0)
+    drawn, total = np.zeros(chance.shape, np.float32), chance.sum(axis=0)
     active = binomial(blocks, np.minimum(total, 1), rng)
     some = np.flatnonzero(active)
     left, rest = active.take(some), total.take(some)
-    for own, into in zip(flat[:-1], drawn.reshape(flat.shape), strict=False):
+    for own, into in zip(chance[:-1], drawn, strict=False):
         share = (own.take(some) / rest.clip(min=1e-30)).clip(0, 1)
         taken, many = (rng.random(len(some), np.float32) < share) * (left > 0) * 1, np.flatnonzero(left > 1)
         taken[many] = rng.binomial(left[many], share[many])
         into.put(some, taken)
         left, rest = left - taken, rest - own.take(some)
-    drawn[-1, -1].put(some, left)
+    drawn[-1].put(some, left)
     return drawn
 
 
@@ -78,23 +70,16 @@ class Batch(NamedTuple):
 
 
 def drawn_batch(density: Density, design: Any, rng: np.random.Generator) -> Batch:
-    piece, groups = density.piece, len(density.present)
-    found, missed = _drawn_blocks(states(density), piece.units.blocks, rng)
-    size = piece.units.blocks.clip(min=1)[:, None].astype(np.float32)
-    chance = window_chances(density, design)
-    state, total, owed = piece.open_sums
-    shares = np.concatenate([(found + missed) / size, found / size], axis=1)[:, state]
+    piece, total = density.piece, density.piece.open_sum
+    shares = _drawn_blocks(states(density), piece.units.blocks, rng)
+    shares /= piece.units.blocks.clip(min=1)[:, None].astype(np.float32)
+    shares, chance = shares[:, piece.open.unit], window_chances(density, design)
     shares *= chance
     mean = shares.sum(axis=0)
     shares *= chance
     square = shares.sum(axis=0)
-    # A found block has a call among its detections for certain, so only the further ones are left to chance.
-    sure, expected = owed @ found.sum(axis=0), total @ mean
-    further = (expected - sure).clip(min=0)
-    counts = matched_binomial(
-        further, (total @ square) * further / expected.clip(min=1e-30), total.sum(axis=1)[:, None] - sure, rng
-    )
-    calls = (counts + sure.astype(np.int64)).reshape(groups, 2, -1).sum(axis=1) + piece.heard_calls[:, None]
+    counts = matched_binomial(total @ mean, total @ square, total.sum(axis=1)[:, None], rng)
+    calls = counts[::2] + counts[1::2] + piece.heard_calls[:, None]
     calls = calls.clip(*(bound[:, None] for bound in piece.bounds))
     return Batch(density, mean, square, calls, rng.random(calls.shape, np.float32) < density.present)
 

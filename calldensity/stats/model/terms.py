@@ -167,23 +167,9 @@ class Piece:
         return np.unique(self.heard.unit)
 
     @cached_property
-    def anchored(self) -> Ints:
-        """Which of the taught units have a detection."""
-        return np.searchsorted(self.taught, np.unique(self.heard.unit[self.detected(self.heard)]))
-
-    @cached_property
-    def heard_state(self) -> Ints:
-        """Each heard row's place among the taught units or, for a detection, the anchored ones after them."""
-        unit = np.searchsorted(self.taught, self.heard.unit)
-        return np.where(
-            self.detected(self.heard), len(self.taught) + np.searchsorted(self.anchored, unit), unit
-        )
-
-    @cached_property
-    def heard_sums(self) -> tuple["sparse.csr_array[np.float32]", ...]:
-        """What adds up the detections of each anchored unit, and the other heard rows of each taught one."""
-        both = adder(self.heard_state, len(self.taught) + len(self.anchored), self.heard.windows)
-        return both[len(self.taught) :], both[: len(self.taught)]
+    def heard_sum(self) -> "sparse.csr_array[np.float32]":
+        """What adds up the heard rows of each taught unit."""
+        return adder(np.searchsorted(self.taught, self.heard.unit), len(self.taught), self.heard.windows)
 
     @cached_property
     def taught_sums(self) -> tuple["sparse.csr_array[np.float32]", ...]:
@@ -192,31 +178,10 @@ class Piece:
         return adder(group * classes + grade, groups * classes, worth), adder(group, groups, worth)
 
     @cached_property
-    def open_detections(self) -> tuple[Ints, Ints, Ints, "sparse.csr_array[np.float32]"]:
-        """The open rows of detections that are alone in their block, and the others.
-
-        Also those of the others that lie in unheard blocks, and what averages them over a unit's blocks.
-        """
-        rows, blocks = np.flatnonzero(self.detected(self.open)), self.units.blocks
-        unit, windows = self.open.unit[rows], self.open.windows[rows]
-        lone = np.bincount(unit, windows, len(blocks)) == blocks
-        lone[self.taught] = lone[self.calls.unit] = False
-        unheard = ~lone[unit] & ~np.isin(unit, self.taught)
-        per_block = adder(unit[unheard], len(blocks), (windows / blocks[unit])[unheard])
-        return rows[lone[unit]], rows[~lone[unit]], rows[unheard], per_block
-
-    @cached_property
-    def open_sums(self) -> tuple[Ints, "sparse.csr_array[np.float32]", "sparse.csr_array[np.float32]"]:
-        """Each open row's unit, counted after all units if it is a detection, and two sums by group.
-
-        They keep other windows and detections apart. One is over the open rows, and one over the units that
-        owe a call among their detections if they are found.
-        """
-        detected, (group, *_), size = self.detected(self.open), self.units, 2 * len(self.counts)
-        owes = np.bincount(self.open.unit, detected, len(group)) > 0
-        owes[self.calls.unit[self.detected(self.calls)]] = False
-        total = adder(group[self.open.unit] * 2 + detected, size, self.open.windows)
-        return self.open.unit + len(group) * detected, total, adder(group * 2 + 1, size, owes)
+    def open_sum(self) -> "sparse.csr_array[np.float32]":
+        """What adds up each group's open rows, with the detections apart, as their chances are far higher."""
+        group = self.units.group[self.open.unit]
+        return adder(group * 2 + self.detected(self.open), 2 * len(self.counts), self.open.windows)
 
     def detected(self, rows: Rows) -> Bools:
         if self.terms is None:
@@ -364,16 +329,15 @@ def with_context(counted: Sequence[Counted], group: Ints, strength: Floats) -> l
     for whole, grade, levels in zip(counted, grades, windows, strict=True):
         answers, facts = whole.answers.split(group[whole.answers.block], groups)
         own = whole._replace(answers=answers)
-        key = (group * len(pooled) + grade) * (len(group) + len(own.answers.block) + 3) + _apart(
-            own, strength
-        )
+        apart = _apart(own, strength)
+        key = (group * len(pooled) + grade) * (apart.max() + 1) + apart
         _, block, unit = np.unique(key, True, True)
         blocks = np.bincount(unit, recorded).astype(np.int64)
         units = Units(group[block], grade[block].astype(np.int64), blocks, blocks * 1.0)
         length = np.log(np.bincount(unit, own.windows).clip(min=1) / blocks.clip(min=1) / _USUAL_LENGTH)
         terms = WindowTerms(names, strength, rank, mean_ranks(levels.sum(axis=0)), class_rank, length)
         block, kind, count = own.entries()
-        rows = _rows(unit[block], kind, count, unit[own.answers.block], own.answers, strength > 0)
+        rows = _rows(unit[block], kind, count, unit[own.answers.block], own.answers)
         rows = rows[0]._replace(windows=rows[0].windows // blocks[rows[0].unit]), *rows[1:]
         pieces = _pieces(facts, _cuts(pooled) - reference, reference, units, rows, terms)
         species.append(Species(pieces, levels, unit.astype(np.int32)))
@@ -381,13 +345,13 @@ def with_context(counted: Sequence[Counted], group: Ints, strength: Floats) -> l
 
 
 def _apart(own: Counted, strength: Floats) -> Ints:
-    """(blocks,): what else keeps blocks in different units: no, one or more detections, and their answers."""
-    answers, detections = own.answers, own.size * (strength[context.level_of(own.kind)] > 0)
-    apart = np.bincount(own.block, detections, len(own.windows)).astype(np.int64).clip(max=2)
-    # Most answers are a lone no in a block without a detection, and those can share a unit.
-    lone = (np.bincount(answers.block)[answers.block] == 1) & (apart[answers.block] == 0)
+    """(blocks,): what else keeps blocks in different units: having a detection, and their answers."""
+    answers, apart = own.answers, np.zeros(len(own.windows), np.int64)
+    # Most answers are the only one in their block, and like ones can share a unit.
+    lone = np.bincount(answers.block)[answers.block] == 1
     alike = np.unique(_alike(answers) * KINDS + answers.kind, return_inverse=True)[1]
-    apart[answers.block] = 3 + np.where(lone, len(apart) + alike, answers.block)
+    apart[answers.block] = 2 + 2 * np.where(lone, len(apart) + alike, answers.block)
+    apart[own.block[strength[context.level_of(own.kind)] > 0]] += 1
     return apart
 
 
@@ -437,9 +401,7 @@ def without_context(windows: Ints, answers: Answers) -> Species:
     )
 
 
-def _rows(
-    unit: Ints, kind: Ints, count: Ints, clip_unit: Ints, answers: Answers, detected: Bools
-) -> tuple[Rows, Rows, Rows]:
+def _rows(unit: Ints, kind: Ints, count: Ints, clip_unit: Ints, answers: Answers) -> tuple[Rows, Rows, Rows]:
     """A piece's `heard`, `open` and `calls`, in the order of the units."""
     keys, which = np.unique(np.append(unit * KINDS + kind, clip_unit * KINDS + answers.kind), False, True)
     left = np.bincount(which, np.append(count, np.full(len(clip_unit), -1))).astype(np.int64)
@@ -451,13 +413,7 @@ def _rows(
     _, first, clips = np.unique(said, return_index=True, return_counts=True)
     rows = Rows(clip_unit[first], answers.kind[first], clips, answers.odds[first])
     certain = np.abs(rows.odds[:, 0]) >= CERTAIN
-    # The call that a found block must have may lie among its unheard detections.
-    beside = unheard.where(np.isin(unheard.unit, rows.unit) & detected[context.level_of(unheard.kind)])
-    return (
-        rows.joined(beside),
-        unheard.joined(rows.where(~certain)),
-        rows.where(certain & (rows.odds[:, 0] > 0)),
-    )
+    return rows, unheard.joined(rows.where(~certain)), rows.where(certain & (rows.odds[:, 0] > 0))
 
 
 def _pieces(
