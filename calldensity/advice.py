@@ -13,7 +13,6 @@ from typing import Any
 _COMMANDS = {
     "adopt_labels": "calldensity reuse",
     "calldensity.bayes.fit": "calldensity fit",
-    "compare": "calldensity compare --with",
     "draw_more": "calldensity more FOLDER",
     "estimate": "calldensity estimate",
     "listen": "calldensity listen FOLDER",
@@ -29,7 +28,6 @@ _COMMANDS = {
     "tidy": "--out",
     "classifiers": "--table classifiers",
     "completed": "--table completed",
-    "densities": "--table densities",
     "methods": "--table methods",
     "presence": "--table presence",
     "shift": "--table shift",
@@ -37,7 +35,7 @@ _COMMANDS = {
 }
 """What stands for each function in the shell."""
 _R_NAMES = {"calldensity.bayes.fit": "regression"} | {
-    name: f"${name}" for name in ("classifiers", "densities", "predict", "shift", "unsure_range")
+    name: f"${name}" for name in ("classifiers", "predict", "shift", "unsure_range")
 }
 
 

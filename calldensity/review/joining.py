@@ -57,13 +57,12 @@ def join(review: State, other: ReviewState, scores: Scores | None) -> State:
         round = _as_drawn_next(round, clips, replace(other, rounds=other.rounds[: number - 1]), joined)
         joined = joined.with_clips(round, [clips.assign(round=len(joined.rounds) + 1)])
     ours, theirs = review.surroundings, other.surroundings
-    if ours and theirs and ours.lessons is None and theirs.lessons is None:
+    if ours and theirs and ours.lessons is None and theirs.lessons is None and ours.counts_as(theirs):
         kind = pd.Series(np.append(ours.clip_kind, theirs.clip_kind))
         kind = kind.groupby(np.append(review.drawn["clip"], other.drawn["clip"])).first()
-        if np.array_equal(ours.edges, theirs.edges) and np.array_equal(ours.detections, theirs.detections):
-            return replace(
-                joined, surroundings=replace(ours, clip_kind=np.asarray(kind[joined.drawn["clip"]], np.int64))
-            )
+        return replace(
+            joined, surroundings=replace(ours, clip_kind=np.asarray(kind[joined.drawn["clip"]], np.int64))
+        )
     if not (ours or theirs):
         return joined
     # Features teach each copy something else, so the context is counted again, from the answers of both.

@@ -81,7 +81,7 @@ def as_files(review: ReviewState, place: Path, saves: int = 1) -> dict[str, byte
     surroundings = None
     if (kept := review.surroundings) is not None:
         surroundings = {"edges": kept.edges.tolist(), "least": _finite(kept.least)}
-        tables["clips"]["kind"], tables["windows"]["detections"] = kept.clip_kind, kept.detections
+        tables["clips"]["kind"] = kept.clip_kind
         if kept.lessons is not None:
             tables["clips"]["lesson"] = kept.lessons
         tables["kinds"] = _by_species(review, (kept.kinds[name]._asdict() for name in review.species))
@@ -190,9 +190,7 @@ def _assemble(folder: Path, manifest: Manifest, tables: dict[str, pd.DataFrame],
         kinds = {name: Kinds(**rows) for name, rows in _of_each_species(tables["kinds"], censuses).items()}
         edges, clip_kind = np.array(stored["edges"]), tables["clips"]["kind"].to_numpy()
         lessons = tables["clips"]["lesson"].to_numpy() if "lesson" in tables["clips"] else None
-        surroundings = Surroundings(
-            edges, _score(stored["least"]), efforts["detections"], kinds, clip_kind, lessons
-        )
+        surroundings = Surroundings(edges, _score(stored["least"]), kinds, clip_kind, lessons)
     return kind(
         blocks=blocks,
         censuses=censuses,

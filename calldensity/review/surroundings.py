@@ -45,8 +45,6 @@ class Surroundings:
     ----------
     edges, least
         The upper edges of the levels, and the score that a detection exceeds.
-    detections
-        (blocks,): of all species that were scored, reviewed or not.
     clip_kind
         The kind of each of the review's clips, in their order.
     lessons
@@ -55,7 +53,6 @@ class Surroundings:
 
     edges: Floats
     least: float
-    detections: Ints
     kinds: Mapping[str, Kinds]
     clip_kind: Ints
     lessons: Ints | None = None
@@ -67,12 +64,16 @@ class Surroundings:
         )
         return context.strengths(rows, 1 + int(np.searchsorted(self.edges, self.least, side="right")))
 
+    def counts_as(self, other: "Surroundings") -> bool:
+        """Whether both were counted from the same scores and features, those of other species too."""
+        same = (np.array_equal(own, other.kinds[name]) for name, own in self.kinds.items())
+        return np.array_equal(self.edges, other.edges) and all(same)
+
     def found_again(self, scores: Scores, clips: pd.DataFrame) -> "Detections":
         """The detections from which these were counted. `clips` are the review's."""
         taught = None if self.lessons is None else clips.assign(lesson=self.lessons)
         detections = Detections(scores, list(self.kinds), taught)
-        same = (np.array_equal(detections.hinted_kinds(name), self.kinds[name]) for name in detections.hints)
-        if not (np.array_equal(detections.by_block, self.detections) and all(same)):
+        if not self.counts_as(detections.surroundings(clips[:0])):
             raise ValueError(
                 f"The scores of other species{', or the features,' * (taught is not None)} have changed "
                 "since this review was drawn, and with them each window's context. Restore them, or draw a "
@@ -138,11 +139,9 @@ class _Count:
         self._first = position_of(self.effort.recording, self.effort.first)
         self._stop = self._first + self.effort.size
         self._names = {number: name for number, name in enumerate(scores.species) if name in species}
-        self.by_block = np.zeros(len(scores.blocks), np.int64)
         nothing = tuple(np.empty(0, dtype) for dtype in ("i8", "i1", "i4", "i2", "i4"))
         parts = {name: [nothing] for name in species}
-        for blocks, counted in side_by_side(lambda stretch: self._read(stretch()), scores.stretches()):
-            np.add.at(self.by_block, blocks, 1)
+        for counted in side_by_side(lambda stretch: self._read(stretch()), scores.stretches()):
             for name, part in counted.items():
                 parts[name].append(part)
         self.found, self.kinds = {}, {}
@@ -151,8 +150,8 @@ class _Count:
             position, rival, *kinds = map(np.concatenate, zip(*parts.pop(name), strict=True))
             self.found[name], self.kinds[name] = (position, rival), Kinds(*kinds)
 
-    def _read(self, stretch: Stretch) -> tuple[Ints, dict[str, tuple[Array, ...]]]:
-        """The block of each detection, and each species' share of `found` and `kinds`."""
+    def _read(self, stretch: Stretch) -> dict[str, tuple[Array, ...]]:
+        """Each species' share of `found` and `kinds`."""
         detected = np.flatnonzero(stretch.score > self.least)
         rival = context.rivalry(stretch.position[detected], stretch.score[detected]).astype(np.int8)
         ends, cuts, parts = stretch.ends, np.searchsorted(detected, stretch.ends), {}
@@ -161,7 +160,7 @@ class _Count:
             if rows.stop > rows.start:
                 columns = stretch.position[rows], stretch.block[rows], stretch.score[rows]
                 parts[name] = self._count(detected[found] - rows.start, rival[found], *columns)
-        return stretch.block[detected], parts
+        return parts
 
     def _count(
         self, own: Ints, rival: Array, position: Ints, block: Array, score: Floats
@@ -209,9 +208,8 @@ class Detections:
         # Each round needs the same count again, so the last is kept with its scores.
         if "count" not in scores.derived or scores.derived["count"].species != tuple(species):
             scores.derived["count"] = _Count(scores, species)
-        self.scores = scores
         self._count: _Count = scores.derived["count"]
-        self.effort, self.by_block = self._count.effort, self._count.by_block
+        self.scores, self.effort = scores, self._count.effort
         self._taught = None if taught is None else taught[taught["lesson"] != 0]
         self.hints = {} if self._taught is None else self._find_hints(self._taught)
 
@@ -236,12 +234,12 @@ class Detections:
             kind[rows] = self.kind(str(name), position[rows], clips["score"].to_numpy()[rows])
         count = self._count
         if self._taught is None:
-            return Surroundings(count.edges, count.least, count.by_block, count.kinds, kind)
+            return Surroundings(count.edges, count.least, count.kinds, kind)
         lessons = (
             self._taught.set_index("clip")["lesson"].reindex(clips["clip"], fill_value=0).to_numpy(np.int64)
         )
         kinds = {name: self.hinted_kinds(name) for name in count.species}
-        return Surroundings(count.edges, count.least, count.by_block, kinds, kind, lessons)
+        return Surroundings(count.edges, count.least, kinds, kind, lessons)
 
     def _find_hints(self, taught: pd.DataFrame) -> dict[str, Hinted]:
         if self.scores.features is None:

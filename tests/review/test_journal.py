@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -19,8 +20,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
+    initialize,
     invariant,
-    precondition,
     rule,
     run_state_machine_as_test,
 )
@@ -306,7 +307,7 @@ class Folders(RuleBasedStateMachine):
 
     sides, picks = st.sampled_from([0, 1]), st.integers(0, 10**6)
     words = st.sampled_from(["yes", "no", "unsure"])
-    review, readings = None, ()
+    review, readings, seen = None, (), Counter()
 
     def __init__(self):
         super().__init__()
@@ -334,6 +335,15 @@ class Folders(RuleBasedStateMachine):
         rows = review.drawn.query("clip >= 'm'").sample(3, random_state=pick)[["clip"]].assign(label=word)
         return review.with_labels(rows, listener=f"listener {side}", replace=True)
 
+    @initialize(side=sides, pick=picks, word=words)
+    def begin_apart(self, side, pick, word):
+        """Or most steps would meet copies that are alike, and have no answer to lose."""
+        self.answer_without_a_name(word)
+        for own in (0, 1):
+            self.draw_more(own, pick + own * side, top=False)
+            self.answer_or_correct_by_sheet(own, pick, word)
+        self.grow_or_read_in_another_way(0, pick)
+
     @rule(side=sides, pick=picks, word=words)
     def answer_or_correct_by_sheet(self, side, pick, word):
         self.keep(side, self.answered(self.load(side), side, pick, word))
@@ -359,30 +369,35 @@ class Folders(RuleBasedStateMachine):
 
     @rule(side=sides)
     def adopt_the_other_copy(self, side):
-        self.keep(side, cd.adopt_labels(self.load(side), self.load(1 - side)))
+        self.keep(side, after := cd.adopt_labels(before := self.load(side), self.load(1 - side)))
+        self.seen["adopted answers"] += len(after.answers) > len(before.answers)
+        self.seen["adopted rounds"] += len(after.rounds) > len(before.rounds)
 
     @rule(side=sides, pick=picks)
     def grow_or_read_in_another_way(self, side, pick):
         source = self.heir or self.load(side)
         fitting = [one for one in self.readings if set(one.blocks["file"]) >= set(source.blocks["file"])]
-        self.heir = cd.adopt_labels(fitting[pick % len(fitting)], source)
+        self.heir = cd.adopt_labels(scores := fitting[pick % len(fitting)], source)
+        self.seen["grew"] += scores.blocks["file"].nunique() > source.blocks["file"].nunique()
+        self.seen["read in another way"] += scores not in self.readings[::4]
         assert self.heir.labels == source.labels
         assert chances(self.heir).equals(chances(source))
         self.inherited |= {answer[:4] for answer in source.answers}
 
-    @precondition(lambda self: self.heir)
     @rule(side=sides, pick=picks)
     def correct_the_heir_and_adopt_again(self, side, pick):
         for clip in sorted(clip for clip in self.heir.labels if clip < "m")[pick % 2 :][:1]:
             self.corrected[clip] = "no" if self.heir.labels[clip] == "yes" else "yes"
             correction = pd.DataFrame({"clip": [clip], "label": self.corrected[clip]})
             self.heir = self.heir.with_labels(correction, replace=True)
+            self.seen["corrected and adopted again"] += 1
         self.load(side).save(renamed := self.root / f"copy {len(list(self.root.iterdir()))}")
         self.heir = cd.adopt_labels(self.heir, renamed)
         self.inherited |= self.promised[side]
 
     @rule(side=sides)
     def merge(self, side):
+        self.seen["joined rounds"] += not (self.drawn[0] <= self.drawn[1] or self.drawn[1] <= self.drawn[0])
         self.keep(side, self.load(1 - side))
 
     @rule()
@@ -447,3 +462,4 @@ def test_no_sequence_of_events_loses_an_answer_or_changes_its_meaning():
     Folders.readings = [cd.read_scores(part, **options) for part in (table, early) for options in others]
     Folders.review = cd.draw(cd.read_scores(early, **first), 30, by="site", design="log", rng=0)
     run_state_machine_as_test(Folders, settings=settings(max_examples=12, stateful_step_count=14))
+    assert len(+Folders.seen) == 6, Folders.seen
