@@ -22,7 +22,7 @@ DRAW = ("chain", "draw")
 SIZES = ("windows", "reviewed", "unsure")  # of each group, in `constant_data`
 _FORMAT = 3  # the earlier ones lack some arrays and fields, and are read the same way
 _ATTRIBUTE = "calldensity"
-_PACKED = {"zlib": True, "complevel": 4}
+_PACKED = {"zlib": True, "complevel": 6}
 
 
 @dataclass(frozen=True)

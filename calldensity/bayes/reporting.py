@@ -36,7 +36,7 @@ DIMS = {
     "counts": ("species", "group", "class"),
 }
 _PREDICTIVE_DRAWS = 64
-_MANY_VALUES, _GRAIN = 50_000, 1 / 8
+_MANY_VALUES, _GRAIN = 50_000, 1 / 4
 
 
 class Clips(NamedTuple):

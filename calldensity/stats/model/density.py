@@ -13,13 +13,12 @@ An absent species' classes are drawn as if it were present, with the chance expi
 Values are (groups, parts, draws), in single precision.
 """
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from calldensity.arrays import Singles
-from calldensity.stats.counting import adder
 from calldensity.stats.model.terms import CERTAIN, OF_BLOCKS, OF_RANKS, OF_SURPRISE, Piece
 
 PRESENCE, ACTIVITY, MISSED, LOUDNESS, NOISE, BOUTS = 0, 1, 2, slice(3, 7), slice(7, 11), len(OF_BLOCKS)
@@ -67,6 +66,7 @@ def _log_sum(one: Singles, other: Singles | float) -> Singles:
     return np.maximum(one, other) + np.log(1 + odds(-np.abs(one - other)))
 
 
+@cache
 def _waves(classes: int) -> Singles:
     """(classes, waves): cosines over the classes, of one half-period, two, and so on."""
     angles = np.pi * np.outer((np.arange(classes) + 0.5) / classes, 1 + np.arange(len(OF_RANKS)))
@@ -224,13 +224,12 @@ class Density:
         return np.asarray(shape * (counts - expected) / (shape + expected))
 
     def _window_gradient(self) -> Singles:
-        piece, heard = self.piece, self.piece.heard
+        unit, by_value, by_group = self.piece.heard_pulls
         surprise = -self.odds / (1 + self.odds)
         surprise[:, self.open] += self.told / (1 + self.told)
-        surprise *= self.heard_active[:, np.searchsorted(piece.taught, heard.unit)]
-        surprise *= (heard.windows * piece.units.worth[heard.unit])[:, None].astype(np.float32)
-        by_row, by_group = surprise.sum(axis=0), adder(piece.units.group[heard.unit], len(self.values))
-        gradient = (piece.heard_design.T @ by_row).reshape(self.values.shape) * self.sharpness
+        surprise *= self.heard_active[:, unit]
+        by_row = surprise.sum(axis=0)
+        gradient = (by_value @ by_row).reshape(self.values.shape) * self.sharpness
         gradient[:, SHARPNESS] = (gradient * self.values).sum(axis=1) - _PIVOT * self.sharpness[:, 0] * (
             by_group @ by_row
         )

@@ -192,6 +192,14 @@ class Piece:
     def heard_design(self) -> "sparse.csr_array[np.float32]":
         return self.design(self.heard)
 
+    @cached_property
+    def heard_pulls(self) -> tuple[Ints, "sparse.csr_array[np.float32]", "sparse.csr_array[np.float32]"]:
+        """Each heard row's place among the taught units, and what adds up its pull by value and by group."""
+        unit = self.heard.unit
+        weight = (self.heard.windows * self.units.worth[unit]).astype(np.float32)
+        by_group = adder(self.units.group[unit], len(self.counts), weight)
+        return np.searchsorted(self.taught, unit), (self.heard_design.T * weight).tocsr(), by_group
+
     def design(self, rows: Rows) -> "sparse.csr_array[np.float32]":
         """What takes the (groups x parts) values to the log-odds of a call in these rows."""
         assert self.terms is not None
