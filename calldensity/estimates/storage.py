@@ -184,14 +184,16 @@ class _Reader:
     def __init__(self, file: zipfile.ZipFile, contents: Mapping[str, Any], review: Review | None) -> None:
         self.file, self.contents, self.review = file, contents, review
         self.shared = lru_cache(maxsize=8)(self.array)
-        asked = {name: tuple(v) if isinstance(v, list) else v for name, v in contents["question"].items()}
+        asked = contents["question"] | {
+            name: tuple(contents["question"][name]) for name in ("by", "average_over")
+        }
         self.question = Request(**asked, priors=contents.get("priors") and Priors(**contents["priors"]))
         ranges = {name: stored["unsure_range"] for name, stored in contents["species"].items()}
         self.moved = {name: self.array(ends) for name, ends in ranges.items() if ends}
 
     def __call__(self, species: Sequence[str], unsure: Label) -> Mapping[str, Floats]:
         if not self.moved:
-            return self.again[2](species, unsure)
+            return dict(self.again[2](species, unsure))
         return {name: self.moved[name][:, int(unsure == "yes")] for name in species}
 
     @cached_property

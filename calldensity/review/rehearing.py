@@ -53,5 +53,5 @@ class Hearings:
         """
         (yes, no, _), hearings = self.tally, self.tally.sum(axis=0)
         only_yes = (yes > no) & (np.bincount(self._pair, yes > no) == 1)[self._pair]
-        wanted: Bools = (yes == no) | (yes + no == 1) & (self._by_lot | only_yes)
-        return wanted & (hearings > 0) & (hearings < _MOST_HEARINGS) & ~self.heard_by[listener]
+        wanted = (yes == no) | (yes + no == 1) & (self._by_lot | only_yes)
+        return np.asarray(wanted & (hearings > 0) & (hearings < _MOST_HEARINGS) & ~self.heard_by[listener])

@@ -259,7 +259,7 @@ def hawaii(source: str | PathLike[str]) -> Dataset:
 
 def _laid_out(seconds: "pd.Series[float]", pattern: str, example: str) -> pd.DataFrame:
     """From each file's length. The pattern finds the site in its name."""
-    files, sizes = pd.Series(seconds.index), (seconds // WINDOW).to_numpy(np.int64)
+    files, sizes = pd.Series(seconds.index), np.asarray(seconds // WINDOW, np.int64)
     site = files.str.extract(pattern, expand=False)
     if site.isna().any():
         raise ValueError(

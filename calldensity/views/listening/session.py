@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from calldensity.arrays import Bools
 from calldensity.estimates.display import plural
@@ -72,6 +73,9 @@ class ChangedElsewhereError(ValueError):
 
 class Session:
     """A saved review, as the page sees it. The folder is the truth: other programs may write there too."""
+
+    _round: "pd.Series[int]"
+    _hearings: Hearings
 
     def __init__(
         self,
@@ -240,7 +244,7 @@ class Session:
         self._numbers = {window: number for number, window in enumerate(self._windows)}
         self._window = np.array([self._numbers.get(row.window, 0) for row in self._in_order])
         # A clip that a later draw lands on moves to that round, but was heard in its own.
-        heard = self._round[self._hearings.answered] if self.rows else {}
+        heard = self._round[self._hearings.answered] if self.rows else pd.Series(dtype=np.int64)
         self._round = clips["clip"].map(heard).fillna(clips["round"]).astype(np.int64).set_axis(clips["clip"])
         self.rows = {row.clip: row for row in self._in_order}
         # A window costs answers in each round that asks about it, unless that round came answered.
