@@ -42,6 +42,18 @@ ONE_THREAD = dict.fromkeys(
 _held = threading.local()
 
 
+def in_lots(items: Iterable[Item], size: Callable[[Item], int], least: int) -> Iterator[list[Item]]:
+    """Items gathered until their sizes add up to `least`."""
+    lot, total = [], 0
+    for item in items:
+        lot.append(item)
+        if (total := total + size(item)) >= least:
+            yield lot
+            lot, total = [], 0
+    if lot:
+        yield lot
+
+
 def side_by_side(work: Callable[[Item], Made], items: Iterable[Item]) -> Iterator[Made]:
     """`map` on a few threads, never more than those few items ahead of the caller."""
     if isinstance(items, Sequence) and len(items) < 2:

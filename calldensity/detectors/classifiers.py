@@ -7,7 +7,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partialmethod
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -20,7 +20,15 @@ from calldensity.arrays import Floats, Ints
 from calldensity.audio.decode import Samples
 from calldensity.choices import check_within
 from calldensity.detectors.plugins import Embedded, Spec
-from calldensity.detectors.runtimes import SAVED_MODEL, SUFFIXES, Port, Runtime, open_model
+from calldensity.detectors.runtimes import (
+    SAVED_MODEL,
+    SUFFIXES,
+    Port,
+    Runtime,
+    failing_as,
+    imported,
+    open_model,
+)
 
 File: TypeAlias = str | os.PathLike[str]
 
@@ -49,27 +57,18 @@ _HOW_TO_GET = (
 )
 
 
-@dataclass(frozen=True)
-class Treatment:
+def _treated(window: Samples, band: tuple[float, float] | None, peak: float | None) -> Samples:
     """What a model's makers do to each window first. `band` is in cycles a sample, and 0.5 is no limit."""
+    if band:
+        from scipy.signal import butter, sosfilt
 
-    band: tuple[float, float] | None = None
-    peak: float | None = None
-
-    def __call__(self, window: Samples) -> Samples:
-        if self.band:
-            from scipy.signal import butter, sosfilt
-
-            low, high = self.band
-            kind: Literal["low", "high", "band"] = "low" if not low else "high" if high == 0.5 else "band"
-            edges = {"low": [high], "high": [low], "band": [low, high]}[kind]
-            window = sosfilt(butter(5, np.squeeze(edges), kind, fs=1, output="sos"), window).astype(
-                np.float32
-            )
-        if self.peak:
-            window = window - window.mean()
-            window *= self.peak / (np.abs(window).max() or 1)
-        return window
+        kind: Literal["low", "high", "band"] = "low" if not band[0] else "high" if band[1] == 0.5 else "band"
+        edges = np.squeeze([edge for edge in band if 0 < edge < 0.5])
+        window = sosfilt(butter(5, edges, kind, fs=1, output="sos"), window).astype(np.float32)
+    if peak:
+        window = window - window.mean()
+        window *= peak / (np.abs(window).max() or 1)
+    return window
 
 
 class ModelFile:
@@ -103,7 +102,8 @@ class ModelFile:
     _channel: int | None = 1
     _cutoff: float | None = None
     _runtime: Runtime | None = None
-    _treatment = Treatment()
+    _band: tuple[float, float] | None = None
+    _peak: float | None = None
 
     def __init__(
         self,
@@ -122,7 +122,7 @@ class ModelFile:
     ) -> None:
         check_within(0, np.inf, ends=False, peak=peak)
         self._open(weights, labels)
-        self._treatment = Treatment(peak=peak)
+        self._peak = peak
         wanted = None if species is None else self._find(species)
         self._set_up(open_model(self.weights), rate, window, hop, wanted, cutoff, sigmoid, output, embeddings)
 
@@ -169,6 +169,7 @@ class ModelFile:
             self.ports.append(self._embeddings_port(runtime, embeddings))
         self.sigmoid = sigmoid and not runtime.gives_probabilities(grid.samples(window), self.ports[0])
         settings = {"weights": self.digest, "outputs": [p.name for p in self.ports], "sigmoid": self.sigmoid}
+        treatment = {"window band": self._band, "window peak": self._peak}
         self.spec = replace(
             grid,
             scientific=tuple(scientific for _, scientific in kept),
@@ -176,7 +177,7 @@ class ModelFile:
             channel=self._channel,
             cutoff=cutoff,
             embeddings=bool(embeddings),
-            settings=settings | {f"window {name}": one for name, one in vars(self._treatment).items() if one},
+            settings=settings | {name: one for name, one in treatment.items() if one},
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -187,7 +188,7 @@ class ModelFile:
         size = self.spec.samples(self.spec.window)
         runtime = self._runtime or self._load(size)
         filled = (np.pad(samples[first:last], (0, size - (last - first))) for first, last in windows)
-        answers = [runtime(self._treatment(window)) for window in filled]
+        answers = [runtime(_treated(window, self._band, self._peak)) for window in filled]
         scores, *embeddings = map(np.stack, zip(*answers, strict=True))
         # In single precision the surest scores would all tie at 1.
         scores = expit(scores.astype(np.float64)) if self.sigmoid else scores
@@ -378,7 +379,7 @@ class BirdNET(ModelFile):
                 f"A classifier cannot run at a speed of {speed:g} with a band of {low:g} to {high:g} Hz."
             )
         if (low, high) != BIRDNET_BAND:
-            self._treatment = Treatment(band=(low / rate, 0.5 if high == BIRDNET_BAND[1] else high / rate))
+            self._band = (low / rate, 0.5 if high == BIRDNET_BAND[1] else high / rate)
         wanted = None if species is None else self._find(species)
         if place is not None:
             wanted = (wanted or set()) | self._likely(place, _weeks(months), likely, range_model)
@@ -474,20 +475,10 @@ def _training_parameters(model: Path) -> dict[str, float]:
 
 def _fetch(kind: str, version: str) -> tuple[Path, list[str]]:
     """A model and its labels, from the cache of the makers' library, which downloads them the first time."""
-    try:
-        import birdnet
-    except ImportError:
-        raise ImportError(
-            f'Fetching BirdNET needs its library: pip install "calldensity[birdnet]". {_HOW_TO_GET}'
-        ) from None
-    try:
-        model = (
-            birdnet.load(kind, version, "tf", library="litert")
-            if version == "2.4"
-            else birdnet.load(kind, version, "onnx")
-        )
-    except Exception as error:  # the errors of the library and its downloader share no narrower base
-        raise OSError(f"BirdNET's {kind} model could not be fetched ({error}). {_HOW_TO_GET}") from error
+    birdnet = imported("birdnet", "BirdNET's library to fetch it", otherwise=_HOW_TO_GET)
+    backend, options = ("tf", {"library": "litert"}) if version == "2.4" else ("onnx", {})
+    with failing_as(OSError, f"BirdNET's {kind} model could not be fetched", _HOW_TO_GET):
+        model = birdnet.load(kind, version, backend, **options)
     return Path(model.model_path), list(model.species_list)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy.fft import rfft
+from scipy.ndimage import binary_propagation
 
 from calldensity.advice import option
 from calldensity.arrays import Bools, Floats, Ints
@@ -97,11 +98,6 @@ def _inverse_power(norms: Floats, exponent: float) -> Floats:
     return inverse
 
 
-def runs(mask: Bools) -> Ints:
-    """The first index of each run of True, and the index after its last, one row a run."""
-    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
-
-
 def mark_calls(
     spectrogram: Spectrogram, constants: Preset, *, passes: int, missing: int, rng: np.random.Generator
 ) -> Floats:
@@ -113,7 +109,8 @@ def mark_calls(
     values = statistic(spectrogram, constants.nu1, constants.nu2, missing=missing)
     marked = np.zeros_like(values)
     for number in range(1, passes + 1):
-        found = _new_calls(np.where(marked > 0, 0, values), constants)
+        fresh = np.where(marked > 0, 0, values)
+        found = binary_propagation(fresh > constants.eta_thresh, mask=fresh > constants.eta_noise)
         marked[found] = values[found]
         if number == passes or not found.any():
             break
@@ -125,15 +122,6 @@ def mark_calls(
         spectrogram[:, found] = quiet[:, rng.integers(quiet.shape[1], size=found.sum())]
         values = statistic(spectrogram, constants.nu1, constants.nu2, missing=missing)
     return marked
-
-
-def _new_calls(values: Floats, constants: Preset) -> Bools:
-    found = np.zeros(len(values), dtype=bool)
-    spans = runs(values > constants.eta_noise)
-    peaks = np.concatenate([[0], np.cumsum(values > constants.eta_thresh)])
-    for first, last in spans[peaks[spans[:, 1]] > peaks[spans[:, 0]]]:
-        found[first:last] = True
-    return found
 
 
 def _quiet_pool(spectrogram: Spectrogram, values: Floats, constants: Preset, missing: int) -> Spectrogram:
@@ -155,7 +143,7 @@ def join_events(marked: Bools, *, shortest: float, longest: float) -> Ints:
     """
     bridged = marked.copy()
     bridged[1:-1] |= marked[:-2] & marked[2:]
-    events = runs(bridged)
+    events = np.flatnonzero(np.diff(bridged, prepend=False, append=False)).reshape(-1, 2)
     lengths = events[:, 1] - events[:, 0]
     kept: Ints = events[(lengths >= shortest) & (lengths <= longest)]
     return kept

@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
-from itertools import chain, groupby, product
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +23,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from calldensity.advice import option
-from calldensity.arrays import Floats
-from calldensity.detectors.plugins import EVENT_COLUMNS, Detector
+from calldensity.arrays import Array
+from calldensity.detectors.plugins import EVENT_COLUMNS, Detector, Spec
 from calldensity.detectors.scoring import Job, Outcome, Rows
 from calldensity.files import locked, replacing, write_durably
+from calldensity.workers import in_lots
 
 MANIFEST = "calldensity-run.json"
 CONTENTS = ("scores", "events", "embeddings", "raven", "recordings.parquet")
-MOST_PENDING_NUMBERS = 4_000_000
+MOST_PENDING_NUMBERS = 8_000_000
 FINGERPRINT_BYTES = 2**16
 RECORDINGS = pa.schema(
     {"file": "string", "duration": "f8", "unscored": "f8", "status": "string", "error": "string"}
@@ -187,7 +188,7 @@ def run(
     left_out = {outcome.file: outcome.error for outcome in outcomes if outcome.error}
     for error in left_out.values():
         logger.warning("Left out of the effort: %s", error)
-    frame: pd.DataFrame = pa.concat_tables(_score_tables(outcomes, spec.species)).to_pandas()
+    frame: pd.DataFrame = pa.concat_tables(_tables(outcomes, "scores", spec)).to_pandas()
     frame.attrs.update(
         spec.grid(max(outcome.window for outcome in outcomes)),
         audio=str(job.root),
@@ -296,7 +297,7 @@ class Store:
         try:
             for outcome, rows in outcomes:
                 pending[outcome] = rows
-                numbers += sum(part.size for part in rows)
+                numbers += sum(_numbers(table) for part in rows for table in part.values())
                 # Saving less often as a run goes on bounds both the work that a kill wastes and the parts.
                 now = time.monotonic()
                 if now - saved > min(300.0, max(1.0, (now - began) / 20)) or numbers > MOST_PENDING_NUMBERS:
@@ -313,20 +314,15 @@ class Store:
     def _save(self, outcomes: dict[Outcome, list[Rows]]) -> None:
         spec, files = self.job.spec, self.job.files
         if scored := {outcome: rows for outcome, rows in outcomes.items() if not outcome.error}:
-            events = {
-                one.file: np.concatenate([part.events for part in rows]) for one, rows in scored.items()
-            }
-            for file in (file for file in events if len(events[file])):
-                _write_raven(
-                    events[file], self.folder / f"raven/{file}.selections.txt", self.job.channel or 1
-                )
+            for one, rows in scored.items():
+                path = self.folder / f"raven/{one.file}.selections.txt"
+                _write_raven([part["events"] for part in rows], path, self.job.channel or 1)
             name = f"{self.next_part:06}.parquet"
             self.next_part += 1
-            self._write_tables([_timed(list(events), list(events.values()), EVENT_COLUMNS)], f"events/{name}")
-            if spec.embeddings:
-                self._write_tables(_embedding_tables(scored), f"embeddings/{name}")
+            for kind in ("events", "embeddings")[: 1 + spec.embeddings]:
+                self._write_tables(_tables(scored, kind, spec), f"{kind}/{name}")
             listed = [one._asdict() | {"fingerprint": _fingerprint(files[one.file])} for one in scored]
-            self._write_tables(_score_tables(scored, spec.species), f"scores/{name}", recordings=listed)
+            self._write_tables(_tables(scored, "scores", spec), f"scores/{name}", recordings=listed)
         self.listed += outcomes
 
     def _write_manifest(self, *, complete: bool) -> None:
@@ -372,43 +368,31 @@ def _fingerprint(path: Path) -> list[int]:
         return [size, zlib.crc32(file.read(FINGERPRINT_BYTES))]
 
 
-def _score_tables(outcomes: dict[Outcome, list[Rows]], species: tuple[str, ...]) -> Iterator[pa.Table]:
-    names = pa.array(species)
-    for windows, rows in _pieces(outcomes):
-        table = windows.take(np.arange(len(windows)).repeat(rows.listed))
-        yield table.add_column(3, "species", names.take(rows.species)).add_column(4, "score", [rows.scores])
+def _numbers(table: dict[str, Array]) -> int:
+    return sum(column.size for column in table.values())
 
 
-def _embedding_tables(outcomes: dict[Outcome, list[Rows]]) -> Iterator[pa.Table]:
-    for windows, rows in _pieces(outcomes):
-        vectors = pa.FixedSizeListArray.from_arrays(rows.embeddings.ravel(), rows.embeddings.shape[1])
-        yield windows.drop_columns("time").append_column("embedding", vectors)
+def _tables(outcomes: dict[Outcome, list[Rows]], kind: str, spec: Spec) -> Iterator[pa.Table]:
+    """So few rows at a time that one window can be read back quickly."""
+    stored = {
+        "species": pa.array(spec.species).take,
+        "time": lambda utc: pa.array(utc, pa.timestamp("us", tz="UTC")),
+        "embedding": lambda rows: pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1]),
+    }
+    parts = ((outcome.file, part[kind]) for outcome, rows in outcomes.items() for part in rows)
+    for lot in in_lots(parts, lambda part: _numbers(part[1]), NUMBERS_AT_ONCE):
+        files, own = zip(*lot, strict=True)
+        file = pa.array(files).take(np.arange(len(files)).repeat([len(one["start"]) for one in own]))
+        joined = {name: np.concatenate([one[name] for one in own]) for name in own[0]}
+        yield pa.table({"file": file} | {name: stored.get(name, pa.array)(joined[name]) for name in joined})
 
 
-def _pieces(outcomes: dict[Outcome, list[Rows]]) -> Iterator[tuple[pa.Table, Rows]]:
-    """Windows and their rows, so few at a time that one window can be read back quickly."""
-    parts = [(outcome.file, part) for outcome, rows in outcomes.items() for part in rows]
-    pieces = np.cumsum([part.size for _, part in parts]) // NUMBERS_AT_ONCE
-    for _, piece in groupby(zip(pieces, parts, strict=True), key=lambda pair: pair[0]):
-        files, own = zip(*(part for _, part in piece), strict=True)
-        joined = Rows._make(map(np.concatenate, zip(*own, strict=True)))
-        yield _timed(files, [part.windows for part in own], ("start", "end")), joined
-
-
-def _timed(files: Sequence[str], parts: list[Floats], names: Sequence[str]) -> pa.Table:
-    """A table of each file's part, which has the named columns and then a Unix time."""
-    *columns, unix = np.concatenate(parts).T
-    file = pa.array(files).take(np.arange(len(files)).repeat([len(part) for part in parts]))
-    microseconds = np.nan_to_num(unix * 1e6).round().astype(np.int64)
-    times = pa.array(microseconds, pa.timestamp("us", tz="UTC"), mask=np.isnan(unix))
-    return pa.table([file, *columns, times], ["file", *names, "time"])
-
-
-def _write_raven(events: Floats, path: Path, channel: int) -> None:
+def _write_raven(parts: list[dict[str, Array]], path: Path, channel: int) -> None:
     """Write one recording's events. Raven plays a HARP file without its gaps, and so do these times."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w", newline="") as file:
-        writer = csv.writer(file, delimiter="\t")
-        writer.writerow(["Selection", "View", "Channel", *RAVEN_COLUMNS])
-        for number, (start, end, *rest, _) in enumerate(events.tolist(), start=1):
-            writer.writerow([number, "Spectrogram 1", channel, f"{start:.4f}", f"{end:.4f}", *rest])
+    if events := np.hstack([[part[name] for name in EVENT_COLUMNS] for part in parts]).T.tolist():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("w", newline="") as file:
+            writer = csv.writer(file, delimiter="\t")
+            writer.writerow(["Selection", "View", "Channel", *RAVEN_COLUMNS])
+            for number, (start, end, *rest) in enumerate(events, start=1):
+                writer.writerow([number, "Spectrogram 1", channel, f"{start:.4f}", f"{end:.4f}", *rest])

@@ -5,7 +5,7 @@ The runner gives each core a process, which is faster than sharing one window am
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +22,7 @@ BIRDNET_SAMPLES = 144_000
 # The most that a logit may move for the shorter route to count as the same model.
 SAME_LOGIT = 2e-3
 _BIRDNET_HOPS = (278, 280)
+_WITHOUT_LITERT = "Where that is not made, as for Intel Macs and the newest Python, use an ONNX model."
 
 
 class Port(NamedTuple):
@@ -99,30 +100,33 @@ def open_model(path: Path) -> Runtime:
     return runtime
 
 
-def _imported(module: str, title: str, extra: str = "birdnet") -> Any:
+def imported(module: str, title: str, extra: str = "birdnet", otherwise: str = _WITHOUT_LITERT) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
         raise ImportError(
-            f'This model needs {title} ({error}). Run: pip install "calldensity[{extra}]". Where that is '
-            "not made, as for Intel Macs and the newest Python, use an ONNX model."
+            f'This model needs {title} ({error}). Run: pip install "calldensity[{extra}]". {otherwise}'
         ) from None
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def failing_as(kind: type[Exception], problem: str, remedy: str = "") -> Iterator[None]:
+    """The errors of runtimes and downloaders share no narrower base than `Exception`."""
     try:
         yield
     except (ImportError, MemoryError, PermissionError):
         raise
-    except Exception as error:  # the runtimes' errors share no narrower base
-        reason = str(error).strip()
-        raise ValueError(f"{path} is damaged, or is no model that can run here ({reason}).") from error
+    except Exception as error:
+        raise kind(f"{problem} ({str(error).strip()}). {remedy}".strip()) from error
+
+
+def _blaming(path: Path) -> AbstractContextManager[None]:
+    return failing_as(ValueError, f"{path} is damaged, or is no model that can run here")
 
 
 class _Onnx(Runtime):
     def __init__(self, path: Path) -> None:
-        self.path, onnxruntime = path, _imported("onnxruntime", "ONNX Runtime")
+        self.path, onnxruntime = path, imported("onnxruntime", "ONNX Runtime")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
@@ -138,7 +142,7 @@ class _Onnx(Runtime):
 
 class _SavedModel(Runtime):
     def __init__(self, path: Path) -> None:
-        self.path, tf = path, _imported("tensorflow", "TensorFlow", "cnn")
+        self.path, tf = path, imported("tensorflow", "TensorFlow", "cnn")
         with suppress(RuntimeError):  # it is running already
             tf.config.threading.set_intra_op_parallelism_threads(1)
         self._model = tf.saved_model.load(str(path.parent))
@@ -161,8 +165,8 @@ class _LiteRT(Runtime):
     _spectrogram: "_MelPictures | None" = None
 
     def __init__(self, path: Path) -> None:
-        self._litert = _imported("ai_edge_litert.interpreter", "LiteRT")
-        self._schema = _imported("ai_edge_litert.schema_py_generated", "LiteRT")
+        self._litert = imported("ai_edge_litert.interpreter", "LiteRT")
+        self._schema = imported("ai_edge_litert.schema_py_generated", "LiteRT")
         # By content, because LiteRT cannot open every path on Windows. This also verifies the file.
         self.path, content = path, path.read_bytes()
         self._litert.Interpreter(model_content=content)

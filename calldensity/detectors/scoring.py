@@ -11,7 +11,7 @@ from functools import partial
 from itertools import groupby, islice
 from operator import itemgetter
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from tqdm import tqdm
@@ -78,19 +78,8 @@ class Portion(NamedTuple):
     segments: list[Segment]
 
 
-class Rows(NamedTuple):
-    """A segment's results. Start and end are seconds into the file; time is Unix time, NaN where unknown."""
-
-    windows: Floats  # start, end, time
-    listed: Ints  # the number of each window's scores that are kept
-    species: Array  # of each of those, by number
-    scores: Floats
-    embeddings: Samples  # empty, unless they are kept
-    events: Floats  # EVENT_COLUMNS, then time
-
-    @property
-    def size(self) -> int:
-        return sum(part.size for part in self)
+Rows: TypeAlias = dict[str, dict[str, Array]]
+"""A segment's share of a run's tables, column by column. A species is its number."""
 
 
 class _UnusableError(Exception):
@@ -141,22 +130,21 @@ def _score_segment(
     if spec.embeddings and not (embeddings.size and embeddings.shape[:-1] == shape[:1]):
         raise ValueError(f"The detector {spec.name} needs to give each window one row of embeddings.")
 
-    def timed(spans: Floats) -> Floats:
-        times = map(header.time_at, spans[:, 0].tolist())
-        return np.column_stack([spans, [time.timestamp() if time else np.nan for time in times]])
+    def times(starts: Floats) -> Array:
+        return np.array([utc and utc.replace(tzinfo=None) for utc in map(header.time_at, starts)], "M8[us]")
 
     owned = np.array([segment.starts[0], segment.owns_until]) / spec.rate
     events = np.array(events, dtype=float).reshape(-1, len(EVENT_COLUMNS))
     events[:, :2] = (offset + np.clip(events[:, :2] + segment.first / spec.rate, *owned)).round(9)
-    kept = scores.reshape(shape) >= (-np.inf if spec.cutoff is None else spec.cutoff)
-    return Rows(
-        timed((offset + windows / spec.rate).round(9)),
-        kept.sum(axis=1),
-        kept.nonzero()[1].astype(np.int32),
-        scores.reshape(shape)[kept],
-        embeddings,
-        timed(events[events[:, 1] > events[:, 0]]),
-    )
+    events, scores = events[events[:, 1] > events[:, 0]], scores.reshape(shape)
+    start, end = (offset + windows.T / spec.rate).round(9)
+    at, species = np.nonzero(scores >= (-np.inf if spec.cutoff is None else spec.cutoff))
+    listed = {"start": start[at], "end": end[at], "species": species, "score": scores[at, species]}
+    return {
+        "scores": listed | {"time": times(start)[at]},
+        "events": dict(zip(EVENT_COLUMNS, events.T, strict=True), time=times(events[:, 0])),
+        "embeddings": {"start": start, "end": end, "embedding": embeddings} if spec.embeddings else {},
+    }
 
 
 class Outcome(NamedTuple):

@@ -8,7 +8,7 @@ import mmap
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Array, Floats, Ints, run_heads, run_lengths
-from calldensity.workers import side_by_side
+from calldensity.workers import in_lots, side_by_side
 
 BATCH_ROWS = 2**20
 MEMORY_ROWS = 2**21
@@ -27,100 +27,68 @@ _STORED = ("species", "part", *_VALUES)
 # Starts that are closer than a tick are refused later, as one window listed twice.
 _TICKS_A_SECOND = 3000
 
-Item = TypeVar("Item")
 Made = TypeVar("Made")
 RowArrays = dict[str, Array]
 """Equal-length arrays: the codes of species, file and part, and start, length and score."""
-
-
-def in_lots(items: Iterable[Item], size: Callable[[Item], int], least: int) -> Iterator[list[Item]]:
-    """Items gathered until their sizes add up to `least`."""
-    lot, total = [], 0
-    for item in items:
-        lot.append(item)
-        if (total := total + size(item)) >= least:
-            yield lot
-            lot, total = [], 0
-    if lot:
-        yield lot
 
 
 class _Spool:
     """An unnamed temporary file, which the system removes however the process ends."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile(prefix="calldensity-")  # noqa: SIM115
-        self._lock, self._end = threading.Lock(), 0
-        weakref.finalize(self, self._file.close)
+        self.file = tempfile.TemporaryFile(prefix="calldensity-")  # noqa: SIM115
+        self.lock, self.end = threading.Lock(), 0
+        weakref.finalize(self, self.file.close)
 
-    def reserve(self, size: int) -> int:
-        with self._lock:
-            offset, self._end = self._end, self._end + size + -size % 8
-            self._file.truncate(self._end)
-        return offset
 
-    def write(self, offset: int, values: Array) -> None:
-        with self._lock:
-            self._file.seek(offset)
-            self._file.write(np.ascontiguousarray(values).data)
-            self._file.flush()
+class _OnDisk:
+    """A column in a spool, whose slices are read and written as an array's are."""
 
-    def read(self, kind: np.dtype[Any], offset: int, size: int) -> Array:
-        values = np.empty(size, kind)
-        with self._lock:
-            self._file.seek(offset)
-            self._file.readinto(values.data)
+    def __init__(self, spool: _Spool, dtype: np.dtype[Any], size: int) -> None:
+        with spool.lock:
+            self._spool, self._offset, self.dtype, self._size = spool, spool.end, dtype, size
+            spool.end += -(-size * dtype.itemsize // 8) * 8
+            spool.file.truncate(spool.end)
+
+    def __setitem__(self, rows: slice, values: Array) -> None:
+        with self._spool.lock:
+            self._spool.file.seek(self._offset + rows.start * self.dtype.itemsize)
+            self._spool.file.write(np.ascontiguousarray(values, self.dtype).data)
+            self._spool.file.flush()
+
+    def __getitem__(self, rows: slice) -> Array:
+        values = np.empty(rows.stop - rows.start, self.dtype)
+        with self._spool.lock:
+            self._spool.file.seek(self._offset + rows.start * self.dtype.itemsize)
+            self._spool.file.readinto(values.data)
         return values
 
-    def mapped(self, kind: np.dtype[Any], offset: int, size: int) -> Array:
+    def __array__(self, dtype: None = None, copy: bool | None = None) -> Array:
         """Mapped afresh for each use, so that what was read does not stay in memory."""
-        return np.frombuffer(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ), kind, size, offset)
-
-
-@dataclass(frozen=True)
-class _Stored:
-    """Each column is an array, a single value for all the rows, or its type and place in a spool."""
-
-    size: int
-    columns: dict[str, Array | tuple[np.dtype[Any], int]]
-    spool: _Spool | None = None
+        mapped = mmap.mmap(self._spool.file.fileno(), 0, access=mmap.ACCESS_READ)
+        return np.frombuffer(mapped, self.dtype, self._size, self._offset)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Stored, (
-            self.size,
-            {name: _narrow(self.read(name, [0], [self.size])) for name in self.columns},
-        )
+        return np.array, (np.asarray(self),)
 
-    def read(self, name: str, firsts: Sequence[int] | Ints, sizes: Sequence[int] | Ints) -> Array:
-        """Some runs of rows, end to end."""
-        column = self.columns[name]
-        if isinstance(column, tuple):
-            assert self.spool
-            kind, offset = column
-            if len(sizes) == 1:
-                return self.spool.read(kind, offset + firsts[0] * kind.itemsize, sizes[0])
-            column = self.spool.mapped(kind, offset, self.size)
-        if len(column) != self.size:
-            return column.repeat(np.sum(sizes))
-        if len(sizes) == 1:
-            return column[firsts[0] : firsts[0] + sizes[0]]
-        if np.mean(sizes) >= 128:
-            return np.concatenate([column[a : a + size] for a, size in zip(firsts, sizes, strict=True)])
-        rows = np.repeat(firsts - np.cumsum(sizes) + sizes, sizes)
-        rows += np.arange(len(rows))
-        return column.take(rows)
+
+Columns = dict[str, Array | _OnDisk]
 
 
 def _narrow(values: Array) -> Array:
     """The same values in fewer bytes: just one if all are equal."""
     bits = values.view(f"u{values.itemsize}")
-    if len(bits) and bits[0] == bits[-1] and (bits == bits[0]).all():
+    if bits[0] == bits[-1] and (bits == bits[0]).all():
         values = values[:1].copy()
     if values.dtype.kind != "f":
-        return values.astype(np.min_scalar_type(values.max(initial=0)), copy=False)
+        return values.astype(np.min_scalar_type(values.max()), copy=False)
     with np.errstate(over="ignore"):
         single = values.astype(np.float32, copy=False)
     return single if single is values or (single == values).all() else values
+
+
+def _count(rows: RowArrays) -> int:
+    return len(rows["file"])
 
 
 class Pile:
@@ -128,58 +96,44 @@ class Pile:
 
     def __init__(self, pieces: Iterable[RowArrays]) -> None:
         # Each piece is read back in as many slices as there are buckets, so small ones are joined.
-        lots = in_lots(
-            (rows for rows in pieces if len(rows["file"])), lambda rows: len(rows["file"]), BATCH_ROWS // 8
-        )
         coming = (
             {name: np.concatenate([one[name] for one in lot]) for name in lot[0]} if lot[1:] else lot[0]
-            for lot in lots
+            for lot in in_lots(filter(_count, pieces), _count, BATCH_ROWS // 8)
         )
-        held, size = [], 0
-        for rows in coming:
-            held.append(rows)
-            if (size := size + len(rows["file"])) > MEMORY_ROWS:
-                break
-        self._spool = _Spool() if size > MEMORY_ROWS else None
-        self._pieces = list(
-            side_by_side(self._deal, itertools.chain(held, coming)) if self._spool else map(self._deal, held)
-        )
+        held = next(in_lots(coming, _count, MEMORY_ROWS + 1), [])
+        self._spool = _Spool() if sum(map(_count, held)) > MEMORY_ROWS else None
+        self._pieces = list((side_by_side if self._spool else map)(self._deal, itertools.chain(held, coming)))
         self._bounds = np.atleast_1d(np.sum([bounds for _, bounds in self._pieces], axis=0, dtype=np.int64))
         self.buckets: list[int] = np.flatnonzero(np.diff(self._bounds)).tolist()
-        self._constant, self._kinds = dict[str, Array](), dict[str, np.dtype[Any]]()
+        self._constant: Columns = {}
         for name in _STORED if self._spool else ():
-            kept: list[Any] = [piece.columns[name] for piece, _ in self._pieces]
-            self._kinds[name] = np.result_type(*(one[0] if isinstance(one, tuple) else one for one in kept))
-            if not any(isinstance(one, tuple) for one in kept) and len(np.unique(np.hstack(kept))) == 1:
-                self._constant[name] = kept[0]
+            ones = [piece[name][:1] for piece, _ in self._pieces if not isinstance(piece[name], _OnDisk)]
+            if len(ones) == len(self._pieces) and len(np.unique(ones)) == 1:
+                self._constant[name] = np.broadcast_to(ones[0], self._bounds[-1])
 
-    def _deal(self, rows: RowArrays) -> tuple[_Stored, list[int]]:
+    def _deal(self, rows: RowArrays) -> tuple[Columns, list[int]]:
         if not self._spool:
-            return _Stored(len(rows["file"]), {**rows}), [0, len(rows["file"])]
+            return {**rows}, [0, _count(rows)]
         bucket = rows["file"].astype(np.uint8) % _BUCKETS
-        heads, columns = run_heads(bucket), dict[str, Any]()
+        heads, columns = run_heads(bucket), Columns()
         sizes = run_lengths(heads, len(bucket)) if 128 * len(heads) < len(bucket) else None
-        order = np.argsort(bucket if sizes is None else bucket[heads], kind="stable")
-        runs = (
-            [] if sizes is None else list(map(slice, heads[order].tolist(), (heads + sizes)[order].tolist()))
-        )
+        bucket = bucket if sizes is None else bucket[heads]
+        order = np.argsort(bucket, kind="stable")
         for name in _STORED:
-            values = columns[name] = _narrow(rows[name])
-            if len(values) > 1:
-                columns[name] = values.dtype, self._spool.reserve(values.nbytes)
-                self._spool.write(
-                    columns[name][1],
-                    np.concatenate([values[run] for run in runs]) if runs else values.take(order),
+            if len(values := _narrow(rows[name])) == 1:
+                columns[name] = np.broadcast_to(values, _count(rows))
+            else:
+                columns[name] = _OnDisk(self._spool, values.dtype, len(values))
+                columns[name][0:] = (
+                    values.take(order) if sizes is None else _runs(values, heads[order], sizes[order])
                 )
-        counts = np.bincount(bucket[heads] if runs else bucket, sizes, _BUCKETS).astype(np.int64)
-        return _Stored(len(bucket), columns, self._spool), [0, *np.cumsum(counts).tolist()]
+        return columns, [0, *np.cumsum(np.bincount(bucket, sizes, _BUCKETS), dtype=np.int64).tolist()]
 
     def read(self, bucket: int, names: Iterable[str]) -> RowArrays:
-        runs = [(piece, [at[bucket]], [at[bucket + 1] - at[bucket]]) for piece, at in self._pieces]
         return {
-            name: np.broadcast_to(self._constant[name], self._bounds[bucket + 1] - self._bounds[bucket])
+            name: self._constant[name][self._bounds[bucket] : self._bounds[bucket + 1]]
             if name in self._constant
-            else np.concatenate([piece.read(name, *run) for piece, *run in runs])
+            else np.concatenate([piece[name][at[bucket] : at[bucket + 1]] for piece, at in self._pieces])
             for name in names
         }
 
@@ -195,13 +149,10 @@ class Pile:
 
         `file_of` is each part's file, and `species_of` the code that replaces each species code.
         """
-        size, spool, columns = int(self._bounds[-1]), _Spool() if self._spool else None, dict[str, Any]()
-        if spool:
-            for name, kind in ((name, self._kinds[name]) for name in _VALUES):
-                single = name in self._constant
-                columns[name] = (
-                    self._constant[name] if single else (kind, spool.reserve(size * kind.itemsize))
-                )
+        columns = dict(self._constant)
+        for name in {*_VALUES} - {*columns} if (spool := self._spool and _Spool()) else ():
+            kind = np.result_type(*(piece[name].dtype for piece, _ in self._pieces))
+            columns[name] = _OnDisk(spool, kind, int(self._bounds[-1]))
 
         def one(bucket: int) -> tuple[list[Array], Made]:
             rows, first = self.read(bucket, _STORED), self._bounds[bucket]
@@ -215,9 +166,8 @@ class Pile:
             for name in _VALUES:
                 if not spool:
                     columns[name] = rows[name]
-                elif isinstance(columns[name], tuple):
-                    kind, offset = columns[name]
-                    spool.write(offset + first * kind.itemsize, rows[name].astype(kind, copy=False))
+                elif name not in self._constant:
+                    columns[name][first:] = rows[name]
             heads = run_heads(rows["species"], rows["part"])
             codes = (rows[name][heads] for name in ("species", "file", "part"))
             segments = [one.astype(np.int32) for one in (*codes, run_lengths(heads, len(rows["file"])))]
@@ -229,8 +179,7 @@ class Pile:
         segments = [
             np.concatenate([np.empty(0, np.int32), *(found[at] for found, _ in done)]) for at in range(5)
         ]
-        stored = _Stored(size if spool else int(segments[3].sum()), columns, spool)
-        return Table(stored, *segments), [seen for _, seen in done]
+        return Table(columns, *segments), [seen for _, seen in done]
 
 
 def _order(species: Array, file: Array, start: Array) -> Ints | None:
@@ -257,6 +206,16 @@ def _order(species: Array, file: Array, start: Array) -> Ints | None:
     return np.asarray(key)
 
 
+def _runs(column: Array | _OnDisk, firsts: Ints, sizes: Ints) -> Array:
+    """Some runs of rows, end to end."""
+    if len(sizes) == 1:
+        return column[firsts[0] : firsts[0] + sizes[0]]
+    values = np.asarray(column)
+    if sizes.mean() >= 128:
+        return np.concatenate([values[run] for run in map(slice, firsts.tolist(), (firsts + sizes).tolist())])
+    return _take(values, np.repeat(firsts - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum()))
+
+
 def _take(values: Array, which: Array) -> Array:
     """`take`, at no cost where either is one value repeated."""
     if not values.strides[0] or not which.strides[0]:
@@ -272,7 +231,7 @@ class Table:
     no grid they are consecutive windows, numbered from `first`.
     """
 
-    stored: _Stored
+    stored: Columns
     species: Array
     recording: Array
     block: Array
@@ -300,9 +259,8 @@ class Table:
         if not len(self.size):
             return np.empty(0)
         runs = run_heads(self.offset - self.heads)
-        return self.stored.read(
-            name, self.offset[runs], np.add.reduceat(self.size, runs, dtype=np.int64)
-        ).astype(np.float64)
+        sizes = np.add.reduceat(self.size, runs, dtype=np.int64)
+        return _runs(self.stored[name], self.offset[runs], sizes).astype(np.float64)
 
     def batches(self, pieces: int = 1) -> list["Table"]:
         """About a million rows each, or such pieces of a million, cut only where the recording changes."""

@@ -80,41 +80,32 @@ class Compress(keras.layers.Layer):  # type: ignore[misc]
 
 def build(front_end: FrontEnd, network: Network, rng: np.random.Generator) -> Any:
     """An untrained model from (batch, 128, mels, 2) features to (batch, 1) log-odds."""
-    return _ResNet(rng).model(front_end, network)
 
-
-class _ResNet:
-    def __init__(self, rng: np.random.Generator) -> None:
-        self.rng = rng
-
-    def model(self, front_end: FrontEnd, network: Network) -> Any:
-        features = keras.Input((FRAMES, front_end.mels, 2))
-        x = Compress(front_end.compression, front_end.mels, self.rng)(features)
-        x = keras.layers.ReLU()(self.convolve(x, "stem", network.width, 7))
-        x = keras.layers.MaxPool2D(3, 2, padding="same")(x)
-        for group, count in enumerate(network.blocks):
-            for number in range(count):
-                name, width = f"group{group}_block{number}", network.width * 2**group
-                x = self.block(x, name, width, number == 0, 2 if group and not number else 1)
-        x = keras.layers.GlobalAveragePooling2D()(x)
-        start = keras.initializers.GlorotUniform(_seed(self.rng))
-        return keras.Model(features, keras.layers.Dense(1, kernel_initializer=start, name="logit")(x))
-
-    def block(self, x: Tensor, name: str, width: int, first: bool, stride: int) -> Tensor:
-        """A bottleneck, with its stride in its first convolution."""
-        shortcut = self.convolve(x, f"{name}_shortcut", 4 * width, 1, stride) if first else x
-        x = keras.layers.ReLU()(self.convolve(x, f"{name}_in", width, 1, stride))
-        x = keras.layers.ReLU()(self.convolve(x, f"{name}_middle", width, 3))
-        return keras.layers.ReLU()(self.convolve(x, f"{name}_out", 4 * width, 1) + shortcut)
-
-    def convolve(self, x: Tensor, name: str, channels: int, size: int, stride: int = 1) -> Tensor:
-        start = keras.initializers.HeNormal(_seed(self.rng))
+    def convolve(x: Tensor, name: str, channels: int, size: int, stride: int = 1) -> Tensor:
+        start = keras.initializers.HeNormal(_seed(rng))
         x = keras.layers.Conv2D(
             channels, size, stride, "same", use_bias=False, kernel_initializer=start, name=name
         )(x)
         return keras.layers.BatchNormalization(
             scale=False, epsilon=NORM_EPSILON, momentum=NORM_MOMENTUM, name=f"{name}_norm"
         )(x)
+
+    features = keras.Input((FRAMES, front_end.mels, 2))
+    x = Compress(front_end.compression, front_end.mels, rng)(features)
+    x = keras.layers.ReLU()(convolve(x, "stem", network.width, 7))
+    x = keras.layers.MaxPool2D(3, 2, padding="same")(x)
+    for group, count in enumerate(network.blocks):
+        for number in range(count):
+            # A bottleneck, with its stride in its first convolution.
+            name, width = f"group{group}_block{number}", network.width * 2**group
+            stride = 2 if group and not number else 1
+            shortcut = x if number else convolve(x, f"{name}_shortcut", 4 * width, 1, stride)
+            x = keras.layers.ReLU()(convolve(x, f"{name}_in", width, 1, stride))
+            x = keras.layers.ReLU()(convolve(x, f"{name}_middle", width, 3))
+            x = keras.layers.ReLU()(convolve(x, f"{name}_out", 4 * width, 1) + shortcut)
+    x = keras.layers.GlobalAveragePooling2D()(x)
+    start = keras.initializers.GlorotUniform(_seed(rng))
+    return keras.Model(features, keras.layers.Dense(1, kernel_initializer=start, name="logit")(x))
 
 
 def _seed(rng: np.random.Generator) -> int:

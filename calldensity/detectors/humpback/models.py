@@ -20,6 +20,7 @@ from calldensity.arrays import Floats, Ints
 from calldensity.audio.decode import Samples
 from calldensity.detectors.humpback.architecture import FRAMES, RATE, FrontEnd, Network
 from calldensity.detectors.humpback.compiled import Compiled
+from calldensity.detectors.runtimes import failing_as, imported
 from calldensity.files import write_durably
 
 FORMAT = 1
@@ -167,18 +168,9 @@ HOW_TO_GET = (
 
 def download() -> Path:
     """The model's folder in kagglehub's cache, fetched the first time."""
-    try:
-        import kagglehub
-    except ImportError:
-        raise ImportError(
-            f'The weights are fetched by kagglehub: pip install "calldensity[cnn]". {HOW_TO_GET}'
-        ) from None
-    try:
+    kagglehub = imported("kagglehub", "kagglehub to fetch it", "cnn", HOW_TO_GET)
+    with failing_as(OSError, "Google's weights could not be fetched from Kaggle", HOW_TO_GET):
         return Path(kagglehub.model_download(HANDLE))
-    except Exception as error:  # kagglehub's own errors share no narrower base
-        raise OSError(
-            f"Google's weights could not be fetched from Kaggle ({type(error).__name__}). {HOW_TO_GET}"
-        ) from error
 
 
 class Released:
@@ -200,16 +192,13 @@ class Released:
         from calldensity.detectors.humpback.layers import tensorflow
 
         tf = tensorflow()
-        try:
+        with failing_as(
+            ValueError, f"{self.folder} is damaged, or is not Google's humpback model", HOW_TO_GET
+        ):
             self._model = tf.saved_model.load(str(self.folder))
             facts, score = self._model.signatures["metadata"](), self._model.signatures["score"]
             rate, context = int(facts["input_sample_rate"]), int(facts["context_width_samples"])
             classes = len(facts["class_names"].numpy())
-        except (OSError, KeyError, ValueError, RuntimeError, tf.errors.OpError) as error:
-            raise ValueError(
-                f"{self.folder} is damaged, or is not Google's humpback_whale model ({type(error).__name__}: "
-                f"{error}). {HOW_TO_GET}"
-            ) from error
         if (rate, context, classes) != (RATE, self.front_end.context, 1):
             raise ValueError(
                 f"{self.folder} is another model: it scores {classes} classes in {context:,} samples at "

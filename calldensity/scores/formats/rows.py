@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from calldensity.arrays import Array
 from calldensity.scores.formats.shapes import Shape, partitions
-from calldensity.scores.store import in_lots
 from calldensity.tables import Chunk, Origins, read_table, text
 from calldensity.tables.cells import ROW_BITS, named
 from calldensity.tables.read import open_parquet
+from calldensity.workers import in_lots
 
 
 def read_files(origins: Origins, shapes: list[Shape], errors: str) -> Generator[Chunk, None, None]:
