@@ -75,6 +75,10 @@ class Options:
                 given[name] = as_path(value)
             elif name in ("species", "covariates"):
                 given[name] = [value] if isinstance(value, str) else list(value)
+            elif name == "columns":
+                given[name] = {
+                    ours: one if isinstance(one, str) else list(one) for ours, one in value.items()
+                }
             elif name in ("timezone", "clock"):
                 given[name] = str(value)
         return cls(**given)

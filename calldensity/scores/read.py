@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -20,7 +19,7 @@ from calldensity.scores.effort.recordings import Recordings, from_table, open_re
 from calldensity.scores.features import Features
 from calldensity.scores.formats.known import PAMGUARD
 from calldensity.scores.formats.sources import Source, open_memory, open_path
-from calldensity.scores.options import EFFORT_COLUMNS, PLAIN_COLUMNS, Columns, Options, as_path
+from calldensity.scores.options import Columns, Options, as_path
 from calldensity.scores.table.scores import Scores
 from calldensity.tables import Chunk
 from calldensity.tables.text import NotUtf8Error
@@ -181,23 +180,13 @@ def _read_unasked(source: Any, given: dict[str, Any]) -> Scores:
 
 def _with(given: dict[str, Any], answers: list[Remedy]) -> dict[str, Any]:
     for answer in (one.options for one in answers):
-        columns = {**_ours_first(given.get("columns", {})), **answer.get("columns", {})}
+        columns = {**given.get("columns", {}), **answer.get("columns", {})}
         given = {**given, **answer, **({"columns": columns} if columns else {})}
     return given
 
 
-def _ours_first(columns: Columns) -> Columns:
-    """Accept the direction of `DataFrame.rename` too, where it cannot be mistaken."""
-    if not {*PLAIN_COLUMNS, *EFFORT_COLUMNS} & {*columns} and all(
-        one in PLAIN_COLUMNS for one in columns.values()
-    ):
-        return {str(ours): theirs for theirs, ours in columns.items()}
-    return {ours: one if isinstance(one, str | EllipsisType) else list(one) for ours, one in columns.items()}
-
-
 def _attempt(source: Any, given: dict[str, Any], doubts: list[Question] | None) -> Scores:
-    given = given | {"columns": _ours_first(given.get("columns", {}))}
-    features, options = given.pop("features", None), Options.of(given)
+    features, options = given.get("features"), Options.of({k: v for k, v in given.items() if k != "features"})
     features = features if isinstance(features, Scores | pd.DataFrame | None) else as_path(features)
     if not isinstance(source, str | PathLike):
         opened, recipe = _with_effort(open_memory(source, options)), None

@@ -48,8 +48,6 @@ def write_table(frame: pd.DataFrame, target: str | PathLike[str] | TextIO, *, he
         _guarded(frame).to_csv(target, header=header, index=False, lineterminator="\n")
         return
     path = Path(target)
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: the folder {path.parent} does not exist.")
     with replacing(path) as partial:
         if path.suffix.lower() == ".xlsx":
             _write_workbook(frame, partial)

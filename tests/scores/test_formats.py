@@ -170,8 +170,9 @@ def test_every_container_gives_the_same_scores(whole_table, tmp_path):
         read_scores(wide),
         read_scores(wide, columns={"score": ["owl"]}),
         read_scores(renamed, columns={"score": "p", "file": "where"}),
-        read_scores(renamed, columns={"P": "score", "where": "file"}),
     ]
+    with pytest.raises(ValueError, match="your name for one of ours, and 'P' is not"):
+        read_scores(renamed, columns={"P": "score", "where": "file"})
     assert {scores.fingerprint("owl") for scores in same} == {read_scores(table).fingerprint("owl")}
 
 

@@ -452,8 +452,9 @@ class Timetable:
         if outer.any():
             note = "First and last days without a time counted in full"
             note += f", but for {dropped.sum():,} recordings of part days" * bool(dropped.any())
+            share = float(doubtful[~dropped].mean())
             self._notes.append(
-                f"{note}. Their silent ends are {doubtful[~dropped].mean():.0%} of the recordings."
+                f"{note}." + f" Their silent ends are {share:.0%} of the recordings." * (share >= 0.01)
             )
         return slots[~dropped].reset_index(drop=True)
 

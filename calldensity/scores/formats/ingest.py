@@ -4,6 +4,7 @@ import datetime
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import count
 from typing import Any, NoReturn
 
 import numpy as np
@@ -24,7 +25,7 @@ from calldensity.scores.formats.format import (
 )
 from calldensity.scores.formats.sources import Source
 from calldensity.scores.options import MAX_BLOCKS, MAX_RECORDING_ROWS, MAX_SECONDS, PLAIN_COLUMNS
-from calldensity.scores.species import SpeciesNames, Spelling, identify
+from calldensity.scores.species import SpeciesNames, identify
 from calldensity.scores.store import Pile, RowArrays
 from calldensity.scores.times import (
     SHORTEST_GAP_S,
@@ -88,9 +89,14 @@ def _kinds_of_runs(first: Array, *others: Array) -> tuple[Array, Ints, Ints | No
     return kind, row, None
 
 
-def _numbered(known: dict[Any, int], keys: Iterable[Hashable]) -> Array:
+class _Numbers(defaultdict[Any, int]):
     """Codes from 0, in the order in which the keys stream past."""
-    return np.array([known.setdefault(key, len(known)) for key in keys], np.int32)
+
+    def __init__(self) -> None:
+        super().__init__(count().__next__)
+
+    def of(self, keys: Iterable[Hashable]) -> Array:
+        return np.fromiter(map(self.__getitem__, keys), np.int32)
 
 
 def _tidied(column: "pd.Series[Any]") -> list[Any]:
@@ -121,12 +127,11 @@ class Ingest:
         self.listing_tables: set[int] = set()
         self.positional = self.dates_only = False
         self.unusable = 0
-        self._files, self._tables, self._file_rows = dict[str, int](), list[Array](), np.zeros(0)
+        self._files, self._tables, self._file_rows = _Numbers(), list[Array](), np.zeros(0)
         self._backslashed: dict[int, str] = {}
-        self._spellings: dict[Spelling, int] = {}
         self._class_names: dict[str, set[str]] = defaultdict(set)
         # A part is a file and a label, which is a set of values of the `columns`.
-        self._labels, self._parts = dict[tuple[Any, ...], int](), dict[int, int]()
+        self._spellings, self._labels, self._parts = _Numbers(), _Numbers(), _Numbers()
         self._types: dict[str, Any] = {}
         self._began, self._leads = np.empty(0), list[pd.DataFrame]()
         self._rows_so_far: dict[int, int] = defaultdict(int)
@@ -240,7 +245,7 @@ class Ingest:
             told = self.options.covariates is not None or "species" in self.options.columns
             for name in () if told else candidates("species", table.columns):
                 self._class_names[name].update(as_text(table[name].drop_duplicates()[:100]).str.strip())
-            return _numbered(self._spellings, [(TARGET, "", "")]).repeat(len(table))
+            return self._spellings.of([(TARGET, "", "")]).repeat(len(table))
         kind, row = _kinds(*(_codes(table[name]) for name in names if name in table))
         columns = (
             as_text(table[name].iloc[row]).tolist() if name in table else [""] * len(row) for name in names
@@ -248,7 +253,7 @@ class Ingest:
         found = [(tidy(name), tidy(latin), tidy(code)) for name, latin, code in zip(*columns, strict=True)]
         if (blank := np.array([not name for name, _, _ in found])).any():
             chunk.refuse(blank[kind], "the species is blank. Name it, or remove the row.")
-        return _numbered(self._spellings, found).take(kind)
+        return self._spellings.of(found).take(kind)
 
     def _settle_columns(self, chunk: Chunk) -> None:
         table, wanted = chunk.table, self.options.covariates
@@ -304,8 +309,8 @@ class Ingest:
             _tidied(few.table[name].iloc[first]) if name in codes else [None] * len(first)
             for name in self.columns
         )
-        label = _numbered(self._labels, zip(*values, strict=True))[label]
-        part = of_rows(_numbered(self._parts, (file.astype(np.int64) << 32 | label).tolist()))
+        label = self._labels.of(zip(*values, strict=True))[label]
+        part = of_rows(self._parts.of((file.astype(np.int64) << 32 | label).tolist()))
         if len(self._parts) > MAX_BLOCKS:
             raise ValueError(
                 f"The columns {self.columns} split the windows into more than {MAX_BLOCKS:,} blocks, "
@@ -323,7 +328,7 @@ class Ingest:
     def _encode_files(self, names: list[str], tables: Ints, rows: Array) -> Array:
         """Slashes do not make another file. Of several spellings, the first in sorted order is shown."""
         known, slashed = len(self._files), bool(self._backslashed) or "\\" in "".join(names)
-        file = _numbered(self._files, [name.replace("\\", "/") for name in names] if slashed else names)
+        file = self._files.of([name.replace("\\", "/") for name in names] if slashed else names)
         for code, name in zip(file.tolist(), names, strict=True) if slashed else ():
             if code >= known or code in self._backslashed:
                 self._backslashed[code] = min(name, self._backslashed.get(code, name))

@@ -197,7 +197,11 @@ def _pick(rows: RowArrays, row: Ints) -> RowArrays:
 
 def at(layout: Layout, table: Table, recording: Ints, index: Ints) -> RowArrays:
     """The windows with these numbers, listed or not. The block is -1 where there is none."""
-    block = effort(layout, table).block_of(recording, index)
+    block = (
+        effort(layout, table).block_of(recording, index)
+        if layout.slots or len(table)
+        else np.full_like(index, -1)
+    )
     table = table.take(np.isin(table.block, block))
     keys = np.append(_positions(layout, table), 2**62)
     row = np.searchsorted(keys, wanted := position_of(recording, index))
@@ -213,17 +217,13 @@ def nearest(layout: Layout, table: Table, recording: Ints, start: Floats) -> Row
     """As `at`, for the windows that begin within `START_SLACK` of these seconds."""
     seconds: Floats = np.nan_to_num(start).clip(0, 2.0**25)
     if layout.slots:
-        found = at(layout, table, recording, layout.slots.grid.index(seconds))
+        index = layout.slots.grid.index(seconds)
     else:
-        table = table.take(np.isin(table.recording, recording))
-        rows, wanted = rows_of(table), window_keys(recording, seconds)
-        rows["index"] = table.numbers()
-        keys = np.concatenate(
-            [[-(2**62)], window_keys(table.spread(table.recording), rows["start"]), [2**62]]
-        )
-        after = np.searchsorted(keys, wanted)
-        row = after - (wanted - keys[after - 1] <= keys[after] - wanted)
-        found = _pick(rows, np.where(keys[row] >> MILLISECOND_BITS == recording, row - 1, -1))
+        own = table.take(np.isin(table.recording, recording))
+        keys = window_keys(own.spread(own.recording), own.read("start"))
+        closest = np.searchsorted((keys[1:] + keys[:-1]) // 2, window_keys(recording, seconds))
+        index = np.append(own.numbers(), -1)[closest]
+    found = at(layout, table, recording, index)
     return _pick(found, np.where(np.abs(found["start"] - start) <= START_SLACK, np.arange(len(start)), -1))
 
 
