@@ -229,18 +229,26 @@ def _inspect_container(file: BinaryIO) -> bytes | None:
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     magic = file.read(4)
-    if magic in (b"RIFF", b"RF64"):
-        return _inspect_wav(file, size)
     if magic == b"fLaC":
         return _harp_in_flac(file)
-    if magic == b"FORM":
-        for name, length in _chunks(file, "big"):
-            if name == b"SSND":
-                _require(length, size - file.tell())
-                break
     if magic == b"OggS":
         _require_last_ogg_page(file, size)
-    return None
+    if magic not in (b"RIFF", b"RF64", b"FORM"):
+        return None
+    harp, long_length = None, None
+    for name, length in _chunks(file, "big" if magic == b"FORM" else "little"):
+        if name == b"harp":
+            harp = file.read(min(length, LARGEST_HARP_CHUNK))
+        elif name == b"ds64":
+            long_length = int.from_bytes(file.read(16)[8:], "little")
+        elif name in (b"data", b"SSND"):
+            declared, held = long_length or length, size - file.tell()
+            if declared > held and (long_length is not None or length not in UNKNOWN_SIZES):
+                raise ValueError(
+                    f"it is truncated: it declares {declared:,} bytes of audio and holds {held:,}"
+                )
+            return harp
+    raise ValueError("it is truncated or corrupt: no audio follows its header")
 
 
 def _chunks(file: BinaryIO, order: Literal["little", "big"]) -> Iterator[tuple[bytes, int]]:
@@ -253,25 +261,6 @@ def _chunks(file: BinaryIO, order: Literal["little", "big"]) -> Iterator[tuple[b
         length = int.from_bytes(head[4:], order)
         yield head[:4], length
         position += 8 + length + length % 2
-
-
-def _inspect_wav(file: BinaryIO, size: int) -> bytes | None:
-    harp, long_length = None, None
-    for name, length in _chunks(file, "little"):
-        if name == b"harp":
-            harp = file.read(min(length, LARGEST_HARP_CHUNK))
-        elif name == b"ds64":
-            long_length = int.from_bytes(file.read(16)[8:], "little")
-        elif name == b"data":
-            if long_length is not None or length not in UNKNOWN_SIZES:
-                _require(long_length or length, size - file.tell())
-            return harp
-    raise ValueError("it is truncated or corrupt: no audio follows its header")
-
-
-def _require(declared: int, present: int) -> None:
-    if declared > present:
-        raise ValueError(f"it is truncated: it declares {declared:,} bytes of audio and holds {present:,}")
 
 
 def _harp_in_flac(file: BinaryIO) -> bytes | None:

@@ -10,7 +10,9 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from calldensity.arrays import Singles
-from calldensity.tables import Chunk, Headings, as_text, read_table, text, to_numbers
+from calldensity.scores.formats.shapes import Recogniser
+from calldensity.scores.options import Options
+from calldensity.tables import Chunk, Headings, as_text, read_table, to_numbers
 
 MAX_FEATURES = 4096
 _KEYS = ("file", "start", "end")
@@ -44,7 +46,8 @@ class Features:
         elif source.is_dir() or source.suffix.lower() == ".parquet":
             parts = sorted(source.glob("embeddings/[!.]*.parquet")) if source.is_dir() else [source]
             table = next(_tables(parts, 1), pd.DataFrame())
-        elif source.suffix.lower() == ".xlsx" or (source.is_file() and _are_features(_heading(source))):
+        # The header alone at first, since another classifier's results can be of any size and are streamed.
+        elif source.is_file() and _are_features(Recogniser(Options()).of_file(str(source), source).theirs):
             table = read_table(source, expect=_KEYS)
         else:
             return None
@@ -77,12 +80,6 @@ def _is_words(column: "pd.Series[Any]") -> bool:
     if pd.api.types.is_numeric_dtype(column) or isinstance(column.iloc[0], np.ndarray | list):
         return False
     return not as_text(column).str.fullmatch(r"\W*\d[\d\WeE]*").any()
-
-
-def _heading(path: Path) -> tuple[str, ...]:
-    """The first lines alone, since another classifier's results can be of any size and are streamed."""
-    lines = text.headers(text.first_lines(path, "replace"), _HEADINGS)
-    return next((one.names for one in lines if one.known > 1), ())
 
 
 def _tables(parts: list[Path], rows: int) -> Iterator[pd.DataFrame]:

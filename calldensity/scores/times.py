@@ -312,12 +312,7 @@ def name_times(files: "pd.Series[str]", timezone: str, clock: str | None, notes:
     """
     codes, names = path_part(files, "name")
     wall, offset = name_walls(names), _extract(names, _OFFSET)["offset"].str.strip("_(").replace("Z", "+0000")
-    east = offset.map(
-        {
-            one: pd.Timedelta(zone(one).utcoffset(None) or 0).total_seconds()
-            for one in offset.dropna().unique()
-        }
-    ).to_numpy(float)
+    east = -to_seconds(pd.to_datetime("1970-01-01 00:00" + offset, format="ISO8601", utc=True))
     audiomoth = (
         names.str.contains(_AUDIOMOTH).to_numpy(bool) & np.isnan(east) & ~np.isnan(wall) & (clock is None)
     )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 
-from calldensity.arrays import Bools, Floats, Ints
+from calldensity.arrays import Array, Bools, Floats, Ints
 from calldensity.audio import Header, Record, Recording, read_header
 from calldensity.audio.decode import Samples
 from calldensity.detectors.humpback.architecture import FRAMES, RATE, FrontEnd
@@ -21,21 +21,11 @@ SHIFTS = np.arange(-JITTER, JITTER + 1)
 # A window that holds less of a call than this, and under half of it, is neither a call nor a non-call.
 ENOUGH_OF_A_CALL = RATE // 4
 ON_THE_GRID = -1
-
-
-class Laid(NamedTuple):
-    """`span` is the label that a window was laid for, or ON_THE_GRID. `allowed` is (windows, SHIFTS)."""
-
-    frame: Ints
-    call: Bools
-    span: Ints
-    allowed: Bools
-
-
-def joined(parts: list[Laid]) -> Laid:
-    none = np.empty(0, np.int64)
-    empty = Laid(none, np.empty(0, bool), none, np.empty((0, len(SHIFTS)), bool))
-    return Laid(*map(np.concatenate, zip(empty, *parts, strict=True)))
+# `span` is the label that a window was laid for, or ON_THE_GRID.
+_LAID = np.dtype(
+    [("segment", "i8"), ("frame", "i8"), ("call", "?"), ("span", "i8"), ("allowed", "?", len(SHIFTS))]
+)
+_NONE = np.empty(0, _LAID)
 
 
 class LabelledStretch:
@@ -53,7 +43,7 @@ class LabelledStretch:
         self.doubted = _Ranges(bounds[np.isin(kind, ["yes", "unsure"]) & ~self.explained])
         self.cores = _Ranges(_cores(bounds[kind == "call"]))
 
-    def lay(self, spans: Ints) -> Laid:
+    def lay(self, spans: Ints) -> Array:
         """`spans` are the labels' numbers."""
         labelled = np.isin(self.kind, ["call", "yes", "no"]) & ~self.explained
         audits = _merged(self.bounds[self.kind == "audited"])
@@ -62,9 +52,9 @@ class LabelledStretch:
             labelled.sum()
         )
         if self.last_frame < 0:
-            return joined([])
+            return _NONE
         parts = [self._grid(start, end) for start, end in audits]
-        on_grid = np.sort(np.concatenate([[], *(part.frame[part.call] for part in parts)])) * self.hop
+        on_grid = np.sort(np.concatenate([[], *(part["frame"][part["call"]] for part in parts)])) * self.hop
         for (start, end), kind, span in zip(
             self.bounds[labelled], self.kind[labelled], spans[labelled], strict=True
         ):
@@ -72,10 +62,10 @@ class LabelledStretch:
             held = np.searchsorted(on_grid, [middle - self.context, middle])
             if kind != "call" or held[0] == held[1]:
                 parts.append(self._around(start, end, kind, span))
-                self.left_out["non-calls too close to a possible call"] += not len(parts[-1].frame)
-        return joined(parts)
+                self.left_out["non-calls too close to a possible call"] += not len(parts[-1])
+        return np.concatenate([_NONE, *parts])
 
-    def _grid(self, start: int, end: int) -> Laid:
+    def _grid(self, start: int, end: int) -> Array:
         """The paper's non-overlapping windows, labelled by the calls that they hold."""
         frame = np.arange(-(-start // self.hop), (end - self.context) // self.hop + 1, FRAMES)
         first, last = self._shifted(frame)
@@ -86,7 +76,7 @@ class LabelledStretch:
         call = holds[:, JITTER] | (~clear[:, JITTER] & (holds.sum(axis=1) > clear.sum(axis=1)))
         return self._keep(frame, call, ON_THE_GRID, np.where(call[:, None], holds, clear))
 
-    def _around(self, start: int, end: int, kind: str, span: int) -> Laid:
+    def _around(self, start: int, end: int, kind: str, span: int) -> Array:
         """One window centred on a label, or as many as fit into a long one."""
         step = FRAMES * self.hop
         count = max(0, end - start - self.context) // step + 1
@@ -113,11 +103,12 @@ class LabelledStretch:
         first = (frame[:, None] + SHIFTS) * self.hop
         return first, first + self.context
 
-    def _keep(self, frame: Ints, call: Bools, span: int, allowed: Bools) -> Laid:
+    def _keep(self, frame: Ints, call: Bools, span: int, allowed: Bools) -> Array:
         shifted = frame[:, None] + SHIFTS
-        allowed = allowed & (shifted >= 0) & (shifted <= self.last_frame)
-        kept = allowed.any(axis=1)
-        return Laid(frame[kept], call[kept], np.full(kept.sum(), span), allowed[kept])
+        laid = np.zeros(len(frame), _LAID)
+        laid["frame"], laid["call"], laid["span"] = frame, call, span
+        laid["allowed"] = allowed & (shifted >= 0) & (shifted <= self.last_frame)
+        return laid.compress(laid["allowed"].any(axis=1))
 
 
 class _Ranges:
@@ -186,7 +177,7 @@ def lay_windows(spans: pd.DataFrame, deployments: dict[str, str], front_end: Fro
     seconds = spans[["start", "end"]].to_numpy(float)
     kind, multichannel = spans["kind"].to_numpy(str), None
     segments: list[Passage] = []
-    parts, places, names, left_out = [], [np.empty((0, 2), np.int64)], [], Counter[str]()
+    parts, names, left_out = [_NONE], [], Counter[str]()
     left_out["unsure, or named neither as the call nor in negatives"] = int((kind == "unsure").sum())
     for path, rows in spans.groupby("path").indices.items():
         header = _checked_header(str(path), front_end)
@@ -199,19 +190,17 @@ def lay_windows(spans: pd.DataFrame, deployments: dict[str, str], front_end: Fro
             here = (start < length) & (end > 0)
             bounds = np.column_stack([start, end])[here].clip(0, length).astype(np.int64)
             laid = LabelledStretch(bounds, kind[rows][here], length, front_end, left_out).lay(rows[here])
-            place = np.empty((len(laid.frame), 2), np.int64)
-            for members, first, last in _pieces(laid.frame, front_end):
-                place[members, 0], place[members, 1] = len(segments), laid.frame[members] - first
+            for members, first, last in _pieces(laid["frame"].copy(), front_end):
+                laid["segment"][members] = len(segments)
+                laid["frame"][members] -= first
                 segments.append(Passage(str(path), stretch, first * front_end.hop, min(last, length)))
             parts.append(laid)
-            places.append(place)
-            names += [deployments[str(path)]] * len(place)
+            names += [deployments[str(path)]] * len(laid)
         if len(names) > MAX_WINDOWS:
             raise ValueError(f"The labels give over {MAX_WINDOWS:,} windows. Train on a part of them.")
-    laid = joined(parts)
-    table = pd.DataFrame(np.concatenate(places), columns=["segment", "frame"])
-    table = table.assign(call=laid.call, span=laid.span, deployment=names)
-    return Windows(segments, table, laid.allowed, +left_out, multichannel)
+    laid = np.concatenate(parts)
+    table = pd.DataFrame(laid[["segment", "frame", "call", "span"]]).assign(deployment=names)
+    return Windows(segments, table, laid["allowed"], +left_out, multichannel)
 
 
 def _checked_header(path: str, front_end: FrontEnd) -> Header:
