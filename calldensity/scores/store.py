@@ -156,13 +156,13 @@ class Pile:
 
         def one(bucket: int) -> tuple[list[Array], Made]:
             rows, first = self.read(bucket, _STORED), self._bounds[bucket]
-            rows["species"] = _take(species_of, rows["species"])
-            if (order := _order(rows["species"], _take(file_of, rows["part"]), rows["start"])) is not None:
-                rows = {name: _take(values, order) for name, values in rows.items()}
-            rows["file"] = _take(file_of, rows["part"])
+            rows["species"] = species_of.take(rows["species"])
+            if (order := _order(rows["species"], file_of.take(rows["part"]), rows["start"])) is not None:
+                rows = {name: values.take(order) for name, values in rows.items()}
+            rows["file"] = file_of.take(rows["part"])
             if drop_copies:
                 order = run_heads(rows["species"], rows["file"], rows["start"], rows["score"])
-                rows = {name: _take(values, order) for name, values in rows.items()}
+                rows = {name: values.take(order) for name, values in rows.items()}
             for name in _VALUES:
                 if not spool:
                     columns[name] = rows[name]
@@ -213,14 +213,7 @@ def _runs(column: Array | _OnDisk, firsts: Ints, sizes: Ints) -> Array:
     values = np.asarray(column)
     if sizes.mean() >= 128:
         return np.concatenate([values[run] for run in map(slice, firsts.tolist(), (firsts + sizes).tolist())])
-    return _take(values, np.repeat(firsts - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum()))
-
-
-def _take(values: Array, which: Array) -> Array:
-    """`take`, at no cost where either is one value repeated."""
-    if not values.strides[0] or not which.strides[0]:
-        return np.broadcast_to(values[which[0]], len(which))
-    return values.take(which)
+    return values[np.repeat(firsts - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())]
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 import html
 import math
 import textwrap
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,12 +30,8 @@ from calldensity.scores.table.pooling import pool
 from calldensity.scores.table.queries import Effort, Stretch
 from calldensity.workers import side_by_side
 
-Kept = TypeVar("Kept")
 _SHOWN_SPECIES = 15
-# Simulations draw from the same few scores again and again, so those results are kept.
-_FEW_ROWS = 2**21
-_KEPT_RESULTS = 8
-_MANY_ROWS = 2**23  # of one species, whose tally is small beside the pass that it takes
+_MANY_ROWS = 2**23  # of one species, whose tally is kept, being small beside the pass that it takes
 
 
 @dataclass(eq=False, repr=False)
@@ -92,7 +88,7 @@ class Scores:
         self.scientific: dict[str, str] = self._names.scientific
         self.blocks: pd.DataFrame = self._layout.blocks.copy()
         self.derived: dict[str, Any] = {}  # what reviews have worked out of these scores
-        self._kept: dict[Hashable, Any] = {}
+        self._tallies, self._fingerprints = dict[int, tuple[Floats, Ints]](), dict[int, str]()
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
@@ -236,26 +232,22 @@ class Scores:
 
         Above two million rows, all but the highest 131,072 or so are estimated from a fixed sample.
         """
-        mask = None if blocks is None else np.asarray(blocks, bool)
-
-        def work(table: Table) -> tuple[Floats, Ints]:
-            values, counts = queries.tally(table if mask is None else table.take(mask[table.block]))
-            values.flags.writeable = counts.flags.writeable = False
-            return values, counts
-
-        return self._remember(species, "tally", work) if mask is None else work(self._table(species))
+        table, code = self._table(species), self._code(species)
+        if blocks is not None or len(table) < _MANY_ROWS:
+            return queries.tally(
+                table if blocks is None else table.take(np.asarray(blocks, bool)[table.block])
+            )
+        if code not in self._tallies:
+            self._tallies[code] = queries.tally(table)
+        return self._tallies[code]
 
     def count(self, species: str, edges: ArrayLike) -> sparse.csr_array:
         """Windows by block and cell. Cell 1 + k holds the scores in (edges[k - 1], edges[k]]."""
-        bounds = np.asarray(edges, np.float64)
-
-        def work(table: Table) -> sparse.csr_array:
-            listed, windows = self._sizes(table)
-            if not len(bounds):
-                return sparse.csr_array(np.column_stack([windows - listed, listed]))
-            return queries.count(table, bounds, windows - listed)
-
-        return self._remember(species, bounds.tobytes(), work)
+        table, bounds = self._table(species), np.asarray(edges, np.float64)
+        listed, windows = self._sizes(table)
+        if not len(bounds):
+            return sparse.csr_array(np.column_stack([windows - listed, listed]))
+        return queries.count(table, bounds, windows - listed)
 
     def locate(self, species: str, edges: ArrayLike, block: Ints, cell: Ints, rank: Ints) -> pd.DataFrame:
         """The file, start, end and score of each rank-th window (from 0, by start) of a block and cell."""
@@ -322,11 +314,10 @@ class Scores:
 
     def fingerprint(self, species: str) -> str:
         """A digest of the windows, scores and effort, which covariates and row order do not change."""
-        return self._remember(
-            species,
-            "fingerprint",
-            lambda table: queries.fingerprint(self._layout, table, self._sizes(table)[1], self.window),
-        )
+        if (code := self._code(species)) not in self._fingerprints:
+            windows = self._sizes(table := self._table(species))[1]
+            self._fingerprints[code] = queries.fingerprint(self._layout, table, windows, self.window)
+        return self._fingerprints[code]
 
     @cached_property
     def _listed_species(self) -> str:
@@ -364,22 +355,6 @@ class Scores:
         codes, names = pd.factorize(pd.Series(file, dtype=object))
         recording = match_files(list(names), self._layout.files.tolist())[codes]
         return queries.nearest(self._layout, self._table(species), recording, start)
-
-    def _remember(self, species: str, what: Hashable, work: Callable[[Table], Kept]) -> Kept:
-        key = self.resolve_species(species), what
-        if key in self._kept:
-            kept: Kept = self._kept[key]
-            return kept
-        result = work(table := self._table(species))
-        if (
-            what == "fingerprint"
-            or (what == "tally" and len(table) >= _MANY_ROWS)
-            or len(self._layout.table) + len(self.blocks) * len(self.species) <= _FEW_ROWS
-        ):
-            if len(self._kept) >= _KEPT_RESULTS * len(self.species):
-                self._kept.clear()
-            self._kept[key] = result
-        return result
 
     def _printout(self) -> tuple[list[tuple[str, str]], pd.DataFrame, str]:
         """What was understood, the species with the most rows, and a line on the others."""
