@@ -218,15 +218,9 @@ class Ingest:
         ours = (*PLAIN_COLUMNS, *_HIDDEN, *(self.options.covariates or ()))
         for name in (name for name in chunk.table.columns.tolist() if name not in ours):
             if name in SETTINGS or _names_classifiers(chunk.table[name]):
-                column = chunk.table[name]
-                few = (
-                    column.head(1)
-                    if chunk.text and (column == column.iloc[0]).all()
-                    else column.drop_duplicates().head(100)
-                )
                 # A file of settings and a column spell the model differently.
                 key = f"{name} column" if name in ("model", "version", "classifier") else name
-                for line, value in as_text(few).items():
+                for line, value in as_text(chunk.table[name].drop_duplicates().head(100)).items():
                     self.source.settings.add(key, value, chunk.origins.name(np.array(line)))
         species, (file, part, times) = self._encode_species(chunk), self._encode_parts(chunk)
         start, length = self._windows(chunk, file, species)
