@@ -136,7 +136,9 @@ class Headings:
             ranks = {one: rank for one in others if (rank := _rank(ours, one, ours in self.needed))}
             best = [name for name, rank in ranks.items() if rank == min(ranks.values())]
             # As location, beside location_id. Any of a recorder's names will do.
-            if best and (ours == "recorder" or all(name.startswith(min(best, key=len)) for name in best)):
+            if best and (
+                ours == "recorder" or all(key(one).startswith(key(min(best, key=len))) for one in best)
+            ):
                 names[names.index(min(best, key=len) if ours != "recorder" else best[0])] = ours
         return tuple(names)
 

@@ -127,7 +127,11 @@ def parse(lot: Sequence[Piece], header: Header, origins: Origins, *, typed: bool
     counts = np.array([piece.lines for piece in lot], np.int64)
     lines = np.repeat(np.array([piece.line for piece in lot], np.int64), counts) + places(counts)
     content, numbered = b"".join(piece.content for piece in lot), list(map(str, range(len(header.names))))
-    odd_quotes = b'"' in content and (content.count(b'"') % 2 or f'{header.separator} "'.encode() in content)
+    # Arrow lets a lone quotation mark pass, and takes one after a separator and a space for text.
+    cells = np.frombuffer(content, np.uint8)
+    quotes = np.flatnonzero(cells == ord('"')) if b'"' in content else np.empty(0, np.int64)
+    spaced = quotes[cells.take(quotes - 1) == ord(" ")]
+    odd_quotes = len(quotes) % 2 or ord(header.separator) in cells[spaced - 2]
     with suppress(pa.ArrowInvalid):
         parsed = pyarrow.csv.read_csv(
             pa.BufferReader(content),

@@ -72,6 +72,14 @@ def test_wildtrax_is_as_long_as_the_recordings_and_not_their_tasks(write):
     assert scores.blocks["time"].dt.strftime("%d %H:%M").tolist() == ["01 05:00", "02 05:30"]
 
 
+def test_wildtrax_headings_may_be_written_as_words(write):
+    report = write(
+        "r.csv", RECORDING_REPORT.replace("location_id", "Location Id").replace("_date_", " Date ")
+    )
+    scores = cd.read_scores(write("ai.csv", AI_REPORT), recordings=report, format="wildtrax-hawkears")
+    assert scores.blocks["site"].tolist() == ["BOG-1", "FEN-2"]
+
+
 def test_wildtrax_recordings_with_no_row(write):
     report = pd.read_csv(write("r.csv", RECORDING_REPORT + SILENT), parse_dates=["recording_date_time"])
     with pytest.raises(ValueError, match="FEN-2_20230603_053000, have no recording_length"):

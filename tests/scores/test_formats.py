@@ -176,6 +176,13 @@ def test_every_container_gives_the_same_scores(whole_table, tmp_path):
     assert {scores.fingerprint("owl") for scores in same} == {read_scores(table).fingerprint("owl")}
 
 
+def test_a_blank_among_bare_scores_cannot_move_the_later_windows(write):
+    with pytest.raises(ValueError, match="row 5: the row above is empty"):
+        read_scores(write("a.csv", "score\n0.1\n0.2\n\n0.9\n"), window=3)
+    for text in ("score\n\n0.1\n0.2\n0.9\n\n", "score\r\r\n0.1\r\r\n0.2\r\r\n0.9\r\r\n"):
+        assert next(read_scores(write("a.csv", text), window=3).rows("target"))["start"].tolist() == [0, 3, 6]
+
+
 def test_arrays_take_a_window_and_a_hop(tmp_path, all_windows):
     values = np.array([0.3, 0.1, 0.9], np.float32).reshape(1, 3, 1)
     np.save(tmp_path / "Scores-20230101.npy", values)

@@ -382,6 +382,11 @@ class Ingest:
         options = self.options
         if "start" not in chunk.table:
             self._refuse_other_starts(chunk, file)
+            if chunk.text and len(self.source.columns) == 1:
+                # In a lone column, a blank score is an empty line, and would move every later window.
+                step = np.diff(chunk.table.index)
+                skips = (step > step.min(initial=2**62)) & (np.diff(chunk.tables) == 0)
+                chunk.refuse(np.append(False, skips), "the row above is empty. Give its score, or remove it.")
             self.positional = True
             start = self._positions(file, species) * float(options.hop or options.window or 1)
             return np.asarray(start.round(6), np.float64), np.full(len(start), options.window or np.nan)
