@@ -150,9 +150,10 @@ class Pile:
         `file_of` is each part's file, and `species_of` the code that replaces each species code.
         """
         columns = dict(self._constant)
-        for name in {*_VALUES} - {*columns} if (spool := self._spool and _Spool()) else ():
-            kind = np.result_type(*(piece[name].dtype for piece, _ in self._pieces))
-            columns[name] = _OnDisk(spool, kind, int(self._bounds[-1]))
+        if spool := self._spool and _Spool():
+            for name in {*_VALUES} - {*columns}:
+                kind = np.result_type(*(piece[name].dtype for piece, _ in self._pieces))
+                columns[name] = _OnDisk(spool, kind, int(self._bounds[-1]))
 
         def one(bucket: int) -> tuple[list[Array], Made]:
             rows, first = self.read(bucket, _STORED), self._bounds[bucket]
@@ -213,7 +214,7 @@ def _runs(column: Array | _OnDisk, firsts: Ints, sizes: Ints) -> Array:
     values = np.asarray(column)
     if sizes.mean() >= 128:
         return np.concatenate([values[run] for run in map(slice, firsts.tolist(), (firsts + sizes).tolist())])
-    return values[np.repeat(firsts - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())]
+    return np.asarray(values[np.repeat(firsts - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())])
 
 
 @dataclass(frozen=True)

@@ -472,5 +472,5 @@ def test_a_review_from_before_the_notes_draws_more_or_says_why_not(save, tmp_pat
     older = replace(review, origin=replace(review.origin, notes=None))
     assert len(cd.draw_more(older, 2, rng=0).sheet()) == 10
     save("r.csv", lasting(63, files))
-    with pytest.raises(ValueError, match="now read differently"):
+    with pytest.raises(ValueError, match=r"have changed since this review was drawn.*adopt_labels"):
         cd.draw_more(older, 2, rng=0)
