@@ -126,7 +126,7 @@ class Pretence(NamedTuple):
     ) -> "Pretence":
         """For each of the (pools, years) factors, `size` copies of that pool's blocks, calling so much more.
 
-        Only the share of blocks with any call changes, so that found and missed calls change alike, and
+        Only the share of blocks with any call changes, so that listed and missed calls change alike, and
         every copy keeps its scores and context.
         """
         own, every, copies = self.by_block, np.concatenate(pools), []

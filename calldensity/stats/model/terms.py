@@ -222,18 +222,22 @@ class WindowTerms(NamedTuple):
     own_rank: Floats
     class_rank: Floats
     length: Floats
+    reference: float
 
     def of(self, kind: Ints, grade: Ints, unit: Ints) -> Floats:
         level, (close, rival) = context.level_of(kind), np.divmod(kind % CONTEXTS, RIVALS)
         detected = self.strength[level] > 0
+        # Where few blocks have a detection and little else is listed, a false one seldom falls in an active
+        # block. Its strength and neighbours then speak through the block's class alone.
+        rare = (1 - self.rank[self.strength <= 0].max().clip(0, 1)) * (1 - np.exp(-self.reference))
         terms = {
             "calling": np.ones(len(kind)),
             "rank": self.rank[level],
             "own_rank": self.own_rank[level] - self.rank[level],
-            "detected": detected * (1 - self.rank[self.strength <= 0].max().clip(0, 1)),
-            "strength": np.log1p(self.strength[level].clip(min=0)),
+            "detected": detected * rare,
+            "strength": np.log1p(self.strength[level].clip(min=0)) * (1 - rare),
             "near": ~detected * close.clip(max=context.BESIDE) / 2,
-            "detected_near": detected * (close - 2) / 2,
+            "detected_near": detected * (close - 2) / 2 * (1 - rare),
             "block_class": ~detected * self.class_rank[grade],
             "beaten": rival == context.BEATEN,
             "length": ~detected * _THINNED[close] * self.length[unit],
@@ -343,7 +347,7 @@ def with_context(counted: Sequence[Counted], group: Ints, strength: Floats) -> l
         blocks = np.bincount(unit, recorded).astype(np.int64)
         units = Units(group[block], grade[block].astype(np.int64), blocks, blocks * 1.0)
         length = np.log(np.bincount(unit, own.windows).clip(min=1) / blocks.clip(min=1) / _USUAL_LENGTH)
-        terms = WindowTerms(names, strength, rank, mean_ranks(levels.sum(axis=0)), class_rank, length)
+        terms = WindowTerms(names, strength, rank, mean_ranks(levels.sum(axis=0)), class_rank, length, reference)
         block, kind, count = own.entries()
         rows = _rows(unit[block], kind, count, unit[own.answers.block], own.answers)
         rows = rows[0]._replace(windows=rows[0].windows // blocks[rows[0].unit]), *rows[1:]
