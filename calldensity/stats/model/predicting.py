@@ -23,7 +23,7 @@ def states(density: Density) -> Singles:
     chance = chance if piece.terms is None else chance * NODE_SHARES
     if len(piece.taught):
         chance[:, piece.taught] = density.heard_active
-    return chance
+    return np.asarray(chance)
 
 
 def window_chances(density: Density, design: Any) -> Singles:
