@@ -308,11 +308,6 @@ def test_a_sample_with_no_yes_in_the_dark_leaves_room_for_calls_there():
     assert dark["random_bound"] * 4600 >= 25
 
 
-# docs/model.md names this limit.
-TOO_MANY_MISSES = pytest.mark.xfail(strict=False, reason="the priors expect a far blunter classifier")
-
-
-@TOO_MANY_MISSES
 def test_a_near_perfect_classifier_is_not_credited_with_misses():
     rng = np.random.default_rng(0)
     call = bouts(rng, 400, 100, 0.006)
@@ -321,6 +316,17 @@ def test_a_near_perfect_classifier_is_not_credited_with_misses():
     assert set(fits["method"]) == {"community"}
     assert (fits.loc[0, "conf_low"] <= call.mean()).sum() >= 4
     assert fits.loc[1, "estimate"].median() > 0.97
+
+
+def test_faint_detections_in_every_recording_are_not_taken_for_calls():
+    ratios = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        call = bouts(rng, 400, 100, 0.02)
+        scores, answer = one_species(call, special.expit(rng.normal(3.5 * call - 5)), 400)
+        fit = cd.estimate(answer(cd.draw(scores, 200, rng=seed)), draws=400, rng=seed)
+        ratios.append(fit.tidy().loc[0, "conf_low"] / call.mean())
+    assert np.mean(ratios) < 1
 
 
 def test_clips_go_near_the_detections_where_a_large_survey_has_few():
@@ -390,6 +396,10 @@ def test_silence_is_bounded_by_the_sample(windows, share):
     # A hundred random noes cannot rule out one call in 200 windows.
     assert presence["random_bound"] > max(1 / 200, presence["upper_bound"])
     assert presence["probability"] < 0.5
+
+
+# docs/model.md names this limit.
+TOO_MANY_MISSES = pytest.mark.xfail(strict=False, reason="the priors expect more missed calls")
 
 
 @pytest.mark.parametrize("bout", [1, pytest.param(6, marks=TOO_MANY_MISSES)])

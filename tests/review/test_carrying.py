@@ -35,7 +35,6 @@ def test_a_new_classifier_keeps_every_answer_with_its_chance(study, tmp_path):
     more = cd.load_review(tmp_path / "new")
     assert more.by == ("site",)
     assert more.clips()["inclusion"].notna().all()
-    assert holds(cd.estimate(more, by="site", rng=0), study.by_site)
     assert holds(cd.estimate(more, method="beta", rng=0), study.density)
     assert cd.evaluate(more).tidy()["prevalence"][0] == pytest.approx(study.density, abs=0.05)
 
@@ -214,3 +213,14 @@ def test_validations_get_the_windows_context_once_there_is_a_random_sample(make_
     fit = cd.estimate(spring.answer(cd.draw_more(review, 40, rng=0)), rng=0)
     assert fit.question.method == "community"
     assert holds(fit, spring.density()[-1])
+
+
+def test_intervals_hold_after_more_clips_under_a_new_classifier(make_study):
+    held = []
+    for seed in range(8):
+        study = make_study(seed=seed)
+        old = study.answer(cd.draw_more(study.review(100, by="site"), 50, rng=1))
+        new = cd.adopt_labels(cd.read_scores(rescored(study, 3.5, 100 + seed)), old)
+        rows = cd.estimate(study.answer(cd.draw_more(new, 60, rng=2)), by="site", draws=400, rng=0).tidy()
+        held.append((rows["conf_low"] <= study.by_site) & (study.by_site <= rows["conf_high"]))
+    assert np.mean(held) >= 0.75  # of 24 intervals at 90%
