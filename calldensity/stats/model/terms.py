@@ -347,7 +347,9 @@ def with_context(counted: Sequence[Counted], group: Ints, strength: Floats) -> l
         blocks = np.bincount(unit, recorded).astype(np.int64)
         units = Units(group[block], grade[block].astype(np.int64), blocks, blocks * 1.0)
         length = np.log(np.bincount(unit, own.windows).clip(min=1) / blocks.clip(min=1) / _USUAL_LENGTH)
-        terms = WindowTerms(names, strength, rank, mean_ranks(levels.sum(axis=0)), class_rank, length, reference)
+        terms = WindowTerms(
+            names, strength, rank, mean_ranks(levels.sum(axis=0)), class_rank, length, reference
+        )
         block, kind, count = own.entries()
         rows = _rows(unit[block], kind, count, unit[own.answers.block], own.answers)
         rows = rows[0]._replace(windows=rows[0].windows // blocks[rows[0].unit]), *rows[1:]
