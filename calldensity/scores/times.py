@@ -194,12 +194,12 @@ def _year_first(text: "pd.Series[str]", options: Options | None) -> "pd.Series[s
 
 def with_date(chunk: Chunk) -> Chunk:
     """A `time` column that holds times of day takes in the date column beside it, or else is of no use."""
-    date = next((name for name in chunk.table.columns if key(name) == "date"), None)
-    if "time" not in chunk.table or not all(
-        as_text(part).str.strip().str.fullmatch(_TIME_OF_DAY).all()
-        for part in (chunk.table["time"].iloc[:9], chunk.table["time"])
-    ):
+    time = chunk.table.get("time")
+    if time is None or pd.api.types.is_datetime64_any_dtype(time):
         return chunk
+    if not all(as_text(part).str.strip().str.fullmatch(_TIME_OF_DAY).all() for part in (time.iloc[:9], time)):
+        return chunk
+    date = next((name for name in chunk.table.columns if key(name) == "date"), None)
     if not date:
         return chunk.holding(chunk.table.drop(columns="time")) if "start" in chunk.table else chunk
     day = chunk.words(date).str.replace(r"[ T]00:00(:00)?$", "", regex=True)
