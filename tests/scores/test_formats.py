@@ -177,9 +177,10 @@ def test_every_container_gives_the_same_scores(whole_table, tmp_path):
 
 
 def test_a_blank_among_bare_scores_cannot_move_the_later_windows(write):
-    with pytest.raises(ValueError, match="row 5: the row above is empty"):
-        read_scores(write("a.csv", "score\n0.1\n0.2\n\n0.9\n"), window=3)
-    for text in ("score\n\n0.1\n0.2\n0.9\n\n", "score\r\r\n0.1\r\r\n0.2\r\r\n0.9\r\r\n"):
+    for row, text in ((5, "score\n0.1\n0.2\n\n0.9\n"), (3, 'score\n""\n0.2\n0.9\n')):
+        with pytest.raises(ValueError, match=f"row {row}: the row above is empty"):
+            read_scores(write("a.csv", text), window=3)
+    for text in ("Owls\n\nscore\n0.1\n0.2\n0.9\n\n", "score\r\r\n0.1\r\r\n0.2\r\r\n0.9\r\r\n"):
         assert next(read_scores(write("a.csv", text), window=3).rows("target"))["start"].tolist() == [0, 3, 6]
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from calldensity.advice import QuestionsError, ask, option
-from calldensity.arrays import Array, Floats, Ints, places, run_heads, run_lengths
+from calldensity.arrays import Array, Bools, Floats, Ints, places, run_heads, run_lengths
 from calldensity.scores.covariates import compact, typed
 from calldensity.scores.formats.format import (
     CODE,
@@ -37,7 +37,7 @@ from calldensity.scores.times import (
     zone,
 )
 from calldensity.tables import Chunk, as_text, parse_numbers
-from calldensity.tables.cells import tidy
+from calldensity.tables.cells import ROW_BITS, tidy
 from calldensity.tables.headings import candidates, which_column
 
 TARGET = "target"
@@ -382,13 +382,10 @@ class Ingest:
         options = self.options
         if "start" not in chunk.table:
             self._refuse_other_starts(chunk, file)
+            self.positional, position = True, self._positions(file, species)
             if chunk.text and len(self.source.columns) == 1:
-                # In a lone column, a blank score is an empty line, and would move every later window.
-                step = np.diff(chunk.table.index)
-                skips = (step > step.min(initial=2**62)) & (np.diff(chunk.tables) == 0)
-                chunk.refuse(np.append(False, skips), "the row above is empty. Give its score, or remove it.")
-            self.positional = True
-            start = self._positions(file, species) * float(options.hop or options.window or 1)
+                self._refuse_blanks(chunk, position == 0)
+            start = position * float(options.hop or options.window or 1)
             return np.asarray(start.round(6), np.float64), np.full(len(start), options.window or np.nan)
         start = chunk.numbers("start")
         if not (start.min() >= 0 and start.max() <= MAX_SECONDS):
@@ -404,6 +401,17 @@ class Ingest:
             chunk.refuse(~(length >= 1e-6), "end is {}, which is not after the start.", "end")
             chunk.refuse(length > MAX_SECONDS, f"end is {{}}; the limit is {MAX_SECONDS:,} seconds.", "end")
         return start, length
+
+    def _refuse_blanks(self, chunk: Chunk, first: Bools) -> None:
+        """In a lone column, a blank score is an empty row, and would move every later window."""
+        lines = chunk.table.index.to_numpy()
+        step = np.diff(lines, prepend=lines[0])
+        for at in np.flatnonzero(first).tolist():
+            table, row = divmod(int(lines[at]), 1 << ROW_BITS)
+            step[at] = row - header.line if (header := self.source.results[table].shape.header) else 0
+        # Some programs write an empty row after every row.
+        usual = step[step > 0].min(initial=2)
+        chunk.refuse(step > usual, "the row above is empty. Give its score, or remove it.")
 
     def _refuse_other_starts(self, chunk: Chunk, file: Array) -> None:
         """Rows stand for consecutive windows only if no column, by its name or its values, places them."""
