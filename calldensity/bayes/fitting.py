@@ -130,7 +130,9 @@ def fit(
 def _solve(model: Model, level: float, settings: Sampling, seed: int) -> FitRecord:
     modelled, rng, pairs = model.modelled, np.random.default_rng(seed), model.modelled.survey.pairs
     review, formula = model.samples[0].review, model.grouping.formula
-    settings = replace(settings, draws=settings.draws or max(usual_draws(pairs), _FEWEST_DRAWS) // 4)
+    settings = replace(
+        settings, draws=settings.draws or max(usual_draws(modelled.survey), _FEWEST_DRAWS) // 4
+    )
     shape = settings.chains, settings.draws or 0
     if (numbers := shape[0] * shape[1] * (pairs + len(review.drawn))) > _MOST_NUMBERS:
         raise ValueError(

@@ -64,8 +64,7 @@ def estimate(
     prior
         The constant c of the paper's Beta(c, c) priors; 0.1 unless told.
     draws
-        The least number of posterior draws. By default 4,000, and fewer for many species and groups, down
-        to 400.
+        The least number of posterior draws. By default 4,000, and fewer for a large survey, down to 400.
     rng
         A seed for the posterior draws; without one, the estimate's `seed` is the one that was chosen. Another
         kind of processor rounds differently, so there it gives figures that agree within Monte Carlo error.

@@ -13,17 +13,22 @@ from calldensity.review.modelling import Modelled
 from calldensity.stats.checks import Checks, check_against_density, r_hat
 from calldensity.stats.context import CONTEXTS, level_of
 from calldensity.stats.model.predicting import Calls, Posterior
+from calldensity.stats.model.survey import Survey
 from calldensity.stats.model.terms import Species
 from calldensity.stats.ranking import binned_auc, cell_auc
 from calldensity.workers import progress_bar
 
 _DRAWS_IN_ALL, _FEWEST_DRAWS, _MOST_DRAWS = 1_200_000, 400, 4000
 _DRAWS_BY_CELL = 800
+_ROWS_A_PAIR = 80  # that cost as much
 _USUAL_TURNS = 12
 
 
-def usual_draws(pairs: int) -> int:
-    return int(np.clip(round(_DRAWS_IN_ALL / pairs, -2), _FEWEST_DRAWS, _MOST_DRAWS))
+def usual_draws(survey: Survey) -> int:
+    """A draw costs by the pairs or, where long recordings hold many kinds of window, by the rows of those."""
+    rows = sum(len(piece.open.unit) for species in survey.species for piece in species.pieces)
+    affordable = _DRAWS_IN_ALL / max(survey.pairs, rows / _ROWS_A_PAIR)
+    return int(np.clip(round(affordable, -2), _FEWEST_DRAWS, _MOST_DRAWS))
 
 
 @dataclass
@@ -57,7 +62,7 @@ def fit_by_model(
             bar.total = max(_USUAL_TURNS, bar.n + 1) + len(wanted)
             bar.update()
 
-        posterior = model.fit(question.draws or usual_draws(model.survey.pairs), rng, tick)
+        posterior = model.fit(question.draws or usual_draws(model.survey), rng, tick)
         by_cell = _CallsByCell(replace(posterior, asked=min(posterior.asked, _DRAWS_BY_CELL)))
 
         def fit(number: int) -> tuple[Fit, Floats]:
