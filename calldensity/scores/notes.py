@@ -29,10 +29,11 @@ def worded(notes: Sequence[str | Note], analysed: "pd.Index[str]", left_out: pd.
             f"{len(files):,} recording{'s were' if several else ' was'} left out as {status} "
             f"({'such as ' * several}{short_name(files.iloc[0])})."
         )
+    kept = [*analysed.tolist(), *left_out["file"].tolist()]
     for note in notes:
         if isinstance(note, str):
             yield note
-        elif len(own := note.about[note.about.index.isin([*analysed.tolist(), *left_out["file"].tolist()])]):
+        elif len(own := note.about[note.about.index.astype(object).isin(kept)]):  # quicker than Arrow's
             values = list(map(str, own.unique()[: _NAMED + 1]))
             yield note.words.format(
                 count=f"{len(own):,}",

@@ -172,6 +172,16 @@ def test_part_days_that_only_all_sites_together_show_are_asked_about():
     assert set(stopped.left_out["status"]) == {"from a part day"}
 
 
+def test_quiet_first_and_last_days_are_no_question_where_other_days_vary_as_much():
+    sites, shares = [f"p{at}" for at in range(10)], [0.01, 0.12, 0.02, 0.1, 0.01, 0.12, 0.09, 0.01]
+    rows = pd.concat(
+        results(starts(f"2023-05-0{day}", 1), f"{site}/S4_%Y%m%d_%H%M%S.wav", share, seed=10 * at + day)
+        for at, site in enumerate(sites)
+        for day, share in enumerate(shares, 1)
+    )
+    assert len(files(read(rows, sheet(last="2023-05-08", site=sites)))) > 10 * 7 * 60
+
+
 def test_a_trial_recording_is_left_out():
     trial = results(pd.DatetimeIndex(["2023-04-30 15:12:41"]), share=1)
     scores = read(pd.concat([trial, results(starts())]), sheet())

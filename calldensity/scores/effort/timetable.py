@@ -507,14 +507,22 @@ class Timetable:
 def _too_quiet(slots: pd.DataFrame, outer: Bools) -> str:
     """Words for it, if the `outer` days of all deployments together have too few results to be whole ones."""
     named = slots["file"].notna()
-    usual = named.where(~outer).groupby(slots["row"]).transform("mean").astype(float)[outer].dropna()
+    share = named.where(~outer).groupby(slots["row"]).transform("mean").astype(float)
+    usual = share[outer].dropna()
     seen, expected = int(named[usual.index].sum()), usual.sum()
     if (expected - seen) * len(usual) <= _MOST_IN_DOUBT * expected * len(slots):
         return ""
+    # Weather quiets whole days, so results count for less as far as the other days differ beyond chance.
+    days = (
+        pd.DataFrame({"seen": named, "usual": share})[~outer].groupby(slots["day"]).sum().query("usual > 0")
+    )
+    spread = max(((days["seen"] - days["usual"]) ** 2 / days["usual"]).sum() / max(len(days) - 1, 1), 1)
+    others = named.sum() - seen
+    chance = special.betainc(others / spread, seen / spread + 1, others / (expected + others))
     return (
         f"The sheet's first and last days have no time, and {seen:,} recordings with a result where the "
         f"other days suggest {expected:,.0f}. If they were part days, every density would be too low."
-    ) * bool(special.bdtr(seen, named.sum(), expected / (expected + named.sum() - seen)) < 1e-3)
+    ) * bool(chance < 1e-3)
 
 
 def _steps(gap: Floats, every: Floats | float) -> tuple[Floats, Bools]:
