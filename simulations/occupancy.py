@@ -75,6 +75,9 @@ def trial(rng):
     review, ours = cd.draw(survey.read(), budget=STEPS[0], by="site", rng=rng), []
     for more in np.diff(STEPS, prepend=STEPS[0]).tolist():
         review = survey.answer(cd.draw_more(review, budget=more, aim=FORMULA, rng=rng) if more else review)
+        if len(set(review.labels.values())) < 2:  # a regression needs a yes and a no
+            ours.append(False)
+            continue
         fit = bayes.fit(review, FORMULA, rng=rng).tidy(presence=True).set_index("term").loc[list(EFFECTS)]
         ours.append((sides(fit["conf_low"], fit["conf_high"]) == wanted).all())
     return {"ours": needed(STEPS, ours), "top_scores": needed(TOP_STEPS, top)}

@@ -78,7 +78,7 @@ class Study:
         )
 
 
-PILOTS = 2
+PILOTS = 4
 POWER = {
     "common and clear": Study(sites=15, years=2, density=0.05, loudness=-0.5, change=-0.35, clips=100),
     "patchy and faint": Study(sites=24, years=2, days=8, occupancy=0.6, loudness=-2.5, change=-0.6),

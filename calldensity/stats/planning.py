@@ -126,12 +126,13 @@ class Pretence(NamedTuple):
     ) -> "Pretence":
         """For each of the (pools, years) factors, `size` copies of that pool's blocks, calling so much more.
 
-        Only the share of blocks with any call changes, so that listed and missed calls change alike, and
-        every copy keeps its scores and context.
+        Half of the change is in the share of blocks with any call, and half in the calls that those hold,
+        which is the harder to see. A window that loses its call takes the lowest kind in its block.
         """
         own, every, copies = self.by_block, np.concatenate(pools), []
         silent = every[own[every] == own[every].min()]
-        for pool, wanted in zip(pools, factors, strict=True):
+        kept = np.sqrt(factors / factors.max(axis=1, keepdims=True))
+        for pool, wanted in zip(pools, factors / kept, strict=True):
             calling = own[pool] > own[silent[0]]
             shares, others = calling.mean() * wanted, silent if calling.all() else pool[~calling]
             for count in (size * shares / max(shares.max(), 1) + rng.random(len(shares))).astype(np.int64):
@@ -140,10 +141,12 @@ class Pretence(NamedTuple):
         start, stop = np.searchsorted(self.key, [source * KINDS, (source + 1) * KINDS])
         block = np.arange(len(source)).repeat(stop - start)
         entry = start[block] + places(stop - start)
-        kind, windows = self.key[entry] % KINDS, self.unheard[entry]
-        listed, answers = kind > 0, self.counted.answers
+        lost = rng.binomial(self.calls[entry], 1 - kept.repeat(size)[block])
+        kind, windows = self.key[entry] % KINDS, self.unheard[entry] - lost
+        windows[entry == start[block]] += np.bincount(block, lost).astype(np.int64)
+        listed, answers = (kind > 0) & (windows > 0), self.counted.answers
         counted = Counted(self.counted.windows[source], block[listed], kind[listed], windows[listed], answers)
-        return Pretence(counted, block * KINDS + kind, windows, self.calls[entry])
+        return Pretence(counted, block * KINDS + kind, windows, self.calls[entry] - lost)
 
     def hearing(self, block: Ints, kind: Ints, checklists: Ints, rng: np.random.Generator) -> "Pretence":
         """With answers for windows of these blocks and kinds, and for any one in each checklist's block."""
