@@ -155,8 +155,10 @@ def test_a_simulated_change_keeps_each_sites_own_recordings_and_their_bouts():
     copies = pilot.resampled(sites, factors, 2000, np.random.default_rng(0)).by_block.reshape(3, 2, -1)
     # The last site calls in every recording, so only its ratio can be kept.
     assert copies.mean(axis=2).ravel() == pytest.approx([3, 1.5, 1.25, 2.5, 1.5, 3], rel=0.07)
-    assert [set(site.ravel()) for site in copies] == [{0, 2, 10}, {0, 5}, {0, 3}]
-    assert (copies[0, 1] == 10).sum() / (copies[0, 1] == 2).sum() == pytest.approx(1, abs=0.2)
+    assert [set(year) for year in copies[[0, 1, 2], [0, 1, 1]]] == [{0, 2, 10}, {0, 5}, {3}]
+    # Half of a fall is in the recordings with any call, and half in the calls that those hold.
+    assert copies[1, 0][copies[1, 0] > 0].mean() == pytest.approx(5 * 0.5**0.5, rel=0.05)
+    assert (copies[0, 0] == 10).sum() / (copies[0, 0] == 2).sum() == pytest.approx(1, abs=0.2)
 
 
 def test_the_trend_is_that_of_least_squares():

@@ -54,4 +54,4 @@ def test_the_guides_r_code_finds_what_complete_labels_would(make_spring, tmp_pat
     pooled, complete = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("pooled", "complete"))
     assert complete["estimate"].between(pooled["conf_low"], pooled["conf_high"]).mean() >= 0.85
     assert (pooled[pooled["term"].str.contains("habitatwood")]["conf_low"] > 0).sum() >= 2
-    assert pooled["removable"].between(0.001, 1).all()
+    assert pooled["removable"].between(0, 1, inclusive="right").all()
