@@ -112,7 +112,8 @@ def _workbook(origins: Origins, expect: Headings) -> pd.DataFrame | None:
             _refuse_size(path, sum(member.file_size for member in archive.infolist()))
         with (
             warnings.catch_warnings(action="ignore", category=UserWarning),  # about styles that it drops
-            closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,
+            path.open("rb") as file,  # which openpyxl leaves open while a worksheet is partly read
+            closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book,
         ):
             if not (found := {one.title: header for one in book.worksheets if (header := _top(one, expect))}):
                 return None
