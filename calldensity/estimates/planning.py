@@ -356,7 +356,7 @@ def _plan_widths(
     with progress_bar("Simulating", len(names) * len(budgets) * len(densities)) as bar:
         for name, census in review.censuses.items():
             model = Modelled.of(review, as_names(by), context=False, samples=[Evidence.of(review, name)])
-            windows = census.merge(census.by_group(groups), census.curve_edges).astype(np.int64)
+            windows = census.on_curve(census.by_group(groups))
             for budget in budgets:
                 smallest = _typical_smallest(windows[windows.any(axis=1)], budget, auc, power)
                 for assumed in densities:

@@ -173,8 +173,8 @@ class Evidence:
         cell, worth = census.bin_of_cell(census.curve_edges)[self.cell], np.ones(len(self.cell))
         for number in np.unique(self.round[weighted]):
             own = weighted & (self.round == number)
-            windows = census.merge(census.by_group(self.review.groups(()))[0], census.curve_edges)
-            worth[own] = carried_worth(self.carried[own], cell[own], windows.astype(np.int64))
+            windows = census.on_curve(census.by_group(self.review.groups(()))[0])
+            worth[own] = carried_worth(self.carried[own], cell[own], windows)
         return worth
 
 

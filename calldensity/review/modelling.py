@@ -162,5 +162,5 @@ def _answers(samples: Sequence[Evidence], priors: Priors, context: bool) -> list
 
 def _without_context(sample: Evidence, groups: Groups, answers: terms.Answers) -> terms.Species:
     census = sample.census
-    windows = census.merge(census.by_group(groups), census.curve_edges).astype(np.int64)
+    windows = census.on_curve(census.by_group(groups))
     return terms.without_context(windows, answers._replace(block=groups.codes[answers.block]))
