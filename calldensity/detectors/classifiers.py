@@ -104,6 +104,7 @@ class ModelFile:
     _runtime: Runtime | None = None
     _band: tuple[float, float] | None = None
     _peak: float | None = None
+    _fetched = False
 
     def __init__(
         self,
@@ -158,10 +159,10 @@ class ModelFile:
                     f"Every score of {len(self.labels):,} labels would fill the disk. Name the species to "
                     "keep, or give a cutoff on the scale of the model's scores."
                 )
-        self.columns = None if wanted is None else sorted(wanted)
+        self.columns = list(range(len(self.labels))) if wanted is None else sorted(wanted)
         self.digest = _digest(self.weights)
         names = self._names()
-        kept = names if self.columns is None else [names[at] for at in self.columns]
+        kept = [names[at] for at in self.columns]
         grid = Spec(self._name, rate, window, window if hop is None else hop, tuple(name for name, _ in kept))
         runtime.shape_for(grid.samples(window))
         self.ports = [self._scores_port(runtime, output)]
@@ -190,21 +191,20 @@ class ModelFile:
         filled = (np.pad(samples[first:last], (0, size - (last - first))) for first, last in windows)
         answers = [runtime(_treated(window, self._band, self._peak)) for window in filled]
         scores, *embeddings = map(np.stack, zip(*answers, strict=True))
+        scores = scores[:, self.columns]
         # In single precision the surest scores would all tie at 1.
         scores = expit(scores.astype(np.float64)) if self.sigmoid else scores
         return Embedded(scores, *embeddings) if embeddings else np.asarray(scores, np.float64)
 
     def _load(self, size: int) -> Runtime:
-        path = self._locate()
+        # A cluster's worker has its own copy of what the library fetches.
+        path = _fetch("acoustic")[0] if self._fetched and not self.weights.exists() else self.weights
         if _digest(path) != self.digest:
             raise ValueError(f"The weights in {path} have changed since this detector was made.")
         runtime = open_model(path)
-        runtime.prepare(size, self.ports, self.columns)
+        runtime.prepare(size, self.ports)
         self._runtime = runtime
         return runtime
-
-    def _locate(self) -> Path:
-        return self.weights
 
     def _scores_port(self, runtime: Runtime, name: str | None) -> Port:
         ports = runtime.outputs if name is None else [self._named(runtime, name)]
@@ -314,9 +314,7 @@ class BirdNET(ModelFile):
     ----------
     weights
         A ``.tflite`` or ``.onnx`` file, or a folder that holds one. By default the makers' `birdnet` library
-        fetches it.
-    version
-        "2.4" or "3.0". By default the one that the weights show, and 2.4 if there are none.
+        fetches 2.4.
     speed, band
         A custom classifier's audio speed, and its band-pass in Hz, as they were given for its training.
         By default those in the file of parameters beside it.
@@ -340,7 +338,6 @@ class BirdNET(ModelFile):
         self,
         *,
         weights: File | None = None,
-        version: str | None = None,
         speed: float | None = None,
         band: tuple[float, float] | None = None,
         labels: File | None = None,
@@ -356,19 +353,17 @@ class BirdNET(ModelFile):
         if place is None and (months is not None or range_model is not None):
             raise ValueError("months and range_model need a place, as (latitude, longitude).")
         check_within(0, 1, ends=False, cutoff=cutoff, likely=likely)
-        if version is not None and (version := str(version)) not in _BIRDNET_RATES:
-            raise ValueError(f"version must be 2.4 or 3.0; got {version}.")
         self._fetched = weights is None
         if weights is not None:
             self._open(weights, labels)
         else:
-            self.weights, self.labels = _fetch("acoustic", version or "2.4")
+            self.weights, self.labels = _fetch("acoustic")
             self._labels_source = "BirdNET"
             if labels is not None:
                 self._read_labels(Path(labels).expanduser())
         self._check_order()
         runtime, trained = open_model(self.weights), _training_parameters(self.weights)
-        self._version = version or self._version_of(runtime)
+        self._version = self._version_of(runtime)
         rate, speed = _BIRDNET_RATES[self._version], trained.get("audio speed", 1) if speed is None else speed
         low, high = band or (
             trained.get(f"bandpass filter {end}", usual)
@@ -386,10 +381,10 @@ class BirdNET(ModelFile):
         # Audio that is slowed down is audio read at a higher rate.
         read_at = round(rate / speed)
         self._set_up(runtime, read_at, 3 * rate / read_at, hop, wanted, cutoff, True, None, embeddings)
-        if self.sigmoid and self._version == "3.0" and version is None and runtime.input.size == 1:
+        if self.sigmoid and self._version == "3.0" and runtime.input.size == 1:
             raise ValueError(
                 f"{self.weights} takes any length of audio, like BirdNET 3.0, but gives logits, like 2.4. "
-                "Set `version` to the one that it is, or run it with the detector 'model'."
+                "Run it with the detector 'model', at its own rate and window."
             )
 
     def _version_of(self, runtime: Runtime) -> str:
@@ -397,14 +392,6 @@ class BirdNET(ModelFile):
         if runtime.input.size > 1:
             return "3.0" if runtime.input.size == 3 * _BIRDNET_RATES["3.0"] else "2.4"
         return "2.4" if {1024, BIRDNET_SPECIES} & {port.size for port in runtime.outputs} else "3.0"
-
-    def _locate(self) -> Path:
-        """A cluster's worker has its own copy of what the library fetches."""
-        return (
-            _fetch("acoustic", self._version)[0]
-            if self._fetched and not self.weights.exists()
-            else self.weights
-        )
 
     def _check_order(self) -> None:
         for at, label in enumerate(self.labels if len(self.labels) == BIRDNET_SPECIES else ()):
@@ -429,7 +416,7 @@ class BirdNET(ModelFile):
             beside = sorted(
                 file for file in _models_in(self.weights.parent) if _RANGE_MODEL.search(file.name)
             )
-            path = beside[-1] if beside else _fetch("geo", "2.4")[0]
+            path = beside[-1] if beside else _fetch("geo")[0]
         model = open_model(Path(path).expanduser())
         if model.input.size != 3 or model.outputs[0].size != BIRDNET_SPECIES:
             raise ValueError(f"{path} is not the range model of BirdNET 2.4.")
@@ -473,12 +460,11 @@ def _training_parameters(model: Path) -> dict[str, float]:
     return {name: float(to_numbers(table[name], source=str(path))[0]) for name in wanted if name in table}
 
 
-def _fetch(kind: str, version: str) -> tuple[Path, list[str]]:
+def _fetch(kind: str) -> tuple[Path, list[str]]:
     """A model and its labels, from the cache of the makers' library, which downloads them the first time."""
     birdnet = imported("birdnet", "BirdNET's library to fetch it", otherwise=_HOW_TO_GET)
-    backend, options = ("tf", {"library": "litert"}) if version == "2.4" else ("onnx", {})
     with failing_as(OSError, f"BirdNET's {kind} model could not be fetched", _HOW_TO_GET):
-        model = birdnet.load(kind, version, backend, **options)
+        model = birdnet.load(kind, "2.4", "tf", library="litert")
     return Path(model.model_path), list(model.species_list)
 
 

@@ -4,6 +4,7 @@ The runner gives each core a process, which is faster than sharing one window am
 """
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib import import_module
@@ -23,6 +24,7 @@ BIRDNET_SAMPLES = 144_000
 SAME_LOGIT = 2e-3
 _BIRDNET_HOPS = (278, 280)
 _WITHOUT_LITERT = "Where that is not made, as for Intel Macs and the newest Python, use an ONNX model."
+_WITHOUT_TENSORFLOW = "It is not made for Intel Macs. On Apple silicon, use a Python that is built for that."
 
 
 class Port(NamedTuple):
@@ -66,16 +68,14 @@ class Runtime:
             shape[free[-1]] = size
         return shape
 
-    def prepare(self, size: int, wanted: Sequence[Port], columns: Sequence[int] | None = None) -> None:
-        """Get ready for inputs of `size` numbers, and for some outputs. `columns` picks from the first."""
+    def prepare(self, size: int, wanted: Sequence[Port]) -> None:
+        """Get ready for inputs of `size` numbers, and for some outputs."""
         self.shape, self.wanted = self.shape_for(size), wanted
-        self.columns = slice(None) if columns is None else np.array(columns)
 
     def __call__(self, values: Samples) -> list[Samples]:
         """The wanted outputs, each as one row."""
         with _blaming(self.path):
-            first, *rest = map(np.ravel, self._run(values.reshape(self.shape)))
-        return [first[self.columns], *rest]
+            return list(map(np.ravel, self._run(values.reshape(self.shape))))
 
     def gives_probabilities(self, size: int, port: Port) -> bool:
         """Whether an output has been through a sigmoid: no sound, faint or loud, takes it out of 0 to 1."""
@@ -107,6 +107,16 @@ def imported(module: str, title: str, extra: str = "birdnet", otherwise: str = _
         raise ImportError(
             f'This model needs {title} ({error}). Run: pip install "calldensity[{extra}]". {otherwise}'
         ) from None
+
+
+def tensorflow(module: str = "tensorflow") -> Any:
+    """TensorFlow, or Keras, which starts it. That takes seconds, and reads these settings."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # TensorFlow turns oneDNN on for a few processors only, and is much slower at training without it.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    # Otherwise the first worker takes all of a GPU's memory.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    return imported(module, "TensorFlow", "cnn", _WITHOUT_TENSORFLOW)
 
 
 @contextmanager
@@ -142,7 +152,7 @@ class _Onnx(Runtime):
 
 class _SavedModel(Runtime):
     def __init__(self, path: Path) -> None:
-        self.path, tf = path, imported("tensorflow", "TensorFlow", "cnn")
+        self.path, tf = path, tensorflow()
         with suppress(RuntimeError):  # it is running already
             tf.config.threading.set_intra_op_parallelism_threads(1)
         self._model = tf.saved_model.load(str(path.parent))
@@ -183,8 +193,8 @@ class _LiteRT(Runtime):
         self.inputs, floats = list(map(self._port, graph.inputs)), self._schema.TensorType.FLOAT32
         self.single_precision = all(graph.tensors[at].type == floats for at in graph.inputs)
 
-    def prepare(self, size: int, wanted: Sequence[Port], columns: Sequence[int] | None = None) -> None:
-        super().prepare(size, wanted, columns)
+    def prepare(self, size: int, wanted: Sequence[Port]) -> None:
+        super().prepare(size, wanted)
         self._graph.outputs, self._model.signatureDefs = [port.key for port in wanted], None
         with _blaming(self.path):
             self._start(self.input.key, self.shape)

@@ -120,11 +120,8 @@ def test_bad_settings_are_named(make, message):
         make()
 
 
-@pytest.mark.parametrize(("machine", "message"), [("x86_64", "Intel Macs"), ("arm64", r"calldensity\[cnn\]")])
-def test_a_missing_tensorflow_is_explained(monkeypatch, machine, message):
+def test_a_missing_tensorflow_is_explained(monkeypatch):
     path = importlib.util.find_spec("calldensity.detectors.humpback.layers").origin
     monkeypatch.setitem(sys.modules, "keras", None)
-    monkeypatch.setattr(sys, "platform", "darwin")
-    monkeypatch.setattr("platform.machine", lambda: machine)
-    with pytest.raises(ImportError, match=message):
+    with pytest.raises(ImportError, match=r"calldensity\[cnn\].*Intel Macs"):
         runpy.run_path(path)

@@ -20,7 +20,7 @@ from calldensity.arrays import Floats, Ints
 from calldensity.audio.decode import Samples
 from calldensity.detectors.humpback.architecture import FRAMES, RATE, FrontEnd, Network
 from calldensity.detectors.humpback.compiled import Compiled
-from calldensity.detectors.runtimes import failing_as, imported
+from calldensity.detectors.runtimes import SAVED_MODEL, failing_as, imported, tensorflow
 from calldensity.files import write_durably
 
 FORMAT = 1
@@ -151,15 +151,11 @@ def assign(variables: dict[str, Any], arrays: dict[str, Any], source: Path) -> N
 
 def has_gpu() -> bool:
     """Whether TensorFlow finds one. It takes seconds to start, so it is asked only if there is a driver."""
-    if not (shutil.which("nvidia-smi") and find_spec("tensorflow")):
-        return False
-    from calldensity.detectors.humpback.layers import tensorflow
-
-    return bool(tensorflow().config.list_physical_devices("GPU"))
+    has_driver = shutil.which("nvidia-smi") and find_spec("tensorflow")
+    return bool(has_driver and tensorflow().config.list_physical_devices("GPU"))
 
 
 HANDLE = "google/humpback-whale/tensorFlow2/humpback-whale/1"
-GRAPH = "saved_model.pb"
 HOW_TO_GET = (
     "Download and unpack the TensorFlow 2 model at https://www.kaggle.com/models/google/humpback-whale, and "
     "give its folder as the weights. Or make your own with `calldensity train`."
@@ -181,7 +177,7 @@ class Released:
 
     def __init__(self, folder: Path) -> None:
         total = hashlib.sha256()
-        for path in [folder / GRAPH, *sorted(folder.glob("variables/variables.*"))]:
+        for path in [folder / SAVED_MODEL, *sorted(folder.glob("variables/variables.*"))]:
             with path.open("rb") as file:
                 total.update(hashlib.file_digest(file, "sha256").digest())
         self.folder, self.digest = folder, total.hexdigest()
@@ -189,8 +185,6 @@ class Released:
 
     @cached_property
     def _entry(self) -> Any:
-        from calldensity.detectors.humpback.layers import tensorflow
-
         tf = tensorflow()
         with failing_as(
             ValueError, f"{self.folder} is damaged, or is not Google's humpback model", HOW_TO_GET
@@ -216,9 +210,9 @@ class Released:
 def find_model(weights: Path | None) -> Saved | Released:
     """A folder's model, or by default Google's. Its network is loaded when it first scores."""
     folder = weights or download()
-    if not any((folder / name).is_file() for name in (GRAPH, MANIFEST, CHECKPOINT)):
+    if not any((folder / name).is_file() for name in (SAVED_MODEL, MANIFEST, CHECKPOINT)):
         raise FileNotFoundError(
-            f"There is no model at {folder}: weights must be a folder that holds {GRAPH} or "
+            f"There is no model at {folder}: weights must be a folder that holds {SAVED_MODEL} or "
             f"{MANIFEST}. {HOW_TO_GET}"
         )
-    return Released(folder) if (folder / GRAPH).is_file() else Saved.read(folder)
+    return Released(folder) if (folder / SAVED_MODEL).is_file() else Saved.read(folder)
