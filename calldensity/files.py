@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` in one step once all of it is on the disk."""
-    require_folder(path)
+    check_path(path)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial{path.suffix}")
     try:
         yield partial
@@ -31,9 +31,13 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def require_folder(path: Path) -> None:
+def check_path(path: Path, *suffixes: str) -> Path:
+    """A file to write, in a folder that exists, and with one of the `suffixes` if any are given."""
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise ValueError(f"Cannot write {path.name!r}: end its name in {' or '.join(suffixes)}.")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+    return path
 
 
 def write_durably(path: Path, content: bytes) -> None:

@@ -122,10 +122,11 @@ def report(folder: Path, out: Path, overall: bool, **fitting: Any) -> None:
       calldensity report owl --by site --by week --out owl.html
       calldensity report spring --species "Barred Owl" --site creek --out statement.html
     """
+    from calldensity.files import check_path
     from calldensity.review.review import read_saved
-    from calldensity.views.report import check_report_path
+    from calldensity.views.report import SUFFIXES
 
-    check_report_path(out)
+    check_path(out.expanduser(), *SUFFIXES)
     saved, of_map = read_saved(folder) if folder.is_dir() else None, out.name.endswith("json")
     options = taken(fitting, "site", "audio", "sensitivity", "coordinates")
     if not saved or (saved.on_budget and "method" not in fitting):  # then one fit is of all species
@@ -261,12 +262,10 @@ def probabilities(folder: Path, scores: Path | None, out: Path, **fitting: Any) 
     import pyarrow as pa
     import pyarrow.parquet
 
-    from calldensity.files import replacing
+    from calldensity.files import check_path, replacing
     from calldensity.tables import write_table
 
-    if out.suffix.lower() not in (".parquet", ".csv"):
-        raise ValueError(f"{out} must end in .parquet or .csv.")
-    if out.exists():
+    if check_path(out, ".parquet", ".csv").exists():
         raise FileExistsError(f"{out} already exists. Choose a new name.")
     fit = fitted(folder, **fitting)
     assert fit.review is not None

@@ -85,12 +85,12 @@ def _show_all(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
 
 def check_out(_: click.Context, __: click.Parameter, out: Path | None) -> Path | None:
     """Found out now, and not after an hour of work."""
-    from calldensity.files import require_folder
+    from calldensity.files import check_path
     from calldensity.review.folder import protect_answers
 
     if out is not None:
         protect_answers(out)
-        require_folder(out)
+        check_path(out)
     return out
 
 

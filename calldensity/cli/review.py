@@ -96,9 +96,10 @@ def listen(folder: Path, **options: Any) -> None:
 @click.command(cls=Verb, everyday="out listener species audio")
 @folder_argument
 @new_folder_option
-@like("export_clips", "audio species listeners:listener answered second vouchers")
+@like("export_clips", "audio listeners:listener answered second vouchers")
 @like("export_clips", "page", help="Write listen.html, which takes most of the time and space.")
-@like("export_clips", "context band speed references channel")
+@like("export_clips", "context band speed")
+@like("listen", "species references channel")
 def clips(folder: Path, **options: Any) -> None:
     """Export blind clips for a colleague: a page that needs nothing installed, audio files and a sheet.
 

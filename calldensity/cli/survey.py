@@ -142,11 +142,9 @@ def _open_survey(path: Path) -> dict[str, Any]:
 
 def _save_survey(path: Path, options: dict[str, Any]) -> None:
     """Relative paths are written from the file's own folder, so that a project can move as a whole."""
-    from calldensity.files import write_durably
+    from calldensity.files import check_path, write_durably
 
-    if path.suffix.lower() != ".toml":
-        raise ValueError(f"{path} must end in .toml.")
-    if path.exists():
+    if check_path(path, ".toml").exists():
         _load_survey(path)  # only an earlier survey file is replaced
     lines = []
     for name, value in options.items():

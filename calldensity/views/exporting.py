@@ -95,8 +95,8 @@ def export_clips(
         A new or empty folder. It gets `listen.html`, a folder for each species, `sheet.csv` and instructions.
     audio
         Where the recordings are, if they have moved.
-    species
-        Only some of the review's species.
+    species, references, channel
+        As in `listen`.
     listeners
         Share the clips among these names, with the second hearings that the review wants.
     answered
@@ -112,10 +112,6 @@ def export_clips(
         BirdNET's Review tab cannot show that, so leave this at 0 for it.
     band, speed
         The page's widest range of frequencies, in Hz, and its speed of playback.
-    references
-        A folder of example calls for the page. By default the folder `references` in the review's own.
-    channel
-        Counted from 1. By default the one that was scored, or else the mix.
 
     Returns
     -------

@@ -20,7 +20,7 @@ import pandas as pd
 from calldensity.advice import call, option
 from calldensity.arrays import Ints
 from calldensity.estimates.display import plural, some_of
-from calldensity.files import write_durably
+from calldensity.files import check_path, write_durably
 from calldensity.review.folder import protect_answers
 from calldensity.review.labels import ADOPTED, Answer, Label, latest
 from calldensity.review.options import Names, scores_of, species_in
@@ -29,7 +29,7 @@ from calldensity.scores import folded
 from calldensity.scores.covariates import load_table
 from calldensity.scores.groups import UNSURE_HOURS, unsure_hours
 from calldensity.tables import Headings, write_table
-from calldensity.views.pages import check_path, render, runs
+from calldensity.views.pages import render, runs
 from calldensity.views.places import (
     Coordinates,
     coordinates_of,
@@ -40,6 +40,7 @@ from calldensity.views.places import (
 )
 
 Scientific: TypeAlias = Mapping[str, str] | pd.DataFrame | str | PathLike[str] | None
+_SUFFIXES = (".zip", ".geojson", ".csv", ".tsv", ".xlsx", ".parquet")
 _PROTOCOL = "Passive acoustic recording; classifier scores; clips verified by listening"
 _NAMESPACE = uuid.UUID("5b0f5c0e-6f0a-4c59-9a53-3c1d7e0b8a11")  # of our ids, which must never change
 
@@ -77,7 +78,7 @@ def records(
         A row for each verified call, in order of site and time, under Darwin Core's headings.
     """
     chosen = species_in(review, species)
-    path = None if out is None else check_path(out, ".zip", ".geojson", ".csv", ".tsv", ".xlsx", ".parquet")
+    path = None if out is None else check_path(Path(out).expanduser(), *_SUFFIXES)
     if path is not None:
         protect_answers(path)
     review = with_details(review)

@@ -24,17 +24,18 @@ from calldensity.estimates.display import amount, bracketed, by_words, chance, f
 from calldensity.estimates.result import Estimate, Kind
 from calldensity.estimates.thresholds import thresholds
 from calldensity.estimates.wording import cautions, density_table, is_survey, species_table
-from calldensity.files import write_durably
+from calldensity.files import check_path, write_durably
 from calldensity.review.options import Names, choose_species
 from calldensity.stats.model.priors import Priors
 from calldensity.views import places
-from calldensity.views.pages import check_path, render
+from calldensity.views.pages import render
 from calldensity.views.places import Coordinates
 from calldensity.views.plots.canvas import MAX_PANELS
 from calldensity.views.plots.estimates import default_kind
 from calldensity.views.records import with_details
 from calldensity.views.statement import only, statement
 
+SUFFIXES = (".html", ".htm", ".geojson")
 _MOST_DIAGNOSED = 3  # species that get full plots, which take half a second each
 _MOST_ROWS = 5000  # of a table that anyone would read; the CSV files hold the rest
 _PACKAGES = ("numpy", "scipy", "pandas", "xarray", "matplotlib")
@@ -79,7 +80,7 @@ def report(
     """
     if not isinstance(estimate, Estimate):
         raise TypeError(f"report takes an Estimate, not a {type(estimate).__name__}: call estimate first.")
-    path = check_report_path(out)
+    path = check_path(Path(out).expanduser(), *SUFFIXES)
     if species:
         estimate = only(estimate, choose_species(list(estimate.fits), species))
     if path.suffix.lower() == ".geojson":
@@ -91,10 +92,6 @@ def report(
     else:
         write_durably(path, statement(estimate, site, audio, coordinates, sensitivity))
     return path
-
-
-def check_report_path(out: str | PathLike[str]) -> Path:
-    return check_path(out, ".html", ".htm", ".geojson")
 
 
 def _layer(estimate: Estimate, coordinates: Coordinates) -> pd.DataFrame:

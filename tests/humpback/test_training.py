@@ -144,6 +144,7 @@ def test_the_shell_trains_a_model_that_carries_its_front_end(sea, keras, tmp_pat
     results = [CliRunner().invoke(main, command.split(), catch_exceptions=False) for command in commands]
     assert [result.exit_code for result in results] == [0, 0]
     assert "Nothing was measured" in results[0].output
+    assert results[0].output.count("Next: calldensity detect") == 1
     assert get("humpback", weights=tmp_path / "model").front_end == FrontEnd("root", 0.05, (50, 2000))
     scores = cd.read_scores(tmp_path / "scores")
     assert (scores.window, scores.hop) == (6.4524, 6.4)

@@ -111,6 +111,7 @@ def test_the_checks_and_other_priors_are_shown(spring_fit, tmp_path):
     assert list(presence) == list(fit.presence())
     assert priors["estimate"].tolist() == pytest.approx(fit.sensitivity()["estimate"].tolist())
     assert "<th>R-hat" in html
+    assert re.findall('class="heading"><td[^>]*>([^<]*)', html) == fit.keys["site"].tolist()
     assert "<th>more missed calls" in html
     site = fit.presence().query("heard == 0")["site"].iloc[0]
     html = cd.report(fit, tmp_path / "a.html", site=site, sensitivity=True).read_text("utf-8")

@@ -17,7 +17,7 @@ import pandas as pd
 from scipy.special import expit
 from tqdm import tqdm
 
-from calldensity.advice import option, quoted
+from calldensity.advice import option
 from calldensity.arrays import Floats, Ints, Seed
 from calldensity.choices import check_choice, check_whole, check_within
 from calldensity.detectors.humpback import labels as labelling
@@ -79,8 +79,6 @@ class Training(Printed):
             )
         for reason, count in self.saved.training["left_out"].items():
             notes.append(f"Left out, {reason}: {plural(count, 'label')}.")
-        weights = quoted(self.folder)
-        notes.append(f"Next: calldensity detect AUDIO --detector humpback --weights {weights} --out SCORES")
         return Printout(f"A model of {self.saved.species} in {self.folder}", table, notes)
 
 
