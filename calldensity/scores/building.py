@@ -136,11 +136,11 @@ class _Builder:
         return Scores(
             layout,
             ingest.names,
-            source.format.name,
             no_effort,
+            float(self.window),
+            source.format.name,
             (*self._notes(top_k), *self.notes, *self.counts),
             self.least_gap,
-            window=float(self.window),
             hop=float(hop),
             left_out=self._left_out(layout),
             classifier=", ".join(filter(None, [maker, *source.settings.described()])),

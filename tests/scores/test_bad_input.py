@@ -154,7 +154,7 @@ def test_odd_names_stay_text(whole_table):
     name = '=x\'); DROP TABLE "é" <b>{}'
     scores = read_scores(whole_table([name]).assign(species=name))
     assert scores.top(name, [0], 1)["file"].tolist() == [name]
-    assert "<b>{}" not in scores._repr_html_()
+    assert name in repr(scores)
 
 
 @settings(max_examples=80)

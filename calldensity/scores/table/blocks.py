@@ -29,6 +29,11 @@ class Slots(NamedTuple):
     size: Ints
     duration: Floats
 
+    def window(self, block: Ints, index: Ints) -> tuple[Floats, Floats]:
+        """The start and length of windows that have no row to give them."""
+        start = self.grid.start(index)
+        return start, np.minimum(self.grid.window, self.duration[block] - start)
+
 
 @dataclass(frozen=True)
 class Layout:

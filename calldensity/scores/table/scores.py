@@ -1,41 +1,31 @@
 """The `Scores` class, and its printout."""
 
-import html
 import math
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
-from scipy import sparse
 
 from calldensity.advice import call, option
-from calldensity.arrays import Bools, Floats, Ints
+from calldensity.arrays import Floats, Ints
 from calldensity.choices import Pooling
 from calldensity.scores import groups
 from calldensity.scores.features import Features
 from calldensity.scores.notes import Note, worded
 from calldensity.scores.options import check_seconds
-from calldensity.scores.paths import match_files
-from calldensity.scores.species import SpeciesNames
-from calldensity.scores.store import RowArrays, Table
-from calldensity.scores.table import queries
-from calldensity.scores.table.blocks import Layout
 from calldensity.scores.table.pooling import pool
-from calldensity.scores.table.queries import Effort, Stretch
-from calldensity.workers import side_by_side
+from calldensity.scores.table.queries import Queries, unknown_effort
 
 _SHOWN_SPECIES = 15
-_MANY_ROWS = 2**23  # of one species, whose tally is kept, being small beside the pass that it takes
 
 
 @dataclass(eq=False, repr=False)
-class Scores:
+class Scores(Queries):
     """A classifier's scores, with the recording effort behind them. Made by `read_scores`.
 
     Windows are grouped into *blocks*: those of one recording that share a local hour and every covariate.
@@ -68,13 +58,9 @@ class Scores:
         A recipe from which `reopen` reads the same scores, or None if they came from memory.
     """
 
-    _layout: Layout
-    _names: SpeciesNames
     _format: str
-    _no_effort: str | None  # why the number of windows is unknown, if it is
     _notes: tuple[str | Note, ...]
     _least_gap: float  # the jump of a recording's clock that starts its segments afresh
-    window: float
     hop: float
     left_out: pd.DataFrame
     classifier: str
@@ -84,11 +70,11 @@ class Scores:
     source: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self.species: tuple[str, ...] = self._names.all
         self.scientific: dict[str, str] = self._names.scientific
         self.blocks: pd.DataFrame = self._layout.blocks.copy()
         self.derived: dict[str, Any] = {}  # what reviews have worked out of these scores
-        self._tallies, self._fingerprints = dict[int, tuple[Floats, Ints]](), dict[int, str]()
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
@@ -96,25 +82,6 @@ class Scores:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Scores, tuple(getattr(self, field.name) for field in fields(self))
-
-    def __repr__(self) -> str:
-        facts, table, more = self._printout()
-        lines = (
-            textwrap.fill(text, 100, initial_indent=f"  {name:<12}", subsequent_indent=" " * 14)
-            for name, text in facts
-        )
-        rows = table.to_string(index=False, float_format="{:.4g}".format)
-        return "\n".join([f"Scores of {len(self.species):,} species", *lines, "", rows, more]).rstrip()
-
-    def _repr_html_(self) -> str:
-        facts, table, more = self._printout()
-        cell = 'style="text-align: left"'
-        lines = "".join(
-            f"<tr><th {cell}>{name}</th><td {cell}>{html.escape(text)}</td></tr>" for name, text in facts
-        )
-        rows = table.to_html(index=False, float_format="{:.4g}".format)
-        title = f"<b>Scores of {len(self.species):,} species</b>"
-        return f"<div>{title}<table>{lines}</table>{rows}<p>{more}</p></div>"
 
     def summary(self) -> pd.DataFrame:
         """One row for each species.
@@ -221,126 +188,13 @@ class Scores:
         """The species meant by a common name, scientific name or code, in any letter case."""
         return self._names.resolve(name)
 
-    def require_effort(self, species: str) -> None:
-        """Raise ValueError, with the remedy, unless the number of analysed windows is known."""
-        rowless = self._code(species) < 0 and not self._layout.slots
-        if self._no_effort or rowless:
-            raise ValueError(_no_effort(self._no_effort or f"{species} has no row"))
-
-    def tally(self, species: str, blocks: Bools | None = None) -> tuple[Floats, Ints]:
-        """The distinct listed scores, ascending, and their counts, in all blocks or the marked ones.
-
-        Above two million rows, all but the highest 131,072 or so are estimated from a fixed sample.
-        """
-        table, code = self._table(species), self._code(species)
-        if blocks is not None or len(table) < _MANY_ROWS:
-            return queries.tally(
-                table if blocks is None else table.take(np.asarray(blocks, bool)[table.block])
-            )
-        if code not in self._tallies:
-            self._tallies[code] = queries.tally(table)
-        return self._tallies[code]
-
-    def count(self, species: str, edges: ArrayLike) -> sparse.csr_array:
-        """Windows by block and cell. Cell 1 + k holds the scores in (edges[k - 1], edges[k]]."""
-        table, bounds = self._table(species), np.asarray(edges, np.float64)
-        listed, windows = self._sizes(table)
-        if not len(bounds):
-            return sparse.csr_array(np.column_stack([windows - listed, listed]))
-        return queries.count(table, bounds, windows - listed)
-
-    def locate(self, species: str, edges: ArrayLike, block: Ints, cell: Ints, rank: Ints) -> pd.DataFrame:
-        """The file, start, end and score of each rank-th window (from 0, by start) of a block and cell."""
-        block, cell, rank = (np.asarray(values, np.int64) for values in (block, cell, rank))
-        found = queries.locate(
-            self._layout, self._table(species), np.asarray(edges, np.float64), block, cell, rank
-        )
-        return queries.frame(self._layout, found).drop(columns="block")
-
-    def top(self, species: str, groups: Ints, k: int) -> pd.DataFrame:
-        """The k highest windows of each group of blocks, by group and then from the highest."""
-        return queries.frame(
-            self._layout, queries.top(self._layout, self._table(species), np.asarray(groups, np.int64), k)
-        )
-
-    def find(self, species: str, file: Iterable[str], start: ArrayLike) -> pd.DataFrame:
-        """The windows at these files and starts (within 0.06 s), with block -1 where there is none."""
-        file, start = list(map(str, file)), np.asarray(start, np.float64)
-        found = queries.frame(self._layout, self._nearest(species, file, start))
-        none = found["block"] < 0
-        return found.assign(file=found["file"].mask(none, file), start=found["start"].mask(none, start))
-
-    def rows(self, species: str) -> Iterator[pd.DataFrame]:
-        """The listed windows in chunks of whole recordings: block, file, start, end and score."""
-        batches = self._table(species).batches()
-        return side_by_side(lambda batch: queries.frame(self._layout, queries.rows_of(batch)), batches)
-
-    def stretches(self, species: Sequence[str] | None = None) -> list[Callable[[], Stretch]]:
-        """The listed rows of these species, or of all, in batches of whole recordings, which ascend.
-
-        A batch has a million rows or so, and is read when called. A window of `effort` that has no row for a
-        species is unlisted.
-        """
-        codes = list(map(self._code, self.species if species is None else species))
-        place = np.full(len(self.species) + 1, -1)
-        place[codes] = np.arange(len(codes))
-        table = self._layout.table.take(place[self._layout.table.species] >= 0)
-        return [
-            partial(queries.stretch, self._layout, place, batch) for batch in table.by_recording().batches()
-        ]
-
-    def effort(self) -> Effort:
-        """The analysed windows, which all species share, numbered as in `position_of`."""
-        self.require_effort(self._listed_species)
-        return queries.effort(self._layout, self._table(self._listed_species))
-
-    def at(self, species: str, recording: Ints, index: Ints) -> pd.DataFrame:
-        """The block, file, start, end and score (NaN if unlisted) of windows numbered as in `effort`."""
-        self.require_effort(species)
-        recording, index = np.asarray(recording, np.int64), np.asarray(index, np.int64)
-        found = queries.at(self._layout, self._table(species), recording, index)
-        if (none := found["block"] < 0).any():
-            raise ValueError(f"Window {index[none][0]} of recording {recording[none][0]} was not analysed.")
-        return queries.frame(self._layout, found)
-
-    def number(self, file: Iterable[str], start: ArrayLike) -> tuple[Ints, Ints]:
-        """The reverse of `at`: the recording and index at these files and starts, or -1 and -1."""
-        found = self._nearest(self._listed_species, list(map(str, file)), np.asarray(start, np.float64))
-        return np.append(self._layout.recording, -1)[found["block"]], found["index"]
-
     def time_of(self, block: Ints, start: Floats) -> "pd.Series[pd.Timestamp]":
         """The local time of the windows that start so many seconds into these blocks' recordings."""
         return self._layout.time_of(block, start)
 
-    def fingerprint(self, species: str) -> str:
-        """A digest of the windows, scores and effort, which covariates and row order do not change."""
-        if (code := self._code(species)) not in self._fingerprints:
-            windows = self._sizes(table := self._table(species))[1]
-            self._fingerprints[code] = queries.fingerprint(self._layout, table, windows, self.window)
-        return self._fingerprints[code]
-
-    @cached_property
-    def _listed_species(self) -> str:
-        return max(self.species, key=self._code)
-
     def _then(self, step: dict[str, Any], note: str, **changes: Any) -> "Scores":
         source = self.source and {**self.source, "steps": [*self.source["steps"], step]}
         return replace(self, _notes=(*self._notes, note), source=source, **changes)
-
-    def _code(self, species: str) -> int:
-        """-1 for one with no row."""
-        return self._names.codes[self.resolve_species(species)]
-
-    def _table(self, species: str) -> Table:
-        table, code = self._layout.table, self._code(species)
-        return table.take(
-            slice(*np.searchsorted(table.species, np.array([code, code + 1], table.species.dtype)))
-        )
-
-    def _sizes(self, table: Table) -> tuple[Ints, Ints]:
-        """Each block's listed rows, and its windows."""
-        listed = np.bincount(table.block, table.size, len(self.blocks)).astype(np.int64)
-        return listed, self._layout.slots.size if self._layout.slots else listed
 
     def namesake(self, name: str, others: Sequence[str]) -> str | None:
         """What these scores call one of another classifier's species, if they have it."""
@@ -351,13 +205,7 @@ class Scores:
         except ValueError:
             return None
 
-    def _nearest(self, species: str, file: list[str], start: Floats) -> RowArrays:
-        codes, names = pd.factorize(pd.Series(file, dtype=object))
-        recording = match_files(list(names), self._layout.files.tolist())[codes]
-        return queries.nearest(self._layout, self._table(species), recording, start)
-
-    def _printout(self) -> tuple[list[tuple[str, str]], pd.DataFrame, str]:
-        """What was understood, the species with the most rows, and a line on the others."""
+    def __repr__(self) -> str:
         layout, blocks, summary = self._layout, self._layout.blocks, self.summary()
         facts = [("Format", self._format)]
         for name, seconds in (("Window", self.window), ("Hop", self.hop)):
@@ -373,7 +221,7 @@ class Scores:
             ("Recordings", f"{total:,} with a row" if self._no_effort else f"{total:,} analysed{silent}")
         )
         if self._no_effort:
-            facts.append(("Effort", _no_effort(self._no_effort)))
+            facts.append(("Effort", unknown_effort(self._no_effort)))
         else:
             windows = int(summary["windows"].max()) if summary["windows"].notna().any() else 0
             hours = windows * np.fmin(self.hop, self.window) / 3600
@@ -396,18 +244,13 @@ class Scores:
             words = ", ".join(map(str, self.features.words))
             unused = f". Not used, since they hold no numbers: {words}" * bool(words)
             facts.append(("Features", f"{self.features.width:,} for each window{unused}"))
-        most = summary.sort_values("listed", ascending=False, kind="stable").head(_SHOWN_SPECIES)
-        more = f"... and {len(summary) - len(most):,} more species; {call('summary')} has them all" * (
-            len(summary) > len(most)
-        )
         facts += [("Note", note) for note in self.notes]
-        return facts, most.dropna(axis="columns", how="all"), more
-
-
-def _no_effort(reason: str) -> str:
-    return (
-        f"The recording effort is unknown: {reason}. A density needs every analysed window, those of silent "
-        f"recordings too. Read the scores with {option('recordings')}: the audio "
-        "folder, a table of file and duration, a deployment sheet, or WildTrax's recording report. If every "
-        f"analysed window does have a row, pass {option(complete=True)}."
-    )
+        lines = [
+            textwrap.fill(text, 100, initial_indent=f"  {name:<12}", subsequent_indent=" " * 14)
+            for name, text in facts
+        ]
+        most = summary.sort_values("listed", ascending=False, kind="stable").head(_SHOWN_SPECIES)
+        lines += ["", most.dropna(axis=1, how="all").to_string(index=False, float_format="{:.4g}".format)]
+        if others := len(summary) - len(most):
+            lines.append(f"... and {others:,} more species; {call('summary')} has them all")
+        return "\n".join([f"Scores of {len(self.species):,} species", *lines]).rstrip()
