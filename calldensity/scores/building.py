@@ -16,7 +16,7 @@ from calldensity.scores.effort.windows import EPSILON, Grid, RowCensus
 from calldensity.scores.formats.format import PROJECTS
 from calldensity.scores.formats.ingest import Ingest
 from calldensity.scores.formats.sources import Source
-from calldensity.scores.groups import ASSUMED_CLOCK, UNSURE_HOURS, unsure_hours
+from calldensity.scores.groups import UNSURE_HOURS, unsure_hours
 from calldensity.scores.notes import Note
 from calldensity.scores.options import SharedNameError, UnknownFileError
 from calldensity.scores.table.arranging import Arranger, with_sun
@@ -118,10 +118,9 @@ class _Builder:
             )
         if self.options.place is not None or (self.sheet and self.sheet.has_places):
             layout = with_sun(layout, self.options)
-        assumed = (self.sheet or self.arranger).assumed_clock
-        if self.asking and (ingest.dates_only or assumed):
-            layout.blocks.attrs = {UNSURE_HOURS: "dates" if ingest.dates_only else "clock"}
-            layout.blocks.attrs[ASSUMED_CLOCK] = "" if ingest.dates_only else assumed
+        unsure = "dates" if ingest.dates_only else (self.sheet or self.arranger).assumed_clock
+        if self.asking and unsure:
+            layout.blocks.attrs = {UNSURE_HOURS: unsure}
             self._doubt(self.options.place is not None and unsure_hours(layout.blocks))
         top_k = int(
             source.settings.number("top_n") or self.survey.top_k(hop if hop > 0 else self.window) or 0

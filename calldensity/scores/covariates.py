@@ -236,23 +236,26 @@ def with_site(
             raise ValueError(f"{option(site=site)} would replace the column called site. Drop one.")
         return blocks.assign(site=compact(blocks[site]))
     codes, files = pd.factorize(blocks["file"])
-    pattern, paths, sites = site_pattern(site), pd.Series(files, dtype=str).str.replace("\\", "/"), []
+    sites = sites_in(pd.Series(files, dtype=str), site).replace("", None)
+    if sites.hasnans:
+        raise ValueError(
+            f"{option(site=site)} finds no site in {files[int(sites.isna().argmax())]!r}. Choose a "
+            "folder level or a pattern that every path has, or pass a table of file and site."
+        )
+    return add_columns(blocks, sites.to_frame("site"), np.asarray(codes, np.int64), "its path")
+
+
+def sites_in(files: "pd.Series[str]", site: str | int) -> "pd.Series[str]":
+    """Missing where a path shows none."""
+    pattern, paths = _site_pattern(site), files.str.replace("\\", "/")
     if site == "folder" or isinstance(site, int):
-        paths = paths.str.replace("[^/]+$", "name", regex=True)
+        paths = paths.str.replace("[^/]+$", "name", regex=True)  # so that each folder is searched once
     kind, distinct = paths.factorize()
-    for at, path in enumerate(distinct.tolist()):
-        found = pattern.search(str(path))
-        name = found and found["site" if "site" in pattern.groupindex else 1]
-        if not name:
-            raise ValueError(
-                f"{option(site=site)} finds no site in {files[int((kind == at).argmax())]!r}. Choose a "
-                "folder level or a pattern that every path has, or pass a table of file and site."
-            )
-        sites.append(name)
-    return add_columns(blocks, pd.DataFrame({"site": sites}), np.asarray(kind[codes], np.int64), "its path")
+    found = pd.Series(distinct).str.extract(pattern).iloc[:, pattern.groupindex.get("site", 1) - 1]
+    return found.take(kind).set_axis(files.index)
 
 
-def site_pattern(site: str | int) -> re.Pattern[str]:
+def _site_pattern(site: str | int) -> re.Pattern[str]:
     level = 1 if site == "folder" else site
     if isinstance(level, int):
         if not 1 <= level <= 50:

@@ -21,9 +21,7 @@ KNOWN_FROM = "known_from"
 SUN_HOURS = (-6, 18)
 """A sunrise or sunset counts from so many hours before it until the next one does."""
 UNSURE_HOURS = "unsure_hours"
-"""Among the blocks' `attrs`, why the time of day is not to be trusted: "clock" or "dates"."""
-ASSUMED_CLOCK = "assumed_clock"
-"""Beside "clock", what the names were taken to be in: "utc" or "local"."""
+"""Among the blocks' `attrs`: "dates" if only those are known; or the assumed clock, "utc" or "local"."""
 _MOST_MOVED = 0.05  # of the blocks, into another date, week, month or year
 
 
@@ -146,7 +144,7 @@ def column_of(blocks: pd.DataFrame, name: str) -> "pd.Series[Any]":
 def _clock_matters(blocks: pd.DataFrame, period: str) -> bool:
     if period in ("hour", "night", *SUN_COLUMNS):
         return True
-    if not (assumed := blocks.attrs.get(ASSUMED_CLOCK)):
+    if (assumed := blocks.attrs.get(UNSURE_HOURS, "dates")) == "dates":
         return False
     wall, utc = blocks["time"].dt.tz_localize(None).dropna(), blocks["time"].dt.tz_convert(None).dropna()
     other = utc if assumed == "utc" else wall + (wall - utc)

@@ -3,9 +3,10 @@
 import re
 from os import PathLike
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from calldensity.files import replacing
 from calldensity.tables.cells import as_text
@@ -58,13 +59,9 @@ def write_table(frame: pd.DataFrame, target: str | PathLike[str] | TextIO, *, he
             _guarded(frame).to_csv(partial, index=False, sep=separator, encoding="utf-8-sig")
 
 
-def _is_number(column: "pd.Series[Any]") -> bool:
-    return pd.api.types.is_numeric_dtype(column)
-
-
 def _guarded(frame: pd.DataFrame) -> pd.DataFrame:
     columns = {
-        name: column if _is_number(column) else guard(as_text(column)) for name, column in frame.items()
+        name: column if is_numeric_dtype(column) else guard(as_text(column)) for name, column in frame.items()
     }
     names = guard(pd.Series([str(name) for name in frame.columns], dtype=str))
     return pd.DataFrame(columns).set_axis(list(names), axis="columns")
@@ -80,7 +77,7 @@ def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
     sheet = book.worksheets[0]
     sheet.freeze_panes = "A2"
     for position, (name, column) in enumerate(frame.items(), 1):
-        if not _is_number(column):
+        if not is_numeric_dtype(column):
             # A typed cell needs no guard, unless reading would take its own apostrophe for one.
             column = as_text(column)
             column = column.mask(column.str.startswith("'"), guard(column))

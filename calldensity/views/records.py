@@ -83,7 +83,7 @@ def records(
         protect_answers(path)
     review = with_details(review)
     coordinates = "exact" if coordinates is None and out is None else coordinates
-    timed = hours_known(review) or (out is None and review.blocks.attrs[UNSURE_HOURS] == "clock")
+    timed = hours_known(review) or (out is None and review.blocks.attrs[UNSURE_HOURS] != "dates")
     names, clips = _scientific_names(review, scientific), hearings(review, chosen, timed)
     events, positions, event_of = _events(review, clips, timed)
     places, calls = disclosed(positions, coordinates), clips[clips["label"] == "yes"]

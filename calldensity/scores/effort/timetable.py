@@ -13,7 +13,7 @@ from scipy import special
 
 from calldensity.advice import Question, QuestionsError, option
 from calldensity.arrays import Array, Bools, Floats, Ints, places
-from calldensity.scores.covariates import site_pattern, spelled, typed
+from calldensity.scores.covariates import sites_in, spelled, typed
 from calldensity.scores.effort.deployments import FIELDS, Moment, Period, read_deployments
 from calldensity.scores.effort.recordings import Recordings
 from calldensity.scores.effort.sun import Almanac, check_longitude, coordinates_of
@@ -118,8 +118,7 @@ class Timetable:
         site, files = self._options.site, named["file"].astype(str).str.replace("\\", "/")
         told = named.get("site")
         if isinstance(site, str | int) and site not in self._ingest.covariates:
-            pattern = site_pattern(site)
-            told = files.str.extract(pattern).iloc[:, pattern.groupindex.get("site", 1) - 1]
+            told = sites_in(files, site)
         for column in ["recorder"] * ("recorder" in self._chunk.table) + ["site"]:
             words, self._column = spelled(self._chunk.table[column]), column
             keys, names = pd.factorize(words.map(site_key))

@@ -4,14 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import special
 
 from calldensity.advice import Question, ask, option
 from calldensity.arrays import Array, Bools, Floats, Ints, run_heads, run_lengths
-from calldensity.scores.formats.ingest import Ingest
+from calldensity.scores.formats.ingest import BadRow, Ingest
 from calldensity.scores.options import MIN_SECONDS, SharedNameError
 from calldensity.scores.store import MEMORY_ROWS, Pile, RowArrays, Table
 from calldensity.scores.times import window_keys
@@ -107,15 +106,12 @@ class RowCensus:
         if len(steps) and steps.min() < _SAME_START:
             repeats = np.flatnonzero(inner[:-1] & (np.diff(start) < _SAME_START))
             others = f", like {len(repeats) - 1:,} others" if len(repeats) > 1 else ""
-            self.ingest.refuse(
-                {name: values[repeats[0] : repeats[0] + 2] for name, values in rows.items()},
-                lambda row: (
-                    f"the window at {row['start']:g} s is listed twice for one species and file{others}. "
-                    "Remove the copies, or leave out a table that repeats the others. If they are different "
-                    "recordings or species, give each its folder in the file column or its name in a "
-                    "species column."
-                ),
-                SharedNameError,
+            row = self.ingest.find({name: one[repeats[0] : repeats[0] + 2] for name, one in rows.items()})
+            raise SharedNameError(
+                f"{row.where}: the window at {row.start:g} s is listed twice for one species and "
+                f"file{others}. Remove the copies, or leave out a table that repeats the others. If they are "
+                "different recordings or species, give each its folder in the file column or its name in a "
+                "species column."
             )
         signature = np.zeros(self._species, np.int64)
         if self._species > 1:
@@ -130,15 +126,13 @@ class RowCensus:
         lengths = (followed, length[tails], length[tails][start[tails] == 0])
         return signature, [_tally(start[heads], 6), _tally(steps, 6), *(_tally(one, 4) for one in lengths)]
 
-    def _refuse(self, bad: Callable[[Table], Bools], problem: Callable[[dict[str, Any]], str]) -> None:
-        """Raise for the first batch with bad rows. `problem` describes the earliest of them."""
+    def _first(self, bad: Callable[[Table], Bools]) -> BadRow | None:
         for batch in self.table.batches():
             if (marked := bad(batch)).any():
                 codes = {"species": batch.spread(batch.species), "file": batch.spread(batch.recording)}
-                self.ingest.refuse(
-                    {name: one[marked] for name, one in (codes | {"start": batch.read("start")}).items()},
-                    problem,
-                )
+                rows = codes | {"start": batch.read("start")}
+                return self.ingest.find({name: one[marked] for name, one in rows.items()})
+        return None
 
     def window(self) -> float:
         """The one length of the windows. Only those that reach the end of a recording may be shorter."""
@@ -161,21 +155,18 @@ class RowCensus:
         odd = window not in _USUAL_WINDOWS and lengths[window] < max(_ENOUGH_ODD_ROWS, lengths.total() / 2)
         window = given or (usual if usual and (usual in lengths or odd) else window)
         least, most = window - slack(window), window + slack(window)
-
-        def problem(row: dict[str, Any]) -> str:
-            return (
-                f"a row of {row['length']:g} s, where windows are {window:g} s. Merged rows and mixed "
-                f"lengths give no density. {self.format.rerun} If the window is another, "
-                f"pass {option('window')}."
-            )
-
-        if max(lengths) > most:
-            self._refuse(lambda batch: batch.read("length") > most, problem)
+        row = self._first(lambda batch: batch.read("length") > most) if max(lengths) > most else None
         if min(self._inner, default=window) < least:
-            self._refuse(lambda batch: _cut_short(batch, window), problem)
+            row = row or self._first(lambda batch: _cut_short(batch, window))
         short_files = sum(count for length, count in self._only.items() if length < least)
         if self.format.listing != "cut" and short_files > max(1, _MOST_SHORT_FILES * lengths.total()):
-            self._refuse(lambda batch: (batch.read("length") < least) & (batch.read("start") == 0), problem)
+            row = row or self._first(lambda one: (one.read("length") < least) & (one.read("start") == 0))
+        if row:
+            raise ValueError(
+                f"{row.where}: a row of {row.length:g} s, where windows are {window:g} s. Merged rows and "
+                f"mixed lengths give no density. {self.format.rerun} If the window is another, "
+                f"pass {option('window')}."
+            )
         return float(window)
 
     @property
@@ -312,23 +303,19 @@ class RowCensus:
             wrong: Bools = (seconds <= EPSILON) | (clipped_early & np.isfinite(seconds))
             return wrong
 
-        self._refuse(
-            off_grid,
-            lambda row: (
-                f"a window starts at {row['start']:g} s, which is no multiple of the hop ({hop:g} s). "
-                f"Pass the right {option('hop')} or, if every analysed window has a row, "
+        if row := self._first(off_grid):
+            raise ValueError(
+                f"{row.where}: a window starts at {row.start:g} s, which is no multiple of the hop "
+                f"({hop:g} s). Pass the right {option('hop')} or, if every analysed window has a row, "
                 f"{option(complete=True)}. {_SHARDS}"
-            ),
-        )
-        self._refuse(
-            misfit,
-            lambda row: (
-                f"a row of {row['length']:g} s at {row['start']:g} s does not fit windows of {window:g} s in "
-                f"{self.ingest.files[row['file']]!r}, which lasts {duration[row['file']]:g} s. Check that "
-                "the durations are in seconds, that these are the recordings that were analysed, and that "
-                "no rows were merged."
-            ),
-        )
+            )
+        if row := self._first(misfit):
+            raise ValueError(
+                f"{row.where}: a row of {row.length:g} s at {row.start:g} s does not fit windows of "
+                f"{window:g} s in {self.ingest.files[row.file]!r}, which lasts {duration[row.file]:g} s. "
+                "Check that the durations are in seconds, that these are the recordings that were analysed, "
+                "and that no rows were merged."
+            )
         if not self.options.hop and (hop < window or not (told or self.format.shortest_last is not None)):
             self._refuse_coarser(hop, window)
         newer = all(result.newer for result in self.ingest.source.results)

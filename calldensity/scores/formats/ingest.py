@@ -3,9 +3,9 @@
 import datetime
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import count
-from typing import Any, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -105,6 +105,15 @@ def _tidied(column: "pd.Series[Any]") -> list[Any]:
     return [None if blank else tidy(one) if isinstance(one, str) else one for one, blank in values]
 
 
+class BadRow(NamedTuple):
+    """The first of some rows, and `where` they all are."""
+
+    where: str
+    file: int
+    start: float
+    length: float
+
+
 class Ingest:
     """Everything learned from a source's chunks. `pile_up` passes the rows themselves on.
 
@@ -176,10 +185,8 @@ class Ingest:
         )
         return pile
 
-    def refuse(
-        self, bad: RowArrays, problem: Callable[[dict[str, Any]], str], error: type = ValueError
-    ) -> NoReturn:
-        """Name some rows by their species, file and start, for which the source is read again."""
+    def find(self, bad: RowArrays) -> BadRow:
+        """Some rows by their species, file and start, for which the source is read again."""
         wanted = pd.MultiIndex.from_arrays([bad["species"], bad["file"], bad["start"]])
         found = []
         for chunk, rows in Ingest(self.source, self.prefix)._stream():
@@ -187,8 +194,8 @@ class Ingest:
             keys = table[["species", "file", "start"]].assign(species=self.species_of[table["species"]])
             found.append(table[pd.MultiIndex.from_frame(keys).isin(wanted)])
         table = pd.concat(found).sort_index()
-        first = {str(name): column.iloc[0] for name, column in table.items()}
-        raise error(f"{self.source.origins.name(table.index)}: {problem(first)}")
+        file, start, length = (table[name].iloc[0] for name in ("file", "start", "length"))
+        return BadRow(self.source.origins.name(table.index), file, start, length)
 
     def _stream(self) -> Iterator[tuple[Chunk, RowArrays]]:
         bar = tqdm(desc="Reading scores", unit=" rows", unit_scale=True, delay=2, leave=False, disable=None)

@@ -218,10 +218,8 @@ class Queries:
         """The file, start, end and score of each rank-th window (from 0, by start) of a block and cell."""
         block, cell, rank = (np.asarray(values, np.int64) for values in (block, cell, rank))
         table, bounds, slots = self._table(species), np.asarray(edges, np.float64), self._layout.slots
-        cells = len(bounds) + 2
-        if (
-            (block < 0) | (block >= len(self._layout.blocks)) | (cell < 0) | (cell >= cells) | (rank < 0)
-        ).any():
+        blocks, cells = len(self._layout.blocks), len(bounds) + 2
+        if ((block < 0) | (block >= blocks) | (cell < 0) | (cell >= cells) | (rank < 0)).any():
             raise ValueError("A block, cell or rank is out of range.")
         rows = rows_of(table.take(np.isin(table.block, block)))
         key = rows["block"].astype(np.int64) * cells + cell_of(rows["score"], bounds)
