@@ -25,12 +25,7 @@ FILTER_REACH = 256
 class Recording:
     """One channel of an open recording, to be used in a ``with`` block.
 
-    Parameters
-    ----------
-    path
-        A WAV, FLAC, OGG or MP3 file.
-    channel
-        Counted from 1, as in Raven. None averages the channels.
+    Channels are counted from 1, as in Raven, and None averages them.
     """
 
     def __init__(self, path: str | os.PathLike[str], *, channel: int | None = 1) -> None:

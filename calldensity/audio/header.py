@@ -37,25 +37,11 @@ _ENDS_EARLY = "it is truncated: its audio ends before the length that it declare
 
 
 def find_audio(folder: str | os.PathLike[str]) -> list[Path]:
-    """List the recordings in a folder and its subfolders, in sorted order.
+    """List the recordings in a folder and its subfolders, in sorted order; or the one that is given.
 
     Hidden files and folders are skipped, such as the ``._name.wav`` files that macOS leaves on a card.
     Links to folders are followed, and a folder that is reached twice is listed once.
     A recording of a type that cannot be read is listed too, unless it has been converted beside itself.
-
-    Parameters
-    ----------
-    folder
-        A folder, or one recording.
-
-    Returns
-    -------
-    list of Path
-
-    Raises
-    ------
-    OSError
-        If the folder is missing, or some part of it cannot be listed.
     """
     root = Path(folder).expanduser()
     if root.is_file():
@@ -133,12 +119,7 @@ class Header:
 def read_header(path: str | os.PathLike[str]) -> Header:
     """Read a recording's length, format and HARP record times, without decoding its audio.
 
-    Raises
-    ------
-    ValueError
-        If the file is not audio, is empty, is truncated, or has a HARP header that does not fit it.
-    OSError
-        If the file cannot be opened.
+    Raises ValueError if it is not audio, is empty or truncated, or has a HARP header that does not fit it.
     """
     if (suffix := Path(path).suffix.lower()) in UNREAD_AUDIO:
         raise ValueError(f"Cannot read {path}: {suffix} files are not read. Convert it to WAV or FLAC.")

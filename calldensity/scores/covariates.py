@@ -131,24 +131,8 @@ def join_covariates(
 ) -> pd.DataFrame:
     """Add a table's columns to blocks of windows.
 
-    Parameters
-    ----------
-    blocks
-        `Scores.blocks`, or any table with a ``file`` column.
-    table
-        One row for each file, or for each value of covariates that the blocks already have.
-    on
-        The key. By default ``file`` if the table has it, else the columns that the two share.
-    encoding
-        The code page of a file that is not UTF-8.
+    The key is by default ``file`` if the table has it, else the columns that the two share.
 
-    Raises
-    ------
-    ValueError
-        If a key is repeated or has no row, or a shared column disagrees.
-
-    Examples
-    --------
     >>> blocks = pd.DataFrame({"file": ["a.wav", "b.wav"], "site": ["bog", "hill"]})
     >>> join_covariates(blocks, pd.DataFrame({"site": ["hill", "bog"], "elevation": [900, 20]}))
         file  site  elevation

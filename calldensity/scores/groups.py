@@ -50,8 +50,6 @@ def group_blocks(blocks: pd.DataFrame, by: str | Sequence[str] | None) -> Groups
     A week is named by its Monday, a month as "2023-05", and a night, from noon to noon, by its evening. Hours
     run from 0 to 23, and ``from_sunrise`` and ``from_sunset`` are whole hours from -6 to 17.
 
-    Examples
-    --------
     >>> group_blocks(pd.DataFrame({"file": ["a", "b", "c"], "site": ["y", "x", "y"]}), "site").codes
     array([1, 0, 1])
     """

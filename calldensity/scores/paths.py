@@ -94,17 +94,9 @@ def match_files(
     Slashes, letter case and the audio extension may differ, a result file stands for its recording, and
     either path may be the end of the other. Two absolute paths also match if the whole collection has moved,
     with its folders. A name that fits several recordings equally well is an error, and so is a recording
-    that fits several names.
+    that fits several names, or -1 with `skip_shared`. `known` is relative to the folder `root`, whose own
+    name may tell two sites apart.
 
-    Parameters
-    ----------
-    root
-        The folder that `known` is relative to, whose own name may tell two sites apart.
-    skip_shared
-        Give -1 in place of those errors.
-
-    Examples
-    --------
     >>> match_files([r"E:\\audio\\a\\x.WAV", r"E:\\audio/b\\x.WAV"], ["/data/b/x.wav", "/data/a/x.wav"])
     array([1, 0])
     """

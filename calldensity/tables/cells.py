@@ -83,17 +83,8 @@ def parse_numbers(column: "pd.Series[Any]") -> tuple[Floats, Bools]:
 
 
 def to_numbers(column: "pd.Series[Any]", *, source: str) -> Floats:
-    """A column's numbers, with NaN for blank or NA cells.
+    """As `parse_numbers`, but refusing the other cells, by their index in the table called `source`.
 
-    Parameters
-    ----------
-    column
-        Text or numbers, indexed by row number. Decimal commas are understood.
-    source
-        What to call the table in a message.
-
-    Examples
-    --------
     >>> to_numbers(pd.Series(["0,5", "2", ""], name="score"), source="scores.csv")
     array([0.5, 2. , nan])
     """

@@ -34,21 +34,9 @@ def read_table(
 ) -> pd.DataFrame:
     """Read a CSV, TSV, gzipped, xlsx or Parquet table as stripped text, with "" for blank cells.
 
-    Parameters
-    ----------
-    path
-        The file, of at most 512 MB once unpacked and five million rows.
-    expect
-        The header is the first row that holds two of these names, or else one, as `Headings` finds them.
-    errors
-        "replace" lets bytes that are not UTF-8 through, for callers that use ASCII columns only.
-    respell
-        Whether those columns come back under the expected names.
-
-    Returns
-    -------
-    DataFrame
-        Indexed by row number as an editor or spreadsheet shows it. Empty rows are left out.
+    The header is the first row that holds two of the `expect`ed names, or else one. With `respell`, those
+    columns come back under our names. The index is the row number as an editor or spreadsheet shows it,
+    and empty rows are left out. `errors="replace"` is for callers that use ASCII columns only.
     """
     path, expect = Path(path), expect if isinstance(expect, Headings) else Headings(expect)
     suffix, origins = path.suffix.lower(), Origins([str(path)], [path])

@@ -35,15 +35,8 @@ def unguard(text: "pd.Series[str]") -> "pd.Series[str]":
 def write_table(frame: pd.DataFrame, target: str | PathLike[str] | TextIO, *, header: bool = True) -> None:
     """Write a table without its index, so that text such as ``=cmd`` stays text in a spreadsheet.
 
-    Parameters
-    ----------
-    frame
-        The table. `read_table` gives its text back as it was.
-    target
-        A text stream (CSV), or a path, which is replaced in one step: .xlsx, .parquet, .tsv, or else CSV.
-        Text files start with a byte-order mark, which Excel needs to show accents.
-    header
-        False to go on with a table that a stream has begun.
+    A stream gets CSV. A path is replaced in one step, as .xlsx, .parquet, .tsv, or else CSV. Text files start
+    with a byte-order mark, which Excel needs to show accents.
     """
     if not isinstance(target, str | PathLike):
         _guarded(frame).to_csv(target, header=header, index=False, lineterminator="\n")

@@ -48,12 +48,7 @@ def window_at(position: Ints) -> tuple[Ints, Ints]:
 class Stretch:
     """The listed rows of some whole recordings, by species and then by position.
 
-    Attributes
-    ----------
-    block
-        Each row's in `Scores.blocks`.
-    ends
-        The k-th of the species that were asked for has the rows from ``ends[k]`` up to ``ends[k + 1]``.
+    The k-th of the species that were asked for has the rows from ``ends[k]`` up to ``ends[k + 1]``.
     """
 
     block: Array
