@@ -220,10 +220,10 @@ def with_site(
             raise ValueError(f"{option(site=site)} would replace the column called site. Drop one.")
         return blocks.assign(site=compact(blocks[site]))
     codes, files = pd.factorize(blocks["file"])
-    sites = sites_in(pd.Series(files, dtype=str), site).replace("", None)
-    if sites.hasnans:
+    sites = sites_in(pd.Series(files, dtype=str), site)
+    if (lost := sites.isna() | (sites == "")).any():
         raise ValueError(
-            f"{option(site=site)} finds no site in {files[int(sites.isna().argmax())]!r}. Choose a "
+            f"{option(site=site)} finds no site in {files[int(lost.argmax())]!r}. Choose a "
             "folder level or a pattern that every path has, or pass a table of file and site."
         )
     return add_columns(blocks, sites.to_frame("site"), np.asarray(codes, np.int64), "its path")
