@@ -176,7 +176,8 @@ def _write_second_sheet(review: cd.Review, folder: Path, listener: str, species:
 
 @click.command(cls=Verb, everyday="clips species by")
 @folder_argument
-@like("draw_top", "k species by rng")
+@like("draw_top", "k by")
+@like("draw_more", "species rng")
 @scores_option
 def top(**options: Any) -> None:
     """Add each group's top scores to a review, to confirm a rare presence.
@@ -188,7 +189,9 @@ def top(**options: Any) -> None:
 
 @click.command(cls=Verb, everyday="clips species by")
 @folder_argument
-@like("draw_borderline", "n species by rng")
+@like("draw_borderline", "n")
+@like("draw_top", "by")
+@like("draw_more", "species rng")
 @scores_option
 def borderline(**options: Any) -> None:
     """Add clips to train on, from each group's scores where about half are calls.

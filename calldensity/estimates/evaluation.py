@@ -14,9 +14,10 @@ from calldensity.review.answering import answered_part
 from calldensity.review.labels import MEANINGS
 from calldensity.review.options import Names, as_names, species_in
 from calldensity.review.review import Review
+from calldensity.review.sheets import word_of
 from calldensity.scores import folded
 from calldensity.stats.ranking import Ranking
-from calldensity.tables import name_rows, read_table, to_numbers
+from calldensity.tables import as_text, name_rows, read_table, to_numbers
 
 if TYPE_CHECKING:
     from calldensity.views.plots.canvas import Drawn, Target
@@ -171,12 +172,10 @@ def evaluate(labelled: Review | pd.DataFrame | str | PathLike[str], *, by: Names
 def _from_review(review: Review, by: tuple[str, ...]) -> pd.DataFrame:
     groups, parts = review.groups(by), []
     for species in species_in(review, None):
-        if not any(clip in review.labels for clip in review.drawn["clip"].take(review.rows_of(species))):
-            continue
-        sample = answered_part(review, species)
-        sample.check_reached("evaluate")
-        clips = review.drawn.take(review.rows_of(species)).assign(label=sample.label, weight=sample.weights())
-        parts.append(clips[clips["weight"] > 0])
+        if ((clips := review.clips_of(species))["label"] != "").any():
+            sample = answered_part(review, species)
+            sample.check_reached("evaluate")
+            parts.append(clips.assign(weight=sample.weights()).query("weight > 0"))
     if not parts:
         raise ValueError("No clip has been answered yet. Fill in the sheet first.")
     clips = pd.concat(parts, ignore_index=True)
@@ -196,7 +195,7 @@ def _from_table(table: pd.DataFrame | str | PathLike[str], by: tuple[str, ...]) 
         raise ValueError(
             f"{source} holds a review's clips, which favour high scores. Pass the review itself."
         )
-    words = table["label"].astype("string").fillna("").str.casefold().str.replace(r"\s", "", regex=True)
+    words = as_text(table["label"]).map(word_of)
     _refuse(source, ~words.isin(MEANINGS), "label must be yes, no, unsure or blank")
     labels = words.map(MEANINGS)
     table = table.assign(label=labels)[labels.notna()]

@@ -398,8 +398,7 @@ def occurrence(
 
 def _heard(review: Review, species: str, groups: Groups) -> pd.DataFrame:
     """A species' yeses in order of time, each with its `group` and `date`."""
-    clips = review.drawn.take(review.rows_of(species))
-    clips = clips[clips["clip"].map(review.labels) == "yes"]
+    clips = review.clips_of(species).query("label == 'yes'")
     group, hour = groups.codes[clips["block"]], review.blocks["time"].array[clips["block"].to_numpy()]
     return clips.assign(group=group, date=groups.keys["date"].array[group], hour=hour).sort_values(
         ["hour", "start"]

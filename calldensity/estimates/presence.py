@@ -102,8 +102,7 @@ def _vouchers(estimate: "Estimate", species: str) -> list[str]:
     """Where to find each group's best-scoring yes."""
     review = estimate.review
     assert review is not None
-    clips = review.drawn.take(review.rows_of(species))
-    clips = clips[[review.labels.get(clip) == "yes" for clip in clips["clip"].tolist()]]
+    clips = review.clips_of(species).query("label == 'yes'")
     clips = clips.sort_values("score", na_position="first", kind="stable")
     groups = review.groups(estimate.by).codes[clips["block"].to_numpy()].tolist()
     # Reports are sent on, so a full path keeps only the folder that tells recorders apart.

@@ -256,8 +256,8 @@ def _design(review: Review, round: Round, species: str) -> str:
 
 
 def _unlisted_unheard(review: Review, species: str) -> bool:
-    clips = review.drawn.take(review.rows_of(species))
-    heard = any(clip in review.labels for clip in clips["clip"][clips["score"].isna()].tolist())
+    clips = review.clips_of(species)
+    heard = (clips["score"].isna() & (clips["label"] != "")).any()
     return not heard and bool(review.censuses[species].unlisted.any())
 
 

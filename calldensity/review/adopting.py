@@ -20,7 +20,7 @@ from calldensity.review.identity import same_recordings
 from calldensity.review.labels import ADOPTED, MEANINGS, NAMED, VALIDATED, Answer, History, Label, one_line
 from calldensity.review.options import Names, as_names, scores_of, species_in, species_to_draw
 from calldensity.review.review import Review, load_review
-from calldensity.review.sheets import Sheet, add_sheet, sorted_clips
+from calldensity.review.sheets import Sheet, add_sheet, sorted_clips, word_of
 from calldensity.review.state import Round
 from calldensity.review.storage import MANIFEST
 from calldensity.scores import Scores
@@ -273,30 +273,22 @@ def _table(path: Path, table: pd.DataFrame, column: str | None) -> dict[str, Any
     if ("original_start_time" in table) != ("original_end_time" in table):
         found.pop("end", None)  # one is in the exported clip, and the other in its recording
     words = _verdicts(path, table, column)
-    if words.name != "label" and "label" in table and not _words(table["label"]).isin(MEANINGS).all():
+    if words.name != "label" and "label" in table and not table["label"].map(word_of).isin(MEANINGS).all():
         found.setdefault("species", table["label"])
     species = path.stem.removesuffix("_selected_clips") if path.stem.endswith("_selected_clips") else ""
     return {"species": species, **found, "label": words}
 
 
-def _words(column: "pd.Series[str]") -> "pd.Series[str]":
-    return column.str.lower().str.replace(" ", "")
-
-
 def _verdicts(path: Path, table: pd.DataFrame, column: str | None) -> "pd.Series[str]":
     found = [name for name in ([column] if column else _VERDICTS) if name in table]
     # Classifiers call the species "label", and Raven leaves an empty Annotation column.
-    usable = [name for name in found if any(table[name]) and _words(table[name]).isin(MEANINGS).all()]
-    if not found or (usable[1:] and usable[0] != "annotation"):
-        has = (
-            "verdicts in both {!r} and {!r}".format(*usable)
-            if found
-            else f"no {column or 'annotation'!r} column"
-        )
-        raise ValueError(
-            f"{path} has {has}. Name the one with the verdicts, of {list(table)}: {option('column')}"
-        )
-    return _words(table[(usable or found)[0]])
+    usable = [name for name in found if any(table[name]) and table[name].map(word_of).isin(MEANINGS).all()]
+    remedy = f"Name the one with the verdicts, of {list(table)}: {option('column')}"
+    if not found:
+        raise ValueError(f"{path} has no {column or 'annotation'!r} column. {remedy}")
+    if usable[1:] and usable[0] != "annotation":
+        raise ValueError(f"{path} has verdicts in both {usable[0]!r} and {usable[1]!r}. {remedy}")
+    return table[(usable or found)[0]].map(word_of)
 
 
 def _birdnet_folders(folder: Path) -> pd.DataFrame:

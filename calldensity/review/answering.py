@@ -110,7 +110,7 @@ def _check_implied_recordings(review: Review) -> None:
     drawn, block = review.drawn, review.drawn["block"].to_numpy()
     site = pd.factorize(review.blocks["site"])[0][block] if "site" in review.blocks else 0
     clips = drawn.assign(
-        heard=drawn["clip"].map(review.labels).isin(["yes", "no"]),
+        heard=np.isin(review.said, ["yes", "no"]),
         implied=only_in_sheet(review.blocks)[block],
         site=site,
         species=drawn["species"].mask(drawn.duplicated(["round", "file", "start"], keep=False), ""),
@@ -166,8 +166,7 @@ def _habit(rounds: pd.DataFrame) -> str | None:
 
 def _scattered_rounds(review: Review) -> pd.DataFrame:
     """A row for each species and round whose answers lie in blocks in no order, with their tallies."""
-    drawn = review.drawn
-    label = np.array([review.labels.get(clip, "") for clip in drawn["clip"].tolist()])
+    drawn, label = review.drawn, review.said
     heard, score = label != "", drawn["score"].fillna(-np.inf).to_numpy()
     sample = np.flatnonzero((drawn["random"].to_numpy() | review.informative) & ~_set_aside(review, heard))
     orders, rows = functools.cache(lambda: _orders(review)), []

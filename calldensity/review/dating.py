@@ -55,8 +55,8 @@ def _candidates(review: Review, scores: Scores, species: str, by: tuple[str, ...
         np.add.at(counts, (group_of[block], day_of[block], cell), windows)
         return counts
 
-    census, drawn = scores.count(species, edges).tocoo(), review.drawn.take(review.rows_of(species))
-    windows, said = counted(census.row, census.col, census.data), drawn["clip"].map(review.labels)
+    census, drawn = scores.count(species, edges).tocoo(), review.clips_of(species)
+    windows, said = counted(census.row, census.col, census.data), drawn["label"]
     yes, no = (
         counted(heard["block"].to_numpy(), cell_of(heard["score"].to_numpy(), edges))
         for heard in (drawn[said == "yes"], drawn[said == "no"])

@@ -279,14 +279,10 @@ def draw_top(
         From `draw` or `load_review`.
     k
         The clips for each species and group.
-    species
-        Only some of the review's species.
     by
         The groups, such as "site"; `[]` for the whole study. By default, as first drawn.
-    scores
-        The scores, if they cannot be found again where the review last saw them.
-    rng
-        A seed, to make the result repeatable.
+    species, scores, rng
+        As in `draw_more`.
 
     Returns
     -------
@@ -300,7 +296,7 @@ def draw_top(
     scores = scores_of(review, scores)
     clips = []
     for name in names:
-        earlier = review.drawn.take(review.rows_of(name)[review.choice_known()[review.rows_of(name)]])
+        earlier = review.clips_of(name)[review.choice_known()[review.rows_of(name)]]
         top = scores.top(
             name, groups.codes, k + np.bincount(groups.codes[earlier["block"]], minlength=1).max()
         )
@@ -335,14 +331,8 @@ def draw_borderline(
     n
         Clips for each species, shared equally among the groups. A group whose scores never reach an even
         chance gives those that come closest, usually its highest.
-    species
-        Only some of the review's species.
-    by
-        The groups, such as "site"; `[]` for the whole study. By default, as first drawn.
-    scores
-        The scores, if they cannot be found again where the review last saw them.
-    rng
-        A seed, to make the result repeatable.
+    species, by, scores, rng
+        As in `draw_top`.
 
     Returns
     -------

@@ -89,10 +89,9 @@ class Evidence:
         rows = review.rows_of(species)
         clips = review.drawn if len(review.species) == 1 else review.drawn.take(rows)
         cell = cell_of(clips["score"].to_numpy(), review.censuses[species].edges)
-        label = np.array([review.labels.get(clip, "") for clip in clips["clip"].tolist()], dtype="U6")
         block, start, round, random = (clips[c].to_numpy() for c in ("block", "start", "round", "random"))
         kind = None if review.surroundings is None else review.surroundings.clip_kind[rows]
-        informative, carried = review.informative[rows], review.carried[rows]
+        informative, label, carried = review.informative[rows], review.said[rows], review.carried[rows]
         weighed, rates = UNWEIGHED, None
         if (hearing := hearing_of(review)) and ((pattern := hearing.pattern[rows]) >= 0).any():
             weighed = Weighed(np.arange(len(rows)), pattern, hearing.errors.odds).among(pattern >= 0)

@@ -6,7 +6,6 @@ from html import escape
 from os import PathLike
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from calldensity.advice import option
@@ -128,8 +127,7 @@ class Review(ReviewState):
         DataFrame
             Each clip's window, `score`, `round` and `label`, and its chance of being drawn, `inclusion`.
         """
-        labels = [self.labels.get(clip, "") for clip in self.drawn["clip"].tolist()]
-        return self.drawn.assign(inclusion=self.clip_chances(), label=labels)
+        return self.drawn.assign(inclusion=self.clip_chances(), label=self.said.tolist())
 
     def summary(self) -> pd.DataFrame:
         """How far the listening has come.
@@ -139,8 +137,7 @@ class Review(ReviewState):
         DataFrame
             One row a species: its windows, its clips, and how they were answered.
         """
-        labels = [self.labels.get(clip, "waiting") for clip in self.drawn["clip"]]
-        tally = pd.crosstab(self.drawn["species"].to_numpy(), np.array(labels))
+        tally = pd.crosstab(self.drawn["species"].to_numpy(), self.said).rename(columns={"": "waiting"})
         tally = tally.reindex(index=self.species, columns=["yes", "no", "unsure", "waiting"], fill_value=0)
         tally.insert(0, "clips", tally.sum(axis=1))
         tally.insert(0, "windows", [int(census.windows.sum()) for census in self.censuses.values()])

@@ -17,13 +17,24 @@ import pandas as pd
 from calldensity.advice import option
 from calldensity.review.clips import review_key
 from calldensity.review.labels import ADOPTED, MEANINGS, Answer, History, Label, one_line, signed
-from calldensity.tables import name_rows, raven, read_table, refuse_repeats, to_numbers, write_table
+from calldensity.tables import (
+    Headings,
+    as_text,
+    name_rows,
+    raven,
+    read_table,
+    refuse_repeats,
+    to_numbers,
+    write_table,
+)
 
 COLUMNS = ["clip", "species", "file", "start", "end", "label"]
 YES_MEANS = "Yes means that some part of a call lies inside the window."
 FOLDERS: dict[str, Label] = {"positive": "yes", "negative": "no", "unsure": "unsure"}
 SHEET_NAME = re.compile(r"sheet.*\.(csv|tsv|xlsx)", re.IGNORECASE)
-_READ = (*Answer._fields, "start")
+_READ = (*Answer._fields, "notes", "start", "hearing", "review_key")
+# Raven's times are into the exported clips, so they must not pass for `start`.
+_HEADINGS = Headings([*dict.fromkeys([*COLUMNS, *_READ]), *raven.NAMES])
 _SHOWN = 5
 _OVERHEARD: ContextVar[list[str] | None] = ContextVar("overheard", default=None)
 
@@ -96,27 +107,25 @@ def open_sheet(path: str | PathLike[str]) -> pd.DataFrame:
         rows = [(file.stem, label) for file, label in clips]
         return pd.DataFrame(rows, [str(file.relative_to(path)) for file, _ in clips], ["clip", "label"])
     # Ids and labels are ASCII, so a file that Excel saved in a local code page still reads.
-    expect = [*COLUMNS, *Answer._fields[2:], "hearing", "review_key"]
-    # Raven's times are into the exported clips, so they must not pass for `start`.
-    return read_table(path, expect=[*expect, *raven.NAMES], errors="replace")
+    return read_table(path, expect=_HEADINGS, errors="replace")
 
 
 def parse_sheet(table: pd.DataFrame, source: str, clips: pd.DataFrame, listener: str = "") -> Sheet:
     """The answers of a sheet, once every row has been matched to the review's clips."""
     if "clip" in table.index.names and "clip" not in table:
         table = table.assign(clip=table.index.get_level_values("clip"))
-    spelled = [heading_of(name) for name in table.columns]
-    refuse_repeats([name for name in spelled if name in _READ], source)
-    columns = dict(zip(spelled, table.columns, strict=True))
-    if missing := [name for name in ("clip", "label") if name not in columns]:
+    table = table.set_axis(list(_HEADINGS.respell(table.columns)), axis="columns")
+    refuse_repeats([name for name in table.columns if name in _READ], source)
+    if missing := [name for name in ("clip", "label") if name not in table]:
         raise ValueError(
             f"{source} has no {' or '.join(missing)} column; it has {list(table.columns)}. "
             "Keep the clip and label columns of the sheet, under those names."
         )
-    rows, numbered = table.index.tolist(), "revision" in columns
+    rows, numbered = table.index.tolist(), "revision" in table
 
     def texts(*names: str) -> list[str]:
-        return next((_text(table[columns[name]]) for name in names if name in columns), [""] * len(rows))
+        name = next((name for name in names if name in table), None)
+        return [text.strip() for text in as_text(table[name]).tolist()] if name else [""] * len(rows)
 
     ids, words = [text.lower() for text in texts("clip")], [word_of(text) for text in texts("label")]
     # R writes an empty cell as NA.
@@ -126,7 +135,7 @@ def parse_sheet(table: pd.DataFrame, source: str, clips: pd.DataFrame, listener:
     )
     revisions = [1] * len(rows)
     if numbered:
-        revisions = np.nan_to_num(to_numbers(table[columns["revision"]], source=source), nan=1).tolist()
+        revisions = np.nan_to_num(to_numbers(table["revision"], source=source), nan=1).tolist()
     starts = dict(zip(clips["clip"].tolist(), clips["start"].tolist(), strict=True))
 
     if (keys := set(texts("review_key")) - {""}) and keys != {review_key(clips)}:
@@ -148,8 +157,7 @@ def parse_sheet(table: pd.DataFrame, source: str, clips: pd.DataFrame, listener:
             f"{source} has unknown clips, which this review did not draw, in {_name(strangers)}. "
             "Use the review that the sheet came from, or restore the clip column from a fresh sheet."
         )
-    if "start" in columns:
-        _check_alignment(source, zip(rows, ids, _text(table[columns["start"]]), strict=True), starts)
+    _check_alignment(source, zip(rows, ids, texts("start"), strict=True), starts)
     answers = [
         (row, Answer(clip, label, name or one_line(listener), int(revision), note, other))
         for row, clip, word, name, revision, note, other in zip(
@@ -294,17 +302,9 @@ def _check_alignment(source: str, rows: Iterable[tuple[object, str, str]], start
         )
 
 
-def heading_of(name: object) -> str:
-    return re.sub(r"^unnamed:_\d+$|^\.\.\.\d+$", "", "_".join(str(name).lower().split()))
-
-
 def word_of(text: str) -> str:
+    """A verdict as `MEANINGS` spells it."""
     return "".join(text.lower().split())
-
-
-def _text(column: pd.Series) -> list[str]:
-    blank = column.isna().tolist()
-    return ["" if gap else str(value).strip() for value, gap in zip(column.tolist(), blank, strict=True)]
 
 
 def _name(faults: Sequence[tuple[object, str]]) -> str:

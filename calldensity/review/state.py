@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from calldensity.advice import call
 from calldensity.arrays import Bools, Floats, Ints
@@ -139,6 +140,11 @@ class ReviewState:
         return verdicts(a for a in self.answers if not (a.listener.startswith(ADOPTED) and a.clip in sample))
 
     @cached_property
+    def said(self) -> NDArray[np.str_]:
+        """Each clip's label, or "" if it is not yet heard."""
+        return np.array([self.labels.get(clip, "") for clip in self.drawn["clip"].tolist()], dtype="U6")
+
+    @cached_property
     def informative(self) -> Bools:
         """The clips that can teach a model: they were chosen by their scores and earlier answers alone.
 
@@ -155,8 +161,7 @@ class ReviewState:
 
     def blank_sheet(self, asked: Bools | None = None) -> pd.DataFrame:
         """A sheet of these clips, or of those not yet answered."""
-        if asked is None:
-            asked = np.array([clip not in self.labels for clip in self.drawn["clip"].tolist()])
+        asked = self.said == "" if asked is None else asked
         order = listening_order(self.drawn) if self.on_budget else np.arange(len(asked))
         sheet = self.drawn.take(order[asked[order]])[COLUMNS[:-1]].reset_index(drop=True)
         # Untyped, so that words, booleans and numbers can all be assigned to it.
@@ -180,9 +185,7 @@ class ReviewState:
         """The context in these scores. Their features, if they have any, learn from the answers so far."""
         if scores.features is None and (self.surroundings is None or self.surroundings.lessons is None):
             return Detections(scores, self.species)
-        sign = [
-            {"yes": 1, "no": -1}.get(self.labels.get(clip, ""), 0) for clip in self.drawn["clip"].tolist()
-        ]
+        sign = np.select([self.said == "yes", self.said == "no"], [1, -1])
         return Detections(scores, self.species, self.drawn.assign(lesson=self.drawn["round"] * sign))
 
     def surrounded(self, scores: Scores) -> Self:
@@ -228,6 +231,10 @@ class ReviewState:
         """Where a species' clips lie in `drawn`."""
         return self._rows.get(species, np.empty(0, np.int64))
 
+    def clips_of(self, species: str) -> pd.DataFrame:
+        """A species' clips, each with its `label`."""
+        return self.drawn.take(rows := self.rows_of(species)).assign(label=self.said[rows])
+
     @cached_property
     def _rows(self) -> dict[str, Ints]:
         return {str(name): np.asarray(rows) for name, rows in self.drawn.groupby("species").indices.items()}
@@ -239,7 +246,7 @@ class ReviewState:
     def remarks(self) -> list[str]:
         """What is said under a summary."""
         notes = list(dict.fromkeys(round.note for round in self.rounds if round.note))
-        waiting = self.drawn[~self.drawn["clip"].isin(self.labels)].drop_duplicates(["file", "start"])
+        waiting = self.drawn[self.said == ""].drop_duplicates(["file", "start"])
         if self.on_budget and len(self.species) > CHECKLIST and len(waiting):
             notes.append(
                 f"That is {len(waiting):,} windows to hear. Some are checklists, which have a row for every "

@@ -16,7 +16,7 @@ import pandas as pd
 from calldensity.advice import quoted
 from calldensity.review.clips import CLIP_ID
 from calldensity.review.labels import MEANINGS, Answer, History
-from calldensity.review.sheets import COLUMNS, FOLDERS, SHEET_NAME, heading_of, tell, word_of
+from calldensity.review.sheets import COLUMNS, FOLDERS, SHEET_NAME, tell, word_of
 
 Answers = Sequence[Answer]
 Worksheet = Sequence[Sequence[str]]
@@ -40,7 +40,7 @@ def search_sheet(sheet: pd.DataFrame | str | os.PathLike[str], clips: pd.DataFra
     """Tell of whatever looks like an answer in a sheet that was just taken in, and is none of these."""
     if not isinstance(sheet, pd.DataFrame):
         _search(str(sheet), _worksheets(Path(sheet).expanduser()), set(clips["clip"]), History(answers))
-    elif set(map(heading_of, sheet.columns)) - {*_OUR_HEADINGS, "label"}:
+    elif set(map(_heading, sheet.columns)) - {*_OUR_HEADINGS, "label"}:
         _search("The sheet", _cells(sheet.to_csv(index=False).encode()), set(clips["clip"]), History(answers))
 
 
@@ -96,6 +96,10 @@ def _may_name_clips(path: Path, clips: Container[str]) -> bool:
     return any(found[0] in clips for found in CLIP_ID.finditer(_ascii(start).lower()))
 
 
+def _heading(name: object) -> str:
+    return re.sub(r"^unnamed:_\d+$|^\.\.\.\d+$", "", "_".join(str(name).lower().split()))
+
+
 def _ascii(content: bytes) -> str:
     """Ids and verdicts are ASCII, which leaves them whole in a code page and in UTF-16."""
     return content.replace(b"\0", b"").decode("ascii", "ignore")
@@ -138,7 +142,7 @@ def _unread_columns(grid: Worksheet, clips: Container[str], history: History) ->
     header = next((cells for word, cells in rows[:first][::-1] if word and not CLIP_ID.fullmatch(word)), [])
     rows = [(clip, cells) for clip, cells in rows if clip in clips]
     for at, (title, *column) in enumerate(zip_longest(header, *(cells for _, cells in rows), fillvalue="")):
-        if at == ids or (heading := heading_of(title)) in _OUR_HEADINGS:
+        if at == ids or (heading := _heading(title)) in _OUR_HEADINGS:
             continue
         # R and pandas number the rows in a first column without a heading.
         numbering = at < ids and not heading and "".join(column).isdecimal()

@@ -107,6 +107,13 @@ def test_a_frame_may_be_indexed_by_clip_but_has_one_label_column(review, sheet):
         review.with_labels(sheet["label"])
 
 
+def test_a_frame_has_the_same_names_for_its_headings_as_a_file(review, sheet, tmp_path):
+    sheet = sheet.assign(Reviewer="Ana", **{"Other.Species": "jay"})
+    sheet.to_csv(tmp_path / "sheet.csv", index=False)
+    for given in (sheet, tmp_path / "sheet.csv"):
+        assert {(a.listener, a.other_species) for a in review.with_labels(given).answers} == {("Ana", "jay")}
+
+
 def test_answers_on_a_second_worksheet_are_not_dropped(review, sheet, tmp_path):
     with pd.ExcelWriter(tmp_path / "sheet.xlsx") as book:
         sheet[:20].to_excel(book, sheet_name="Monday")
