@@ -139,7 +139,7 @@ def richness(estimate: "Estimate", by: Names = None) -> Richness:
     Richness
         Print it, `compare` it, or take `tidy()`, `species()` or `plot()`.
     """
-    _check(estimate, "richness")
+    check_modelled(estimate, "richness")
     by = estimate.by if by is None else as_names(by)
     if missing := [name for name in by if name not in estimate.by]:
         raise ValueError(
@@ -177,7 +177,7 @@ def detection_history(estimate: "Estimate") -> pd.DataFrame:
         or not, and is missing only where nothing was recorded. Do not take `clips` for effort in a model of
         detection: the listening stops at a yes.
     """
-    _check(estimate, "detection_history")
+    check_modelled(estimate, "detection_history")
     if len(estimate.by) < 2:
         raise ValueError(
             f"A detection history needs an estimate by a place and a period ({', '.join(PERIODS)} or a "
@@ -194,7 +194,7 @@ def _findings(estimate: "Estimate", species: str) -> dict[str, Any]:
 
 
 def completed_table(estimate: "Estimate", m: int) -> pd.DataFrame:
-    _check(estimate, "completed")
+    check_modelled(estimate, "completed")
     if estimate.question.average_over:
         raise ValueError(f"An average has no counts. Move {option('average_over')} into {option('by')}.")
     draws = len(next(iter(estimate.fits.values())).draws)
@@ -257,7 +257,8 @@ def pool_fits(
     )
 
 
-def _check(estimate: "Estimate", verb: str) -> None:
+def check_modelled(estimate: "Estimate", verb: str) -> None:
+    """Refuse anything but an estimate by the default model."""
     if not hasattr(estimate, "tallies"):
         raise TypeError(f"{verb} takes an Estimate, not a {type(estimate).__name__}: call estimate first.")
     estimate.calibration(next(iter(estimate.fits)), verb.capitalize())

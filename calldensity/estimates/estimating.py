@@ -22,7 +22,7 @@ from calldensity.stats import beta
 from calldensity.stats.beta import PRIOR
 from calldensity.stats.model.priors import Priors
 
-QUICK = 300  # draws, for figures that nobody quotes
+_SPECIES = "target"  # of a published table
 
 
 def estimate(
@@ -83,8 +83,7 @@ def estimate(
     >>> float(cd.estimate(review.with_labels(sheet), rng=1).tidy().loc[0, "estimate"])
     0.2
     """
-    if not isinstance(review, Review):
-        raise TypeError(f"estimate takes a Review, not a {type(review).__name__}: see draw and load_review.")
+    names = species_in(review, species)
     if method is None:
         method = review.default_method
     check_choice("method", method, get_args(Method))
@@ -116,7 +115,7 @@ def estimate(
     keys = review.groups(question.by).keys
     check_whole(1, question.most_draws(review), draws=draws)
     seed = _seed(rng)
-    fits, samples, refit = fitted(review, question, species_in(review, species), seed)
+    fits, samples, refit = fitted(review, question, names, seed)
     tallies = {name: Tally.of(samples[name], review.groups(question.by), method) for name in fits}
     return Estimate(question, level, keys, fits, tallies, review, refit, seed)
 
@@ -126,16 +125,13 @@ def _seed(rng: Seed) -> int:
     return int(rng if isinstance(rng, int | np.integer) else np.random.default_rng(rng).integers(2**31))
 
 
-_SPECIES = "target"
-
-
 def estimate_from_counts(
     yes: ArrayLike,
     no: ArrayLike,
     weights: ArrayLike,
     *,
     unsure: ArrayLike | None = None,
-    prior: float = beta.PRIOR,
+    prior: float = PRIOR,
     level: float = 0.9,
     rng: Seed = None,
 ) -> Estimate:
@@ -147,12 +143,8 @@ def estimate_from_counts(
         The answers in each bin.
     weights
         Each bin's share of the windows, or its number of windows.
-    prior
-        The paper's constant c, which is added to each bin's yes and no.
-    level
-        The probability that each interval holds.
-    rng
-        A seed, to make the result repeatable.
+    prior, level, rng
+        As in `estimate`.
 
     Returns
     -------

@@ -214,9 +214,8 @@ def bin_bounds(edges: Floats, bins: int) -> tuple[Floats, Floats]:
     """The low and high end of each bin, unlisted first, padded to a number of bins."""
     ends = np.concatenate([[-np.inf], edges, [np.inf]])
     padding = 1, bins - len(ends)
-    return np.pad(ends[:-1], padding, constant_values=np.nan), np.pad(
-        ends[1:], padding, constant_values=np.nan
-    )
+    low, high = (np.pad(side, padding, constant_values=np.nan) for side in (ends[:-1], ends[1:]))
+    return low, high
 
 
 def add_up(values: Floats | Ints, part_of: Ints) -> Floats:

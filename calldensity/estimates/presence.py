@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from calldensity.arrays import Floats, Ints
+from calldensity.arrays import Bools, Floats, Ints
 from calldensity.estimates.display import Printout, amount, by_words, chance, figure, percent
 from calldensity.review.evidence import Evidence, member_of
+from calldensity.review.review import Review
+from calldensity.scores import Groups
 from calldensity.scores.paths import is_absolute
 from calldensity.stats.intervals import silent_bound
 
@@ -32,18 +34,18 @@ def probability_of(estimate: "Estimate", species: str) -> Floats:
     return np.where(tally.heard > 0, share, np.where(tally.windows > 0, unheard, np.nan))
 
 
-def presence_table(estimate: "Estimate") -> pd.DataFrame:
-    review = estimate.review
-    assert review is not None
+def unsettled_in(estimate: "Estimate", species: str) -> Bools:
+    """(groups,): those where it was not heard, and is not unlikely either."""
+    return np.asarray((estimate.tallies[species].heard == 0) & (probability_of(estimate, species) > SETTLED))
 
+
+def presence_table(estimate: "Estimate") -> pd.DataFrame:
     def columns(species: str) -> dict[str, Any]:
-        fit, tally, probability = (
-            estimate.fits[species],
-            estimate.tallies[species],
-            probability_of(estimate, species),
-        )
-        sample, calibration = Evidence.of(review, species), estimate.calibration(species, "Presence")
-        needed, unsettled = np.zeros(len(probability)), (tally.heard == 0) & (probability > SETTLED)
+        calibration, review = estimate.calibration(species, "Presence"), estimate.review
+        assert review is not None
+        fit, tally, sample = estimate.fits[species], estimate.tallies[species], Evidence.of(review, species)
+        probability, unsettled = probability_of(estimate, species), unsettled_in(estimate, species)
+        needed = np.zeros(len(probability))
         if unsettled.any():
             clips = sample.count(review.groups(estimate.by), np.ones(len(sample.block), bool))
             asked = sample.census.merge(clips, calibration.edges)
@@ -52,23 +54,19 @@ def presence_table(estimate: "Estimate") -> pd.DataFrame:
                     *calibration.of_group(group), asked[group], probability[group]
                 )
         status = np.select([tally.heard > 0, tally.windows > 0], ["heard", "not heard"], "not recorded")
+        findings = {
+            "heard, in doubt": (tally.heard > 0) & (probability < 1 - SETTLED),
+            "not heard, likely": unsettled & (probability > LIKELY),
+            "not heard, unsettled": unsettled,
+            "not heard, unlikely": status == "not heard",
+        }
+        bound = _random_bound(sample, estimate.by, estimate.level)
         return {
             "status": status,
-            "finding": np.select(
-                [
-                    (tally.heard > 0) & (probability < 1 - SETTLED),
-                    status != "not heard",
-                    probability > LIKELY,
-                    unsettled,
-                ],
-                ["heard, in doubt", status, "not heard, likely", "not heard, unsettled"],
-                "not heard, unlikely",
-            ),
+            "finding": np.select(list(findings.values()), list(findings), status),
             "probability": probability,
             "upper_bound": np.quantile(fit.draws, estimate.level, axis=0),
-            "random_bound": np.where(
-                status == "not heard", _random_bound(sample, estimate.by, estimate.level), np.nan
-            ),
+            "random_bound": np.where(status == "not heard", bound, np.nan),
             "conf_level": estimate.level,
             "heard": tally.heard,
             "reviewed": tally.reviewed,
@@ -78,7 +76,7 @@ def presence_table(estimate: "Estimate") -> pd.DataFrame:
             "hours": tally.windows * review.step / 3600,
             "detectable": np.where(tally.heard > 0, np.nan, fit.most_if_present(estimate.level)),
             "clips_to_settle": needed,
-            "voucher": _vouchers(estimate, species),
+            "voucher": _vouchers(review, species, review.groups(estimate.by)),
         }
 
     return estimate.per_group(columns)
@@ -98,17 +96,15 @@ def _random_bound(sample: Evidence, by: tuple[str, ...], level: float) -> Floats
     )
 
 
-def _vouchers(estimate: "Estimate", species: str) -> list[str]:
+def _vouchers(review: Review, species: str, groups: Groups) -> list[str]:
     """Where to find each group's best-scoring yes."""
-    review = estimate.review
-    assert review is not None
     clips = review.clips_of(species).query("label == 'yes'")
     clips = clips.sort_values("score", na_position="first", kind="stable")
-    groups = review.groups(estimate.by).codes[clips["block"].to_numpy()].tolist()
     # Reports are sent on, so a full path keeps only the folder that tells recorders apart.
     files = ["/".join(PureWindowsPath(f).parts[-2:]) if is_absolute(f) else f for f in clips["file"].tolist()]
-    best = dict(zip(groups, map("{} at {:.10g} s".format, files, clips["start"]), strict=True))
-    return [best.get(group, "") for group in range(len(estimate.keys))]
+    vouchers = map("{} at {:.10g} s".format, files, clips["start"])
+    best = dict(zip(groups.codes[clips["block"]], vouchers, strict=True))
+    return [best.get(group, "") for group in range(len(groups.keys))]
 
 
 def presence_printout(estimate: "Estimate") -> Printout:

@@ -14,7 +14,7 @@ import pandas as pd
 from calldensity.advice import option
 from calldensity.arrays import Floats
 from calldensity.choices import check_choice, check_level
-from calldensity.estimates.checking import fit_check_table, rival_questions
+from calldensity.estimates.checking import fit_check_table
 from calldensity.estimates.community import completed_table
 from calldensity.estimates.display import Printed, Printout
 from calldensity.estimates.fits import Calibration, Fit, Request, Tally, keyed
@@ -29,6 +29,7 @@ from calldensity.review.review import Review
 from calldensity.stats import beta
 from calldensity.stats.intervals import equal_tailed
 from calldensity.stats.mixture import divergence, nearest_blend
+from calldensity.stats.model.priors import Priors
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -95,10 +96,8 @@ class Estimate(Printed):
             tally = self.tallies[species]
             window = np.nan if self.review is None else self.review.window
             values = [species, terms, self.question.method, *numbers, level, tally.windows[group], window]
-            columns = dict(
-                zip(TIDY_COLUMNS, [*values, tally.reviewed[group], tally.unsure[group]], strict=True)
-            )
-            parts.append(keyed(species, self.keys, columns))
+            values += [tally.reviewed[group], tally.unsure[group]]
+            parts.append(keyed(species, self.keys, dict(zip(TIDY_COLUMNS, values, strict=True))))
         return parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
 
     @cached_property
@@ -122,6 +121,10 @@ class Estimate(Printed):
         # The groups' names are their only index: ArviZ 1 refuses a second.
         return xr.Dataset({"density": (("species", "group", "chain", "draw"), density)}, coords, attrs)
 
+    @property
+    def _binned_by(self) -> tuple[str, ...]:
+        return (*self.by, *self.question.average_over) if self.question.method == "beta" else ()
+
     def bins(self) -> pd.DataFrame:
         """Each score bin's weight, answers, call rate with its interval, P(bin | call) and P(bin | no call).
 
@@ -130,7 +133,32 @@ class Estimate(Printed):
         DataFrame
             Bin 0 holds the unlisted windows. Only method="beta" has bins for each group.
         """
-        return _bin_table(self)
+        review = self.review
+        keys = self.keys if review is None else review.groups(self._binned_by).keys
+        parts = []
+        for species, fit in self.fits.items():
+            bins = fit.bins
+            row, bin = np.nonzero(bins.weight > 0)
+            low, high = equal_tailed(bins.rate_draws, bins.rate, self.level)
+            given_call, given_no_call = beta.class_shares(bins.rate, bins.weight)
+            columns = {
+                "score_low": bins.low,
+                "score_high": bins.high,
+                "windows": bins.windows if review is None else bins.windows.astype(np.int64),
+                "weight": bins.weight,
+                "yes": bins.yes.astype(np.int64),
+                "no": bins.no.astype(np.int64),
+                "unsure": bins.unsure.astype(np.int64),
+                "rate": bins.rate,
+                "conf_low": low,
+                "conf_high": high,
+                "p_bin_given_call": given_call,
+                "p_bin_given_no_call": given_no_call,
+            }
+            values = {name: column[row, bin] for name, column in columns.items()}
+            # A published table has no bin 0 for unlisted windows.
+            parts.append(keyed(species, keys.take(row), {"bin": bin + (review is None), **values}))
+        return pd.concat(parts, ignore_index=True)
 
     def shift(self) -> pd.DataFrame:
         """How each group's scores differ from the study's.
@@ -143,7 +171,35 @@ class Estimate(Printed):
             blend of the study's calls and non-calls: where it is large, something other than calling has
             changed.
         """
-        return _shift_table(self)
+        review = self.review
+        if review is None or not self.by:
+            raise ValueError(
+                f"Shift compares groups with the whole study: estimate with {option(by='site')}, say."
+            )
+
+        def columns(species: str) -> dict[str, Any]:
+            census, bins = review.censuses[species], self.fits[species].bins
+            windows = census.merge(census.by_group(review.groups(self.by)), census.study_edges)
+            held = np.flatnonzero(windows.any(axis=0))
+            totals = windows.sum(axis=1, keepdims=True)
+            shares = windows[:, held] / np.where(totals > 0, totals, np.nan)
+            study = windows.sum(axis=0)[held] / totals.sum()
+            # Each cell takes the call rate of the fitted bin that it lies in, in whichever row that is.
+            by_cell = census.by_group(review.groups(self._binned_by))
+            edges = [high[np.isfinite(high)] for high in bins.high]
+            rate = np.array([r[census.bin_of_cell(e)] for r, e in zip(bins.rate, edges, strict=True)])
+            calls = census.merge((by_cell * rate).sum(axis=0), census.study_edges)[held]
+            given_call, given_no_call = beta.class_shares(calls / windows.sum(axis=0)[held], study)
+            blend = nearest_blend(given_call, given_no_call, shares)[:, None]
+            nearest = blend * given_call + (1 - blend) * given_no_call
+            return {
+                "windows": totals[:, 0].astype(np.int64),
+                "divergence": divergence(shares, study),
+                "unexplained": divergence(shares, nearest).clip(min=0),
+                **{f"bin_{bin}": share for bin, share in zip(held, shares.T, strict=True)},
+            }
+
+        return self.per_group(columns)
 
     @overload
     def presence(self, *, printed: Literal[False] = False) -> pd.DataFrame: ...
@@ -288,15 +344,18 @@ class Estimate(Printed):
 
     @cached_property
     def _sensitivity(self) -> pd.DataFrame:
-        rivals = rival_questions(self)
+        self.calibration(next(iter(self.fits)), "Varying the priors")
+        if (used := self.question.priors) is None or self.review is None:
+            raise ValueError(
+                f"This estimate was made by calldensity {self.version}. Estimate again from its review."
+            )
+        rivals = used.rivals() | ({} if used == Priors() else {"learned": Priors()})
         fits = {"given" if "learned" in rivals else "default": self.fits}
-        fits |= {name: self.asked_again(question) for name, question in rivals.items()}
+        for name, priors in rivals.items():
+            question = replace(self.question, priors=priors)
+            fits[name] = fitted(self.review, question, list(self.fits), self.seed)[0]
         tables = [replace(self, fits=own).tidy().assign(prior=name) for name, own in fits.items()]
         return pd.concat(tables, ignore_index=True)
-
-    def asked_again(self, question: Request) -> dict[str, Fit]:
-        assert self.review is not None
-        return fitted(self.review, question, list(self.fits), self.seed)[0]
 
     def methods(self) -> str:
         """A paragraph for a methods section, describing what was run.
@@ -397,68 +456,3 @@ def load_estimate(path: str | PathLike[str]) -> Estimate:
         As it was saved, with its review.
     """
     return Estimate(**read_estimate(Path(path).expanduser()))
-
-
-def _bin_table(estimate: Estimate) -> pd.DataFrame:
-    review = estimate.review
-    keys = estimate.keys if review is None else review.groups(_rows_of_bins(estimate)).keys
-    parts = []
-    for species, fit in estimate.fits.items():
-        bins = fit.bins
-        row, bin = np.nonzero(bins.weight > 0)
-        low, high = equal_tailed(bins.rate_draws, bins.rate, estimate.level)
-        given_call, given_no_call = beta.class_shares(bins.rate, bins.weight)
-        columns = {
-            "score_low": bins.low,
-            "score_high": bins.high,
-            "windows": bins.windows if review is None else bins.windows.astype(np.int64),
-            "weight": bins.weight,
-            "yes": bins.yes.astype(np.int64),
-            "no": bins.no.astype(np.int64),
-            "unsure": bins.unsure.astype(np.int64),
-            "rate": bins.rate,
-            "conf_low": low,
-            "conf_high": high,
-            "p_bin_given_call": given_call,
-            "p_bin_given_no_call": given_no_call,
-        }
-        values = {name: column[row, bin] for name, column in columns.items()}
-        # A published table has no bin 0 for unlisted windows.
-        parts.append(keyed(species, keys.take(row), {"bin": bin + (review is None), **values}))
-    return pd.concat(parts, ignore_index=True)
-
-
-def _shift_table(estimate: Estimate) -> pd.DataFrame:
-    review = estimate.review
-    if review is None or not estimate.by:
-        raise ValueError(
-            f"Shift compares groups with the whole study: estimate with {option(by='site')}, say."
-        )
-
-    def columns(species: str) -> dict[str, Any]:
-        census, bins = review.censuses[species], estimate.fits[species].bins
-        windows = census.merge(census.by_group(review.groups(estimate.by)), census.study_edges)
-        held = np.flatnonzero(windows.any(axis=0))
-        totals = windows.sum(axis=1, keepdims=True)
-        shares = windows[:, held] / np.where(totals > 0, totals, np.nan)
-        study = windows.sum(axis=0)[held] / totals.sum()
-        # Each cell takes the call rate of the fitted bin that it lies in, in whichever row that is.
-        by_cell = census.by_group(review.groups(_rows_of_bins(estimate)))
-        edges = [high[np.isfinite(high)] for high in bins.high]
-        rate = np.array([r[census.bin_of_cell(e)] for r, e in zip(bins.rate, edges, strict=True)])
-        calls = census.merge((by_cell * rate).sum(axis=0), census.study_edges)[held]
-        given_call, given_no_call = beta.class_shares(calls / windows.sum(axis=0)[held], study)
-        blend = nearest_blend(given_call, given_no_call, shares)[:, None]
-        return {
-            "windows": totals[:, 0].astype(np.int64),
-            "divergence": divergence(shares, study),
-            "unexplained": divergence(shares, blend * given_call + (1 - blend) * given_no_call).clip(min=0),
-            **{f"bin_{bin}": share for bin, share in zip(held, shares.T, strict=True)},
-        }
-
-    return estimate.per_group(columns)
-
-
-def _rows_of_bins(estimate: Estimate) -> tuple[str, ...]:
-    question = estimate.question
-    return (*question.by, *question.average_over) if question.method == "beta" else ()

@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from calldensity.arrays import Floats, Ints
 from calldensity.estimates.fits import Bins, Calibration, Fit, Request, Tally
 from calldensity.estimates.fitting import fitted
-from calldensity.estimates.presence import SETTLED, probability_of
+from calldensity.estimates.presence import unsettled_in
 from calldensity.estimates.wording import is_slow
 from calldensity.files import replacing
 from calldensity.review.labels import Label
@@ -118,8 +118,7 @@ class _Writer:
 
     def calibration(self, estimate: "Estimate", name: str, whole: bool) -> dict[str, Any]:
         calibration = estimate.calibration(name, "Saving")
-        groups, parts = calibration.groups, []
-        unsettled = (estimate.tallies[name].heard == 0) & (probability_of(estimate, name) > SETTLED)
+        groups, parts, unsettled = calibration.groups, [], unsettled_in(estimate, name)
         kept = np.flatnonzero(whole | unsettled[calibration.part_of] & (1 < len(unsettled) <= _MOST_GROUPS))
         for first in range(0, len(kept), _GROUPS_AT_ONCE):
             span = kept[first : first + _GROUPS_AT_ONCE].tolist()

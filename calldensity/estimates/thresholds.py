@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from calldensity.advice import call
-from calldensity.arrays import Floats
+from calldensity.estimates.community import check_modelled
 from calldensity.estimates.display import Printed, Printout, bracketed, percent
 from calldensity.estimates.fits import Calibration, keyed
 from calldensity.estimates.result import Estimate
@@ -124,10 +124,7 @@ def thresholds(estimate: Estimate, *, precision: float = 0.9) -> Thresholds:
     Thresholds
         `choose()` gives each group's threshold, and `tidy()` the whole curve.
     """
-    if not isinstance(estimate, Estimate):
-        raise TypeError(
-            f"thresholds takes an Estimate, not a {type(estimate).__name__}: call estimate first."
-        )
+    check_modelled(estimate, "Choosing thresholds")
     if not 0 < precision <= 1:
         raise ValueError(f"precision must lie between 0 and 1, such as 0.9; got {precision!r}.")
     parts = []
@@ -135,13 +132,11 @@ def thresholds(estimate: Estimate, *, precision: float = 0.9) -> Thresholds:
         calibration = estimate.calibration(species, "Choosing thresholds")
         for group in range(len(estimate.keys)):
             columns = _curve(calibration, group, precision, estimate.level)
-            parts.append(
-                keyed(species, estimate.keys.take([group]), {**columns, "conf_level": estimate.level})
-            )
+            parts.append(keyed(species, estimate.keys.take([group]), columns))
     return Thresholds(estimate, precision, pd.concat(parts, ignore_index=True))
 
 
-def _curve(calibration: Calibration, group: int, wanted: float, level: float) -> dict[str, Floats]:
+def _curve(calibration: Calibration, group: int, wanted: float, level: float) -> dict[str, Any]:
     windows, calls = calibration.of_group(group)
     detections = windows[:0:-1].cumsum()[::-1]
     found, kept = calls[:, :0:-1].cumsum(axis=1)[:, ::-1], windows[1:] > 0
@@ -154,7 +149,7 @@ def _curve(calibration: Calibration, group: int, wanted: float, level: float) ->
     for name, draws in (("precision", precision), ("recall", recall)):
         ends = np.quantile(draws, quantiles, axis=0) if len(draws) else np.full((3, kept.sum()), np.nan)
         columns |= dict(zip((name, f"{name}_low", f"{name}_high"), ends, strict=True))
-    return columns | {"p_reached": (precision >= wanted).mean(axis=0)}
+    return columns | {"p_reached": (precision >= wanted).mean(axis=0), "conf_level": level}
 
 
 MAX_WINDOWS_IN_MEMORY = 20_000_000
@@ -179,8 +174,7 @@ def probabilities(estimate: Estimate, *, scores: Scores | None = None) -> pd.Dat
     DataFrame
         A row for each species and window, with its `score` and `probability`.
     """
-    if not isinstance(estimate, Estimate):
-        raise TypeError(f"This takes an Estimate, not a {type(estimate).__name__}: call estimate first.")
+    check_modelled(estimate, "Calibrating windows")
     windows = sum(tally.windows.sum() for tally in estimate.tallies.values())
     if windows > MAX_WINDOWS_IN_MEMORY:
         raise ValueError(
@@ -196,9 +190,7 @@ def probability_chunks(estimate: Estimate, *, scores: Scores | None = None) -> I
 
     Parameters
     ----------
-    estimate
-        From `estimate`, by a default method.
-    scores
+    estimate, scores
         As in `probabilities`.
 
     Returns

@@ -20,7 +20,7 @@ from calldensity.estimates.display import (
 )
 from calldensity.estimates.fits import HELPED, Tally
 from calldensity.estimates.listeners import listeners_caution, listeners_sentences
-from calldensity.estimates.presence import SETTLED, probability_of
+from calldensity.estimates.presence import SETTLED, probability_of, unsettled_in
 from calldensity.review.review import Review
 from calldensity.review.state import Round
 
@@ -94,7 +94,7 @@ def species_table(estimate: "Estimate") -> pd.DataFrame:
         tally = estimate.tallies[name]
         row: dict[str, object] = {"species": name, "heard in": int((tally.heard > 0).sum())}
         if estimate.question.modelled:
-            row["unsettled"] = int(((tally.heard == 0) & (probability_of(estimate, name) > SETTLED)).sum())
+            row["unsettled"] = int(unsettled_in(estimate, name).sum())
         if study is not None:
             low, high = study.fits[name].interval(estimate.level)
             row["density in all"] = figure(study.fits[name].density[0])

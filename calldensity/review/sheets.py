@@ -32,9 +32,9 @@ COLUMNS = ["clip", "species", "file", "start", "end", "label"]
 YES_MEANS = "Yes means that some part of a call lies inside the window."
 FOLDERS: dict[str, Label] = {"positive": "yes", "negative": "no", "unsure": "unsure"}
 SHEET_NAME = re.compile(r"sheet.*\.(csv|tsv|xlsx)", re.IGNORECASE)
-_READ = (*Answer._fields, "notes", "start", "hearing", "review_key")
+_READ = (*Answer._fields, "start")
 # Raven's times are into the exported clips, so they must not pass for `start`.
-_HEADINGS = Headings([*dict.fromkeys([*COLUMNS, *_READ]), *raven.NAMES])
+_HEADINGS = (*COLUMNS, *Answer._fields[2:], "hearing", "review_key", *raven.NAMES)
 _SHOWN = 5
 _OVERHEARD: ContextVar[list[str] | None] = ContextVar("overheard", default=None)
 
@@ -114,7 +114,7 @@ def parse_sheet(table: pd.DataFrame, source: str, clips: pd.DataFrame, listener:
     """The answers of a sheet, once every row has been matched to the review's clips."""
     if "clip" in table.index.names and "clip" not in table:
         table = table.assign(clip=table.index.get_level_values("clip"))
-    table = table.set_axis(list(_HEADINGS.respell(table.columns)), axis="columns")
+    table = table.set_axis(list(Headings([*_HEADINGS, "notes"]).respell(table.columns)), axis="columns")
     refuse_repeats([name for name in table.columns if name in _READ], source)
     if missing := [name for name in ("clip", "label") if name not in table]:
         raise ValueError(

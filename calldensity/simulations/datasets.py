@@ -9,13 +9,7 @@ import numpy as np
 import pandas as pd
 
 from calldensity.advice import option
-from calldensity.annotations import (
-    Annotations,
-    calls_of,
-    match_recordings,
-    overlaps,
-    read_annotations,
-)
+from calldensity.annotations import Annotations, calls_of, match_recordings, overlaps, read_annotations
 from calldensity.arrays import Seed
 from calldensity.choices import STAND_IN_AUC, Unannotated, check_choice
 from calldensity.review.census import windows_of

@@ -9,12 +9,7 @@ from scipy import special
 
 from calldensity.arrays import Bools, Floats, Ints, Seed
 from calldensity.choices import PAPER_NOISE, NoiseShape, check_choice, check_whole, check_within
-from calldensity.simulations.world import (
-    GENERATED,
-    World,
-    check_size,
-    in_files,
-)
+from calldensity.simulations.world import GENERATED, World, check_size, in_files
 
 _WIND_LIFT = 3.0
 
@@ -298,14 +293,8 @@ def before_after(
         What the change does to calling and to scores.
     day_sd, hour_sd
         The standard deviations of logit(density) between days, and between hours of the day.
-    bout
-        The mean number of windows for which calling or silence lasts before it is decided anew.
-    classifier
-        How calls and other sounds are scored.
-    name
-        The world's name in results.
-    rng
-        A seed, to make the result repeatable.
+    bout, classifier, name, rng
+        As in `study`.
 
     Returns
     -------

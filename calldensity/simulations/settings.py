@@ -76,12 +76,10 @@ class Listener:
 
         Parameters
         ----------
-        world
-            Where the truth is.
+        world, rng
+            As in `fill`.
         review
             From `draw`.
-        rng
-            A seed, to make the result repeatable.
 
         Returns
         -------
@@ -94,7 +92,6 @@ class Listener:
 PERFECT = Listener()
 _OURS = (None, "community", "curve")
 _STRATEGIES = ("bin_rate", "mixture", "ensemble")
-_ALWAYS_SHOWN = ("clips", "design", "method")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,48 +155,29 @@ class Settings:
         }
         for name, value in filled.items():
             object.__setattr__(self, name, value)
-        self._check()
 
-    def _check(self) -> None:
         check_whole(clips=self.clips, rounds=self.rounds, more=self.more)
         check_whole(1, MAX_BINS, bins=self.bins)
         check_level(self.level)
         check_within(0, np.inf, ends=False, prior=self.prior)
         check_within(0, 1, answered=self.answered, precision=self.precision)
         check_within(0, np.inf, stop_width=self.stop_width, stop_relative=self.stop_relative)
-        faults = {
-            "bins belongs to the designs 'log' and 'uniform'.": self.design == "auto"
-            and self.bins is not None,
-            "prior belongs to the paper's methods.": self.method in _OURS and self.prior is not None,
-            "answered and precision must be above 0.": 0 in (self.answered, self.precision),
-            "more and a stopping rule need rounds of 2 or more.": self.rounds == 1
-            and bool(self.more or self.stop_width or self.stop_relative),
-            "compare needs by to name one column.": self.compare and len(self.groups) != 1,
-            "precision needs method='curve' or 'community'.": self.precision is not None
-            and self.method not in _OURS,
-        }
-        for message, found in faults.items():
-            if found:
-                raise ValueError(f"{message} These settings are: {self.shown()}.")
+        if self.design == "auto" and self.bins is not None:
+            raise ValueError("bins belongs to the designs 'log' and 'uniform'.")
+        if self.method in _OURS and self.prior is not None:
+            raise ValueError("prior belongs to the paper's methods.")
+        if self.method not in _OURS and self.precision is not None:
+            raise ValueError("precision needs method='curve' or 'community'.")
+        if 0 in (self.answered, self.precision):
+            raise ValueError("answered and precision must be above 0.")
+        if self.rounds == 1 and (self.more or self.stop_width or self.stop_relative):
+            raise ValueError("more and a stopping rule need rounds of 2 or more.")
+        if self.compare and len(self.groups) != 1:
+            raise ValueError("compare needs by to name one column.")
 
     @property
     def groups(self) -> tuple[str, ...]:
         return as_names(self.by)
-
-    def shown(self) -> dict[str, object]:
-        """The choices as plain values for a table, leaving out those at their defaults."""
-        shown: dict[str, object] = {}
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if field.name in _ALWAYS_SHOWN or value not in (field.default, ()):
-                shown[field.name] = plain(value)
-        return shown
-
-
-def plain(value: object) -> object:
-    if isinstance(value, tuple):
-        return ", ".join(value)
-    return str(value) if isinstance(value, Listener) else value
 
 
 def grid(**choices: Any) -> list[Settings]:

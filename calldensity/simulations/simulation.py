@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ from calldensity.advice import call
 from calldensity.arrays import Seed
 from calldensity.choices import check_whole
 from calldensity.estimates.display import Printed, Printout, figure
-from calldensity.simulations.settings import Settings, grid, plain
+from calldensity.simulations.settings import Listener, Settings, grid
 from calldensity.simulations.trials import run_trials
 from calldensity.simulations.world import World
 from calldensity.workers import spread
@@ -153,16 +153,22 @@ def simulate(
             tables.append(table)
             bar.update(len(numbers))
 
-    shown = {name for s in tried for name in s.shown()} | {"level"}
-    names = tuple(name for name in Settings.__dataclass_fields__ if name in shown)
+    shown = {f.name for f in fields(Settings) for s in tried if getattr(s, f.name) not in (f.default, ())}
+    names = tuple(f.name for f in fields(Settings) if f.name in (*shown, "clips", "method", "level"))
     labels = pd.DataFrame(
-        {"world": world.name, "source": world.source} | {name: plain(getattr(one, name)) for name in names}
+        {"world": world.name, "source": world.source} | {name: _plain(getattr(one, name)) for name in names}
         for world in worlds
         for one, _ in batches
     )
     labels = labels.take(np.repeat(labels.index, list(map(len, tables)))).reset_index(drop=True)
     table = pd.concat(tables, ignore_index=True)
     return Simulation(labels.assign(method=table.pop("method")).join(table), names)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, tuple):
+        return ", ".join(value)
+    return str(value) if isinstance(value, Listener) else value
 
 
 def _check_run(worlds: Sequence[World], settings: int, trials: int) -> None:

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from calldensity.arrays import Ints
 from calldensity.estimates.comparing import compare
-from calldensity.estimates.estimating import QUICK, estimate
+from calldensity.estimates.estimating import estimate
 from calldensity.estimates.result import Estimate
 from calldensity.estimates.thresholds import thresholds
 from calldensity.review import Review, draw, draw_more
@@ -17,6 +17,7 @@ from calldensity.simulations.settings import Settings
 from calldensity.simulations.world import World
 
 Interval = tuple[object, ...]  # its term, group and truth, and then its numbers
+_DRAWS = 300  # enough for figures that nobody quotes
 _NUMBERS = ["estimate", "conf_low", "conf_high"]
 _COLUMNS = ["trial", "term", "group", "truth", *_NUMBERS, "reviewed", "method", "refusal"]
 
@@ -61,7 +62,7 @@ class Trials:
             if last or s.stop_width or s.stop_relative:
                 try:
                     fit = estimate(
-                        review, by=s.by, method=s.method, level=s.level, prior=s.prior, draws=QUICK, rng=rng
+                        review, by=s.by, method=s.method, level=s.level, prior=s.prior, draws=_DRAWS, rng=rng
                     )
                 except ValueError as error:
                     return [("density", "", *[np.nan] * 4)], review, str(error)

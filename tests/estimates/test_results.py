@@ -178,6 +178,11 @@ def test_a_covariate_is_never_overwritten_by_a_column_of_a_result(study):
         cd.estimate(review, by="heard", rng=0).presence()
 
 
+def test_a_published_table_says_why_it_has_no_presence():
+    with pytest.raises(ValueError, match="Presence needs method='curve'"):
+        cd.estimate_from_counts([1, 9], [20, 3], [0.8, 0.2]).presence()
+
+
 def test_the_wrong_kind_of_object_is_named(study):
     for call in (lambda: cd.plan(study.table), lambda: cd.draw_more(study.scores, 5)):
         with pytest.raises(TypeError, match=r"(This|It) takes"):
