@@ -17,9 +17,9 @@ from calldensity.arrays import Floats, Mapper, Singles
 from calldensity.choices import check_whole, check_within
 from calldensity.stats import checks
 from calldensity.stats.model.effects import Joint
-from calldensity.stats.model.predicting import Batch, Posterior
+from calldensity.stats.model.predicting import Batch, Posterior, Unheard
 from calldensity.stats.model.sampling import Approximation
-from calldensity.stats.model.terms import Piece, mean_ranks
+from calldensity.stats.model.terms import mean_ranks
 
 STRATA = 8
 INDEPENDENT = "independent"
@@ -67,7 +67,7 @@ class Own(NamedTuple):
 
     coefficients: Floats
     places: Singles | None
-    batches: Iterable[tuple[Piece, Iterable[Batch]]]
+    batches: Iterable[tuple[Unheard, Iterable[Batch]]]
 
 
 class Lot(NamedTuple):
@@ -96,7 +96,7 @@ def runs(
     for half in (0, 1):
         for version, state in enumerate(pair[half] for pair in states):
             joint, design = state.joint, state.joint.design
-            found = [own.marginals(joint.survey)[1] | {"survey": joint.found} for own in joint.branches]
+            found = joint.tallies()
             doubts = {
                 name: (2 * max(known, 0) + design.doubts[name] ** -2) ** -0.5
                 for name, (_, known) in joint.tallied(found).items()

@@ -20,15 +20,11 @@ from calldensity.workers import progress_bar
 
 _DRAWS_IN_ALL, _FEWEST_DRAWS, _MOST_DRAWS = 1_200_000, 400, 4000
 _DRAWS_BY_CELL = 800
-_ROWS_A_PAIR = 80  # that cost as much
 _USUAL_TURNS = 12
 
 
 def usual_draws(survey: Survey) -> int:
-    """A draw costs by the pairs or, where long recordings hold many kinds of window, by the rows of those."""
-    rows = sum(len(piece.open.unit) for species in survey.species for piece in species.pieces)
-    affordable = _DRAWS_IN_ALL / max(survey.pairs, rows / _ROWS_A_PAIR)
-    return int(np.clip(round(affordable, -2), _FEWEST_DRAWS, _MOST_DRAWS))
+    return int(np.clip(round(_DRAWS_IN_ALL / survey.cost, -2), _FEWEST_DRAWS, _MOST_DRAWS))
 
 
 @dataclass

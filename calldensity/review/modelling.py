@@ -24,6 +24,7 @@ from calldensity.workers import side_by_side
 
 MAX_PAIRS = 500_000
 _READINGS = (np.arange(8) + 0.5) / 8  # the quantiles at which doubtful answers are read
+_SKETCHED_IN_ALL, _FEWEST_SKETCHED = 200_000, 24  # draws
 _WORTH_THREADS = 100  # pairs
 
 
@@ -118,7 +119,8 @@ class Modelled:
 
     def sketch(self, rng: np.random.Generator, tick: Callable[[], object] = lambda: None) -> Posterior:
         """A brief fit, which is enough to choose clips by."""
-        return replace(self.fit(DRAWS, rng, tick, effort=BRIEF), most_tries=1, replicates=0)
+        draws = int(np.clip(_SKETCHED_IN_ALL / self.survey.cost, _FEWEST_SKETCHED, DRAWS))
+        return replace(self.fit(draws, rng, tick, effort=BRIEF), most_tries=1, sketch=True)
 
 
 def _sites_and_factors(groups: Groups, columns: Sequence[str], sited: bool) -> tuple[Ints, list[Factor]]:

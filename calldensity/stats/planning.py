@@ -12,7 +12,7 @@ from calldensity.stats.allocation import fill, first_round, round_randomly
 from calldensity.stats.context import KINDS
 from calldensity.stats.counting import adder
 from calldensity.stats.design import DRAWS, Aim, spend
-from calldensity.stats.model.predicting import Posterior, states, window_chances
+from calldensity.stats.model.predicting import Posterior
 from calldensity.stats.model.priors import Priors
 from calldensity.stats.model.sampling import BRIEF, approximate
 from calldensity.stats.model.survey import Survey
@@ -99,9 +99,9 @@ class Pretence(NamedTuple):
         _, reading = fit.states[int(rng.integers(len(fit.states)))]
         draw = Posterior([(reading, reading)], 1, int(rng.integers(2**63)))
         species, answers, by_unit, by_row = draw.survey.species[number], counted.answers, [], []
-        for piece, (batch,) in draw.batches(number):
-            by_unit.append((states(batch.density) * batch.present[piece.units.group])[..., 0])
-            chance = window_chances(batch.density, piece.design(piece.open))[..., 0]
+        for open, (batch,) in draw.batches(number):
+            by_unit.append((batch.states * batch.present[open.piece.units.group])[..., 0])
+            chance = batch.chances[:, open.row, 0]
             by_row.append(np.vstack([chance, 0 * chance[:1]]))
         # A block is active, at one of a few rates of calling, or else silent.
         limits = np.hstack(by_unit).cumsum(axis=0)[:, species.unit]
@@ -182,7 +182,7 @@ class Rehearsal:
     def fit(self, worlds: Sequence[Pretence]) -> Posterior:
         species = with_context([world.counted for world in worlds], self.group, self.strength)
         fitted = approximate(replace(self.survey, species=species), Priors(), BRIEF, self.rng, self.each)
-        return Posterior(fitted, DRAWS, int(self.rng.integers(2**63)))
+        return Posterior(fitted, DRAWS, int(self.rng.integers(2**63)), sketch=True)
 
     def rounds(
         self,

@@ -285,6 +285,10 @@ class Joint:
         self.shared = Offset(design.tier("survey"), Message(shift, precision), last[0].get("survey"))
         self.survey, self.found = self.shared.added(Normal(design.means, np.zeros((size, size))))
 
+    def tallies(self) -> list[dict[str, Found]]:
+        """Where each species' effects lie, by tier."""
+        return [own.marginals(self.survey)[1] | {"survey": self.found} for own in self.branches]
+
     def tallied(self, tallies: Sequence[dict[str, Found]]) -> dict[str, Floats]:
         """For each spread in doubt: its effects' summed squares, and how many the evidence determines."""
         sums = {name: np.zeros(2) for name in self.design.doubts}

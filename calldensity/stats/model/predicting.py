@@ -6,8 +6,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from calldensity.arrays import Array, Floats, Ints, Singles
+from calldensity.stats.context import KINDS, LEADING, RIVALS
 from calldensity.stats.counting import adder, binomial, matched_binomial
 from calldensity.stats.model.density import NODE_SHARES, Density
 from calldensity.stats.model.sampling import Approximation
@@ -15,6 +17,8 @@ from calldensity.stats.model.survey import Survey
 from calldensity.stats.model.terms import Piece
 
 _TRIES_IN_ALL = 400_000
+_REPLICATES = 100  # of the counts of blocks
+_NONE = np.empty(0, np.float32)
 
 
 def states(density: Density) -> Singles:
@@ -26,17 +30,69 @@ def states(density: Density) -> Singles:
     return np.asarray(chance)
 
 
-def window_chances(density: Density, design: Any) -> Singles:
-    """(nodes, open rows, draws): the chance of a call if the block is active."""
-    piece, rows = density.piece, density.piece.open
-    if piece.terms is None:
-        return np.ones((1, len(rows.unit), 1), np.float32)
-    said = rows.odds[:, density.constants.version, None].astype(np.float32)
-    chance = density.window_odds(design @ density.flat, rows.unit)
-    if len(doubted := np.flatnonzero(said)):
-        chance[:, doubted] *= np.exp(said[doubted])
-    chance /= 1 + chance
-    return chance
+class Unheard:
+    """A piece's open rows. A detection's chance is the same in any active block, so those are found once.
+
+    Attributes
+    ----------
+    rows, row
+        The rows whose chances differ, with the windows that each stands for, and each open row's among them.
+    per_block
+        What takes the (units, draws) blocks in some state to the windows of these rows in that state.
+    """
+
+    def __init__(self, piece: Piece) -> None:
+        open, self.piece = piece.open, piece
+        alike = piece.units.group[open.unit] * KINDS + open.kind - (open.kind % RIVALS == LEADING)
+        apart = ~piece.detected(open) | open.odds.any(axis=1)
+        _, first, self.row = np.unique(np.where(apart, -1 - np.arange(len(apart)), alike), True, True)
+        self.rows = open.where(first)._replace(windows=np.bincount(self.row, open.windows, len(first)))
+        self.group = piece.units.group[self.rows.unit]
+        self.design = None if piece.terms is None else piece.design(self.rows)
+        each = (open.windows / piece.units.blocks[open.unit]).astype(np.float32)
+        self.per_block = sparse.csr_array((each, (self.row, open.unit)), (len(first), len(piece.units.group)))
+        # Detections are counted apart, as their chances are far higher.
+        self.total = adder(self.group * 2 + piece.detected(self.rows), 2 * len(piece.counts))
+
+    def chances(self, density: Density) -> Singles:
+        """(nodes, rows, draws): the chance of a call if the block is active."""
+        if self.design is None:
+            return np.ones((1, len(self.group), 1), np.float32)
+        said = self.rows.odds[:, density.constants.version, None].astype(np.float32)
+        chance = density.window_odds(self.design @ density.flat, self.rows.unit)
+        if len(doubted := np.flatnonzero(said)):
+            chance[:, doubted] *= np.exp(said[doubted])
+        chance /= 1 + chance
+        return chance
+
+    def drawn(self, density: Density, rng: np.random.Generator) -> "Batch":
+        piece, total, state, chances = self.piece, self.total, states(density), self.chances(density)
+        mean, square = np.zeros((2, len(self.group), state.shape[2]), np.float32)
+        blocks = _drawn_blocks(state, piece.units.blocks, rng)
+        for in_state, chance in zip(blocks, chances, strict=True):
+            expected = self.per_block @ in_state
+            expected *= chance
+            mean += expected
+            expected *= chance
+            square += expected
+        counts = matched_binomial(total @ mean, total @ square, (total @ self.rows.windows)[:, None], rng)
+        calls = counts[::2] + counts[1::2] + piece.heard_calls[:, None]
+        calls = calls.clip(*(bound[:, None] for bound in piece.bounds))
+        present = rng.random(calls.shape, np.float32) < density.present
+        return Batch(density, calls, present, state, blocks, chances, mean, square)
+
+    def summed(self, batch: "Batch", *, as_drawn: bool) -> Floats:
+        """(open rows,): the chances of a call in all draws, with the states as drawn or else summed out."""
+        units, unit = self.piece.units, self.piece.open.unit
+        if as_drawn:
+            states = batch.blocks / units.blocks.clip(min=1)[:, None].astype(np.float32)
+            states *= batch.present[units.group]
+        else:
+            states = batch.states * batch.density.present[units.group]
+        nodes = zip(states, batch.chances, strict=True)
+        return np.sum(
+            [np.einsum("rd,rd->r", s[unit], c[self.row]) for s, c in nodes], axis=0, dtype=np.float64
+        )
 
 
 def _drawn_blocks(chance: Singles, blocks: Ints, rng: np.random.Generator) -> Singles:
@@ -56,32 +112,20 @@ def _drawn_blocks(chance: Singles, blocks: Ints, rng: np.random.Generator) -> Si
 
 
 class Batch(NamedTuple):
-    """Some draws of one piece, if the species is `present`, which has this chance in each group.
+    """Some draws of one piece: each group's `calls` if the species is `present`, with those that were heard.
 
-    `chance` is that of a call in each open row, given a draw of the blocks' states, and `square` its mean
-    square over the row's windows. `calls` are each group's, with those that were heard.
+    `blocks` are drawn from the `states`. Given them, `mean` and `square` sum the windows' `chances` in each
+    `Unheard` row, and their squares.
     """
 
     density: Density
-    chance: Singles
-    square: Singles
     calls: Ints
     present: Any
-
-
-def drawn_batch(density: Density, design: Any, rng: np.random.Generator) -> Batch:
-    piece, total = density.piece, density.piece.open_sum
-    shares = _drawn_blocks(states(density), piece.units.blocks, rng)
-    shares /= piece.units.blocks.clip(min=1)[:, None].astype(np.float32)
-    shares, chance = shares[:, piece.open.unit], window_chances(density, design)
-    shares *= chance
-    mean = shares.sum(axis=0)
-    shares *= chance
-    square = shares.sum(axis=0)
-    counts = matched_binomial(total @ mean, total @ square, total.sum(axis=1)[:, None], rng)
-    calls = counts[::2] + counts[1::2] + piece.heard_calls[:, None]
-    calls = calls.clip(*(bound[:, None] for bound in piece.bounds))
-    return Batch(density, mean, square, calls, rng.random(calls.shape, np.float32) < density.present)
+    states: Singles = _NONE
+    blocks: Singles = _NONE
+    chances: Singles = _NONE
+    mean: Singles = _NONE
+    square: Singles = _NONE
 
 
 def simulate(density: Density, rng: np.random.Generator, draws: Ints | slice = slice(None)) -> Ints:
@@ -121,14 +165,15 @@ class Calls(NamedTuple):
 class Posterior:
     """Independent draws. The first half and the second come from different turns of the approximation.
 
-    The same seed gives the same draws, so they are made again when needed and not kept.
+    The same seed gives the same draws, so they are made again when needed and not kept. A `sketch` only
+    guides a round: its chances need not add up to its few draws, so they are spared those draws' luck.
     """
 
     states: Sequence[tuple[Approximation, Approximation]]
     asked: int
     seed: int
     most_tries: int = 12
-    replicates: int = 100  # of the counts of blocks
+    sketch: bool = False
 
     @property
     def survey(self) -> Survey:
@@ -162,17 +207,16 @@ class Posterior:
             own = branch.own.drawn(shared, rng)
             yield state, own, branch.places.drawn(own, rng) if branch.places else None
 
-    def batches(self, number: int) -> Iterator[tuple[Piece, Iterator[Batch]]]:
+    def batches(self, number: int) -> Iterator[tuple[Unheard, Iterator[Batch]]]:
         """Each piece of a species, with its draws in order."""
         rng, effects = np.random.default_rng([self.seed, number, 1]), list(self.effects(number))
 
-        def of(piece: Piece) -> Iterator[Batch]:
-            design = None if piece.terms is None else piece.design(piece.open)
+        def of(unheard: Unheard) -> Iterator[Batch]:
             for state, own, places in effects:
-                for density in state.densities(number, piece, own, places, self.tries, rng):
-                    yield drawn_batch(density, design, rng)
+                for density in state.densities(number, unheard.piece, own, places, self.tries, rng):
+                    yield unheard.drawn(density, rng)
 
-        return ((piece, of(piece)) for piece in self.survey.species[number].pieces)
+        return ((own, of(own)) for own in map(Unheard, self.survey.species[number].pieces))
 
     def calls(self, number: int, *, by_group: bool = False) -> Calls:
         rng, species = np.random.default_rng([self.seed, number, 2]), self.survey.species[number]
@@ -190,32 +234,32 @@ class Posterior:
         )
 
     def _sums(
-        self, piece: Piece, batches: Iterator[Batch], levels: int, rng: np.random.Generator, by_group: bool
+        self,
+        unheard: Unheard,
+        batches: Iterator[Batch],
+        levels: int,
+        rng: np.random.Generator,
+        by_group: bool,
     ) -> tuple[Array, ...]:
         """A piece's share of `Calls`. For its levels: what `matched_binomial` takes, and the yeses."""
-        group, size = piece.units.group[piece.open.unit], levels * (len(piece.counts) if by_group else 1)
+        piece, parts, classes = unheard.piece, [], None
+        size, chance = levels * (len(piece.counts) if by_group else 1), np.zeros(len(unheard.row))
         open, known = (
             piece.units.group[rows.unit] * levels * by_group + piece.level(rows.kind)
-            for rows in (piece.open, piece.calls)
+            for rows in (unheard.rows, piece.calls)
         )
-        in_level, chance, parts, classes = (
-            adder(open, size, piece.open.windows),
-            np.zeros(len(group)),
-            [],
-            None,
-        )
+        in_level = adder(open, size)
         for batch in batches:
-            here = batch.present[group]
-            mean, square = batch.chance * here, batch.square * here
-            chance += mean.sum(axis=1, dtype=np.float64) / self.draws
-            parts.append(
-                (batch.calls, batch.present, batch.density.present, in_level @ mean, in_level @ square)
-            )
+            here = batch.present.astype(np.float32)[unheard.group]
+            chance += unheard.summed(batch, as_drawn=not self.sketch) / self.draws
+            in_levels = (in_level @ (own * here) for own in (batch.mean, batch.square))
+            parts.append((batch.calls, batch.present, batch.density.present, *in_levels))
             if classes is None:
-                classes = simulate(batch.density, rng, np.arange(self.replicates) % here.shape[1]).sum(axis=0)
+                some = np.arange(0 if self.sketch else _REPLICATES) % here.shape[1]
+                classes = simulate(batch.density, rng, some).sum(axis=0)
         calls, present, weight, mean, square = map(np.hstack, zip(*parts, strict=True))
         heard = np.bincount(known, piece.calls.windows, size).astype(np.int64)[:, None]
-        by_level: tuple[Array, ...] = mean, square, in_level.sum(axis=1)[:, None], heard
+        by_level: tuple[Array, ...] = mean, square, (in_level @ unheard.rows.windows)[:, None], heard
         if_present = _resampled(calls, weight)
         # Where a call is so unlikely that no draw has one, any that there is would be alone.
         if_present[~if_present.any(axis=1) & (piece.bounds[1] > 0)] = 1

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calldensity.arrays import Array, Floats, Mapper, Singles
+from calldensity.arrays import Array, Bools, Floats, Mapper, Singles
 from calldensity.stats.model.density import Constants, Density
 from calldensity.stats.model.effects import Design, Found, Joint, Message, Normal, Offset
 from calldensity.stats.model.priors import Priors
@@ -34,7 +34,8 @@ _STEP, _LAST_STEPS = 0.75, (0.5, 0.35, 0.3)
 _FEWEST_TURNS, _AT_REST = 5, 0.3  # in posterior standard deviations a turn
 _EVEN_ENOUGH = 0.4  # weights are flattened until they are worth this share of the particles
 _DEEPEST_HOLLOW, _LONGEST_MOVE = -0.3, 3.0  # in a group's posterior standard deviations
-_HOLD, _ASTRAY = 0.5, 30.0
+_ASTRAY = 30.0
+_PILOT_SPECIES, _PILOT_PAIRS, _PILOT_SHARE = 10, 500, 3
 _KEPT_BYTES = 32_000_000
 _AT_ONCE = 8000  # groups times draws: more would spill from the processor's cache
 
@@ -96,16 +97,27 @@ def _regressed(
     middle, pull = noise @ weights.mT, error @ weights.mT
     away = noise - middle
     weighted = away * weights
-    bend = -np.linalg.solve(weighted @ away.mT + 0.02 * np.eye(root.shape[1]), weighted @ error.mT) @ root
-    bend, slope = (bend + bend.mT) / 2, root.mT @ pull
-    held = root.mT @ precision @ root
-    curvature, axes = np.linalg.eigh(held + bend)
+    spread = weighted @ away.mT + np.float32(0.02) * np.eye(root.shape[1], dtype=np.float32)
+    change = -np.linalg.solve(spread @ root.mT, weighted @ error.mT)
+    change = (change + change.mT) / 2
     # Only particles that fit the density well can vouch for a hollow in it.
-    bend = (axes * np.maximum(curvature, _DEEPEST_HOLLOW * power[:, None] ** 2)[:, None]) @ axes.mT - held
+    deepest, curvature = _DEEPEST_HOLLOW * power**2, root.mT @ (precision + change) @ root
+    if len(low := np.flatnonzero(~_surely_above(curvature, deepest))):
+        depth, axes = np.linalg.eigh(curvature[low])
+        axes = np.linalg.solve(root[low].mT, axes)
+        change[low] += (axes * (deepest[low, None] - depth).clip(min=0)[:, None]) @ axes.mT
     # A steep slope with no curvature would send the next turn far off. This brake fades as the slope does.
-    bend += slope @ slope.mT / (_LONGEST_MOVE * np.linalg.norm(slope, axis=1)[:, None] + 1e-9)
-    inverse = np.linalg.inv(root)
-    return inverse.mT @ bend @ inverse, root @ middle, pull.astype(np.float64)
+    pull = pull.astype(np.float64)
+    change += pull * (pull.mT / (_LONGEST_MOVE * np.linalg.norm(root.mT @ pull, axis=1)[:, None] + 1e-9))
+    return change, root @ middle, pull
+
+
+def _surely_above(matrices: Floats, least: Floats) -> Bools:
+    """Whether no eigenvalue is under a negative `least`, by a bound that costs far less than finding them."""
+    power = ((np.eye(matrices.shape[1]) - matrices) / (1 - least[:, None, None])).astype(np.float32)
+    for _ in range(4):
+        power = power @ power
+    return np.asarray(np.einsum("gij,gij->g", power, power) < 1)
 
 
 def _filled(evidence: Message, at: Floats) -> Message:
@@ -135,12 +147,18 @@ class Approximation:
     joint: Joint
 
     @classmethod
-    def begun(cls, survey: Survey, design: Design, constants: Constants, each: Mapper) -> "Approximation":
-        """Near the prior's mean, held there by evidence that each turn wears away."""
-        start = design.usual()
-        held = Message(start * _HOLD, np.tile(np.eye(start.shape[1]) * _HOLD, (len(start), 1, 1)))
-        evidence = [held] * len(survey.species)
-        return cls(survey, design, constants, evidence, Joint(design, evidence, [{}] * len(evidence), each))
+    def begun(
+        cls, survey: Survey, design: Design, constants: Constants, each: Mapper, pilot: "Approximation | None"
+    ) -> "Approximation":
+        """At the prior, or where a pilot of some of the species ended."""
+        size, count = (len(survey.site), len(design.parts)), len(survey.species)
+        evidence = [Message(np.zeros(size), np.zeros((*size, size[1])))] * count
+        last: list[dict[str, Found]] = [{}] * count
+        if pilot:
+            every = _pilot_step(survey)
+            evidence[::every], last[::every] = pilot.evidence, pilot.joint.tallies()
+        joint = Joint(pilot.joint.design if pilot else design, evidence, last, each)
+        return cls(survey, design, constants, evidence, joint)
 
     def turned(self, step: float, particles: int, rng: np.random.Generator, each: Mapper) -> "Approximation":
         """After every group's evidence has been refined once, and the spreads revised."""
@@ -183,10 +201,10 @@ class Approximation:
             return self.joint.survey
         return Normal(*(own[0] for own in self.joint.branches[0].marginals(self.joint.survey)[0]))
 
-    def moved(self, earlier: "Approximation") -> float:
-        """How far the three most restless coefficients have moved since, in their standard deviations."""
+    def moved(self, before: Floats) -> float:
+        """How far the three most restless coefficients have moved, in their standard deviations."""
         now, variance = self.shared()
-        steps = np.sort((now - earlier.shared().mean) ** 2 / (variance.diagonal() + 1e-12))
+        steps = np.sort((now - before) ** 2 / (variance.diagonal() + 1e-12))
         return float(np.sqrt(steps[-3:].mean()))
 
     def astray(self) -> bool:
@@ -243,6 +261,12 @@ class Approximation:
         return Density(piece, values, self.constants)
 
 
+def _pilot_step(survey: Survey) -> int:
+    """What all species share takes the most turns to find, so a large survey finds it on every n-th."""
+    step = min(len(survey.species) // _PILOT_SPECIES, survey.pairs // _PILOT_PAIRS)
+    return step if step >= _PILOT_SHARE else 1
+
+
 def approximate(
     survey: Survey,
     priors: Priors,
@@ -263,7 +287,11 @@ def approximate(
     particles = int(np.clip(effort.particles // survey.pairs, _FEWEST_PARTICLES, _MOST_PARTICLES)) // 2 * 2
     steepness = 1.0 if design.place is None else STEEPNESS
     first = 0 if effort == THOROUGH else versions // 2
-    start = Approximation.begun(survey, design, Constants(survey.dispersion(priors), first, steepness), each)
+    constants, pilot = Constants(survey.dispersion(priors), first, steepness), None
+    if (every := _pilot_step(survey)) > 1:
+        few = replace(survey, species=survey.species[::every])
+        pilot = approximate(few, priors, effort, rng, each, design)[0][1]
+    fewest, most = (-(-turns // (2 if pilot else 1)) for turns in (_FEWEST_TURNS, effort.turns))
 
     def turn(step: float) -> Approximation:
         tick()
@@ -271,11 +299,11 @@ def approximate(
 
     # A fit that runs away is begun again with shorter steps, and never reported.
     for care in (1, 3):
-        state = start
+        state = Approximation.begun(survey, design, constants, each, pilot)
         with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
-            for done in range(1, care * effort.turns + 1):
-                earlier, state = state, turn(_STEP / care)
-                if done >= care * _FEWEST_TURNS and state.moved(earlier) * care < _AT_REST:
+            for done in range(1, care * most + 1):
+                before, state = state.shared().mean, turn(_STEP / care)
+                if done >= care * fewest and state.moved(before) * care < _AT_REST * every**0.5:
                     break
             if not state.astray():
                 break

@@ -15,6 +15,7 @@ from calldensity.stats.model.terms import Species
 _BY_FACTOR = ("presence", "activity", "missed", "noise")
 _MOST_KNOTS, _MOST_LEVELS = 26, 60
 _LEVELS_TRUST = 0.5
+_ROWS_A_PAIR = 80  # that cost as much
 _NO_TRUST = 1e-6  # a dispersion under which any counts are as likely as any others
 # Where a site has several groups, most of the logistic noise of presence is the site's, and each group has
 # the third that is left. The two add up to about one logistic, so `presence` keeps its scale.
@@ -48,6 +49,12 @@ class Survey:
     @property
     def pairs(self) -> int:
         return len(self.species) * len(self.site)
+
+    @property
+    def cost(self) -> float:
+        """A draw costs by the pairs or, where long recordings hold many kinds of window, by their rows."""
+        rows = sum(len(piece.open.unit) for species in self.species for piece in species.pieces)
+        return max(self.pairs, rows / _ROWS_A_PAIR)
 
     @property
     def counts_tell(self) -> bool:

@@ -40,7 +40,7 @@ _BEATEN = 0.2  # what a score counts for in its block's class, if another specie
 _USUAL_LENGTH = 20  # windows in a block
 # A bout fills less of a longer block, which tells most on the windows that are far from any detection.
 _THINNED = np.array([1, 0.7, 0.45, 0.25, 0.25])
-_GROUPS_AT_ONCE = 64
+_GROUPS_AT_ONCE = 128
 _LIKELY_YES = 0.5
 
 
@@ -176,12 +176,6 @@ class Piece:
         """What adds up the taught units of each class of a group, and of each group."""
         (groups, classes), (group, grade, _, worth) = self.counts.shape, (c[self.taught] for c in self.units)
         return adder(group * classes + grade, groups * classes, worth), adder(group, groups, worth)
-
-    @cached_property
-    def open_sum(self) -> "sparse.csr_array[np.float32]":
-        """What adds up each group's open rows, with the detections apart, as their chances are far higher."""
-        group = self.units.group[self.open.unit]
-        return adder(group * 2 + self.detected(self.open), 2 * len(self.counts), self.open.windows)
 
     def detected(self, rows: Rows) -> Bools:
         if self.terms is None:
