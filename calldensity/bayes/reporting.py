@@ -238,8 +238,8 @@ def _packed(values: Array, scale: Any) -> Singles:
 def _chances(piece: Piece, clips: Clips, unit: Ints, batch: Batch) -> Singles:
     """(clips, draws): that each holds a call, from its window and block alone."""
     density, group = batch.density, clips.group - piece.first
-    grade = clips.unit if piece.terms is None else piece.units.grade[unit]
-    active = density.active[group, grade] * batch.present[group]
+    active = density.active[group, clips.unit] if piece.terms is None else density.unheard(unit)[0]
+    active *= batch.present[group]
     if piece.terms is None or not len(unit):
         return np.asarray(active)
     odds = density.window_odds(piece.design(Rows(unit, clips.kind, unit, np.empty(0))) @ density.flat, unit)

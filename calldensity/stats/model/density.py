@@ -22,7 +22,7 @@ from calldensity.arrays import Singles
 from calldensity.stats.model.terms import CERTAIN, OF_BLOCKS, OF_RANKS, OF_SURPRISE, Piece
 
 PRESENCE, ACTIVITY, MISSED, LOUDNESS, NOISE, BOUTS = 0, 1, 2, slice(3, 7), slice(7, 11), len(OF_BLOCKS)
-SURPRISE, SHARPNESS = len(OF_BLOCKS), len(OF_BLOCKS) + 1
+SURPRISE, SHARPNESS, CHORUS = range(len(OF_BLOCKS), len(OF_BLOCKS) + 3)
 RANKS, DEPARTURES = slice(SHARPNESS + 1, -len(OF_SURPRISE)), slice(-len(OF_SURPRISE), None)
 # How busy an active block is: the three-point quadrature of a normal effect.
 NODE_STEP, NODE_SHARES = np.float32(3**0.5), np.array([1 / 6, 2 / 3, 1 / 6], np.float32)[:, None, None]
@@ -150,7 +150,7 @@ class Density:
 
     def _answers(self) -> Singles:
         """(taught units, draws): the log of how much likelier their answers are if the species is present."""
-        piece, cell = self.piece, self.cells(self.piece.taught)
+        piece, (self.taught_active, silent) = self.piece, self.unheard(self.piece.taught)
         said = piece.heard.odds[:, self.constants.version, None].astype(np.float32)
         if piece.terms is None:
             if_active = (piece.heard_sum @ said)[None]
@@ -162,8 +162,8 @@ class Density:
             change[:, self.open] += log1p(self.told)
             if_active = np.stack([piece.heard_sum @ row for row in change]) + np.log(NODE_SHARES)
         highest = np.maximum(if_active.max(axis=0), 0)
-        self.heard_active = odds(if_active - highest) * self.active[cell]
-        total = self.heard_active.sum(axis=0) + odds(-highest) * self.silent[cell] + 1e-35
+        self.heard_active = odds(if_active - highest) * self.taught_active
+        total = self.heard_active.sum(axis=0) + odds(-highest) * silent + 1e-35
         self.heard_active /= total
         return np.asarray(highest + np.log(total))
 
@@ -171,8 +171,15 @@ class Density:
     def flat(self) -> Singles:
         return self.values.reshape(-1, self.values.shape[2])
 
-    def cells(self, units: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
-        return self.piece.units.group[units], self.piece.units.grade[units]
+    def unheard(self, units: np.ndarray | slice) -> tuple[Singles, Singles]:
+        """(units, draws): the chances that a block is active, and silent, but for its own answers."""
+        group, grade, _, _, chorus = (column[units] for column in self.piece.units)
+        active, silent = self.active[group, grade], self.silent[group, grade]
+        if self.piece.terms is None:
+            return active, silent
+        active *= odds(self.values[group, CHORUS] * chorus[:, None])
+        total = active + silent
+        return active / total, silent / total
 
     def window_odds(self, log_odds: Singles, unit: np.ndarray) -> Singles:
         """(nodes, rows, draws): the odds of a call in an active block, from the sum of a window's terms."""
@@ -190,15 +197,19 @@ class Density:
         by_all = self._pull(self.total) * (1 - only_noise)
         by_found, by_masked = (by_all * state / self.total for state in (self.found, self.masked))
         if len(piece.taught):
-            told = self.heard_active.sum(axis=0) - self.active[self.cells(piece.taught)]
-            told = (piece.taught_sums[0] @ told).reshape(by_all.shape) * present
+            by_unit = self.heard_active.sum(axis=0) - self.taught_active
+            told = (piece.taught_sums[0] @ by_unit).reshape(by_all.shape) * present
             if piece.terms is None:
                 gradient[:, SURPRISE] = told.sum(axis=1)
                 gradient[:, DEPARTURES] = self.waves.T @ told
                 gradient[:, SHARPNESS] = (told * self.sharpened).sum(axis=1)
                 told *= self.sharpness
             else:
-                gradient = self._window_gradient() * present
+                gradient = self._window_gradient()
+                gradient[:, CHORUS] = piece.taught_sums[1] @ (
+                    by_unit * piece.units.chorus[piece.taught, None]
+                )
+                gradient *= present
             told /= self.found + self.masked + _TINY**2
             by_found, by_masked = by_found + told * self.found, by_masked + told * self.masked
         gradient[:, MIMIC] = (1 - self.present) * (self.mimicked - expit(self.values[:, MIMIC]))

@@ -23,7 +23,7 @@ _NONE = np.empty(0, np.float32)
 
 def states(density: Density) -> Singles:
     """(nodes, units, draws): the chance that a block is active, and so busy, if the species is present."""
-    piece, chance = density.piece, density.active[density.cells(slice(None))][None]
+    piece, chance = density.piece, density.unheard(slice(None))[0][None]
     chance = chance if piece.terms is None else chance * NODE_SHARES
     if len(piece.taught):
         chance[:, piece.taught] = density.heard_active

@@ -29,8 +29,9 @@ OF_BLOCKS = (
 OF_RANKS = tuple(f"ranks_{wave}" for wave in range(1, 7))
 # With context off, these waves let the answers at some levels depart from the mixture's smooth curve.
 OF_SURPRISE = tuple(f"surprise_{wave}" for wave in range(1, 5))
+OF_CONTEXT = ("bouts", "sharpness", "chorus")
 OF_WINDOWS = (
-    *("bouts", "sharpness", "calling", "rank", "own_rank", "detected", "strength"),
+    *("calling", "rank", "own_rank", "detected", "strength"),
     *("near", "detected_near", "block_class", "beaten", "length", "hint"),
 )
 CERTAIN = 20.0  # the log-odds of an answer that is taken at its word
@@ -109,6 +110,7 @@ class Units(NamedTuple):
     grade: Ints  # the class
     blocks: Ints
     worth: Array  # of its answers
+    chorus: Array  # how many more of the other species are detected than in the group's other blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,7 +176,10 @@ class Piece:
     @cached_property
     def taught_sums(self) -> tuple["sparse.csr_array[np.float32]", ...]:
         """What adds up the taught units of each class of a group, and of each group."""
-        (groups, classes), (group, grade, _, worth) = self.counts.shape, (c[self.taught] for c in self.units)
+        (groups, classes), (group, grade, _, worth, _) = (
+            self.counts.shape,
+            (c[self.taught] for c in self.units),
+        )
         return adder(group * classes + grade, groups * classes, worth), adder(group, groups, worth)
 
     def detected(self, rows: Rows) -> Bools:
@@ -199,7 +204,7 @@ class Piece:
         assert self.terms is not None
         values = self.terms.of(rows.kind, self.units.grade[rows.unit], rows.unit)
         row, column = np.nonzero(values)
-        place = self.units.group[rows.unit[row]] * len(self.parts) + len(OF_BLOCKS) + 2 + column
+        place = self.units.group[rows.unit[row]] * len(self.parts) + len(OF_BLOCKS + OF_CONTEXT) + column
         shape = len(rows.unit), len(self.counts) * len(self.parts)
         return sparse.csr_array((values[row, column].astype(np.float32), (row, place)), shape=shape)
 
@@ -315,8 +320,12 @@ def with_context(counted: Sequence[Counted], group: Ints, strength: Floats) -> l
     edges = np.append([0.0] * bool(len(listed) < recorded.sum() * len(counted)), edges)
     grades = np.searchsorted(edges, support).astype(np.int8)
     pooled = np.bincount(grades[:, recorded].ravel(), minlength=len(edges) + 1)
-    detected = [np.unique(own.block[strength[context.level_of(own.kind)] > 0]).size for own in counted]
-    reference = max(float(_cuts(np.array([pooled.sum() - sum(detected), sum(detected)]))[0]), 0)
+    detected = np.array([_detected(own, strength) for own in counted])
+    voices = detected.sum(axis=0)
+    reference = max(float(_cuts(np.array([pooled.sum() - voices.sum(), voices.sum()]))[0]), 0)
+    # Other species' calls say when a block was a good time to call. Which groups are rich is counted elsewhere.
+    chorus = np.log1p(voices) * (len(counted) > 1)
+    chorus -= (np.bincount(group, chorus * recorded) / np.bincount(group, recorded).clip(min=1))[group]
 
     def by_level(own: Counted) -> Ints:
         block, kind, count = own.entries()
@@ -330,16 +339,17 @@ def with_context(counted: Sequence[Counted], group: Ints, strength: Floats) -> l
     )
     beaten = any((own.kind % RIVALS == context.BEATEN).any() for own in counted)
     unused = {"own_rank": len(counted) == 1, "hint": not hinted, "beaten": not beaten}
-    names = tuple(name for name in OF_WINDOWS[2:] if not unused.get(name))
+    names = tuple(name for name in OF_WINDOWS if not unused.get(name))
     class_rank, species = np.linspace(0, 2, len(pooled)), []
-    for whole, grade, levels in zip(counted, grades, windows, strict=True):
+    for whole, grade, levels, found in zip(counted, grades, windows, detected, strict=True):
         answers, facts = whole.answers.split(group[whole.answers.block], groups)
         own = whole._replace(answers=answers)
-        apart = _apart(own, strength)
+        apart = _apart(own.answers, np.where(found, 2, chorus > 0))
         key = (group * len(pooled) + grade) * (apart.max() + 1) + apart
         _, block, unit = np.unique(key, True, True)
         blocks = np.bincount(unit, recorded).astype(np.int64)
-        units = Units(group[block], grade[block].astype(np.int64), blocks, blocks * 1.0)
+        others = (np.bincount(unit, chorus * recorded * ~found) / blocks.clip(min=1)).astype(np.float32)
+        units = Units(group[block], grade[block].astype(np.int64), blocks, blocks * 1.0, others)
         length = np.log(np.bincount(unit, own.windows).clip(min=1) / blocks.clip(min=1) / _USUAL_LENGTH)
         terms = WindowTerms(
             names, strength, rank, mean_ranks(levels.sum(axis=0)), class_rank, length, reference
@@ -352,15 +362,19 @@ def with_context(counted: Sequence[Counted], group: Ints, strength: Floats) -> l
     return species
 
 
-def _apart(own: Counted, strength: Floats) -> Ints:
-    """(blocks,): what else keeps blocks in different units: having a detection, and their answers."""
-    answers, apart = own.answers, np.zeros(len(own.windows), np.int64)
+def _detected(own: Counted, strength: Floats) -> Bools:
+    """(blocks,): whether each has a detection."""
+    return np.bincount(own.block[strength[context.level_of(own.kind)] > 0], minlength=len(own.windows)) > 0
+
+
+def _apart(answers: Answers, sort: Ints) -> Ints:
+    """(blocks,): what else keeps blocks in different units: being of one of three sorts, and their answers."""
+    apart = np.zeros(len(sort), np.int64)
     # Most answers are the only one in their block, and like ones can share a unit.
     lone = np.bincount(answers.block)[answers.block] == 1
     alike = np.unique(_alike(answers) * KINDS + answers.kind, return_inverse=True)[1]
-    apart[answers.block] = 2 + 2 * np.where(lone, len(apart) + alike, answers.block)
-    apart[own.block[strength[context.level_of(own.kind)] > 0]] += 1
-    return apart
+    apart[answers.block] = 1 + np.where(lone, len(apart) + alike, answers.block)
+    return 3 * apart + sort
 
 
 def _alike(answers: Answers) -> Ints:
@@ -403,7 +417,7 @@ def without_context(windows: Ints, answers: Answers) -> Species:
     certain = np.abs(odds[:, 0]) >= CERTAIN
     each = rows._replace(windows=np.ones_like(blocks)).where(worth > 0)
     split = each, rows.where(~certain & (blocks > 0)), rows.where(certain & (odds[:, 0] > 0))
-    units = Units(group, np.searchsorted(used, level), blocks, worth)
+    units = Units(group, np.searchsorted(used, level), blocks, worth, 0 * worth)
     return Species(
         _pieces(facts, cuts - reference, reference, units, split, None), windows, np.empty(0, np.int64)
     )
@@ -432,7 +446,7 @@ def _pieces(
     parts = (
         (*OF_BLOCKS, "surprise", "sharpness", *OF_RANKS, *OF_SURPRISE)
         if terms is None
-        else (*OF_BLOCKS, *OF_WINDOWS[:2], *terms.names)
+        else (*OF_BLOCKS, *OF_CONTEXT, *terms.names)
     )
     size = -(-groups // -(-groups // _GROUPS_AT_ONCE))
     for first in range(0, groups, size):
