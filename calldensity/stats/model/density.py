@@ -3,9 +3,11 @@
 For one species in one group, with the equations of docs/equations.md:
 
     present     ~ Bernoulli(expit(presence))
-    active[b]   ~ Bernoulli(present * expit(activity - depth * exp(scarcity) - reference))
-    class[b]    ~ noise's distribution or, if active and not expit(missed), loudness's, which is wider
-    call[b, w]  ~ Bernoulli(active[b] * expit(window[b, w] + exp(bouts) * busy[b]))
+    share       = expit(activity - depth * exp(scarcity) - reference)
+    crowding    = log(-log(1 - share) / share)
+    active[b]   ~ Bernoulli(present * share), whose odds the other species' chorus in the block multiplies
+    class[b]    ~ noise's distribution or, if active and not expit(missed), a wider one at loudness + crowding
+    call[b, w]  ~ Bernoulli(active[b] * expit(window[b, w] + crowding + exp(bouts) * busy[b]))
     window[b, w] = 1 + exp(sharpness) * (terms[b, w] . parts - 1)
 
 An absent species' classes are drawn as if it were present, with the chance expit(mimic).
@@ -22,7 +24,7 @@ from calldensity.arrays import Singles
 from calldensity.stats.model.terms import CERTAIN, OF_BLOCKS, OF_RANKS, OF_SURPRISE, Piece
 
 PRESENCE, ACTIVITY, MISSED, LOUDNESS, NOISE, BOUTS = 0, 1, 2, slice(3, 7), slice(7, 11), len(OF_BLOCKS)
-SURPRISE, SHARPNESS, CHORUS = range(len(OF_BLOCKS), len(OF_BLOCKS) + 3)
+SURPRISE, SHARPNESS, CHORUS, CALLING = range(len(OF_BLOCKS), len(OF_BLOCKS) + 4)
 RANKS, DEPARTURES = slice(SHARPNESS + 1, -len(OF_SURPRISE)), slice(-len(OF_SURPRISE), None)
 # How busy an active block is: the three-point quadrature of a normal effect.
 NODE_STEP, NODE_SHARES = np.float32(3**0.5), np.array([1 / 6, 2 / 3, 1 / 6], np.float32)[:, None, None]
@@ -107,12 +109,16 @@ class Density:
         self.shape = np.float32(constants.dispersion / piece.counts.shape[1])
         bent = _waves(len(piece.cuts) + 1) @ self.values[:, RANKS] if piece.terms is None else 0.0
         loudness = values[:, LOUDNESS].copy()
+        active = odds(values[:, ACTIVITY] - self.scarcity - np.float32(piece.reference))
+        self.activity = (active / (1 + active))[:, None]
         if piece.terms is not None:
+            # Where bouts fall at random and most blocks hold one, more calling means more in each.
+            self.crowding = np.log(log1p(active) / self.activity[:, 0])
+            loudness[:, 0] += self.crowding
             # Calls spread wider than noise. Otherwise the counts could take the strongest blocks for noise.
             loudness[:, 1] = values[:, NOISE][:, 1] + odds(loudness[:, 1])
         self.calls = Classes(loudness, piece.cuts, 0, bent)
         self.noise = Classes(values[:, NOISE], piece.cuts, piece.reference, bent)
-        self.activity = expit(values[:, ACTIVITY] - self.scarcity - np.float32(piece.reference))[:, None]
         self.missed = expit(values[:, None, MISSED])
         self.masked = self.activity * self.missed * self.noise.chance
         self.found = self.activity * (1 - self.missed) * self.calls.chance
@@ -186,7 +192,7 @@ class Density:
         group = self.piece.units.group[unit]
         step = odds(NODE_STEP * odds(self.values[:, BOUTS]))[group]
         nodes = np.empty((3, *log_odds.shape), np.float32)
-        nodes[1] = odds((log_odds - _PIVOT) * self.sharpness[group, 0] + _PIVOT)
+        nodes[1] = odds((log_odds - _PIVOT) * self.sharpness[group, 0] + (_PIVOT + self.crowding)[group])
         np.divide(nodes[1], step, out=nodes[0])
         np.multiply(nodes[1], step, out=nodes[2])
         return nodes
@@ -220,12 +226,14 @@ class Density:
         gradient[:, LOUDNESS], of_calls = self.calls.gradient(by_found)
         by_noise = by_all - by_found + only_noise * self._pull(self.noise.chance)
         gradient[:, NOISE], of_noise = self.noise.gradient(by_noise)
-        gradient[:, SCARCITY] = -gradient[:, ACTIVITY] * self.scarcity
         if piece.terms is None:
             gradient[:, RANKS] = _waves(len(piece.cuts) + 1).T @ (of_calls + of_noise)
         else:
             gradient[:, NOISE][:, 1] += gradient[:, LOUDNESS][:, 1]
             gradient[:, LOUDNESS][:, 1] *= odds(self.values[:, LOUDNESS][:, 1])
+            by_crowding = gradient[:, LOUDNESS][:, 0] + gradient[:, CALLING] / self.sharpness[:, 0]
+            gradient[:, ACTIVITY] += by_crowding * (odds(-self.crowding) - 1 + self.activity[:, 0])
+        gradient[:, SCARCITY] = -gradient[:, ACTIVITY] * self.scarcity
         return gradient
 
     def _pull(self, chance: Singles) -> Singles:
