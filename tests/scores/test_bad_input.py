@@ -155,6 +155,7 @@ def test_odd_names_stay_text(whole_table):
     scores = read_scores(whole_table([name]).assign(species=name))
     assert scores.top(name, [0], 1)["file"].tolist() == [name]
     assert name in repr(scores)
+    assert "<b>{}" not in scores._repr_html_()
 
 
 @settings(max_examples=80)

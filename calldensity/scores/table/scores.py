@@ -1,5 +1,6 @@
 """The `Scores` class, and its printout."""
 
+import html
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -206,6 +207,22 @@ class Scores(Queries):
             return None
 
     def __repr__(self) -> str:
+        facts, table, more = self._printout()
+        lines = [
+            textwrap.fill(text, 100, initial_indent=f"  {name:<12}", subsequent_indent=" " * 14)
+            for name, text in facts
+        ]
+        rows = table.to_string(index=False, float_format="{:.4g}".format)
+        return "\n".join([f"Scores of {len(self.species):,} species", *lines, "", rows, more]).rstrip()
+
+    def _repr_html_(self) -> str:
+        facts, table, more = self._printout()
+        lines = "".join(f"<br><b>{name}:</b> {html.escape(text)}" for name, text in facts)
+        rows = table.to_html(index=False, float_format="{:.4g}".format)
+        return f"<div><b>Scores of {len(self.species):,} species</b>{lines}{rows}<p>{more}</p></div>"
+
+    def _printout(self) -> tuple[list[tuple[str, str]], pd.DataFrame, str]:
+        """What was understood, the species with the most rows, and a line on the others."""
         layout, blocks, summary = self._layout, self._layout.blocks, self.summary()
         facts = [("Format", self._format)]
         for name, seconds in (("Window", self.window), ("Hop", self.hop)):
@@ -245,12 +262,6 @@ class Scores(Queries):
             unused = f". Not used, since they hold no numbers: {words}" * bool(words)
             facts.append(("Features", f"{self.features.width:,} for each window{unused}"))
         facts += [("Note", note) for note in self.notes]
-        lines = [
-            textwrap.fill(text, 100, initial_indent=f"  {name:<12}", subsequent_indent=" " * 14)
-            for name, text in facts
-        ]
         most = summary.sort_values("listed", ascending=False, kind="stable").head(_SHOWN_SPECIES)
-        lines += ["", most.dropna(axis=1, how="all").to_string(index=False, float_format="{:.4g}".format)]
-        if others := len(summary) - len(most):
-            lines.append(f"... and {others:,} more species; {call('summary')} has them all")
-        return "\n".join([f"Scores of {len(self.species):,} species", *lines]).rstrip()
+        more = f"... and {len(summary) - len(most):,} more species; {call('summary')} has them all"
+        return facts, most.dropna(axis=1, how="all"), more * (len(summary) > len(most))
