@@ -59,6 +59,7 @@ class Estimate(Printed):
     if_unsure: Callable[[Sequence[str], Label], Mapping[str, Floats]]  # densities, with that label for those
     seed: int
     version: str = field(default_factory=lambda: version("calldensity"))
+    whole: "Estimate | None" = None  # that this is some species of, and whose others taught the model
 
     @property
     def by(self) -> tuple[str, ...]:
@@ -344,6 +345,8 @@ class Estimate(Printed):
 
     @cached_property
     def _sensitivity(self) -> pd.DataFrame:
+        if self.whole:
+            return (rows := self.whole.sensitivity())[rows["species"].isin(self.fits)]
         self.calibration(next(iter(self.fits)), "Varying the priors")
         if (used := self.question.priors) is None or self.review is None:
             raise ValueError(

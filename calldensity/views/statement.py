@@ -29,7 +29,7 @@ _MOST_VOUCHERS, _MOST_DOUBTED, _CONTEXT_S = 4, 2, 1.0
 
 def only(estimate: Estimate, species: list[str]) -> Estimate:
     fits, tallies = ({name: each[name] for name in species} for each in (estimate.fits, estimate.tallies))
-    return replace(estimate, fits=fits, tallies=tallies)  # type: ignore[arg-type]
+    return replace(estimate, fits=fits, tallies=tallies, whole=estimate)  # type: ignore[arg-type]
 
 
 def statement(

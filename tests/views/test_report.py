@@ -116,3 +116,12 @@ def test_the_checks_and_other_priors_are_shown(spring_fit, tmp_path):
     site = fit.presence().query("heard == 0")["site"].iloc[0]
     html = cd.report(fit, tmp_path / "a.html", site=site, sensitivity=True).read_text("utf-8")
     assert f"at most {100 * priors.query('site == @site')['conf_high'].max():.3g}%" in html
+
+
+def test_one_species_of_a_report_has_the_sensitivity_of_the_fit_that_all_taught(spring_fit, tmp_path):
+    fit, name = cd.estimate(spring_fit.review, method="curve", draws=100, rng=0), "Brown Creeper"
+    html = cd.report(fit, tmp_path / "a.html", species=name, sensitivity=True).read_text("utf-8")
+    shown = pd.read_csv(io.StringIO(embedded(html, "text/csv")[-1]))
+    assert shown["conf_high"].tolist() == pytest.approx(
+        fit.sensitivity().query("species == @name")["conf_high"].tolist()
+    )
