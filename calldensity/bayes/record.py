@@ -14,7 +14,7 @@ from scipy import special
 from calldensity.arrays import Array, Floats
 from calldensity.bayes.formula import Formula
 from calldensity.bayes.sampling import Diagnostics, arviz
-from calldensity.files import replacing
+from calldensity.files import check_path, replacing
 
 Datasets: TypeAlias = dict[str, xr.Dataset]
 COMMUNITY = "community"
@@ -65,7 +65,7 @@ class FitRecord:
         return xr.DataTree.from_dict(self.datasets)
 
     def save(self, path: Path) -> None:
-        check_destination(path)
+        check_path(path, ".nc")
         tree = xr.DataTree.from_dict(self.datasets)
         header = {
             "format": _FORMAT,
@@ -105,13 +105,6 @@ class FitRecord:
         groups = pd.DataFrame(columns, index=pd.RangeIndex(constant.sizes["group"]))
         checks = header["diagnostics"] | {"others": tuple(header["diagnostics"].get("others", ()))}
         return cls(About(**header["about"]), Diagnostics(**checks), datasets, groups)
-
-
-def check_destination(path: Path) -> None:
-    if path.suffix.lower() != ".nc":
-        raise ValueError(f"A fit is saved as netCDF: end the name with .nc, not as in {str(path)!r}.")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"There is no folder {str(path.parent)!r} to save the fit in.")
 
 
 def group_columns(groups: pd.DataFrame) -> dict[str, Any]:

@@ -218,10 +218,10 @@ def fit(folder: Path, table: str, methods: bool, save: Path | None, out: Path | 
       calldensity fit spring "~ treatment + (1 | site)" --covariates sites.csv --species all
     """
     from calldensity import bayes
-    from calldensity.bayes.record import check_destination
+    from calldensity.files import check_path
 
     if save is not None:
-        check_destination(save)  # before the sampling, which a mistyped name would waste
+        check_path(save, ".nc")  # before the sampling, which a mistyped name would waste
     sampling = taken(options, "draws", "nuts", "target_accept")
     options["sampling"] = bayes.Sampling(**sampling, progress=sys.stderr.isatty())
     with warnings.catch_warnings(action="ignore", category=bayes.ConvergenceWarning):

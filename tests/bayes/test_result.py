@@ -97,7 +97,7 @@ def test_save_and_load(fitted, tmp_path):
     assert "answer" in arviz.from_netcdf(path).log_likelihood
     with pytest.raises(ValueError, match="pymc_model"):
         _ = loaded.model
-    with pytest.raises(ValueError, match=r"end the name with \.nc"):
+    with pytest.raises(ValueError, match=r"end its name in \.nc"):
         fitted.save(tmp_path / "labels.csv")
     (tmp_path / "cut.nc").write_bytes(path.read_bytes()[:5000])
     with pytest.raises(ValueError, match="damaged"):
