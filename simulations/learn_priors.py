@@ -23,6 +23,8 @@ HELD_OUT = Path(__file__).parent / "results" / "held_out_priors.json"
 # Generated surveys stand in for long ones, of which no real one is fully labelled. Real ones outweigh them.
 GENERATED = ("ordinary", "hour-long recordings", "a commoner look-alike", "one scarce species")
 GENERATED_WEIGHT = 0.2
+# Some parts trade off against others, so where one fit comes to rest depends on its seed.
+FITS = 4
 SOURCE = "learned from five real surveys with all their labels, and from four generated ones"
 
 # Where learning starts: each part's mean, and its spreads among surveys, species, sites and groups.
@@ -100,12 +102,18 @@ def corpus(data: Path):
         yield name, None, GENERATED_WEIGHT, WORLDS[name].survey(1000)
 
 
-def lesson(job: tuple) -> tuple:
+def lessons(job: tuple) -> list[tuple]:
     seed, (_, recordings, weight, survey) = job
-    rng = np.random.default_rng(seed)
+    rng, shuffled = np.random.default_rng(seed), recordings == "High Sierra"
     with_context, without = labelled(survey.read(), survey.annotations(), rng)
-    with_context = None if recordings == "High Sierra" else taught(with_context, START, rng, map)
-    return recordings, weight, with_context, taught(without, START, rng, map)
+
+    def learned_from(own):
+        return taught(own, START, rng, map)
+
+    return [
+        (recordings, weight / FITS, None if shuffled else learned_from(with_context), learned_from(without))
+        for _ in range(FITS)
+    ]
 
 
 def priors_from(found: list[tuple], source: str) -> cd.Priors:
@@ -136,4 +144,5 @@ def write(found: list[tuple]) -> None:
 
 if __name__ == "__main__":
     with local_processes(2) as pool:
-        write(list(pool.map(lesson, enumerate(corpus(Path(os.environ["CALLDENSITY_DATA"]))))))
+        found = pool.map(lessons, enumerate(corpus(Path(os.environ["CALLDENSITY_DATA"]))))
+        write([row for rows in found for row in rows])
