@@ -83,6 +83,10 @@ class Modelled:
             )
         site, factors = _sites_and_factors(groups, columns, sited)
         answers = _answers(samples, priors, context)
+        if uneven:
+            # The groups that a sorted sheet reached are no random sample, so the rest may all differ one way.
+            reached = np.isin(np.arange(len(site)), groups.codes[np.concatenate([a.block for a in answers])])
+            factors += [Factor("reached", reached * 1)] * (not reached.all())
         if not context:
             species = [
                 _without_context(sample, groups, own) for sample, own in zip(samples, answers, strict=True)
