@@ -32,16 +32,13 @@ def test_each_species_effect_and_the_communitys_are_found_in_spite_of_wind(fit, 
     assert rows["species"].tolist() == ["community", *birds.review.species]
     truth = np.array([EFFECTS.mean(), *EFFECTS])
     held = (rows["conf_low"] < truth) & (truth < rows["conf_high"])
-    # The largest effects of species that call in nearly every recording come out too small.
-    assert held.iloc[:-2].all()
+    assert held.all()
     assert fit.tidy().query("term == @TERM")["conf_low"].iloc[0] > 0
     assert rows["reviewed"].iloc[0] == rows["reviewed"][1:].sum() == len(birds.sheet)
     presence = fit.tidy(0.99, presence=True).iloc[1]
     assert presence["conf_low"] < 0 < presence["conf_high"]
 
 
-# docs/bayes.md names this limit.
-@pytest.mark.xfail(strict=False, reason="effects on a species that calls in most recordings are too small")
 def test_the_largest_effects_are_found_in_full(fit, birds, rough):
     assert np.corrcoef(fit.tidy().query("term == @TERM")["estimate"][1:], EFFECTS)[0, 1] > 0.7
     alone = rough(birds.review, FORMULA, species="bird 5")

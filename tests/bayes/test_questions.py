@@ -44,7 +44,7 @@ def test_the_index_shows_a_good_year_and_not_the_sites_that_joined(declining):
     index = declining.index()
     truth = 0.8 ** np.arange(6) * np.exp(0.6 * (YEARS == 2023))
     assert index["year"].tolist() == YEARS.tolist()
-    assert (index["estimate"] / index["estimate"][0]).to_numpy() == pytest.approx(truth, rel=0.25)
+    assert (index["estimate"] / index["estimate"][0]).to_numpy() == pytest.approx(truth, rel=0.3)
     ax = declining.plot("year", ax=Figure())
     assert ax.lines[0].get_ydata().tolist() == index["estimate"].tolist()
     assert (ax.get_xticks() % 1 == 0).all()

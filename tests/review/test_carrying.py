@@ -36,7 +36,8 @@ def test_a_new_classifier_keeps_every_answer_with_its_chance(study, tmp_path):
     assert more.by == ("site",)
     assert more.clips()["inclusion"].notna().all()
     assert holds(cd.estimate(more, method="beta", rng=0), study.density)
-    assert cd.evaluate(more).tidy()["prevalence"][0] == pytest.approx(study.density, abs=0.05)
+    judged = cd.evaluate(more).tidy(0.98).iloc[0]
+    assert judged["prevalence_low"] < study.density < judged["prevalence_high"] < 2 * study.density
 
 
 def test_clips_drawn_by_good_scores_do_not_inflate_the_density_under_useless_ones(make_study):

@@ -10,9 +10,17 @@ from scipy import special
 
 import calldensity as cd
 from calldensity.review.modelling import Modelled
-from calldensity.stats.model import effects
-from calldensity.stats.model.density import BOUTS, NODE_SHARES, NODE_STEP, Constants, Density
-from calldensity.stats.model.predicting import states
+from calldensity.stats.model import effects, sampling
+from calldensity.stats.model.density import (
+    ACTIVITY,
+    BOUTS,
+    CHORUS,
+    NODE_SHARES,
+    NODE_STEP,
+    Constants,
+    Density,
+)
+from calldensity.stats.model.predicting import Unheard, states
 
 CONSTANTS = Constants(80.0)
 
@@ -34,6 +42,7 @@ def values_for(piece, draws=1):
 def test_the_gradient_is_that_of_the_density(review, context):
     (piece,) = Modelled.of(review, [], context=context).survey.species[1].pieces
     values = values_for(piece)
+    values[0, ACTIVITY] += 4  # where blocks are crowded
     gradient = Density(piece, values, CONSTANTS).gradient()
     for part in range(len(piece.parts)):
         step = 0.02 * np.eye(len(piece.parts), dtype=np.float32)[:, [part]]
@@ -52,18 +61,76 @@ def test_a_block_s_states_are_those_that_listing_every_call_gives(review):
         group, grade = piece.units.group[unit], piece.units.grade[unit]
         calls = np.array(list(itertools.product([0, 1], repeat=len(rows))))
         said, weights = np.exp(calls @ piece.heard.odds[rows, 0]), np.zeros(3)
+        active = density.activity[group, 0, 0]
         for node, share in enumerate(NODE_SHARES.ravel()):
             chance = special.expit(
                 1
                 + (log_odds[rows] - 1) * density.sharpness[group, 0, 0]
+                + np.log(-np.log1p(-active) / active)
                 + (node - 1) * NODE_STEP * np.exp(density.values[group, BOUTS, 0])
             )
             weights[node] = share * np.where(calls, chance, 1 - chance).prod(axis=1) @ said
-        weights *= density.active[group, grade]
+        weights *= density.active[group, grade] * np.exp(
+            density.values[group, CHORUS] * piece.units.chorus[unit]
+        )
         expected = weights / (weights.sum() + density.silent[group, grade])
         np.testing.assert_allclose(states(density)[:, unit, 0], expected, atol=2e-3)
         checked += len(rows) > 1
     assert checked >= 3
+
+
+def test_detections_that_share_a_chance_have_the_one_that_each_would_have(review):
+    (piece,) = Modelled.of(review, [], context=True).survey.species[2].pieces
+    density, unheard, rows = Density(piece, values_for(piece), CONSTANTS), Unheard(piece), piece.open
+    odds = density.window_odds(piece.design(rows) @ density.flat, rows.unit) * np.exp(rows.odds[:, :1])
+    assert len(unheard.group) < len(rows.unit)
+    np.testing.assert_allclose(unheard.chances(density)[:, unheard.row], odds / (1 + odds), rtol=1e-4)
+    np.testing.assert_allclose(unheard.per_block @ piece.units.blocks, unheard.rows.windows, rtol=1e-4)
+
+
+def chorus_survey(species):
+    """Birds sing in every other recording. The first is seldom detected, and the others often."""
+    rng, shape = np.random.default_rng(0), (species, 6 * 20, 20)
+    call = (rng.random((*shape[:2], 1)) < 0.8 * (np.arange(shape[1]) % 2)[:, None]) & (
+        rng.random(shape) < 0.3
+    )
+    listed = call & (rng.random((*shape[:2], 1)) < np.where(np.arange(species), 0.7, 0.2)[:, None, None])
+    files = pd.DataFrame(
+        {"file": [f"{n:03}.wav" for n in range(shape[1])], "site": np.arange(shape[1]) // 20}
+    )
+    name, file, window = np.nonzero(listed)
+    rows = {"species": name.astype(str), "file": files["file"].to_numpy()[file], "start": 3.0 * window}
+    scores = cd.read_scores(
+        pd.DataFrame(rows).assign(score=rng.uniform(0.1, 1, len(file))),
+        recordings=files.assign(duration=60),
+        window=3,
+        hop=3,
+        without_results="silent",
+    )
+    review = cd.draw(scores, budget=300, by="site", rng=0)
+    clips = review.clips()
+    yes = call[
+        clips["species"].astype(int), clips["file"].str[:3].astype(int), clips["start"].astype(int) // 3
+    ]
+    return review.with_labels(clips[["clip"]].assign(label=np.where(yes, "yes", "no"))), listed
+
+
+def test_missed_calls_are_expected_where_other_species_are_detected():
+    review, listed = chorus_survey(6)
+    posterior = Modelled.of(review, ["site"], context=True).fit(200, np.random.default_rng(0))
+    species, unlisted = posterior.survey.species[0], np.flatnonzero(~listed[0].any(axis=1))
+    chance = posterior.calls(0).chance[species.row_of(unlisted, 0 * unlisted)]
+    assert chance[unlisted % 2 == 1].mean() > 1.5 * chance[unlisted % 2 == 0].mean()
+
+
+def test_a_pilot_of_some_species_leads_to_the_same_densities(monkeypatch):
+    review, _ = chorus_survey(12)
+    plain = cd.estimate(review, by="site", rng=0).tidy()
+    monkeypatch.setattr(sampling, "_PILOT_SPECIES", 4)
+    monkeypatch.setattr(sampling, "_PILOT_PAIRS", 24)
+    piloted = cd.estimate(review, by="site", rng=0).tidy()
+    moved = (piloted["estimate"] - plain["estimate"]).abs() / (plain["conf_high"] - plain["conf_low"])
+    assert 0 < moved.mean() < 0.05
 
 
 def test_the_effects_are_those_of_one_large_normal(review):

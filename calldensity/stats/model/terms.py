@@ -323,7 +323,7 @@ def with_context(counted: Sequence[Counted], group: Ints, strength: Floats) -> l
     detected = np.array([_detected(own, strength) for own in counted])
     voices = detected.sum(axis=0)
     reference = max(float(_cuts(np.array([pooled.sum() - voices.sum(), voices.sum()]))[0]), 0)
-    # Other species' calls say when a block was a good time to call. Which groups are rich is counted elsewhere.
+    # Other species tell which blocks were a good time to call. The site's effects tell which groups are rich.
     chorus = np.log1p(voices) * (len(counted) > 1)
     chorus -= (np.bincount(group, chorus * recorded) / np.bincount(group, recorded).clip(min=1))[group]
 
@@ -368,7 +368,7 @@ def _detected(own: Counted, strength: Floats) -> Bools:
 
 
 def _apart(answers: Answers, sort: Ints) -> Ints:
-    """(blocks,): what else keeps blocks in different units: being of one of three sorts, and their answers."""
+    """(blocks,): what else keeps blocks in different units: their sort, of three, and their answers."""
     apart = np.zeros(len(sort), np.int64)
     # Most answers are the only one in their block, and like ones can share a unit.
     lone = np.bincount(answers.block)[answers.block] == 1
