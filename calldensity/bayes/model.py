@@ -15,7 +15,7 @@ from calldensity.review.modelling import Modelled
 from calldensity.stats.model import terms
 from calldensity.stats.model.density import NODE_SHARES, PRESENCE, Constants, Density
 from calldensity.stats.model.effects import Column, Design
-from calldensity.stats.model.predicting import Unheard
+from calldensity.stats.model.predicting import OpenRows
 from calldensity.stats.model.priors import Priors
 from calldensity.stats.model.sampling import Approximation
 
@@ -231,7 +231,7 @@ def _log_odds(piece: terms.Piece, points: Floats, constants: Constants) -> Float
     active = (density.active * density.total)[0, grade]
     share = rows.windows / rows.windows.sum() * blocks.sum() / blocks[grade]
     if piece.terms is not None:
-        unheard = Unheard(piece)
+        unheard = OpenRows(piece)
         active *= (unheard.chances(density) * NODE_SHARES).sum(axis=0)[unheard.row]
     expected = share @ active
     return np.asarray(special.logit(expected.clip(1e-12, 0.999)))

@@ -16,7 +16,7 @@ from calldensity.arrays import Floats
 from calldensity.bayes.model import Calling, Model
 from calldensity.bayes.sampling import Lot, Own, Sampling, pymc
 from calldensity.stats.model.density import Constants, Density
-from calldensity.stats.model.predicting import Unheard
+from calldensity.stats.model.predicting import OpenRows
 from calldensity.stats.model.survey import Survey
 
 pm = pymc()
@@ -128,7 +128,7 @@ def runs_of(trace: Any, model: Model, constants: Constants, rng: np.random.Gener
         def species(number: int) -> Own:
             values, batches = own["value"][number].astype(np.float32), []
             for piece in model.modelled.survey.species[number].pieces:
-                unheard, density = Unheard(piece), Density(piece, values[piece.groups], constants)
+                unheard, density = OpenRows(piece), Density(piece, values[piece.groups], constants)
                 batches.append((unheard, [unheard.drawn(density, rngs[number])]))
             return Own(own["own"][number], own["places"][number] if "places" in own else None, batches)
 

@@ -16,7 +16,7 @@ from calldensity.estimates.fits import Tally
 from calldensity.stats.counting import adder
 from calldensity.stats.model.density import NODE_SHARES, PRESENCE, Constants, Density, expit
 from calldensity.stats.model.effects import Design
-from calldensity.stats.model.predicting import Batch, Unheard, simulate
+from calldensity.stats.model.predicting import Batch, OpenRows, simulate
 from calldensity.stats.model.terms import Piece, Rows
 
 DIMS = {
@@ -238,7 +238,7 @@ def _packed(values: Array, scale: Any) -> Singles:
 def _chances(piece: Piece, clips: Clips, unit: Ints, batch: Batch) -> Singles:
     """(clips, draws): that each holds a call, from its window and block alone."""
     density, group = batch.density, clips.group - piece.first
-    active = density.active[group, clips.unit] if piece.terms is None else density.unheard(unit)[0]
+    active = density.active[group, clips.unit] if piece.terms is None else density.before_answers(unit)[0]
     active *= batch.present[group]
     if piece.terms is None or not len(unit):
         return np.asarray(active)
@@ -275,6 +275,6 @@ def _prior_run(model: Model, constants: Constants, rng: np.random.Generator) -> 
             return Batch(density, np.zeros(present.shape, np.int64), present)
 
         pieces = model.modelled.survey.species[number].pieces
-        return Own(own, places, ((Unheard(piece), [batch(piece)]) for piece in pieces))
+        return Own(own, places, ((OpenRows(piece), [batch(piece)]) for piece in pieces))
 
     return Lot(spreads, shared, species)

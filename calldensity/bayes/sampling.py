@@ -17,7 +17,7 @@ from calldensity.arrays import Floats, Mapper, Singles
 from calldensity.choices import check_whole, check_within
 from calldensity.stats import checks
 from calldensity.stats.model.effects import Joint
-from calldensity.stats.model.predicting import Batch, Posterior, Unheard
+from calldensity.stats.model.predicting import Batch, OpenRows, Posterior
 from calldensity.stats.model.sampling import Approximation
 from calldensity.stats.model.terms import mean_ranks
 
@@ -67,7 +67,7 @@ class Own(NamedTuple):
 
     coefficients: Floats
     places: Singles | None
-    batches: Iterable[tuple[Unheard, Iterable[Batch]]]
+    batches: Iterable[tuple[OpenRows, Iterable[Batch]]]
 
 
 class Lot(NamedTuple):

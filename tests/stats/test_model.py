@@ -20,7 +20,7 @@ from calldensity.stats.model.density import (
     Constants,
     Density,
 )
-from calldensity.stats.model.predicting import Unheard, states
+from calldensity.stats.model.predicting import OpenRows, states
 
 CONSTANTS = Constants(80.0)
 
@@ -81,7 +81,7 @@ def test_a_block_s_states_are_those_that_listing_every_call_gives(review):
 
 def test_detections_that_share_a_chance_have_the_one_that_each_would_have(review):
     (piece,) = Modelled.of(review, [], context=True).survey.species[2].pieces
-    density, unheard, rows = Density(piece, values_for(piece), CONSTANTS), Unheard(piece), piece.open
+    density, unheard, rows = Density(piece, values_for(piece), CONSTANTS), OpenRows(piece), piece.open
     odds = density.window_odds(piece.design(rows) @ density.flat, rows.unit) * np.exp(rows.odds[:, :1])
     assert len(unheard.group) < len(rows.unit)
     np.testing.assert_allclose(unheard.chances(density)[:, unheard.row], odds / (1 + odds), rtol=1e-4)

@@ -156,7 +156,7 @@ class Density:
 
     def _answers(self) -> Singles:
         """(taught units, draws): the log of how much likelier their answers are if the species is present."""
-        piece, (self.taught_active, silent) = self.piece, self.unheard(self.piece.taught)
+        piece, (self.taught_active, silent) = self.piece, self.before_answers(self.piece.taught)
         said = piece.heard.odds[:, self.constants.version, None].astype(np.float32)
         if piece.terms is None:
             if_active = (piece.heard_sum @ said)[None]
@@ -177,7 +177,7 @@ class Density:
     def flat(self) -> Singles:
         return self.values.reshape(-1, self.values.shape[2])
 
-    def unheard(self, units: np.ndarray | slice) -> tuple[Singles, Singles]:
+    def before_answers(self, units: np.ndarray | slice) -> tuple[Singles, Singles]:
         """(units, draws): the chances that a block is active, and silent, but for its own answers."""
         group, grade, _, _, chorus = (column[units] for column in self.piece.units)
         active, silent = self.active[group, grade], self.silent[group, grade]

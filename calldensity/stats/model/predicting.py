@@ -1,11 +1,12 @@
 """From the posterior to counts of calls, and from the model to new data. Nothing edits these draws."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 from scipy import sparse
 
 from calldensity.arrays import Array, Floats, Ints, Singles
@@ -23,14 +24,14 @@ _NONE = np.empty(0, np.float32)
 
 def states(density: Density) -> Singles:
     """(nodes, units, draws): the chance that a block is active, and so busy, if the species is present."""
-    piece, chance = density.piece, density.unheard(slice(None))[0][None]
+    piece, chance = density.piece, density.before_answers(slice(None))[0][None]
     chance = chance if piece.terms is None else chance * NODE_SHARES
     if len(piece.taught):
         chance[:, piece.taught] = density.heard_active
     return np.asarray(chance)
 
 
-class Unheard:
+class OpenRows:
     """A piece's open rows. A detection's chance is the same in any active block, so those are found once.
 
     Attributes
@@ -65,7 +66,7 @@ class Unheard:
         chance /= 1 + chance
         return chance
 
-    def drawn(self, density: Density, rng: np.random.Generator) -> "Batch":
+    def drawn(self, density: Density, rng: Generator) -> "Batch":
         piece, total, state, chances = self.piece, self.total, states(density), self.chances(density)
         mean, square = np.zeros((2, len(self.group), state.shape[2]), np.float32)
         blocks = _drawn_blocks(state, piece.units.blocks, rng)
@@ -85,17 +86,15 @@ class Unheard:
         """(open rows,): the chances of a call in all draws, with the states as drawn or else summed out."""
         units, unit = self.piece.units, self.piece.open.unit
         if as_drawn:
-            states = batch.blocks / units.blocks.clip(min=1)[:, None].astype(np.float32)
+            states: Array = batch.blocks / units.blocks.clip(min=1)[:, None].astype(np.float32)
             states *= batch.present[units.group]
         else:
             states = batch.states * batch.density.present[units.group]
         nodes = zip(states, batch.chances, strict=True)
-        return np.sum(
-            [np.einsum("rd,rd->r", s[unit], c[self.row]) for s, c in nodes], axis=0, dtype=np.float64
-        )
+        return np.asarray(sum(np.einsum("rd,rd->r", s[unit], c[self.row]) for s, c in nodes), np.float64)
 
 
-def _drawn_blocks(chance: Singles, blocks: Ints, rng: np.random.Generator) -> Singles:
+def _drawn_blocks(chance: Singles, blocks: Ints, rng: Generator) -> Singles:
     """A multinomial draw of each unit's blocks in each of the `states`."""
     drawn, total = np.zeros(chance.shape, np.float32), chance.sum(axis=0)
     active = binomial(blocks, np.minimum(total, 1), rng)
@@ -115,7 +114,7 @@ class Batch(NamedTuple):
     """Some draws of one piece: each group's `calls` if the species is `present`, with those that were heard.
 
     `blocks` are drawn from the `states`. Given them, `mean` and `square` sum the windows' `chances` in each
-    `Unheard` row, and their squares.
+    of `OpenRows.rows`, and their squares.
     """
 
     density: Density
@@ -128,7 +127,7 @@ class Batch(NamedTuple):
     square: Singles = _NONE
 
 
-def simulate(density: Density, rng: np.random.Generator, draws: Ints | slice = slice(None)) -> Ints:
+def simulate(density: Density, rng: Generator, draws: Ints | slice = slice(None)) -> Ints:
     """(groups, classes, draws): new counts of blocks, from some of the density's values."""
     only_noise = ((1 - density.present) * (1 - density.mimicked))[:, None, draws]
     chance = np.where(
@@ -207,21 +206,21 @@ class Posterior:
             own = branch.own.drawn(shared, rng)
             yield state, own, branch.places.drawn(own, rng) if branch.places else None
 
-    def batches(self, number: int) -> Iterator[tuple[Unheard, Iterator[Batch]]]:
+    def batches(self, number: int) -> Iterator[tuple[OpenRows, Iterator[Batch]]]:
         """Each piece of a species, with its draws in order."""
         rng, effects = np.random.default_rng([self.seed, number, 1]), list(self.effects(number))
 
-        def of(unheard: Unheard) -> Iterator[Batch]:
+        def of(unheard: OpenRows) -> Iterator[Batch]:
             for state, own, places in effects:
                 for density in state.densities(number, unheard.piece, own, places, self.tries, rng):
                     yield unheard.drawn(density, rng)
 
-        return ((own, of(own)) for own in map(Unheard, self.survey.species[number].pieces))
+        return ((own, of(own)) for own in map(OpenRows, self.survey.species[number].pieces))
 
     def calls(self, number: int, *, by_group: bool = False) -> Calls:
         rng, species = np.random.default_rng([self.seed, number, 2]), self.survey.species[number]
         levels = species.windows.shape[1]
-        pieces = [self._sums(*own, levels, rng, by_group) for own in self.batches(number)]
+        pieces = [self._sums(*own, rng, by_group, levels) for own in self.batches(number)]
         totals, if_present, chance, classes, *by_level = zip(*pieces, strict=True)
         mean, square, windows, heard = (
             np.vstack(own) if by_group else np.sum(own, axis=0) for own in by_level
@@ -235,11 +234,11 @@ class Posterior:
 
     def _sums(
         self,
-        unheard: Unheard,
+        unheard: OpenRows,
         batches: Iterator[Batch],
-        levels: int,
-        rng: np.random.Generator,
+        rng: Generator,
         by_group: bool,
+        levels: int,
     ) -> tuple[Array, ...]:
         """A piece's share of `Calls`. For its levels: what `matched_binomial` takes, and the yeses."""
         piece, parts, classes = unheard.piece, [], None

@@ -115,8 +115,8 @@ def _regressed(
 def _surely_above(matrices: Floats, least: Floats) -> Bools:
     """Whether no eigenvalue is under a negative `least`, by a bound that costs far less than finding them."""
     power = ((np.eye(matrices.shape[1]) - matrices) / (1 - least[:, None, None])).astype(np.float32)
-    for _ in range(4):
-        power = power @ power
+    with np.errstate(all="ignore"):  # what overflows is not under 1
+        power = np.linalg.matrix_power(power, 16)
     return np.asarray(np.einsum("gij,gij->g", power, power) < 1)
 
 

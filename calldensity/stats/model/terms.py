@@ -176,10 +176,8 @@ class Piece:
     @cached_property
     def taught_sums(self) -> tuple["sparse.csr_array[np.float32]", ...]:
         """What adds up the taught units of each class of a group, and of each group."""
-        (groups, classes), (group, grade, _, worth, _) = (
-            self.counts.shape,
-            (c[self.taught] for c in self.units),
-        )
+        groups, classes = self.counts.shape
+        group, grade, _, worth, _ = (column[self.taught] for column in self.units)
         return adder(group * classes + grade, groups * classes, worth), adder(group, groups, worth)
 
     def detected(self, rows: Rows) -> Bools:
