@@ -133,6 +133,14 @@ def test_a_pilot_of_some_species_leads_to_the_same_densities(monkeypatch):
     assert 0 < moved.mean() < 0.05
 
 
+def test_evidence_whose_hollows_were_filled_revises_no_spread(review):
+    rng = np.random.default_rng(0)
+    [(_, state), *_] = Modelled.of(review, [], context=True).sketch(rng).states
+    plain, filled = (replace(state, filled=share).turned(0.5, 72, rng, map) for share in (0, 1))
+    assert plain.joint.design.spreads != state.joint.design.spreads == filled.joint.design.spreads
+    assert filled.filled >= 0.5
+
+
 def test_the_effects_are_those_of_one_large_normal(review):
     """Two species at four sites in three weeks, with every tier of effects."""
     survey = Modelled.of(review, ["week"], context=True).survey

@@ -34,7 +34,7 @@ _STEP, _LAST_STEPS = 0.75, (0.5, 0.35, 0.3)
 _FEWEST_TURNS, _AT_REST = 5, 0.3  # in posterior standard deviations a turn
 _EVEN_ENOUGH = 0.4  # weights are flattened until they are worth this share of the particles
 _DEEPEST_HOLLOW, _LONGEST_MOVE = -0.3, 3.0  # in a group's posterior standard deviations
-_ASTRAY = 30.0
+_ASTRAY, _HARDLY_FILLED = 30.0, 0.03
 _PILOT_SPECIES, _PILOT_PAIRS, _PILOT_SHARE = 10, 500, 3
 _KEPT_BYTES = 32_000_000
 _AT_ONCE = 8000  # groups times draws: more would spill from the processor's cache
@@ -145,6 +145,7 @@ class Approximation:
     constants: Constants
     evidence: Sequence[Message]
     joint: Joint
+    filled: float = 0.0  # the share of its hollows that the evidence lacks
 
     @classmethod
     def begun(
@@ -176,7 +177,9 @@ class Approximation:
 
         evidence, found = zip(*each(refine, list(enumerate(rng.spawn(len(self.evidence))))), strict=True)
         design, spreads = self.joint.design, {}
-        for name, (squares, known) in self.joint.tallied(found).items():
+        # Filled evidence is too sure that the effects lie where they are, and would shrink their spreads.
+        tallied = self.joint.tallied(found) if self.filled < _HARDLY_FILLED else {}
+        for name, (squares, known) in tallied.items():
             # MacKay's fixed point, under a prior that is worth so many effects.
             usual, doubt = self.prior.spreads[name], design.doubts[name]
             worth = 1 / (2 * doubt**2)
@@ -193,7 +196,8 @@ class Approximation:
                 each(lambda job: _filled(job[0], job[1]["group"].total) if job[2] else job[0], jobs)
             )
             joint = Joint(design, evidence, found, each)
-        return replace(self, evidence=evidence, joint=joint)
+        filled = max(self.filled * (1 - step), float(np.mean(hollow)))
+        return replace(self, evidence=evidence, joint=joint, filled=filled)
 
     def shared(self) -> Normal:
         """The survey's coefficients or, where one species in one group has them all, its values."""
