@@ -1,6 +1,6 @@
 """From the posterior to counts of calls, and from the model to new data. Nothing edits these draws."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
