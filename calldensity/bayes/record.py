@@ -81,6 +81,8 @@ class FitRecord:
                 for name, variable in dataset.items()
                 if "draw" in variable.dims
             }
+            # Text of varying length cannot be compressed, and five groups name every clip.
+            | {name: _PACKED | {"dtype": "S1"} for name in dataset.coords if name == "clip"}
             for group, dataset in self.datasets.items()
         }
         with replacing(path) as partial:

@@ -62,7 +62,8 @@ def fit_by_model(
         by_cell = _CallsByCell(replace(posterior, asked=min(posterior.asked, _DRAWS_BY_CELL)))
 
         def fit(number: int) -> tuple[Fit, Floats]:
-            calls, species = posterior.calls(number), model.survey.species[number]
+            calls = posterior.calls(number, each=model.survey.within(model.each))
+            species = model.survey.species[number]
             calibration = _calibration(
                 model, number, calls, taught[number], part_of, partial(by_cell.of, number)
             )

@@ -1,4 +1,4 @@
-"""From the posterior to counts of calls, and from the model to new data. Nothing edits these draws."""
+"""From the posterior to counts of calls, and from the model to new data."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import sparse
 
-from calldensity.arrays import Array, Floats, Ints, Singles
+from calldensity.arrays import Array, Floats, Ints, Mapper, Singles
 from calldensity.stats.context import KINDS, LEADING, RIVALS
 from calldensity.stats.counting import adder, binomial, matched_binomial
 from calldensity.stats.model.density import NODE_SHARES, Density
@@ -78,6 +78,7 @@ class OpenRows:
             square += expected
         counts = matched_binomial(total @ mean, total @ square, (total @ self.rows.windows)[:, None], rng)
         calls = counts[::2] + counts[1::2] + piece.heard_calls[:, None]
+        # Labels of unknown origin teach nothing, and only bound the count. Other answers never reach a bound.
         calls = calls.clip(*(bound[:, None] for bound in piece.bounds))
         present = rng.random(calls.shape, np.float32) < density.present
         return Batch(density, calls, present, state, blocks, chances, mean, square)
@@ -208,19 +209,24 @@ class Posterior:
 
     def batches(self, number: int) -> Iterator[tuple[OpenRows, Iterator[Batch]]]:
         """Each piece of a species, with its draws in order."""
-        rng, effects = np.random.default_rng([self.seed, number, 1]), list(self.effects(number))
+        effects = list(self.effects(number))
 
         def of(unheard: OpenRows) -> Iterator[Batch]:
+            rng = self._stream(number, 1, unheard.piece)
             for state, own, places in effects:
                 for density in state.densities(number, unheard.piece, own, places, self.tries, rng):
                     yield unheard.drawn(density, rng)
 
         return ((own, of(own)) for own in map(OpenRows, self.survey.species[number].pieces))
 
-    def calls(self, number: int, *, by_group: bool = False) -> Calls:
-        rng, species = np.random.default_rng([self.seed, number, 2]), self.survey.species[number]
-        levels = species.windows.shape[1]
-        pieces = [self._sums(*own, rng, by_group, levels) for own in self.batches(number)]
+    def _stream(self, number: int, purpose: int, piece: Piece) -> Generator:
+        """Each piece has its own, so that it can be drawn on any thread."""
+        return Generator(np.random.PCG64([self.seed, number, purpose]).jumped(piece.first))
+
+    def calls(self, number: int, *, by_group: bool = False, each: Mapper = map) -> Calls:
+        levels = self.survey.species[number].windows.shape[1]
+        jobs = [(*own, self._stream(number, 2, own[0].piece)) for own in self.batches(number)]
+        pieces, rng = each(lambda job: self._sums(*job, by_group, levels), jobs), jobs[0][2]
         totals, if_present, chance, classes, *by_level = zip(*pieces, strict=True)
         mean, square, windows, heard = (
             np.vstack(own) if by_group else np.sum(own, axis=0) for own in by_level

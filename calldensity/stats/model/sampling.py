@@ -165,12 +165,13 @@ class Approximation:
         """After every group's evidence has been refined once, and the spreads revised."""
 
         def refine(job: tuple[int, np.random.Generator]) -> tuple[Message, dict[str, Found]]:
-            (marginals, found), parts = self.joint.branches[job[0]].marginals(self.joint.survey), []
+            (marginals, found), pieces = self.joint.branches[job[0]].marginals(self.joint.survey), []
             for piece in self.survey.species[job[0]].pieces:
                 evidence = Message(*(values[piece.groups] for values in self.evidence[job[0]]))
                 marginal = Normal(*(values[piece.groups] for values in marginals))
                 noise = _noise(len(piece.counts), len(piece.parts), particles, job[1])
-                parts.append(_refined(piece, evidence, marginal, self.constants, noise, step))
+                pieces.append((piece, evidence, marginal, self.constants, noise, step))
+            parts = self.survey.within(each)(lambda own: _refined(*own), pieces)
             return Message(*map(np.concatenate, zip(*parts, strict=True))), found | {
                 "survey": self.joint.found
             }

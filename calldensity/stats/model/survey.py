@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calldensity.arrays import Ints
+from calldensity.arrays import Ints, Mapper
 from calldensity.stats.model.effects import Column, Design
 from calldensity.stats.model.priors import Prior, Priors
 from calldensity.stats.model.terms import Species
@@ -60,6 +60,10 @@ class Survey:
     def counts_tell(self) -> bool:
         """With context off, a lone group's counts are its own ranks, which say nothing of its calls."""
         return self.has_context or len(self.site) > 1
+
+    def within(self, each: Mapper) -> Mapper:
+        """What works through a species' pieces: the threads that a lone species would leave idle."""
+        return each if len(self.species) == 1 else map
 
     def dispersion(self, priors: Priors) -> float:
         """Smooth shapes fit some 30 levels of single windows worse than a few classes of blocks."""
