@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 import calldensity as cd
-from calldensity.review.folder import locked
+from calldensity.review.folder import review_locked
 from calldensity.review.labels import Answer
 from calldensity.review.review import open_to_answer
 
@@ -33,13 +33,13 @@ def work(folder, pipe, seed):
     """Answer as the page does, or save a new round with its answers. Says what it begins and has done."""
     rng, review = np.random.default_rng(seed), cd.load_review(folder, scores=make_scores())
     if seed % 2:
-        with locked(folder):
+        with review_locked(folder):
             journal = open_to_answer(folder)[1]
         while True:
             clip, label = rng.choice(review.drawn["clip"]), str(rng.choice(["yes", "no"]))
             answer = Answer(str(clip), label, "page", len(journal.history.of(clip)) + 1)
             pipe.send(("begun", [answer], len(review.drawn)))
-            with locked(folder):
+            with review_locked(folder):
                 journal.append([answer])
             pipe.send(("done", [answer], len(review.drawn)))
     states = [review]

@@ -13,9 +13,9 @@ import pandas as pd
 from survey_worlds import REAL, WORLDS, Survey, real
 
 import calldensity as cd
-from calldensity.simulations.learning import labelled
+from calldensity.simulations.learning import fully_heard
 from calldensity.stats.model import learned
-from calldensity.stats.model.learning import pooled, taught
+from calldensity.stats.model.learning import from_lessons, taught
 from calldensity.stats.model.terms import OF_RANKS, OF_SURPRISE
 from calldensity.workers import local_processes
 
@@ -105,7 +105,7 @@ def corpus(data: Path):
 def lessons(job: tuple) -> list[tuple]:
     seed, (_, recordings, weight, survey) = job
     rng, shuffled = np.random.default_rng(seed), recordings == "High Sierra"
-    with_context, without = labelled(survey.read(), survey.annotations(), rng)
+    with_context, without = fully_heard(survey.read(), survey.annotations(), rng)
 
     def learned_from(own):
         return taught(own, START, rng, map)
@@ -120,7 +120,7 @@ def priors_from(found: list[tuple], source: str) -> cd.Priors:
     tables = {}
     for side, name in enumerate(("with_context", "without_context"), 2):
         own = [row for row in found if row[side]]
-        tables[name] = pooled([row[side] for row in own], [row[1] for row in own], getattr(START, name))
+        tables[name] = from_lessons([row[side] for row in own], [row[1] for row in own], getattr(START, name))
     return replace(START, source=source, **tables)
 
 

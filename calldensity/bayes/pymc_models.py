@@ -128,8 +128,8 @@ def runs_of(trace: Any, model: Model, constants: Constants, rng: np.random.Gener
         def species(number: int) -> Own:
             values, batches = own["value"][number].astype(np.float32), []
             for piece in model.modelled.survey.species[number].pieces:
-                unheard, density = OpenRows(piece), Density(piece, values[piece.groups], constants)
-                batches.append((unheard, [unheard.drawn(density, rngs[number])]))
+                density = Density(piece, values[piece.groups], constants)
+                batches.append((piece, [OpenRows(piece).drawn(density, rngs[number])]))
             return Own(own["own"][number], own["places"][number] if "places" in own else None, batches)
 
         return Lot(dict(zip(model.design.doubts, own.get("scale", ()), strict=True)), own["shared"], species)

@@ -16,7 +16,7 @@ from calldensity.estimates.fits import Tally
 from calldensity.stats.counting import adder
 from calldensity.stats.model.density import NODE_SHARES, PRESENCE, Constants, Density, expit
 from calldensity.stats.model.effects import Design
-from calldensity.stats.model.predicting import Batch, OpenRows, simulate
+from calldensity.stats.model.predicting import Batch, simulate
 from calldensity.stats.model.terms import Piece, Rows
 
 DIMS = {
@@ -146,8 +146,8 @@ class Report:
     def _groups(self, number: int, own: Own, rng: np.random.Generator, replicates: int) -> list[Array]:
         """Each group's values, calls if present and presence; each clip's chance; and new counts."""
         pieces, first = [], 0
-        for unheard, batches in own.batches:
-            piece, clips = unheard.piece, self.clips[number]
+        for piece, batches in own.batches:
+            clips = self.clips[number]
             clips = Clips(
                 *(column[(clips.group - piece.first) // len(piece.counts) == 0] for column in clips)
             )
@@ -275,6 +275,6 @@ def _prior_run(model: Model, constants: Constants, rng: np.random.Generator) -> 
             return Batch(density, np.zeros(present.shape, np.int64), present)
 
         pieces = model.modelled.survey.species[number].pieces
-        return Own(own, places, ((OpenRows(piece), [batch(piece)]) for piece in pieces))
+        return Own(own, places, ((piece, [batch(piece)]) for piece in pieces))
 
     return Lot(spreads, shared, species)

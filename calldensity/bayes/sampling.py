@@ -17,9 +17,9 @@ from calldensity.arrays import Floats, Mapper, Singles
 from calldensity.choices import check_whole, check_within
 from calldensity.stats import checks
 from calldensity.stats.model.effects import Joint
-from calldensity.stats.model.predicting import Batch, OpenRows, Posterior
+from calldensity.stats.model.predicting import Batch, Posterior
 from calldensity.stats.model.sampling import Approximation
-from calldensity.stats.model.terms import mean_ranks
+from calldensity.stats.model.terms import Piece, mean_ranks
 
 STRATA = 8
 INDEPENDENT = "independent"
@@ -67,7 +67,7 @@ class Own(NamedTuple):
 
     coefficients: Floats
     places: Singles | None
-    batches: Iterable[tuple[OpenRows, Iterable[Batch]]]
+    batches: Iterable[tuple[Piece, Iterable[Batch]]]
 
 
 class Lot(NamedTuple):
@@ -115,7 +115,7 @@ def runs(
 
 def _own(posterior: Posterior, number: int) -> Own:
     [(_, coefficients, places)] = posterior.effects(number)
-    return Own(coefficients, places, posterior.batches(number))
+    return Own(coefficients, places, ((rows.piece, own) for rows, own in posterior.batches(number)))
 
 
 class ConvergenceWarning(UserWarning):

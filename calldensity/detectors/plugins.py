@@ -230,10 +230,10 @@ def get(name: str, /, **options: Any) -> Detector:
         signature.bind(**options)
     except TypeError as error:
         raise ValueError(f"{name}: {error}. Its options are {', '.join(signature.parameters)}.") from None
-    return checked(factory(**options))
+    return as_detector(factory(**options))
 
 
-def checked(detector: object) -> Detector:
+def as_detector(detector: object) -> Detector:
     if not isinstance(detector, Detector):
         raise ValueError(
             f"{detector!r} is no detector: it needs `spec` and `score`. "

@@ -176,7 +176,7 @@ class Job:
         if workers is not None and scheduler is not None:
             raise ValueError("Give workers or a scheduler, not both: a cluster has its own workers.")
         check_whole(workers=workers)
-        self.detector = plugins.get(detector) if isinstance(detector, str) else plugins.checked(detector)
+        self.detector = plugins.get(detector) if isinstance(detector, str) else plugins.as_detector(detector)
         self.workers, self.scheduler, self.progress = workers, scheduler, progress
         self.spec = self.detector.spec
         self.channel = self.spec.channel if channel is None else channel

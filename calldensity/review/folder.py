@@ -39,7 +39,7 @@ _SYSTEM_FILES = ("desktop.ini", "Thumbs.db")
 Opened = tuple[State, Journal, dict[Path, Manifest]]
 
 
-def locked(folder: Path) -> AbstractContextManager[None]:
+def review_locked(folder: Path) -> AbstractContextManager[None]:
     if not (folder / MANIFEST).is_file():
         raise FileNotFoundError(f"{folder} is not a saved review: it has no {MANIFEST}.")
     return files.locked(folder, wait=True)

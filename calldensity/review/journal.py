@@ -22,7 +22,7 @@ import pandas as pd
 from calldensity.advice import call, quoted
 from calldensity.files import append_durably, make_subfolder, write_durably
 from calldensity.review.labels import Answer, History, Label, latest
-from calldensity.review.sheets import COLUMNS, distinct_rows, open_sheet, parse_sheet, some_of, tell
+from calldensity.review.sheets import COLUMNS, distinct_rows, first_few, open_sheet, parse_sheet, tell
 from calldensity.tables import guard_cell
 
 JOURNAL = "journal"
@@ -192,7 +192,7 @@ def tell_torn(source: str, clips: Iterable[str]) -> None:
 
 def name_clips(clips: Iterable[str]) -> str:
     ids = list(dict.fromkeys(clips))
-    return f"{len(ids):,} clip{'s' * (len(ids) > 1)} ({some_of(ids)})"
+    return f"{len(ids):,} clip{'s' * (len(ids) > 1)} ({first_few(ids)})"
 
 
 def _from_line(line: bytes) -> Answer | None:

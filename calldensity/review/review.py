@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from calldensity.advice import option
-from calldensity.review.folder import locked, open_folder, read_folder, save_review, write_folder
+from calldensity.review.folder import open_folder, read_folder, review_locked, save_review, write_folder
 from calldensity.review.journal import Journal
 from calldensity.review.labels import History, one_line
 from calldensity.review.options import scores_of
@@ -181,7 +181,7 @@ def load_review(folder: str | PathLike[str], *, scores: Scores | None = None) ->
         With every answer so far.
     """
     path = Path(folder).expanduser()
-    with locked(path):
+    with review_locked(path):
         review = open_folder(path, Review, scores)[0]
     return review if scores is None else dataclasses.replace(review, scores=scores_of(review, scores))
 
@@ -197,5 +197,5 @@ def open_to_answer(folder: Path) -> tuple[Review, Journal]:
 
 def read_saved(folder: Path) -> Review:
     """A saved review with its recorded answers alone."""
-    with locked(folder):
+    with review_locked(folder):
         return read_folder(folder, Review)[0]

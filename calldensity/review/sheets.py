@@ -308,9 +308,9 @@ def word_of(text: str) -> str:
 
 
 def _name(faults: Sequence[tuple[object, str]]) -> str:
-    return f"{name_rows([row for row, _ in faults])} ({some_of(repr(detail) for _, detail in faults)})"
+    return f"{name_rows([row for row, _ in faults])} ({first_few(repr(detail) for _, detail in faults)})"
 
 
-def some_of(names: Iterable[str]) -> str:
+def first_few(names: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(names))
     return ", ".join(distinct[:_SHOWN] + ["..."] * (len(distinct) > _SHOWN))

@@ -58,13 +58,13 @@ def learn_priors(
     weights = [1.0] * len(surveys) if weights is None else list(weights)
     if not surveys or len(weights) != len(surveys) or not all(0 < weight < np.inf for weight in weights):
         raise ValueError("Give one or more pairs of scores and annotations, and a positive weight for each.")
-    sides = zip(*(labelled(*survey, generator) for survey in surveys), strict=True)
+    sides = zip(*(fully_heard(*survey, generator) for survey in surveys), strict=True)
     with_context, without = (learn(side, weights, start, generator, side_by_side) for side in sides)
     source = f"learned from {plural(len(surveys), 'annotated survey')}, on top of those {start.source}"
     return replace(start, source=source, with_context=with_context, without_context=without)
 
 
-def labelled(scores: Scores, annotations: Annotations, rng: np.random.Generator) -> tuple[Survey, Survey]:
+def fully_heard(scores: Scores, annotations: Annotations, rng: np.random.Generator) -> tuple[Survey, Survey]:
     """A survey with every window answered: with context, and without."""
     calls = annotations.calls.assign(species=annotations.calls["species"].map(folded))
     files = match_recordings(annotations.recordings, [str(file) for file in scores.blocks["file"].unique()])

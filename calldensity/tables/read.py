@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 from calldensity.tables import text
 from calldensity.tables.cells import Chunk, Origins, as_text
 from calldensity.tables.headings import Headings
-from calldensity.tables.text import Header
+from calldensity.tables.text import Preamble
 from calldensity.tables.write import unguard
 
 MAX_BYTES = 512 * 2**20
@@ -113,13 +113,13 @@ def _workbook(origins: Origins, expect: Headings) -> pd.DataFrame | None:
     return table.set_axis(list(header.names), axis="columns")
 
 
-def _top(sheet: Any, expect: Headings) -> Header | None:
+def _top(sheet: Any, expect: Headings) -> Preamble | None:
     sheet.reset_dimensions()
     rows = (tuple(map(_cell, row)) for row in islice(sheet.values, text.SEARCHED_ROWS))
-    return text.likeliest(Header(row, "", line, expect.count(row)) for line, row in enumerate(rows, 1))
+    return text.likeliest(Preamble(row, "", line, expect.count(row)) for line, row in enumerate(rows, 1))
 
 
-def _only_table(path: Path, headers: dict[str, Header], expect: Headings) -> str:
+def _only_table(path: Path, headers: dict[str, Preamble], expect: Headings) -> str:
     """The worksheet to read. To read one of two like tables would drop the other's rows in silence."""
     best = max(headers, key=lambda title: headers[title].known)
     ours = expect.respell(headers[best].names)

@@ -25,7 +25,7 @@ PIECE_BYTES = 8 * 2**20
 TEXT = pd.StringDtype("pyarrow")
 
 
-class Header(NamedTuple):
+class Preamble(NamedTuple):
     """A line (from 1) that may hold the column names, of which `known` are expected."""
 
     names: tuple[str, ...]
@@ -34,7 +34,7 @@ class Header(NamedTuple):
     known: int = 0
 
 
-class Piece(NamedTuple):
+class TextPart(NamedTuple):
     """Whole lines of one file, and the line of the first."""
 
     content: bytes
@@ -83,19 +83,19 @@ def split(line: str, separator: str) -> tuple[str, ...]:
         return ()
 
 
-def headers(lines: Iterable[str], expect: Headings) -> Iterator[Header]:
+def headers(lines: Iterable[str], expect: Headings) -> Iterator[Preamble]:
     """Each line, split by the separator that finds the most expected names, or else the most cells.
 
     >>> list(headers(["Spring survey", "FILE;Site"], Headings(["file"])))[1]
-    Header(names=('FILE', 'Site'), separator=';', line=2, known=1)
+    Preamble(names=('FILE', 'Site'), separator=';', line=2, known=1)
     """
     for number, line in enumerate(lines, 1):
         splits = {mark: split(line, mark) for mark in "\t;,|" if mark in line or mark == "\t"}
-        found = (Header(names, mark, number, expect.count(names)) for mark, names in splits.items())
+        found = (Preamble(names, mark, number, expect.count(names)) for mark, names in splits.items())
         yield max(found, key=lambda header: (header.known, len(header.names)))
 
 
-def likeliest(candidates: Iterable[Header]) -> Header | None:
+def likeliest(candidates: Iterable[Preamble]) -> Preamble | None:
     """The first with two expected names, or else one, as a title such as "Species, Barred Owl" has too."""
     single = None
     for header in candidates:
@@ -105,7 +105,7 @@ def likeliest(candidates: Iterable[Header]) -> Header | None:
     return single
 
 
-def pieces(path: str | Path, header: Header, errors: str, line: int = 0) -> Iterator[Piece]:
+def pieces(path: str | Path, header: Preamble, errors: str, line: int = 0) -> Iterator[TextPart]:
     """The lines below the header. `line` is the file's line 0."""
     with open_text(path, errors) as text:
         for _ in range(header.line):
@@ -115,11 +115,13 @@ def pieces(path: str | Path, header: Header, errors: str, line: int = 0) -> Iter
             content += text.readline(PIECE_BYTES)
             encoded = (content.removeprefix("\ufeff") + "\n" * (not content.endswith("\n"))).encode()
             count = int(np.count_nonzero(np.frombuffer(encoded, np.uint8) == ord("\n")))
-            yield Piece(encoded, line, count)
+            yield TextPart(encoded, line, count)
             line += count
 
 
-def parse(lot: Sequence[Piece], header: Header, origins: Origins, *, typed: bool = False) -> pd.DataFrame:
+def parse(
+    lot: Sequence[TextPart], header: Preamble, origins: Origins, *, typed: bool = False
+) -> pd.DataFrame:
     """A table of text, indexed by line, with a numbered column for each name.
 
     If it was `typed` by hand, rows may leave out their last cells, and count as a spreadsheet shows them.
@@ -144,7 +146,7 @@ def parse(lot: Sequence[Piece], header: Header, origins: Origins, *, typed: bool
     return table_of(_rows(content.decode(), lines, header, origins, typed), header, origins, typed=typed)
 
 
-def _rows(text: str, lines: Ints, header: Header, origins: Origins, typed: bool) -> dict[int, list[str]]:
+def _rows(text: str, lines: Ints, header: Preamble, origins: Origins, typed: bool) -> dict[int, list[str]]:
     """Row by row: for padded rows and cells of several lines, and to name the row of a fault."""
     reader = csv.reader(io.StringIO(text), delimiter=header.separator, skipinitialspace=True, strict=True)
     rows, done = {}, 0
@@ -156,7 +158,7 @@ def _rows(text: str, lines: Ints, header: Header, origins: Origins, typed: bool)
     return rows
 
 
-def table_of(rows: dict[int, list[str]], header: Header, origins: Origins, *, typed: bool) -> pd.DataFrame:
+def table_of(rows: dict[int, list[str]], header: Preamble, origins: Origins, *, typed: bool) -> pd.DataFrame:
     """Rows of cells, made as wide as their header."""
     width, named = len(header.names), max(at for at, name in enumerate(header.names, 1) if name)
     for line, cells in rows.items():

@@ -25,11 +25,13 @@ def _csv(table: pd.DataFrame) -> str:
     return b64encode(stream.getvalue().encode("utf-8-sig")).decode()
 
 
-def runs(values: Iterable[Any], *, hours: bool = False) -> str:
+def as_ranges(values: Iterable[Any], *, hours: bool = False) -> str:
     """Days, or hours of the day, as unbroken runs.
 
-    >>> runs([4, 5, 23], hours=True), runs(pd.to_datetime(["2023-05-01", "2023-05-02", "2023-05-09"]))
-    ('04:00 to 06:00, 23:00 to 24:00', '2023-05-01 to 2023-05-02, 2023-05-09')
+    >>> as_ranges([4, 5, 23], hours=True)
+    '04:00 to 06:00, 23:00 to 24:00'
+    >>> as_ranges(pd.to_datetime(["2023-05-01", "2023-05-02", "2023-05-09"]))
+    '2023-05-01 to 2023-05-02, 2023-05-09'
     """
     known, step = {value for value in values if pd.notna(value)}, 1 if hours else pd.Timedelta(days=1)
     ends = (sorted(value for value in known if value + side * step not in known) for side in (-1, 1))

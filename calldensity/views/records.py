@@ -29,7 +29,7 @@ from calldensity.scores import folded
 from calldensity.scores.covariates import load_table
 from calldensity.scores.groups import UNSURE_HOURS, unsure_hours
 from calldensity.tables import Headings, write_table
-from calldensity.views.pages import render, runs
+from calldensity.views.pages import as_ranges, render
 from calldensity.views.places import (
     Coordinates,
     coordinates_of,
@@ -200,13 +200,13 @@ def _events(review: Review, clips: pd.DataFrame, timed: bool) -> tuple[pd.DataFr
             # A recording's name keeps apart the events of two projects that both have a site 1.
             "eventID": _id(day["site"], day["time"], voucher(min(day["file"]), 0)),
             "locationID": day["site"],
-            "eventDate": runs([day["day"]]),
+            "eventDate": as_ranges([day["day"]]),
             "samplingProtocol": _PROTOCOL,
             "sampleSizeValue": round(day["windows"] * review.step / 60, 3),
             "sampleSizeUnit": "minute",
             "samplingEffort": f"{plural(day['windows'], 'window')} of {review.window:g} s in "
             f"{plural(len(day['file']), 'recording')}"
-            + f", within {runs(day['hour'], hours=True)} local time" * timed
+            + f", within {as_ranges(day['hour'], hours=True)} local time" * timed
             + f"; {plural(clips, 'clip')} answered",
             "eventRemarks": f"Listeners disagreed on {plural(more, 'clip')}, left out." if more else "",
         }

@@ -20,7 +20,7 @@ from calldensity.review.labels import ADOPTED
 from calldensity.review.origin import locate_recordings
 from calldensity.review.review import Review
 from calldensity.views.listening.rendering import Tuning, rendered
-from calldensity.views.pages import render, runs
+from calldensity.views.pages import as_ranges, render
 from calldensity.views.places import Coordinates, disclosed, names_without_degrees, placed, voucher
 from calldensity.views.records import hearings, hours_known, with_details
 
@@ -87,8 +87,8 @@ def statement(
         amount=amount,
         calls=[time[:10] for time in calls["time"].dropna()],
         window=f"{review.window:g} s " * bool(np.isfinite(review.window)),
-        days=runs(times.dt.tz_localize(None).dt.normalize()) if len(times) else "",
-        hours=f"{runs(times.dt.hour, hours=True)} ({times.dt.tz})" if len(times) and timed else "",
+        days=as_ranges(times.dt.tz_localize(None).dt.normalize()) if len(times) else "",
+        hours=f"{as_ranges(times.dt.hour, hours=True)} ({times.dt.tz})" if len(times) and timed else "",
         recordings=blocks["file"].nunique(),
         classifier=review.origin.classifier,
         answers=Counter(clips["label"]),

@@ -66,7 +66,7 @@ def test_pcen_starts_where_the_paper_says(layers):
 
 
 def test_gradients_reach_every_pcen_parameter_even_through_silence(layers, tf):
-    model = layers.build(FrontEnd(), Network(4, (1, 1)), np.random.default_rng(0))
+    model = layers.build_network(FrontEnd(), Network(4, (1, 1)), np.random.default_rng(0))
     features = np.stack([FrontEnd().features(samples) for samples in (NOISE[:39_124], np.zeros(39_124))])
     with tf.GradientTape() as tape:
         loss = model(features, training=True)[0, 0]
@@ -77,7 +77,7 @@ def test_gradients_reach_every_pcen_parameter_even_through_silence(layers, tf):
 
 
 def test_the_papers_network_is_resnet_50_with_a_stride_1_stem(layers):
-    model = layers.build(FrontEnd("log"), Network(), np.random.default_rng(0))
+    model = layers.build_network(FrontEnd("log"), Network(), np.random.default_rng(0))
     assert model.count_params() == 23_530_369
     assert model.get_layer("stem").output.shape == (None, 128, 96, 64)
     assert model.get_layer("logit").input.shape == (None, 2048)
@@ -93,7 +93,7 @@ def test_the_papers_network_is_resnet_50_with_a_stride_1_stem(layers):
 )
 def test_compiling_changes_no_output(layers, compression, mels, network):
     front_end, rng = FrontEnd(compression, mels=mels), np.random.default_rng(0)
-    model = layers.build(front_end, network, rng)
+    model = layers.build_network(front_end, network, rng)
     for weight in model.weights:
         if weight.name != "kernel":
             weight.assign(weight + rng.uniform(-0.3, 0.3, weight.shape))

@@ -27,7 +27,7 @@ from hypothesis.stateful import (
 )
 
 import calldensity as cd
-from calldensity.review.folder import locked
+from calldensity.review.folder import review_locked
 from calldensity.review.labels import Answer
 from calldensity.review.review import open_to_answer
 
@@ -54,7 +54,7 @@ def labels_of(sheet):
 
 def record(folder, *answers):
     """As the listening page does."""
-    with locked(folder):
+    with review_locked(folder):
         open_to_answer(folder)[1].append(answers)
 
 

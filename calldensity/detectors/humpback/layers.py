@@ -50,7 +50,7 @@ class Compress(keras.layers.Layer):  # type: ignore[misc]
         return ops.expand_dims(picture, -1)
 
 
-def build(front_end: FrontEnd, network: Network, rng: np.random.Generator) -> Any:
+def build_network(front_end: FrontEnd, network: Network, rng: np.random.Generator) -> Any:
     """An untrained model from (batch, 128, mels, 2) features to (batch, 1) log-odds."""
 
     def convolve(x: Tensor, name: str, channels: int, size: int, stride: int = 1) -> Tensor:

@@ -68,9 +68,9 @@ class Saved:
 
     def model(self) -> Any:
         """The Keras model, with its weights."""
-        from calldensity.detectors.humpback.layers import build
+        from calldensity.detectors.humpback.layers import build_network
 
-        model = build(self.front_end, self.network, np.random.default_rng(0))
+        model = build_network(self.front_end, self.network, np.random.default_rng(0))
         assign(named_weights(model), self._arrays(), self.folder / WEIGHTS)
         return model
 

@@ -229,9 +229,9 @@ def train(
                 f"To build on a finished model, give it as {option('start_from')}."
             )
         if not (folder / MANIFEST).exists():
-            from calldensity.detectors.humpback.layers import build
+            from calldensity.detectors.humpback.layers import build_network
 
-            model = parent.model() if parent else build(front_end, network, generator)
+            model = parent.model() if parent else build_network(front_end, network, generator)
             pipelines = (Pipeline(part, front_end, channel) for part in (taught, judged))
             learnt |= {
                 mark for path, name in deployment.items() if name not in held for mark in (name, marks[path])

@@ -129,7 +129,7 @@ def check_longitude(longitude: Floats, time: "pd.Series[pd.Timestamp]") -> None:
         )
 
 
-def coordinates_of(blocks: pd.DataFrame, options: Options) -> Floats:
+def places_of(blocks: pd.DataFrame, options: Options) -> Floats:
     """Each block's latitude and longitude. Without a place, they are among its covariates."""
     if isinstance(place := options.place, tuple):
         return np.tile(place, (len(blocks), 1))

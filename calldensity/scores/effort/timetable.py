@@ -16,7 +16,7 @@ from calldensity.arrays import Array, Bools, Floats, Ints, places
 from calldensity.scores.covariates import sites_in, spelled, typed
 from calldensity.scores.effort.deployments import FIELDS, Moment, Period, read_deployments
 from calldensity.scores.effort.recordings import Recordings
-from calldensity.scores.effort.sun import Almanac, check_longitude, coordinates_of
+from calldensity.scores.effort.sun import Almanac, check_longitude, places_of
 from calldensity.scores.effort.windows import RowCensus
 from calldensity.scores.groups import KNOWN_FROM
 from calldensity.scores.options import MAX_BLOCKS, SharedNameError
@@ -213,7 +213,7 @@ class Timetable:
             return row.unix(days * DAY + moment.seconds)
         own = self._chunk.table.iloc[[at]].assign(site=row.site)
         known = self._options.timezone and (place is not None or {"latitude", "longitude"} <= set(own))
-        if not known or np.isnan(position := coordinates_of(own, self._options)[0]).any():
+        if not known or np.isnan(position := places_of(own, self._options)[0]).any():
             self._refuse(
                 at,
                 f"{moment.event} needs {option('timezone')}, and a latitude and longitude in the sheet or "

@@ -35,7 +35,7 @@ _STATED = {
 }
 
 
-class Settings:
+class RunSettings:
     """Scores under the user's `cutoff` are dropped, so the runs' own lower ones need not agree."""
 
     def __init__(self, cutoff: float | None) -> None:

@@ -17,7 +17,7 @@ from calldensity.scores.options import PLAIN_COLUMNS, Options
 from calldensity.tables import Headings, read_table, refuse_repeats, text
 from calldensity.tables.headings import key
 from calldensity.tables.read import open_parquet
-from calldensity.tables.text import Header
+from calldensity.tables.text import Preamble
 
 _VALUE = re.compile(r"-?\d*[.,]\d+|\d+[-/:]\d+[-/:]\d+")
 _STARTS_WITH_NUMBER = re.compile(r'\s*"?\d[\d.,eE+-]*"?(?:[\t;,]|\s*$)')
@@ -29,7 +29,7 @@ def registry() -> dict[str, Format]:
     return {format.name: format for format in (*found, *TOOLS, *EXPORTS, *PLAIN)}
 
 
-def register(format: Format) -> None:
+def register_format(format: Format) -> None:
     """Add a format for this session. It is tried before all the others."""
     formats = {format.name: format} | registry() | {format.name: format}
     registry().clear()
@@ -47,7 +47,7 @@ class Shape(NamedTuple):
     format: Format | None = None
     names: tuple[str, ...] = ()
     theirs: tuple[str, ...] = ()
-    header: Header | None = None
+    header: Preamble | None = None
 
     @property
     def rows_at_once(self) -> int:
@@ -159,7 +159,7 @@ class Recogniser:
 
 
 def _labels(format: Format, separator: str, titles: int) -> Shape:
-    return Shape(format, format.headers[0], header=Header(format.headers[0], separator, titles))
+    return Shape(format, format.headers[0], header=Preamble(format.headers[0], separator, titles))
 
 
 def partitions(relative: Path) -> dict[str, str]:

@@ -20,7 +20,7 @@ from calldensity.scores.formats.format import CODE, SCIENTIFIC, Format
 from calldensity.scores.formats.known import is_combined
 from calldensity.scores.formats.plain import LONG, PLAIN, ROW_NUMBERS, WIDE, melt
 from calldensity.scores.formats.rows import from_array, read_files
-from calldensity.scores.formats.settings import NEW_PARAMETERS, OLD_PARAMETERS, Settings
+from calldensity.scores.formats.settings import NEW_PARAMETERS, OLD_PARAMETERS, RunSettings
 from calldensity.scores.formats.shapes import Recogniser, Shape
 from calldensity.scores.groups import CLOCK_PERIODS
 from calldensity.scores.options import PLAIN_COLUMNS, TABLES, Options
@@ -60,7 +60,7 @@ class Result:
     newer: bool = False
 
 
-class Run:
+class DetectorRun:
     """The record of one of our detectors, which lists every window, short remainders too.
 
     If it had a cut-off, it left windows unlisted, and `scored` has each recording's file and duration.
@@ -85,8 +85,8 @@ class Source:
     results: list[Result]
     tables: Callable[[], Iterator[Chunk]]
     options: Options
-    settings: Settings
-    run: Run | None = None
+    settings: RunSettings
+    run: DetectorRun | None = None
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -170,7 +170,7 @@ def open_memory(scores: object, options: Options) -> Source:
     # Attributes outlive a filter on rows, so the claim holds only while every row is there.
     if frame.attrs.get("complete") is True and frame.attrs.get("rows") == len(frame):
         record = {**frame.attrs, **json.loads(frame.attrs.get("run", "{}"))}
-        run = Run(record, pd.DataFrame(record.get("recordings")), record.get("left_out", ()))
+        run = DetectorRun(record, pd.DataFrame(record.get("recordings")), record.get("left_out", ()))
     keys = [
         name for name in frame.index.names if name and name not in frame and recogniser.expected.count([name])
     ]
@@ -183,7 +183,7 @@ def open_memory(scores: object, options: Options) -> Source:
         return (Chunk(table.iloc[at : at + size], origins, False) for at in range(0, len(table), size))
 
     result = Result(shape, newer=format.writes_silent(shape.names) is False)
-    return Source(format, origins, [result], tables, options, Settings(options.cutoff), run)
+    return Source(format, origins, [result], tables, options, RunSettings(options.cutoff), run)
 
 
 def _as_frame(source: object, options: Options) -> pd.DataFrame:
@@ -206,7 +206,7 @@ def _as_frame(source: object, options: Options) -> pd.DataFrame:
 def open_path(path: Path, options: Options) -> Source:
     if (path / _RUN_FILE).is_file():
         return _open_run(path, options)
-    (root, places), recogniser, settings = _list_files(path), Recogniser(options), Settings(options.cutoff)
+    (root, places), recogniser, settings = _list_files(path), Recogniser(options), RunSettings(options.cutoff)
     ours = (root / one.parent for one, place in places.items() if place.endswith("recordings.parquet"))
     runs = [folder for folder in ours if (folder / _RUN_FILE).is_file()]
     if len(runs) > 1:
@@ -348,5 +348,5 @@ def _open_run(folder: Path, options: Options) -> Source:
         )
     source = open_path(folder / "scores", options)
     recordings = pd.read_parquet(folder / "recordings.parquet")
-    source.run = Run(run, recordings, recordings["file"][recordings["status"] == "failed"].tolist())
+    source.run = DetectorRun(run, recordings, recordings["file"][recordings["status"] == "failed"].tolist())
     return source

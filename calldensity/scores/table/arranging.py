@@ -11,7 +11,7 @@ from calldensity.advice import ask, option
 from calldensity.arrays import Array, Bools, Floats, Ints, places
 from calldensity.scores.covariates import add_columns, compact, twin_spellings, with_site
 from calldensity.scores.effort.recordings import Recordings
-from calldensity.scores.effort.sun import Almanac, check_longitude, coordinates_of
+from calldensity.scores.effort.sun import Almanac, check_longitude, places_of
 from calldensity.scores.effort.windows import Grid, RowCensus
 from calldensity.scores.groups import SUN_COLUMNS
 from calldensity.scores.options import MAX_BLOCKS, Options
@@ -140,7 +140,7 @@ def with_sun(layout: Layout, options: Options) -> Layout:
         raise ValueError(
             f"{taken[0]!r} could mean your own column or the one that a place adds. Rename yours."
         )
-    coordinates = coordinates_of(blocks, options)
+    coordinates = places_of(blocks, options)
     known = ~np.isnan(coordinates).any(axis=1) & blocks["time"].notna().to_numpy()
     if not known.any():
         raise ValueError("No recording has a latitude, a longitude and a time.")

@@ -62,10 +62,12 @@ def learn(
     Each intercept's mean and its spread among surveys are the likeliest under what every survey says of all
     intercepts together. The other spreads are the mean of the surveys' own.
     """
-    return pooled([taught(survey, start, rng, each) for survey in surveys], weights, surveys[0].table(start))
+    return from_lessons(
+        [taught(survey, start, rng, each) for survey in surveys], weights, surveys[0].table(start)
+    )
 
 
-def pooled(
+def from_lessons(
     lessons: Sequence[tuple[Message, Floats]], weights: Sequence[float], start: Mapping[str, Prior]
 ) -> Mapping[str, Prior]:
     first, weight = np.array(list(start.values())), np.array(weights)

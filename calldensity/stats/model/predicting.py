@@ -226,7 +226,7 @@ class Posterior:
     def calls(self, number: int, *, by_group: bool = False, each: Mapper = map) -> Calls:
         levels = self.survey.species[number].windows.shape[1]
         jobs = [(*own, self._stream(number, 2, own[0].piece)) for own in self.batches(number)]
-        pieces, rng = each(lambda job: self._sums(*job, by_group, levels), jobs), jobs[0][2]
+        pieces, rng = each(lambda job: self._sums(*job, by_group=by_group, levels=levels), jobs), jobs[0][2]
         totals, if_present, chance, classes, *by_level = zip(*pieces, strict=True)
         mean, square, windows, heard = (
             np.vstack(own) if by_group else np.sum(own, axis=0) for own in by_level
@@ -243,6 +243,7 @@ class Posterior:
         unheard: OpenRows,
         batches: Iterator[Batch],
         rng: Generator,
+        *,
         by_group: bool,
         levels: int,
     ) -> tuple[Array, ...]:

@@ -18,7 +18,7 @@ import pandas as pd
 from calldensity.arrays import Bools
 from calldensity.estimates.display import plural
 from calldensity.review.clips import listening_order, review_key
-from calldensity.review.folder import locked
+from calldensity.review.folder import review_locked
 from calldensity.review.journal import LABELS
 from calldensity.review.labels import ADOPTED, Answer, Label, verdicts
 from calldensity.review.options import Names, species_in
@@ -28,7 +28,7 @@ from calldensity.review.review import open_to_answer
 from calldensity.review.sheets import overhearing
 from calldensity.review.state import ELSEWHERE
 from calldensity.stats.design import CHECKLIST
-from calldensity.views.listening.sounds import Row, Sounds, Window, rows_of
+from calldensity.views.listening.sounds import Row, Sounds, Window, as_rows
 
 # The clip on the screen, and those that the page fetches ahead.
 _IN_HAND = 3
@@ -97,7 +97,7 @@ class Session:
             raise PermissionError(
                 f"Answers cannot be saved in {folder}. Listen to a copy that you can write to."
             )
-        with locked(folder):
+        with review_locked(folder):
             self._open()
         self.sounds = Sounds(self.review, channel, references)
         if audio is None:
@@ -218,7 +218,7 @@ class Session:
 
     @contextmanager
     def _up_to_date(self) -> Iterator[None]:
-        with self._lock, locked(self.folder):
+        with self._lock, review_locked(self.folder):
             if (stamp := self._folder_stamp()) != self._stamp:
                 try:
                     self._open()
@@ -239,7 +239,7 @@ class Session:
         self.species = dict.fromkeys(species_in(review, self._species))
         self.review, self._journal, self._stamp, self._notices = review, journal, before, notices
         clips = review.drawn.take(listening_order(review.drawn))
-        self._in_order, self._wanted = rows_of(clips), clips["species"].isin(self.species).to_numpy()
+        self._in_order, self._wanted = as_rows(clips), clips["species"].isin(self.species).to_numpy()
         self._windows = list(dict.fromkeys(row.window for row in compress(self._in_order, self._wanted)))
         self._numbers = {window: number for number, window in enumerate(self._windows)}
         self._window = np.array([self._numbers.get(row.window, 0) for row in self._in_order])

@@ -45,7 +45,7 @@ class Row(NamedTuple):
     window: Window
 
 
-def rows_of(clips: pd.DataFrame) -> list[Row]:
+def as_rows(clips: pd.DataFrame) -> list[Row]:
     windows = map(Window, *(clips[name].tolist() for name in Window._fields))
     return list(map(Row, clips["clip"].tolist(), clips["species"].tolist(), windows))
 

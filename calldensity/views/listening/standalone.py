@@ -15,7 +15,7 @@ from tqdm import tqdm
 from calldensity.review.clips import listening_order, review_key
 from calldensity.review.sheets import YES_MEANS
 from calldensity.views.listening.rendering import Tuning, rendered
-from calldensity.views.listening.sounds import Sounds, Window, rows_of
+from calldensity.views.listening.sounds import Sounds, Window, as_rows
 from calldensity.workers import side_by_side
 
 PAGE = "listen.html"
@@ -27,7 +27,7 @@ _STATIC = Path(__file__).with_name("static")
 def write_page(sheet: pd.DataFrame, out: Path, sounds: Sounds, tuning: Tuning, context: float) -> list[str]:
     """The page for a sheet's clips, by `listener` if it names any. Returns why some cannot be played."""
     review, species = sounds.review, sorted(set(sheet["species"]))
-    rows, labels = rows_of(review.drawn.take(listening_order(review.drawn))), review.labels
+    rows, labels = as_rows(review.drawn.take(listening_order(review.drawn))), review.labels
     numbers: dict[Window | Path, int] = defaultdict(lambda: len(numbers))
     shares = {}
     for name, own in sheet.reindex(columns=["clip", "listener"], fill_value="").groupby(

@@ -89,7 +89,7 @@ class Plot:
                 f"This plot has {count} panels, so ax= needs {count} axes; got {len(self.axes)}."
             )
         self.ax = self.axes[0]
-        for ax, title in zip(self.axes, fitted(titles, self._title_width(), wrap=True), strict=True):
+        for ax, title in zip(self.axes, shortened(titles, self._title_width(), wrap=True), strict=True):
             ax.spines[["top", "right"]].set_visible(False)
             ax.set_axisbelow(True)
             ax.tick_params(labelsize=9 if columns == 1 else 7.5)
@@ -138,7 +138,7 @@ NAME_WIDTH = 36
 _WIDEST_RATIO = 1000.0
 
 
-class Rows(Plot):
+class RowPlot(Plot):
     """A row for each name, at its place `y` from the top. Of too many, ranked, every `step`-th is named."""
 
     def __init__(
@@ -158,7 +158,7 @@ class Rows(Plot):
         note = f"{count:,} in rank order, one in {self.step} named" * (self.step > 1)
         layout.setdefault("height", 0.95 + 0.3 * any(titles) + min(count * 0.34, 8.4))
         super().__init__(target, titles, xlabel, note, **layout)
-        shown = np.array(fitted(names, NAME_WIDTH, wrap=roomy))[self.named]
+        shown = np.array(shortened(names, NAME_WIDTH, wrap=roomy))[self.named]
         for ax in self.axes:
             ax.set_yticks(self.y[self.named], shown, fontsize=9 if roomy else 6.5)
             ax.set_ylim(count - 1 + 0.7 * self.step, -0.7 * self.step)
@@ -230,7 +230,7 @@ def names_of(table: pd.DataFrame, columns: Iterable[str]) -> list[str]:
     return [", ".join(row) for row in zip(*parts, strict=True)] or ["All recordings"] * len(table)
 
 
-def fitted(names: Sequence[str], width: int, *, wrap: bool = False) -> list[str]:
+def shortened(names: Sequence[str], width: int, *, wrap: bool = False) -> list[str]:
     """Names cut in the middle, to one line or two. Any that become alike lose their shared words instead."""
     alike = defaultdict(list)
     for name in dict.fromkeys(names):

@@ -9,7 +9,7 @@ from calldensity.bayes.result import Regression
 from calldensity.choices import check_choice
 from calldensity.review.options import Names, choose_species
 from calldensity.views.plots import canvas
-from calldensity.views.plots.canvas import BLUE, GREY, NUMBERS, ORANGE, PALE, Drawn, Plot, Rows, Target
+from calldensity.views.plots.canvas import BLUE, GREY, NUMBERS, ORANGE, PALE, Drawn, Plot, RowPlot, Target
 
 _POINTS = 100
 
@@ -36,7 +36,7 @@ def _odds_ratios(regression: Regression, names: list[str], target: Target) -> Pl
     rank = parts[0]["estimate"].mask(parts[0][down] == COMMUNITY, np.inf)
     along = "Odds ratio of a call, for one unit of the term"
     height = min(1.25 + 0.34 * len(rank), 2.8 + 0.15 * len(rank), 9.6)
-    plot = Rows(target, parts[0][down].tolist(), rank, along, titles, height=height, columns=1)
+    plot = RowPlot(target, parts[0][down].tolist(), rank, along, titles, height=height, columns=1)
     for ax, part in zip(plot.axes, parts, strict=True):
         plot.ratios(ax, part, _label("Estimate", table))
         if several:
@@ -71,16 +71,16 @@ def _along(regression: Regression, covariate: str, names: list[str], target: Tar
     table = regression.predict(pd.DataFrame({covariate: grid, **held}))
     density, label = "Call density", _label("Estimate", table)
     if formula.random:
-        density += f" of a typical {canvas.fitted([formula.random[-1][-1]], 18)[0]}"
+        density += f" of a typical {canvas.shortened([formula.random[-1][-1]], 18)[0]}"
     parts = [table[table["species"] == name] for name in names]
     titles = [f"{name}, at {canvas.names_of(table.head(1), held)[0]}" if held else name for name in names]
     if not smooth:
         levels = canvas.names_of(parts[0], [covariate])
-        rows = Rows(target, levels, parts[0]["estimate"], density, titles, zero="x")
+        rows = RowPlot(target, levels, parts[0]["estimate"], density, titles, zero="x")
         for ax, part in zip(rows.axes, parts, strict=True):
             rows.intervals(ax, part, label)
         return rows
-    plot = Plot(target, titles, canvas.fitted([covariate], 70, wrap=True)[0], density, zero="y")
+    plot = Plot(target, titles, canvas.shortened([covariate], 70, wrap=True)[0], density, zero="y")
     for ax, part in zip(plot.axes, parts, strict=True):
         ax.fill_between(grid, part["conf_low"], part["conf_high"], color=PALE, linewidth=0, label=label)
         ax.plot(grid, part["estimate"], color=BLUE, label=label)

@@ -20,7 +20,7 @@ from calldensity.estimates.result import Estimate, Kind
 from calldensity.review.options import Names, choose_species
 from calldensity.scores.groups import is_period
 from calldensity.views.plots import canvas
-from calldensity.views.plots.canvas import BLUE, GREY, ORANGE, PALE, Drawn, Plot, Rows, Target, names_of
+from calldensity.views.plots.canvas import BLUE, GREY, ORANGE, PALE, Drawn, Plot, RowPlot, Target, names_of
 from calldensity.views.plots.seasons import PERIODS, Timeline, plot_hours
 from calldensity.views.plots.sites import plot_map, plot_presence
 
@@ -32,7 +32,7 @@ _ROOT_TICKS = [first * 10.0**power for power in range(-9, 1) for first in (1, 3)
 def plot_richness(richness: Richness, target: Target) -> Drawn:
     table, estimate = richness.tidy(), richness.estimate
     along = f"Species, of the {len(estimate.fits):,} reviewed"
-    plot = Rows(target, names_of(table, richness.by), table["estimate"], along, zero="x")
+    plot = RowPlot(target, names_of(table, richness.by), table["estimate"], along, zero="x")
     plot.ax.barh(plot.y, table["heard"], 0.7, color="0.85", label="Heard")
     plot.intervals(plot.ax, table, f"Heard or not, with its {percent(estimate.level)} interval")
     plot.ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
@@ -47,10 +47,10 @@ def densities(estimate: Estimate, species: Sequence[str], level: float | None = 
     return table[table["species"].isin(species)].reset_index(drop=True)
 
 
-def _density_rows(estimate: Estimate, table: pd.DataFrame, target: Target, **layout: Any) -> Rows:
+def _density_rows(estimate: Estimate, table: pd.DataFrame, target: Target, **layout: Any) -> RowPlot:
     keys = canvas.apart(table, estimate.by)
     title, along = "" if "species" in keys else table["species"][0], canvas.density_label(estimate)
-    return Rows(target, names_of(table, keys), table["estimate"], along, [title], zero="x", **layout)
+    return RowPlot(target, names_of(table, keys), table["estimate"], along, [title], zero="x", **layout)
 
 
 def plot_intervals(estimate: Estimate, species: Sequence[str], target: Target) -> Plot:
@@ -195,7 +195,7 @@ def plot_shift(estimate: Estimate, species: Sequence[str], target: Target) -> Pl
     table = estimate.shift()
     table = table[table["species"].isin(species)]
     names = names_of(table, canvas.apart(table, estimate.by))
-    plot = Rows(target, names, table["unexplained"], titles=["", ""], columns=2, sharey=True)
+    plot = RowPlot(target, names, table["unexplained"], titles=["", ""], columns=2, sharey=True)
     shares, distances = plot.axes
     bins = table.iloc[:, len(estimate.by) + 1 :].filter(regex=r"^bin_\d+$")
     bins = bins.rename(columns=lambda name: int(name[4:])).sort_index(axis="columns")
@@ -290,10 +290,10 @@ def plot_comparison(comparison: Comparison, term: str, species: Names, target: T
         title, sign = "", "\N{MINUS SIGN}" if term == "difference" else "/"
         # Each side is cut by itself, so that the sign between them is never lost.
         room = (canvas.NAME_WIDTH - 3) // (1 if len(names) <= canvas.MOST_ROOMY else 2)
-        sides = canvas.fitted([*names, *references], room)
+        sides = canvas.shortened([*names, *references], room)
         names = [f"{name} {sign} {other}" for name, other in zip(sides, sides[len(names) :], strict=False)]
     along = f"{'Difference in' if term == 'difference' else 'Ratio of'} {comparison.quantity}"
-    plot = Rows(target, names, table["estimate"], along, [title])
+    plot = RowPlot(target, names, table["estimate"], along, [title])
     label = canvas.with_interval("Estimate", estimate.level)
     if term == "ratio":
         plot.ratios(plot.ax, table, label)

@@ -19,7 +19,7 @@ from calldensity.scores.effort.sun import Almanac
 from calldensity.scores.times import from_seconds
 from calldensity.views.places import coordinates_of, how_to_add_coordinates
 from calldensity.views.plots import canvas
-from calldensity.views.plots.canvas import BLUE, MAX_PANELS, ORANGE, PALE, Drawn, Plot, Rows, Target
+from calldensity.views.plots.canvas import BLUE, MAX_PANELS, ORANGE, PALE, Drawn, Plot, RowPlot, Target
 
 # Finest first: with two periods, the finer one runs along the axis.
 _HOURS = {"hour": "Local hour", "from_sunrise": "Hours from sunrise", "from_sunset": "Hours from sunset"}
@@ -62,7 +62,7 @@ class Timeline:
         plot: Plot
         if len(point) > MAX_PANELS:
             mean = np.nansum(point, axis=1) / np.isfinite(point).sum(axis=1).clip(min=1)
-            plot = Rows(target, self.names, mean)
+            plot = RowPlot(target, self.names, mean)
             heights = np.arange(len(point) + 1) - 0.5
             mesh = self.shade(plot.ax, heights, point[np.argsort(plot.y)], point)
             plot.ax.set(ylim=heights[[-1, 0]])
@@ -175,7 +175,7 @@ def plot_seasons(occurrence: Occurrence, target: Target) -> Drawn:
     plot = timeline.plot(occurrence.level, label, target)
     seasons = seasons[(seasons["method"] == method) & seasons["start"].notna()]
     above = timelines.get("threshold", timeline).grid("estimate")
-    for panel, ax in enumerate([] if isinstance(plot, Rows) else plot.axes):
+    for panel, ax in enumerate([] if isinstance(plot, RowPlot) else plot.axes):
         if len(timelines) > 1 and np.isfinite(above[panel]).any():
             ax.plot(timeline.middles, above[panel], "--", color=ORANGE, label="Above the threshold")
         on_top: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "color": "black", "clip_on": False}

@@ -20,7 +20,7 @@ from calldensity.estimates.result import Estimate
 from calldensity.review.evidence import member_of
 from calldensity.views.places import placed
 from calldensity.views.plots import canvas
-from calldensity.views.plots.canvas import GREY, ORANGE, Plot, Target, fitted, names_of
+from calldensity.views.plots.canvas import GREY, ORANGE, Plot, Target, names_of, shortened
 
 # Even the palest must stand out from the white of a species that was not heard.
 _SHADES = ListedColormap(colormaps["Blues"](np.linspace(0.3, 1, 64)))
@@ -113,7 +113,7 @@ def plot_presence(estimate: Estimate, species: Sequence[str], target: Target, or
     _draw_marks(plot, ax, x, y, table["finding"], size)
     plot.key[_UNLIKELY] = Patch(facecolor="white", edgecolor="0.7")
 
-    names = [fitted(own.tolist(), 28) for own in (groups["name"], table["species"][::count])]
+    names = [shortened(own.tolist(), 28) for own in (groups["name"], table["species"][::count])]
     across, down = names[::-1] if turned else names
     if columns * max(map(len, across)) > 50:
         ax.tick_params(axis="x", labelrotation=90)
@@ -140,7 +140,7 @@ def _draw_bands(ax: Axes, bands: list[str], turned: bool, width: float) -> None:
     for edge in edges[1:-1]:
         (ax.axhline if turned else ax.axvline)(edge, color="black", linewidth=1)
     side = ax.secondary_yaxis("right") if turned else ax.secondary_xaxis("top")
-    side.set_ticks((edges[:-1] + edges[1:]) / 2, fitted(names, 12, wrap=True))
+    side.set_ticks((edges[:-1] + edges[1:]) / 2, shortened(names, 12, wrap=True))
     letters = np.diff(edges).min() / len(bands) * 13 * (width - 2.7)  # that fit over the narrowest band
     crowded = not turned and letters < min(12, max(map(len, names)))
     side.tick_params(length=0, labelsize=8, labelrotation=90 * crowded)
@@ -173,7 +173,7 @@ def plot_map(estimate: Estimate, species: Sequence[str], target: Target) -> Plot
         shown = plot.ax.scatter(x, y, c=heard, cmap=_SHADES, **dots)
         label, whole = f"Species heard, of {len(species)}", ticker.MaxNLocator(integer=True)
         plot.ax.figure.colorbar(shown, ax=plot.ax, shrink=0.6, label=label, ticks=whole)
-    names = fitted(table["name"][:count].tolist(), 20)
+    names = shortened(table["name"][:count].tolist(), 20)
     for ax in plot.axes:
         _draw_ground(ax, x, y)
         for name, *at in zip(names, x, y, strict=True) if count * columns <= _MOST_NAMED_ON_A_MAP else ():

@@ -70,7 +70,7 @@ def _by_recall(names: list[str], curves: list[pd.DataFrame], target: Target, **s
     """A few curves share a panel, more get one each, and very many share one again, unnamed."""
     empty = [bool(curve["recall"].isna().all()) for curve in curves]
     names = [name + " (no calls)" * none for name, none in zip(names, empty, strict=True)]
-    apart, labels = len(_CURVES) < len(curves) <= MAX_PANELS, canvas.fitted(names, 40, wrap=True)
+    apart, labels = len(_CURVES) < len(curves) <= MAX_PANELS, canvas.shortened(names, 40, wrap=True)
     plot = Plot(target, names if apart else [""], "Recall", "Precision", height=1.9 if apart else 4.2)
     if len(curves) > MAX_PANELS:
         labels = [f"Each of {empty.count(False):,} groups with calls"] * len(curves)
@@ -87,7 +87,7 @@ def _by_recall(names: list[str], curves: list[pd.DataFrame], target: Target, **s
 
 def plot_budget(plan: Plan, species: Names, target: Target) -> Drawn:
     names, parts = facets(table := _chosen(plan.tidy(), species), ())
-    whose = f"\nfor a typical {canvas.fitted([' and '.join(plan.by)], 24)[0]}" if plan.by else ""
+    whose = f"\nfor a typical {canvas.shortened([' and '.join(plan.by)], 24)[0]}" if plan.by else ""
     label = f"Width of the {percent(plan.level)} interval{whose}"
     plot = Plot(target, names, "Clips heard", label, sharey=True)
     for ax, part in zip(plot.axes, parts, strict=True):
