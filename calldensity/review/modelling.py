@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
 from calldensity.arrays import Ints, Mapper
 from calldensity.review.answering import split_by_file, uneven_columns, uneven_within
@@ -13,7 +12,7 @@ from calldensity.review.review import Review
 from calldensity.scores import Groups
 from calldensity.scores.groups import PERIODS
 from calldensity.stats.design import DRAWS
-from calldensity.stats.listeners import VERSIONS
+from calldensity.stats.listeners import READINGS
 from calldensity.stats.model import terms
 from calldensity.stats.model.effects import Design
 from calldensity.stats.model.predicting import Posterior
@@ -23,7 +22,6 @@ from calldensity.stats.model.survey import Factor, Survey
 from calldensity.workers import side_by_side
 
 MAX_PAIRS = 500_000
-_READINGS = (np.arange(8) + 0.5) / 8  # the quantiles at which doubtful answers are read
 _SKETCHED_IN_ALL, _FEWEST_SKETCHED = 200_000, 24  # draws
 _WORTH_THREADS = 100  # pairs
 
@@ -147,16 +145,14 @@ def _sites_and_factors(groups: Groups, columns: Sequence[str], sited: bool) -> t
 def _answers(samples: Sequence[Evidence], priors: Priors, context: bool) -> list[terms.Answers]:
     """Only with context off can the model weigh clips that were drawn from other scores."""
     doubted = any(len(sample.weighed.clip) or (sample.label == "unsure").any() for sample in samples)
-    readings, answers = _READINGS if doubted else _READINGS[:1], []
+    readings, answers = READINGS if doubted else READINGS[:1], []
     for sample in samples:
         worth = sample.ignorable * 1.0 if context else sample.informative * sample.worth()
         odds = np.select([sample.label == "yes", sample.label == "no"], [terms.CERTAIN, -terms.CERTAIN])
         odds = np.repeat(odds[:, None], len(readings), axis=1)
-        odds[sample.label == "unsure"] = priors.unsure[0] + priors.unsure[1] * special.ndtri(readings)
+        odds[sample.label == "unsure"] = priors.unsure[0] + priors.unsure[1] * readings
         weighed = sample.weighed.among(worth > 0)
-        odds[weighed.clip] = weighed.odds[weighed.pattern][:, (readings * VERSIONS).astype(np.int64)].clip(
-            -15, 15
-        )
+        odds[weighed.clip] = weighed.odds[weighed.pattern][:, : len(readings)].clip(-15, 15)
         used = np.isin(sample.label, ["yes", "no"]) | (sample.label == "unsure") & (worth > 0)
         kind = sample.kind if context else sample.census.bin_of_cell(sample.census.curve_edges)[sample.cell]
         assert kind is not None

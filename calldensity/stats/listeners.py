@@ -14,7 +14,9 @@ from scipy import sparse, special
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.stats.counting import adder
 
-VERSIONS = 20
+# Doubtful answers are fitted in a few versions, at these normal scores, which have a normal's full variance.
+_MIDDLES = special.ndtri((np.arange(8) + 0.5) / 8)
+READINGS = _MIDDLES / _MIDDLES.std()
 BANDS = 0.5, 1.3, 2.0, 2.7, 3.4  # on the rank scale, between the populations
 _LOGITS = np.arange(-10, -0.2, 0.15)
 _RATES = special.expit(_LOGITS)
@@ -37,7 +39,7 @@ class Weighed(NamedTuple):
         return self._replace(clip=self.clip[clips[self.clip]], pattern=self.pattern[clips[self.clip]])
 
 
-UNWEIGHED = Weighed(np.empty(0, np.int64), np.empty(0, np.int64), np.zeros((1, VERSIONS)))
+UNWEIGHED = Weighed(np.empty(0, np.int64), np.empty(0, np.int64), np.zeros((1, len(READINGS))))
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Errors:
         (clips,): each clip's row of `odds`.
     odds
         (patterns, versions): the log of how much likelier the clip's answers are if it holds a call. The
-        versions are draws that run evenly from the fewest calls to the most.
+        versions are draws at the `READINGS`, from the fewest calls to the most.
     """
 
     listener: Ints
@@ -114,9 +116,8 @@ def fit_errors(said: NDArray[np.int8], species: Ints, population: Ints, rng: np.
     miss, false_yes = np.concatenate(kept, axis=-1)
     answers = np.asarray((yes_of + no_of) @ clips).astype(np.int64)
     # A few versions must stand for all draws, so they are spread by their effect on the density.
-    more, fewer = ((answers @ rate).argsort().argsort() for rate in (miss, false_yes))
-    chosen = np.argsort(more - fewer, kind="stable").reshape(VERSIONS, -1)
-    chosen = chosen[:, chosen.shape[1] // 2]
+    order = np.argsort((yes_of @ clips) @ miss - (no_of @ clips) @ false_yes, kind="stable")
+    chosen = order[(special.ndtr(READINGS) * len(order)).astype(np.int64)]
     _, first, pattern = np.unique(np.delete(table, 1, axis=1), axis=0, return_index=True, return_inverse=True)
     odds = weigh(miss[:, chosen], false_yes[:, chosen])[first]
     return Errors(pairs[:, 0], pairs[:, 1], answers, miss, false_yes, pattern.ravel()[kind.ravel()], odds)

@@ -41,6 +41,18 @@ def test_each_listeners_rates_are_found_when_a_yes_is_likelier_to_be_heard_again
     assert chance[(said == 1).all(axis=1)].min() > chance[said[:, 1] == 0].max()
 
 
+def test_a_few_versions_carry_all_the_doubt_about_the_miss_rate():
+    kept = []
+    for rng in map(np.random.default_rng, range(6)):
+        population = rng.integers(2, size=400)
+        call = rng.random(len(population)) < np.array([0, 0.95])[population]
+        said = np.where(call[:, None] & (rng.random((len(call), 2)) > 0.3), 1, -1)
+        errors = fit_errors(said.astype(np.int8), population * 0, population, rng)
+        two_noes = errors.odds[errors.pattern[(said == -1).all(axis=1).argmax()]]
+        kept.append(two_noes.var() / np.log(errors.miss / (1 - errors.false_yes)).sum(axis=0).var())
+    assert np.mean(kept) == pytest.approx(1, abs=0.15)
+
+
 @pytest.mark.parametrize("rates", [{"miss": 0.3}, {"false_yes": 0.08}])
 def test_a_second_listener_leads_back_to_what_a_perfect_one_would_find(study, rates):
     review = cd.draw(study.scores, 1200, rng=0)
