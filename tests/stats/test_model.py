@@ -198,6 +198,25 @@ def test_bouts_of_detections_are_not_taken_for_noise_while_lone_faint_ones_pass_
     assert heard == {name.split("/")[0] for name in names[bout.any(axis=1)]}
 
 
+def test_an_unheard_site_s_many_high_scores_are_not_all_taken_for_noise():
+    """It has three times the calls of the heard one, and a little more noise."""
+    rng, site = np.random.default_rng(0), np.arange(40_000) // 20_000
+    call = rng.random(len(site)) < np.array([0.1, 0.3])[site]
+    table = pd.DataFrame(
+        {"file": np.arange(len(site)).astype(str), "score": rng.normal(1.8 * call + 0.3 * site)}
+    ).assign(start=0)
+    recordings = table[["file"]].assign(duration=3, site=site)
+    scores = cd.read_scores(
+        table[table["score"] > 1.88], recordings=recordings, window=3, hop=3, without_results="silent"
+    )
+    review = cd.draw(scores, 300, by="site", rng=0)
+    sheet = review.sheet().assign(label=lambda sheet: call[sheet["file"].astype(int)])
+    heard = review.with_labels(sheet[site[sheet["file"].astype(int)] == 0])
+    unheard = cd.estimate(heard, by="site", rng=0).tidy().iloc[1]
+    assert 0.12 < unheard["estimate"] < 0.5
+    assert 0 < unheard["conf_low"] < 0.3 < unheard["conf_high"]
+
+
 def test_a_lone_group_s_own_ranks_do_not_move_its_estimate():
     scores = cd.read_scores(pd.DataFrame({"score": np.random.default_rng(0).normal(size=20_000)}))
     review = cd.draw(scores, 100, rng=0)

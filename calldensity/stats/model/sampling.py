@@ -32,7 +32,8 @@ _FEWEST_PARTICLES, _MOST_PARTICLES = 72, 1024
 # The share of a turn's correction that is taken. The last turns average the particles' noise away.
 _STEP, _LAST_STEPS = 0.75, (0.5, 0.35, 0.3)
 _FEWEST_TURNS, _AT_REST = 5, 0.3  # in posterior standard deviations a turn
-_EVEN_ENOUGH = 0.4  # weights are flattened until they are worth this share of the particles
+# Weights are flattened until they are worth so many particles. Any more would hold the fit where it is.
+_EVEN_ENOUGH = 30
 _DEEPEST_HOLLOW, _LONGEST_MOVE = -0.3, 3.0  # in a group's posterior standard deviations
 _ASTRAY, _HARDLY_FILLED = 30.0, 0.03
 _PILOT_SPECIES, _PILOT_PAIRS, _PILOT_SHARE = 10, 500, 3
@@ -54,7 +55,7 @@ def _weights(log: Singles) -> tuple[Singles, Floats]:
     for _ in range(14):
         weights = np.exp(np.maximum(log, -30))
         weights /= weights.sum(axis=1, keepdims=True)
-        uneven = (weights**2).sum(axis=1) * log.shape[1] * _EVEN_ENOUGH > 1
+        uneven = (weights**2).sum(axis=1) * _EVEN_ENOUGH > 1
         if not uneven.any():
             break
         log[uneven] *= 0.6
