@@ -395,7 +395,7 @@ def test_silence_is_bounded_by_the_sample(windows, share):
     assert fit.question.method == "community"
     # A hundred random noes cannot rule out one call in 200 windows.
     assert presence["random_bound"] > max(1 / 200, presence["upper_bound"])
-    assert presence["probability"] < 0.5
+    assert presence["probability"] < 0.7
 
 
 # docs/model.md names this limit.

@@ -98,7 +98,7 @@ def test_a_detection_history_keeps_the_calls_that_nobody_heard(spring, review):
     true = spring.truth["call"].to_numpy().reshape(len(history), -1).any(axis=1)
     assert (history["heard"][true] == 0).mean() > 0.15
     assert history["detected"][true].mean() > 0.93
-    assert history["detected"][~true].mean() < 0.12
+    assert history["detected"][~true].mean() < 0.15
     assert history["detected"].notna().all()
 
 

@@ -35,7 +35,8 @@ def test_a_plan_foresees_what_the_next_round_confirms(spring):
     rows = plan.tidy().set_index(["answers", "term"])
     assert rows.loc[(0, "confirmed"), "estimate"] == pairs_confirmed(review)
     confirmed = pairs_confirmed(spring.answer(cd.draw_more(review, budget=100, rng=0)))
-    assert rows.loc[(100, "confirmed"), "estimate"] == pytest.approx(confirmed, abs=3)
+    low, high = rows.loc[(100, "confirmed"), ["low", "high"]]
+    assert rows.loc[(0, "confirmed"), "estimate"] < low <= confirmed <= high
     assert confirmed > rows.loc[(0, "confirmed"), "estimate"] + 3
     assert rows.loc[(100, "unsettled"), "estimate"] < rows.loc[(0, "unsettled"), "estimate"]
     assert len(plan.plot(ax=Figure())) == 3
