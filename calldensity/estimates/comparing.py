@@ -72,8 +72,9 @@ class Comparison(Printed):
             top, bottom = fit.draws[:, self.group], fit.draws[:, self.reference]
             present, gap = _if_present(fit, level), top - bottom
             sides = (top, bottom), (top, present[:, self.reference]), (present[:, self.group], bottom)
-            middle = np.median(gap, axis=0)
-            gaps = [(middle, *equal_tailed(own - other, middle, level)) for own, other in sides]
+            # Sorting first is quicker than the selection that quantiles of unsorted draws take.
+            middle = np.median(np.sort(gap, axis=0), axis=0)
+            gaps = [(middle, *equal_tailed(np.sort(a - b, axis=0), middle, level)) for a, b in sides]
             ratios = [ratio_quantiles(own, other, level) for own, other in sides]
             recorded = 0 * (middle + fit.density[self.group] + fit.density[self.reference])
             rows = [

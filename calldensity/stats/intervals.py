@@ -68,10 +68,10 @@ def ratio_quantiles(top: Floats, bottom: Floats, level: float) -> tuple[Floats, 
     The median is NaN when most draws are of that kind.
     """
     with np.errstate(divide="ignore", invalid="ignore"):
-        ratio = top / bottom
-    undefined = np.isnan(ratio)
-    low = np.quantile(np.where(undefined, 0, ratio), (1 - level) / 2, axis=0, method="lower")
-    high = np.quantile(np.where(undefined, np.inf, ratio), (1 + level) / 2, axis=0, method="higher")
-    defined = (~undefined).sum(axis=0)
-    middle = np.take_along_axis(np.sort(ratio, axis=0), (defined // 2)[None], axis=0)[0]
-    return np.where(2 * defined > len(ratio), middle, np.nan), low, high
+        ordered = np.sort(top / bottom, axis=0)  # NaN last
+    defined, last = (~np.isnan(ordered)).sum(axis=0), len(ordered) - 1
+    lowest = int(np.floor(last * (1 - level) / 2)) - (len(ordered) - defined)
+    low, middle = np.take_along_axis(ordered, np.array([lowest.clip(min=0), defined // 2]), axis=0)
+    low, high = np.where(lowest < 0, 0, low), ordered[int(np.ceil(last * (1 + level) / 2))]
+    high = np.where(np.isnan(high), np.inf, high)
+    return np.where(2 * defined > len(ordered), middle, np.nan), low, high
