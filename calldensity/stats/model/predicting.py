@@ -78,7 +78,7 @@ class OpenRows:
             square += expected
         counts = matched_binomial(total @ mean, total @ square, (total @ self.rows.windows)[:, None], rng)
         calls = counts[::2] + counts[1::2] + piece.heard_calls[:, None]
-        # Labels of unknown origin teach nothing, and only bound the count. Other answers never reach a bound.
+        # Labels of unknown origin teach nothing, and only bound the count. Without them, no draw is moved.
         calls = calls.clip(*(bound[:, None] for bound in piece.bounds))
         present = rng.random(calls.shape, np.float32) < density.present
         return Batch(density, calls, present, state, blocks, chances, mean, square)
@@ -226,11 +226,12 @@ class Posterior:
     def calls(self, number: int, *, by_group: bool = False, each: Mapper = map) -> Calls:
         levels = self.survey.species[number].windows.shape[1]
         jobs = [(*own, self._stream(number, 2, own[0].piece)) for own in self.batches(number)]
-        pieces, rng = each(lambda job: self._sums(*job, by_group=by_group, levels=levels), jobs), jobs[0][2]
+        pieces = each(lambda job: self._sums(*job, by_group=by_group, levels=levels), jobs)
         totals, if_present, chance, classes, *by_level = zip(*pieces, strict=True)
         mean, square, windows, heard = (
             np.vstack(own) if by_group else np.sum(own, axis=0) for own in by_level
         )
+        rng = jobs[0][2]  # the first piece is done with its stream
         counted = (matched_binomial(mean, square, windows, rng) + heard).T
         counted = counted.reshape(self.draws, -1, levels) if by_group else counted
         replicates = np.sum(classes, axis=0).T

@@ -32,7 +32,7 @@ _FEWEST_PARTICLES, _MOST_PARTICLES = 72, 1024
 # The share of a turn's correction that is taken. The last turns average the particles' noise away.
 _STEP, _LAST_STEPS = 0.75, (0.5, 0.35, 0.3)
 _FEWEST_TURNS, _AT_REST = 5, 0.3  # in posterior standard deviations a turn
-# Weights are flattened until they are worth so many particles. Any more would hold the fit where it is.
+# Weights are flattened until they are worth so many particles. Flatter ones hold the fit where it is.
 _EVEN_ENOUGH = 30
 _DEEPEST_HOLLOW, _LONGEST_MOVE = -0.3, 3.0  # in a group's posterior standard deviations
 _ASTRAY, _HARDLY_FILLED = 30.0, 0.03
