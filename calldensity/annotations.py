@@ -10,7 +10,7 @@ import pandas as pd
 
 from calldensity.advice import option
 from calldensity.arrays import Bools, Ints
-from calldensity.review.options import Names, as_names
+from calldensity.choices import Names, as_names
 from calldensity.scores import folded
 from calldensity.scores.paths import match_files, named_after
 from calldensity.tables import Chunk, Headings, raven, read_table, to_numbers

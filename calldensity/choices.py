@@ -3,9 +3,10 @@
 The command line's help reads them, so this module imports nothing heavy.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import inf
 from numbers import Integral
+from types import UnionType
 from typing import Any, Literal, TypeAlias, cast
 
 # Scores
@@ -42,6 +43,11 @@ def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
 
 
+def check_type(value: object, kind: type | UnionType, wanted: str, hint: str) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"This takes {wanted}, not a {type(value).__name__}: {hint}.")
+
+
 def check_whole(least: int = 1, most: float = inf, **values: object) -> None:
     """Of the values that are given."""
     for name, value in values.items():
@@ -63,3 +69,12 @@ def check_within(low: float, high: float, *, ends: bool = True, **values: float 
 def check_level(level: float) -> None:
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.9 for a 90% interval; got {level!r}.")
+
+
+Names: TypeAlias = str | Sequence[str] | None
+
+
+def as_names(names: Names) -> tuple[str, ...]:
+    if names is not None and not isinstance(names, Iterable):
+        raise TypeError(f"Give a name or a list of names, as text; got {names!r}.")
+    return tuple(dict.fromkeys([names] if isinstance(names, str) else [] if names is None else names))

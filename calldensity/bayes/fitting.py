@@ -29,11 +29,11 @@ from calldensity.bayes.sampling import (
     pymc,
     runs,
 )
-from calldensity.choices import check_choice, check_level
+from calldensity.choices import Names, as_names, check_choice, check_level, check_type
 from calldensity.estimates.fits import Tally
 from calldensity.estimates.models import checked, usual_draws
 from calldensity.review.answering import answered_community, answered_part
-from calldensity.review.options import Names, as_names, species_in
+from calldensity.review.options import species_in
 from calldensity.review.review import Review
 from calldensity.stats.checks import MOST_R_HAT
 from calldensity.stats.model.priors import Priors
@@ -110,8 +110,7 @@ def fit(
     """
     check_choice("method", method, get_args(FitMethod))
     check_level(level)
-    if not isinstance(sampling, Sampling):
-        raise TypeError(f"sampling takes a bayes.Sampling; got {sampling!r}.")
+    check_type(sampling, Sampling, "a bayes.Sampling for sampling", "give the settings to that")
     generator = np.random.default_rng(rng)
     if method == "regression":
         model = regression_model(review, formula, species, absence, priors)
@@ -271,12 +270,7 @@ def _checked(record: FitRecord) -> Regression:
 
 
 def _species(review: Review, species: Names, priors: Priors | None) -> list[str]:
-    if not isinstance(review, Review):
-        raise TypeError(
-            f"A regression takes a Review, not a {type(review).__name__}: see draw and load_review."
-        )
-    if not isinstance(priors, Priors | None):
-        raise TypeError(f"priors takes a Priors; got {priors!r}.")
+    check_type(priors, Priors | None, "a Priors for priors", "see Priors.change")
     names = species_in(review, species)
     if len(names) > 1 and not as_names(species):
         raise ValueError(
@@ -297,8 +291,7 @@ def regression_model(
     absence: bool | None = None,
     priors: Priors | None = None,
 ) -> Model:
-    if not isinstance(absence, bool | None):
-        raise TypeError(f"absence is True, False or None; got {absence!r}.")
+    check_type(absence, bool | None, "True or False for absence", "leave it out for the default")
     names, parsed = _species(review, species, priors), Formula.parse(formula)
     review = with_columns(review, parsed)
     every = answered_community(review) if review.on_budget else {n: answered_part(review, n) for n in names}

@@ -14,6 +14,7 @@ from formulae.scanner import Scanner
 
 from calldensity.advice import QuestionsError, call
 from calldensity.arrays import Floats, Ints
+from calldensity.display import group_names
 from calldensity.review.review import Review
 from calldensity.scores import group_blocks
 from calldensity.scores.groups import column_of
@@ -324,16 +325,11 @@ def _in_order(term: RandomTerm, other: RandomTerm) -> tuple[str, ...]:
     return tuple(term.levels[at] for at in term.level[np.unique(other.level, return_index=True)[1]])
 
 
-def level_names(table: pd.DataFrame) -> list[str]:
-    """Each row's values, joined as a nested term's columns are."""
-    return [":".join(row) for row in table.astype(str).to_numpy().tolist()]
-
-
 def _term(keys: pd.DataFrame, names: tuple[str, ...]) -> RandomTerm:
     levels = group_blocks(
         keys.set_axis([f"_{name}" for name in keys], axis=1), [f"_{name}" for name in names]
     )
-    return RandomTerm(":".join(names), tuple(level_names(levels.keys)), levels.codes)
+    return RandomTerm(":".join(names), tuple(group_names(levels.keys, ":")), levels.codes)
 
 
 def _is_new(term: RandomTerm, terms: list[RandomTerm]) -> bool:

@@ -9,7 +9,8 @@ import numpy as np
 from scipy import special
 
 from calldensity.arrays import Bools, Floats
-from calldensity.bayes.formula import INTERCEPT, Formula, Grouping, level_names
+from calldensity.bayes.formula import INTERCEPT, Formula, Grouping
+from calldensity.display import group_names
 from calldensity.review.evidence import Evidence
 from calldensity.review.modelling import Modelled
 from calldensity.stats.model import terms
@@ -219,7 +220,7 @@ class Model:
             "level": [f"{term.name}[{level}]" for term in grouping.terms for level in term.levels],
             "aspect": ["density", "noise", "loudness"],
             "site": list(grouping.sites.levels) if grouping.sites else [],
-            "group": level_names(grouping.keys) if len(grouping.keys.columns) else ["all"],
+            "group": group_names(grouping.keys, ":") if len(grouping.keys.columns) else ["all"],
             "part": list(self.parts),
         }
 

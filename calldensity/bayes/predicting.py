@@ -9,8 +9,9 @@ from scipy import special
 
 from calldensity.advice import option
 from calldensity.arrays import Floats, Ints
-from calldensity.bayes.formula import DesignMatrix, Formula, level_names, slope_columns
+from calldensity.bayes.formula import DesignMatrix, Formula, slope_columns
 from calldensity.bayes.record import flat
+from calldensity.display import group_names
 from calldensity.estimates.fits import add_up
 from calldensity.stats.model.survey import STEEPNESS
 
@@ -42,13 +43,13 @@ def predicted_draws(
     for term in posterior["random_term"].to_numpy().tolist() if "random_term" in posterior.coords else ():
         columns, values = slopes.get(term, ([term] if term in groups else term.split(":"), 1.0))
         if all(name in new and name in groups and name != without for name in columns):
-            levels = [f"{term}[{name}]" for name in level_names(new[columns])]
+            levels = [f"{term}[{name}]" for name in group_names(new[columns], ":")]
             levels = _recorded(levels, posterior["level"], columns[-1])
             log_odds += flat(posterior["random_effect"].sel(level=levels)) * values
         else:
             variance += (flat(posterior["spread"].sel(random_term=[term], aspect="density")) * values) ** 2
     if "present" in posterior and "site" in new:
-        sites = _recorded(level_names(new[["site"]]), posterior["site"], "site")
+        sites = _recorded(group_names(new[["site"]], ":"), posterior["site"], "site")
         if "scarcity" in posterior:  # as fits were saved in format 2
             log_odds += flat(posterior["scarcity"].sel(site=sites))
     density = _chance(log_odds, variance, unnamed, rng)

@@ -18,11 +18,10 @@ from calldensity.bayes.judging import from_all_labels, joint_test, removable
 from calldensity.bayes.predicting import Unnamed, predicted_draws, yearly
 from calldensity.bayes.record import COMMUNITY, SIZES, FitRecord, flat
 from calldensity.bayes.sampling import Diagnostics, convergence
-from calldensity.choices import check_choice, check_level
-from calldensity.estimates.display import Printed, Printout, figure, percent, spans
+from calldensity.choices import Names, as_names, check_choice, check_level
+from calldensity.display import Printed, Printout, figure, percent, spans
 from calldensity.estimates.fits import add_up
 from calldensity.estimates.result import TIDY_COLUMNS
-from calldensity.review.options import Names, as_names
 from calldensity.stats.intervals import equal_tailed, most_if_any
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import numpy as np
 
 from calldensity.bayes.model import Model
 from calldensity.bayes.record import COMMUNITY, About
-from calldensity.estimates.display import plural, some_of
+from calldensity.display import plural, some_of
 from calldensity.estimates.fits import Tally
 from calldensity.estimates.wording import review_sentences, waiting_caution
 from calldensity.review.review import Review

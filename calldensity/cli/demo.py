@@ -10,7 +10,7 @@ import soundfile
 import calldensity as cd
 from calldensity.arrays import Floats
 from calldensity.cli.options import command_line
-from calldensity.estimates.display import figure
+from calldensity.display import figure
 from calldensity.tables import write_table
 
 _SITES = ("creek", "forest", "meadow", "quarry")

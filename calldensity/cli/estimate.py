@@ -268,8 +268,7 @@ def probabilities(folder: Path, scores: Path | None, out: Path, **fitting: Any) 
     if check_path(out, ".parquet", ".csv").exists():
         raise FileExistsError(f"{out} already exists. Choose a new name.")
     fit = fitted(folder, **fitting)
-    assert fit.review is not None
-    chunks = cd.probability_chunks(fit, scores=moved_scores(fit.review, scores))
+    chunks = cd.probability_chunks(fit, scores=moved_scores(fit.its_review, scores))
     first = next(chunks)
     with replacing(out) as partial:
         if out.suffix.lower() == ".parquet":

@@ -91,7 +91,8 @@ def _flags(name: str) -> list[str]:
 
 def _kind(annotation: str) -> dict[str, Any]:
     words = re.findall(r"\w+", annotation)
-    if named := re.findall(r"'(\w+)'", annotation) or get_args(getattr(choices, words[0], None)):
+    shared = get_args(getattr(choices, words[0], None))
+    if named := re.findall(r"'(\w+)'", annotation) or [word for word in shared if isinstance(word, str)]:
         return {"type": click.Choice(named)}
     return next((kind for word, kind in _KINDS.items() if word in words), {})
 

@@ -25,8 +25,7 @@ def fit_check_table(estimate: "Estimate") -> pd.DataFrame:
     ends = [(1 - estimate.level) / 2, (1 + estimate.level) / 2]
     for species in estimate.fits:
         calibration = estimate.calibration(species, "Checking the fit")
-        assert estimate.review is not None
-        clips = _random_clips(Evidence.of(estimate.review, species), calibration, rng)
+        clips = _random_clips(Evidence.of(estimate.its_review, species), calibration, rng)
         for check, part, size, seen, anew in (*clips, *_classes(calibration)):
             low, high = np.quantile(anew, ends, method="inverted_cdf")
             rows.append((species, check, part, size, seen, anew.mean(), low, high, low <= seen <= high))

@@ -10,22 +10,19 @@ from scipy import special
 
 from calldensity.advice import call, option
 from calldensity.arrays import Floats, Ints
-from calldensity.choices import check_level
-from calldensity.estimates.display import Printed, Printout, by_words, percent
+from calldensity.choices import Names, as_names, check_level
+from calldensity.display import Plotted, Printout, by_words, percent
 from calldensity.estimates.fits import add_up, keyed
 from calldensity.estimates.presence import LIKELY, SETTLED, probability_of
-from calldensity.review.evidence import member_of
-from calldensity.review.options import Names, as_names
 from calldensity.scores.groups import PERIODS
 from calldensity.stats.completed import pooled
 
 if TYPE_CHECKING:
     from calldensity.estimates.result import Estimate
-    from calldensity.views.plots.canvas import Drawn, Target
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Richness(Printed):
+class Richness(Plotted):
     """How many of the review's species call in each group's recordings.
 
     `draws` is (draws, groups of `by`): the mean over those of the estimate's groups that lie in each.
@@ -89,23 +86,6 @@ class Richness(Printed):
         table = table.sort_values(list(estimate.by), kind="stable", ignore_index=True)
         return table[[*estimate.by, "species", "heard", "probability"]]
 
-    def plot(self, *, ax: "Target" = None) -> "Drawn":
-        """Draw each group's richness, and what was heard.
-
-        Parameters
-        ----------
-        ax
-            As in `Estimate.plot`.
-
-        Returns
-        -------
-        Axes
-            Or an array of them.
-        """
-        from calldensity.views.plots.estimates import plot_richness
-
-        return plot_richness(self, ax)
-
     def printout(self) -> Printout:
         tidy, estimate = self.tidy().query("windows > 0"), self.estimate
         averaged = [name for name in estimate.by if name not in self.by]
@@ -146,10 +126,9 @@ def richness(estimate: "Estimate", by: Names = None) -> Richness:
             f"This estimate is not by {' or '.join(missing)}, and so flattens such differences. First "
             f"{call('estimate', 'review', by=[*missing, *estimate.by])}."
         )
-    review, tallies = estimate.review, estimate.tallies.values()
-    assert review is not None
+    review, tallies = estimate.its_review, estimate.tallies.values()
     groups, windows = review.groups(by), next(iter(tallies)).windows
-    part_of = groups.codes[member_of(review.groups(estimate.by))]
+    part_of = review.groups(estimate.by).within(groups)
     recorded = add_up(windows.clip(max=1), part_of)
     recorded[recorded == 0] = np.nan
     draws = add_up(np.sum([fit.draws > 0 for fit in estimate.fits.values()], axis=0), part_of) / recorded

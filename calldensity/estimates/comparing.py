@@ -10,12 +10,11 @@ import pandas as pd
 
 from calldensity.advice import call, option
 from calldensity.arrays import Floats, Ints
-from calldensity.choices import check_level
+from calldensity.choices import Names, check_level
+from calldensity.display import Printed, Printout, chance, figure, group_names, percent, some_of, spans
 from calldensity.estimates.community import Richness
-from calldensity.estimates.display import Printed, Printout, chance, figure, percent, some_of, spans
 from calldensity.estimates.fits import Fit
 from calldensity.estimates.result import Estimate
-from calldensity.review.options import Names
 from calldensity.stats.intervals import equal_tailed, ratio_quantiles
 
 if TYPE_CHECKING:
@@ -362,7 +361,7 @@ def _compare_separate(parts: Mapping[str, Estimate], column: str | None, referen
             f"{call('adopt_labels', 'filtered_scores', 'review')}, and estimate again."
         )
     left = dict.fromkeys(name for part in parts.values() for name in part.fits if name not in species)
-    alone = [", ".join(row) for row in keys.loc[~shared, list(first.by)].astype(str).to_numpy().tolist()]
+    alone = group_names(keys.loc[~shared, list(first.by)])
     if left or alone:
         cautions.append(f"Left out, as not in every estimate: {some_of([*left, *alone])}.")
     if "site" not in first.by and len({_sites(part) for part in parts.values()}) > 1:

@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 
 from calldensity.advice import call, option
 from calldensity.arrays import Floats, Seed
-from calldensity.choices import Method, check_choice, check_level, check_whole
+from calldensity.choices import Method, Names, as_names, check_choice, check_level, check_whole
 from calldensity.estimates.fits import Bins, Fit, Request, Tally
 from calldensity.estimates.fitting import fitted
 from calldensity.estimates.paper import draws_for, fit_bins
 from calldensity.estimates.result import TIDY_COLUMNS, Estimate
 from calldensity.review.labels import Label
-from calldensity.review.options import Names, as_names, species_in
+from calldensity.review.options import species_in
 from calldensity.review.review import Review
 from calldensity.stats import beta
 from calldensity.stats.beta import PRIOR

@@ -3,24 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from calldensity.choices import check_level
-from calldensity.estimates.display import Printed, Printout, bracketed, plural
+from calldensity.choices import Names, as_names, check_level
+from calldensity.display import Plotted, Printout, bracketed, plural
 from calldensity.review.answering import answered_part
 from calldensity.review.labels import MEANINGS
-from calldensity.review.options import Names, as_names, species_in
+from calldensity.review.options import species_in
 from calldensity.review.review import Review
 from calldensity.review.sheets import word_of
 from calldensity.scores import folded
 from calldensity.stats.ranking import Ranking
 from calldensity.tables import as_text, name_rows, read_table, to_numbers
-
-if TYPE_CHECKING:
-    from calldensity.views.plots.canvas import Drawn, Target
 
 # Allen et al. gave no figures for a site with fewer.
 _FEW_CALLS = 20
@@ -28,7 +25,7 @@ _FIGURES = ("average_precision", "roc_auc", "prevalence")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Evaluation(Printed):
+class Evaluation(Plotted):
     """How well scores separate labelled calls from the rest, for each species and group."""
 
     labelled: pd.DataFrame
@@ -96,23 +93,6 @@ class Evaluation(Printed):
             raise ValueError(f"precision must lie between 0 and 1, such as 0.9; got {precision!r}.")
         names = ("threshold", "precision", "recall")
         return self._table(lambda r, _: {n: [v] for n, v in zip(names, r.cut(precision), strict=True)})
-
-    def plot(self, *, ax: "Target" = None) -> "Drawn":
-        """Draw each group's precision against its recall.
-
-        Parameters
-        ----------
-        ax
-            As in `Estimate.plot`.
-
-        Returns
-        -------
-        Axes
-            Or an array of them.
-        """
-        from calldensity.views.plots.tradeoffs import plot_evaluation
-
-        return plot_evaluation(self, ax)
 
     def printout(self) -> Printout:
         tidy = self.tidy().round(dict.fromkeys(_FIGURES, 12))

@@ -11,7 +11,7 @@ from calldensity.estimates.fits import Fit, Request
 from calldensity.estimates.models import fit_by_model
 from calldensity.estimates.paper import fit_by_paper
 from calldensity.review.answering import answered_community, answered_part
-from calldensity.review.evidence import Evidence, member_of
+from calldensity.review.evidence import Evidence
 from calldensity.review.labels import Label
 from calldensity.review.review import Review
 
@@ -62,7 +62,7 @@ def _average(question: Request, sample: Evidence, fit: Fit, rng: np.random.Gener
         study = fit_by_paper(sample, (), question.method, question.prior, rng, question.draws or 0)
         fit = replace(fit, auc=study.auc, auc_draws=study.auc_draws[: len(fit.draws)])
     review, over = sample.review, question.average_over
-    member = member_of(review.groups((*question.by, *over)))
+    member = review.groups((*question.by, *over)).member
     part_of, notes = review.groups(question.by).codes[member], fit.notes
     # Levels that belong to one group each, like sites within a treatment, are not meant to match.
     groups_per_level = np.bincount(review.groups(over).codes[member])

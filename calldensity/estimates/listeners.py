@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from calldensity.advice import call
-from calldensity.estimates.display import figure, plural
+from calldensity.display import figure, plural
 from calldensity.review.evidence import LEAST_SHARED, hearing_of
 from calldensity.review.labels import agreement
 from calldensity.review.review import Review

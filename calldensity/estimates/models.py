@@ -51,7 +51,7 @@ def fit_by_model(
     review, by = samples[wanted[0]].review, (*question.by, *question.average_over)
     context, taught = question.method == "community", list(samples.values())
     model = Modelled.of(review, by, context=context, priors=question.priors, samples=taught)
-    part_of, numbers = model.part_of(review.groups(by)), [list(samples).index(name) for name in wanted]
+    part_of, numbers = model.groups.within(review.groups(by)), [list(samples).index(name) for name in wanted]
     with progress_bar("Estimating", _USUAL_TURNS + len(wanted)) as bar:
 
         def tick() -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -10,22 +10,19 @@ from scipy import sparse
 
 from calldensity.advice import call, option
 from calldensity.arrays import Bools, Floats, Ints, Seed
-from calldensity.choices import check_level
-from calldensity.estimates.display import Printed, Printout, figure, percent
+from calldensity.choices import Names, as_names, check_level, check_type
+from calldensity.display import Plotted, Printout, figure, percent
 from calldensity.estimates.estimating import estimate
 from calldensity.estimates.evaluation import evaluate
 from calldensity.estimates.presence import LIKELY
 from calldensity.estimates.result import Estimate
 from calldensity.estimates.thresholds import thresholds
-from calldensity.review.options import Names, as_names, choose_species, scores_of, species_in, species_to_draw
+from calldensity.review.options import choose_species, scores_of, species_in, species_to_draw
 from calldensity.review.review import Review
 from calldensity.scores import Groups, Scores, group_blocks
 from calldensity.stats.bins import cell_of
 from calldensity.stats.intervals import equal_tailed
 from calldensity.stats.season import quiet_month
-
-if TYPE_CHECKING:
-    from calldensity.views.plots.canvas import Drawn, Target
 
 _SHOWN: dict[str, Callable[[Any], str]] = {
     "start": "{:%Y-%m-%d}".format,
@@ -36,7 +33,7 @@ _SHOWN: dict[str, Callable[[Any], str]] = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Occurrence(Printed):
+class Occurrence(Plotted):
     """Weekly series and their seasons. `method` is "density" or "threshold" in both tables."""
 
     by: tuple[str, ...]
@@ -80,23 +77,6 @@ class Occurrence(Printed):
             not begun. The same holds for the last. Scores alone give no rows.
         """
         return self._dates.copy()
-
-    def plot(self, *, ax: "Target" = None) -> "Drawn":
-        """Draw the weekly series with effort and seasons.
-
-        Parameters
-        ----------
-        ax
-            Your own axes, one for each panel, or an empty figure to fill.
-
-        Returns
-        -------
-        Axes
-            Or an array of them.
-        """
-        from calldensity.views.plots.seasons import plot_seasons
-
-        return plot_seasons(self, ax)
 
     def printout(self) -> Printout:
         seasons, none = self._seasons, f"under {percent(self.crossing)}"
@@ -408,8 +388,7 @@ def _heard(review: Review, species: str, groups: Groups) -> pd.DataFrame:
 def _check(
     source: object, by: tuple[str, ...], threshold: Threshold | None, crossing: float, year_starts: int | None
 ) -> None:
-    if not isinstance(source, Review | Estimate | Scores):
-        raise TypeError(f"occurrence takes a Review, an Estimate or Scores, not a {type(source).__name__}.")
+    check_type(source, Review | Estimate | Scores, "a Review, an Estimate or Scores", "see load_review")
     if isinstance(source, Scores) and threshold is None:
         raise ValueError(
             f"Scores alone need {option('threshold')}. An answered review gives thresholds and call density."

@@ -9,7 +9,7 @@ from calldensity.advice import option
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.estimates.fits import Bins, Fit, bin_bounds
 from calldensity.review.answering import uneven_columns, uneven_within
-from calldensity.review.evidence import Evidence, member_of
+from calldensity.review.evidence import Evidence
 from calldensity.stats import beta
 from calldensity.stats.mixture import STRATEGIES
 
@@ -110,7 +110,7 @@ def _edges_of_groups(sample: Evidence, by: tuple[str, ...]) -> Sequence[Floats]:
     review, census = sample.review, sample.census
     drawn_by, groups = review.rounds[0].by, review.groups(by)
     if census.own_edges and set(by) == set(drawn_by):
-        return [census.own_edges[group] for group in review.groups(drawn_by).codes[member_of(groups)]]
+        return [census.own_edges[group] for group in groups.within(review.groups(drawn_by))]
     return [census.study_edges] * len(groups.keys)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,8 +10,8 @@ from scipy import special
 
 from calldensity.advice import call, option
 from calldensity.arrays import Floats, Ints, Seed
-from calldensity.choices import check_level, check_whole
-from calldensity.estimates.display import Printed, Printout, figure, percent, plural
+from calldensity.choices import Names, as_names, check_level, check_type, check_whole
+from calldensity.display import Plotted, Printout, figure, percent, plural
 from calldensity.estimates.power import PowerPlan, from_figures, from_pilot, plan_power
 from calldensity.estimates.presence import SETTLED
 from calldensity.estimates.result import Estimate
@@ -21,7 +21,7 @@ from calldensity.review.clips import check_budget
 from calldensity.review.drawing import undrawn
 from calldensity.review.evidence import Evidence
 from calldensity.review.modelling import Modelled
-from calldensity.review.options import Names, as_names, scores_of, species_in, species_to_draw
+from calldensity.review.options import scores_of, species_in, species_to_draw
 from calldensity.review.review import Review
 from calldensity.scores import Scores
 from calldensity.stats.allocation import first_round
@@ -30,9 +30,6 @@ from calldensity.stats.design import DRAWS
 from calldensity.stats.model.predicting import Posterior
 from calldensity.stats.planning import Pretence, Rehearsal, simulated_width, smallest_heard
 from calldensity.workers import progress_bar
-
-if TYPE_CHECKING:
-    from calldensity.views.plots.canvas import Drawn, Target
 
 TERMS = {"confirmed": "pairs confirmed", "unsettled": "pairs unsettled", "relative_width": "relative width"}
 _BUDGETS, _DENSITIES = (50, 100, 200, 400, 800), (0.001, 0.01, 0.1)
@@ -48,7 +45,7 @@ _STANDING_DRAWS = 600  # fewer cannot tell a probability of 0.03 from one of 0.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Plan(Printed):
+class Plan(Plotted):
     """Expected results for several budgets and assumed densities."""
 
     by: tuple[str, ...]
@@ -99,23 +96,6 @@ class Plan(Printed):
             rows.append((species, density, width, int(needed), bool(nearest != width)))
         return pd.DataFrame(rows, columns=["species", "density", "width", "clips", "extrapolated"])
 
-    def plot(self, *, species: Names = None, ax: "Target" = None) -> "Drawn":
-        """Draw the width against the budget.
-
-        Parameters
-        ----------
-        species, ax
-            As in `Estimate.plot`.
-
-        Returns
-        -------
-        Axes
-            Or an array of them.
-        """
-        from calldensity.views.plots.tradeoffs import plot_budget
-
-        return plot_budget(self, species, ax)
-
     def printout(self) -> Printout:
         wide = self._table.pivot(
             index=["species", "clips", "smallest_density"], columns="density", values="width"
@@ -133,7 +113,7 @@ class Plan(Printed):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SurveyPlan(Printed):
+class SurveyPlan(Plotted):
     """What further answers on one budget are expected to settle."""
 
     by: tuple[str, ...]
@@ -167,23 +147,6 @@ class SurveyPlan(Printed):
         table.loc[confirmed, "low"] = table["low"].clip(lower=table["estimate"][0])
         table.loc[counts, ["low", "high"]] = table[["low", "high"]].clip(upper=self.pairs).round()
         return table.sort_values("answers", kind="stable", ignore_index=True)
-
-    def plot(self, *, ax: "Target" = None) -> "Drawn":
-        """Draw each term against the answers.
-
-        Parameters
-        ----------
-        ax
-            As in `Estimate.plot`.
-
-        Returns
-        -------
-        Axes
-            Or an array of them.
-        """
-        from calldensity.views.plots.tradeoffs import plot_survey_plan
-
-        return plot_survey_plan(self, ax)
 
     def printout(self) -> Printout:
         tidy = self.tidy()
@@ -293,11 +256,8 @@ def plan(
 
     generator, auc = np.random.default_rng(rng), auc or _AUC
     if any(given[name] for name in asked) or not isinstance(scores, Scores | Review):
-        if not (scores is None or isinstance(scores, Estimate)):
-            raise TypeError(
-                f"plan cannot use a {type(scores).__name__} here. It takes scores from read_scores or a "
-                "review; for power, a pilot's estimate or nothing."
-            )
+        hint = "other plans take a review, or scores from read_scores"
+        check_type(scores, Estimate | None, "a pilot's estimate or nothing, for power", hint)
         needed = [*asked, *["density", "occupancy"] * (scores is None)]
         if missing := [name for name in needed if not given[name]]:
             raise ValueError(
@@ -305,7 +265,7 @@ def plan(
             )
         uses("of power", *needed, "clips", "variation", "windows", *["auc"] * (scores is None))
         yearly = _VARIATION if variation is None else variation
-        if scores is not None:
+        if isinstance(scores, Estimate):
             found = from_pilot(scores, species, windows, yearly, generator)
         elif len(given["density"]) == 1 and occupancy:
             found = from_figures(given["density"][0], occupancy, auc, windows, yearly)
@@ -360,7 +320,15 @@ def _plan_widths(
             for budget in budgets:
                 smallest = _typical_smallest(windows[windows.any(axis=1)], budget, auc, power)
                 for assumed in densities:
-                    setting = model.survey, model.part_of(groups), budget, assumed, auc, level, generator
+                    setting = (
+                        model.survey,
+                        model.groups.within(groups),
+                        budget,
+                        assumed,
+                        auc,
+                        level,
+                        generator,
+                    )
                     widths = np.array([simulated_width(*setting) for _ in range(trials)])
                     error = widths.std(ddof=1) / trials**0.5
                     rows.append((name, budget, assumed, widths.mean(), error, smallest, windows.sum()))
@@ -401,7 +369,7 @@ def _plan_survey(
     samples = list(answered_community(review).values()) if review.labels else None
     model, groups = Modelled.of(review, by, context=True, samples=samples), review.groups(by)
     wanted, answered = [review.species.index(name) for name in names], len(review.labels)
-    strength, aim = review.surroundings.strength(), model.part_of(groups)
+    strength, aim = review.surroundings.strength(), model.groups.within(groups)
     rehearsal = Rehearsal(model.survey, strength, model.groups.codes, aim, rng, model.each)
     spent, waiting = np.linspace(0, budget, rounds + 1).round().astype(np.int64), len(review.drawn) - answered
     with progress_bar("Simulating", trials * rounds) as bar:

@@ -3,25 +3,21 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from calldensity.advice import option
-from calldensity.estimates.display import Printed, Printout, chance, percent, some_of
+from calldensity.choices import Names
+from calldensity.display import Plotted, Printout, chance, percent, some_of
 from calldensity.estimates.fits import add_up
 from calldensity.estimates.result import Estimate
 from calldensity.review.answering import answered_community
-from calldensity.review.evidence import member_of
 from calldensity.review.modelling import Modelled
-from calldensity.review.options import Names, choose_species
+from calldensity.review.options import choose_species
 from calldensity.stats.completed import Pilot, Population, daily_variation, trend_power
 from calldensity.workers import progress_bar
-
-if TYPE_CHECKING:
-    from calldensity.views.plots.canvas import Drawn, Target
 
 CHOICES = ("sites", "days", "years", "clips", "change")
 _LIMITS = {"sites": (2, 2000), "days": (1, 366), "years": (2, 50), "clips": (1, 100_000)}
@@ -32,7 +28,7 @@ _AT_RANDOM = "The clips are drawn at random. Where calls come in bouts, rounds o
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PowerPlan(Printed):
+class PowerPlan(Plotted):
     """The chance of detecting a change in call density, for each size of study."""
 
     level: float
@@ -56,23 +52,6 @@ class PowerPlan(Printed):
         counts = self._table.groupby("species")[list(CHOICES)].nunique().max()
         order = counts.sort_values(ascending=False, kind="stable").index.tolist()
         return order[: max(2, (counts > 1).sum())]
-
-    def plot(self, *, species: Names = None, ax: "Target" = None) -> "Drawn":
-        """Draw the power against what varies most.
-
-        Parameters
-        ----------
-        species, ax
-            As in `Estimate.plot`.
-
-        Returns
-        -------
-        Axes
-            Or an array of them.
-        """
-        from calldensity.views.plots.tradeoffs import plot_power
-
-        return plot_power(self, species, ax)
 
     def printout(self) -> Printout:
         tidy = self._table
@@ -108,7 +87,7 @@ def from_pilot(
     dated = "time" in review.blocks and review.blocks["time"].notna().all()
     days, site = review.groups(("site", "date" if dated else "file")), pd.factorize(groups.keys["site"])[0]
     recorded = np.bincount(days.codes, review.censuses[names[0]].windows)
-    site_of_day, found = site[groups.codes[member_of(days)]][recorded > 0], {}
+    site_of_day, found = site[days.within(groups)][recorded > 0], {}
     if np.bincount(site_of_day).max() < 2:
         raise ValueError("Power needs to know how calling varies: from a pilot with two days at a site.")
     windows = windows or float(recorded[recorded > 0].mean())

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Bools, Floats, Ints
-from calldensity.estimates.display import Printout, amount, by_words, chance, figure, percent
-from calldensity.review.evidence import Evidence, member_of
+from calldensity.display import Printout, amount, by_words, chance, figure, percent
+from calldensity.review.evidence import Evidence
 from calldensity.review.review import Review
 from calldensity.scores import Groups
 from calldensity.scores.paths import is_absolute
@@ -41,8 +41,7 @@ def unsettled_in(estimate: "Estimate", species: str) -> Bools:
 
 def presence_table(estimate: "Estimate") -> pd.DataFrame:
     def columns(species: str) -> dict[str, Any]:
-        calibration, review = estimate.calibration(species, "Presence"), estimate.review
-        assert review is not None
+        calibration, review = estimate.calibration(species, "Presence"), estimate.its_review
         fit, tally, sample = estimate.fits[species], estimate.tallies[species], Evidence.of(review, species)
         probability, unsettled = probability_of(estimate, species), unsettled_in(estimate, species)
         needed = np.zeros(len(probability))
@@ -88,7 +87,7 @@ def _random_bound(sample: Evidence, by: tuple[str, ...], level: float) -> Floats
     strata = review.groups(
         tuple(dict.fromkeys([*by, *(c for r in review.rounds_of(sample.species) for c in r.by)]))
     )
-    member, windows = member_of(strata), sample.census.by_group(strata)
+    member, windows = strata.member, sample.census.by_group(strata)
     chance = review.inclusion(sample.species, member[:, None], np.arange(windows.shape[1]))
     noes = np.bincount(groups.codes[sample.block], sample.random & (sample.label == "no"), len(groups.keys))
     return silent_bound(

@@ -13,10 +13,10 @@ import pandas as pd
 
 from calldensity.advice import option
 from calldensity.arrays import Floats
-from calldensity.choices import check_choice, check_level
+from calldensity.choices import Names, check_choice, check_level
+from calldensity.display import Printed, Printout, group_names
 from calldensity.estimates.checking import fit_check_table
 from calldensity.estimates.community import completed_table
-from calldensity.estimates.display import Printed, Printout
 from calldensity.estimates.fits import Calibration, Fit, Request, Tally, keyed
 from calldensity.estimates.fitting import fitted
 from calldensity.estimates.listeners import listeners_table
@@ -24,7 +24,6 @@ from calldensity.estimates.presence import presence_printout, presence_table
 from calldensity.estimates.storage import read_estimate, write_estimate
 from calldensity.estimates.wording import estimate_printout, methods_paragraph
 from calldensity.review.labels import Label
-from calldensity.review.options import Names
 from calldensity.review.review import Review
 from calldensity.stats import beta
 from calldensity.stats.intervals import equal_tailed
@@ -64,6 +63,13 @@ class Estimate(Printed):
     @property
     def by(self) -> tuple[str, ...]:
         return self.question.by
+
+    @property
+    def its_review(self) -> Review:
+        """The review, for what a table of counts cannot give."""
+        if self.review is None:
+            raise ValueError("This needs an estimate from a review, not from a table of counts.")
+        return self.review
 
     def tidy(self, level: float | None = None) -> pd.DataFrame:
         """One row for each species, group and term, unrounded. Another `level` needs no refit.
@@ -118,7 +124,7 @@ class Estimate(Printed):
             dims = ("species", "chain", "draw")
             return xr.Dataset({"density": (dims, density[:, 0]), "roc_auc": (dims, auc)}, coords, attrs)
         coords |= {name: ("group", self.keys[name].to_numpy()) for name in self.by}
-        coords["group"] = [", ".join(row) for row in self.keys.astype(str).to_numpy().tolist()]
+        coords["group"] = group_names(self.keys)
         # The groups' names are their only index: ArviZ 1 refuses a second.
         return xr.Dataset({"density": (("species", "group", "chain", "draw"), density)}, coords, attrs)
 

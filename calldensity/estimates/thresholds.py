@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from calldensity.advice import call
+from calldensity.choices import Names
+from calldensity.display import Printed, Printout, bracketed, percent
 from calldensity.estimates.community import check_modelled
-from calldensity.estimates.display import Printed, Printout, bracketed, percent
 from calldensity.estimates.fits import Calibration, keyed
 from calldensity.estimates.result import Estimate
 from calldensity.review.census import windows_of
-from calldensity.review.options import Names, scores_of
+from calldensity.review.options import scores_of
 from calldensity.scores import Scores
 from calldensity.stats.bins import cell_of
 
@@ -199,8 +200,7 @@ def probability_chunks(estimate: Estimate, *, scores: Scores | None = None) -> I
         Parts that together hold every window once.
     """
     calibrations = {name: estimate.calibration(name, "Calibrating windows") for name in estimate.fits}
-    review = estimate.review
-    assert review is not None
+    review = estimate.its_review
     scores, clips = scores_of(review, scores), review.clips()
     detections = None
     if estimate.question.method == "community" and review.surroundings is not None:

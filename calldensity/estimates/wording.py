@@ -7,17 +7,7 @@ import numpy as np
 import pandas as pd
 
 from calldensity.advice import call, option
-from calldensity.estimates.display import (
-    MOST_ROWS,
-    Printout,
-    amount,
-    by_words,
-    chance,
-    figure,
-    percent,
-    plural,
-    spans,
-)
+from calldensity.display import MOST_ROWS, Printout, amount, by_words, chance, figure, percent, plural, spans
 from calldensity.estimates.fits import HELPED, Tally
 from calldensity.estimates.listeners import listeners_caution, listeners_sentences
 from calldensity.estimates.presence import SETTLED, probability_of, unsettled_in

@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 
 from calldensity.advice import call, option
-from calldensity.choices import Chosen, check_choice
+from calldensity.choices import Chosen, Names, as_names, check_choice, check_type
 from calldensity.review.carrying import Carrier
 from calldensity.review.clips import clip_table
 from calldensity.review.drawing import undrawn
 from calldensity.review.identity import same_recordings
 from calldensity.review.labels import ADOPTED, MEANINGS, NAMED, VALIDATED, Answer, History, Label, one_line
-from calldensity.review.options import Names, as_names, scores_of, species_in, species_to_draw
+from calldensity.review.options import scores_of, species_in, species_to_draw
 from calldensity.review.review import Review, load_review
 from calldensity.review.sheets import Sheet, add_sheet, sorted_clips, word_of
 from calldensity.review.state import Round
@@ -103,8 +103,7 @@ def adopt_labels(
         A new one. Its printout says which labels were used, and which were left out.
     """
     check_choice("chosen", chosen, get_args(Chosen))
-    if not isinstance(review, Review | Scores):
-        raise TypeError(f"This takes a Review or Scores, not a {type(review).__name__}.")
+    check_type(review, Review | Scores, "a Review or Scores", "see load_review and read_scores")
     scores = review if isinstance(review, Scores) else scores_of(review, scores)
     everything, species = species == "all", None if species == "all" else species
     if isinstance(source, str | PathLike) and (Path(source).expanduser() / MANIFEST).is_file():

@@ -11,7 +11,7 @@ import pandas as pd
 from calldensity.arrays import Bools, Floats, Ints
 from calldensity.choices import check_choice
 from calldensity.review.clips import MAX_CLIPS, clip_table, stack_clips
-from calldensity.review.evidence import Evidence, member_of
+from calldensity.review.evidence import Evidence
 from calldensity.review.modelling import Modelled
 from calldensity.review.review import Review
 from calldensity.review.state import Round
@@ -64,7 +64,7 @@ class Guide:
         self, species: Sequence[str], by: Sequence[str], wanted: Bools, budget: int, aim: Aim
     ) -> Spending:
         """Share a budget among these species, in the `wanted` groups of `by`."""
-        group, review = self.model.part_of(self.review.groups(by)), self.review
+        group, review = self.model.groups.within(self.review.groups(by)), self.review
         aim = aim._replace(group=np.where(wanted[group], group, -1))
         waiting = {review.species.index(name): waiting_clips(review, name) for name in species}
         return spend(self.posterior, self.model.counted, waiting, aim, budget, self.rng, self.model.each)
@@ -108,9 +108,9 @@ class Guide:
         number, edges = self.review.species.index(name), self.review.censuses[name].curve_edges
         species = self.model.survey.species[number]
         rows, shape = species.open, (len(strata.keys), species.windows.shape[1])
-        key = self.model.part_of(strata)[species.units.group[rows.unit]] * shape[1] + species.pieces[0].level(
-            rows.kind
-        )
+        key = self.model.groups.within(strata)[species.units.group[rows.unit]] * shape[1] + species.pieces[
+            0
+        ].level(rows.kind)
         calls, windows = (
             np.bincount(key, rows.windows * weight, shape[0] * shape[1]).reshape(shape)
             for weight in (self.posterior.calls(number).chance, 1)
@@ -146,7 +146,7 @@ def aimed_at(
         for c in dict.fromkeys(columns)
         if len(review.groups([*finer, c]).keys) > len(review.groups(finer).keys)
     )
-    member = member_of(review.groups(finer))
+    member = review.groups(finer).member
     values = pd.DataFrame({name: column_of(review.blocks, name).to_numpy()[member] for name in columns})
     matrix = pd.get_dummies(values, columns=list(values.select_dtypes(exclude="number"))).to_numpy(np.float64)
     matrix = np.nan_to_num(matrix - np.nanmean(matrix, axis=0))

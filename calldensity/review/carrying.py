@@ -17,7 +17,7 @@ from calldensity.arrays import Bools, Floats, Ints
 from calldensity.review.answering import uneven_columns, with_answered_chances
 from calldensity.review.census import Census
 from calldensity.review.clips import clip_table
-from calldensity.review.evidence import Evidence, member_of
+from calldensity.review.evidence import Evidence
 from calldensity.review.identity import FeatureSums, same_recordings
 from calldensity.review.joining import join
 from calldensity.review.journal import tell_torn
@@ -141,7 +141,7 @@ class Carrier:
         for round in old.rounds:
             review, by = _grouped_as_before(review, old, round.by, twin)
             by = _split_by(review, by, added)
-            origin = np.where(twin < 0, -1, old.groups(round.by).codes[twin])[member_of(review.groups(by))]
+            origin = np.where(twin < 0, -1, old.groups(round.by).codes[twin])[review.groups(by).member]
             chance = {}
             for before, name in self.names.items():
                 census = old.censuses[before]

@@ -10,14 +10,14 @@ from pandas.api.types import is_list_like
 
 from calldensity.advice import option
 from calldensity.arrays import Bools, Floats, Ints, Seed
-from calldensity.choices import DesignName, check_choice, check_whole
+from calldensity.choices import DesignName, Names, as_names, check_choice, check_whole
 from calldensity.review.answering import answered_community, answered_part
 from calldensity.review.budgeting import Guide, aimed_at, budget_round
 from calldensity.review.census import Census
 from calldensity.review.clips import check_budget, clip_table, no_clips
 from calldensity.review.dating import dates_round
-from calldensity.review.evidence import Evidence, member_of
-from calldensity.review.options import Names, as_names, scores_of, species_in, species_to_draw
+from calldensity.review.evidence import Evidence
+from calldensity.review.options import scores_of, species_in, species_to_draw
 from calldensity.review.origin import Origin
 from calldensity.review.review import Review
 from calldensity.review.state import Round
@@ -226,7 +226,7 @@ def _random_round(
     if evenly and review.rounds and "site" in guide.model.groups.keys:
         spread = tuple(dict.fromkeys([*spread, "site"]))
     strata = review.groups(spread)
-    aimed = wanted[review.groups(by).codes[member_of(strata)]]
+    aimed = wanted[strata.within(review.groups(by))]
 
     chance, clips = {}, []
     for sample in samples:

@@ -175,10 +175,3 @@ class Evidence:
             windows = census.on_curve(census.by_group(self.review.groups(()))[0])
             worth[own] = carried_worth(self.carried[own], cell[own], windows)
         return worth
-
-
-def member_of(groups: Groups) -> Ints:
-    """One block of each group, through which to look up whatever the whole group shares."""
-    member = np.zeros(len(groups.keys), dtype=np.int64)
-    member[groups.codes] = np.arange(len(groups.codes))
-    return member

@@ -20,9 +20,10 @@ from typing import get_args
 import pandas as pd
 
 from calldensity.advice import call, quoted
+from calldensity.display import plural, some_of
 from calldensity.files import append_durably, make_subfolder, write_durably
 from calldensity.review.labels import Answer, History, Label, latest
-from calldensity.review.sheets import COLUMNS, distinct_rows, first_few, open_sheet, parse_sheet, tell
+from calldensity.review.sheets import COLUMNS, distinct_rows, open_sheet, parse_sheet, tell
 from calldensity.tables import guard_cell
 
 JOURNAL = "journal"
@@ -183,16 +184,15 @@ class Journal:
         return text.getvalue().encode()
 
 
-def tell_torn(source: str, clips: Iterable[str]) -> None:
+def tell_torn(source: str, clips: Sequence[str]) -> None:
     tell(
         f"{source} has other answers by the same listener to {name_clips(clips)}. "
         "They count as unsure until they are corrected."
     )
 
 
-def name_clips(clips: Iterable[str]) -> str:
-    ids = list(dict.fromkeys(clips))
-    return f"{len(ids):,} clip{'s' * (len(ids) > 1)} ({first_few(ids)})"
+def name_clips(clips: Sequence[str]) -> str:
+    return f"{plural(len(set(clips)), 'clip')} ({some_of(clips, 5)})"
 
 
 def _from_line(line: bytes) -> Answer | None:

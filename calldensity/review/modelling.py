@@ -7,7 +7,7 @@ import numpy as np
 
 from calldensity.arrays import Ints, Mapper
 from calldensity.review.answering import split_by_file, uneven_columns, uneven_within
-from calldensity.review.evidence import Evidence, member_of
+from calldensity.review.evidence import Evidence
 from calldensity.review.review import Review
 from calldensity.scores import Groups
 from calldensity.scores.groups import PERIODS
@@ -102,10 +102,6 @@ class Modelled:
     def each(self) -> Mapper:
         """What works through the species."""
         return side_by_side if self.survey.pairs >= _WORTH_THREADS else map
-
-    def part_of(self, groups: Groups) -> Ints:
-        """The coarser group that each of the model's lies in."""
-        return np.asarray(groups.codes[member_of(self.groups)])
 
     def fit(
         self,

@@ -1,31 +1,23 @@
 """Checks on the options that several verbs share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
 from calldensity.advice import call, option
+from calldensity.choices import Names, as_names, check_type
 from calldensity.review.census import split_counts
 from calldensity.review.origin import Origin, recordings_folder
 from calldensity.review.state import ReviewState
 from calldensity.scores import Scores, folded, reopen
 
-Names: TypeAlias = str | Sequence[str] | None
 _MOST_SPECIES_UNASKED = 10
-
-
-def as_names(names: Names) -> tuple[str, ...]:
-    if names is not None and not isinstance(names, Iterable):
-        raise TypeError(f"Give a name or a list of names, as text; got {names!r}.")
-    return tuple(dict.fromkeys([names] if isinstance(names, str) else [] if names is None else names))
 
 
 def species_to_draw(scores: Scores, species: Names) -> list[str]:
     """The species asked for, once each is known to have its recording effort."""
-    if not isinstance(scores, Scores):
-        raise TypeError(f"This takes Scores, not a {type(scores).__name__}: call read_scores on it first.")
+    check_type(scores, Scores, "Scores", "call read_scores on it first")
     names = as_names(species)
     if not names and len(scores.species) > _MOST_SPECIES_UNASKED:
         raise ValueError(
@@ -40,8 +32,7 @@ def species_to_draw(scores: Scores, species: Names) -> list[str]:
 
 
 def species_in(review: ReviewState, species: Names) -> list[str]:
-    if not isinstance(review, ReviewState):
-        raise TypeError(f"This takes a Review, not a {type(review).__name__}: see draw and load_review.")
+    check_type(review, ReviewState, "a Review", "see draw and load_review")
     return choose_species(review.species, species)
 
 

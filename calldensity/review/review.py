@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Sequence
-from html import escape
 from os import PathLike
 from pathlib import Path
 
 import pandas as pd
 
 from calldensity.advice import option
+from calldensity.display import Printed, Printout
 from calldensity.review.folder import open_folder, read_folder, review_locked, save_review, write_folder
 from calldensity.review.journal import Journal
 from calldensity.review.labels import History, one_line
@@ -21,7 +21,7 @@ from calldensity.review.unread import search_sheet
 from calldensity.scores import Scores, join_covariates
 
 
-class Review(ReviewState):
+class Review(ReviewState, Printed):
     """Clips to listen to, and the answers so far. Make one with `draw` or `load_review`.
 
     A review never changes: its methods return a new one.
@@ -35,7 +35,7 @@ class Review(ReviewState):
     """
 
     def __dir__(self) -> list[str]:
-        return [*dir(object), *vars(Review), "blocks", "species"]
+        return [*dir(object), *vars(Review).keys() - {"printout"}, "blocks", "species"]
 
     def sheet(self, *, second: str | None = None) -> pd.DataFrame:
         """The clips not yet answered, shuffled within each species, with an empty `label` to fill in.
@@ -143,22 +143,12 @@ class Review(ReviewState):
         tally.insert(0, "windows", [int(census.windows.sum()) for census in self.censuses.values()])
         return tally.rename_axis(index="species", columns=None).reset_index()
 
-    def _lines(self) -> tuple[str, list[str]]:
-        rounds = "; ".join(map(str, self.rounds))
-        title = f"Review of {len(self.drawn):,} clips, {len(self.labels):,} answered ({rounds})"
-        notes = self.remarks()
+    def printout(self) -> Printout:
+        rounds, notes = "; ".join(map(str, self.rounds)), self.remarks()
         if len(self.labels) < len(self.drawn):
             notes += ["Next: fill in the sheet's labels with yes, no or unsure.", YES_MEANS]
-        return title, notes
-
-    def __repr__(self) -> str:
-        title, notes = self._lines()
-        return "\n".join([title, self.summary().to_string(index=False), *notes])
-
-    def _repr_html_(self) -> str:
-        title, notes = self._lines()
-        table = self.summary().to_html(index=False)
-        return f"<p><b>{escape(title)}</b></p>{table}<p>{escape(' '.join(notes))}</p>"
+        title = f"Review of {len(self.drawn):,} clips, {len(self.labels):,} answered ({rounds})"
+        return Printout(title, self.summary(), notes, whole=True)
 
 
 def load_review(folder: str | PathLike[str], *, scores: Scores | None = None) -> Review:

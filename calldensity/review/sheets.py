@@ -15,6 +15,8 @@ import numpy as np
 import pandas as pd
 
 from calldensity.advice import option
+from calldensity.choices import check_type
+from calldensity.display import some_of
 from calldensity.review.clips import review_key
 from calldensity.review.labels import ADOPTED, MEANINGS, Answer, History, Label, one_line, signed
 from calldensity.tables import (
@@ -35,7 +37,6 @@ SHEET_NAME = re.compile(r"sheet.*\.(csv|tsv|xlsx)", re.IGNORECASE)
 _READ = (*Answer._fields, "start")
 # Raven's times are into the exported clips, so they must not pass for `start`.
 _HEADINGS = (*COLUMNS, *Answer._fields[2:], "hearing", "review_key", *raven.NAMES)
-_SHOWN = 5
 _OVERHEARD: ContextVar[list[str] | None] = ContextVar("overheard", default=None)
 
 
@@ -97,10 +98,7 @@ def sorted_clips(folder: Path) -> list[tuple[Path, Label]]:
 
 def open_sheet(path: str | PathLike[str]) -> pd.DataFrame:
     """A sheet's rows, or those of a folder of exported clips sorted into Positive and Negative."""
-    if not isinstance(path, str | PathLike):
-        raise TypeError(
-            f"A sheet is a path or a DataFrame with clip and label columns, not a {type(path).__name__}."
-        )
+    check_type(path, str | PathLike, "a path or a DataFrame", "a sheet has clip and label columns")
     path = Path(path).expanduser()
     if path.is_dir():
         clips = sorted_clips(path)
@@ -308,9 +306,4 @@ def word_of(text: str) -> str:
 
 
 def _name(faults: Sequence[tuple[object, str]]) -> str:
-    return f"{name_rows([row for row, _ in faults])} ({first_few(repr(detail) for _, detail in faults)})"
-
-
-def first_few(names: Iterable[str]) -> str:
-    distinct = list(dict.fromkeys(names))
-    return ", ".join(distinct[:_SHOWN] + ["..."] * (len(distinct) > _SHOWN))
+    return f"{name_rows([row for row, _ in faults])} ({some_of([repr(detail) for _, detail in faults], 5)})"

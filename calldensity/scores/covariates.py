@@ -11,18 +11,11 @@ import pandas as pd
 
 from calldensity.advice import option
 from calldensity.arrays import Ints
+from calldensity.display import some_of
 from calldensity.scores.options import GivenTable
 from calldensity.scores.paths import match_files, site_key
 from calldensity.scores.species import folded
-from calldensity.tables import (
-    Chunk,
-    Headings,
-    Origins,
-    as_text,
-    name_rows,
-    parse_numbers,
-    read_table,
-)
+from calldensity.tables import Chunk, Headings, Origins, as_text, name_rows, parse_numbers, read_table
 from calldensity.tables.cells import THOUSANDS, tidy
 from calldensity.tables.text import in_code_page
 
@@ -160,11 +153,8 @@ def join_covariates(
         )
     rows = _rows(blocks, frame, keys)
     if (rows < 0).any():
-        absent = blocks.loc[rows < 0, keys].drop_duplicates()
-        raise ValueError(
-            f"In {title}, there is no row for {absent.head(3).to_dict('records')}"
-            f"{f' and {len(absent) - 3:,} more' if len(absent) > 3 else ''}. Add one for each."
-        )
+        absent = blocks.loc[rows < 0, keys].drop_duplicates().to_dict("records")
+        raise ValueError(f"In {title}, there is no row for {some_of(absent, 3)}. Add one for each.")
     return add_columns(blocks, frame.drop(columns=keys), rows, title)
 
 

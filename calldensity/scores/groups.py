@@ -43,6 +43,17 @@ class Groups:
     codes: Ints
     factors: Ints
 
+    @property
+    def member(self) -> Ints:
+        """One block of each group, through which to look up whatever the whole group shares."""
+        member = np.zeros(len(self.keys), np.int64)
+        member[self.codes] = np.arange(len(self.codes))
+        return member
+
+    def within(self, coarser: "Groups") -> Ints:
+        """The coarser group that each lies in."""
+        return coarser.codes[self.member]
+
 
 def group_blocks(blocks: pd.DataFrame, by: str | Sequence[str] | None) -> Groups:
     """Group blocks by covariates, ``file``, the local date, night, week, month, year or hour, or the sun.

@@ -10,6 +10,7 @@ import numpy as np
 
 from calldensity.advice import call
 from calldensity.arrays import Array, Ints
+from calldensity.display import some_of
 
 Spelling = tuple[str, str, str]
 """A row's name for its species, and its scientific name and code or ""."""
@@ -167,9 +168,7 @@ class SpeciesNames:
         close = difflib.get_close_matches(folded(name), self._meanings, 3, 0.7)
         close += [other for other in self._meanings if folded(name) in other][:3]
         near = list(dict.fromkeys(min(self._meanings[other]) for other in close))
-        shown = ", ".join(map(repr, near or self.all[:10])) + (
-            ", ..." if not near and len(self.all) > 10 else ""
-        )
+        shown = some_of(map(repr, near or self.all), 10)
         raise ValueError(
             f"The scores have no species {name!r}. {'Did you mean' if near else 'They have'} {shown}"
             f"{'?' if near else '.'} If the classifier looked for it and nothing passed the cut-off, declare "

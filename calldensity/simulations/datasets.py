@@ -11,10 +11,9 @@ import pandas as pd
 from calldensity.advice import option
 from calldensity.annotations import Annotations, calls_of, match_recordings, overlaps, read_annotations
 from calldensity.arrays import Seed
-from calldensity.choices import STAND_IN_AUC, Unannotated, check_choice
+from calldensity.choices import STAND_IN_AUC, Names, Unannotated, as_names, check_choice
 from calldensity.review.census import windows_of
 from calldensity.review.labels import MEANINGS
-from calldensity.review.options import Names, as_names
 from calldensity.scores import Scores, folded
 from calldensity.simulations.generated import Classifier
 from calldensity.simulations.world import WINDOW, World, check_size

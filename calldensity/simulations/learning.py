@@ -8,7 +8,7 @@ import pandas as pd
 
 from calldensity.annotations import Annotations, match_recordings, overlaps
 from calldensity.arrays import Seed
-from calldensity.estimates.display import plural
+from calldensity.display import plural
 from calldensity.review.drawing import undrawn
 from calldensity.review.surroundings import Detections
 from calldensity.scores import Scores, folded, position_of

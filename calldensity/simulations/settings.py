@@ -8,10 +8,18 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Seed
-from calldensity.choices import DesignName, Method, check_choice, check_level, check_whole, check_within
+from calldensity.choices import (
+    DesignName,
+    Method,
+    Names,
+    as_names,
+    check_choice,
+    check_level,
+    check_whole,
+    check_within,
+)
 from calldensity.review import Review
 from calldensity.review.drawing import MAX_BINS, PAPER_BINS
-from calldensity.review.options import Names, as_names
 from calldensity.simulations.world import World
 from calldensity.stats.beta import PRIOR
 

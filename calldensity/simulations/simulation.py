@@ -13,8 +13,8 @@ from tqdm import tqdm
 
 from calldensity.advice import call
 from calldensity.arrays import Seed
-from calldensity.choices import check_whole
-from calldensity.estimates.display import Printed, Printout, figure
+from calldensity.choices import check_type, check_whole
+from calldensity.display import Printed, Printout, figure
 from calldensity.simulations.settings import Listener, Settings, grid
 from calldensity.simulations.trials import run_trials
 from calldensity.simulations.world import World
@@ -174,10 +174,8 @@ def _plain(value: object) -> object:
 def _check_run(worlds: Sequence[World], settings: int, trials: int) -> None:
     if not worlds or not settings:
         raise ValueError("simulate needs at least one world and one choice of settings.")
-    if strangers := [world for world in worlds if not isinstance(world, World)]:
-        raise TypeError(
-            f"simulate takes Worlds, not a {type(strangers[0]).__name__}: use World(table, name)."
-        )
+    for world in worlds:
+        check_type(world, World, "Worlds", "use World(table, name)")
     name, count = Counter(world.name for world in worlds).most_common(1)[0]
     if count > 1:
         raise ValueError(f"{count} worlds are named {name!r}. Give each its own name, with world.named(...).")

@@ -8,6 +8,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from calldensity.arrays import Ints
+from calldensity.display import group_names
 from calldensity.estimates.comparing import compare
 from calldensity.estimates.estimating import estimate
 from calldensity.estimates.result import Estimate
@@ -36,10 +37,6 @@ def run_trials(world: World, seed: int, task: tuple[Settings, range]) -> pd.Data
             about = len(review.labels), task[0].method or review.default_method, refusal
             rows += [(number, *interval, *about) for interval in intervals]
     return pd.DataFrame(rows, columns=_COLUMNS)
-
-
-def group_names(keys: pd.DataFrame) -> list[str]:
-    return [", ".join(row) for row in keys.astype(str).to_numpy().tolist()]
 
 
 class Trials:

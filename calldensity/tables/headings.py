@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from calldensity.advice import Question, QuestionsError, option
+from calldensity.display import some_of
 
 _SOUND = "((audio|sound|wav|recording|source|input|in|begin) )?"
 _PART = "((window|segment|clip|chunk|detection) )?"
@@ -171,7 +172,7 @@ def candidates(ours: str, headings: Iterable[str]) -> list[str]:
 def which_column(ours: str, headings: Sequence[str], title: str, told: str = "") -> Question:
     likely = candidates(ours, headings)[:5]
     answers = {f"it is {name!r}": option(columns={told or ours: name}) for name in likely}
-    shown = ", ".join(headings[:15]) + ", ..." * (len(headings) > 15)
+    shown = some_of(headings, 15)
     return Question(
         f"{title} has no {ours} column, or several.{f' Its other columns are: {shown}.' * bool(shown)}",
         answers | {f"it is {'another' if likely else 'one of these'}": option(columns={told or ours: ...})}

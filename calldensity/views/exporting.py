@@ -11,11 +11,11 @@ import soundfile
 from tqdm import tqdm
 
 from calldensity.advice import option
-from calldensity.choices import check_within
-from calldensity.estimates.display import Printed, Printout, plural
+from calldensity.choices import Names, as_names, check_within
+from calldensity.display import Printed, Printout, plural
 from calldensity.review.clips import listening_order
 from calldensity.review.labels import Listeners, one_line
-from calldensity.review.options import Names, as_names, species_in
+from calldensity.review.options import species_in
 from calldensity.review.review import Review
 from calldensity.review.sheets import COLUMNS, YES_MEANS
 from calldensity.tables import write_table

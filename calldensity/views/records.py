@@ -19,11 +19,12 @@ import pandas as pd
 
 from calldensity.advice import call, option
 from calldensity.arrays import Ints
-from calldensity.estimates.display import plural, some_of
+from calldensity.choices import Names
+from calldensity.display import plural, some_of
 from calldensity.files import check_path, write_durably
 from calldensity.review.folder import protect_answers
 from calldensity.review.labels import ADOPTED, Answer, Label, latest
-from calldensity.review.options import Names, scores_of, species_in
+from calldensity.review.options import scores_of, species_in
 from calldensity.review.review import Review
 from calldensity.scores import folded
 from calldensity.scores.covariates import load_table

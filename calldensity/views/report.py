@@ -19,13 +19,14 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from calldensity.advice import call
+from calldensity.choices import Names, check_type
+from calldensity.display import amount, bracketed, by_words, chance, figure, group_names, percent
 from calldensity.estimates.community import richness
-from calldensity.estimates.display import amount, bracketed, by_words, chance, figure, percent
 from calldensity.estimates.result import Estimate, Kind
 from calldensity.estimates.thresholds import thresholds
 from calldensity.estimates.wording import cautions, density_table, is_survey, species_table
 from calldensity.files import check_path, write_durably
-from calldensity.review.options import Names, choose_species
+from calldensity.review.options import choose_species
 from calldensity.stats.model.priors import Priors
 from calldensity.views import places
 from calldensity.views.pages import render
@@ -78,8 +79,7 @@ def report(
     Path
         The file that was written.
     """
-    if not isinstance(estimate, Estimate):
-        raise TypeError(f"report takes an Estimate, not a {type(estimate).__name__}: call estimate first.")
+    check_type(estimate, Estimate, "an Estimate", "call estimate first")
     path = check_path(Path(out).expanduser(), *SUFFIXES)
     if species:
         estimate = only(estimate, choose_species(list(estimate.fits), species))
@@ -96,8 +96,7 @@ def report(
 
 def _layer(estimate: Estimate, coordinates: Coordinates) -> pd.DataFrame:
     presence = estimate.presence().drop(columns="voucher")
-    assert estimate.review is not None
-    points = places.disclosed(places.placed(with_details(estimate.review), estimate.by), coordinates)
+    points = places.disclosed(places.placed(with_details(estimate.its_review), estimate.by), coordinates)
     table = estimate.tidy().query("term == 'density'").reset_index(drop=True)
     table = table.join(presence.drop(columns=table.columns, errors="ignore"))
     return table.join(points.iloc[table.index % len(points)].reset_index(drop=True))
@@ -171,7 +170,7 @@ def _survey(estimate: Estimate) -> dict[str, Any]:
 
 
 def _names(keys: pd.DataFrame) -> list[str]:
-    return [", ".join(row) or "All recordings" for row in keys.astype(str).to_numpy().tolist()]
+    return [name or "All recordings" for name in group_names(keys)]
 
 
 def _study_table(study: Estimate) -> pd.DataFrame:

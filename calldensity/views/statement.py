@@ -13,7 +13,7 @@ import pandas as pd
 
 from calldensity.advice import call, option
 from calldensity.audio.decode import cut_excerpt
-from calldensity.estimates.display import amount, chance, figure, percent, plural, some_of
+from calldensity.display import amount, chance, figure, percent, plural, some_of
 from calldensity.estimates.result import Estimate
 from calldensity.estimates.wording import cautions
 from calldensity.review.labels import ADOPTED
@@ -43,8 +43,7 @@ def statement(
     if others:
         raise ValueError(f"A statement is for one species. Choose it, as in {option(species=name)}.")
     presence = estimate.presence()
-    assert estimate.review is not None
-    review = with_details(estimate.review)
+    review = with_details(estimate.its_review)
     column = "site" if "site" in review.blocks else next(iter(estimate.by), None)
     sites = review.blocks[column].astype(str) if column else pd.Series(str(site), review.blocks.index)
     if not (here := (sites == str(site)).to_numpy()).any():

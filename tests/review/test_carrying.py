@@ -59,7 +59,7 @@ def test_picked_clips_stay_facts_and_unanswered_ones_stay_behind(study):
     assert new.informative.sum() == 40
     halved = by_clip(old, "inclusion") / 2
     assert by_clip(new, "inclusion").dropna().to_dict().items() <= halved.to_dict().items()
-    assert f"{len(top)} were on clips picked for that review" in str(new)
+    assert f"{len(top)} were on clips picked for that review" in " ".join(str(new).split())
 
 
 def test_a_sheet_on_which_only_calls_were_marked_is_not_carried(study):

@@ -18,13 +18,7 @@ import pandas as pd
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    invariant,
-    rule,
-    run_state_machine_as_test,
-)
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 import calldensity as cd
 from calldensity.review.folder import review_locked
@@ -452,6 +446,8 @@ class Folders(RuleBasedStateMachine):
             assert (heir.clips().query("random")["inclusion"] > 0).all()
 
 
+# By chance a sheet can repeat one answer and take back another, as an old copy does.
+@pytest.mark.filterwarnings("ignore:The sheet repeats answers that were corrected since")
 def test_no_sequence_of_events_loses_an_answer_or_changes_its_meaning():
     files = [f"{site}/S4_2024050{day}_045000.wav" for site in ("bog", "fen") for day in (1, 2, 3)]
     table = pd.DataFrame({"file": files}).merge(pd.DataFrame({"start": np.arange(80) * 30.0}), how="cross")

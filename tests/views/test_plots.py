@@ -206,6 +206,19 @@ def test_several_species_and_the_papers_bins_for_each_group():
     )
 
 
+def test_a_result_with_one_plot_draws_the_species_that_are_asked_for():
+    review = survey(2, 40, ("frog", "owl"))
+    [curve] = cd.evaluate(review).plot(species="OWL", ax=Figure()).lines
+    assert (
+        curve.get_xdata().tolist() == cd.evaluate(review).curve().query("species == 'owl'")["recall"].tolist()
+    )
+    seasons = cd.occurrence(review.scores, threshold=1.5)
+    assert len(seasons.plot(ax=Figure())) == 2
+    assert seasons.plot(species="owl", ax=Figure()).get_title("left") == "owl"
+    with pytest.raises(ValueError, match="no 'owl' here"):
+        cd.richness(cd.estimate(review, by="site", rng=0)).plot(species="owl", ax=Figure())
+
+
 def test_it_draws_on_a_new_figure_or_on_the_axes_given(fit):
     plt.close("all")
     assert fit.plot().figure is plt.gcf()

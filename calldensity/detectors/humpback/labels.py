@@ -17,8 +17,9 @@ import pandas as pd
 from calldensity.advice import option
 from calldensity.annotations import Annotations, calls_of, read_annotations, read_file_table
 from calldensity.audio import find_audio
+from calldensity.choices import Names, as_names
 from calldensity.review import Review, load_review
-from calldensity.review.options import Names, as_names, species_in
+from calldensity.review.options import species_in
 from calldensity.review.origin import locate_recordings
 from calldensity.review.storage import MANIFEST
 from calldensity.scores import folded

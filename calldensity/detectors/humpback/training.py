@@ -19,16 +19,15 @@ from tqdm import tqdm
 
 from calldensity.advice import option
 from calldensity.arrays import Floats, Ints, Seed
-from calldensity.choices import check_choice, check_whole, check_within
+from calldensity.choices import Names, check_choice, check_whole, check_within
 from calldensity.detectors.humpback import labels as labelling
 from calldensity.detectors.humpback import models
 from calldensity.detectors.humpback.architecture import PRESETS, FrontEnd, Network
 from calldensity.detectors.humpback.labels import LabelSource, TableSource
 from calldensity.detectors.humpback.models import CHECKPOINT, MANIFEST, Saved
 from calldensity.detectors.humpback.windows import ON_THE_GRID, Pipeline, Windows, batched, lay_windows
-from calldensity.estimates.display import Printed, Printout, figure, plural
+from calldensity.display import Printed, Printout, figure, plural
 from calldensity.files import locked, write_durably
-from calldensity.review.options import Names
 from calldensity.stats.ranking import Ranking
 
 

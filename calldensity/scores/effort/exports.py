@@ -13,6 +13,7 @@ import pandas as pd
 
 from calldensity.advice import Question, QuestionsError, ask, option
 from calldensity.arrays import Bools, Floats, Ints
+from calldensity.display import some_of
 from calldensity.scores.effort.recordings import Recordings, from_table, open_recordings
 from calldensity.scores.formats import known
 from calldensity.scores.formats.plain import LONG
@@ -218,8 +219,8 @@ def _in_windows(
     counted = detections["score"].isna().groupby(detections["species"]).all()
     for what, names in (("number", counted.index[counted]), ("highest score", counted.index[~counted])):
         if len(names):
-            shown = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
-            source.notes.append(f"For {shown}, a window has the {what} of the detections that start in it.")
+            how = f"a window has the {what} of the detections that start in it"
+            source.notes.append(f"For {some_of(names, 5)}, {how}.")
     if runs is not None:
         heard = np.array(recordings.files)[_were_run(runs, began, duration)].tolist()
         source.results[0].analysed, source.results[0].without = heard, "skipped"

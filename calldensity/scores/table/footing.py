@@ -9,6 +9,7 @@ import pandas as pd
 
 from calldensity.advice import Question, option
 from calldensity.arrays import Array, Floats, Ints, places, run_heads, run_lengths
+from calldensity.display import some_of
 from calldensity.scores.paths import short_name
 from calldensity.scores.table.blocks import Layout
 from calldensity.scores.times import path_part
@@ -43,8 +44,7 @@ def unlike_footing(layout: Layout, run: Ints, *, cut: bool) -> Question | None:
         sizes = np.bincount(group, minlength=count)
 
         def some(odd: Array, kind: str = kind, names: Any = names) -> str:
-            others = f" and {odd.sum() - 1:,} more" * int(odd.sum() > 1)
-            return f"the {kind} {short_name(str(names[int(odd.argmax())]))}{others}"
+            return f"the {kind} {some_of([short_name(str(name)) for name in names[odd]], 1)}"
 
         if np.count_nonzero(sizes) < 2:
             continue

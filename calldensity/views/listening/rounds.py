@@ -15,11 +15,12 @@ from typing import Any
 import pandas as pd
 
 from calldensity.advice import Interface, call, speaking, spoken
-from calldensity.estimates.display import by_words, plural
+from calldensity.choices import Names, as_names
+from calldensity.display import by_words, plural
 from calldensity.estimates.estimating import estimate
 from calldensity.review import draw_more, load_review
 from calldensity.review.clips import check_budget
-from calldensity.review.options import Names, as_names, find_scores, scores_of
+from calldensity.review.options import find_scores, scores_of
 from calldensity.scores import Scores
 from calldensity.stats.design import CHECKLIST
 from calldensity.views.listening.session import Session

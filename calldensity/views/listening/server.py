@@ -16,9 +16,9 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.serving import WSGIRequestHandler, make_server
 
 from calldensity.advice import option
-from calldensity.estimates.display import plural
+from calldensity.choices import Names
+from calldensity.display import plural
 from calldensity.review.labels import Label, one_line
-from calldensity.review.options import Names
 from calldensity.review.sheets import YES_MEANS
 from calldensity.views.listening.rendering import Tuning, rendered
 from calldensity.views.listening.rounds import Rounds

@@ -16,12 +16,13 @@ import numpy as np
 import pandas as pd
 
 from calldensity.arrays import Bools
-from calldensity.estimates.display import plural
+from calldensity.choices import Names
+from calldensity.display import plural
 from calldensity.review.clips import listening_order, review_key
 from calldensity.review.folder import review_locked
 from calldensity.review.journal import LABELS
 from calldensity.review.labels import ADOPTED, Answer, Label, verdicts
-from calldensity.review.options import Names, species_in
+from calldensity.review.options import species_in
 from calldensity.review.origin import AUDIO_NOTE, remember_audio
 from calldensity.review.rehearing import Hearings
 from calldensity.review.review import open_to_answer

@@ -13,7 +13,7 @@ import pandas as pd
 
 from calldensity.audio import find_audio
 from calldensity.audio.decode import Excerpt, cut_excerpt
-from calldensity.estimates.display import some_of
+from calldensity.display import some_of
 from calldensity.files import make_subfolder, write_durably
 from calldensity.review.clips import require_times
 from calldensity.review.origin import locate_recordings

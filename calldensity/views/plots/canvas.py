@@ -18,8 +18,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from calldensity.advice import option
 from calldensity.arrays import Bools
-from calldensity.estimates.display import percent
+from calldensity.choices import Names
+from calldensity.display import percent
 from calldensity.estimates.result import Estimate
+from calldensity.review.options import choose_species
 
 # Where to draw: the axes, one for each panel; an empty figure to fill; or None for a new figure.
 Target: TypeAlias = Axes | Sequence[Axes] | NDArray[np.object_] | Figure | None
@@ -206,6 +208,12 @@ def log_ticks(axis: Axis, span: float) -> None:
     steps = ticker.LogLocator(subs=[1] if span > 2000 else [1, 3] if span > 300 else [1, 2, 5], numticks=99)
     axis.set(major_locator=steps if span > 4 else ticker.MaxNLocator(6), minor_locator=ticker.NullLocator())
     axis.set_major_formatter(lambda x, _: np.format_float_positional(x, 6, fractional=False, trim="-"))
+
+
+def chosen(table: pd.DataFrame, species: Names) -> pd.DataFrame:
+    """The rows of some species, or all. A table that counts them together has none to choose."""
+    names = choose_species(list(dict.fromkeys(table.get("species", ()))), species)
+    return table[table["species"].isin(names)] if names else table
 
 
 def facets(table: pd.DataFrame, by: Sequence[str]) -> tuple[list[str], list[pd.DataFrame]]:

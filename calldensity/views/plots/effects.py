@@ -6,8 +6,8 @@ from matplotlib import ticker
 
 from calldensity.bayes.record import COMMUNITY
 from calldensity.bayes.result import Regression
-from calldensity.choices import check_choice
-from calldensity.review.options import Names, choose_species
+from calldensity.choices import Names, check_choice
+from calldensity.review.options import choose_species
 from calldensity.views.plots import canvas
 from calldensity.views.plots.canvas import BLUE, GREY, NUMBERS, ORANGE, PALE, Drawn, Plot, RowPlot, Target
 

@@ -12,12 +12,12 @@ from scipy import ndimage
 
 from calldensity.advice import option
 from calldensity.arrays import Floats
-from calldensity.choices import check_choice
+from calldensity.choices import Names, check_choice
+from calldensity.display import chance, figure, percent
 from calldensity.estimates.community import Richness
 from calldensity.estimates.comparing import Comparison
-from calldensity.estimates.display import chance, figure, percent
 from calldensity.estimates.result import Estimate, Kind
-from calldensity.review.options import Names, choose_species
+from calldensity.review.options import choose_species
 from calldensity.scores.groups import is_period
 from calldensity.views.plots import canvas
 from calldensity.views.plots.canvas import BLUE, GREY, ORANGE, PALE, Drawn, Plot, RowPlot, Target, names_of
@@ -29,8 +29,8 @@ _LEAST_ABSENCE_SHOWN = 0.05
 _ROOT_TICKS = [first * 10.0**power for power in range(-9, 1) for first in (1, 3)]
 
 
-def plot_richness(richness: Richness, target: Target) -> Drawn:
-    table, estimate = richness.tidy(), richness.estimate
+def plot_richness(richness: Richness, species: Names, target: Target) -> Drawn:
+    table, estimate = canvas.chosen(richness.tidy(), species), richness.estimate
     along = f"Species, of the {len(estimate.fits):,} reviewed"
     plot = RowPlot(target, names_of(table, richness.by), table["estimate"], along, zero="x")
     plot.ax.barh(plot.y, table["heard"], 0.7, color="0.85", label="Heard")
@@ -281,8 +281,7 @@ def plot_estimate(
 def plot_comparison(comparison: Comparison, term: str, species: Names, target: Target) -> Drawn:
     check_choice("term", term, ["difference", "ratio"])
     estimate, column = comparison.estimate, comparison.column
-    chosen, table = choose_species(list(estimate.fits), species), comparison.tidy()
-    table = table[(table["term"] == term) & table["species"].isin(chosen)]
+    table = canvas.chosen(comparison.tidy(), species).query("term == @term")
     names = names_of(table, canvas.apart(table, [*(name for name in estimate.by if name != column), column]))
     references = names_of(table[["reference"]].set_axis([column], axis="columns"), [column])
     title = f"Compared with {references[0]}"

@@ -13,6 +13,7 @@ from matplotlib.colors import PowerNorm
 from matplotlib.patches import Patch
 
 from calldensity.arrays import Array, Floats, Ints
+from calldensity.choices import Names
 from calldensity.estimates.occurrence import Occurrence
 from calldensity.estimates.result import Estimate
 from calldensity.scores.effort.sun import Almanac
@@ -122,13 +123,12 @@ class Timeline:
 
 def sun_times(estimate: Estimate, latitude: float, longitude: float, days: Ints, first: int) -> pd.DataFrame:
     """Each `event`'s `day`, counted from 1970, and local `hour`, for days that begin at the `first` hour."""
-    assert estimate.review is not None
     if np.isnan(latitude):
         warnings.warn(f"Sunrise and sunset need coordinates. {how_to_add_coordinates()}", stacklevel=2)
         return pd.DataFrame(columns=["event", "day", "hour"])
     almanac, parts = Almanac.of(latitude, longitude, days), []
     for event, seconds in (("Sunrise", almanac.rise), ("Sunset", almanac.set)):
-        local = from_seconds(seconds, estimate.review.blocks["time"].dt.tz).dt.tz_localize(None)
+        local = from_seconds(seconds, estimate.its_review.blocks["time"].dt.tz).dt.tz_localize(None)
         day, part = np.divmod(dates.date2num(local.to_numpy()) - first / 24, 1)
         part[abs(np.diff(part, prepend=part[0])) > 0.5] = np.nan  # no line from top to bottom
         parts.append(pd.DataFrame({"event": event, "day": day, "hour": first + 24 * part}))
@@ -137,13 +137,12 @@ def sun_times(estimate: Estimate, latitude: float, longitude: float, days: Ints,
 
 def plot_hours(estimate: Estimate, timeline: Timeline, target: Target) -> Plot:
     """Dates across and hours up, in a panel for each series. A night runs from noon to noon."""
-    assert estimate.review is not None
     table, (series, day), first = timeline.table, timeline.place, 12 * (timeline.period == "night")
     density = np.full((len(timeline.names), 24, len(timeline.middles)), np.nan)
     density[series, (table["hour"] - first) % 24, day] = table["estimate"].where(table["windows"] > 0)
     plot = Plot(target, timeline.names, ylabel="Local hour", sharey=True)
     label = canvas.density_label(estimate)
-    places = coordinates_of(estimate.review, estimate.by)
+    places = coordinates_of(estimate.its_review, estimate.by)
     places = places.iloc[table.index % len(places)].groupby(series).median()
     # The almanac counts days by the sun, so a day to spare covers a zone across the date line.
     days = np.arange(timeline.edges[0] - 1, timeline.edges[-1] + 2).astype(np.int64)
@@ -166,8 +165,8 @@ def plot_hours(estimate: Estimate, timeline: Timeline, target: Target) -> Plot:
     return plot
 
 
-def plot_seasons(occurrence: Occurrence, target: Target) -> Drawn:
-    weekly, seasons = occurrence.weekly().groupby("method"), occurrence.tidy()
+def plot_seasons(occurrence: Occurrence, species: Names, target: Target) -> Drawn:
+    weekly, seasons = canvas.chosen(occurrence.weekly(), species).groupby("method"), occurrence.tidy()
     timelines = {method: Timeline(rows, "week", occurrence.by) for method, rows in weekly}
     method = "density" if "density" in timelines else "threshold"
     label = "Share of windows " + ("with a call" if method == "density" else "above the threshold")

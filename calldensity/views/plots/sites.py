@@ -17,7 +17,6 @@ from matplotlib.patches import Patch
 from calldensity.arrays import Floats
 from calldensity.estimates.presence import LIKELY, SETTLED, probability_of
 from calldensity.estimates.result import Estimate
-from calldensity.review.evidence import member_of
 from calldensity.views.places import placed
 from calldensity.views.plots import canvas
 from calldensity.views.plots.canvas import GREY, ORANGE, Plot, Target, names_of, shortened
@@ -43,11 +42,10 @@ def findings(estimate: Estimate, species: Sequence[str], order: str | None = Non
         order = str(keys.nunique().idxmin())
     groups = pd.DataFrame({"group": keys.index, "band": ""})
     if order is not None:
-        assert estimate.review is not None
-        finer = estimate.review.groups([order, *estimate.by])
+        finer = estimate.its_review.groups([order, *estimate.by])
         if len(finer.keys) > len(keys):
             raise ValueError(f"Cannot order by {order!r}, which varies within a group. Estimate by it too.")
-        keys, groups["group"] = finer.keys, estimate.review.groups(estimate.by).codes[member_of(finer)]
+        keys, groups["group"] = finer.keys, finer.within(estimate.its_review.groups(estimate.by))
         if keys[order].nunique() <= _MOST_BANDS and len(keys.columns) > 1:
             groups["band"], keys = names_of(keys, [order]), keys.drop(columns=order)
     groups["name"] = names_of(keys, keys.columns)
@@ -148,9 +146,8 @@ def _draw_bands(ax: Axes, bands: list[str], turned: bool, width: float) -> None:
 
 def plot_map(estimate: Estimate, species: Sequence[str], target: Target) -> Plot:
     """A map for each species or, for many, one of the number that were heard."""
-    assert estimate.review is not None
     table, count = findings(estimate, species), len(estimate.keys)
-    sites = placed(estimate.review, estimate.by).take(table["group"][:count].tolist())
+    sites = placed(estimate.its_review, estimate.by).take(table["group"][:count].tolist())
     if len(estimate.by) > 1 and sites.duplicated().any():
         raise ValueError("A map needs one estimate for each place: estimate by site alone.")
     y, x = sites.to_numpy().T

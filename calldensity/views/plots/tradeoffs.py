@@ -1,5 +1,6 @@
 """Trade-offs: precision against recall, and what a budget of listening would buy."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,16 +9,18 @@ import pandas as pd
 from matplotlib import ticker
 from matplotlib.rcsetup import cycler
 
-from calldensity.choices import check_choice
-from calldensity.estimates.display import percent
+from calldensity.choices import Names, check_choice
+from calldensity.display import percent
+from calldensity.estimates.community import Richness
 from calldensity.estimates.evaluation import Evaluation
+from calldensity.estimates.occurrence import Occurrence
 from calldensity.estimates.planning import TERMS, Plan, SurveyPlan
 from calldensity.estimates.power import PowerPlan
 from calldensity.estimates.thresholds import Thresholds
-from calldensity.review.options import Names, choose_species
 from calldensity.views.plots import canvas
 from calldensity.views.plots.canvas import BLUE, GREY, MAX_PANELS, ORANGE, PALE, Drawn, Plot, Target, facets
-from calldensity.views.plots.estimates import score_ticks
+from calldensity.views.plots.estimates import plot_richness, score_ticks
+from calldensity.views.plots.seasons import plot_seasons
 
 # The styles of the curves that share a panel.
 _CURVES = cycler(
@@ -28,12 +31,8 @@ _CURVES = cycler(
 )
 
 
-def _chosen(table: pd.DataFrame, species: Names) -> pd.DataFrame:
-    return table[table["species"].isin(choose_species(table["species"].unique().tolist(), species))]
-
-
 def plot_thresholds(thresholds: Thresholds, against: str | None, species: Names, target: Target) -> Drawn:
-    names, curves = facets(_chosen(thresholds.tidy(), species), thresholds.estimate.by)
+    names, curves = facets(canvas.chosen(thresholds.tidy(), species), thresholds.estimate.by)
     against = against or ("score" if len(curves) <= MAX_PANELS else "recall")
     check_choice("against", against, ["score", "recall"])
     draw = partial(_by_score, thresholds) if against == "score" else _by_recall
@@ -43,8 +42,8 @@ def plot_thresholds(thresholds: Thresholds, against: str | None, species: Names,
     return plot.finish()
 
 
-def plot_evaluation(evaluation: Evaluation, target: Target) -> Drawn:
-    table, by = evaluation.curve(), [name for name in evaluation.keys if name != "species"]
+def plot_evaluation(evaluation: Evaluation, species: Names, target: Target) -> Drawn:
+    table, by = canvas.chosen(evaluation.curve(), species), [n for n in evaluation.keys if n != "species"]
     names, curves = facets(table, by) if evaluation.keys else (["Labelled windows"], [table])
     # The area under the steps is the average precision. No threshold gives a point on a slope between two.
     return _by_recall(names, curves, target, drawstyle="steps-pre").finish()
@@ -86,7 +85,7 @@ def _by_recall(names: list[str], curves: list[pd.DataFrame], target: Target, **s
 
 
 def plot_budget(plan: Plan, species: Names, target: Target) -> Drawn:
-    names, parts = facets(table := _chosen(plan.tidy(), species), ())
+    names, parts = facets(table := canvas.chosen(plan.tidy(), species), ())
     whose = f"\nfor a typical {canvas.shortened([' and '.join(plan.by)], 24)[0]}" if plan.by else ""
     label = f"Width of the {percent(plan.level)} interval{whose}"
     plot = Plot(target, names, "Clips heard", label, sharey=True)
@@ -105,8 +104,8 @@ def plot_budget(plan: Plan, species: Names, target: Target) -> Drawn:
     return plot.finish()
 
 
-def plot_survey_plan(plan: SurveyPlan, target: Target) -> Drawn:
-    table, titles = plan.tidy(), [name.capitalize() for name in TERMS.values()]
+def plot_survey_plan(plan: SurveyPlan, species: Names, target: Target) -> Drawn:
+    table, titles = canvas.chosen(plan.tidy(), species), [name.capitalize() for name in TERMS.values()]
     plot = Plot(target, titles, "Further answers", zero="y", height=2.4, columns=len(TERMS))
     label = f"Median and {percent(plan.level)} range of the simulated surveys"
     for ax, term in zip(plot.axes, TERMS, strict=True):
@@ -119,7 +118,7 @@ def plot_survey_plan(plan: SurveyPlan, target: Target) -> Drawn:
 
 def plot_power(plan: PowerPlan, species: Names, target: Target) -> Drawn:
     along, line, *others = plan.varied
-    names, parts = facets(_chosen(plan.tidy(), species), others)
+    names, parts = facets(canvas.chosen(plan.tidy(), species), others)
     plot = Plot(target, names, along.capitalize(), "Chance of detecting the change")
     for ax, part in zip(plot.axes, parts, strict=True):
         for (value, curve), style in zip(part.groupby(line), _CURVES(), strict=False):
@@ -130,3 +129,13 @@ def plot_power(plan: PowerPlan, species: Names, target: Target) -> Drawn:
         ax.grid(color="0.92")
     plot.key["If every window were heard"] = dotted
     return plot.finish()
+
+
+PLOTS: dict[type, Callable[[Any, Names, Target], Drawn]] = {
+    Evaluation: plot_evaluation,
+    Occurrence: plot_seasons,
+    Plan: plot_budget,
+    PowerPlan: plot_power,
+    Richness: plot_richness,
+    SurveyPlan: plot_survey_plan,
+}

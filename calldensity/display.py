@@ -1,14 +1,20 @@
 """One look for every result, as text and as HTML."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from calldensity.advice import call
+from calldensity.choices import Names
+
+if TYPE_CHECKING:
+    from calldensity.views.plots.canvas import Drawn, Target
+
 
 MOST_ROWS = 60
 
@@ -53,6 +59,29 @@ class Printed:
         return self.printout()._repr_html_()
 
 
+class Plotted(Printed):
+    """A result that has one plot."""
+
+    def plot(self, *, species: Names = None, ax: "Target" = None) -> "Drawn":
+        """Draw the result.
+
+        Parameters
+        ----------
+        species
+            Only some of the species, where the result keeps them apart.
+        ax
+            Your own axes, one for each panel, or an empty figure to fill.
+
+        Returns
+        -------
+        Axes
+            Or an array of them.
+        """
+        from calldensity.views.plots.tradeoffs import PLOTS
+
+        return PLOTS[type(self)](self, species, ax)
+
+
 def figure(value: float) -> str:
     """Three significant digits, and never a rounded 0 or 1 that could be read as exact.
 
@@ -85,8 +114,14 @@ def amount(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else figure(value)
 
 
-def some_of(names: Sequence[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+def some_of(names: Iterable[object], most: int = 8) -> str:
+    """The first few of the distinct names, and how many more there are."""
+    shown = list(dict.fromkeys(map(str, names)))
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+
+
+def group_names(keys: pd.DataFrame, between: str = ", ") -> list[str]:
+    return [between.join(row) for row in keys.astype(str).to_numpy().tolist()]
 
 
 def by_words(by: Sequence[str]) -> str:
