@@ -6,7 +6,7 @@ import pandas as pd
 from common import data, high_sierra, parser, run_options, save
 
 from calldensity.simulations import Classifier, Settings, World, hawaii, simulate, summarise
-from calldensity.stats.bins import cell_of, edges_at, log_shares
+from calldensity.stats.cells import cell_of, edges_at, log_shares
 
 STRATEGIES = {"beta": 0, "bin_rate": 1, "mixture": 2, "ensemble": 3}
 

@@ -8,7 +8,7 @@ from hypothesis import settings
 from scipy import special
 
 import calldensity as cd
-from calldensity.estimates import models
+from calldensity.estimates import fitting
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -18,14 +18,14 @@ settings.load_profile("seeded")
 def brief_fits():
     """The draws that steady a fit between seeds take time. Only tests of that wait for them."""
     with pytest.MonkeyPatch.context() as patch:
-        usual = models._MOST_DRAWS
-        patch.setattr(models, "_MOST_DRAWS", 1000)
+        usual = fitting._MOST_DRAWS
+        patch.setattr(fitting, "_MOST_DRAWS", 1000)
         yield usual
 
 
 @pytest.fixture
 def steady_fits(brief_fits, monkeypatch):
-    monkeypatch.setattr(models, "_MOST_DRAWS", brief_fits)
+    monkeypatch.setattr(fitting, "_MOST_DRAWS", brief_fits)
 
 
 @pytest.fixture(scope="session")

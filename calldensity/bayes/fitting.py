@@ -31,11 +31,11 @@ from calldensity.bayes.sampling import (
 )
 from calldensity.choices import Names, as_names, check_choice, check_level, check_type
 from calldensity.estimates.fits import Tally
-from calldensity.estimates.models import checked, usual_draws
+from calldensity.estimates.fitting import checked, usual_draws
 from calldensity.review.answering import answered_community, answered_part
 from calldensity.review.options import species_in
 from calldensity.review.review import Review
-from calldensity.stats.checks import MOST_R_HAT
+from calldensity.stats.draws import MOST_R_HAT
 from calldensity.stats.model.priors import Priors
 from calldensity.stats.model.sampling import Approximation
 from calldensity.workers import progress_bar

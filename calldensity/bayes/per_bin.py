@@ -15,7 +15,7 @@ from calldensity.bayes.sampling import INDEPENDENT, Diagnostics, Sampling, pymc
 from calldensity.estimates.fits import Tally
 from calldensity.estimates.paper import fit_by_paper
 from calldensity.review.evidence import Evidence
-from calldensity.stats import beta
+from calldensity.stats import paper
 
 _PRIOR_DRAWS = 300
 
@@ -34,14 +34,14 @@ def per_bin(
     bin = np.searchsorted(held, sample.census.bin_of_cell(edges)[sample.cell[sure]])
     answer = (sample.label[sure] == "yes") * 1.0
     weight = 1 / sample.review.inclusion(sample.species, sample.block[sure], sample.cell[sure])
-    yes, no = beta.effective_counts(bin, answer, weight, len(held))
+    yes, no = paper.effective_counts(bin, answer, weight, len(held))
     clips = sample.review.drawn["clip"].to_numpy(str)[sample.review.rows_of(sample.species)][sure]
     coords = {"bin": held, "clip": clips, "term": [INTERCEPT], "group": ["all"]}
     rates = rng.beta(yes + prior, no + prior, (*shape, len(held)))
     before = rng.beta(prior, prior, (1, _PRIOR_DRAWS, len(held)))
 
     def parameters(rates: Floats) -> dict[str, Any]:
-        density = beta.density(rates, windows / windows.sum())[..., None]
+        density = paper.density(rates, windows / windows.sum())[..., None]
         return {
             "coefficient": ((*DRAW, "term"), special.logit(density.clip(1e-300, 1 - 1e-15))),
             "density": ((*DRAW, "group"), density),

@@ -16,7 +16,7 @@ from calldensity.estimates.fits import Tally
 from calldensity.stats.counting import adder
 from calldensity.stats.model.density import NODE_SHARES, PRESENCE, Constants, Density, expit
 from calldensity.stats.model.effects import Design
-from calldensity.stats.model.predicting import Batch, simulate
+from calldensity.stats.model.predicting import Batch, simulate_counts
 from calldensity.stats.model.terms import Piece, Rows
 
 DIMS = {
@@ -159,7 +159,7 @@ class Report:
             arrays = [np.concatenate(part, axis=-1) for part in parts]
             few = Density(piece, arrays[0][..., :replicates], densities[0].constants)
             few.present = arrays[2][:, :replicates]
-            counts = simulate(few, rng)
+            counts = simulate_counts(few, rng)
             pieces.append([*arrays, np.pad(counts, [(0, 0), (0, self._classes - counts.shape[1]), (0, 0)])])
             first += len(piece.units.group)
         return [np.concatenate(part) for part in zip(*pieces, strict=True)]

@@ -14,15 +14,21 @@ import pandas as pd
 from calldensity.advice import call, option
 from calldensity.arrays import Floats, Ints, Seed
 from calldensity.bayes.formula import INTERCEPT, DesignMatrix
-from calldensity.bayes.judging import from_all_labels, joint_test, removable
-from calldensity.bayes.predicting import Unnamed, predicted_draws, yearly
+from calldensity.bayes.predicting import (
+    Unnamed,
+    from_all_labels,
+    joint_test,
+    predicted_draws,
+    removable,
+    yearly,
+)
 from calldensity.bayes.record import COMMUNITY, SIZES, FitRecord, flat
 from calldensity.bayes.sampling import Diagnostics, convergence
 from calldensity.choices import Names, as_names, check_choice, check_level
 from calldensity.display import Printed, Printout, figure, percent, spans
 from calldensity.estimates.fits import add_up
 from calldensity.estimates.result import TIDY_COLUMNS
-from calldensity.stats.intervals import equal_tailed, most_if_any
+from calldensity.stats.draws import equal_tailed, most_if_any
 
 if TYPE_CHECKING:
     from calldensity.views.plots.canvas import Drawn, Target

@@ -15,7 +15,7 @@ from scipy import special
 from calldensity.advice import option
 from calldensity.arrays import Floats, Mapper, Singles
 from calldensity.choices import check_whole, check_within
-from calldensity.stats import checks
+from calldensity.stats.draws import MOST_R_HAT, split_r_hat
 from calldensity.stats.model.effects import Joint
 from calldensity.stats.model.predicting import Batch, Posterior
 from calldensity.stats.model.sampling import Approximation
@@ -143,7 +143,7 @@ class Diagnostics:
         """Written so that NaN is a fault."""
         chained, passed = self.sampler != INDEPENDENT, {}
         # Few draws give a high R-hat by chance alone.
-        limits = [(_MOST_CHAINS_R_HAT if chained else checks.MOST_R_HAT + 10 / self.ess, LEAST_ESS)]
+        limits = [(_MOST_CHAINS_R_HAT if chained else MOST_R_HAT + 10 / self.ess, LEAST_ESS)]
         limits.append((_MOST_OTHER_R_HAT, _LEAST_OTHER_ESS))
         for (r_hat, ess), (most, least) in zip(
             filter(None, [(self.r_hat, self.ess), self.others]), limits, strict=False
@@ -190,7 +190,7 @@ def convergence(draws: Floats, sampler: str) -> Floats:
     # That R-hat takes roots, so squared ranks make it one of ranks.
     ranks = np.sort(columns, axis=1)
     squares = (np.searchsorted(order, own)[:, None] ** 2.0 for order, own in zip(ranks, columns, strict=True))
-    return np.array([[checks.r_hat(own.astype(np.float64)), len(own)] for own in squares]).T
+    return np.array([[split_r_hat(own.astype(np.float64)), len(own)] for own in squares]).T
 
 
 def arviz() -> Any:

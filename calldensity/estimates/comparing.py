@@ -15,7 +15,7 @@ from calldensity.display import Printed, Printout, chance, figure, group_names, 
 from calldensity.estimates.community import Richness
 from calldensity.estimates.fits import Fit
 from calldensity.estimates.result import Estimate
-from calldensity.stats.intervals import equal_tailed, ratio_quantiles
+from calldensity.stats.draws import equal_tailed, ratio_quantiles
 
 if TYPE_CHECKING:
     from calldensity.views.plots.canvas import Drawn, Target

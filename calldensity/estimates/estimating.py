@@ -18,9 +18,9 @@ from calldensity.estimates.result import TIDY_COLUMNS, Estimate
 from calldensity.review.labels import Label
 from calldensity.review.options import species_in
 from calldensity.review.review import Review
-from calldensity.stats import beta
-from calldensity.stats.beta import PRIOR
+from calldensity.stats import paper
 from calldensity.stats.model.priors import Priors
+from calldensity.stats.paper import PRIOR
 
 _SPECIES = "target"  # of a published table
 
@@ -202,7 +202,7 @@ def _fit_table(table: dict[str, Floats], prior: float, seed: int, unsure: Label)
     yes, no = ((table[label] + table["unsure"] * (unsure == label))[None] for label in ("yes", "no"))
     weight = (table["weights"] / table["weights"].sum())[None]
     unknown = np.full(weight.shape, np.nan)
-    draws = beta.draw_rates(yes, no, prior, draws=draws_for(1), rng=np.random.default_rng(seed))
-    rate = beta.mean_rates(yes, no, prior)
+    draws = paper.draw_rates(yes, no, prior, draws=draws_for(1), rng=np.random.default_rng(seed))
+    rate = paper.mean_rates(yes, no, prior)
     bins = Bins(unknown, unknown, weight, unknown, yes, no, table["unsure"][None], rate, draws)
     return fit_bins(bins)

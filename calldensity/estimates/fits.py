@@ -13,8 +13,7 @@ from calldensity.choices import Method, check_within
 from calldensity.review.evidence import Evidence
 from calldensity.review.review import Review
 from calldensity.scores import Groups
-from calldensity.stats.checks import Checks
-from calldensity.stats.intervals import equal_tailed, most_if_any, topped_up
+from calldensity.stats.draws import Checks, equal_tailed, most_if_any, topped_up
 from calldensity.stats.model.priors import Priors
 
 HELPED = "By the model's own reckoning"  # opens the one note of a fit that is no caution

@@ -20,8 +20,8 @@ from calldensity.estimates.thresholds import thresholds
 from calldensity.review.options import choose_species, scores_of, species_in, species_to_draw
 from calldensity.review.review import Review
 from calldensity.scores import Groups, Scores, group_blocks
-from calldensity.stats.bins import cell_of
-from calldensity.stats.intervals import equal_tailed
+from calldensity.stats.cells import cell_of
+from calldensity.stats.draws import equal_tailed
 from calldensity.stats.season import quiet_month
 
 _SHOWN: dict[str, Callable[[Any], str]] = {

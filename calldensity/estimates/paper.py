@@ -10,8 +10,8 @@ from calldensity.arrays import Bools, Floats, Ints
 from calldensity.estimates.fits import Bins, Fit, bin_bounds
 from calldensity.review.answering import uneven_columns, uneven_within
 from calldensity.review.evidence import Evidence
-from calldensity.stats import beta
-from calldensity.stats.mixture import STRATEGIES
+from calldensity.stats import paper
+from calldensity.stats.paper import STRATEGIES
 
 _MOST_DRAWS, _FEWEST_DRAWS, _DRAWS_IN_ALL = 20_000, 1000, 2_000_000
 
@@ -62,11 +62,11 @@ def fit_by_paper(
 
 def fit_bins(bins: Bins, notes: tuple[str, ...] = ()) -> Fit:
     """Each row of bins gives a density. One row, the whole study's, gives a ROC-AUC too."""
-    density, draws = beta.density(bins.rate, bins.weight), beta.density(bins.rate_draws, bins.weight)
+    density, draws = paper.density(bins.rate, bins.weight), paper.density(bins.rate_draws, bins.weight)
     if len(density) > 1:
         return Fit(density, draws, np.nan, np.full(len(draws), np.nan), bins, notes=notes)
-    auc = float(beta.roc_auc(bins.rate[0], bins.weight[0]))
-    return Fit(density, draws, auc, beta.roc_auc(bins.rate_draws[:, 0], bins.weight[0]), bins, notes=notes)
+    auc = float(paper.roc_auc(bins.rate[0], bins.weight[0]))
+    return Fit(density, draws, auc, paper.roc_auc(bins.rate_draws[:, 0], bins.weight[0]), bins, notes=notes)
 
 
 def _count_bins(
@@ -93,14 +93,14 @@ def _count_bins(
     sure = (weights > 0) & np.isin(sample.label, ["yes", "no"])
     is_yes = (sample.label[sure] == "yes") * 1.0
     yeses, noes = (
-        a.reshape(shape) for a in beta.effective_counts(of_clip[sure], is_yes, weights[sure], size)
+        a.reshape(shape) for a in paper.effective_counts(of_clip[sure], is_yes, weights[sure], size)
     )
     rate_draws = np.zeros((draws, *shape))
-    rate_draws[:, held] = beta.draw_rates(yeses[held], noes[held], prior, draws=draws, rng=rng)
+    rate_draws[:, held] = paper.draw_rates(yeses[held], noes[held], prior, draws=draws, rng=rng)
     low, high = np.array([bin_bounds(group_edges, shape[1]) for group_edges in edges]).swapaxes(0, 1)
     with np.errstate(invalid="ignore"):
         shares = windows / windows.sum(axis=1, keepdims=True)
-    rate = beta.mean_rates(yeses, noes, prior)
+    rate = paper.mean_rates(yeses, noes, prior)
     bins = Bins(low, high, shares, windows, yes, no, count("unsure"), rate, rate_draws)
     return bins, not np.allclose(yeses + noes, yes + no)
 

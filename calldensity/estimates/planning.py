@@ -24,11 +24,11 @@ from calldensity.review.modelling import Modelled
 from calldensity.review.options import scores_of, species_in, species_to_draw
 from calldensity.review.review import Review
 from calldensity.scores import Scores
-from calldensity.stats.allocation import first_round
 from calldensity.stats.counting import adder
 from calldensity.stats.design import DRAWS
 from calldensity.stats.model.predicting import Posterior
 from calldensity.stats.planning import Pretence, Rehearsal, simulated_width, smallest_heard
+from calldensity.stats.strata import first_round
 from calldensity.workers import progress_bar
 
 TERMS = {"confirmed": "pairs confirmed", "unsettled": "pairs unsettled", "relative_width": "relative width"}

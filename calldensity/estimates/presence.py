@@ -12,7 +12,7 @@ from calldensity.review.evidence import Evidence
 from calldensity.review.review import Review
 from calldensity.scores import Groups
 from calldensity.scores.paths import is_absolute
-from calldensity.stats.intervals import silent_bound
+from calldensity.stats.draws import silent_bound
 
 if TYPE_CHECKING:
     from calldensity.estimates.result import Estimate

@@ -15,20 +15,18 @@ from calldensity.advice import option
 from calldensity.arrays import Floats
 from calldensity.choices import Names, check_choice, check_level
 from calldensity.display import Printed, Printout, group_names
-from calldensity.estimates.checking import fit_check_table
 from calldensity.estimates.community import completed_table
 from calldensity.estimates.fits import Calibration, Fit, Request, Tally, keyed
-from calldensity.estimates.fitting import fitted
-from calldensity.estimates.listeners import listeners_table
+from calldensity.estimates.fitting import fit_check_table, fitted
 from calldensity.estimates.presence import presence_printout, presence_table
 from calldensity.estimates.storage import read_estimate, write_estimate
-from calldensity.estimates.wording import estimate_printout, methods_paragraph
+from calldensity.estimates.wording import estimate_printout, listeners_table, methods_paragraph
 from calldensity.review.labels import Label
 from calldensity.review.review import Review
-from calldensity.stats import beta
-from calldensity.stats.intervals import equal_tailed
-from calldensity.stats.mixture import divergence, nearest_blend
+from calldensity.stats import paper
+from calldensity.stats.draws import equal_tailed
 from calldensity.stats.model.priors import Priors
+from calldensity.stats.paper import divergence, nearest_blend
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -147,7 +145,7 @@ class Estimate(Printed):
             bins = fit.bins
             row, bin = np.nonzero(bins.weight > 0)
             low, high = equal_tailed(bins.rate_draws, bins.rate, self.level)
-            given_call, given_no_call = beta.class_shares(bins.rate, bins.weight)
+            given_call, given_no_call = paper.class_shares(bins.rate, bins.weight)
             columns = {
                 "score_low": bins.low,
                 "score_high": bins.high,
@@ -196,7 +194,7 @@ class Estimate(Printed):
             edges = [high[np.isfinite(high)] for high in bins.high]
             rate = np.array([r[census.bin_of_cell(e)] for r, e in zip(bins.rate, edges, strict=True)])
             calls = census.merge((by_cell * rate).sum(axis=0), census.study_edges)[held]
-            given_call, given_no_call = beta.class_shares(calls / windows.sum(axis=0)[held], study)
+            given_call, given_no_call = paper.class_shares(calls / windows.sum(axis=0)[held], study)
             blend = nearest_blend(given_call, given_no_call, shares)[:, None]
             nearest = blend * given_call + (1 - blend) * given_no_call
             return {

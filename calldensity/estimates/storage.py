@@ -30,7 +30,7 @@ from calldensity.review.labels import Label
 from calldensity.review.review import Review
 from calldensity.review.storage import MANIFEST, as_files, read_answers, read_draw
 from calldensity.scores import Groups
-from calldensity.stats.checks import Checks
+from calldensity.stats.draws import Checks
 from calldensity.stats.model.priors import Priors
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from calldensity.estimates.result import Estimate
 from calldensity.review.census import windows_of
 from calldensity.review.options import scores_of
 from calldensity.scores import Scores
-from calldensity.stats.bins import cell_of
+from calldensity.stats.cells import cell_of
 
 if TYPE_CHECKING:
     from calldensity.views.plots.canvas import Drawn, Target

@@ -13,10 +13,9 @@ import pandas as pd
 
 from calldensity.advice import call, option
 from calldensity.choices import Chosen, Names, as_names, check_choice, check_type
-from calldensity.review.carrying import Carrier
+from calldensity.review.carrying import Carrier, same_recordings
 from calldensity.review.clips import clip_table
 from calldensity.review.drawing import undrawn
-from calldensity.review.identity import same_recordings
 from calldensity.review.labels import ADOPTED, MEANINGS, NAMED, VALIDATED, Answer, History, Label, one_line
 from calldensity.review.options import scores_of, species_in, species_to_draw
 from calldensity.review.review import Review, load_review

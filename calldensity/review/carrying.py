@@ -18,14 +18,16 @@ from calldensity.review.answering import uneven_columns, with_answered_chances
 from calldensity.review.census import Census
 from calldensity.review.clips import clip_table
 from calldensity.review.evidence import Evidence
-from calldensity.review.identity import FeatureSums, same_recordings
+from calldensity.review.hints import FeatureSums
 from calldensity.review.joining import join
 from calldensity.review.journal import tell_torn
 from calldensity.review.labels import ADOPTED, Answer, History, Label
 from calldensity.review.review import Review
 from calldensity.review.state import INSTALMENT, Round
-from calldensity.scores import Scores
-from calldensity.scores.groups import KNOWN_FROM, column_of, is_period
+from calldensity.scores import Scores, folded
+from calldensity.scores.covariates import spelled
+from calldensity.scores.groups import KNOWN_FROM, column_of, is_period, only_in_sheet
+from calldensity.scores.paths import match_files, match_near
 
 _SAME_S = 0.06
 
@@ -353,3 +355,58 @@ def _chances(old: Review, species: Sequence[str]) -> tuple[Floats, tuple[str, ..
         )
         by += [*sample.with_design(()), *uneven_columns(sample, ())]
     return chance, tuple(dict.fromkeys(by))
+
+
+_ELSEWHERE = "\n"  # a site that the other side lacks
+
+
+def same_recordings(ours: pd.DataFrame, theirs: pd.DataFrame) -> "pd.Series[str]":
+    """For each of our rows, their name for the same recording, or NaN. Both have `file` and perhaps `site`.
+
+    Recorders on one schedule write the same names, so a recording of one site is never one of another.
+
+    >>> bog = pd.DataFrame({"file": ["a.wav"], "site": "Bog"})
+    >>> both = pd.DataFrame({"file": ["fen/a.wav", "bog/a.wav"], "site": ["fen", "bog"]})
+    >>> same_recordings(bog, both).tolist(), same_recordings(both, bog).tolist()
+    (['bog/a.wav'], [nan, 'a.wav'])
+    """
+    rows, known = _pairs(ours), _pairs(theirs).drop_duplicates()
+    near = only_in_sheet(ours).any() or only_in_sheet(theirs).any()
+    pairs = rows.drop_duplicates().reset_index(drop=True)
+    site, their_site = _site_among(pairs, set(known["site"])), _site_among(known, set(pairs["site"]))
+    found = np.full(len(pairs), np.nan, object)
+    files_at = {name: own.unique().tolist() for name, own in known["file"].groupby(their_site)}
+    # What has no site on one side may be anywhere on the other.
+    among = files_at | {"": known["file"].unique().tolist(), _ELSEWHERE: files_at.get("", [])}
+    for place, names in pairs["file"].groupby(site.where(site.isin(among), _ELSEWHERE)):
+        if files := among[place]:
+            if not names.is_unique:
+                names = names.mask(names.duplicated(keep=False), site[names.index] + "/" + names)
+            at = match_files(names.tolist(), files)
+            at = match_near(names.tolist(), files, at) if near else at
+            found[names.index] = np.array([*files, np.nan], object)[at]
+    return rows.merge(pairs.assign(found=found), how="left")["found"].set_axis(ours.index)
+
+
+def _pairs(table: pd.DataFrame) -> pd.DataFrame:
+    sites = spelled(table["site"]) if "site" in table else pd.Series("", table.index)
+    names = {name: _site_name(name) for name in sites.unique()}
+    return pd.DataFrame({"file": table["file"].astype(str), "site": sites.map(names).astype(str)})
+
+
+def _site_name(name: str) -> str:
+    """A spreadsheet drops the zeros before a number."""
+    return str(int(name)) if name.isdecimal() else folded(name)
+
+
+def _site_among(pairs: pd.DataFrame, sites: set[str]) -> "pd.Series[str]":
+    """Each recording's site. One that is none of these may lie in a folder that is."""
+
+    def site_of(file: str, own: str) -> str:
+        folders = map(_site_name, reversed(file.replace("\\", "/").split("/")[:-1]))
+        return next((name for name in folders if name in named), own)
+
+    named, site = sites - {""}, pairs["site"].copy()
+    if named and (unknown := ~site.isin(named)).any():
+        site[unknown] = list(map(site_of, pairs["file"][unknown].tolist(), site[unknown].tolist()))
+    return site

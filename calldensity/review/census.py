@@ -9,8 +9,7 @@ from scipy import sparse
 
 from calldensity.arrays import Floats, Ints
 from calldensity.scores import Groups, Scores
-from calldensity.stats.bins import cells_under, edges_at
-from calldensity.stats.cells import cell_edges
+from calldensity.stats.cells import cell_edges, cells_under, edges_at
 from calldensity.stats.counting import adder
 from calldensity.stats.strata import unrank
 

@@ -12,10 +12,9 @@ from calldensity.advice import option
 from calldensity.arrays import Bools, Floats, Ints, Seed
 from calldensity.choices import DesignName, Names, as_names, check_choice, check_whole
 from calldensity.review.answering import answered_community, answered_part
-from calldensity.review.budgeting import Guide, aimed_at, budget_round
+from calldensity.review.budgeting import Guide, aimed_at, budget_round, dates_round
 from calldensity.review.census import Census
 from calldensity.review.clips import check_budget, clip_table, no_clips
-from calldensity.review.dating import dates_round
 from calldensity.review.evidence import Evidence
 from calldensity.review.options import scores_of, species_in, species_to_draw
 from calldensity.review.origin import Origin
@@ -23,9 +22,16 @@ from calldensity.review.review import Review
 from calldensity.review.state import Round
 from calldensity.review.surroundings import shows_context
 from calldensity.scores import Groups, Scores, group_blocks
-from calldensity.stats.allocation import borderline_range, first_round, next_round, round_randomly
-from calldensity.stats.bins import log_shares, uniform_shares
-from calldensity.stats.strata import equal_shares, sample_strata, spread_evenly
+from calldensity.stats.cells import log_shares, uniform_shares
+from calldensity.stats.strata import (
+    borderline_range,
+    equal_shares,
+    first_round,
+    next_round,
+    round_randomly,
+    sample_strata,
+    spread_evenly,
+)
 from calldensity.workers import progress_bar
 
 CLIPS = 200

@@ -18,8 +18,7 @@ from calldensity.review.census import Census
 from calldensity.review.labels import ADOPTED, Label, latest
 from calldensity.review.review import Review
 from calldensity.scores import Groups
-from calldensity.stats.bins import cell_of
-from calldensity.stats.cells import carried_worth, positions
+from calldensity.stats.cells import carried_worth, cell_of, positions
 from calldensity.stats.listeners import BANDS, UNWEIGHED, Errors, Weighed, fit_errors
 
 LEAST_SHARED = 20  # clips with a yes or no from two listeners

@@ -1,6 +1,7 @@
 """From a user's features to *hints*: for each species, the windows that the features rank highest."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 
 from calldensity.arrays import Floats, Ints, Singles, places, run_heads
 from calldensity.scores import Features, Scores, position_of
+from calldensity.scores.paths import match_files
 from calldensity.stats import context
 from calldensity.stats.counting import adder
 from calldensity.stats.probe import Probes, Whitener, project
@@ -179,3 +181,47 @@ def _among(known: Ints, position: Ints) -> tuple[Ints, Ints]:
 
 def _with_ones(values: Singles) -> Floats:
     return np.pad(values.astype(np.float64), ((0, 0), (0, 1)), constant_values=1)
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureSums:
+    """A fingerprint of the features of each block's recording, which rows in another order also have.
+
+    `read` is what it was taken from, so that unchanged files are read only once.
+    """
+
+    by_block: Floats
+    read: object = None
+
+    @classmethod
+    def of(
+        cls, scores: Scores, species: Sequence[str], last: "FeatureSums | None" = None
+    ) -> "FeatureSums | None":
+        if (features := scores.features) is None:
+            return None
+        paths = features.source if isinstance(features, Features) else ()
+        read = scores, [path.stat().st_mtime_ns for path in paths] if isinstance(paths, list) else ()
+        if last and last.read == read:
+            return last
+        # The weights tell a value in one window from the same value in another.
+        parts = [
+            (size * (2 + np.cos(rows["start"]))).groupby(rows["file"].astype(str)).sum()
+            for rows, size in _sizes(features, species)
+        ]
+        sums = pd.concat(parts or [pd.Series([], dtype=float)]).groupby(level=0).sum()
+        code, files = pd.factorize(scores.blocks["file"].astype(str))
+        place = match_files(files.tolist(), sums.index.tolist(), skip_shared=True)
+        return cls(np.append(sums, 0.0)[place][code], read)
+
+    def agree(self, by_block: Floats) -> bool:
+        """Within the rounding of a network that is run again."""
+        return np.allclose(self.by_block, by_block, rtol=1e-5, atol=0)
+
+
+def _sizes(features: Features | Scores, species: Sequence[str]) -> Iterator[tuple[pd.DataFrame, Floats]]:
+    if isinstance(features, Features):
+        for rows, values in features.batches():
+            yield rows, np.abs(values).sum(axis=1, dtype=np.float64)
+        return
+    for name in filter(None, (features.namesake(name, species) for name in species)):
+        yield from ((rows, np.abs(rows["score"].to_numpy(np.float64))) for rows in features.rows(name))

@@ -13,7 +13,7 @@ from calldensity.arrays import Ints
 from calldensity.review.options import scores_of
 from calldensity.review.state import INSTALMENT, ReviewState, Round, State
 from calldensity.scores import Scores
-from calldensity.stats.bins import cell_of
+from calldensity.stats.cells import cell_of
 
 _DIFFERENT = "It holds a different review, drawn from other scores or with another seed or settings."
 

@@ -11,9 +11,8 @@ from calldensity.advice import option
 from calldensity.display import Printed, Printout
 from calldensity.review.folder import open_folder, read_folder, review_locked, save_review, write_folder
 from calldensity.review.journal import Journal
-from calldensity.review.labels import History, one_line
+from calldensity.review.labels import Hearings, History, one_line
 from calldensity.review.options import scores_of
-from calldensity.review.rehearing import Hearings
 from calldensity.review.sheets import YES_MEANS, add_sheet, open_sheet, parse_sheet
 from calldensity.review.state import ReviewState
 from calldensity.review.storage import FORMAT

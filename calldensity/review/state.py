@@ -14,13 +14,13 @@ from calldensity.arrays import Bools, Floats, Ints
 from calldensity.choices import DesignName
 from calldensity.review.census import Census
 from calldensity.review.clips import listening_order, stack_clips
-from calldensity.review.identity import FeatureSums
+from calldensity.review.hints import FeatureSums
 from calldensity.review.labels import ADOPTED, Answer, Label, agreement, verdicts
 from calldensity.review.origin import Origin
 from calldensity.review.sheets import COLUMNS
 from calldensity.review.surroundings import Detections, Surroundings
 from calldensity.scores import Groups, Scores, group_blocks
-from calldensity.stats.bins import cell_of
+from calldensity.stats.cells import cell_of
 from calldensity.stats.design import CHECKLIST
 
 # Starts the name of a column that tells recordings which a round could reach from those added later.

@@ -26,7 +26,7 @@ from calldensity.advice import call
 from calldensity.arrays import Ints
 from calldensity.files import make_subfolder, write_durably
 from calldensity.review.census import Census, split_counts
-from calldensity.review.identity import FeatureSums
+from calldensity.review.hints import FeatureSums
 from calldensity.review.labels import Answer
 from calldensity.review.origin import Origin
 from calldensity.review.state import ReviewState, Round, State

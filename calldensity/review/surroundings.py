@@ -12,7 +12,7 @@ from calldensity.arrays import Array, Floats, Ints, count_keys, places, run_head
 from calldensity.review.hints import Hinted, Lessons, find_hints
 from calldensity.scores import Scores, Stretch, position_of, window_at
 from calldensity.stats import context
-from calldensity.stats.bins import cell_of, edge_counter
+from calldensity.stats.cells import cell_of, edge_counter
 from calldensity.stats.context import CONTEXTS, HINTED, KINDS, RIVALS
 from calldensity.workers import side_by_side
 

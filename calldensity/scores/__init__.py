@@ -3,7 +3,7 @@
 from calldensity.scores.covariates import join_covariates
 from calldensity.scores.features import Features
 from calldensity.scores.formats.format import Format
-from calldensity.scores.formats.shapes import register_format
+from calldensity.scores.formats.rows import register_format
 from calldensity.scores.groups import Groups, group_blocks
 from calldensity.scores.read import read_scores, reopen
 from calldensity.scores.species import folded

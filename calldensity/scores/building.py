@@ -19,8 +19,7 @@ from calldensity.scores.formats.sources import Source
 from calldensity.scores.groups import UNSURE_HOURS, unsure_hours
 from calldensity.scores.notes import Note
 from calldensity.scores.options import SharedNameError, UnknownFileError
-from calldensity.scores.table.arranging import Arranger, with_sun
-from calldensity.scores.table.blocks import Layout
+from calldensity.scores.table.blocks import Arranger, Layout, with_sun
 from calldensity.scores.table.footing import unlike_footing
 from calldensity.scores.table.scores import Scores
 from calldensity.scores.times import SHORTEST_GAP_S, TRIGGERED, Spans

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from calldensity.arrays import Singles
-from calldensity.scores.formats.shapes import Recogniser
+from calldensity.scores.formats.rows import Recogniser
 from calldensity.scores.options import Options
 from calldensity.tables import Chunk, Headings, as_text, read_table, to_numbers
 

@@ -13,7 +13,7 @@ from calldensity.review.drawing import undrawn
 from calldensity.review.surroundings import Detections
 from calldensity.scores import Scores, folded, position_of
 from calldensity.simulations.datasets import every_window
-from calldensity.stats.bins import cell_of
+from calldensity.stats.cells import cell_of
 from calldensity.stats.model import terms
 from calldensity.stats.model.learning import learn
 from calldensity.stats.model.priors import Priors

@@ -21,7 +21,7 @@ from calldensity.choices import (
 from calldensity.review import Review
 from calldensity.review.drawing import MAX_BINS, PAPER_BINS
 from calldensity.simulations.world import World
-from calldensity.stats.beta import PRIOR
+from calldensity.stats.paper import PRIOR
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ A user's features add a *hint*. A window's *kind* is ``hint * HINTED + level * C
 import numpy as np
 
 from calldensity.arrays import Bools, Floats, Ints
-from calldensity.stats.bins import edges_at
+from calldensity.stats.cells import edges_at
 
 # How close the species' nearest other detection is, and how the best other species compares.
 FAR, SOME_WAY, NEAR, BESIDE, BETWEEN = range(5)

@@ -6,12 +6,11 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from calldensity.arrays import Floats, Ints, Mapper
-from calldensity.stats.allocation import fill
 from calldensity.stats.context import HINTED
 from calldensity.stats.counting import adder
 from calldensity.stats.model.predicting import Posterior
 from calldensity.stats.model.terms import Counted, Species
-from calldensity.stats.strata import spread_evenly
+from calldensity.stats.strata import fill, spread_evenly
 
 Goal: TypeAlias = Literal["both", "presence", "density", "effects"]
 CHECKLIST = 3  # the most that one window costs, however many species it is asked about

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import special
 
 from calldensity.arrays import Bools, Floats, Ints, Mapper, places
-from calldensity.stats.allocation import fill, first_round, round_randomly
 from calldensity.stats.context import KINDS
 from calldensity.stats.counting import adder
 from calldensity.stats.design import DRAWS, Aim, spend
@@ -17,6 +16,7 @@ from calldensity.stats.model.priors import Priors
 from calldensity.stats.model.sampling import BRIEF, approximate
 from calldensity.stats.model.survey import Survey
 from calldensity.stats.model.terms import CERTAIN, Answers, Counted, with_context, without_context
+from calldensity.stats.strata import fill, first_round, round_randomly
 
 _GROUP_SPREAD = 0.7  # of the log odds of a call, between groups at the same score
 _DENSITIES = np.geomspace(1e-8, 0.99, 240)

@@ -19,9 +19,8 @@ from calldensity.review.options import species_in
 from calldensity.review.review import Review
 from calldensity.review.sheets import COLUMNS, YES_MEANS
 from calldensity.tables import write_table
-from calldensity.views.listening.rendering import Tuning
 from calldensity.views.listening.session import Visitor
-from calldensity.views.listening.sounds import Sounds, Window
+from calldensity.views.listening.sounds import Sounds, Tuning, Window
 from calldensity.views.listening.standalone import PAGE, write_page
 
 _LONGEST_NAME = 50

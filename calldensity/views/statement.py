@@ -19,7 +19,7 @@ from calldensity.estimates.wording import cautions
 from calldensity.review.labels import ADOPTED
 from calldensity.review.origin import locate_recordings
 from calldensity.review.review import Review
-from calldensity.views.listening.rendering import Tuning, rendered
+from calldensity.views.listening.sounds import Tuning, rendered
 from calldensity.views.pages import as_ranges, render
 from calldensity.views.places import Coordinates, disclosed, names_without_degrees, placed, voucher
 from calldensity.views.records import hearings, hours_known, with_details

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import calldensity as cd
 from calldensity.cli.main import main
-from calldensity.scores.formats.shapes import registry
+from calldensity.scores.formats.rows import registry
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

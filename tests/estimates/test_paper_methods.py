@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import calldensity as cd
-from calldensity.stats.mixture import STRATEGIES
+from calldensity.stats.paper import STRATEGIES
 
 TABLE = [0, 2, 6, 27], [49, 43, 41, 22], [0.5, 0.25, 0.125, 0.125]
 

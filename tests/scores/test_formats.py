@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 from calldensity.scores import Format, read_scores, register_format
-from calldensity.scores.formats.shapes import registry
+from calldensity.scores.formats.rows import registry
 
 RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)\t"
 RAVEN_ROW = "{n}\tSpectrogram 1\t1\t{a}\t{b}\t0\t15000\t"

@@ -9,7 +9,7 @@ import pytest
 
 from calldensity.scores import group_blocks, read_scores, reopen
 from calldensity.scores.table import queries
-from calldensity.stats.bins import cell_of
+from calldensity.stats.cells import cell_of
 
 EDGES = np.array([0.2, 0.5, 0.9])
 FILES = [f"s{site}/S_20230521_{hour:02}5830.wav" for site in range(3) for hour in (5, 9, 23)]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from calldensity.stats.allocation import first_round, next_round, round_randomly
+from calldensity.stats.strata import first_round, next_round, round_randomly
 
 WINDOWS = np.array([[0, 5000, 3000, 1500, 400, 80, 20], [0, 1250, 750, 375, 100, 20, 5]])
 

@@ -4,31 +4,33 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
-from calldensity.stats import beta, mixture
-from calldensity.stats.intervals import equal_tailed, ratio_quantiles
+from calldensity.stats import paper
+from calldensity.stats.draws import equal_tailed, ratio_quantiles
 from calldensity.stats.ranking import binned_auc
 
 WEIGHTS = np.array([0.5, 0.25, 0.125, 0.125])
 YES, NO = np.array([0, 2, 6, 27]), np.array([49, 43, 41, 22])
-RATES = beta.mean_rates(YES, NO)
+RATES = paper.mean_rates(YES, NO)
 
 
 def test_worked_example_closed_forms():
-    assert beta.density(RATES, WEIGHTS) == pytest.approx(0.0976376, abs=5e-8)
-    assert beta.roc_auc(RATES, WEIGHTS) == pytest.approx(0.912791, abs=5e-7)
-    calls, others = beta.class_shares(RATES, WEIGHTS)
+    assert paper.density(RATES, WEIGHTS) == pytest.approx(0.0976376, abs=5e-8)
+    assert paper.roc_auc(RATES, WEIGHTS) == pytest.approx(0.912791, abs=5e-7)
+    calls, others = paper.class_shares(RATES, WEIGHTS)
     assert calls == pytest.approx([0.010408, 0.118961, 0.165455, 0.705175], abs=5e-7)
     assert 0.0976376 * calls + (1 - 0.0976376) * others == pytest.approx(WEIGHTS)
 
 
 def test_worked_example_interval():
-    draws = beta.density(beta.draw_rates(YES, NO, draws=20_000, rng=np.random.default_rng(0)), WEIGHTS)
-    assert equal_tailed(draws, beta.density(RATES, WEIGHTS), 0.9) == pytest.approx((0.0767, 0.1210), abs=1e-3)
+    draws = paper.density(paper.draw_rates(YES, NO, draws=20_000, rng=np.random.default_rng(0)), WEIGHTS)
+    assert equal_tailed(draws, paper.density(RATES, WEIGHTS), 0.9) == pytest.approx(
+        (0.0767, 0.1210), abs=1e-3
+    )
 
 
 def test_worked_example_sites():
     shares = np.array([[0.40, 0.22, 0.14, 0.24], [0.60, 0.25, 0.11, 0.04]])
-    found = np.array([strategy(RATES, WEIGHTS, shares) for strategy in mixture.STRATEGIES.values()])
+    found = np.array([strategy(RATES, WEIGHTS, shares) for strategy in paper.STRATEGIES.values()])
     assert found[:, 0] == pytest.approx([0.161323, 0.280016, 0.212539], abs=5e-7)
     assert found[0, 1] == pytest.approx(0.049083, abs=5e-7)
     assert found[1:, 1].tolist() == [0, 0]
@@ -40,12 +42,12 @@ def test_mixture_agrees_with_a_general_optimiser(seed):
     best = optimize.minimize_scalar(
         lambda q: stats.entropy(shares, q * calls + (1 - q) * others), bounds=(0, 1), options={"xatol": 1e-9}
     )
-    assert mixture.nearest_blend(calls, others, shares[None])[0] == pytest.approx(best.x, abs=1e-5)
+    assert paper.nearest_blend(calls, others, shares[None])[0] == pytest.approx(best.x, abs=1e-5)
 
 
 def test_mixture_survives_draws_of_exactly_zero_and_one():
     rates = np.array([[0.0, 0.0, 1.0, 1.0], [0.0, 0.0, 0.0, 0.0]])
-    found = mixture.mixture(rates, WEIGHTS, np.array([[0.4, 0.2, 0.2, 0.2], [0, 0, 0, 1.0]]))
+    found = paper.mixture(rates, WEIGHTS, np.array([[0.4, 0.2, 0.2, 0.2], [0, 0, 0, 1.0]]))
     assert found[0] == pytest.approx([0.4, 1.0])
     assert np.isfinite(found).all()
 
@@ -60,7 +62,7 @@ def test_binned_auc_is_the_mann_whitney_statistic_under_ties():
 
 
 def test_equal_weights_give_the_plain_counts():
-    yes, no = beta.effective_counts(np.array([0, 0, 0, 2]), np.array([1.0, 1, 0, 0]), np.full(4, 7.3), 3)
+    yes, no = paper.effective_counts(np.array([0, 0, 0, 2]), np.array([1.0, 1, 0, 0]), np.full(4, 7.3), 3)
     assert (yes.tolist(), no.tolist()) == ([2, 0, 0], [1, 0, 1])
 
 

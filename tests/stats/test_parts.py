@@ -3,11 +3,9 @@ import pytest
 from scipy import special, stats
 
 from calldensity.stats import cells
-from calldensity.stats.bins import cell_of
-from calldensity.stats.cells import cell_edges
-from calldensity.stats.checks import r_hat
+from calldensity.stats.cells import cell_edges, cell_of
 from calldensity.stats.counting import binomial, matched_binomial
-from calldensity.stats.intervals import silent_bound
+from calldensity.stats.draws import silent_bound, split_r_hat
 
 
 def cells_of(scores):
@@ -58,9 +56,9 @@ def test_one_binomial_stands_for_a_sum_of_several(windows, chance):
 
 def test_r_hat_tells_halves_that_differ():
     draws = np.random.default_rng(0).gamma(4, size=(2000, 3))
-    assert r_hat(draws) < 1.005
+    assert split_r_hat(draws) < 1.005
     draws[1000:, 1] *= 1.5
-    assert r_hat(draws) > 1.1
+    assert split_r_hat(draws) > 1.1
 
 
 def test_the_random_clips_bound_lets_calls_hide_where_fewest_were_drawn():
@@ -68,3 +66,13 @@ def test_the_random_clips_bound_lets_calls_hide_where_fewest_were_drawn():
     bound = silent_bound(np.zeros(2, int), windows, chance, np.array([110]), 0.9)
     assert bound == pytest.approx(np.log(10) * 9000 / 100_000, rel=0.01)
     assert silent_bound(np.zeros(2, int), windows, chance, np.array([0]), 0.9) == 1
+
+
+def test_millions_of_scores_fall_between_the_edges_that_a_plain_search_finds():
+    rng = np.random.default_rng(0)
+    edges = np.unique(np.concatenate([rng.normal(0, 3, 300), rng.random(300) ** 8, [0.0, 0.5, 1.0]]))
+    near = [np.nextafter(edges, side) for side in (-np.inf, np.inf)]
+    extreme = [-np.inf, -1e300, -1e-300, -0.0, 1e-300, 1e300, np.inf]
+    scores = np.concatenate([rng.normal(0, 4, 50_000), edges, edges.astype(np.float32), *near, extreme])
+    found = cells.edge_counter(edges, 10_000_000)(scores)
+    np.testing.assert_array_equal(found, np.searchsorted(edges, scores))

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from calldensity.stats.bins import cell_of, edges_at, log_shares, uniform_shares
+from calldensity.stats.cells import cell_of, edges_at, log_shares, uniform_shares
 from calldensity.stats.strata import clustered, equal_shares, sample_strata
 
 

@@ -7,7 +7,7 @@ import soundfile
 
 from calldensity.audio import decode, write_xwav
 from calldensity.audio.decode import Excerpt, cut_excerpt
-from calldensity.views.listening.rendering import Tuning, as_png, as_wav, spectrogram
+from calldensity.views.listening.sounds import Tuning, as_png, as_wav, spectrogram
 
 
 def beep(rate, seconds, hz, level=1e-3):

@@ -16,8 +16,8 @@ from calldensity.arrays import Bools, Floats, Ints
 from calldensity.display import some_of
 from calldensity.scores.effort.recordings import Recordings, from_table, open_recordings
 from calldensity.scores.formats import known
-from calldensity.scores.formats.plain import LONG
-from calldensity.scores.formats.shapes import Recogniser
+from calldensity.scores.formats.format import LONG
+from calldensity.scores.formats.rows import Recogniser
 from calldensity.scores.formats.sources import Source, open_memory
 from calldensity.scores.options import Options
 from calldensity.scores.times import clocks, name_times, name_walls, parse_times, to_seconds, zone

@@ -19,7 +19,7 @@ from calldensity.scores.species import SpeciesNames
 from calldensity.scores.store import RowArrays, Table
 from calldensity.scores.table.blocks import Layout
 from calldensity.scores.times import MILLISECOND_BITS, window_keys
-from calldensity.stats.bins import cell_of, edge_counter
+from calldensity.stats.cells import cell_of, edge_counter
 from calldensity.workers import side_by_side
 
 EXACT_ROWS = 2**21

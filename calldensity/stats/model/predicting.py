@@ -128,7 +128,7 @@ class Batch(NamedTuple):
     square: Singles = _NONE
 
 
-def simulate(density: Density, rng: Generator, draws: Ints | slice = slice(None)) -> Ints:
+def simulate_counts(density: Density, rng: Generator, draws: Ints | slice = slice(None)) -> Ints:
     """(groups, classes, draws): new counts of blocks, from some of the density's values."""
     only_noise = ((1 - density.present) * (1 - density.mimicked))[:, None, draws]
     chance = np.where(
@@ -263,7 +263,7 @@ class Posterior:
             parts.append((batch.calls, batch.present, batch.density.present, *in_levels))
             if classes is None:
                 some = np.arange(0 if self.sketch else _REPLICATES) % here.shape[1]
-                classes = simulate(batch.density, rng, some).sum(axis=0)
+                classes = simulate_counts(batch.density, rng, some).sum(axis=0)
         calls, present, weight, mean, square = map(np.hstack, zip(*parts, strict=True))
         heard = np.bincount(known, piece.calls.windows, size).astype(np.int64)[:, None]
         by_level: tuple[Array, ...] = mean, square, (in_level @ unheard.rows.windows)[:, None], heard

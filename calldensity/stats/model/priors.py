@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calldensity.stats.beta import PRIOR
 from calldensity.stats.model import learned
+from calldensity.stats.paper import PRIOR
 
 _OF_FORMULAS = ("effect", "presence_effect", "species_spread", "score_effect")
 

@@ -20,9 +20,9 @@ from calldensity.choices import Names
 from calldensity.display import plural
 from calldensity.review.labels import Label, one_line
 from calldensity.review.sheets import YES_MEANS
-from calldensity.views.listening.rendering import Tuning, rendered
 from calldensity.views.listening.rounds import Rounds
 from calldensity.views.listening.session import ChangedElsewhereError, Session, Visitor
+from calldensity.views.listening.sounds import Tuning, rendered
 
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _LONGEST_REMARK, _WIDER = 2000, 8

@@ -21,10 +21,9 @@ from calldensity.display import plural
 from calldensity.review.clips import listening_order, review_key
 from calldensity.review.folder import review_locked
 from calldensity.review.journal import LABELS
-from calldensity.review.labels import ADOPTED, Answer, Label, verdicts
+from calldensity.review.labels import ADOPTED, Answer, Hearings, Label, verdicts
 from calldensity.review.options import species_in
 from calldensity.review.origin import AUDIO_NOTE, remember_audio
-from calldensity.review.rehearing import Hearings
 from calldensity.review.review import open_to_answer
 from calldensity.review.sheets import overhearing
 from calldensity.review.state import ELSEWHERE

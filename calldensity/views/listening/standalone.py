@@ -14,8 +14,7 @@ from tqdm import tqdm
 
 from calldensity.review.clips import listening_order, review_key
 from calldensity.review.sheets import YES_MEANS
-from calldensity.views.listening.rendering import Tuning, rendered
-from calldensity.views.listening.sounds import Sounds, Window, as_rows
+from calldensity.views.listening.sounds import Sounds, Tuning, Window, as_rows, rendered
 from calldensity.workers import side_by_side
 
 PAGE = "listen.html"
