@@ -7,6 +7,7 @@ from scipy import special
 
 import calldensity as cd
 from calldensity import bayes
+from calldensity.bayes import fitting
 from calldensity.simulations import Classifier, Effect, Listener, World, study, synthetic
 
 
@@ -78,6 +79,16 @@ def test_per_bin_model_agrees_with_the_closed_form():
     for end in ("conf_low", "conf_high"):
         assert ours[end] == pytest.approx(theirs[end], abs=10 * error)
     assert fit.idata.log_likelihood["answer"].sizes["clip"] == 200
+
+
+def test_the_per_bin_model_in_pymc_has_the_posterior_that_was_drawn(review):
+    pytest.importorskip("pymc")
+    fit = bayes.fit(review, "~ 1", method="beta", rng=1)
+    drawn = fit.idata.posterior["rate"].mean(["chain", "draw"]).to_numpy()
+    # On the logit scale, a beta distribution's mode is its mean.
+    slope = fit.model.compile_dlogp(mode="FAST_COMPILE")
+    assert (slope({"rate_logodds__": special.logit(drawn) - 0.3}) > 0).all()
+    assert (slope({"rate_logodds__": special.logit(drawn) + 0.3}) < 0).all()
 
 
 def test_a_full_review_gives_the_exact_densities(answered, rough):
@@ -164,3 +175,13 @@ def test_a_prior_is_in_the_units_of_its_column(review, rough):
     assert row(fit, "metres")["estimate"] == pytest.approx(0.001, rel=0.35)
     assert row(fit, "metres")["std_error"] < usual["std_error"] / 2
     assert "Normal(0.001, 1e-06) for metres" in fit.methods()
+
+
+def test_runs_that_disagree_go_on_and_keep_their_answer(review, fitted, rough, monkeypatch):
+    monkeypatch.setattr(fitting, "MOST_R_HAT", 0)
+    monkeypatch.setattr(fitting, "_RETRIES", 1)
+    again = rough(review, "~ treatment + metres + (1 | site)", draws=400)
+    ours, usual = (row(fit, "treatment[treated]") for fit in (again, fitted))
+    assert again.diagnostics.retried
+    assert ours["estimate"] == pytest.approx(usual["estimate"], abs=0.5 * usual["std_error"])
+    assert ours["std_error"] == pytest.approx(usual["std_error"], rel=0.25)

@@ -63,6 +63,8 @@ def test_a_second_listener_leads_back_to_what_a_perfect_one_would_find(study, ra
     ((name, rate),) = rates.items()
     assert both.listeners()[name].to_numpy() == pytest.approx([rate] * 2, rel=0.4)
     assert both.checks()["agrees"].all()
+    check = both.fit_check()
+    assert check["expected"].sum() == pytest.approx(check["observed"].sum(), rel=0.1)
     assert "latent class" in both.methods()
     assert "public data" not in repr(both).replace("\n", " ")
     assert "Ana" not in both.methods()

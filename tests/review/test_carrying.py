@@ -78,6 +78,20 @@ def test_a_review_can_join_another_twice_and_counts_once(study):
     assert cd.estimate(twice, rng=0).tidy()["reviewed"][0] == len(once.labels)
 
 
+def test_a_copy_that_took_in_an_earlier_review_still_joins_one_that_drew_more(study, tmp_path):
+    earlier = cd.read_scores(study.table[study.table["file"].str[3:7].astype(int) < 40])
+    first, other = study.review(40, rng=1), study.answer(cd.draw(earlier, 60, rng=2))
+    more = study.answer(cd.draw_more(first, 30, rng=3))
+    adopted = cd.adopt_labels(first, other)
+    (species,) = first.species
+    assert len(adopted.censuses[species].edges) > len(more.censuses[species].edges)
+    more.save(tmp_path / "review")
+    adopted.save(tmp_path / "review")
+    joined, in_turn = cd.load_review(tmp_path / "review"), cd.adopt_labels(more, other)
+    assert joined.labels == more.labels | other.labels
+    pd.testing.assert_series_equal(by_clip(joined, "inclusion"), by_clip(in_turn, "inclusion"))
+
+
 def test_one_budgets_checklists_carry_over_and_its_picks_prove_presence(spring, spring_fit):
     old = spring_fit.review
     new = cd.adopt_labels(spring.read(spring.table.assign(score=spring.table["score"] ** 0.5)), old)

@@ -256,3 +256,14 @@ def test_learned_priors_move_towards_the_survey(make_spring):
     assert learned.with_context["activity"].mean < 1.5
     assert learned.with_context["presence"].mean > start.with_context["presence"].mean
     assert "1 annotated survey" in learned.source
+
+
+def test_priors_are_learned_from_one_species_at_one_site(make_spring):
+    spring = make_spring(sites=1, weeks=12, active=0.15, occupancy=(1,), seed=1)
+    calls = spring.truth[spring.truth["call"]]
+    annotations = cd.simulations.read_annotations(
+        calls[["file", "start", "species"]].assign(end=calls["start"] + 3)
+    )
+    start = cd.Priors().change(activity={"mean": 3})
+    learned = cd.learn_priors([(spring.scores, annotations)], weights=[6], start=start, rng=0)
+    assert learned.with_context["activity"].mean < 2

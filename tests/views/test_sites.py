@@ -83,6 +83,12 @@ def test_the_map_puts_each_site_in_its_place(fit, sites, spring_fit):
         spring_fit.plot("map")
 
 
+def test_many_species_share_one_map_of_the_number_heard(fit, monkeypatch):
+    monkeypatch.setattr("calldensity.views.plots.sites._MOST_MAPS", 3)
+    [dots] = fit.plot("map", ax=Figure()).collections
+    assert dots.get_array().tolist() == (fit.wide("heard").set_index("site") > 0).sum(axis=1).tolist()
+
+
 def test_effort_is_not_counted_once_for_each_species(spring_fit):
     fit = cd.estimate(spring_fit.review, by=["site", "week"], draws=300, rng=0)
     [strip] = fit.plot(ax=Figure()).child_axes
@@ -104,3 +110,12 @@ def test_dates_by_hour_leave_unrecorded_hours_empty_and_show_the_sun(make_spring
     assert y[x == morning] % 24 == pytest.approx([4 + 22 / 60], abs=0.05)
     with pytest.warns(UserWarning, match="Sunrise and sunset need coordinates"):
         cd.estimate(review, by=[day, "hour"], draws=300, rng=0).plot(ax=Figure())
+
+
+def test_each_species_has_its_own_scale_by_date_and_hour(make_spring):
+    spring = make_spring(sites=1, weeks=1, occupancy=(1, 1), active=1)
+    review = spring.answer(cd.draw(spring.scores, 20, species="all", rng=0))
+    greenwich = pd.DataFrame({"site": ["site00"], "latitude": 51.48, "longitude": 0.0})
+    fit = fitted_with(review, greenwich, ["date", "hour"])
+    meshes = [ax.collections[0] for ax in fit.plot(ax=Figure())]
+    assert [mesh.colorbar.vmax for mesh in meshes] == fit.tidy().groupby("species")["estimate"].max().tolist()
