@@ -30,6 +30,7 @@ from calldensity.scores.groups import KNOWN_FROM, column_of, is_period, only_in_
 from calldensity.scores.paths import match_files, match_near
 
 _SAME_S = 0.06
+_AS_DRAWN = " as drawn"
 
 
 @dataclass
@@ -281,6 +282,8 @@ def _with_covariates(blocks: pd.DataFrame, old: pd.DataFrame, twin: Ints) -> pd.
         values = old[name].reset_index(drop=True).reindex(twin).set_axis(blocks.index)
         if name.startswith(INSTALMENT):
             values = values.fillna(0).astype(np.int64)
+        elif name.endswith(_AS_DRAWN):
+            values = values.astype(object).fillna("none").astype("category")
         elif "site" in blocks and values.isna().any():
             by_site = values.groupby(blocks["site"], observed=True)
             values = values.fillna(by_site.transform("first").where(by_site.transform("nunique") == 1))
@@ -314,17 +317,21 @@ def _grouped_as_before(
 ) -> tuple[Review, tuple[str, ...]]:
     """Columns that keep apart what a round did. One that has changed, or gone, stays as "site as drawn"."""
     kept, names = twin >= 0, []
-    for name in by:
-        codes = old.groups([name]).codes[twin]
+
+    def keeps_apart(column: str, codes: Ints) -> bool:
         with suppress(ValueError):
-            if _tells(review.groups([name]).codes[kept], codes[kept]):
-                names.append(name)
-                continue
-        names.append(f"{name} as drawn")
-        values = pd.Categorical(
-            np.where(kept, column_of(old.blocks, name).astype(str).to_numpy()[twin], "none")
-        )
-        review = replace(review, blocks=review.blocks.assign(**{names[-1]: values}), _groups={})
+            return _tells(review.groups([column]).codes[kept], codes[kept])
+        return False
+
+    for name in by:
+        column, codes = name, old.groups([name]).codes[twin]
+        while not keeps_apart(column, codes):
+            # One that is there already belongs to other rounds, and must stay as it is.
+            if (column := column + _AS_DRAWN) not in review.blocks:
+                values = np.where(kept, column_of(old.blocks, name).astype(str).to_numpy()[twin], "none")
+                blocks = review.blocks.assign(**{column: pd.Categorical(values)})
+                review = replace(review, blocks=blocks, _groups={})
+        names.append(column)
     return review, tuple(names)
 
 

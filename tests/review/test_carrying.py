@@ -165,6 +165,20 @@ def test_new_recordings_join_without_the_loss_of_an_answer_or_a_weight(study, de
     assert len(cd.estimate(more, by="habitat", rng=0).tidy()) == 2
 
 
+@pytest.mark.parametrize("grown_first", [False, True])
+def test_a_review_that_grew_under_other_sites_still_fetches_later_rounds(study, grown_first):
+    early = study.table[study.table["file"].str[3:7].astype(int) < 40]
+    old = study.answer(cd.draw(cd.read_scores(early), 60, by="site", rng=0))
+    heir = cd.adopt_labels(study.scores, old) if grown_first else old
+    for table in (study.table if grown_first else early, study.table):
+        other_sites = table.assign(site=table["file"].str[3:7].astype(int) // 10)
+        heir = cd.adopt_labels(cd.read_scores(other_sites), heir)
+    later = study.answer(cd.draw_more(old, 20, rng=1))
+    heir = cd.adopt_labels(heir, later)
+    assert heir.labels == later.labels
+    pd.testing.assert_series_equal(by_clip(heir, "inclusion"), by_clip(later, "inclusion"))
+
+
 def test_a_survey_on_one_budget_grows_by_weeks_and_species(make_spring):
     spring = make_spring()
     early = spring.recordings[~spring.recordings["file"].str.contains("2024052")]
