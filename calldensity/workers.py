@@ -8,11 +8,12 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import lru_cache
 from itertools import islice
 from typing import Any, Never, TypeAlias, TypeVar
 
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 Item = TypeVar("Item")
@@ -40,6 +41,13 @@ ONE_THREAD = dict.fromkeys(
 )
 
 _held = threading.local()
+
+
+@contextmanager
+def repeatable() -> Generator[None]:
+    """Matrix products on one thread: more would round them otherwise, and that changes a seed's draws."""
+    with threadpool_limits(1):
+        yield
 
 
 def in_lots(items: Iterable[Item], size: Callable[[Item], int], least: int) -> Iterator[list[Item]]:

@@ -38,7 +38,7 @@ from calldensity.review.review import Review
 from calldensity.stats.draws import MOST_R_HAT
 from calldensity.stats.model.priors import Priors
 from calldensity.stats.model.sampling import Approximation
-from calldensity.workers import progress_bar
+from calldensity.workers import progress_bar, repeatable
 
 if TYPE_CHECKING:
     from calldensity.bayes.pymc_models import Extra
@@ -126,6 +126,7 @@ def fit(
     return _checked(per_bin(answered_part(review, name), prior, level, sampling, generator))
 
 
+@repeatable()
 def _solve(model: Model, level: float, settings: Sampling, seed: int) -> FitRecord:
     modelled, rng, pairs = model.modelled, np.random.default_rng(seed), model.modelled.survey.pairs
     review, formula = model.samples[0].review, model.grouping.formula

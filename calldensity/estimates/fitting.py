@@ -23,7 +23,7 @@ from calldensity.stats.model.predicting import Calls, Posterior
 from calldensity.stats.model.survey import Survey
 from calldensity.stats.model.terms import Species
 from calldensity.stats.ranking import binned_auc, cell_auc
-from calldensity.workers import progress_bar
+from calldensity.workers import progress_bar, repeatable
 
 if TYPE_CHECKING:
     from calldensity.estimates.result import Estimate
@@ -105,7 +105,8 @@ class _CallsByCell:
 
     def of(self, number: int, group: int) -> Ints:
         if self.last is None or self.last[0] != number:
-            self.last = number, self.posterior.calls(number, by_group=True).by_level
+            with repeatable():
+                self.last = number, self.posterior.calls(number, by_group=True).by_level
         return self.last[1][:, group]
 
 
@@ -113,6 +114,7 @@ def _by_kind(species: Species, chance: Floats, block: Ints, kind: Ints) -> Float
     return np.asarray(np.append(chance, 0)[species.row_of(block, kind)])
 
 
+@repeatable()
 def fit_by_model(
     question: Request, samples: Mapping[str, Evidence], wanted: Sequence[str], rng: np.random.Generator
 ) -> dict[str, Fit]:

@@ -29,7 +29,7 @@ from calldensity.stats.design import DRAWS
 from calldensity.stats.model.predicting import Posterior
 from calldensity.stats.planning import Pretence, Rehearsal, simulated_width, smallest_heard
 from calldensity.stats.strata import first_round
-from calldensity.workers import progress_bar
+from calldensity.workers import progress_bar, repeatable
 
 TERMS = {"confirmed": "pairs confirmed", "unsettled": "pairs unsettled", "relative_width": "relative width"}
 _BUDGETS, _DENSITIES = (50, 100, 200, 400, 800), (0.001, 0.01, 0.1)
@@ -179,6 +179,7 @@ class SurveyPlan(Plotted):
         return Printout("Listening plan on one budget", table, notes)
 
 
+@repeatable()
 def plan(
     scores: Scores | Review | Estimate | None = None,
     clips: Numbers = None,

@@ -32,7 +32,7 @@ from calldensity.stats.strata import (
     sample_strata,
     spread_evenly,
 )
-from calldensity.workers import progress_bar
+from calldensity.workers import progress_bar, repeatable
 
 CLIPS = 200
 PAPER_BINS = 4
@@ -48,6 +48,7 @@ class Allotment:
     chance: Floats
 
 
+@repeatable()
 def draw(
     scores: Scores,
     n: int | None = None,
@@ -147,6 +148,7 @@ def undrawn(
     return Review(scores.blocks, censuses, (), no_clips(), (), scores.window, origin, scores, scores.hop)
 
 
+@repeatable()
 def draw_more(
     review: Review,
     n: int | None = None,
@@ -315,6 +317,7 @@ def draw_top(
     return review.with_round(Round("top", by, {}), clips, scores)
 
 
+@repeatable()
 def draw_borderline(
     review: Review,
     n: int = 100,

@@ -18,13 +18,14 @@ from calldensity.stats.model import terms
 from calldensity.stats.model.learning import learn
 from calldensity.stats.model.priors import Priors
 from calldensity.stats.model.survey import Survey
-from calldensity.workers import side_by_side
+from calldensity.workers import repeatable, side_by_side
 
 # Labels are read of so many blocks of all species, and of so many windows of one species' score level. More
 # would only teach the model's own misfit.
 _MOST_BLOCKS, _MOST_OF_A_LEVEL = 15_000, 300
 
 
+@repeatable()
 def learn_priors(
     surveys: Sequence[tuple[Scores, Annotations]],
     *,

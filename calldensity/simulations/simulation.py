@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from calldensity.advice import call
@@ -24,7 +23,7 @@ from calldensity.estimates.thresholds import thresholds
 from calldensity.review import Review, draw, draw_more
 from calldensity.simulations.settings import Listener, Settings, grid
 from calldensity.simulations.world import World
-from calldensity.workers import spread
+from calldensity.workers import repeatable, spread
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -261,6 +260,7 @@ _NUMBERS = ["estimate", "conf_low", "conf_high"]
 _COLUMNS = ["trial", "term", "group", "truth", *_NUMBERS, "reviewed", "method", "refusal"]
 
 
+@repeatable()
 def run_trials(world: World, seed: int, task: tuple[Settings, range]) -> pd.DataFrame:
     """One row an interval. `refusal` is the message with which the method declined to give one, if it did.
 
@@ -268,12 +268,10 @@ def run_trials(world: World, seed: int, task: tuple[Settings, range]) -> pd.Data
     """
     name = int.from_bytes(hashlib.blake2b(world.name.encode(), digest_size=8).digest())
     trials, rows = Trials(world, task[0]), []
-    # Threads would add up a matrix product in another order.
-    with threadpool_limits(1):
-        for number in task[1]:
-            intervals, review, refusal = trials.run(np.random.default_rng([seed, name, number]))
-            about = len(review.labels), task[0].method or review.default_method, refusal
-            rows += [(number, *interval, *about) for interval in intervals]
+    for number in task[1]:
+        intervals, review, refusal = trials.run(np.random.default_rng([seed, name, number]))
+        about = len(review.labels), task[0].method or review.default_method, refusal
+        rows += [(number, *interval, *about) for interval in intervals]
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 

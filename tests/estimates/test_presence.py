@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 from matplotlib.figure import Figure
+from threadpoolctl import threadpool_limits
 
 import calldensity as cd
 from calldensity.cli.main import main
@@ -82,6 +83,27 @@ def test_the_recorded_seed_repeats_an_estimate(study, rng):
     fit = cd.estimate(review, rng=rng)
     assert fit.tidy().equals(cd.estimate(review, rng=fit.seed).tidy())
     assert f"(seed {fit.seed})" in fit.methods()
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        lambda review: cd.draw(review.scores, budget=200, by="site", rng=0).sheet(),
+        lambda review: cd.draw_more(review, budget=200, rng=0).sheet(),
+        lambda review: cd.estimate(review, by="site", rng=0).tidy(),
+        lambda review: cd.bayes.fit(review, "~ (1 | site)", species="all", rng=0).tidy(),
+        lambda review: cd.plan(review, budget=50, trials=2, rng=0).tidy(),
+    ],
+    ids=["draw", "draw_more", "estimate", "regression", "plan"],
+)
+def test_a_seed_gives_the_same_result_on_any_number_of_cores(make_spring, result, monkeypatch):
+    spring = make_spring(sites=60, weeks=1)
+    review, tables = spring.answer(cd.draw(spring.scores, budget=150, by="site", rng=0)), []
+    for cores in (1, 2):
+        monkeypatch.setattr("calldensity.workers.THREADS", cores)
+        with threadpool_limits(cores):
+            tables.append(result(review))
+    pd.testing.assert_frame_equal(*tables, check_exact=True)
 
 
 def test_what_needs_random_clips_says_why_it_has_so_few(spring_fit):
