@@ -1,5 +1,6 @@
 import re
 from html import unescape
+from importlib.util import find_spec
 
 import matplotlib
 import numpy as np
@@ -91,7 +92,10 @@ def test_the_recorded_seed_repeats_an_estimate(study, rng):
         lambda review: cd.draw(review.scores, budget=200, by="site", rng=0).sheet(),
         lambda review: cd.draw_more(review, budget=200, rng=0).sheet(),
         lambda review: cd.estimate(review, by="site", rng=0).tidy(),
-        lambda review: cd.bayes.fit(review, "~ (1 | site)", species="all", rng=0).tidy(),
+        pytest.param(
+            lambda review: cd.bayes.fit(review, "~ (1 | site)", species="all", rng=0).tidy(),
+            marks=pytest.mark.skipif(not find_spec("formulae"), reason="needs the bayes extra"),
+        ),
         lambda review: cd.plan(review, budget=50, trials=2, rng=0).tidy(),
     ],
     ids=["draw", "draw_more", "estimate", "regression", "plan"],
