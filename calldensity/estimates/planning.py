@@ -321,15 +321,8 @@ def _plan_widths(
             for budget in budgets:
                 smallest = _typical_smallest(windows[windows.any(axis=1)], budget, auc, power)
                 for assumed in densities:
-                    setting = (
-                        model.survey,
-                        model.groups.within(groups),
-                        budget,
-                        assumed,
-                        auc,
-                        level,
-                        generator,
-                    )
+                    part_of = model.groups.within(groups)
+                    setting = model.survey, part_of, budget, assumed, auc, level, generator
                     widths = np.array([simulated_width(*setting) for _ in range(trials)])
                     error = widths.std(ddof=1) / trials**0.5
                     rows.append((name, budget, assumed, widths.mean(), error, smallest, windows.sum()))

@@ -107,9 +107,8 @@ class Guide:
         number, edges = self.review.species.index(name), self.review.censuses[name].curve_edges
         species = self.model.survey.species[number]
         rows, shape = species.open, (len(strata.keys), species.windows.shape[1])
-        key = self.model.groups.within(strata)[species.units.group[rows.unit]] * shape[1] + species.pieces[
-            0
-        ].level(rows.kind)
+        stratum = self.model.groups.within(strata)[species.units.group[rows.unit]]
+        key = stratum * shape[1] + species.pieces[0].level(rows.kind)
         calls, windows = (
             np.bincount(key, rows.windows * weight, shape[0] * shape[1]).reshape(shape)
             for weight in (self.posterior.calls(number).chance, 1)

@@ -331,6 +331,7 @@ def _grouped_as_before(
                 values = np.where(kept, column_of(old.blocks, name).astype(str).to_numpy()[twin], "none")
                 blocks = review.blocks.assign(**{column: pd.Categorical(values)})
                 review = replace(review, blocks=blocks, _groups={})
+                break
         names.append(column)
     return review, tuple(names)
 

@@ -244,15 +244,19 @@ def test_priors_are_changed_by_name_and_refuse_nonsense():
         replace(changed, doubt=0)
 
 
-def test_learned_priors_move_towards_the_survey(make_spring):
-    """Its calls fill a quarter of an active recording of 40 windows, and it has few such recordings."""
-    spring = make_spring(sites=10, active=0.15, occupancy=(1, 1, 1))
+def learned_from_too_active(spring):
     calls = spring.truth[spring.truth["call"]]
     annotations = cd.simulations.read_annotations(
         calls[["file", "start", "species"]].assign(end=calls["start"] + 3)
     )
     start = cd.Priors().change(activity={"mean": 3})
-    learned = cd.learn_priors([(spring.scores, annotations)], weights=[6], start=start, rng=0)
+    return start, cd.learn_priors([(spring.scores, annotations)], weights=[6], start=start, rng=0)
+
+
+def test_learned_priors_move_towards_the_survey(make_spring):
+    """Its calls fill a quarter of an active recording of 40 windows, and it has few such recordings."""
+    spring = make_spring(sites=10, active=0.15, occupancy=(1, 1, 1))
+    start, learned = learned_from_too_active(spring)
     assert learned.with_context["activity"].mean < 1.5
     assert learned.with_context["presence"].mean > start.with_context["presence"].mean
     assert "1 annotated survey" in learned.source
@@ -260,10 +264,5 @@ def test_learned_priors_move_towards_the_survey(make_spring):
 
 def test_priors_are_learned_from_one_species_at_one_site(make_spring):
     spring = make_spring(sites=1, weeks=12, active=0.15, occupancy=(1,), seed=1)
-    calls = spring.truth[spring.truth["call"]]
-    annotations = cd.simulations.read_annotations(
-        calls[["file", "start", "species"]].assign(end=calls["start"] + 3)
-    )
-    start = cd.Priors().change(activity={"mean": 3})
-    learned = cd.learn_priors([(spring.scores, annotations)], weights=[6], start=start, rng=0)
+    _, learned = learned_from_too_active(spring)
     assert learned.with_context["activity"].mean < 2
