@@ -149,8 +149,15 @@ def test_precision_and_recall(fit):
 def test_precision_and_recall_of_labelled_windows():
     table = pd.DataFrame({"score": [4, 3, 2, 1], "label": ["yes", "no", "yes", "no"]})
     [line] = readable(cd.evaluate(table).plot(ax=Figure())).lines
-    assert line.get_xydata() == pytest.approx(np.array([[0.5, 1], [0.5, 0.5], [1, 2 / 3], [1, 0.5]]))
+    assert line.get_xydata() == pytest.approx(np.array([[0, 1], [0.5, 1], [0.5, 0.5], [1, 2 / 3], [1, 0.5]]))
     assert line.get_drawstyle() == "steps-pre"
+
+
+def test_the_area_under_the_drawn_steps_is_the_average_precision_when_the_top_scores_tie():
+    table = pd.DataFrame({"score": [1, 1, 1, 1, 0, 0], "label": ["yes", "yes", "yes", "no", "yes", "no"]})
+    [line] = cd.evaluate(table).plot(ax=Figure()).lines
+    recall, precision = line.get_xydata().T
+    assert np.diff(recall) @ precision[1:] == pytest.approx(3 / 4 * 3 / 4 + 1 / 4 * 4 / 6)
 
 
 @pytest.mark.parametrize(("sites", "panels"), [(3, 1), (12, 12), (200, 1)])
@@ -209,9 +216,8 @@ def test_several_species_and_the_papers_bins_for_each_group():
 def test_a_result_with_one_plot_draws_the_species_that_are_asked_for():
     review = survey(2, 40, ("frog", "owl"))
     [curve] = cd.evaluate(review).plot(species="OWL", ax=Figure()).lines
-    assert (
-        curve.get_xdata().tolist() == cd.evaluate(review).curve().query("species == 'owl'")["recall"].tolist()
-    )
+    recall = cd.evaluate(review).curve().query("species == 'owl'")["recall"]
+    assert curve.get_xdata().tolist() == [0, *recall]
     seasons = cd.occurrence(review.scores, threshold=1.5)
     assert len(seasons.plot(ax=Figure())) == 2
     assert seasons.plot(species="owl", ax=Figure()).get_title("left") == "owl"

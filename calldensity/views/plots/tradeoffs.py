@@ -46,7 +46,8 @@ def plot_evaluation(evaluation: Evaluation, species: Names, target: Target) -> D
     table, by = canvas.chosen(evaluation.curve(), species), [n for n in evaluation.keys if n != "species"]
     names, curves = facets(table, by) if evaluation.keys else (["Labelled windows"], [table])
     # The area under the steps is the average precision. No threshold gives a point on a slope between two.
-    return _by_recall(names, curves, target, drawstyle="steps-pre").finish()
+    from_zero = [pd.concat([curve[:1].assign(recall=curve["recall"][:1] * 0), curve]) for curve in curves]
+    return _by_recall(names, from_zero, target, drawstyle="steps-pre").finish()
 
 
 def _by_score(thresholds: Thresholds, names: list[str], curves: list[pd.DataFrame], target: Target) -> Plot:
