@@ -46,6 +46,7 @@ def plot_evaluation(evaluation: Evaluation, species: Names, target: Target) -> D
     table, by = canvas.chosen(evaluation.curve(), species), [n for n in evaluation.keys if n != "species"]
     names, curves = facets(table, by) if evaluation.keys else (["Labelled windows"], [table])
     # The area under the steps is the average precision. No threshold gives a point on a slope between two.
+    # Multiplying by 0 keeps a group without calls at NaN, so that it gets no point.
     from_zero = [pd.concat([curve[:1].assign(recall=curve["recall"][:1] * 0), curve]) for curve in curves]
     return _by_recall(names, from_zero, target, drawstyle="steps-pre").finish()
 
